@@ -1,0 +1,33 @@
+"""The part of a source that has labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sorespot import notices
+from sorespot.data.classes import Classes
+from sorespot.data.source import Source
+from sorespot.errors import InputError
+
+
+@dataclass(frozen=True)
+class Labelled:
+    source: Source
+    y: np.ndarray
+    """For every row of the source; negative where it has no class."""
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(self.y >= 0)
+
+
+def labelled(source: Source, classes: Classes) -> Labelled:
+    y = source.labels(classes)
+    if not (y >= 0).any():
+        raise InputError(
+            f"{source.name}: has no labels, and they are needed here. Put the files in subfolders named for "
+            f"the model's classes ({', '.join(classes.names[:3])}, ...), or add a label column or a y array."
+        )
+    if missing := int((y < 0).sum()):
+        notices.warn(f"{source.name}: {missing} of {len(y)} rows have no class, and are left out.")
+    return Labelled(source, y)

@@ -1,0 +1,170 @@
+"""Inputs with ids and perhaps labels, read a batch at a time."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot import store
+from sorespot.data.classes import UNLABELLED, Classes
+from sorespot.errors import InputError, UnreadableError
+from sorespot.media.medium import Fitted, Medium
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: np.ndarray
+    """Positions in the source. Unreadable ones are missing."""
+    x: Tensor
+    lengths: np.ndarray
+
+
+class Source(ABC):
+    """Subclasses load rows; this class keeps account of what was skipped or cut."""
+
+    def __init__(self, name: str, medium: Medium, ids: Sequence[str], path: Path | None = None) -> None:
+        if not len(ids):
+            raise InputError(f"{name}: no {medium.name} inputs found. Check the path, and the card's medium.")
+        if not isinstance(ids, RowNumbers) and len(set(ids)) < len(ids):
+            repeated = Counter(ids).most_common(1)[0][0]
+            raise InputError(f'{name}: the id "{repeated}" appears more than once. Give each row its own.')
+        self.name, self.medium, self.ids, self.path = name, medium, ids, path
+        self.skipped: dict[int, str] = {}
+        self.cut: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @abstractmethod
+    def _load(self, rows: np.ndarray) -> Batch: ...
+
+    @abstractmethod
+    def _raw(self, row: int) -> object:
+        """The input as it is stored, whatever model reads it."""
+
+    @abstractmethod
+    def labels(self, classes: Classes) -> np.ndarray:
+        """Each row's class position, negative where it has none."""
+
+    @cached_property
+    def fingerprint(self) -> str | None:
+        """Changes when the inputs do. None where that cannot be known, which rules out caching."""
+        return None
+
+    def file(self, row: int) -> Path | None:
+        return None
+
+    def digest(self, row: int) -> str:
+        """The leading letter stops a spreadsheet from taking it for a number."""
+        return "h" + store.fingerprint(self._raw(row))[:11]
+
+    def read(self, rows: np.ndarray) -> Batch:
+        if not len(rows):
+            return Batch(rows, torch.zeros(0, *self.medium.shape), rows)
+        try:
+            batch = self._load(rows)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from error
+        self.cut.update(batch.rows[batch.lengths > self.medium.shape[-1]].tolist())
+        finite = batch.x.flatten(1).sum(1).isfinite().numpy()
+        if finite.all():
+            return batch
+        self.skipped |= dict.fromkeys(batch.rows[~finite].tolist(), "holds NaN or infinite values.")
+        return Batch(batch.rows[finite], batch.x[finite], batch.lengths[finite])
+
+    def batches(self, rows: np.ndarray, size: int) -> Iterator[Batch]:
+        """The next batch is decoded while the caller works on this one."""
+        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+        with ThreadPoolExecutor(1) as reader:
+            pending = [reader.submit(self.read, part) for part in parts[:1]]
+            for following in [*parts[1:], None] if parts else []:
+                batch = pending.pop().result()
+                if following is not None:
+                    pending.append(reader.submit(self.read, following))
+                if len(batch.rows):
+                    yield batch
+
+    def nothing_readable(self) -> InputError:
+        row, reason = next(iter(self.skipped.items()))
+        return InputError(f"{self.name}: none of its inputs can be read. {self.ids[row]}: {reason}")
+
+    def _one_by_one(self, rows: np.ndarray, load: Callable[[int], Fitted]) -> Batch:
+        kept, inputs, lengths = [], [torch.zeros(0, *self.medium.shape)], []
+        for row in rows.tolist():
+            try:
+                fitted = load(row)
+            except UnreadableError as error:
+                self.skipped[row] = str(error)
+            else:
+                kept.append(row)
+                inputs.append(fitted.x)
+                lengths.append(fitted.lengths[0])
+        return Batch(np.array(kept, np.int64), torch.cat(inputs), np.array(lengths, np.int64))
+
+
+class RowNumbers(Sequence[str]):
+    """The ids "0", "1", ..., without a million strings in memory."""
+
+    def __init__(self, count: int) -> None:
+        self._rows = range(count)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> str:  # type: ignore[override]
+        return str(self._rows[index])
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self._rows)
+
+    def __repr__(self) -> str:
+        return repr(self._rows)
+
+
+def typed_labels(values: object, count: int, classes: Classes, name: str) -> np.ndarray:
+    """Labels from a typed column: an integer is a class's position, and text is its name."""
+    if values is None:
+        return np.full(count, UNLABELLED)
+    y = np.asarray(values)
+    if y.ndim == 2 and y.shape[1] > 1 and y.dtype.kind in "fiub" and np.allclose(y.sum(1), 1):
+        y = y.argmax(1)
+    if y.size != count:
+        raise InputError(f"{name}: {count} inputs, but labels of shape {y.shape}. Give one for each input.")
+    y = y.reshape(-1)
+    if y.dtype.kind in "USO":
+        texts = [
+            "" if value is None else value.decode() if isinstance(value, bytes) else str(value)
+            for value in y.tolist()
+        ]
+        return named_labels(texts, classes, lambda row: f"{name}, row {row}")
+    y = np.nan_to_num(y.astype(np.float64), nan=UNLABELLED)
+    wrong = np.flatnonzero((y != y.round()) | (y < UNLABELLED) | (y >= len(classes.names)))
+    if len(wrong):
+        raise InputError(
+            f"{name}, row {wrong[0]}: the label {y[wrong[0]]:g} is not the position of a class. "
+            f"Number them from 0 to {len(classes.names) - 1}, or give their names."
+        )
+    return y.astype(np.int64)
+
+
+def named_labels(texts: Sequence[str], classes: Classes, where: Callable[[int], str]) -> np.ndarray:
+    positions: dict[str, int] = {}
+    for row, text in enumerate(texts):
+        if text not in positions:
+            positions[text] = classes.position(text, where(row))
+    return np.array([positions[text] for text in texts], np.int64)
+
+
+def by_name(positions: Any, names: list[str] | None, classes: Classes) -> Any:
+    """A Hugging Face label is a position in the data set's own class list, whose order may differ."""
+    if not names or any(classes.find(name) is None for name in names):
+        return positions
+    return [names[int(position)] if position is not None and position >= 0 else "" for position in positions]

@@ -1,0 +1,112 @@
+"""Tables as spreadsheets save them, and as spreadsheets can safely open them."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import charset_normalizer
+
+from sorespot.errors import InputError
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_HEADER_WITHIN = 50
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: dict[str, list[str]]
+    """By lower-case heading."""
+    rows: list[int]
+    """Each row's number as a spreadsheet shows it."""
+
+    def where(self, index: int) -> str:
+        return f"{self.path}, row {self.rows[index]}"
+
+    def column(self, *headings: str) -> list[str] | None:
+        return next((self.columns[heading] for heading in headings if heading in self.columns), None)
+
+
+def read_text(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
+    text = charset_normalizer.from_bytes(content, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None or content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path}: not a text table. In the spreadsheet, save it as CSV UTF-8.")
+    return str(text)
+
+
+def read_table(path: Path, key_headings: Collection[str]) -> Table:
+    """The header is the first row that has one of `key_headings`; it also shows the separator."""
+    text = read_text(path)
+    try:
+        separator, header_row = _find_header(path, text, key_headings)
+        lines = list(_parse(text, separator, strict=True))
+    except csv.Error as error:
+        raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
+    header = [_heading(cell) for cell in lines[header_row]]
+    for heading in header:
+        if heading and header.count(heading) > 1:
+            raise InputError(f'{path}: two columns are headed "{heading}". Remove or rename one.')
+    columns: dict[str, list[str]] = {heading: [] for heading in header if heading}
+    rows = []
+    for number, line in enumerate(lines[header_row + 1 :], header_row + 2):
+        cells = [cell.strip() for cell in line]
+        if not any(cells) or [_heading(cell) for cell in cells] == header:
+            continue
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, row {number}: more cells than the header has. "
+                f"Put quotes around a value that holds {separator!r}."
+            )
+        rows.append(number)
+        for heading, cell in zip(header, cells + [""] * len(header)):
+            if heading:
+                columns[heading].append(cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell)
+    return Table(path, columns, rows)
+
+
+def _parse(text: str, separator: str, strict: bool = False) -> Iterable[list[str]]:
+    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    for line in lines:
+        # An unclosed quote would silently swallow the rows below it.
+        if strict and any(cell.count("\n") and cell.count(separator) >= 2 * cell.count("\n") for cell in line):
+            raise csv.Error(f"the cell that ends on line {lines.line_num} holds whole rows")
+        yield line
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip("\ufeff").strip().lower())
+
+
+def _find_header(path: Path, text: str, key_headings: Collection[str]) -> tuple[str, int]:
+    candidates = [
+        (len(set(filter(None, line))) < 2, row, separator)
+        for separator in ",;\t|"
+        for row, line in zip(range(_HEADER_WITHIN), _parse(text[:100_000], separator))
+        if any(_heading(cell) in key_headings for cell in line)
+    ]
+    if not candidates:
+        raise InputError(f'{path}: no column is headed "{next(iter(key_headings))}". Add a header row with it.')
+    _, row, separator = min(candidates, key=lambda candidate: candidate[:2])
+    return separator, row
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading ', which `read_table` removes."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    writer.writerow(header)
+    writer.writerows([_cell(value) for value in row] for row in rows)
+    return buffer.getvalue().encode(errors="replace")
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.8g}"
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

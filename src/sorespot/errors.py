@@ -1,0 +1,40 @@
+"""The errors that a user can act on. Any other exception is a bug of ours."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Bad usage or input. The message names the file, the cause and the cure."""
+
+
+class UnsupportedError(InputError):
+    """The model lacks something that the command needs, such as gradients."""
+
+
+class UnreadableError(InputError):
+    """One input cannot be decoded. It is skipped and listed, and the rest go on."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The closing sentence of a message about a word that is not among `choices`."""
+    known = list(choices)
+    if close := difflib.get_close_matches(word, known, n=1):
+        return f'Did you mean "{close[0]}"?'
+    return f"Choose from: {', '.join(known[:15])}{', ...' if len(known) > 15 else '.'}"
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"this needs {module}, which did not load ({first_line(error)}). "
+            f'In the sorespot checkout, run: pip install ".[{extra}]"'
+        ) from error

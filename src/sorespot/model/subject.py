@@ -1,0 +1,215 @@
+"""The one wrapper around a model under test."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from sorespot import store
+from sorespot.card import Card
+from sorespot.data.classes import Classes
+from sorespot.errors import InputError, UnsupportedError, suggestion
+from sorespot.media import Medium, medium_of
+from sorespot.model.layers import Edit, Layer, override
+
+Capability = Literal["neurons", "overrides", "gradients", "training"]
+Reduce = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Trace:
+    logits: Tensor
+    values: list[Tensor]
+    """One for each layer that was read."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a model came from, and how to run it."""
+
+    card: Card
+    name: str
+    path: Path | None = None
+    device: str = "cpu"
+    batch_size: int | None = None
+
+
+class Subject(ABC):
+    """Takes inputs in input units, on any device, and gives logits and neurons on its own device."""
+
+    layers: tuple[Layer, ...] = ()
+    embedding: Layer | None = None
+    """The input of the last linear layer."""
+    fixed_batch: int | None = None
+    random_outputs = False
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin, self.card, self.name = origin, origin.card, origin.name
+        self.device = torch.device(origin.device)
+        self.medium: Medium = medium_of(origin.card)
+        self.lacks: dict[Capability, str] = {}
+        """What the model cannot do, and why."""
+
+    @abstractmethod
+    def _forward(self, x: Tensor, read: Sequence[Layer], edits: Sequence[Edit], reduce: Reduce | None) -> Trace:
+        """One batch. Its `logits` are the model's scores, with a final softmax removed where possible."""
+
+    @abstractmethod
+    def _weights_fingerprint(self) -> str: ...
+
+    def _finish(self, scores: Tensor) -> None:
+        """Settle the classes and the batch size from the model's scores on the probes."""
+        if not scores.isfinite().all():
+            raise InputError(f"{self.name}: its outputs are NaN or infinite. Check its weights, mean and std.")
+        count = max(2, scores.shape[1])
+        names = self.card.classes or tuple(map(str, range(count)))
+        if len(names) != count:
+            raise InputError(
+                f"{self.name}: the model tells {count} classes apart, but {len(names)} are named. "
+                "Name one for each output, in order."
+            )
+        self.classes = Classes(names)
+        sums_to_one = bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all())
+        self._probabilities = self.card.output == "probabilities" or (self.card.output == "auto" and sums_to_one)
+        # On a CPU, a batch is fastest while its widest layer still fits in the cache.
+        widest = max(prod(shape) for shape in [self.medium.shape, *(layer.shape for layer in self.layers)])
+        room = 2**21 if self.device.type == "cpu" else 2**25
+        self.batch_size: int = self.origin.batch_size or min(max(room // widest, 4), 4096)
+        if not self.layers:
+            self.lacks.setdefault("neurons", "no layer of it can be read")
+            self.lacks.setdefault("overrides", self.lacks["neurons"])
+
+    def can(self, capability: Capability) -> bool:
+        return capability not in self.lacks
+
+    def require(self, capability: Capability, purpose: str, cure: str = "") -> None:
+        if not self.can(capability):
+            raise UnsupportedError(
+                f"{self.name}: {purpose} needs {capability}, but {self.lacks[capability]}. "
+                f"{cure or 'Give the model as a PyTorch class with its weights.'}"
+            )
+
+    def trace(
+        self,
+        x: Tensor,
+        read: Sequence[Layer] = (),
+        edits: Sequence[Edit] = (),
+        reduce: Reduce | None = None,
+        grad: bool = False,
+    ) -> Trace:
+        """Run `x` in batches. `reduce` shrinks each layer's values as soon as they appear."""
+        parts = []
+        size = self.fixed_batch or self.batch_size
+        with torch.set_grad_enabled(grad):
+            for start in range(0, len(x), size):
+                rows: slice | Tensor = slice(start, start + size)
+                if self.fixed_batch and start + size > len(x):
+                    rows = torch.arange(start, start + size).clamp_max(len(x) - 1)
+                parts.append(self._forward(x[rows].to(self.device), read, [edit[rows] for edit in edits], reduce))
+            if not parts:
+                one = self.trace(self.medium.probes(1), read, (), reduce)
+                return Trace(one.logits[:0], [values[:0] for values in one.values])
+            columns = zip(*([part.logits, *part.values] for part in parts))
+            scores, *values = ((torch.cat(c) if len(c) > 1 else c[0])[: len(x)] for c in columns)
+            return Trace(self._as_logits(scores), values)
+
+    def logits(self, x: Tensor, grad: bool = False) -> Tensor:
+        return self.trace(x, grad=grad).logits
+
+    def predict(self, x: Tensor) -> Tensor:
+        return self.logits(x).argmax(1)
+
+    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits and embeddings. Where neurons cannot be read, the logits stand in."""
+        if self.embedding is None:
+            logits = self.logits(x)
+            return logits, logits - logits.mean(1, keepdim=True)
+        trace = self.trace(x, [self.embedding])
+        return trace.logits, trace.values[0].flatten(1)
+
+    def gradient(self, x: Tensor, objective: Callable[[Tensor, slice], Tensor]) -> tuple[Tensor, Tensor]:
+        """Logits, and each input's gradient of `objective(logits, rows)`, a value for each row."""
+        logits, slopes = [], []
+        for start in range(0, len(x), self.batch_size):
+            rows = slice(start, start + self.batch_size)
+            with torch.enable_grad():
+                point = x[rows].detach().to(self.device).requires_grad_()
+                scores = self.logits(point, grad=True)
+                slopes.append(torch.autograd.grad(objective(scores, rows).sum(), point)[0].nan_to_num(0, 0, 0))
+            logits.append(scores.detach())
+        return torch.cat(logits), torch.cat(slopes)
+
+    def _as_logits(self, scores: Tensor) -> Tensor:
+        if scores.shape[1] > 1:
+            return scores.clamp_min(1e-38).log() if self._probabilities else scores
+        lead = scores.logit(1e-7) if self._probabilities else scores
+        return torch.cat([torch.zeros_like(lead), lead], 1)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The outputs on probes catch a change of code that leaves the weights alone."""
+        behaviour = self.logits(self.medium.probes(1)).cpu().numpy()
+        card = self.card.model_dump(exclude={"model", "weights", "trained_on"})
+        return store.fingerprint(self._weights_fingerprint(), card, behaviour)
+
+    def layer(self, name: str) -> Layer:
+        """By its full name, or by a module's path, which means the last layer inside that module."""
+        self.require("neurons", "--layer", "Leave it out.")
+        inside = [layer for layer in self.layers if layer.name.startswith((f"{name}:", f"{name}."))]
+        if found := [layer for layer in self.layers if layer.name == name] or inside:
+            return found[-1]
+        raise InputError(
+            f'{self.name}: has no layer "{name}"; `sorespot check` lists them. '
+            f"{suggestion(name, (layer.name for layer in self.layers))}"
+        )
+
+    @cached_property
+    def activations(self) -> tuple[Layer, ...]:
+        """The layers that are neurons in the usual sense, or failing those, any."""
+        return tuple(layer for layer in self.layers if layer.kind == "activation") or self.layers
+
+    @cached_property
+    def key_layers(self) -> tuple[Layer, ...]:
+        """The activations that every path to the output crosses, where there are any."""
+        if self.card.layer:
+            return (self.layer(self.card.layer),)
+        crossed = tuple(filter(self.is_crossed, self.activations))
+        # A transformer's only crossed activation may be one in its head, or in its front end.
+        return crossed if 4 * len(crossed) >= len(self.activations) else self.activations
+
+    @cached_property
+    def default_layer(self) -> Layer:
+        """The output of the last convolutional block, or the last tokens that still reach the output."""
+        if self.card.layer:
+            return self.layer(self.card.layer)
+        self.require("neurons", "this method")
+        spread = [layer for layer in self.layers if layer.positions > 1 and layer.kind != "weights"]
+        return next(filter(self._reaches_output, reversed(spread)), self.activations[-1])
+
+    def is_crossed(self, layer: Layer) -> bool:
+        """If so, giving it another input's values gives that input's output."""
+        if not self.can("overrides"):
+            return True
+        x, plain = self._probed
+        swapped = self.trace(x[:1], edits=[override(layer, self.trace(x[1:], [layer]).values[0])]).logits
+        return bool((swapped[0] - plain[1]).abs().max() <= 1e-2 * (plain[0] - plain[1]).abs().max())
+
+    def _reaches_output(self, layer: Layer) -> bool:
+        """After a transformer's last attention, only its class token matters: the first, or the last."""
+        if not self.can("overrides") or len(layer.shape) > 2 or layer.positions < 3:
+            return True
+        x, plain = self._probed
+        nudge = torch.randn(1, *layer.shape, generator=torch.Generator().manual_seed(0)).to(self.device)
+        nudge[..., [0, -1]] = 0
+        return not torch.allclose(self.trace(x[:1], edits=[Edit(layer, nudge)]).logits, plain[:1], atol=1e-4)
+
+    @cached_property
+    def _probed(self) -> tuple[Tensor, Tensor]:
+        x = self.medium.probes(2)
+        return x, self.logits(x)

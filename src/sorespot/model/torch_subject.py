@@ -1,0 +1,174 @@
+"""A `torch.nn.Module` as a subject. The module is left as it was found."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sorespot import notices, store
+from sorespot.errors import InputError, first_line
+from sorespot.model.discovery import discover
+from sorespot.model.layers import Edit, Layer
+from sorespot.model.subject import Origin, Reduce, Subject, Trace
+from sorespot.model.taps import Tap, Watcher
+
+
+class TorchSubject(Subject):
+    def __init__(
+        self, module: nn.Module, origin: Origin, fixed_batch: int | None = None, untrainable: str | None = None
+    ) -> None:
+        super().__init__(origin)
+        if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            module = module.module
+        module = getattr(module, "_orig_mod", module)  # torch.compile would hide the operations
+        if any(tensor.device != self.device for tensor in chain(module.parameters(), module.buffers())):
+            module = copy.deepcopy(module).to(self.device)
+        self.module, self.fixed_batch = module, fixed_batch
+        self._in_training = [part for part in module.modules() if part.training]
+        self._recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
+        self._dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
+        self._channels_last = False
+        self._examine()
+        if untrainable or not any(True for _ in module.parameters()):
+            self.lacks["training"] = untrainable or "it has no parameters"
+
+    def _examine(self) -> None:
+        batches = [self.medium.probes(size).to(self.device) for size in ([self.fixed_batch] if self.fixed_batch else [3, 2])]
+        last = self.card.image is not None and self.card.image.layout == "channels_last"
+        try:
+            anatomy = discover(self.module, self._run, batches, last)
+        except InputError:
+            raise
+        except Exception as error:
+            shape = tuple(self.medium.normalise(batches[0]).shape)
+            raise InputError(
+                f"{self.name}: the model fails on inputs of shape {shape}: {first_line(error)}. "
+                "Check the card's channels, size and layout, or its sample_rate and seconds."
+            ) from error
+        self.layers, self.embedding, self._squash = anatomy.layers, anatomy.embedding, anatomy.squash
+        if isinstance(self.module, torch.jit.ScriptModule):
+            self.lacks["neurons"] = "TorchScript hides its layers"
+        self._finish(anatomy.scores)
+        self._probabilities &= self._squash is None
+        x = batches[0][:2]
+        plain = self.logits(x)
+        self.random_outputs = not torch.allclose(plain, self.logits(x), atol=1e-4, rtol=1e-3)
+        if self.random_outputs:
+            notices.warn(f"{self.name} gives random outputs even in eval mode, so results will not repeat.")
+        self._try_gradients(x)
+        if len(self.medium.shape) == 3 and not last and self.device.type == "cpu" and not self.fixed_batch:
+            self._try_channels_last(x, plain)
+
+    def _try_gradients(self, x: Tensor) -> None:
+        try:
+            with torch.enable_grad():
+                point = x[:1].clone().requires_grad_()
+                (slope,) = torch.autograd.grad(self.logits(point, grad=True)[:, :2].diff().sum(), point)
+        except RuntimeError:
+            self.lacks["gradients"] = "no gradient flows from its output to its input"
+        else:
+            if not slope.isfinite().all():
+                self.lacks["gradients"] = "its gradients are NaN"
+            elif not slope.any():
+                self.lacks["gradients"] = "its gradients are zero"
+
+    def _try_channels_last(self, x: Tensor, plain: Tensor) -> None:
+        """Convolutions and pooling run faster in this memory layout, but a `.view` may refuse it."""
+        self._channels_last = True
+        try:
+            self._channels_last = torch.allclose(self.logits(x), plain, atol=1e-3, rtol=1e-3)
+            if self.can("gradients"):
+                self.gradient(x[:1], lambda logits, _: logits[:, 0])
+        except RuntimeError:
+            self._channels_last = False
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        # The flags are set directly, since an exported module refuses .eval().
+        for part in self._in_training:
+            part.training = False
+        # cuDNN has no backward pass for a recurrent layer in eval mode.
+        without_cudnn = self._recurrent and self.device.type == "cuda" and torch.is_grad_enabled()
+        try:
+            with torch.backends.cudnn.flags(enabled=False) if without_cudnn else nullcontext():
+                yield
+        finally:
+            for part in self._in_training:
+                part.training = True
+
+    def _run(self, x: Tensor) -> Tensor:
+        ready = self.medium.normalise(x)
+        # Always a copy: some models change their input in place.
+        layout = torch.channels_last if self._channels_last else torch.contiguous_format
+        ready = torch.empty_like(ready, dtype=self._dtype, memory_format=layout).copy_(ready)
+        with self._evaluating():
+            output = self.module(ready)
+        return self._scores(output, len(x))
+
+    def _scores(self, output: Any, count: int) -> Tensor:
+        if isinstance(output, Tensor):
+            if output.numel() and sum(side > 1 for side in output.shape[1:]) <= 1 and output.is_floating_point():
+                if count == 1 or len(output) == count:
+                    return output.reshape(count, -1).float()
+        elif hasattr(output, "logits"):
+            return self._scores(output.logits, count)
+        elif isinstance(output, Mapping | tuple | list):
+            if isinstance(output, Mapping):
+                named = [output[key] for key in ("logits", "logit", "scores", "out", "output") if key in output]
+                output = named or list(output.values())
+            parts = [part for part in output if isinstance(part, Tensor) and part.ndim]
+            wanted = len(self.card.classes or ())
+            # Features may come before the logits, so the number of classes decides, else the narrowest.
+            flat = [part for part in parts if part.ndim == 2 and part.is_floating_point()]
+            flat.sort(key=lambda part: (part.shape[1] != wanted, part.shape[1] == 1, part.shape[1]))
+            if flat or parts:
+                return self._scores((flat or parts)[0], count)
+        found = f"{output.dtype} of shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output)
+        raise InputError(
+            f"{self.name}: the model returns {found} for {count} inputs. "
+            "It must return class scores of shape (batch, classes)."
+        )
+
+    def _forward(self, x: Tensor, read: Sequence[Layer], edits: Sequence[Edit], reduce: Reduce | None) -> Trace:
+        if not read and not edits and self._squash is None:
+            return Trace(self._run(x), [])
+        seen: dict[Layer, Tensor] = {}
+        unsquashed: list[Tensor] = []
+        edit_of = {edit.layer: edit for edit in edits}
+
+        def tap_for(layer: Layer) -> Tap:
+            def tap(_: str, given: Tensor, result: Tensor) -> Tensor:
+                values = layer.canonical(given if layer.kind == "embedding" else result)
+                if edit := edit_of.get(layer):
+                    edited = values + edit.add if edit.keep is None else values * edit.keep + edit.add
+                    values = torch.empty_like(values).copy_(edited)  # the model may rely on the strides
+                    result = layer.native(values)
+                if layer in read:
+                    kept = reduce(values.float()) if reduce else values.float()
+                    shared = kept.untyped_storage().data_ptr() == values.untyped_storage().data_ptr()
+                    seen[layer] = kept.clone() if shared else kept
+                return result
+
+            return tap
+
+        def unsquash(_: str, given: Tensor, result: Tensor) -> Tensor:
+            unsquashed.append(given.reshape(len(x), -1).float().clone())
+            return result
+
+        taps = {layer.call: tap_for(layer) for layer in [*read, *edit_of]}
+        with Watcher(taps if self._squash is None else taps | {self._squash: unsquash}):
+            scores = self._run(x)
+        return Trace(unsquashed[0] if unsquashed else scores, [seen[layer] for layer in read])
+
+    def _weights_fingerprint(self) -> str:
+        tensors = [value for value in self.module.state_dict().values() if isinstance(value, Tensor)]
+        plain = (tensor.dequantize() if tensor.is_quantized else tensor for tensor in tensors)
+        return store.fingerprint(*(store.fingerprint(t.detach().cpu().float().numpy()) for t in plain))
+
+    def copy(self) -> "TorchSubject":
+        """An independent copy, for training."""
+        return TorchSubject(copy.deepcopy(self.module), self.origin, self.fixed_batch)

@@ -1,0 +1,1 @@
+"""What neurons do when an input moves: functions from tensors to tensors."""

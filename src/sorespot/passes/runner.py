@@ -1,0 +1,157 @@
+"""Running a job over a source, chunk by chunk, and keeping each finished chunk."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot import chance, notices, store
+from sorespot.data import Batch, Source
+from sorespot.model import Subject
+from sorespot.store import Records
+
+Job = Callable[[Subject, Source, np.ndarray], Records]
+"""From some rows to their records, which have the rows that they describe under "row"."""
+Measure = Callable[[Subject, Tensor, np.ndarray], Mapping[str, Tensor]]
+"""From a batch of inputs, and their random keys, to a few numbers for each."""
+
+
+class Workers(Protocol):
+    def map(self, job: Job, source: Source, chunks: Mapping[int, np.ndarray]) -> Iterator[tuple[int, Records]]:
+        """Each chunk's number and `run_chunk` records, in any order."""
+
+
+def joined(parts: Sequence[Records]) -> Records:
+    filled = [part for part in parts if len(part["row"])] or parts[:1]
+    return {key: np.concatenate([part[key] for part in filled]) for key in filled[0]}
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+def run_chunk(job: Job, subject: Subject, source: Source, rows: np.ndarray) -> Records:
+    """The job's records, and what the source noticed while reading: those must outlive this process too."""
+    while True:
+        try:
+            records = job(subject, source, rows)
+            break
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error) or subject.batch_size == 1:
+                raise
+            subject.batch_size //= 2
+            notices.warn(f"out of memory, so the batch size is now {subject.batch_size}. --batch-size sets it.")
+    skipped = np.intersect1d(rows, list(source.skipped)).astype(int) if source.skipped else rows[:0]
+    cut = np.intersect1d(rows, list(source.cut)).astype(int) if source.cut else rows[:0]
+    reasons = np.array([source.skipped[row] for row in skipped], str)
+    return records | {"_skipped": skipped, "_reasons": reasons, "_cut": cut}
+
+
+def each_batch(measure: Measure, seed: int) -> Job:
+    return partial(_measure_batches, measure, seed)
+
+
+def _measure_batches(measure: Measure, seed: int, subject: Subject, source: Source, rows: np.ndarray) -> Records:
+    parts: list[Records] = [{"row": rows[:0]}]
+    # Several batches are read at once: mutation and bookkeeping cost less in bulk.
+    for batch in source.batches(rows, 4 * subject.batch_size):
+        keys = chance.keys_of((source.ids[row] for row in batch.rows.tolist()), seed)
+        measured = measure(subject, batch.x.to(subject.device), keys)
+        parts.append({"row": batch.rows} | {name: values.cpu().numpy() for name, values in measured.items()})
+    return joined(parts)
+
+
+@dataclass(frozen=True)
+class Runner:
+    subject: Subject
+    seed: int = 0
+    cached: bool = False
+    workers: Workers | None = None
+
+    @property
+    def local(self) -> "Runner":
+        """For small jobs, which are not worth sending anywhere."""
+        return replace(self, workers=None)
+
+    def keys(self, source: Source, rows: np.ndarray) -> np.ndarray:
+        return chance.keys_of((source.ids[row] for row in rows.tolist()), self.seed)
+
+    def sample(self, source: Source, count: int, purpose: str, among: np.ndarray | None = None) -> np.ndarray:
+        """Up to `count` rows at random, in order."""
+        rows = np.arange(len(source)) if among is None else among
+        if len(rows) <= count:
+            return rows
+        generator = np.random.default_rng(chance.keys_of([purpose], self.seed))
+        return np.sort(generator.choice(rows, count, replace=False))
+
+    def read(self, source: Source, rows: np.ndarray) -> Batch:
+        batch = source.read(rows)
+        if len(rows) and not len(batch.rows):
+            raise source.nothing_readable()
+        return replace(batch, x=batch.x.to(self.subject.device))
+
+    def affordable(self, most: int, least: int = 16) -> int:
+        """How many inputs may be held in memory together."""
+        return max(least, min(most, 2**26 // prod(self.subject.medium.shape)))
+
+    def cache_key(self, sources: Iterable[Source | None], *options: object) -> str | None:
+        """None where the work must not be cached."""
+        if not self.cached or self.subject.random_outputs:
+            return None
+        prints = ["" if source is None else source.fingerprint for source in sources]
+        return None if None in prints else store.fingerprint(self.subject.fingerprint, self.seed, prints, *options)
+
+    def once(self, key: str | None, compute: Callable[[], Records]) -> Records:
+        if key is None:
+            return compute()
+        if (records := store.recall(key)) is None:
+            store.remember(key, records := compute())
+        return records
+
+    def chunks(
+        self, source: Source, job: Job, task: str, rows: np.ndarray, size: int, key: str | None = None
+    ) -> Iterator[Records]:
+        """Each chunk's records, in order. With a `key`, finished chunks are kept and reused."""
+        chunks = dict(enumerate(np.split(rows, range(size, len(rows), size))))
+        names = {number: key and store.fingerprint(key, task, chunk) for number, chunk in chunks.items()}
+        missing = {n: chunk for n, chunk in chunks.items() if not ((name := names[n]) and store.holds(name))}
+        remote = self.workers.map(job, source, missing) if self.workers and missing else None
+        arrived: dict[int, Records] = {}
+
+        def keep(number: int, records: Records) -> None:
+            arrived[number] = records
+            if (name := names[number]) and "partial" not in records:
+                store.remember(name, records)
+
+        for number in notices.track(chunks, task):
+            if number not in missing and (recalled := store.recall(names[number] or "")):
+                arrived[number] = recalled
+            while remote and number in missing and number not in arrived:
+                keep(*next(remote))
+            if number not in arrived:
+                keep(number, run_chunk(job, self.subject, source, chunks[number]))
+            records = arrived.pop(number)
+            source.skipped |= dict(zip(records.pop("_skipped").tolist(), records.pop("_reasons").tolist()))
+            source.cut.update(records.pop("_cut").tolist())
+            yield records
+        if remote:
+            next(remote, None)
+
+    def measure(
+        self, source: Source, measure: Measure, task: str, rows: np.ndarray | None = None, key: str | None = None
+    ) -> Records:
+        """Records for all the readable rows."""
+        return self.run(source, each_batch(measure, self.seed), task, rows, key)
+
+    def run(self, source: Source, job: Job, task: str, rows: np.ndarray | None = None, key: str | None = None) -> Records:
+        rows = np.arange(len(source)) if rows is None else rows
+        size = max(64, min(2**14, 2**24 // prod(self.subject.medium.shape)))
+        records = joined(list(self.chunks(source, job, task, rows, size, key)))
+        if not len(records["row"]):
+            raise source.nothing_readable()
+        return records

@@ -1,0 +1,1 @@
+"""Ranking a pool by how likely the model is to be wrong on each input."""
