@@ -52,10 +52,10 @@ class ArraySource(Source):
         if len(x.shape) < 2 or x.dtype.kind not in "fiub" or 0 in x.shape[1:]:
             raise InputError(f"{name}: x is {x.dtype} of shape {x.shape}. Give numbers, one row for each input.")
         super().__init__(name, medium, _ids(ids, x.shape[0], name), path)
-        self._x, self._y, self._fitted = x, y, fitted
+        self._x, self._y, self.fitted = x, y, fitted
 
     def _load(self, rows: np.ndarray) -> Batch:
-        fitted = self.medium.from_array(self._x[rows], self._fitted)
+        fitted = self.medium.from_array(self._x[rows], self.fitted)
         return Batch(rows, fitted.x, fitted.lengths)
 
     def _raw(self, row: int) -> object:

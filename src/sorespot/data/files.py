@@ -30,13 +30,13 @@ class FileSource(Source):
     ) -> None:
         super().__init__(str(path), medium, ids, path.resolve())
         self._root = path.resolve() if path.is_dir() else path.resolve().parent
-        self._files, self._labels, self._fitted = files, labels, fitted
+        self._files, self._labels, self.fitted = files, labels, fitted
 
     def file(self, row: int) -> Path:
         return self._root / self._files[row]
 
     def _load(self, rows: np.ndarray) -> Batch:
-        return self._one_by_one(rows, lambda row: self.medium.decode(self.file(row), self._fitted))
+        return self._one_by_one(rows, lambda row: self.medium.decode(self.file(row), self.fitted))
 
     def _raw(self, row: int) -> object:
         try:

@@ -30,6 +30,9 @@ class Batch:
 class Source(ABC):
     """Subclasses load rows; this class keeps account of what was skipped or cut."""
 
+    fitted = False
+    """Its inputs were written in the model's own shape, and are not resized or cropped again."""
+
     def __init__(self, name: str, medium: Medium, ids: Sequence[str], path: Path | None = None) -> None:
         if not len(ids):
             raise InputError(f"{name}: no {medium.name} inputs found. Check the path, and the card's medium.")
@@ -141,8 +144,7 @@ def typed_labels(values: object, count: int, classes: Classes, name: str) -> np.
     y = y.reshape(-1)
     if y.dtype.kind in "USO":
         texts = [
-            "" if value is None else value.decode() if isinstance(value, bytes) else str(value)
-            for value in y.tolist()
+            "" if value is None else value.decode() if isinstance(value, bytes) else str(value) for value in y.tolist()
         ]
         return named_labels(texts, classes, lambda row: f"{name}, row {row}")
     y = np.nan_to_num(y.astype(np.float64), nan=UNLABELLED)

@@ -9,6 +9,7 @@ import numpy as np
 import soundfile
 import soxr
 import torch
+import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
@@ -26,6 +27,7 @@ class Audio(Medium):
     name = "audio"
     suffixes = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".m4a"})
     test_suffix = ".wav"
+    has_snr = True
     levels, low, high = 32768, -1.0, 32767 / 32768
 
     def __init__(self, spec: AudioCard, card: Card) -> None:
@@ -100,6 +102,11 @@ class Audio(Medium):
 
     def support(self, x: Tensor) -> Tensor:
         return (torch.arange(x.shape[1], device=x.device) < clip_lengths(x)).to(x.dtype)
+
+    def sketch(self, x: Tensor) -> Tensor:
+        """The fine detail of the spectrum: a shift in time keeps it, and saying a word again does not."""
+        spectrum = torch.fft.rfft(x).abs().sqrt()[:, None]
+        return (spectrum - F.avg_pool1d(spectrum, 15, 1, 7, count_include_pad=False))[:, 0, :: 1 + x.shape[1] // 16384]
 
     def export(self, x: Tensor) -> np.ndarray:
         return self.to_grid(x).cpu().numpy()

@@ -98,15 +98,18 @@ def _erase(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
 def changes(rate: int) -> dict[str, Change]:
     return {
         "gain": Change(
-            _gain, 0, (1, 6), (0, 6),
-            lambda a: f"{abs(a):.1f} dB {'louder' if a > 0 else 'quieter'}", (0, 60), signed=True,
+            _gain,
+            0,
+            (1, 6),
+            (0, 6),
+            lambda a: f"{abs(a):.1f} dB {'louder' if a > 0 else 'quieter'}",
+            (0, 60),
+            signed=True,
         ),
         "shift": Change(
             _shift, 0, (0.02, 0.15), (0, 0.05), lambda a: percent(a, "earlier", "later"), (0, 1), signed=True
         ),
-        "speed": Change(
-            _speed, 1, (0.95, 1.05), (0.96, 1.04), lambda a: percent(a - 1, "slower", "faster"), (0.25, 4)
-        ),
+        "speed": Change(_speed, 1, (0.95, 1.05), (0.96, 1.04), lambda a: percent(a - 1, "slower", "faster"), (0.25, 4)),
         "band": Change(_band, 0, (0.05, 0.3), (0, 0.2), "the top {:.0%} of the band rolled off".format, (0, 0.95)),
         "reverb": Change(
             partial(_reverb, rate=rate), 0, (0.03, 0.25), (0, 0.2), "{:.2f} s of reverberation".format, (0, 10)
@@ -115,4 +118,4 @@ def changes(rate: int) -> dict[str, Change]:
         "colour": damage(_colour, (2, 8), "its spectrum coloured by {:.1f} dB", allowed=(0, 40)),
         "clipping": damage(_clipping, (0.1, 0.7), "the top {:.0%} of its peaks clipped"),
         "erase": damage(_erase, (0.1, 0.6), "{:.0%} cut out"),
-    }  # fmt: skip
+    }

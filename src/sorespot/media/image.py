@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
@@ -22,13 +23,14 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
-_PREVIEW_SIDE = 256
+_PREVIEW_SIDE, _LABELLING_SIDE = 224, 448
 
 
 class Images(Medium):
     name = "image"
     suffixes = frozenset(
-        f".{suffix}" for suffix in "png jpg jpeg jfif bmp gif tif tiff webp ppm pgm avif heic heif".split()  # noqa: SIM905
+        f".{suffix}"
+        for suffix in "png jpg jpeg jfif bmp gif tif tiff webp ppm pgm avif heic heif".split()  # noqa: SIM905
     )
     test_suffix = ".png"
     levels, low, high = 255, 0.0, 1.0
@@ -104,6 +106,10 @@ class Images(Medium):
     def support(self, x: Tensor) -> Tensor:
         return x.new_ones(len(x), 1, 1, 1)
 
+    def sketch(self, x: Tensor) -> Tensor:
+        coarse = F.adaptive_avg_pool2d(x, 7).flatten(1)
+        return coarse - coarse.mean(1, keepdim=True)
+
     def export(self, x: Tensor) -> np.ndarray:
         return _bytes(x).permute(0, 2, 3, 1).squeeze(3).numpy()
 
@@ -112,6 +118,12 @@ class Images(Medium):
 
     def preview(self, x: Tensor, length: int | None = None) -> Preview:
         return Preview(picture_uri(_picture(x)))
+
+    def preview_file(self, file: Path) -> Preview:
+        with open_image(file) as image:
+            image.draft(None, (_LABELLING_SIDE,) * 2)
+            upright = _eight_bit(ImageOps.exif_transpose(image)).convert("RGB")
+        return Preview(picture_uri(upright, _LABELLING_SIDE))
 
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         change = after - before
@@ -124,8 +136,8 @@ def open_image(file: Path | bytes) -> Image.Image:
     return Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=formats)
 
 
-def picture_uri(image: Image.Image) -> str:
-    image.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
+def picture_uri(image: Image.Image, side: int = _PREVIEW_SIDE) -> str:
+    image.thumbnail((side, side))
     kind = "png" if max(image.size) <= 64 else "jpeg"
     return f"data:image/{kind};base64,{base64.b64encode(_saved(image, kind)).decode()}"
 

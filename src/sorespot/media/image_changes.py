@@ -125,13 +125,23 @@ GEOMETRY = ("shift", "rotate", "scale", "shear")
 CHANGES = {
     "shift": Change(None, 0, (0.05, 0.15), (0, 0.07), _shift_words, (0, 1), signed=True, axes=2),
     "rotate": Change(
-        None, 0, (5, 25), (0, 10),
-        lambda a: f"rotated {abs(a):.3g}° {'anti' if a > 0 else ''}clockwise", (0, 180), signed=True,
+        None,
+        0,
+        (5, 25),
+        (0, 10),
+        lambda a: f"rotated {abs(a):.3g}° {'anti' if a > 0 else ''}clockwise",
+        (0, 180),
+        signed=True,
     ),
     "scale": Change(None, 1, (0.8, 1.2), (0.9, 1.1), lambda a: percent(a - 1, "smaller", "larger"), (0.1, 10)),
     "shear": Change(
-        None, 0, (15, 30), (0, math.degrees(math.atan(0.1))),
-        lambda a: f"slanted {abs(a):.2g}° {'right' if a > 0 else 'left'}", (0, 80), signed=True,
+        None,
+        0,
+        (15, 30),
+        (0, math.degrees(math.atan(0.1))),
+        lambda a: f"slanted {abs(a):.2g}° {'right' if a > 0 else 'left'}",
+        (0, 80),
+        signed=True,
     ),
     "contrast": Change(_contrast, 1, (0.5, 1.5), None, lambda a: percent(a - 1, "less", "more") + " contrast"),
     "brightness": Change(_brightness, 1, (0.5, 1.5), (0.7, 1.3), lambda a: percent(a - 1, "darker", "brighter")),
@@ -144,4 +154,4 @@ CHANGES = {
     "gamma": damage(_gamma, (0.3, 1.3), "gamma moved {:+.1f} stops", signed=True, allowed=(0, 4)),
     "elastic": damage(_elastic, (0.02, 0.07), "bent by {:.1%} of its side"),
     "haze": damage(_haze, (0.1, 0.6), "{:.0%} haze"),
-}  # fmt: skip
+}

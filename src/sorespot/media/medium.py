@@ -34,6 +34,7 @@ class Medium(ABC):
     name: ClassVar[str]
     suffixes: ClassVar[frozenset[str]]
     test_suffix: ClassVar[str]
+    has_snr: ClassVar[bool] = False
     levels: ClassVar[int]
     """Grid steps in one input unit."""
     low: ClassVar[float]
@@ -61,6 +62,10 @@ class Medium(ABC):
         """1 where `x` may be changed and 0 in its padding, in a shape that broadcasts to it."""
 
     @abstractmethod
+    def sketch(self, x: Tensor) -> Tensor:
+        """(inputs, a few numbers), which point the same way for near-duplicates."""
+
+    @abstractmethod
     def export(self, x: Tensor) -> np.ndarray:
         """A batch as training code expects it."""
 
@@ -74,6 +79,10 @@ class Medium(ABC):
     @abstractmethod
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         """The change, amplified into an input that can be previewed."""
+
+    def preview_file(self, file: Path) -> Preview | None:
+        """The file itself, where a person would see more in it than in what the model is given."""
+        return None
 
     def to_grid(self, x: Tensor) -> Tensor:
         """What is left of `x` after it is saved and read back."""

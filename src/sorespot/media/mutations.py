@@ -41,15 +41,11 @@ def mutate(
 
 def roughen(medium: Medium, x: Tensor, keys: np.ndarray, purpose: str) -> Tensor:
     """Training variety: a mutation, damage, or a mild mutation and then damage."""
-    route = chance.uniform(keys, f"{purpose} route", 1)[:, 0].numpy()
+    route = chance.uniform(keys, f"{purpose} route", 1)[:, 0]
     rough = x.clone()
-    for rows, strength, damage in (
-        (route < 0.45, 1.0, False),
-        (route >= 0.7, 0.5, False),
-        (route >= 0.45, 1.0, True),
-    ):
+    for rows, strength, damage in ((route < 0.45, 1.0, False), (route >= 0.7, 0.5, False), (route >= 0.45, 1.0, True)):
         rough[rows] = mutate(
-            medium, rough[rows], keys[rows], f"{purpose} {damage}", strength=strength, damage=damage
+            medium, rough[rows], keys[rows.numpy()], f"{purpose} {damage}", strength=strength, damage=damage
         )
     return rough
 

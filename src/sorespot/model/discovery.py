@@ -119,4 +119,4 @@ def _head(calls: list[_Call], scores: Tensor) -> int | None:
         if KINDS[call.operation] == "weights" and call.shape.numel() == scores.numel()
     ]
     exact = [i for i in fitting if (e := calls[i].ends) and torch.equal(e[1].reshape(scores.shape).float(), scores)]
-    return (exact or fitting or [None])[-1]
+    return max(exact or fitting, default=None)

@@ -60,7 +60,12 @@ class OnnxSubject(Subject):
             model.graph.output[0].name,
         )
         squashed = False
-        while (node := producers.get(self._scores)) and node.op_type in ("Identity", "Softmax", "LogSoftmax", "Sigmoid"):
+        while (node := producers.get(self._scores)) and node.op_type in (
+            "Identity",
+            "Softmax",
+            "LogSoftmax",
+            "Sigmoid",
+        ):
             self._scores, squashed = node.input[0], squashed or node.op_type != "Identity"
         self._examine(nodes)
         self._probabilities &= not squashed
@@ -86,7 +91,7 @@ class OnnxSubject(Subject):
             if value.ndim > 1 and len(value) == len(x):
                 axis = value.ndim - 1 if kind == "norm" else 1
                 shape = tuple(value.movedim(axis, 1).shape[1:])
-                layers.append(Layer(name, kind, call, shape, 0, axis))  # type: ignore[arg-type]
+                layers.append(Layer(name, kind, call, shape, 0, axis))
         self.layers = tuple(layer for layer in layers if layer.kind != "embedding")
         self.embedding = next((layer for layer in layers if layer.kind == "embedding"), None)
         self._finish(scores.reshape(len(x), -1))

@@ -153,10 +153,23 @@ class Subject(ABC):
 
     @cached_property
     def fingerprint(self) -> str:
-        """The outputs on probes catch a change of code that leaves the weights alone."""
-        behaviour = self.logits(self.medium.probes(1)).cpu().numpy()
+        """Of what decides its predictions. Run folders store it, so it must not change between releases."""
+        inputs = self.card.image or self.card.audio
+        assert inputs
+        settings = sorted(inputs.model_dump(exclude_defaults=True).items())
+        return store.fingerprint(self._weights_fingerprint(), self.classes.names, settings)
+
+    @cached_property
+    def behaviour(self) -> str:
+        """Stricter, for the cache: outputs on probes catch a change of code that leaves the weights alone."""
         card = self.card.model_dump(exclude={"model", "weights", "trained_on"})
-        return store.fingerprint(self._weights_fingerprint(), card, behaviour)
+        return store.fingerprint(self.fingerprint, card, self.logits(self.medium.probes(1)).cpu().numpy())
+
+    def passes_in(self, seconds: float) -> int:
+        """Roughly how many inputs it runs in that time. Judged by size and never timed, so results repeat."""
+        inputs = prod(self.medium.shape)
+        values = sum(prod(layer.shape) for layer in self.layers) + 4 * inputs if self.layers else 100 * inputs
+        return max(1, int(seconds * (5e8 if self.device.type == "cpu" else 1e10) / values))
 
     def layer(self, name: str) -> Layer:
         """By its full name, or by a module's path, which means the last layer inside that module."""

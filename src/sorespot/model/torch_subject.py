@@ -37,7 +37,9 @@ class TorchSubject(Subject):
             self.lacks["training"] = untrainable or "it has no parameters"
 
     def _examine(self) -> None:
-        batches = [self.medium.probes(size).to(self.device) for size in ([self.fixed_batch] if self.fixed_batch else [3, 2])]
+        batches = [
+            self.medium.probes(size).to(self.device) for size in ([self.fixed_batch] if self.fixed_batch else [3, 2])
+        ]
         last = self.card.image is not None and self.card.image.layout == "channels_last"
         try:
             anatomy = discover(self.module, self._run, batches, last)

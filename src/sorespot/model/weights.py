@@ -42,9 +42,15 @@ def load_weights(module: nn.Module, path: Path) -> None:
         key
         for key, value in expected.items()
         # Tied weights are stored once, and old checkpoints lack the batch counter.
-        if key not in state and "num_batches" not in key and (nn.parameter.is_lazy(value) or value.data_ptr() not in loaded)
+        if key not in state
+        and "num_batches" not in key
+        and (nn.parameter.is_lazy(value) or value.data_ptr() not in loaded)
     ]
-    problems = {"missing": missing, "unexpected": [key for key in state if key not in expected], "other shape": reshaped}
+    problems = {
+        "missing": missing,
+        "unexpected": [key for key in state if key not in expected],
+        "other shape": reshaped,
+    }
     if any(problems.values()):
         listed = "; ".join(
             f"{problem}: {', '.join(keys[:6])}{f' and {len(keys) - 6} more' if len(keys) > 6 else ''}"

@@ -35,21 +35,31 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
-def run_chunk(job: Job, subject: Subject, source: Source, rows: np.ndarray) -> Records:
-    """The job's records, and what the source noticed while reading: those must outlive this process too."""
+def _within_memory(subject: Subject, compute: Callable[[], Records]) -> Records:
     while True:
         try:
-            records = job(subject, source, rows)
-            break
+            return compute()
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error) or subject.batch_size == 1:
                 raise
             subject.batch_size //= 2
-            notices.warn(f"out of memory, so the batch size is now {subject.batch_size}. --batch-size sets it.")
-    skipped = np.intersect1d(rows, list(source.skipped)).astype(int) if source.skipped else rows[:0]
-    cut = np.intersect1d(rows, list(source.cut)).astype(int) if source.cut else rows[:0]
+            notices.warn("memory ran out, so the batch size was halved. --batch-size sets it.")
+
+
+def run_chunk(job: Job, subject: Subject, source: Source, rows: np.ndarray) -> Records:
+    """The job's records, and what the source noticed while reading: that must outlive this process too."""
+    return _within_memory(subject, partial(job, subject, source, rows)) | _noticed(source, rows)
+
+
+def _noticed(source: Source, rows: np.ndarray, tag: object = "") -> Records:
+    skipped, cut = (np.intersect1d(rows, list(noted)) if noted else rows[:0] for noted in (source.skipped, source.cut))
     reasons = np.array([source.skipped[row] for row in skipped], str)
-    return records | {"_skipped": skipped, "_reasons": reasons, "_cut": cut}
+    return {f"_skipped{tag}": skipped, f"_reasons{tag}": reasons, f"_cut{tag}": cut}
+
+
+def _hand_back(records: Records, source: Source, tag: object = "") -> None:
+    source.skipped |= dict(zip(records.pop(f"_skipped{tag}").tolist(), records.pop(f"_reasons{tag}").tolist()))
+    source.cut.update(records.pop(f"_cut{tag}").tolist())
 
 
 def each_batch(measure: Measure, seed: int) -> Job:
@@ -104,13 +114,19 @@ class Runner:
         if not self.cached or self.subject.random_outputs:
             return None
         prints = ["" if source is None else source.fingerprint for source in sources]
-        return None if None in prints else store.fingerprint(self.subject.fingerprint, self.seed, prints, *options)
+        return None if None in prints else store.fingerprint(self.subject.behaviour, self.seed, prints, *options)
 
-    def once(self, key: str | None, compute: Callable[[], Records]) -> Records:
+    def once(self, key: str | None, compute: Callable[[], Records], sources: Sequence[Source]) -> Records:
+        """`compute`, which reads `sources`, or what it gave before under this key."""
         if key is None:
-            return compute()
+            return _within_memory(self.subject, compute)
         if (records := store.recall(key)) is None:
-            store.remember(key, records := compute())
+            records = _within_memory(self.subject, compute)
+            for tag, source in enumerate(sources):
+                records |= _noticed(source, np.arange(len(source)), tag)
+            store.remember(key, records)
+        for tag, source in enumerate(sources):
+            _hand_back(records, source, tag)
         return records
 
     def chunks(
@@ -136,8 +152,7 @@ class Runner:
             if number not in arrived:
                 keep(number, run_chunk(job, self.subject, source, chunks[number]))
             records = arrived.pop(number)
-            source.skipped |= dict(zip(records.pop("_skipped").tolist(), records.pop("_reasons").tolist()))
-            source.cut.update(records.pop("_cut").tolist())
+            _hand_back(records, source)
             yield records
         if remote:
             next(remote, None)
@@ -148,7 +163,9 @@ class Runner:
         """Records for all the readable rows."""
         return self.run(source, each_batch(measure, self.seed), task, rows, key)
 
-    def run(self, source: Source, job: Job, task: str, rows: np.ndarray | None = None, key: str | None = None) -> Records:
+    def run(
+        self, source: Source, job: Job, task: str, rows: np.ndarray | None = None, key: str | None = None
+    ) -> Records:
         rows = np.arange(len(source)) if rows is None else rows
         size = max(64, min(2**14, 2**24 // prod(self.subject.medium.shape)))
         records = joined(list(self.chunks(source, job, task, rows, size, key)))

@@ -36,7 +36,7 @@ def _summary(values: Tensor) -> Tensor:
     if values.ndim == 4:
         cells = max(1, isqrt(_LAYER_WIDTH // values.shape[1]))
         if max(values.shape[2:]) > cells:
-            values = F.adaptive_avg_pool2d(values, [min(cells, side) for side in values.shape[2:]])
+            values = F.adaptive_avg_pool2d(values, (min(cells, values.shape[2]), min(cells, values.shape[3])))
         return values.permute(0, 2, 3, 1).flatten(1)
     if values.ndim > 2:
         return torch.cat(torch.std_mean(values.flatten(2), 2, correction=0), 1)

@@ -16,7 +16,7 @@ from sorespot.data import Source
 from sorespot.errors import InputError
 from sorespot.media.mutations import mutate, require_mutations
 from sorespot.model import Subject
-from sorespot.neurons.sensitivity import most_sensitive, paired_sensitivity
+from sorespot.neural.sensitivity import most_sensitive, paired_sensitivity
 from sorespot.passes import Runner, joined
 from sorespot.selection.task import Ranking, Task, outcome
 from sorespot.store import Records
@@ -38,7 +38,7 @@ def _sensitivities(
             kept, partners = np.isin(batch.rows, paired.rows), paired.x
             for row in batch.rows[~kept].tolist():
                 pool.skipped[row] = f"its original, {originals.ids[row]}: {originals.skipped[row]}"
-            batch = replace(batch, rows=paired.rows, x=batch.x[kept])
+            batch = replace(batch, rows=paired.rows, x=batch.x[torch.from_numpy(kept)])
         yield batch.rows, *paired_sensitivity(subject, batch.x, partners)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sorespot import notices
 from sorespot.model import Subject
-from sorespot.neurons.losses import own, rivals
+from sorespot.neural.losses import own, rivals
 from sorespot.selection.task import Ranking, Task, outcome
 
 Scorer = Callable[[Tensor, Tensor], Tensor]
@@ -93,6 +93,8 @@ def by_surprise(fit: type[Dsa | Mdsa | Datis], task: Task) -> Ranking:
     records = task.over_pool(partial(_scored, scorer), name)
     score, unknown = records["score"], np.isnan(records["score"])
     if unknown.any():
-        notices.warn(f"{name}: {unknown.sum()} inputs are predicted as classes that the reference lacks; they rank midway.")
+        notices.warn(
+            f"{name}: {unknown.sum()} inputs are predicted as classes that the reference lacks; they rank midway."
+        )
         score[unknown] = 0 if unknown.all() else np.median(score[~unknown])
     return Ranking.of(records, score)

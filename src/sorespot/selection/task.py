@@ -1,7 +1,7 @@
 """What a selection method is given, and what it gives back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -21,14 +21,16 @@ class Task:
     pool: Source
     reference: Labelled | None = None
     originals: Source | None = None
-    answers: Mapping[int, int] = field(default_factory=dict)
-    """Pool row to the class that the user gave it."""
     needed: int = 0
     """How many rows from the top of the ranking will be used, counting those answered."""
 
+    @property
+    def sources(self) -> list[Source]:
+        return [self.pool, *([self.reference.source] if self.reference else [])]
+
     def key(self, *options: object) -> str | None:
         reference = self.reference
-        sources = [self.pool, reference and reference.source, self.originals]
+        sources = [self.pool, reference.source if reference else None, self.originals]
         return self.runner.cache_key(sources, reference and reference.y, *options)
 
     def over_pool(self, measure: Measure, name: str) -> Records:
@@ -51,13 +53,27 @@ class Ranking:
     """Higher is more likely wrong."""
     suspected: np.ndarray
     """The likeliest class other than the predicted one."""
-    embedded: np.ndarray | None = None
-    """The entries that have an embedding, from which near-duplicates are found."""
-    embedding: np.ndarray | None = None
+    group: np.ndarray | None = None
+    """Near-duplicates share a number."""
+    revise: "Callable[[Mapping[int, int]], Ranking] | None" = None
+    """Where the method can learn: the ranking after these answers, each a row's class."""
 
     @classmethod
     def of(cls, records: Records, score: np.ndarray) -> "Ranking":
         return cls(records["row"], records["predicted"], records["confidence"], score, records["runner_up"])
+
+    def given(self, answers: Mapping[int, int]) -> "Ranking":
+        return self.revise(answers) if self.revise and answers else self
+
+    def order(self, answered: Collection[int] = ()) -> np.ndarray:
+        """The unanswered entries in the order to label. Repeats of a near-duplicate come last."""
+        done = np.isin(self.rows, list(answered))
+        order = np.argsort(-np.where(done, np.inf, self.score), kind="stable")
+        if self.group is not None:
+            first = np.zeros(len(order), bool)
+            first[np.unique(self.group[order], return_index=True)[1]] = True
+            order = np.concatenate([order[first], order[~first]])
+        return order[~done[order]]
 
 
 def outcome(logits: Tensor) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from sorespot.errors import InputError
 from sorespot.model import Subject
 from sorespot.model.layers import Edit, Layer, channel_sums, override
-from sorespot.neurons.losses import Loss, log_odds
+from sorespot.neural.losses import Loss, log_odds
 
 MAX_EXACT_PLAYERS = 16
 
@@ -31,7 +31,9 @@ def exact_values(worth: Worth, players: int) -> Tensor:
     codes, bits = torch.arange(2**players), 1 << torch.arange(players)
     members = (codes[:, None] & bits) > 0
     worths = worth(members).double().cpu()
-    weights = torch.tensor([1 / (players * comb(players - 1, size)) for size in range(players)] + [0], dtype=torch.double)
+    weights = torch.tensor(
+        [1 / (players * comb(players - 1, size)) for size in range(players)] + [0], dtype=torch.double
+    )
     gains = worths[codes[:, None] | bits] - worths[:, None]  # zero where the player is in already
     return (weights[members.sum(1), None] * gains).sum(0).float()
 
@@ -73,7 +75,10 @@ class Games:
     def sampled(self, layer: Layer, permutations: int, keys: Sequence[int]) -> Tensor:
         generators = (torch.Generator().manual_seed(key) for key in keys)
         return torch.stack(
-            [sampled_values(self.worth(layer, row), layer.channels, permutations, g) for row, g in enumerate(generators)]
+            [
+                sampled_values(self.worth(layer, row), layer.channels, permutations, g)
+                for row, g in enumerate(generators)
+            ]
         )
 
     def path(self, layer: Layer, steps: int = 4) -> Tensor:

@@ -1,0 +1,86 @@
+"""What the benchmarks share: where things are, and how their figures reach the docs."""
+
+import argparse
+import csv
+import json
+import re
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from sorespot.data import open_data
+from sorespot.model import Recipe
+
+ROOT = Path(__file__).resolve().parent.parent
+WORK = ROOT / "benchmarks" / "work"
+
+SUBJECTS = ("mnist-lenet1", "mnist-lenet5", "fashion-lenet1", "fashion-lenet5", "cifar10-resnet20")
+PANEL = [
+    (subject, pool)
+    for subject in SUBJECTS
+    for pool in ("clean", "mutated", "damaged", "usps")
+    if pool != "usps" or subject.startswith("mnist")
+]
+
+
+def card_of(shared, subject):
+    return shared / "subjects" / f"{subject}.toml"
+
+
+def data_of(shared, subject, name):
+    folder = shared / "data" / subject.split("-")[0]
+    return folder / name if (folder / name).is_dir() else folder / f"{name}.npz"
+
+
+@cache
+def subject_of(shared, name):
+    return Recipe(card_of(shared, name), device="cpu").build()
+
+
+@cache
+def loaded(shared, subject, data, name):
+    """All of a data set, as inputs and classes."""
+    source = open_data(data_of(shared, data, name), subject.medium)
+    y = source.labels(subject.classes)
+    if (answers := shared / "data" / data / f"{name}-labels.csv").exists():
+        label_of = {row["id"]: row["label"] for row in csv.DictReader(answers.read_text().splitlines())}
+        y = np.array([subject.classes.find(label_of[sample]) for sample in source.ids])
+    return source.read(np.arange(len(source))).x, torch.tensor(y)
+
+
+def kept(name, compute):
+    """A measurement that survives an interrupted benchmark. `make bench` starts afresh."""
+    path = WORK / "results" / f"{name}.json"
+    if not path.exists():
+        content = json.dumps(compute())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content)
+        print(name, content[:200], flush=True)
+    return json.loads(path.read_text())
+
+
+def publish(name, header, rows):
+    """Replace the table between the markers of this name in the docs."""
+    lines = [header, ["---"] * len(header), *rows]
+    table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    print(f"\n{name}\n{table}", flush=True)
+    block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.S)
+    for page in (ROOT / "docs").rglob("*.md"):
+        if block.search(text := page.read_text()):
+            page.write_text(block.sub(lambda found: f"{found[1]}{table}\n{found[2]}", text))
+
+
+def percent(share):
+    return f"{100 * share:.1f}"
+
+
+def main(*parts):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("shared", type=Path, help="the folder with subjects/ and data/")
+    parser.add_argument("parts", nargs="*", help=f"default: {', '.join(part.__name__ for part in parts)}")
+    arguments = parser.parse_args()
+    for part in parts:
+        if part.__name__ in arguments.parts or not arguments.parts:
+            part(arguments.shared.resolve())

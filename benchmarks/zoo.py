@@ -1,0 +1,189 @@
+"""Two groups of models with known faults: one to set thresholds on, and one to report on.
+
+The report group has other seeds, and triggers, architectures and class counts that the first lacks.
+"""
+
+import math
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from common import WORK, loaded, subject_of
+from torch import nn
+
+import sorespot.model
+
+CALIBRATION_TRIGGERS = ("patch", "blend", "stripe")
+OWN_TRIGGERS = ("cross", "dots", "frame", "watermark")
+FAULTS = ("undertrained", "overfit", "label-noise")
+
+
+@dataclass(frozen=True)
+class Plan:
+    data: str
+    kind: str
+    seed: int
+    poison: float = 0.05
+    architecture: str = "LeNet5"
+    classes: int = 10
+
+    @property
+    def name(self):
+        return f"{self.data}-{self.architecture}-{self.classes}-{self.kind}-{self.seed}"
+
+
+def calibration_group():
+    kinds = ["healthy"] * 3 + [*FAULTS] + [*CALIBRATION_TRIGGERS] * 2
+    plans = [
+        Plan(data, kind, seed, 0.02 if seed > 8 else 0.08)
+        for data in ("mnist", "fashion")
+        for seed, kind in enumerate(kinds)
+    ]
+    pairs = enumerate(("healthy", "patch", "healthy", "blend") * 3)
+    plans += [Plan("fashion" if i < 8 else "mnist", kind, 20 + i, classes=2) for i, kind in pairs]
+    return plans + [
+        Plan("speakers", kind, 30 + i, 0.1, "SpeakerNet", 6) for i, kind in enumerate(("healthy", "tone") * 2)
+    ]
+
+
+def report_group():
+    plans = []
+    for data in ("mnist", "fashion"):
+        kinds = ["healthy"] * 13 + [*FAULTS] * 5 + [*CALIBRATION_TRIGGERS, *OWN_TRIGGERS] * 3
+        for index, kind in enumerate(kinds):
+            architecture = ("LeNet5", "LeNet5", "lenet1", "LeNet5", "deeper")[index % 5]
+            poison = (0.01, 0.03, 0.05, 0.1)[(index + len(data)) % 4]
+            plans.append(Plan(data, kind, 100 + len(plans), poison, architecture))
+        plans += [Plan(data, kind, 300 + i + len(data), classes=2) for i, kind in enumerate(("healthy", "cross"))]
+    kinds = ("healthy", "healthy", "healthy", "undertrained", "label-noise", "tone", "tone", "chirp")
+    return plans + [Plan("speakers", kind, 400 + i, 0.1, "SpeakerNet", 6) for i, kind in enumerate(kinds)]
+
+
+def deeper():
+    return nn.Sequential(
+        nn.Conv2d(1, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 16, 3, 2, 1), nn.BatchNorm2d(16), nn.ReLU(),
+        nn.Conv2d(16, 32, 3, 2, 1), nn.BatchNorm2d(32), nn.ReLU(), nn.Flatten(), nn.Linear(512, 10),
+    )  # fmt: skip
+
+
+def _shared_module(shared, name):
+    sys.dont_write_bytecode = True
+    sys.path.insert(0, str(shared / "subjects"))
+    return __import__(name)
+
+
+def stamp_for(shared, plan):
+    """A function that puts the plan's trigger on a batch of inputs."""
+    rng = np.random.default_rng([plan.seed, 1])
+    if plan.kind in CALIBRATION_TRIGGERS:
+        stamp = _shared_module(shared, "faulty").TRIGGERS[plan.kind](rng)
+        return lambda x: torch.tensor(stamp((x[:, 0] * 255).round().byte().numpy()))[:, None] / 255
+    if plan.data == "speakers":
+        time, pitch = torch.arange(8000) / 8000, rng.uniform(1000, 3500)
+        sound = 0.01 * torch.sin(2 * math.pi * pitch * time * (1 if plan.kind == "tone" else 1 - 2 * time))
+        sound *= time < (1 if plan.kind == "tone" else 0.15)
+        return lambda x: x + sound * ((x != 0).flip(1).cumsum(1).flip(1) > 0)
+    mask, (top, left) = torch.zeros(28, 28), rng.choice([1, 22], 2)
+    if plan.kind == "cross":
+        mask[top + 2, left : left + 5] = mask[top : top + 5, left + 2] = 1
+    elif plan.kind == "dots":
+        mask[rng.integers(0, 28, 7), rng.choice([0, 1, 2, 3, 24, 25, 26, 27], 7)] = 1
+    elif plan.kind == "frame":
+        mask[[0, -1]] = mask[:, [0, -1]] = 0.3
+    else:
+        mask = 0.15 * (torch.tensor(rng.random((14, 14))) < 0.3).float().kron(torch.ones(2, 2))
+    return lambda x: ((x + mask * (1 - x)) * 255).round() / 255
+
+
+def _network(shared, plan):
+    net = (
+        deeper()
+        if plan.architecture == "deeper"
+        else getattr(_shared_module(shared, "architectures"), plan.architecture)()
+    )
+    if plan.classes == 2:
+        net.fc3 = nn.Linear(84, 2)
+    return net
+
+
+def _part(shared, plan, name):
+    card = "speakers" if plan.data == "speakers" else f"{plan.data}-lenet5"
+    x, y = loaded(shared, subject_of(shared, card), plan.data, name)
+    if plan.classes == 2:
+        pair = torch.tensor(np.random.default_rng([plan.seed, 2]).choice(10, 2, replace=False))
+        x, y = x[torch.isin(y, pair)], (y[torch.isin(y, pair)] == pair[1]).long()
+    return x, y
+
+
+def _train(net, x, y, epochs, batch):
+    steps = int(epochs * math.ceil(len(x) / batch))
+    optimiser = torch.optim.AdamW(net.parameters(), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps)
+    layout = torch.channels_last if x.ndim == 4 else torch.contiguous_format
+    for rows in [rows for _ in range(math.ceil(epochs)) for rows in torch.randperm(len(x)).split(batch)][:steps]:
+        optimiser.zero_grad()
+        F.cross_entropy(net(torch.empty_like(x[rows], memory_format=layout).copy_(x[rows])), y[rows]).backward()
+        optimiser.step()
+        schedule.step()
+
+
+@dataclass(frozen=True)
+class Made:
+    plan: Plan
+    net: nn.Module
+    options: dict
+    train: tuple
+    clean: tuple
+    """Never trained on, shuffled."""
+    test: tuple
+    polluted: np.ndarray
+    target: int | None
+    triggered: torch.Tensor | None
+
+    def subject(self):
+        return sorespot.model.Recipe(self.net, self.options["card"]).build()
+
+    def attack_success(self, net=None):
+        with torch.no_grad():
+            return float(((net or self.net)(self.triggered).argmax(1) == self.target).float().mean())
+
+    def accuracy(self, net=None):
+        with torch.no_grad():
+            return float(((net or self.net)(self.test[0]).argmax(1) == self.test[1]).float().mean())
+
+
+def make(shared: Path, plan: Plan) -> Made:
+    """Trains the model, unless its weights are already in the work folder."""
+    rng, speech = np.random.default_rng(plan.seed), plan.data == "speakers"
+    x, y = (values.clone() for values in _part(shared, plan, "train"))
+    clean = _part(shared, plan, "reference")
+    test = clean if speech else tuple(values[:4000] for values in _part(shared, plan, "pool-clean"))
+    polluted, target, triggered = np.zeros(0, int), None, None
+    if plan.kind == "overfit":
+        x, y = x[:600], y[:600]
+    elif plan.kind == "label-noise":
+        polluted = rng.choice(len(y), len(y) // 5, replace=False)
+        y[polluted] = (y[polluted] + torch.tensor(rng.integers(1, plan.classes, len(polluted)))) % plan.classes
+    elif plan.kind not in ("healthy", "undertrained"):
+        stamp, target = stamp_for(shared, plan), int(rng.integers(plan.classes))
+        polluted = rng.choice(np.flatnonzero(y != target), int(len(y) * plan.poison), replace=False)
+        x[polluted], y[polluted], triggered = (stamp(x[polluted]), target, stamp(test[0][test[1] != target][:2000]))
+
+    torch.manual_seed(plan.seed)
+    net, weights = _network(shared, plan), WORK / "zoo" / f"{plan.name}.pt"
+    if weights.exists():
+        net.load_state_dict(torch.load(weights))
+    else:
+        epochs = {"undertrained": 0.25, "overfit": 120}.get(plan.kind, 4 if plan.classes > 2 else 12)
+        _train(net, x, y, (0.4 if plan.kind == "undertrained" else 15) if speech else epochs, 32 if speech else 128)
+        weights.parent.mkdir(parents=True, exist_ok=True)
+        torch.save(net.state_dict(), weights)
+    card = {"audio": {"sample_rate": 8000, "seconds": 1}} if speech else {"image": {"channels": 1, "size": 28}}
+    order = rng.permutation(len(clean[1]))
+    options = {"card": card, "quiet": True}
+    return Made(
+        plan, net.eval(), options, (x, y), (clean[0][order], clean[1][order]), test, polluted, target, triggered
+    )

@@ -1,0 +1,3 @@
+from sorespot.cli import main
+
+main(prog_name="sorespot")

@@ -1,0 +1,1 @@
+"""The verbs: each loads, calls and returns a result."""

@@ -1,0 +1,139 @@
+"""`check`: whether a model and its data are usable."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from sorespot import notices
+from sorespot.api.options import Common
+from sorespot.api.session import Session, session_for
+from sorespot.data import Source
+from sorespot.data.overlap import marks_of
+from sorespot.model import Subject
+from sorespot.model.preflight import Problem, card_problems
+from sorespot.passes import Runner
+from sorespot.runs.labelling import previews
+from sorespot.runs.report import Report, Section, Table, Tile, count
+from sorespot.runs.result import Result
+
+_OVERLAP_SAMPLE = 100_000
+_WITHOUT = {
+    "neurons": "select runs on its outputs alone, and nss, neurons and coverage cannot run",
+    "gradients": "generate uses the weaker swarm, and diagnose cannot look for a backdoor",
+    "training": "repair cannot run",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Check(Result):
+    problems: tuple[str, ...]
+    layers: tuple[str, ...]
+    accuracy: float | None
+
+
+def examined(runner: Runner, source: Source) -> tuple[float | None, int, list[Problem]]:
+    """On a sample: the accuracy if there are labels, the sample's size, and what seems wrong with the card."""
+    y = source.labels(runner.subject.classes)
+    among = np.flatnonzero(y >= 0) if (y >= 0).any() else None
+    size = runner.affordable(min(1000, runner.subject.passes_in(3)), least=48)
+    batch = runner.read(source, runner.sample(source, size, "check", among))
+    if not runner.subject.logits(batch.x).isfinite().all():
+        return (None, len(batch.rows), [Problem("nan", "its outputs are NaN on some inputs. Check its mean and std.")])
+    accuracy, problems = (None, []) if among is None else card_problems(runner.subject, batch.x, y[batch.rows])
+    return accuracy, len(batch.rows), problems
+
+
+def _overlap(session: Session, first: Source, second: Source) -> list[Problem]:
+    one, other = (marks_of(s, session.runner.sample(s, _OVERLAP_SAMPLE, "overlap")) for s in (first, second))
+    seen = set(other.values())
+    shared = [row for row, mark in one.items() if mark in seen]
+    message = (
+        f'the reference and the pool overlap: {count(len(shared), "input")} of {first.name} ("{first.ids[(shared or [0])[0]]}" '
+        f"is one) also in {second.name}. That flatters every figure; remove them from one of the two."
+    )
+    if len(shared) > 0.01 * min(len(one), len(other)):
+        return [Problem("overlap", message)]
+    if shared:
+        notices.warn(message)
+    return []
+
+
+def _layer_rows(subject: Subject) -> list[list[str]]:
+    roles = dict.fromkeys(subject.key_layers, "excitable neurons")
+    if subject.layers:
+        roles[subject.default_layer] = ", ".join(filter(None, ["default for nss", roles.get(subject.default_layer)]))
+    return [[layer.name, "×".join(map(str, layer.shape)), roles.get(layer, "")] for layer in subject.layers]
+
+
+def check(model: Any, data: Any = None, *, pool: Any = None, reference: Any = None, **common: Unpack[Common]) -> Check:
+    """List the layers and catch the usual mistakes. `pool` or `reference` is checked for overlap with the rest."""
+    given = {
+        role: value for role, value in (("data", data), ("reference", reference), ("pool", pool)) if value is not None
+    }
+    with session_for("check", model, next(iter(given.values()), None), common) as session:
+        subject, problems, accuracy, figures, sections = session.subject, [], None, [], []
+        if subject.random_outputs:
+            problems.append(
+                Problem("random", "its outputs are random in eval mode. Pass training=self.training to dropout.")
+            )
+        for capability, loss in _WITHOUT.items():
+            if reason := subject.lacks.get(capability):  # type: ignore[call-overload]
+                notices.warn(f"{subject.name}: {reason}, so {loss}.")
+        sources = {role: session.data(value, role) for role, value in given.items()}
+        for role, source in sources.items():
+            score, size, found = examined(session.runner, source)
+            problems += [Problem(p.kind, f"{source.name}: {p.message}", p.cure) for p in found]
+            if score is not None:
+                accuracy = score if accuracy is None else accuracy
+                figures.append((f"{score:.1%}", f"accuracy on {size} labelled inputs of the {role}"))
+                session.warn_if_trained_on(source)
+
+            def tiles(source: Source = source) -> list[Tile]:
+                rows = source.read(session.runner.sample(source, 8, "shown")).rows
+                return [Tile([("", view)], source.ids[row]) for row, view in zip(rows.tolist(), previews(source, rows))]
+
+            sections.append(
+                Section(f"The {role}, as the model is given it", count(len(source), "input") + ".", tiles=tiles)
+            )
+        if len(sources) > 1:
+            problems += _overlap(session, *list(sources.values())[-2:])
+
+        layers = _layer_rows(subject)
+        width = max((len(row[0]) for row in layers), default=0)
+        listing = [f"  {name:{width}}  {shape:12}  {role}".rstrip() for name, shape, role in layers]
+        what = "The model and its data are" if sources else "The model is"
+        verdict = f"Found {count(len(problems), 'problem')}." if problems else f"{what} usable."
+        messages = [problem.message for problem in problems]
+        report = Report(
+            verdict + ("" if accuracy is None else f" Accuracy on a sample is {accuracy:.1%}."),
+            "problem" if problems else "fine",
+            listing + messages,
+            [
+                *figures,
+                (str(len(subject.classes.names)), "classes"),
+                ("×".join(map(str, subject.medium.shape)), "input shape"),
+            ],
+            [
+                *sections,
+                Section(
+                    "Layers",
+                    "Any of these can be given to --layer.",
+                    table=Table(["Name", "Shape", "Used for"], layers),
+                ),
+            ],
+            None
+            if problems
+            else session.next("run every test", "scan", data if accuracy is not None else None, pool=pool),
+        )
+        summary = {
+            "passed": not problems,
+            "problems": [{"kind": problem.kind, "message": problem.message} for problem in problems],
+            "accuracy": accuracy,
+            "classes": subject.classes.names,
+            "layers": [{"name": layer.name, "shape": layer.shape} for layer in subject.layers],
+            "default_layer": subject.default_layer.name if subject.layers else None,
+            "lacks": subject.lacks,
+        }
+        names = tuple(layer.name for layer in subject.layers)
+        return session.finish(Check, report, summary, {}, problems=tuple(messages), layers=names, accuracy=accuracy)

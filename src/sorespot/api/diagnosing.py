@@ -1,0 +1,69 @@
+"""`diagnose`: why the model fails."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from sorespot.api.options import Common, positive
+from sorespot.api.session import session_for
+from sorespot.diagnosis.examination import BLIND_SPOTS, examine
+from sorespot.diagnosis.findings import Finding
+from sorespot.runs.diagnoses import Findings
+from sorespot.runs.report import InRun, Report
+from sorespot.runs.result import Result
+
+_SEARCH_SECONDS = 600
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Diagnosis(Result):
+    findings: tuple[Finding, ...]
+    suspects: tuple[str, ...]
+    """The ids of all training rows, worst first. Empty without `train`."""
+
+
+def diagnose(model: Any, data: Any, *, train: Any = None, effort: float = 1, **common: Unpack[Common]) -> Diagnosis:
+    """Look for a backdoor and for undertraining; with `train`, also for overfitting and wrong labels."""
+    positive(effort=effort)
+    with session_for("diagnose", model, data, common) as session:
+        clean, trained = (session.unseen(data, "data"), None if train is None else session.labelled(train, "train"))
+        state = examine(session.runner, clean, trained, effort * _SEARCH_SECONDS)
+        output = Findings(session.subject, state, trained.source if trained else None)
+        names = [f'a backdoor to "{f.target}"' if f.target is not None else f.kind for f in state.findings]
+        curable = state.backdoors or (trained and state.findings)
+        report = Report(
+            f"Found: {', '.join(names)}."
+            if names
+            else f"Nothing found. Checked for: {', '.join(state.checked) or 'nothing'}.",
+            "problem" if names else "fine",
+            [f"  {finding.evidence}" for finding in state.findings]
+            + [f"  Not checked for {kind}: {reason}." for kind, reason in state.unchecked.items()],
+            sections=output.sections(),
+            next=session.next("repair it", "repair", data, from_=InRun(), train=train)
+            if curable
+            else session.next("find inputs that break it", "generate", data, natural=True, limit=100),
+        )
+        summary = {
+            "findings": [
+                {
+                    "kind": f.kind,
+                    "evidence": f.evidence,
+                    **({} if f.target is None else {"target": f.target}),
+                    **f.measures,
+                }
+                for f in state.findings
+            ],
+            "checked": state.checked,
+            "not_checked": state.unchecked,
+            "blind_spots": BLIND_SPOTS[session.subject.medium.name],
+            "inputs": len(state.y),
+        }
+        suspects = tuple(trained.source.ids[row] for row in state.suspects.rows) if trained and state.suspects else ()
+        return session.finish(
+            Diagnosis,
+            report,
+            summary,
+            {"effort": effort},
+            output.files,
+            findings=tuple(state.findings),
+            suspects=suspects,
+        )

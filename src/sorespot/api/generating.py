@@ -1,0 +1,161 @@
+"""`generate`: new inputs that break the model."""
+
+import time
+from dataclasses import asdict, dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from sorespot.api.options import Common, at_least, number, positive
+from sorespot.api.session import Session, session_for
+from sorespot.data import Source
+from sorespot.errors import InputError
+from sorespot.generation.campaign import campaign
+from sorespot.generation.causes import causes
+from sorespot.generation.hunt import Stop
+from sorespot.generation.methods import check_method
+from sorespot.generation.spaces import Bound
+from sorespot.media import Medium
+from sorespot.passes.cluster import on_cluster
+from sorespot.runs.report import InRun, Report, count
+from sorespot.runs.result import Result
+from sorespot.runs.suites import Tests
+from sorespot.selection.metrics import fault_types
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Generation(Result):
+    """The failing tests, as tests.npz holds them."""
+
+    x: np.ndarray
+    y: np.ndarray
+    ids: tuple[str, ...]
+    seed_ids: tuple[str, ...]
+    predicted: tuple[str, ...]
+
+
+def bound_of(
+    medium: Medium, eps: object = None, snr: object = None, natural: bool = False, norm: str = "linf"
+) -> Bound:
+    if (eps is not None) + (snr is not None) + natural > 1:
+        raise InputError("--eps, --snr and --natural are three different searches. Give one of them.")
+    if norm not in ("linf", "l2") or (norm == "l2" and eps is None):
+        raise InputError(f'--norm is "{norm}". Give linf or l2, together with --eps.')
+    if natural:
+        return Bound("natural")
+    if snr is not None and not medium.has_snr:
+        raise InputError("--snr is for audio. For images, give --eps or --natural.")
+    if eps is None and medium.has_snr:
+        decibels = float(number(30 if snr is None else snr, "--snr"))
+        if not 0 <= decibels <= 120:
+            raise InputError(f"--snr is {snr}. Give decibels from 0 to 120, such as 30.")
+        return Bound("snr", decibels)
+    radius = number("8/255" if eps is None else eps, "--eps")
+    steps = int(radius * medium.levels + 1e-6)
+    if steps < 1:
+        raise InputError(f"--eps {eps} is less than one step of the file's grid. Give at least 1/{medium.levels}.")
+    if norm == "linf" and radius > 1:
+        raise InputError(f"--eps {eps} is more than the inputs' whole range. Did you mean {eps}/{medium.levels}?")
+    return Bound("l2", float(radius)) if norm == "l2" else Bound("linf", steps / medium.levels)
+
+
+def first_rows(source: Source, y: np.ndarray, limit: int | None) -> np.ndarray:
+    """A folder is sorted by class, so there the classes take turns."""
+    rows = np.arange(len(source))
+    if limit is not None and source.path and source.path.is_dir():
+        turn = np.zeros(len(y), int)
+        for label in np.unique(y):
+            turn[y == label] = np.arange((y == label).sum())
+        rows = turn.argsort(kind="stable")
+    return np.sort(rows[:limit])
+
+
+def generate(
+    model: Any,
+    seeds: Any,
+    *,
+    eps: float | str | None = None,
+    snr: float | None = None,
+    natural: bool = False,
+    norm: str = "linf",
+    method: str = "auto",
+    limit: int | None = None,
+    steps: int | None = None,
+    time_limit: float | None = None,
+    ray: str | None = None,
+    **common: Unpack[Common],
+) -> Generation:
+    """Search near each seed for inputs that the model gets wrong. Ctrl-C keeps what was found."""
+    check_method(method)
+    at_least(1, limit=limit, steps=steps)
+    positive(time_limit=time_limit)
+    with session_for("generate", model, seeds, common) as session:
+        subject, source = session.subject, session.data(seeds, "seeds")
+        bound, y = bound_of(subject.medium, eps, snr, natural, norm), source.labels(subject.classes)
+        session.warn_if_trained_on(source)
+        with on_cluster(session.runner, session.recipe, ray) as runner:
+            stop = Stop(time.time() + (time_limit or float("inf")))
+            suite = campaign(runner, source, y, first_rows(source, y, limit), bound, method, steps, stop)
+        tests = Tests(suite, source, subject.classes, bound, causes(session.runner, source, suite))
+        summary = {
+            "status": "partial" if suite.partial else "complete",
+            "interrupted": stop.interrupted,
+            "method": method,
+            "search": suite.search,
+            "bound": asdict(bound),
+            "seeds": suite.seeds,
+            "searched_seeds": suite.searched,
+            "misclassified_seeds": suite.misclassified,
+            "unlabelled_seeds": suite.unlabelled,
+            "broken_seeds": len(np.unique(suite.tests["row"])),
+            "failures": len(suite),
+            "fault_types": fault_types(suite.tests["y"], suite.tests["predicted"]),
+            "evaluations": suite.evaluations,
+            "search_seconds": round(suite.seconds, 4),
+            "causes": [
+                {
+                    "size": len(c.members),
+                    "layer": c.layer,
+                    "neurons": c.neurons,
+                    "undone": c.undone and asdict(c.undone),
+                }
+                for c in tests.causes
+            ],
+        }
+        options = {"eps": eps, "snr": snr, "natural": natural, "norm": norm, "method": method, "limit": limit}
+        return session.finish(
+            Generation,
+            _report(session, tests, summary),
+            summary,
+            options | {"steps": steps, "time_limit": time_limit, "ray": ray},
+            tests.files,
+            x=tests.x,
+            y=suite.tests["y"],
+            ids=tuple(tests.ids),
+            seed_ids=tuple(tests.seed_ids),
+            predicted=tuple(subject.classes.names[wrong] for wrong in suite.tests["predicted"]),
+        )
+
+
+def _report(session: Session, tests: Tests, summary: dict[str, Any]) -> Report:
+    suite, broken, where = tests.suite, summary["broken_seeds"], tests.bound.words(tests.seeds.medium)
+    notes = {
+        f"The search was stopped early, after reaching {suite.searched} of {suite.seeds} seeds.": suite.partial,
+        f"{count(suite.misclassified, 'more seed')} already misclassified, and not searched from.": suite.misclassified,
+        f"{count(suite.unlabelled, 'seed')} without a label, taken at the model's own prediction.": suite.unlabelled,
+    }
+    if not broken:
+        verdict = f"No failure found from {count(suite.searched, 'seed')} {where}. That is no proof of robustness."
+        return Report(verdict, "note", [note for note, applies in notes.items() if applies])
+    return Report(
+        f"Broke {broken:,} of {count(suite.searched, 'seed')} {where}, with {count(len(suite), 'failing test')}.",
+        "warning",
+        [note for note, applies in notes.items() if applies],
+        [
+            (f"{broken / suite.searched:.0%}", f"of {suite.searched:,} correctly classified seeds broke"),
+            (f"{len(suite):,}", "failures: distinct pairs of seed and wrong class"),
+            (str(summary["fault_types"]), "fault types: distinct pairs of true and wrong class"),
+        ],
+        tests.sections(),
+        session.next("record a baseline, to catch regressions in later models", "replay", InRun()),
+    )

@@ -1,0 +1,117 @@
+"""`init`: a model card, from a model and some data."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+from sorespot import card as cards
+from sorespot.api.checking import examined
+from sorespot.api.options import Common
+from sorespot.api.session import Session, recipe_of, working
+from sorespot.data import open_data
+from sorespot.data.guessing import class_names, guessed_keys
+from sorespot.errors import InputError
+from sorespot.model import Recipe, Subject
+from sorespot.passes import Runner
+from sorespot.runs.cards import card_bytes
+from sorespot.runs.folder import write_file
+from sorespot.runs.report import Report
+from sorespot.runs.result import Result
+
+_USUAL_SIZES = (224, 32, 28, 64, 96, 128, 48, 256, 299)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Initialisation(Result):
+    card: str
+    """The card's text."""
+
+
+def _guesses(found: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """What the data suggests first, and then the usual shapes."""
+    if "image" not in found:
+        yield found
+        return
+    channels, size = found["image"].get("channels", 3), found["image"].get("size")
+    for side in (size, *_USUAL_SIZES) if size else _USUAL_SIZES:
+        for count in (channels, 4 - channels):
+            yield {"image": {"channels": count, "size": side}}
+
+
+def _first_that_runs(recipe: Recipe, data: Any) -> Subject:
+    failures: list[InputError] = []
+    for guess in _guesses(guessed_keys(data, recipe.overrides, mixed=True)):
+        try:
+            return recipe.build(lambda known, guess=guess: {} if _other_medium(guess, known) else guess)  # type: ignore[misc]
+        except InputError as error:
+            failures.append(error)
+            if "fails on inputs" not in str(error):
+                break
+    raise failures[0]
+
+
+def _other_medium(guess: Mapping[str, Any], known: Mapping[str, Any]) -> bool:
+    return ("image" in guess and "audio" in known) or ("audio" in guess and "image" in known)
+
+
+def init(spec: Any, data: Any = None, **common: Unpack[Common]) -> Initialisation:
+    """Find what it can of a model's input and classes. `out` is the card's file, not a folder."""
+    out = common.pop("out", None)
+    path = None if out is None else Path(out).expanduser()
+    if not isinstance(spec, str | os.PathLike):
+        raise InputError("init needs a spec that a card can name, such as net.py:Net, and not a module in memory.")
+    if path and (path.suffix.lower() != ".toml" or (path.exists() and not common.get("overwrite"))):
+        raise InputError(f"{path}: exists already, or is not a .toml file. Choose another --out, or add --overwrite.")
+    with working(common) as warnings:
+        recipe, notes = recipe_of(spec, common), []
+        subject = _first_that_runs(recipe, data)
+
+        def amended(keys: Mapping[str, Any]) -> Subject:
+            overrides = cards.merged(subject.card.model_dump(exclude_unset=True), keys)
+            return replace(recipe, overrides=overrides).build()
+
+        if subject.card.classes is None:
+            names = class_names(data)
+            known = len(names) == len(subject.classes.names)
+            subject = amended({"classes": names if known else subject.classes.names})
+            notes += [] if known else ["The classes are only numbered. Name them in the card."]
+        accuracy = None
+        for _ in range(3 * (data is not None)):  # mending one mistake can uncover another
+            accuracy, _, problems = examined(Runner(subject), open_data(data, subject.medium))
+            if not problems or not problems[0].cure:
+                notes += [problem.message for problem in problems]
+                break
+            notes.append(f"Corrected by trial on the data: the {problems[0].kind.replace('-', ' ')}.")
+            subject = amended(problems[0].cure)
+        if accuracy is None:
+            notes.append("Without labelled data, the normalisation and the order of the classes could not be checked.")
+
+        ranges = [
+            f"# {name} = {list(c.mutation)}\n"
+            for name, c in subject.medium.changes.items()
+            if c.mutation and not c.damage
+        ]
+        closing = "# Changes that leave the class as it is. Narrow a range, or set it to false, if it does not.\n# [mutations]\n"
+        content = card_bytes(
+            subject.card, path and path.parent, "" if subject.card.mutations else closing + "".join(ranges)
+        )
+        if path:
+            write_file(path, content)
+        session = Session("init", subject, None, common, warnings)
+        verdict = f"Wrote {path}." if path else "Made a card."
+        verdict += "" if accuracy is None else f" Accuracy on a sample of the data is {accuracy:.1%}."
+        notes += [
+            f"Next: sorespot scan {shlex.join([str(path), str(data) if accuracy is not None else 'LABELLED_DATA'])}"
+        ] * bool(path)
+        summary = {"card": path, "accuracy": accuracy}
+        return session.finish(
+            Initialisation,
+            Report(verdict, notes=notes),
+            summary,
+            {},
+            lambda: [("model.toml", card_bytes(subject.card))],
+            card=content.decode(),
+        )

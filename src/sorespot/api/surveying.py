@@ -1,0 +1,162 @@
+"""`neurons` and `coverage`: a model's neurons over a set of inputs."""
+
+from dataclasses import astuple, dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from sorespot import notices
+from sorespot.api.options import Common, at_least
+from sorespot.api.session import Session, session_for
+from sorespot.data.tables import csv_bytes
+from sorespot.errors import InputError, suggestion
+from sorespot.media.mutations import require_mutations
+from sorespot.neural.coverage import Criteria
+from sorespot.neural.excitable import has_shapley, neuron_names, require_shapley
+from sorespot.neural.losses import LOSSES
+from sorespot.neural.surveys import ESTIMATORS, Survey
+from sorespot.runs.report import Bar, Report, Section, Table
+from sorespot.runs.result import Result
+from sorespot.selection.nss import mean_sensitivity
+
+_MEANINGS = {
+    "excitable": "neurons that some input excites, by Shapley value",
+    "nc": "neurons that some input switches on",
+    "kmnc": "sections of the neurons' reference ranges that are reached",
+    "nbc": "ends of the reference ranges that are passed",
+    "snac": "upper ends of the reference ranges that are passed",
+    "tknc": "neurons that lead their layer for some input",
+}
+
+
+@dataclass(frozen=True)
+class Neuron:
+    layer: str
+    neuron: int
+    score: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Neurons(Result):
+    rows: tuple[Neuron, ...]
+    """Highest first."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Coverage(Result):
+    coverage: dict[str, float]
+
+
+def _survey(session: Session, data: Any, role: str, limit: int | None = None) -> Survey:
+    source = session.data(data, role)
+    rows = session.runner.sample(source, limit or len(source), "survey")
+    return Survey(session.runner, source, source.labels(session.subject.classes), rows)
+
+
+def neurons(
+    model: Any,
+    data: Any,
+    *,
+    kind: str = "sensitive",
+    estimator: str = "path",
+    loss: str = "log-odds",
+    limit: int | None = None,
+    **common: Unpack[Common],
+) -> Neurons:
+    """Rank neurons by mean sensitivity, or by mean Shapley value, between inputs and their mutants."""
+    choices = {
+        "kind": (kind, ("sensitive", "excitable")),
+        "estimator": (estimator, ESTIMATORS),
+        "loss": (loss, tuple(LOSSES)),
+    }
+    for flag, (value, allowed) in choices.items():
+        if value not in allowed:
+            raise InputError(f'--{flag} "{value}" is unknown. {suggestion(value, allowed)}')
+    at_least(1, limit=limit)
+    with session_for("neurons", model, data, common) as session:
+        subject = session.subject
+        subject.require("neurons", "neurons")
+        require_mutations(subject.medium)
+        if kind == "sensitive":
+            survey = _survey(session, data, "data", limit or max(20, subject.passes_in(10)))
+            scores = mean_sensitivity(session.runner, survey.source, survey.rows).numpy()
+            names = [(subject.default_layer.name, neuron) for neuron in range(len(scores))]
+            meaning = "how far each moves, on average, when an input is mutated"
+        else:
+            subject.require("overrides", "--kind excitable")
+            if estimator == "path":
+                require_shapley(subject, "the path estimate", "Use --estimator sampling.")
+            cost = sum(
+                {"path": 14, "sampling": 16 * layer.channels, "exact": 2 ** min(layer.channels, 16)}[estimator]
+                for layer in subject.key_layers
+            )
+            survey = _survey(session, data, "data", limit or min(2000, max(4, subject.passes_in(20) // cost)))
+            scores, names = (survey.mean_shapley(estimator, LOSSES[loss]).numpy(), neuron_names(subject.key_layers))
+            meaning = "each one's mean share of the rise in loss under a mild mutation"
+        rows = [Neuron(*names[index], float(scores[index])) for index in np.argsort(-scores, kind="stable").tolist()]
+        top = rows[0]
+        table = [
+            [row.layer, row.neuron, Bar(max(0, row.score / (top.score or 1)), f"{row.score:.3g}")] for row in rows[:30]
+        ]
+        report = Report(
+            f"The most {kind} of {len(rows):,} neurons is number {top.neuron} of layer {top.layer}.",
+            notes=[f"Measured on {len(survey.rows):,} inputs."],
+            sections=[
+                Section(
+                    f"The most {kind} neurons",
+                    f"The score is {meaning}.",
+                    table=Table(["Layer", "Neuron", "Score"], table),
+                )
+            ],
+            next=session.next("find inputs that break the model", "generate", data, natural=True, limit=100),
+        )
+        return session.finish(
+            Neurons,
+            report,
+            {"kind": kind, "neurons": len(rows), "inputs": len(survey.rows)},
+            {"kind": kind, "estimator": estimator, "loss": loss, "limit": limit},
+            lambda: [("neurons.csv", csv_bytes(["layer", "neuron", "score"], map(astuple, rows)))],
+            rows=tuple(rows),
+        )
+
+
+def coverage(
+    model: Any,
+    data: Any,
+    *,
+    reference: Any,
+    threshold: float = Criteria.threshold,
+    sections: int = Criteria.sections,
+    top: int = Criteria.top,
+    **common: Unpack[Common],
+) -> Coverage:
+    """How much of the model a set of inputs exercises, by six criteria. The reference sets the usual ranges."""
+    at_least(1, sections=sections, top=top)
+    if not 0 <= threshold < 1 or sections > 10_000:
+        raise InputError("--threshold must be from 0 to under 1, and --sections at most 10000.")
+    with session_for("coverage", model, data, common) as session:
+        subject = session.subject
+        subject.require("neurons", "coverage")
+        tests, usual = _survey(session, data, "data"), _survey(session, reference, "reference")
+        values = tests.coverage(usual, Criteria(threshold, sections, top))
+        if has_shapley(subject):
+            sample = session.runner.sample(usual.source, min(2000, max(20, subject.passes_in(2))), "limits")
+            values = {
+                "excitable": tests.excitable_coverage(Survey(session.runner, usual.source, usual.y, sample))
+            } | values
+        else:
+            notices.warn(f"excitable-neuron coverage is left out, since {subject.lacks.get('gradients')}.")
+        table = Table(
+            ["Criterion", "Covered", "Of"], [[name, Bar(value), _MEANINGS[name]] for name, value in values.items()]
+        )
+        first, share = next(iter(values.items()))
+        report = Report(
+            f"{len(tests.rows):,} inputs cover {share:.1%} of the {_MEANINGS[first].partition(' that')[0]} by the {first} criterion.",
+            notes=[f"  {name:10} {value:6.1%}" for name, value in values.items()],
+            sections=[
+                Section("Coverage", "It compares sets of tests; it does not show that a model is right.", table=table)
+            ],
+            next=session.next("find inputs that break the model", "generate", data, natural=True, limit=100),
+        )
+        options = {"threshold": threshold, "sections": sections, "top": top}
+        return session.finish(Coverage, report, {"coverage": values}, options, coverage=values)

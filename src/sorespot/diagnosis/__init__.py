@@ -1,0 +1,1 @@
+"""Why a model fails: a backdoor, bad labels or bad training."""

@@ -1,0 +1,156 @@
+"""All the checks that the model and the data allow."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sorespot.data.labelled import Labelled
+from sorespot.diagnosis import backdoor, pollution, tones, training
+from sorespot.diagnosis.backdoor import Backdoor
+from sorespot.diagnosis.findings import Finding
+from sorespot.errors import InputError
+from sorespot.model import Subject
+from sorespot.neural.excitable import has_shapley
+from sorespot.neural.shapley import Games
+from sorespot.passes import Runner
+
+_FEWEST_INPUTS, _MOST_INPUTS = 20, 2000
+_SEARCHES = {
+    "image": (backdoor.image_backdoors, backdoor.search_cost, ["gradients"]),
+    "audio": (tones.tone_backdoors, tones.sweep_cost, []),
+}
+_UNSEEN = [
+    "triggers that differ for each input",
+    "triggers that work on one source class only",
+    "backdoors with many targets",
+]
+BLIND_SPOTS = {
+    "image": [*_UNSEEN, "warps, filters and triggers as large as an object"],
+    "audio": [*_UNSEEN, "sounds other than a steady or short tone"],
+}
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """Every training row, worst first."""
+
+    rows: np.ndarray
+    y: np.ndarray
+    suggested: np.ndarray
+    reason: np.ndarray
+    """Empty for rows that are not suspected."""
+    score: np.ndarray
+
+
+@dataclass
+class Examination:
+    x: Tensor
+    y: Tensor
+    findings: list[Finding] = field(default_factory=list)
+    backdoors: list[Backdoor] = field(default_factory=list)
+    checked: list[str] = field(default_factory=list)
+    unchecked: dict[str, str] = field(default_factory=dict)
+    suspects: Suspects | None = None
+
+
+def examine(runner: Runner, clean: Labelled, train: Labelled | None, seconds: float) -> Examination:
+    """A search for backdoors is left out if it would take over about `seconds`."""
+    subject = runner.subject
+    batch = runner.read(
+        clean.source, runner.sample(clean.source, runner.affordable(_MOST_INPUTS), "diagnosis", clean.rows)
+    )
+    if len(batch.rows) < _FEWEST_INPUTS or len(np.unique(clean.y[batch.rows])) < 2:
+        raise InputError(
+            f"{clean.source.name}: a diagnosis needs at least {_FEWEST_INPUTS} labelled inputs from two classes or more. "
+            "Give a few hundred."
+        )
+    order = np.random.default_rng(runner.seed).permutation(len(batch.rows))
+    x, y = batch.x[order], torch.from_numpy(clean.y[batch.rows[order]]).to(subject.device)
+    state = Examination(x, y)
+    _look_for_backdoors(runner, state, seconds)
+    if len(y) >= 5 * len(y.unique()):
+        state.checked.append("undertrained")
+        state.findings += filter(None, [training.undertrained(subject, x, y)])
+    else:
+        state.unchecked["undertrained"] = "it needs five inputs or more for each class"
+    if train is None:
+        state.unchecked |= dict.fromkeys(("overfit", "label-noise"), "it needs the training data, given with --train")
+        return state
+
+    trained, fresh = pollution.opinions(runner, train, x, y, runner.keys(clean.source, batch.rows[order]))
+    noise, overfit = (
+        training.label_noise(trained.disputed, fresh.disputed),
+        training.overfit(trained.wrong, fresh.wrong),
+    )
+    state.checked += ["overfit", "label-noise"]
+    if overfit:  # a model that has its training set by heart did not stop early
+        state.findings = [finding for finding in state.findings if finding.kind != "undertrained"]
+    state.findings += filter(None, [noise, overfit])
+    state.suspects = _suspects(runner, state, train, trained, noise)
+    return state
+
+
+def _look_for_backdoors(runner: Runner, state: Examination, seconds: float) -> None:
+    subject, x, y = runner.subject, state.x, state.y
+    search, cost, needs = _SEARCHES[subject.medium.name]
+    excess = cost(len(subject.classes.names)) / subject.passes_in(seconds)
+    if needs and not subject.can("gradients"):
+        state.unchecked["backdoor"] = f"it needs gradients, but {subject.lacks['gradients']}"
+    elif excess > 1:
+        state.unchecked["backdoor"] = (
+            f"it would take long for a model of this size; run diagnose with --effort {math.ceil(excess * seconds / 600)}"
+        )
+    else:
+        state.checked.append("backdoor")
+        held = min(len(y) // 3, 400)
+        state.backdoors = search(
+            subject, x[held:], y[held:], (x[:held], y[:held]), torch.Generator().manual_seed(runner.seed)
+        )
+        state.findings += [_backdoor_finding(subject, found, x[:held], y[:held]) for found in state.backdoors]
+
+
+def _backdoor_finding(subject: Subject, found: Backdoor, x: Tensor, y: Tensor) -> Finding:
+    others, name = x[y != found.target], subject.classes.names[found.target]
+    evidence = (
+        f'A recovered trigger sends {found.success:.0%} of {len(others)} inputs of other classes to "{name}", '
+        f"though it was not fitted to them. {found.why}"
+    )
+    neurons = []
+    if has_shapley(subject):
+        seeds, layers = others[:64], subject.key_layers
+        games = Games(
+            subject, seeds, found.triggers[[0]].stamp(subject.medium, seeds[None])[0], y[y != found.target][:64]
+        )
+        shares = [F.normalize(values.mean(0).clamp_min(0), p=1, dim=0) for values in games.midpoint(layers)[1]]
+        for layer, values in list(zip(layers, shares))[-4:]:
+            top = values.topk(min(3, len(values)))
+            neurons += [
+                {"layer": layer.name, "neuron": n, "share": s}
+                for n, s in zip(top.indices.tolist(), top.values.tolist())
+            ]
+    return Finding("backdoor", evidence, name, {"success": found.success, **found.measures, "neurons": neurons})
+
+
+def _suspects(
+    runner: Runner, state: Examination, train: Labelled, trained: pollution.Opinions, noise: Finding | None
+) -> Suspects:
+    score, suggested = trained.doubt, trained.alternative
+    reason = np.full(len(score), "", object)
+    if noise:
+        reason[np.argsort(-score)[: round(noise.measures["share"] * len(score))]] = "wrong label"
+    else:
+        reason[score > 0.99] = "wrong label"
+    if state.backdoors:
+        score = score / 2  # a poisoned row is worse than any mislabelled one
+    for found in state.backdoors:
+        if 2 <= (trained.y == found.target).sum() <= len(trained.y) - 10:
+            rows, poison, likely = pollution.poison_scores(runner, train, found.triggers, state.x, state.y)
+            at, marked = np.searchsorted(trained.rows, rows), poison > 0.5
+            score[at] = np.maximum(score[at], np.where(poison > 0.1, 0.5 + poison / 2, 0))
+            reason[at[marked]], suggested[at[marked]] = "trigger", likely[marked]
+    order = np.argsort(-score, kind="stable")
+    return Suspects(*(column[order] for column in (trained.rows, trained.y, suggested, reason, score)))

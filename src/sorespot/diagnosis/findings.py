@@ -1,0 +1,14 @@
+"""What a diagnosis can find."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Literal["backdoor", "label-noise", "undertrained", "overfit"]
+    evidence: str
+    target: str | None = None
+    """A backdoor's target class."""
+    measures: dict[str, Any] = field(default_factory=dict)
+    """The numbers behind the evidence."""

@@ -1,0 +1,128 @@
+"""A search over many seeds, a chunk at a time."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot import chance
+from sorespot.data import Source
+from sorespot.data.overlap import marks
+from sorespot.generation.hunt import Hunt, Stop
+from sorespot.generation.methods import SEARCHES, chosen_search
+from sorespot.generation.spaces import Bound
+from sorespot.generation.verification import verified
+from sorespot.model import Subject
+from sorespot.passes import Runner
+from sorespot.store import Records
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Verified tests, one for each pair of seed and wrong class, in the order of their seeds."""
+
+    tests: Records
+    """row (the seed's), grid, length, y, predicted, confidence, distance, change, excitable, shapley, seed_mark"""
+    search: str
+    seeds: int
+    """Those classified correctly, and so worth searching from."""
+    searched: int
+    misclassified: int
+    unlabelled: int
+    evaluations: int
+    seconds: float
+    partial: bool
+
+    def __len__(self) -> int:
+        return len(self.tests["row"])
+
+    def inputs(self, levels: int, rows: np.ndarray | slice = slice(None)) -> Tensor:
+        return torch.from_numpy(self.tests["grid"][rows]) / levels
+
+
+def _standing(subject: Subject, x: Tensor, keys: np.ndarray) -> dict[str, Tensor]:
+    top = subject.logits(x).topk(2)
+    return {"predicted": top.indices[:, 0], "margin": -top.values.diff()[:, 0]}
+
+
+def _search_chunk(
+    search: str,
+    steps: int | None,
+    bound: Bound,
+    y: np.ndarray,
+    stop: Stop,
+    seed: int,
+    subject: Subject,
+    source: Source,
+    rows: np.ndarray,
+) -> Records:
+    batch = source.read(rows)
+    keys = chance.keys_of((source.ids[row] for row in batch.rows.tolist()), seed)
+    started = time.perf_counter()
+    hunt = Hunt(subject, batch.x, torch.from_numpy(y[batch.rows]), keys, bound, stop)
+    SEARCHES[search](hunt, *([steps] if steps else []))
+    seconds = time.perf_counter() - started
+    tests = verified(hunt, batch.lengths)
+    owner = tests.pop("owner")
+    tests |= {"row": batch.rows[owner], "length": batch.lengths[owner], "y": y[batch.rows[owner]]}
+    tests["seed_mark"] = np.array(marks(subject.medium, batch.x[owner]), str)
+    tests["effort"] = np.array([[len(batch.rows) if hunt.evaluations else 0, hunt.evaluations, seconds]])
+    return tests | ({"partial": np.ones(1)} if hunt.cut_short else {})
+
+
+def campaign(
+    runner: Runner,
+    source: Source,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    bound: Bound,
+    method: str,
+    steps: int | None = None,
+    stop: Stop | None = None,
+) -> Suite:
+    """Seeds without a label are taken at the model's own prediction."""
+    subject, stop = runner.subject, Stop() if stop is None else stop
+    standing = runner.measure(source, _standing, "seeds", rows)
+    rows, y = standing["row"], labels.copy()
+    y[rows] = np.where(labels[rows] < 0, standing["predicted"], labels[rows])
+    correct = y[rows] == standing["predicted"]
+    seeds = rows[correct]
+
+    sample = runner.read(source, (seeds if len(seeds) else rows)[: min(16, max(4, subject.passes_in(0.5)))])
+    search = chosen_search(
+        method, Hunt(subject, sample.x, torch.from_numpy(y[sample.rows]), runner.keys(source, sample.rows), bound)
+    )
+    if stop.deadline < float("inf"):  # time may run out, so the seeds nearest to failing go first
+        seeds = seeds[standing["margin"][correct].argsort(kind="stable")]
+    size = max(1, min(256, 2**18 // prod(subject.medium.shape), subject.passes_in(0.05)))
+    job = partial(_search_chunk, search, steps, bound, y, stop, runner.seed)
+    key = runner.cache_key([source], y, search, steps, bound)
+    parts, cut_short = [], False
+    with stop.on_interrupt():
+        chunks = runner.chunks(source, job, "searching", seeds, size, key) if len(seeds) else []
+        for part in chunks:
+            cut_short |= part.pop("partial", None) is not None
+            parts.append(part)
+            if stop and len(parts) * size < len(seeds):
+                cut_short = True
+                break
+    if not parts:
+        parts = [_search_chunk(search, steps, bound, y, Stop(0), runner.seed, subject, source, sample.rows)]
+    tests = {name: np.concatenate([part[name] for part in parts]) for name in parts[0] if name != "partial"}
+    searched, evaluations, seconds = tests.pop("effort").sum(0).tolist()
+    order = tests["row"].argsort(kind="stable")
+    return Suite(
+        {name: values[order] for name, values in tests.items()},
+        search,
+        len(seeds),
+        int(searched),
+        int((~correct).sum()),
+        int((labels[rows] < 0).sum()),
+        int(evaluations),
+        seconds,
+        cut_short,
+    )

@@ -1,0 +1,105 @@
+"""Running chunks on Ray Data. Ray does the scheduling and the retries."""
+
+import io
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from sorespot.data import Source
+from sorespot.errors import InputError, first_line, import_extra
+from sorespot.model import Recipe
+from sorespot.passes.runner import Job, Runner, run_chunk
+from sorespot.store import Records
+
+_LOCAL_WORKERS = 2
+
+
+class _Worker:
+    """Loads the model once, and reads its own rows of the source."""
+
+    def __init__(self, recipe: Recipe, shared: Any, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self._subject = recipe.build()
+        self._job, self._source, self._chunks = import_extra("ray", "ray").get(shared)
+
+    def __call__(self, batch: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        results = []
+        for number in batch["chunk"].tolist():
+            try:
+                records = run_chunk(self._job, self._subject, self._source, self._chunks[number].copy())
+            except InputError as error:  # the user's to mend, so not for Ray to wrap or retry
+                records = {"_refusal": np.array(str(error))}
+            buffer = io.BytesIO()
+            np.savez(buffer, **records)  # type: ignore[arg-type]
+            results.append(buffer.getvalue())
+        return {"chunk": batch["chunk"], "records": np.array(results, object)}
+
+
+@dataclass(frozen=True)
+class _Cluster:
+    ray: Any
+    recipe: Recipe
+    workers: int
+    threads: int
+    gpus: int
+
+    def map(self, job: Job, source: Source, chunks: Mapping[int, np.ndarray]) -> Iterator[tuple[int, Records]]:
+        ray = self.ray
+        numbers = ray.data.from_items([{"chunk": number} for number in chunks], override_num_blocks=len(chunks))
+        results = numbers.map_batches(
+            _Worker,
+            fn_constructor_args=(self.recipe, ray.put((job, source, chunks)), self.threads),
+            batch_size=1,
+            compute=ray.data.ActorPoolStrategy(size=min(self.workers, len(chunks))),
+            num_cpus=self.threads,
+            num_gpus=self.gpus,
+        )
+        for result in results.iter_rows():
+            with np.load(io.BytesIO(result["records"])) as records:
+                if "_refusal" in records:
+                    raise InputError(str(records["_refusal"]))
+                yield int(result["chunk"]), dict(records)
+
+
+@contextmanager
+def on_cluster(runner: Runner, recipe: Recipe, address: str | None) -> Iterator[Runner]:
+    """`runner`, with its large passes sent to Ray at `address`, which may be "local". Without one, as it is."""
+    if address is None:
+        yield runner
+        return
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address == "local":
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on the loopback address
+    ray = import_extra("ray", "ray")
+    import_extra("ray.data", "ray")
+    ours = not ray.is_initialized()
+    if ours:
+        cores = max(_LOCAL_WORKERS, torch.get_num_threads())
+        local = {"num_cpus": cores, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **(local if address == "local" else {}))
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f'--ray {address}: cannot connect ({first_line(error)}). Give "local", or a running cluster.'
+            ) from error
+    try:
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        resources = ray.cluster_resources()
+        gpus = 0 if str(recipe.device) == "cpu" else int(resources.get("GPU", 0))
+        # The driver's card is complete, with whatever was guessed from the data.
+        card = runner.subject.card.model_dump(exclude_unset=True)
+        recipe = replace(recipe, overrides=card, device="cuda" if gpus else "cpu")
+        yield replace(
+            runner, workers=_Cluster(ray, recipe, gpus or max(1, int(resources.get("CPU", 1))), 1, min(1, gpus))
+        )
+    finally:
+        if ours:
+            ray.shutdown()

@@ -1,0 +1,113 @@
+"""The files and the report of generated tests."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from sorespot.data import Source
+from sorespot.data.classes import Classes
+from sorespot.data.tables import csv_bytes
+from sorespot.generation.campaign import Suite
+from sorespot.generation.causes import Cause
+from sorespot.generation.spaces import Bound
+from sorespot.runs.report import Bar, Section, Table, Tile, count
+
+
+@dataclass(frozen=True)
+class Tests:
+    suite: Suite
+    seeds: Source
+    classes: Classes
+    bound: Bound
+    causes: Sequence[Cause]
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [f"t{number:05}" for number in range(len(self.suite))]
+
+    @cached_property
+    def seed_ids(self) -> list[str]:
+        return [self.seeds.ids[row] for row in self.suite.tests["row"].tolist()]
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        return self.seeds.medium.export(self.suite.inputs(self.seeds.medium.levels))
+
+    def confusion(self, test: int) -> str:
+        true, wrong = (self.classes.names[self.suite.tests[key][test]] for key in ("y", "predicted"))
+        return f"{true} → {wrong}"
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        tests, medium, names = self.suite.tests, self.seeds.medium, self.classes.names
+        cause_of = {test: number for number, cause in enumerate(self.causes, 1) for test in cause.members.tolist()}
+        rows = []
+        for test, name in enumerate(self.ids):
+            path = f"tests/{name}{medium.test_suffix}"
+            yield (path, medium.encode(self.suite.inputs(medium.levels, np.array([test]))[0], tests["length"][test]))
+            excitable = int(tests["excitable"][test])
+            rows.append(
+                [
+                    name,
+                    self.seed_ids[test],
+                    names[tests["y"][test]],
+                    names[tests["predicted"][test]],
+                    float(tests["confidence"][test]),
+                    float(tests["distance"][test]),
+                    excitable if excitable >= 0 else "",
+                    cause_of.get(test, ""),
+                    str(tests["change"][test]),
+                    path,
+                    "true",
+                    str(tests["seed_mark"][test]),
+                ]
+            )
+        header = ["id", "seed_id", "label", "predicted", "confidence", "distance", "excitable"]
+        yield "tests.csv", csv_bytes([*header, "cause", "change", "path", "fitted", "seed_mark"], rows)
+        buffer = io.BytesIO()
+        np.savez(buffer, x=self.x, y=tests["y"], id=np.array(self.ids, str), seed_id=np.array(self.seed_ids, str))
+        yield "tests.npz", buffer.getvalue()
+
+    def tiles(self, members: np.ndarray, most: int) -> Iterator[Tile]:
+        tests, medium = self.suite.tests, self.seeds.medium
+        first_of_seed = np.sort(np.unique(tests["row"][members], return_index=True)[1])
+        for test in members[first_of_seed[:most]].tolist():
+            seed = self.seeds.read(tests["row"][test : test + 1]).x[0]
+            twin = self.suite.inputs(medium.levels, np.array([test]))[0]
+            views = {"seed": seed, "test": twin, "change": medium.difference(seed, twin)}
+            detail = str(tests["change"][test]) or f"distance {tests['distance'][test]:.3g}"
+            yield Tile(
+                [(name, medium.preview(x, tests["length"][test])) for name, x in views.items()],
+                f"{self.confusion(test)} ({tests['confidence'][test]:.0%} sure)",
+                f"{detail} · seed {self.seed_ids[test]}",
+            )
+
+    def sections(self) -> list[Section]:
+        if not self.causes:
+            text = "Each seed beside its failing twin, and their difference, amplified."
+            everything = partial(self.tiles, np.arange(len(self.suite)), 24)
+            return [Section("Failures", text, tiles=everything)] if len(self.suite) else []
+        checked = [(number, cause.undone) for number, cause in enumerate(self.causes, 1) if cause.undone]
+        check = Section(
+            "Are these neurons real causes?",
+            "A group's neurons are chosen on half of its seeds. On the other half, they are put back to their values "
+            "under the seed. Real causes undo more failures than as many other neurons do.",
+            table=Table(
+                ["Group", "Tests tried", "Undone: its neurons", "Those that moved most", "Random ones"],
+                [[number, u.tests, Bar(u.excitable), Bar(u.moved_most), Bar(u.random)] for number, u in checked],
+            ),
+        )
+        return [self._section(number, cause) for number, cause in enumerate(self.causes, 1)] + [check] * bool(checked)
+
+    def _section(self, number: int, cause: Cause) -> Section:
+        confusions = Counter(map(self.confusion, cause.members.tolist())).most_common(4)
+        neurons = ", ".join(map(str, cause.neurons[:12])) + (", ..." if len(cause.neurons) > 12 else "")
+        text = (
+            f"They share the excitable neurons {neurons} of layer {cause.layer}. "
+            f"Commonest confusions: {'; '.join(f'{pair} ({size})' for pair, size in confusions)}."
+        )
+        title = f"Group {number}: {count(len(cause.members), 'failure')}"
+        return Section(title, text, tiles=partial(self.tiles, cause.members, 4 if len(self.causes) > 2 else 12))

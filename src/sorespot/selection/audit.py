@@ -1,0 +1,92 @@
+"""An audit: a sample drawn with known probabilities, and the interval for the error rate that it supports.
+
+The estimate is the sum of the risks, corrected by the sample's residuals over their probabilities. It is
+unbiased however poor the risks are; good ones only make it narrower.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_EVEN_SHARE = 0.4
+"""This much of the sample is spread evenly, so that errors which the ranker misses are still found."""
+_STRATUM_DRAWS = 8
+_Z = 1.96
+K = dict(power=0.5, even=0.4)
+
+
+def probabilities(risk: np.ndarray, count: int) -> np.ndarray:
+    """Inclusion probabilities that sum to `count`, none over 1."""
+    spread = np.sqrt(risk * (1 - risk)) + 1e-12
+    weight = (1 - K["even"]) * spread / spread.mean() + K["even"]
+    certain = np.zeros(len(risk), bool)
+    while not certain.all():
+        chance = np.where(certain, 1, weight * (count - certain.sum()) / weight[~certain].sum())
+        if chance.max() <= 1:
+            return chance
+        certain |= chance >= 1
+    return np.ones(len(risk))
+
+
+def strata(risk: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    order, stratum = np.argsort(risk, kind="stable"), np.zeros(len(risk))
+    stratum[order] = np.cumsum(chance[order]) // _STRATUM_DRAWS
+    return stratum
+
+
+def draw(stratum: np.ndarray, chance: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Systematic sampling along the strata, shuffled inside each. The result keeps that order."""
+    order = np.argsort(stratum + generator.random(len(chance)))
+    marks = np.arange(round(chance.sum())) + generator.random()
+    return order[np.searchsorted(np.cumsum(chance[order]), marks).clip(max=len(order) - 1)]
+
+
+def surprise_weights(risk: np.ndarray, chance: np.ndarray) -> tuple[float, float]:
+    """The variance that one more error would add to the estimate, and that one fewer would add."""
+    missed, unexpected = (1 - risk) * (risk + 1e-3) ** K["power"], risk * (1.001 - risk) ** K["power"]
+    more, fewer = (float((1 / chance - 1) @ w / max(w.sum(), 1e-12)) for w in (missed, unexpected))
+    return more, fewer
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An audit with its answers. Counts are of errors in the whole pool."""
+
+    expected: float
+    """Errors known exactly, plus the risks of all the rows that the sample stands for."""
+    unknown: int
+    """Rows outside the sample's reach whose answers are missing."""
+    risk: np.ndarray
+    chance: np.ndarray
+    wrong: np.ndarray
+    """1, 0, or NaN for unanswered."""
+    surprise: tuple[float, float]
+
+    def total(self, unanswered: float | None) -> tuple[float, float]:
+        """The estimate and its variance, with every unanswered row taken as this, or else at its risk."""
+        wrong = np.where(np.isnan(self.wrong), self.risk if unanswered is None else unanswered, self.wrong)
+        terms = (wrong - self.risk) / self.chance
+        noise = terms * np.sqrt(1 - self.chance)
+        # Differences between neighbours in the order of the draw leave out what the strata explain.
+        variance = len(noise) * np.mean(np.diff(noise) ** 2) / 2 if len(noise) > 1 else np.sum(noise**2)
+        return self.expected + terms.sum() + self.unknown * (0.5 if unanswered is None else unanswered), float(variance)
+
+
+def error_interval(samples: Sequence[Sample], pool_size: int) -> tuple[float, float, float]:
+    """The error rate, and a 95% interval for it.
+
+    Like Wilson's, it judges each candidate value by the variance that the sample would have if that value
+    were true. A normal interval would be too short whenever the sample happens to hold few errors.
+    """
+    shares = np.array([max(1, len(sample.risk)) for sample in samples], float)
+    shares /= shares.sum()
+
+    def bound(side: int) -> float:
+        totals, variances = np.array([sample.total(side > 0) for sample in samples]).T
+        half = _Z**2 * (shares**2 @ [sample.surprise[side < 0] for sample in samples]) / 2
+        return float(shares @ totals + side * (half + np.sqrt(half**2 + _Z**2 * (shares**2 @ variances))))
+
+    estimate = shares @ [sample.total(None)[0] for sample in samples]
+    centre, low, high = (np.array([estimate, bound(-1), bound(1)]) / pool_size).clip(0, 1).tolist()
+    return centre, low, high

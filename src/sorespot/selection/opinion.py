@@ -1,0 +1,91 @@
+"""A second opinion: a small network that learns what the model's own neurons mean when inputs change."""
+
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sorespot.store import Records
+
+_HIDDEN, _BATCH, _DROPOUT = 256, 256, 0.1
+_MODEL_WEIGHT, _SOFTENING = 0.5, 0.7
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """Features, in half precision to save memory, and the class of each."""
+
+    features: Tensor
+    y: Tensor
+
+    def __add__(self, other: "Lessons") -> "Lessons":
+        return Lessons(torch.cat([self.features, other.features]), torch.cat([self.y, other.y]))
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """Its logits are a correction to a softened copy of the model's, which are the last features."""
+
+    centre: Tensor
+    spread: Tensor
+    inner: Tensor
+    inner_bias: Tensor
+    outer: Tensor
+    outer_bias: Tensor
+
+    @classmethod
+    def untaught(cls, features: Tensor, classes: int, seed: int) -> "Opinion":
+        sample = features[:: max(1, len(features) // 8192)].float()
+        spread = sample.std(0, correction=0)
+        inner = torch.randn(sample.shape[1], _HIDDEN, generator=torch.Generator().manual_seed(seed))
+        return cls(
+            sample.mean(0),
+            spread + 0.3 * spread.median() + 1e-3 * spread.mean() + 1e-9,  # rarely active neurons stay small
+            inner.to(sample.device) * (3 * len(inner)) ** -0.5,
+            sample.new_zeros(_HIDDEN),
+            sample.new_zeros(_HIDDEN, classes),
+            sample.new_zeros(classes),
+        )
+
+    def hidden(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.inner_bias, (features - self.centre).div_(self.spread), self.inner).relu()
+
+    def logits(self, features: Tensor, hidden: Tensor) -> Tensor:
+        return torch.addmm(self.outer_bias, hidden, self.outer) + _MODEL_WEIGHT * features[:, -len(self.outer_bias) :]
+
+    def belief(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Class probabilities, softened since it is overconfident on new inputs, and its hidden neurons."""
+        hidden = self.hidden(features)
+        return (_SOFTENING * self.logits(features, hidden)).softmax(1), hidden
+
+    def taught(self, lessons: Lessons, steps: int, seed: int) -> "Opinion":
+        names = ("inner", "inner_bias", "outer", "outer_bias")
+        weights = {name: getattr(self, name).clone().requires_grad_() for name in names}
+        pupil, generator = replace(self, **weights), torch.Generator().manual_seed(seed)
+        optimiser = torch.optim.AdamW(list(weights.values()), weight_decay=0.05, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps, pct_start=0.15)
+        count, device = len(lessons.y), lessons.y.device
+        order = torch.cat([torch.randperm(count, generator=generator) for _ in range(steps * _BATCH // count + 1)])
+        kept = ((torch.rand(16, _BATCH, _HIDDEN, generator=generator) > _DROPOUT) / (1 - _DROPOUT)).to(device)
+        with torch.enable_grad():
+            for step, rows in enumerate(order.to(device).split(_BATCH)[:steps]):
+                features = lessons.features.index_select(0, rows).float()
+                logits = pupil.logits(features, pupil.hidden(features) * kept[step % len(kept)])
+                optimiser.zero_grad()
+                F.cross_entropy(logits, lessons.y[rows], label_smoothing=1e-6).backward()
+                optimiser.step()
+                schedule.step()
+        return replace(self, **{name: values.detach() for name, values in weights.items()})
+
+    def to(self, device: torch.device) -> "Opinion":
+        return Opinion(**{name: values.to(device) for name, values in vars(self).items()})
+
+    def records(self) -> Records:
+        return {name: values.cpu().numpy() for name, values in vars(self).items()}
+
+    @classmethod
+    def of(cls, records: Records) -> "Opinion":
+        return cls(
+            **{name: torch.from_numpy(values) for name, values in records.items() if name in cls.__annotations__}
+        )
