@@ -113,9 +113,9 @@ class TorchSubject(Subject):
 
     def _scores(self, output: Any, count: int) -> Tensor:
         if isinstance(output, Tensor):
-            if output.numel() and sum(side > 1 for side in output.shape[1:]) <= 1 and output.is_floating_point():
-                if count == 1 or len(output) == count:
-                    return output.reshape(count, -1).float()
+            one_row_each = output.numel() and sum(side > 1 for side in output.shape[1:]) <= 1
+            if one_row_each and output.is_floating_point() and (count == 1 or output.shape[:1] == (count,)):
+                return output.reshape(count, -1).float()
         elif hasattr(output, "logits"):
             return self._scores(output.logits, count)
         elif isinstance(output, Mapping | tuple | list):

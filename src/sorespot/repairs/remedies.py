@@ -15,7 +15,7 @@ from sorespot.media.mutations import mutate
 from sorespot.neural.losses import log_odds
 from sorespot.repairs.retraining import Examples, Remedy, Step
 
-K = dict(w=1.0, aug=0.25, rate=0.03, dist=0.7, kl=0, big=2.5, urate=0.02, uw=1.0)
+_VARIETY = 0.25
 
 
 def mutation(field: Examples | None = None) -> Remedy:
@@ -42,7 +42,7 @@ def training_on() -> Remedy:
 def _varied(step: Step) -> Tensor:
     """Mild mutants stop a few thousand examples from being learnt by heart."""
     x = step.clean.x
-    mild = mutate(step.pupil.medium, x, step.keys(len(x)), "variety", strength=K["aug"])
+    mild = mutate(step.pupil.medium, x, step.keys(len(x)), "variety", strength=_VARIETY)
     return torch.cat([mild[: len(x) // 2], x[len(x) // 2 :]])
 
 
@@ -70,9 +70,9 @@ def hardening(bound: Bound, saved: Examples | None = None, attack: Callable[[Hun
         if saved is not None and len(saved):
             drawn = step.draw(saved, max(1, min(len(y) // 8, len(saved) // 32)))
             tests, target = (torch.cat([tests, drawn.x]), torch.cat([target, F.one_hot(drawn.y, target.shape[1])]))
-        return K["w"] * step.loss(tests, target)
+        return 0.5 * step.loss(tests, target)
 
-    return Remedy("harden", loss, passes=3, seconds=55, rate=K["rate"], distillation=K["dist"])
+    return Remedy("harden", loss, passes=3, seconds=45, rate=0.025, distillation=0.9)
 
 
 def unlearning(medium: Medium, found: Triggers, ordinary_size: Tensor, clean: Examples) -> Remedy:
@@ -81,9 +81,7 @@ def unlearning(medium: Medium, found: Triggers, ordinary_size: Tensor, clean: Ex
     The recovered trigger is only the smallest that works. The real one has more to it, which the rivals,
     being larger and started again and again, find in turn.
     """
-    sizes = torch.cat(
-        [(found.size * scale).minimum(ordinary_size * cap) for scale, cap in ((1.5, 0.5), (K["big"], 0.7))]
-    )
+    sizes = torch.cat([(found.size * scale).minimum(ordinary_size * cap) for scale, cap in ((1.5, 0.5), (2.5, 0.7))])
     blank = replace(Triggers.blank(medium, clean.x, found.target.repeat(2), found.masked.repeat(2)), size=sizes)
     ascent, history, count = Ascent(medium, blank), found, 0
 
@@ -100,6 +98,8 @@ def unlearning(medium: Medium, found: Triggers, ordinary_size: Tensor, clean: Ex
         first, second, third = (t[torch.randint(len(t), (n,), generator=step.generator)] for t, n in groups)
         strength = 0.5 + 1.5 * torch.rand(len(step.clean), 1, *[1] * len(medium.shape), generator=step.generator)
         stamped = (first + second + third).stamp(medium, _varied(step)[:, None], strength.to(clean.x))[:, 0]
-        return K["uw"] * step.loss(stamped, step.soft)
+        # A head start for the target, so that no pull towards it survives among the close calls.
+        logits = step.pupil.logits(stamped, grad=True) + F.one_hot(found.target[0], step.soft.shape[1])
+        return F.cross_entropy(logits, step.soft)
 
-    return Remedy("unlearn", loss, passes=2, seconds=15, rate=K["urate"], distillation=0.7)
+    return Remedy("unlearn", loss, passes=2, seconds=15, distillation=0.7)

@@ -13,13 +13,12 @@ _EVEN_SHARE = 0.4
 """This much of the sample is spread evenly, so that errors which the ranker misses are still found."""
 _STRATUM_DRAWS = 8
 _Z = 1.96
-K = dict(power=0.5, even=0.4)
 
 
 def probabilities(risk: np.ndarray, count: int) -> np.ndarray:
     """Inclusion probabilities that sum to `count`, none over 1."""
     spread = np.sqrt(risk * (1 - risk)) + 1e-12
-    weight = (1 - K["even"]) * spread / spread.mean() + K["even"]
+    weight = (1 - _EVEN_SHARE) * spread / spread.mean() + _EVEN_SHARE
     certain = np.zeros(len(risk), bool)
     while not certain.all():
         chance = np.where(certain, 1, weight * (count - certain.sum()) / weight[~certain].sum())
@@ -44,7 +43,7 @@ def draw(stratum: np.ndarray, chance: np.ndarray, generator: np.random.Generator
 
 def surprise_weights(risk: np.ndarray, chance: np.ndarray) -> tuple[float, float]:
     """The variance that one more error would add to the estimate, and that one fewer would add."""
-    missed, unexpected = (1 - risk) * (risk + 1e-3) ** K["power"], risk * (1.001 - risk) ** K["power"]
+    missed, unexpected = (1 - risk) * (risk + 1e-3) ** 0.5, risk * (1.001 - risk) ** 0.5
     more, fewer = (float((1 / chance - 1) @ w / max(w.sum(), 1e-12)) for w in (missed, unexpected))
     return more, fewer
 

@@ -108,7 +108,7 @@ def fit(task: Task) -> Opinion | None:
     opinion = opinion.taught(lessons, _steps(lessons, 400), seed)
     for stage, share in enumerate(SELF_TRAINING_SHARES, 1):
         del lessons
-        lessons = _surest(views, belief(opinion).lerp(first_q, 0.15 if taught else 0), share)
+        lessons = _surest(views, belief(opinion).lerp(first_q, 0.1), share)
         lessons = lessons + taught if taught else lessons
         opinion = opinion.taught(lessons, _steps(lessons, 450), seed + stage)
     return opinion

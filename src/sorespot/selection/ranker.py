@@ -86,13 +86,16 @@ def shortlist_size(subject: Subject, pool: Source, needed: int) -> int:
     return min(size, len(pool))
 
 
-def _model_weight(risk: Tensor, doubt: Tensor) -> float:
-    """Without labels, the opinion knows no more than the model unless the pool holds changed inputs.
-
-    The sign of those is a confident model that the opinion contradicts. With few, the model's doubt leads.
-    """
-    surprises = float(((risk > 0.8) & (doubt < 0.1)).sum() / (risk > 0.5).sum().clamp_min(1))
-    return float(np.interp(surprises, [0.04, 0.11], [0.85, 0.05]))
+def blended(risk: Tensor, doubts: Tensor, pool_size: int, has_reference: bool) -> Tensor:
+    """The opinion's risk, tempered by the model's own doubt of the input and of its mild mutants."""
+    doubt, mutant_doubt = doubts.unbind(1)
+    # Without labels, the opinion knows more than the model only where the pool holds changed inputs. The sign
+    # of those is a confident model that the opinion contradicts; with few, the model's doubt leads.
+    surprises = int(((risk > 0.8) & (doubt < 0.1)).sum()) / pool_size
+    weight = 0.1 if has_reference else float(np.interp(surprises, [0.003, 0.005], [0.8, 0.1]))
+    order = risk.logit(1e-7).lerp(mutant_doubt.logit(1e-7), 0.35).argsort(stable=True)
+    # The blend orders better, but the model is overconfident, so the values stay the opinion's.
+    return torch.empty_like(risk).scatter_(0, order, risk.sort().values).lerp(doubt, weight)
 
 
 def _evidence(task: Task, size: int) -> Records:
@@ -118,9 +121,7 @@ def _evidence(task: Task, size: int) -> Records:
         q = q + NEIGHBOUR_WEIGHT * (neighbour_mean(anchor_q, positions) - q)
     refined = _risk(torch.from_numpy(q), torch.from_numpy(seen["predicted"][entry]))
     risk, doubts = refined["risk"], torch.from_numpy(close["doubts"])
-    risk = risk.lerp(
-        doubts[:, 0], 0.05 if task.reference and opinion else _model_weight(risk, doubts[:, 0]) if opinion else 0.5
-    )
+    risk = blended(risk, doubts, len(pool), task.reference is not None) if opinion else doubts.mean(1)
     seen["risk"][entry], seen["suspected"][entry] = risk.numpy(), refined["suspected"].numpy()
 
     group = np.arange(len(seen["row"])) + len(entry)
