@@ -87,7 +87,7 @@ def pgd_to_each_class(hunt):
     owner = hunt.everyone.repeat_interleave(classes - 1)
     target, x = ((hunt.y[:, None] + torch.arange(1, classes)) % classes).flatten(), hunt.seeds[owner]
     for _ in range(20):
-        logits, slope = steering.target_slope(hunt, owner, target, x)
+        _, slope = steering.target_slope(hunt, owner, target, x)
         x = hunt.space.step(owner, x, slope, 0.25)
     x = hunt.space.on_grid(owner, x)
     hunt.offer(owner, x, hunt.subject.logits(x))

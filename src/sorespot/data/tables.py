@@ -46,7 +46,7 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
     text = read_text(path)
     try:
         separator, header_row = _find_header(path, text, key_headings)
-        lines = list(_parse(text, separator, strict=True))
+        lines = list(_parse(text, separator))
     except csv.Error as error:
         raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
     header = [_heading(cell) for cell in lines[header_row]]
@@ -59,6 +59,8 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
         cells = [cell.strip() for cell in line]
         if not any(cells) or [_heading(cell) for cell in cells] == header:
             continue
+        if any(0 < cell.count("\n") * max(1, len(header) - 1) <= cell.count(separator) for cell in cells):
+            raise InputError(f"{path}, row {number}: a quote is never closed, and swallows the rows below. Close it.")
         if any(cells[len(header) :]):
             raise InputError(
                 f"{path}, row {number}: more cells than the header has. "
@@ -71,13 +73,8 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
     return Table(path, columns, rows)
 
 
-def _parse(text: str, separator: str, strict: bool = False) -> Iterable[list[str]]:
-    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    for line in lines:
-        # An unclosed quote would silently swallow the rows below it.
-        if strict and any(cell.count("\n") and cell.count(separator) >= 2 * cell.count("\n") for cell in line):
-            raise csv.Error(f"the cell that ends on line {lines.line_num} holds whole rows")
-        yield line
+def _parse(text: str, separator: str) -> Iterable[list[str]]:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
 def _heading(cell: str) -> str:

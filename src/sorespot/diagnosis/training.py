@@ -55,7 +55,8 @@ def overfit(train_wrong: np.ndarray, fresh_wrong: np.ndarray) -> Finding | None:
 def label_noise(train_disputed: np.ndarray, clean_disputed: np.ndarray) -> Finding | None:
     """Training labels should be disputed no more often than clean ones, on which the model never trained."""
     train, clean = float(train_disputed.mean()), float(clean_disputed.mean())
-    if not _clearly_above(train_disputed, clean_disputed, _LEAST_GAIN):
+    # A weak model disputes many labels anyway, and two sets may differ in how hard they are.
+    if not _clearly_above(train_disputed, clean_disputed, max(_LEAST_GAIN, clean / 2)):
         return None
     share = (train - clean) / (1 - clean)
     return Finding(

@@ -148,7 +148,7 @@ def channels_first(rows: np.ndarray, expected: tuple[int, ...] | None = None) ->
     if rows.ndim == 4:
         if rows.shape[1:] == expected:
             return rows
-        if rows.shape[3] <= 4:
+        if rows.shape[3] <= min(4, rows.shape[1]):
             return rows.transpose(0, 3, 1, 2)
         if rows.shape[1] <= 4:
             return rows

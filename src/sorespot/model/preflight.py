@@ -86,7 +86,9 @@ def card_problems(subject: Subject, x: Tensor, y: np.ndarray) -> tuple[float, li
     if spec and right.mean() < 1 - _CLEAR_GAIN:
         for kind, words, keys in _alternatives(spec, x):
             tried.append((subject.predict(_as_if(spec, keys, x)).cpu().numpy() == y, kind, words, {"image": keys}))
-    better, kind, words, cure = max(tried, key=lambda attempt: attempt[0].sum())
+    # Several normalisations often do equally well, and the plainest is then the likeliest.
+    best = max(attempt[0].mean() for attempt in tried)
+    better, kind, words, cure = next(attempt for attempt in tried if attempt[0].mean() >= best - 0.01)
     accuracy = float(right.mean())
     if _clearly_better(better, right):
         lines = ", ".join(f"{key} = {_toml(value)}" for key, value in cure.get("image", cure).items())

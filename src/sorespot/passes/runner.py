@@ -15,6 +15,8 @@ from sorespot.data import Batch, Source
 from sorespot.model import Subject
 from sorespot.store import Records
 
+MOST_CHUNK_ROWS = 2**14
+
 Job = Callable[[Subject, Source, np.ndarray], Records]
 """From some rows to their records, which have the rows that they describe under "row"."""
 Measure = Callable[[Subject, Tensor, np.ndarray], Mapping[str, Tensor]]
@@ -167,7 +169,7 @@ class Runner:
         self, source: Source, job: Job, task: str, rows: np.ndarray | None = None, key: str | None = None
     ) -> Records:
         rows = np.arange(len(source)) if rows is None else rows
-        size = max(64, min(2**14, 2**24 // prod(self.subject.medium.shape)))
+        size = max(64, min(MOST_CHUNK_ROWS, 2**24 // prod(self.subject.medium.shape)))
         records = joined(list(self.chunks(source, job, task, rows, size, key)))
         if not len(records["row"]):
             raise source.nothing_readable()

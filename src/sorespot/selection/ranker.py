@@ -92,7 +92,7 @@ def blended(risk: Tensor, doubts: Tensor, pool_size: int, has_reference: bool) -
     # Without labels, the opinion knows more than the model only where the pool holds changed inputs. The sign
     # of those is a confident model that the opinion contradicts; with few, the model's doubt leads.
     surprises = int(((risk > 0.8) & (doubt < 0.1)).sum()) / pool_size
-    weight = 0.1 if has_reference else float(np.interp(surprises, [0.003, 0.005], [0.8, 0.1]))
+    weight = 0.1 if has_reference else float(np.interp(surprises, [0.003, 0.005], [0.8, 0.3]))
     order = risk.logit(1e-7).lerp(mutant_doubt.logit(1e-7), 0.35).argsort(stable=True)
     # The blend orders better, but the model is overconfident, so the values stay the opinion's.
     return torch.empty_like(risk).scatter_(0, order, risk.sort().values).lerp(doubt, weight)

@@ -1,0 +1,103 @@
+import inspect
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import fill_in
+
+import sorespot
+from sorespot.api.options import Common
+from sorespot.cli import main
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_help_does_not_import_torch():
+    code = "import sys; from sorespot.cli import main; main(['--help'], standalone_mode=False); assert 'torch' not in sys.modules"
+    assert "select" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_flags_match_the_function_and_are_documented(name):
+    flags = {parameter.name for parameter in main.commands[name].params} - {"as_json", *Common.__annotations__}
+    assert flags == set(inspect.signature(getattr(sorespot, name)).parameters) - {"common"}
+    reference = (DOCS / "commands.md").read_text()
+    assert all(option in reference for p in main.commands[name].params for option in p.opts if option.startswith("--"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("select nowhere.toml POOL", "nowhere.toml: No such file"),
+        ("select CARD nowhere", "nowhere: no such file"),
+        ("select CARD POOL --budget 0.05", "such as 5%"),
+        ("select CARD POOL --budget 0.1%", "selects nothing"),
+        ("select CARD POOL --method ginni", 'Did you mean "gini"'),
+        ("select CARD POOL --method dsa", "--reference"),
+        ("select CARD POOL --size 32", "fails on inputs of shape"),
+        ("select CARD POOL --classes a,b", "10 classes apart, but 2"),
+        ("select CARD POOL --batch-size 0", "at least 1"),
+        ("generate CARD POOL --eps 8", "Did you mean 8/255"),
+        ("generate CARD POOL --eps 0.001", "less than one step"),
+        ("generate CARD POOL --snr 30", "is for audio"),
+        ("generate CARD POOL --eps 0.1 --natural", "Give one of them"),
+        ("repair CARD POOL --from .", "not a run folder"),
+    ],
+)
+def test_bad_usage_gets_status_2_and_its_cause(digits, cli, tmp_path, arguments, cause):
+    names = {"CARD": digits.card, "POOL": digits.folder / "pool.npz"}
+    result = cli(*(names.get(word, word) for word in arguments.split()), status=2)
+    assert cause in result.stderr and "Traceback" not in result.stderr and not list(tmp_path.iterdir())
+
+
+def test_json_is_the_summary_and_nothing_else(digits, cli, tmp_path):
+    spec = [
+        f"{digits.folder}/networks.py:LeNet",
+        digits.folder / "images",
+        "--weights",
+        digits.folder / "weights.safetensors",
+    ]
+    summary = json.loads(cli("select", *spec, "--method", "nss", "--json").stdout)
+    (folder,) = (tmp_path / "sorespot-runs").iterdir()
+    assert summary == json.loads((folder / "summary.json").read_text())
+    assert (summary["format"], summary["status"], summary["selected"], summary["skipped"]) == (1, "complete", 6, [])
+
+
+def test_a_scan_goes_on_past_a_step_that_cannot_run(digits):
+    result = sorespot.scan(digits.card, digits.pool[0][:10])
+    assert set(result.steps) == {"check", "generate"} and "has no labels" in result.not_run["diagnose"]
+
+
+def run_tutorial(name, cli, label=None):
+    """Commands are in `sh` blocks. Before a command reads a table of answers, it is filled in."""
+    blocks = re.findall(r"```sh\n(.*?)```", (DOCS / name).read_text(), re.S)
+    commands = [
+        shlex.split(line)[1:]
+        for line in "".join(blocks).replace("\\\n", "").splitlines()
+        if line.startswith("sorespot")
+    ]
+    for words in commands:
+        for flag, value in pairwise(words):
+            if flag == "--labels":
+                fill_in(Path(value), label)
+        cli(*words, *["--effort", "0.05", "--max-drop", "100"] * (words[0] == "repair"))
+    return len(commands)
+
+
+def test_the_image_tutorial(cli):
+    assert run_tutorial("tutorial-images.md", cli, lambda sample: np.load("demo/pool.npz")["y"][int(sample)]) > 5
+    steps = json.loads(Path("demo/summary.json").read_text())["steps"]
+    assert steps["diagnose"]["findings"][0]["target"] == "7" and steps["repair"]["after"]["trigger_success"] < 0.1
+
+
+def test_the_speaker_tutorial(voices, cli, tmp_path):
+    shutil.copytree(voices.folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model.toml"))
+    assert run_tutorial("tutorial-speakers.md", cli, lambda sample: voices.names[voices.y[int(sample[:3])]]) > 3
+    assert 'classes = ["ann", "bo", "cy"]' in Path("model.toml").read_text()

@@ -1,0 +1,39 @@
+import csv
+
+import numpy as np
+import torch
+
+from sorespot import chance
+from sorespot.model import Recipe
+
+
+def subject_for(net, size=28, channels=1, **keys):
+    return Recipe(net, {"image": {"channels": channels, "size": size}} | keys, "cpu").build()
+
+
+def tensor(images):
+    return torch.tensor(np.asarray(images))[:, None] / 255
+
+
+def predictions(net, images):
+    with torch.no_grad():
+        return net(tensor(images)).argmax(1).numpy()
+
+
+def keys(count):
+    return chance.keys_of(map(str, range(count)), 0)
+
+
+def rows_of(path):
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def fill_in(path, label_of, into=None):
+    """Label a table as a person would."""
+    rows = [row | {"label": label_of(row["id"])} for row in rows_of(path)]
+    with (into or path).open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    return into or path

@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import fill_in, predictions, rows_of, tensor
+
+import sorespot
+from sorespot.api import repairing
+from sorespot.data.overlap import marks
+
+
+def trained_on(digits, folder, images):
+    record = set((folder / "trained-on.txt").read_text().split())
+    return np.array([mark in record for mark in marks(digits.subject.medium, tensor(images))])
+
+
+def test_field_labels_help_and_audit_rows_are_never_trained_on(digits, tmp_path):
+    x, y = digits.pool
+    picks = sorespot.select(digits.card, digits.folder / "pool.npz", budget=60, audit=100, method="gini", out="run")
+    labels = [
+        fill_in(tmp_path / "run" / name, lambda s: y[int(s)], tmp_path / f"my-{name}")
+        for name in ("selection.csv", "audit.csv")
+    ]
+    result = sorespot.repair(
+        digits.card, digits.reference, from_="run", labels=labels, effort=0.2, max_drop=5, out="new"
+    )
+    audited, selected = (list(map(int, ids)) for ids in (picks.audit_ids, picks.ids))
+    assert (
+        trained_on(digits, tmp_path / "new", x[selected]).all()
+        and not trained_on(digits, tmp_path / "new", x[audited]).any()
+    )
+    assert (predictions(result.model, x[audited]) == y[audited]).mean() > (
+        predictions(digits.net, x[audited]) == y[audited]
+    ).mean() + 0.05
+    assert "trained on 450 of the 600" in sorespot.replay("new/model.toml", digits.reference).summary["warnings"][0]
+    assert not sorespot.replay("new", tuple(v[400:] for v in digits.fresh)).summary["warnings"]
+
+
+def test_hardening_is_judged_on_seeds_whose_tests_it_never_saw(digits, tmp_path):
+    tests = sorespot.generate(digits.card, digits.reference, eps=0.1, limit=120, out="suite")
+    result = sorespot.repair(digits.card, digits.reference, from_="suite", effort=0.2, max_drop=5, out="new")
+    assert result.after["robust_accuracy"] > result.before["robust_accuracy"] + 0.1
+    seed_was_used = trained_on(digits, tmp_path / "new", digits.reference[0][list(map(int, tests.seed_ids))])
+    assert np.array_equal(trained_on(digits, tmp_path / "new", tests.x), seed_was_used) and not seed_was_used.all()
+
+    sorespot.repair(digits.card, "suite", from_="suite", effort=0.01, max_drop=100, out="twins")
+    seeds = np.array([row["seed_id"] for row in rows_of(tmp_path / "suite/tests.csv")])
+    used = trained_on(digits, tmp_path / "twins", tests.x)
+    assert not used.all() and not set(seeds[used]) & set(seeds[~used])
+
+
+def test_a_costly_repair_writes_no_model(digits, cli, tmp_path, monkeypatch):
+    def ruined(subject, *_):
+        pupil = subject.copy()
+        pupil.module.fc2.bias.data[0] = 99
+        return pupil
+
+    monkeypatch.setattr(repairing, "retrain", ruined)
+    sorespot.generate(digits.card, digits.reference, limit=3, out="suite")
+    output = cli(
+        "repair", digits.card, digits.folder / "reference.npz", "--from", "suite", "--out", "new", "--json", status=1
+    )
+    assert json.loads(output.stdout)["status"] == "rejected" and not list(tmp_path.glob("new/model.*"))
+
+
+def test_an_unlabelled_selection_is_refused(digits):
+    sorespot.select(digits.card, digits.folder / "pool.npz", method="gini", out="run")
+    with pytest.raises(sorespot.InputError, match="no selected input has a class yet"):
+        sorespot.repair(digits.card, digits.reference, from_="run")
