@@ -73,6 +73,10 @@ def findings(shared):
         for name, inside in subsets.items()
     ]
     rows += [
+        [
+            "backdoored models given a second, false target",
+            tally([r["kinds"].count("backdoor") > 1 for r in backdoored.values()]),
+        ],
         ["models without one that are accused of it", tally(["backdoor" in r["kinds"] for r in others.values()])],
         [
             "healthy models with any finding",

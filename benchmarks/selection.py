@@ -83,6 +83,7 @@ def measure_auto(shared, name, pool, seed):
                 "guess": float(ranking.score.mean()),
                 "audit": interval_quality(ranking, y),
             }
+        if seed == 1:
             with (
                 patch.object(ranker, "shortlist_size", return_value=len(y) // 10),
                 patch.object(neighbours, "EXACT_PAIRS", 0),
@@ -168,7 +169,8 @@ def panel(shared):
     ]
     rows.append(["**mean**", "", "", "", f"{np.mean([r['audit'][1] for r in first.values()]):.2f}"])
     publish("audit", ["Pool", "True error", "Guessed error", "Coverage", "Width over the binomial's"], rows)
-    lost = [first[pair]["fdr"][0] - first[pair]["shortlisted"] for pair in PANEL]
+    second = [result(shared, *pair, "auto", 1) for pair in PANEL]
+    lost = [record["fdr"][0] - record["shortlisted"] for record in second]
     publish(
         "shortlist",
         ["FDR lost, in points", "Mean", "Worst pool"],

@@ -59,6 +59,9 @@ def report_group():
             seed = len(plans) + (500 if kind == "undertrained" else 100)
             plans.append(Plan(data, kind, seed, poison, architecture))
         plans += [Plan(data, kind, 300 + i + len(data), classes=2) for i, kind in enumerate(("healthy", "cross"))]
+    plans += [
+        Plan(d, kind, 600 + i + len(d), 0.1) for d in ("mnist", "fashion") for i, kind in enumerate(("stripe", "blend"))
+    ]
     kinds = ("healthy", "healthy", "healthy", "undertrained", "label-noise", "tone", "tone", "chirp")
     return plans + [Plan("speakers", kind, 400 + i, 0.1, "SpeakerNet", 6) for i, kind in enumerate(kinds)]
 

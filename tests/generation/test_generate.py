@@ -61,6 +61,7 @@ def test_every_saved_clip_keeps_its_length_and_still_fails(voices, tmp_path, opt
 
 def test_the_race_finds_exactly_what_a_linear_model_allows():
     net, x = nn.Sequential(nn.Flatten(), nn.Linear(36, 2)), torch.randint(60, 190, (80, 1, 6, 6)) / 255
+    net[1].bias.data -= net(x).mean(0).detach()
     subject = subject_for(net, 6)
     hunt = Hunt(subject, x, subject.predict(x), keys(80), Bound("linf", 8 / 255))
     steering.race(hunt)

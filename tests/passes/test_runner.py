@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import ray
 from networks import Around
 
 import sorespot
@@ -55,7 +54,9 @@ def test_ray_gives_the_same_results_even_if_a_worker_dies(digits, tmp_path, monk
 
     alone, source = Runner(recipe.build()), open_data(pool, digits.subject.medium)
     with on_cluster(alone, recipe, "local") as cluster:
-        assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"] and cluster.workers.workers >= 2
+        assert [node["NodeManagerAddress"] for node in cluster.workers.ray.nodes()] == [
+            "127.0.0.1"
+        ] and cluster.workers.workers >= 2
         records = joined(list(cluster.chunks(source, each_batch(logits_or_death, 0), "test", np.arange(340), 100)))
         (ids, tests), (expected_ids, expected_tests) = selections(ray="local"), selections()
     assert marker.exists()

@@ -49,7 +49,7 @@ def test_the_labelling_round_trip(browser, select, tmp_path):
         "selection-002.html",
     ]
     page = opened(browser, tmp_path / "run/label/selection-001.html")
-    assert page.inner_text("#id") == first.ids[0]
+    assert page.inner_text("#id") == f"id {first.ids[0]}"
     page.keyboard.press("2")
     page.click("#classes button >> nth=0")
     page.keyboard.type('/"B"\n')

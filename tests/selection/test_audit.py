@@ -8,7 +8,7 @@ from sorespot.selection import audit
 
 def test_rows_are_drawn_with_their_stated_probabilities():
     generator = np.random.default_rng(0)
-    risk = np.concatenate([generator.random(36) ** 8, [0.5] * 4])
+    risk = np.concatenate([generator.random(36) ** 30, [0.5] * 4])
     chance = audit.probabilities(risk, 20)
     draws = [audit.draw(audit.strata(risk, chance), chance, generator) for _ in range(3000)]
     assert chance.max() == 1 and all(len(set(rows)) == 20 for rows in draws)

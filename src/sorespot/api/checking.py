@@ -1,6 +1,7 @@
 """`check`: whether a model and its data are usable."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -86,7 +87,7 @@ def check(model: Any, data: Any = None, *, pool: Any = None, reference: Any = No
             problems += [Problem(p.kind, f"{source.name}: {p.message}", p.cure) for p in found]
             if score is not None:
                 accuracy = score if accuracy is None else accuracy
-                figures.append((f"{score:.1%}", f"accuracy on {size} labelled inputs of the {role}"))
+                figures.append((f"{score:.1%}", f"accuracy on {size:,} inputs of {Path(source.name).name}"))
                 session.warn_if_trained_on(source)
 
             def tiles(source: Source = source) -> list[Tile]:

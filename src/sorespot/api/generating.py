@@ -152,7 +152,7 @@ def _report(session: Session, tests: Tests, summary: dict[str, Any]) -> Report:
         "warning",
         [note for note, applies in notes.items() if applies],
         [
-            (f"{broken / suite.searched:.0%}", f"of {suite.searched:,} correctly classified seeds broke"),
+            (f"{broken / suite.searched:.0%}", f"of {suite.searched:,} correctly classified seeds broke {where}"),
             (f"{len(suite):,}", "failures: distinct pairs of seed and wrong class"),
             (str(summary["fault_types"]), "fault types: distinct pairs of true and wrong class"),
         ],

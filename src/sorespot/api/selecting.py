@@ -103,7 +103,10 @@ def select(
                 method=None if method == "auto" else method,
                 labels=[*earlier, InRun("selection.csv")],
             )
-        figures = [(f"{len(chosen):,}", f"selected by {method}"), (f"{len(ranking.rows):,}", "inputs ranked")]
+        figures = [
+            (f"{len(chosen):,}", f"likely errors selected for labelling, by {method}"),
+            (f"{len(ranking.rows):,}", "inputs ranked"),
+        ]
         verdict = f"Selected {len(chosen):,} of {count(len(source), 'input')} to label"
         if method == "auto" and len(chosen):
             summary["expected_faults"] = expected = round(sum(picks.scores))

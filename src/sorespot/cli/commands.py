@@ -143,7 +143,11 @@ _command(
         _RAY,
     ],
 )
-_command("diagnose MODEL DATA", "Look for a backdoor, bad labels and bad training.", [_TRAIN])
+_command(
+    "diagnose MODEL DATA",
+    "Look for a backdoor, bad labels and bad training.",
+    [_TRAIN, _flag("--effort", "X", "Allow the search for backdoors X times ten minutes.", float)],
+)
 _command(
     "repair MODEL DATA",
     "Write a repaired copy of the model, judged on held-out data.",

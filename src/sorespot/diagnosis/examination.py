@@ -146,11 +146,12 @@ def _suspects(
         reason[score > 0.99] = "wrong label"
     if state.backdoors:
         score = score / 2  # a poisoned row is worse than any mislabelled one
-    for found in state.backdoors:
+    # A second target is sometimes only an echo of the first trigger, so its rows rank lower.
+    for rank, found in enumerate(state.backdoors):
         if 2 <= (trained.y == found.target).sum() <= len(trained.y) - 10:
             rows, poison, likely = pollution.poison_scores(runner, train, found.triggers, state.x, state.y)
             at, marked = np.searchsorted(trained.rows, rows), poison > 0.5
-            score[at] = np.maximum(score[at], np.where(poison > 0.1, 0.5 + poison / 2, 0))
+            score[at] = np.maximum(score[at], np.where(poison > 0.1, 0.5 + poison / (4 if rank else 2), 0))
             reason[at[marked]], suggested[at[marked]] = "trigger", likely[marked]
     order = np.argsort(-score, kind="stable")
     return Suspects(*(column[order] for column in (trained.rows, trained.y, suggested, reason, score)))

@@ -57,7 +57,8 @@ def _cause(runner: Runner, source: Source, suite: Suite, members: np.ndarray) ->
     # Split by seed, so that no test's twin is on the other side.
     chooses = np.unique(suite.tests["row"][members], return_inverse=True)[1] % 2 == 0
     values = torch.from_numpy(suite.tests["shapley"][members[chooses]])
-    neurons = F.normalize(values, p=1, dim=1).mean(0).topk(count).indices
+    # A neuron counts for each failure that it bears a fair part of, and no more for bearing all of it.
+    neurons = (5 * count**0.5 * F.normalize(values, p=1, dim=1)).tanh().mean(0).topk(count).indices
     if chooses.all():
         return Cause(members, layer.name, tuple(neurons.tolist()), None)
 

@@ -30,7 +30,7 @@ def verified(hunt: Hunt, lengths: np.ndarray) -> Records:
         "distance": distance,
     }
     records = {name: values[kept].cpu().numpy() for name, values in columns.items()}
-    return records | {"change": changes[kept.cpu().numpy()]} | _excitement(hunt, owner[kept], x[kept])
+    return records | {"change": changes[kept.cpu().numpy()]} | _excitement(hunt, owner[kept], x[kept], predicted[kept])
 
 
 def excitement_thresholds(hunt: Hunt, seeds: Tensor, probes: int = _THRESHOLD_PROBES) -> list[Tensor]:
@@ -41,7 +41,7 @@ def excitement_thresholds(hunt: Hunt, seeds: Tensor, probes: int = _THRESHOLD_PR
     return excitable.thresholds([v.unflatten(0, (-1, probes)) for v in games.midpoint(hunt.subject.key_layers)[1]])
 
 
-def _excitement(hunt: Hunt, owner: Tensor, x: Tensor) -> Records:
+def _excitement(hunt: Hunt, owner: Tensor, x: Tensor, wrong: Tensor) -> Records:
     """Each test's count of excitable neurons, or -1 if unknown, and the Shapley values of the last key layer."""
     subject = hunt.subject
     if not excitable.has_shapley(subject):
@@ -52,4 +52,10 @@ def _excitement(hunt: Hunt, owner: Tensor, x: Tensor) -> Records:
     limits = [limit[place] for limit in excitement_thresholds(hunt, broken)]
     _, values = Games(subject, hunt.seeds[owner], x, hunt.y[owner]).midpoint(subject.key_layers)
     counts = excitable.excited([layer[:, None] for layer in values], limits).sum((1, 2))
-    return {"excitable": counts.cpu().numpy(), "shapley": values[-1].cpu().numpy()}
+    # A failure's cause is what raised the class that won, and not the loss at large.
+    games = Games(subject, hunt.seeds[owner], x, torch.stack([hunt.y[owner], wrong], 1), _winners_lead)
+    return {"excitable": counts.cpu().numpy(), "shapley": games.path(subject.key_layers[-1], steps=1).cpu().numpy()}
+
+
+def _winners_lead(logits: Tensor, true_and_wrong: Tensor) -> Tensor:
+    return logits.gather(1, true_and_wrong).diff()[:, 0]

@@ -129,7 +129,7 @@ CHANGES = {
         0,
         (5, 25),
         (0, 10),
-        lambda a: f"rotated {abs(a):.3g}° {'anti' if a > 0 else ''}clockwise",
+        lambda a: f"rotated {round(abs(a), 1):g}° {'anti' if a > 0 else ''}clockwise",
         (0, 180),
         signed=True,
     ),

@@ -106,7 +106,7 @@ class Tests:
         confusions = Counter(map(self.confusion, cause.members.tolist())).most_common(4)
         neurons = ", ".join(map(str, cause.neurons[:12])) + (", ..." if len(cause.neurons) > 12 else "")
         text = (
-            f"They share the excitable neurons {neurons} of layer {cause.layer}. "
+            f"Their commonest excitable neurons are {neurons} of layer {cause.layer}. "
             f"Commonest confusions: {'; '.join(f'{pair} ({size})' for pair, size in confusions)}."
         )
         title = f"Group {number}: {count(len(cause.members), 'failure')}"

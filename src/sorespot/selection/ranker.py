@@ -89,13 +89,16 @@ def shortlist_size(subject: Subject, pool: Source, needed: int) -> int:
 def blended(risk: Tensor, doubts: Tensor, pool_size: int, has_reference: bool) -> Tensor:
     """The opinion's risk, tempered by the model's own doubt of the input and of its mild mutants."""
     doubt, mutant_doubt = doubts.unbind(1)
-    # Without labels, the opinion knows more than the model only where the pool holds changed inputs. The sign
-    # of those is a confident model that the opinion contradicts; with few, the model's doubt leads.
-    surprises = int(((risk > 0.8) & (doubt < 0.1)).sum()) / pool_size
-    weight = 0.1 if has_reference else float(np.interp(surprises, [0.003, 0.005], [0.8, 0.3]))
-    order = risk.logit(1e-7).lerp(mutant_doubt.logit(1e-7), 0.35).argsort(stable=True)
+    order = risk.logit(1e-7).lerp(mutant_doubt.logit(1e-7), 0.35 if has_reference else 0.5).argsort(stable=True)
     # The blend orders better, but the model is overconfident, so the values stay the opinion's.
-    return torch.empty_like(risk).scatter_(0, order, risk.sort().values).lerp(doubt, weight)
+    reordered = torch.empty_like(risk).scatter_(0, order, risk.sort().values)
+    if has_reference:
+        return reordered.lerp(doubt, 0.1)
+    # Without labels, the opinion knows more than the model only where it is all but certain, and only if the
+    # pool holds changed inputs. The sign of those is a confident model that the opinion contradicts.
+    surprises = int(((risk > 0.8) & (doubt < 0.1)).sum()) / pool_size
+    least = float(np.interp(surprises, [0.003, 0.005], [0.8, 0]))
+    return reordered.lerp(doubt, (6 * (1 - reordered)).clamp_max(0.5).clamp_min(least))
 
 
 def _evidence(task: Task, size: int) -> Records:
@@ -122,6 +125,9 @@ def _evidence(task: Task, size: int) -> Records:
     refined = _risk(torch.from_numpy(q), torch.from_numpy(seen["predicted"][entry]))
     risk, doubts = refined["risk"], torch.from_numpy(close["doubts"])
     risk = blended(risk, doubts, len(pool), task.reference is not None) if opinion else doubts.mean(1)
+    # A glance is bolder than a close look, and must not let the rest of the pool overtake the shortlist.
+    ceiling = np.quantile(risk.numpy(), 0.2)
+    seen["risk"] = np.minimum(seen["risk"], ceiling * (0.99 + 0.01 * seen["risk"]))
     seen["risk"][entry], seen["suspected"][entry] = risk.numpy(), refined["suspected"].numpy()
 
     group = np.arange(len(seen["row"])) + len(entry)

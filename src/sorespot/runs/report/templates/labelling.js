@@ -53,7 +53,7 @@ function show(index) {
   $("picture").src = item.picture;
   $("sound").hidden = !item.sound;
   if (item.sound) $("sound").src = item.sound;
-  $("id").textContent = item.id;
+  $("id").textContent = `id ${item.id}`;
   $("hint").textContent = item.predicted ? `The model says ${item.predicted}; ${item.suspected} is suspected.` : "";
   $("progress").textContent = `input ${current + 1} of ${answers.length}, ${answers.filter(Boolean).length} answered`;
   [...$("strip").children].forEach((dot, i) => {
