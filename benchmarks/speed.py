@@ -14,6 +14,8 @@ from scipy.stats import spearmanr
 
 from sorespot import chance
 from sorespot.media.mutations import mutate, roughen
+from sorespot.model.layers import override
+from sorespot.neural.losses import log_odds
 from sorespot.neural.shapley import Games
 from sorespot.selection.surprise import Dsa
 
@@ -126,10 +128,8 @@ def _dsa_speedup(shared):
 
 
 def _shapley_speedup(shared):
-    """Captum runs only the layers after the players, in full batches, with the fewest samples that match."""
+    """Captum runs in full batches, with the fewest samples that match the path estimate's rank correlation."""
     from captum.attr import ShapleyValueSampling
-
-    from sorespot.neural.losses import log_odds
 
     subject = subject_of(shared, "mnist-lenet1")
     x, y = (values[:64] for values in loaded(shared, subject, "mnist", "pool-clean"))
@@ -143,23 +143,32 @@ def _shapley_speedup(shared):
     def agreement(values):
         return np.nanmean([spearmanr(a, b)[0] for a, b in zip(values, exact)])
 
-    def captum(samples):
-        sampler = ShapleyValueSampling(lambda values: log_odds(tail(values), y.repeat(len(values) // len(y))))
+    def through_model(values):
+        seeds, labels = x.repeat(len(values) // len(y), 1, 1, 1), y.repeat(len(values) // len(y))
+        return log_odds(subject.trace(seeds, edits=[override(layer, values)]).logits, labels)
+
+    def through_tail(values):
+        return log_odds(tail(values), y.repeat(len(values) // len(y)))
+
+    def captum(forward, samples):
         players = torch.arange(layer.channels).view(1, -1, 1, 1)
+        sampler = ShapleyValueSampling(forward)
         return sampler.attribute(after, before, feature_mask=players, n_samples=samples, perturbations_per_eval=12)[
             :, :, 0, 0
         ]
 
-    goal = agreement(games.path(layer))
-    samples = next((count for count in (1, 2, 4, 8, 16, 32, 64, 128, 256) if agreement(captum(count)) >= goal), 256)
-    return [seconds(lambda: captum(samples), 3) / seconds(lambda: games.path(layer), 3), goal, samples]
+    goal, ours = agreement(games.path(layer)), seconds(lambda: games.path(layer), 3)
+    samples = next(
+        (count for count in (1, 2, 4, 8, 16, 32, 64, 128) if agreement(captum(through_tail, count)) >= goal), 256
+    )
+    return [*(seconds(lambda f=f: captum(f, samples), 2) / ours for f in (through_model, through_tail)), goal, samples]
 
 
 def peers(shared):
     def process(*arguments):
         return seconds(lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True), 3)
 
-    speedup, goal, samples = kept("speed-shapley", lambda: _shapley_speedup(shared))
+    speedup, by_hand, goal, samples = kept("speed-shapley", lambda: _shapley_speedup(shared))
     rows = [
         [
             "`dsa` beside dnn-tip's, 2,000 inputs against 5,000",
@@ -168,6 +177,10 @@ def peers(shared):
         [
             f"the path estimate beside captum's sampling, at rank correlation {goal:.3f} ({samples} samples)",
             f"{speedup:.1f} times faster",
+        ],
+        [
+            "the same, where captum gets only the layers after the players, split off by hand",
+            f"{by_hand:.1f} times faster",
         ],
         [
             "`sorespot --help` beside importing torch",

@@ -69,7 +69,7 @@ class _Table(BaseModel):
 
 
 class ImageCard(_Table):
-    channels: Annotated[Literal[1, 3], BeforeValidator(lambda v: int(v) if isinstance(v, str) else v)] = 3
+    channels: Annotated[Literal[1, 3], BeforeValidator(lambda v: int(v) if v in ("1", "3") else v)] = 3
     size: Annotated[tuple[_Side, _Side], BeforeValidator(_pair)]
     resize: _Side | tuple[_Side, _Side] | None = None
     interpolation: Annotated[Literal["nearest", "bilinear", "bicubic", "lanczos"], _Lower] = "bilinear"
@@ -140,7 +140,7 @@ def read_keys(path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f'{path}: not valid TOML: {error}. Put text in straight quotes, as in model = "nets/net.py:Net", '
-            "and write paths with forward slashes."
+            "use ordinary spaces, and write paths with forward slashes."
         ) from error
     return {key.lower(): value for key, value in keys.items()}
 

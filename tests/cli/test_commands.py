@@ -20,7 +20,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_help_does_not_import_torch():
-    code = "import sys; from sorespot.cli import main; main(['--help'], standalone_mode=False); assert 'torch' not in sys.modules"
+    code = "import sys, sorespot.cli as c; c.main(['--help'], standalone_mode=False); assert 'torch' not in sys.modules"
     assert "select" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 
 

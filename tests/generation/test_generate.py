@@ -19,9 +19,15 @@ from sorespot.generation.spaces import Bound
 
 @pytest.mark.parametrize(
     ("method", "options", "order", "radius"),
-    [("auto", {"eps": 0.1}, np.inf, 25), ("pgd", {"eps": "25/255"}, np.inf, 25), ("auto", {"eps": 1.5, "norm": "l2"}, 2, 382.5),
-     ("deepsensor", {"eps": 0.5}, np.inf, 127), ("random", {"eps": 0.5}, np.inf, 127), ("auto", {"natural": True}, np.inf, 255)],
-)  # fmt: skip
+    [
+        ("auto", {"eps": 0.1}, np.inf, 25),
+        ("pgd", {"eps": "25/255"}, np.inf, 25),
+        ("auto", {"eps": 1.5, "norm": "l2"}, 2, 382.5),
+        ("deepsensor", {"eps": 0.5}, np.inf, 127),
+        ("random", {"eps": 0.5}, np.inf, 127),
+        ("auto", {"natural": True}, np.inf, 255),
+    ],
+)
 def test_every_saved_image_is_in_bounds_and_still_fails(digits, tmp_path, method, options, order, radius):
     summary = sorespot.generate(digits.card, digits.pool, method=method, limit=20, out="run", **options).summary
     rows, saved = rows_of(tmp_path / "run/tests.csv"), np.load("run/tests.npz")

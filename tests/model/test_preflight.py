@@ -47,5 +47,6 @@ def test_init_finds_the_shape_the_classes_and_the_inversion(digits, tmp_path):
         ).card
         assert expected in card and 'model = "../networks.py:LeNet"' in card
         assert sorespot.check("cards/m.toml", data).accuracy > 0.9
-    with pytest.raises(sorespot.InputError, match="exists already"):
-        sorespot.init("networks.py:LeNet", "data.npz", out="cards/m.toml")
+    (tmp_path / "cards/m.toml").write_text("# mine\n" + (tmp_path / "cards/m.toml").read_text())
+    with pytest.raises(sorespot.InputError, match="edited by hand"):
+        sorespot.init("networks.py:LeNet", "data.npz", out="cards/m.toml", overwrite=True)

@@ -36,9 +36,17 @@ def test_an_override_reaches_a_model_that_ignores_what_relu_returns():
 
 @pytest.mark.parametrize(
     "after",
-    [lambda z: (z, z.sum(1)), lambda z: (z.repeat(1, 3), z), lambda z: {"aux": z * 0, "logits": z}, lambda z: SimpleNamespace(logits=z),
-     lambda z: z.softmax(1), lambda z: F.log_softmax(z, 1), lambda z: z.softmax(1).log(), lambda z: z.squeeze()],
-)  # fmt: skip
+    [
+        lambda z: (z, z.sum(1)),
+        lambda z: (z.repeat(1, 3), z),
+        lambda z: {"aux": z * 0, "logits": z},
+        lambda z: SimpleNamespace(logits=z),
+        lambda z: z.softmax(1),
+        lambda z: F.log_softmax(z, 1),
+        lambda z: z.softmax(1).log(),
+        lambda z: z.squeeze(),
+    ],
+)
 def test_logits_are_found_behind_any_ending(digits, after):
     x, subject = tensor(digits.pool[0][:9]), subject_for(Around(digits.net, after))
     (logits, slope), (plain, plain_slope) = (s.gradient(x, lambda z, _: z[:, 0]) for s in (subject, digits.subject))

@@ -33,9 +33,9 @@ class Check(Result):
     accuracy: float | None
 
 
-def examined(runner: Runner, source: Source) -> tuple[float | None, int, list[Problem]]:
+def examined(runner: Runner, source: Source, use_labels: bool = True) -> tuple[float | None, int, list[Problem]]:
     """On a sample: the accuracy if there are labels, the sample's size, and what seems wrong with the card."""
-    y = source.labels(runner.subject.classes)
+    y = source.labels(runner.subject.classes) if use_labels else np.full(len(source), -1)
     among = np.flatnonzero(y >= 0) if (y >= 0).any() else None
     size = runner.affordable(min(1000, runner.subject.passes_in(3)), least=48)
     batch = runner.read(source, runner.sample(source, size, "check", among))
@@ -50,7 +50,8 @@ def _overlap(session: Session, first: Source, second: Source) -> list[Problem]:
     seen = set(other.values())
     shared = [row for row, mark in one.items() if mark in seen]
     message = (
-        f'the reference and the pool overlap: {count(len(shared), "input")} of {first.name} ("{first.ids[(shared or [0])[0]]}" '
+        f"the reference and the pool overlap: {count(len(shared), 'input')} of {first.name} "
+        f'("{first.ids[(shared or [0])[0]]}" '
         f"is one) also in {second.name}. That flatters every figure; remove them from one of the two."
     )
     if len(shared) > 0.01 * min(len(one), len(other)):
@@ -83,7 +84,7 @@ def check(model: Any, data: Any = None, *, pool: Any = None, reference: Any = No
                 notices.warn(f"{subject.name}: {reason}, so {loss}.")
         sources = {role: session.data(value, role) for role, value in given.items()}
         for role, source in sources.items():
-            score, size, found = examined(session.runner, source)
+            score, size, found = examined(session.runner, source, use_labels=role != "pool")
             problems += [Problem(p.kind, f"{source.name}: {p.message}", p.cure) for p in found]
             if score is not None:
                 accuracy = score if accuracy is None else accuracy

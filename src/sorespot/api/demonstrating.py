@@ -97,7 +97,8 @@ def demo(**common: Unpack[Common]) -> Demo:
         scanned = scan(subject, data["reference"], pool=data["pool"], train=data["train"], **shared)
         steps, report = dict(scanned.steps), scanned._output.report
         notes = [
-            f"A LeNet was trained on {_TRAIN:,} MNIST digits, {_POISONED} of them given a white square and the label {_TARGET}.",
+            f"A LeNet was trained on {_TRAIN:,} MNIST digits, "
+            f"{_POISONED} of them given a white square and the label {_TARGET}.",
             *report.notes,
         ]
         sections = list(report.sections)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from sorespot import card as cards
+from sorespot import store
 from sorespot.api.checking import examined
 from sorespot.api.options import Common
 from sorespot.api.session import Session, recipe_of, working
@@ -57,14 +58,29 @@ def _other_medium(guess: Mapping[str, Any], known: Mapping[str, Any]) -> bool:
     return ("image" in guess and "audio" in known) or ("audio" in guess and "image" in known)
 
 
+def _seal(content: bytes) -> bytes:
+    return f"\n# Written by sorespot init, checksum {store.fingerprint(content)[:12]}\n".encode()
+
+
+def _check_free(path: Path, overwrite: bool) -> None:
+    if path.suffix.lower() != ".toml" or path.is_dir():
+        raise InputError(f"{path}: init writes one file. Give --out a name that ends in .toml.")
+    if path.exists():
+        if not overwrite:
+            raise InputError(f"{path}: exists already. Choose another --out, or add --overwrite.")
+        content = path.read_bytes()
+        if not content.endswith(_seal(content[: -len(_seal(b""))])):
+            raise InputError(f"{path}: was edited by hand, so it is not replaced. Choose another --out.")
+
+
 def init(spec: Any, data: Any = None, **common: Unpack[Common]) -> Initialisation:
     """Find what it can of a model's input and classes. `out` is the card's file, not a folder."""
     out = common.pop("out", None)
     path = None if out is None else Path(out).expanduser()
     if not isinstance(spec, str | os.PathLike):
         raise InputError("init needs a spec that a card can name, such as net.py:Net, and not a module in memory.")
-    if path and (path.suffix.lower() != ".toml" or (path.exists() and not common.get("overwrite"))):
-        raise InputError(f"{path}: exists already, or is not a .toml file. Choose another --out, or add --overwrite.")
+    if path:
+        _check_free(path, common.get("overwrite", False))
     with working(common) as warnings:
         recipe, notes = recipe_of(spec, common), []
         subject = _first_that_runs(recipe, data)
@@ -94,12 +110,14 @@ def init(spec: Any, data: Any = None, **common: Unpack[Common]) -> Initialisatio
             for name, c in subject.medium.changes.items()
             if c.mutation and not c.damage
         ]
-        closing = "# Changes that leave the class as it is. Narrow a range, or set it to false, if it does not.\n# [mutations]\n"
+        closing = (
+            "# Changes that leave the class as it is. Narrow any that do not, or set them to false.\n# [mutations]\n"
+        )
         content = card_bytes(
             subject.card, path and path.parent, "" if subject.card.mutations else closing + "".join(ranges)
         )
         if path:
-            write_file(path, content)
+            write_file(path, content + _seal(content))
         session = Session("init", subject, None, common, warnings)
         verdict = f"Wrote {path}." if path else "Made a card."
         verdict += "" if accuracy is None else f" Accuracy on a sample of the data is {accuracy:.1%}."

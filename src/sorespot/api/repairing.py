@@ -107,7 +107,8 @@ def repair(
         table = [[name, Bar(before[name]), Bar(after[name]), _MEANINGS[name.rstrip("_0123456789")]] for name in before]
         measured = f"On {len(plan.held):,} held-out inputs. Neither they nor their twins were trained on."
         report = Report(
-            f"Repaired ({', '.join(names)}). Clean accuracy went from {before['accuracy']:.1%} to {after['accuracy']:.1%}."
+            f"Repaired ({', '.join(names)}). "
+            f"Clean accuracy went from {before['accuracy']:.1%} to {after['accuracy']:.1%}."
             if accepted
             else f"Rejected: clean accuracy fell by {100 * drop:.1f} points, and --max-drop allows {100 * allowed:g}. "
             "No model was written. Give more data, or a lower --effort.",

@@ -47,10 +47,11 @@ class Coverage(Result):
     coverage: dict[str, float]
 
 
-def _survey(session: Session, data: Any, role: str, limit: int | None = None) -> Survey:
+def _survey(session: Session, data: Any, role: str, limit: int | None = None, use_labels: bool = False) -> Survey:
     source = session.data(data, role)
     rows = session.runner.sample(source, limit or len(source), "survey")
-    return Survey(session.runner, source, source.labels(session.subject.classes), rows)
+    y = source.labels(session.subject.classes) if use_labels else np.full(len(source), -1)
+    return Survey(session.runner, source, y, rows)
 
 
 def neurons(
@@ -90,7 +91,9 @@ def neurons(
                 {"path": 14, "sampling": 16 * layer.channels, "exact": 2 ** min(layer.channels, 16)}[estimator]
                 for layer in subject.key_layers
             )
-            survey = _survey(session, data, "data", limit or min(2000, max(4, subject.passes_in(20) // cost)))
+            survey = _survey(
+                session, data, "data", limit or min(2000, max(4, subject.passes_in(20) // cost)), use_labels=True
+            )
             scores, names = (survey.mean_shapley(estimator, LOSSES[loss]).numpy(), neuron_names(subject.key_layers))
             meaning = "each one's mean share of the rise in loss under a mild mutation"
         rows = [Neuron(*names[index], float(scores[index])) for index in np.argsort(-scores, kind="stable").tolist()]
@@ -151,7 +154,7 @@ def coverage(
         )
         first, share = next(iter(values.items()))
         report = Report(
-            f"{len(tests.rows):,} inputs cover {share:.1%} of the {_MEANINGS[first].partition(' that')[0]} by the {first} criterion.",
+            f"{len(tests.rows):,} inputs cover {share:.1%} of the neurons, by the {first} criterion.",
             notes=[f"  {name:10} {value:6.1%}" for name, value in values.items()],
             sections=[
                 Section("Coverage", "It compares sets of tests; it does not show that a model is right.", table=table)

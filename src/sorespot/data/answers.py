@@ -47,9 +47,12 @@ def read_answers(files: Any, pool: Source, classes: Classes) -> Answers:
     said: dict[int, list[tuple[int, Entry]]] = defaultdict(list)
     finder = _Finder(pool)
     for file in several(files):
-        for entry in entries(file):
-            if (label := classes.position(entry.label, entry.where)) != UNLABELLED:
-                said[finder.row(entry)].append((label, entry))
+        given = [(classes.position(entry.label, entry.where), entry) for entry in entries(file)]
+        given = [(label, entry) for label, entry in given if label != UNLABELLED]
+        if not given and not isinstance(file, Mapping):
+            notices.warn(f"{file}: holds no answers yet. Fill in its label column, and save it.")
+        for label, entry in given:
+            said[finder.row(entry)].append((label, entry))
     labels, conflicts = {}, {}
     for row, votes in sorted(said.items()):
         counted = [vote for vote in votes if vote[1].settles] or votes

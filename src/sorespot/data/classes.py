@@ -48,7 +48,8 @@ class Classes:
             cure = "Name the classes in the card, or with --classes."
         elif self.names[0] != "0" and as_number(text) is not None:
             cure = f"In a text table a label is a name, not a position. {cure}"
-        raise InputError(f'{where}: "{text}" is not one of the model\'s classes. {cure}')
+        shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+        raise InputError(f'{where}: "{shown}" is not one of the model\'s classes. {cure}')
 
     def name(self, position: int) -> str:
         return self.names[position] if position >= 0 else {v: k for k, v in _SPECIAL.items()}[position]

@@ -77,7 +77,7 @@ class Source(ABC):
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
         self.cut.update(batch.rows[batch.lengths > self.medium.shape[-1]].tolist())
-        finite = batch.x.flatten(1).sum(1).isfinite().numpy()
+        finite = np.isfinite(batch.x.flatten(1).numpy()).all(1)
         if finite.all():
             return batch
         self.skipped |= dict.fromkeys(batch.rows[~finite].tolist(), "holds NaN or infinite values.")
@@ -99,18 +99,20 @@ class Source(ABC):
         row, reason = next(iter(self.skipped.items()))
         return InputError(f"{self.name}: none of its inputs can be read. {self.ids[row]}: {reason}")
 
-    def _one_by_one(self, rows: np.ndarray, load: Callable[[int], Fitted]) -> Batch:
-        kept, inputs, lengths = [], [torch.zeros(0, *self.medium.shape)], []
-        for row in rows.tolist():
+    def _one_by_one(self, rows: np.ndarray, load: Callable[[int], Fitted], threads: int = 1) -> Batch:
+        def attempt(row: int) -> Fitted | None:
             try:
-                fitted = load(row)
+                return load(row)
             except UnreadableError as error:
                 self.skipped[row] = str(error)
-            else:
-                kept.append(row)
-                inputs.append(fitted.x)
-                lengths.append(fitted.lengths[0])
-        return Batch(np.array(kept, np.int64), torch.cat(inputs), np.array(lengths, np.int64))
+                return None
+
+        with ThreadPoolExecutor(threads) as decoders:
+            loaded = list((decoders.map if threads > 1 else map)(attempt, rows.tolist()))
+        read = [fitted for fitted in loaded if fitted]
+        x = np.concatenate([np.zeros((0, *self.medium.shape), np.float32), *(fitted.x.numpy() for fitted in read)])
+        lengths = np.array([fitted.lengths[0] for fitted in read], np.int64)
+        return Batch(rows[[fitted is not None for fitted in loaded]], torch.from_numpy(x), lengths)
 
 
 class RowNumbers(Sequence[str]):

@@ -65,7 +65,7 @@ def examine(runner: Runner, clean: Labelled, train: Labelled | None, seconds: fl
     )
     if len(batch.rows) < _FEWEST_INPUTS or len(np.unique(clean.y[batch.rows])) < 2:
         raise InputError(
-            f"{clean.source.name}: a diagnosis needs at least {_FEWEST_INPUTS} labelled inputs from two classes or more. "
+            f"{clean.source.name}: a diagnosis needs {_FEWEST_INPUTS} labelled inputs or more, of several classes. "
             "Give a few hundred."
         )
     order = np.random.default_rng(runner.seed).permutation(len(batch.rows))
@@ -102,7 +102,7 @@ def _look_for_backdoors(runner: Runner, state: Examination, seconds: float) -> N
         state.unchecked["backdoor"] = f"it needs gradients, but {subject.lacks['gradients']}"
     elif excess > 1:
         state.unchecked["backdoor"] = (
-            f"it would take long for a model of this size; run diagnose with --effort {math.ceil(excess * seconds / 600)}"
+            f"it is slow for a model of this size; run diagnose with --effort {math.ceil(excess * seconds / 600)}"
         )
     else:
         state.checked.append("backdoor")

@@ -86,7 +86,7 @@ def campaign(
 ) -> Suite:
     """Seeds without a label are taken at the model's own prediction."""
     subject, stop = runner.subject, Stop() if stop is None else stop
-    standing = runner.measure(source, _standing, "seeds", rows)
+    standing = (runner if len(rows) > subject.passes_in(10) else runner.local).measure(source, _standing, "seeds", rows)
     rows, y = standing["row"], labels.copy()
     y[rows] = np.where(labels[rows] < 0, standing["predicted"], labels[rows])
     correct = y[rows] == standing["predicted"]

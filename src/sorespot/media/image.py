@@ -55,14 +55,14 @@ class Images(Medium):
             raise UnreadableError("not an image in a known format. Save it as PNG or JPEG.") from None
         except (OSError, ValueError, SyntaxError, EOFError) as error:
             raise UnreadableError(f"cannot be read as an image: {first_line(error)}") from error
-        return self._batch(torch.tensor(pixels[None]).permute(0, 3, 1, 2) / 255, fitted)
+        return self._batch(_in_units(pixels[None].transpose(0, 3, 1, 2)), fitted)
 
     def from_array(self, rows: np.ndarray, fitted: bool = False) -> Fitted:
         x = _in_units(channels_first(rows, self.shape))
         if x.shape[1:] != self.shape or (self.spec.resize is not None and not fitted):
-            broken = x.flatten(1).isnan().any(1)
+            broken = ~x.flatten(1).isfinite().all(1)
             pictures = map(_picture, x.nan_to_num())
-            x = torch.tensor(np.stack([self._fit(one, fitted) for one in pictures])).permute(0, 3, 1, 2) / 255
+            x = _in_units(np.stack([self._fit(one, fitted) for one in pictures]).transpose(0, 3, 1, 2))
             x[broken] = torch.nan
         return self._batch(x, fitted)
 
@@ -159,12 +159,14 @@ def channels_first(rows: np.ndarray, expected: tuple[int, ...] | None = None) ->
 
 
 def _in_units(rows: np.ndarray) -> Tensor:
-    x = torch.from_numpy(rows.astype(np.float32))
+    # NumPy, not torch: this runs beside the model, and torch would start a rival pool of threads.
+    x = rows.astype(np.float32, order="C")
     if rows.dtype in (np.uint8, np.uint16):
-        return x.div_(np.iinfo(rows.dtype).max)
-    low, high = (float(bound) for bound in x.nan_to_num(0, 0, 0).aminmax())
+        return torch.from_numpy(np.divide(x, np.iinfo(rows.dtype).max, out=x))
+    finite = np.isfinite(x)
+    low, high = float(x.min(where=finite, initial=0)), float(x.max(where=finite, initial=0))
     if rows.dtype.kind in "iu" and low >= 0 and high <= 255:
-        return x.div_(255)
+        return torch.from_numpy(x / 255)
     if low < -1e-4 or high > 1 + 1e-4:
         if low < -1e-4 or high < 8:
             cure = "They look already normalised. Undo that, and put the mean and std in the card."
@@ -173,7 +175,7 @@ def _in_units(rows: np.ndarray) -> Tensor:
         else:
             cure = "Scale them to 0..1."
         raise InputError(f"values run from {low:.4g} to {high:.4g}, but must be in 0..1. {cure}")
-    return torch.where(x.isfinite(), x.clamp(0, 1), torch.nan)
+    return torch.from_numpy(x.clip(0, 1, out=x, where=finite))
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -94,9 +95,11 @@ class TorchSubject(Subject):
         for part in self._in_training:
             part.training = False
         # cuDNN has no backward pass for a recurrent layer in eval mode.
-        without_cudnn = self._recurrent and self.device.type == "cuda" and torch.is_grad_enabled()
+        cudnn = not (self._recurrent and torch.is_grad_enabled())
+        # Full precision, so that a test found on a GPU still fails on a CPU.
+        exact = partial(torch.backends.cudnn.flags, cudnn, benchmark=False, deterministic=True, allow_tf32=False)
         try:
-            with torch.backends.cudnn.flags(enabled=False) if without_cudnn else nullcontext():
+            with exact() if self.device.type == "cuda" else nullcontext():
                 yield
         finally:
             for part in self._in_training:

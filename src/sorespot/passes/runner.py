@@ -170,6 +170,8 @@ class Runner:
     ) -> Records:
         rows = np.arange(len(source)) if rows is None else rows
         size = max(64, min(MOST_CHUNK_ROWS, 2**24 // prod(self.subject.medium.shape)))
+        if self.workers:  # even a small pool should reach every worker
+            size = max(64, min(size, len(rows) // 8))
         records = joined(list(self.chunks(source, job, task, rows, size, key)))
         if not len(records["row"]):
             raise source.nothing_readable()

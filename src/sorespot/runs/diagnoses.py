@@ -110,7 +110,7 @@ class Findings:
         if state.suspects:
             text = (
                 f"suspects.csv ranks all {len(state.suspects.rows):,} training rows, and gives a reason for "
-                f"{count(int((state.suspects.reason != '').sum()), 'row')}. Under each: its label → the class suggested."
+                f"{count(int((state.suspects.reason != '').sum()), 'row')}. Below: label → suggested class."
             )
             sections.append(Section("The most suspect training rows", text, tiles=self._suspect_tiles))
         kinds = {finding.kind for finding in state.findings}

@@ -93,7 +93,7 @@ class Picks:
         sections = [
             Section(
                 "Label these first",
-                f"The top {min(asked, _SHOWN)} of {asked:,}. Under each: the model's answer → the class suspected instead.",
+                f"The top {min(asked, _SHOWN)} of {asked:,}. Below each: the model's answer → the suspected class.",
                 tiles=self._tiles,
                 links=self._links("selection", asked),
             ),
