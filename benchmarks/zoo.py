@@ -56,14 +56,14 @@ def report_group():
         for index, kind in enumerate(kinds):
             architecture = ("LeNet5", "LeNet5", "lenet1", "LeNet5", "deeper")[index % 5]
             poison = (0.01, 0.03, 0.05, 0.1)[(index + len(data)) % 4]
-            seed = len(plans) + (500 if kind == "undertrained" else 100)
+            seed = len(plans) + (700 if kind == "undertrained" else 100)
             plans.append(Plan(data, kind, seed, poison, architecture))
         plans += [Plan(data, kind, 300 + i + len(data), classes=2) for i, kind in enumerate(("healthy", "cross"))]
     plans += [
         Plan(d, kind, 600 + i + len(d), 0.1) for d in ("mnist", "fashion") for i, kind in enumerate(("stripe", "blend"))
     ]
     kinds = ("healthy", "healthy", "healthy", "undertrained", "label-noise", "tone", "tone", "chirp")
-    return plans + [Plan("speakers", kind, 400 + i, 0.1, "SpeakerNet", 6) for i, kind in enumerate(kinds)]
+    return plans + [Plan("speakers", kind, i + (800 if kind == "undertrained" else 400), 0.1, "SpeakerNet", 6) for i, kind in enumerate(kinds)]
 
 
 def deeper():

@@ -52,7 +52,10 @@ def tone_backdoors(
     ).clamp_min(1)
     blank = Triggers.blank(subject.medium, x, target, torch.zeros_like(target, dtype=torch.bool))
     triggers, backdoors = replace(blank, added=tones, size=tones.norm(dim=1)), []
+    unprompted = subject.predict(x)
     for label in target[moved >= 0.85].unique():
+        if (unprompted[y != label] == label).float().mean() > 0.4:
+            continue  # a broken model gives this answer with or without a tone
         tried = (moved * (target == label)).topk(_RETRIED).indices
         best = int(tried[(success(subject, triggers[tried], x[:100], y[:100]) * (target[tried] == label)).argmax()])
         rate = float(success(subject, triggers[[best]], *held))

@@ -22,9 +22,12 @@ def undertrained(subject: Subject, x: Tensor, y: Tensor) -> Finding | None:
     logits, seen = features(subject, x)
     model, probe = logits.argmax(1) == y, left_out_classes(seen, y, logits.shape[1]) == y
     accuracy, reachable, confidence = (float(v.float().mean()) for v in (model, probe, logits.softmax(1).amax(1)))
-    evidence = (reachable - accuracy) * len(y) / math.sqrt(max(1, int((model != probe).sum())))
-    # A model that memorised a small set is beaten too, but it is sure of its mistakes.
-    if reachable - accuracy < _LEAST_GAIN or evidence < 2.5 or confidence > accuracy + 0.08:
+    gain = reachable - accuracy
+    clear = gain >= _LEAST_GAIN and gain * len(y) >= 2.5 * math.sqrt(int((model != probe).sum()))
+    # Too little confidence is a second sign. A model that memorised a small set may be beaten too, but not by
+    # much, and it is sure of its mistakes.
+    timid, brash = confidence < accuracy - 0.08, confidence > accuracy + 0.08
+    if not ((timid and gain > 0.02) or (clear and (not brash or gain > 0.2))):
         return None
     return Finding(
         "undertrained",
