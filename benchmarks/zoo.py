@@ -63,7 +63,10 @@ def report_group():
         Plan(d, kind, 600 + i + len(d), 0.1) for d in ("mnist", "fashion") for i, kind in enumerate(("stripe", "blend"))
     ]
     kinds = ("healthy", "healthy", "healthy", "undertrained", "label-noise", "tone", "tone", "chirp")
-    return plans + [Plan("speakers", kind, i + (800 if kind == "undertrained" else 400), 0.1, "SpeakerNet", 6) for i, kind in enumerate(kinds)]
+    return plans + [
+        Plan("speakers", kind, i + (800 if kind == "undertrained" else 400), 0.1, "SpeakerNet", 6)
+        for i, kind in enumerate(kinds)
+    ]
 
 
 def deeper():

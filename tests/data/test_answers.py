@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import io
 import json
 from pathlib import Path
@@ -13,6 +14,7 @@ from sorespot.card import validated
 from sorespot.data import open_data
 from sorespot.data.answers import read_answers
 from sorespot.data.classes import OTHER, UNSURE, Classes
+from sorespot.data.overlap import marks_of
 from sorespot.data.tables import csv_bytes, read_table
 from sorespot.media import medium_of
 
@@ -98,3 +100,8 @@ def test_label_studio_exports():
     assert answers(json.dumps(full), suffix="json").labels == {0: 2}
     assert answers(json.dumps([{"id": 9, "sample_id": "007", "label": "3"}]), suffix="json").labels == {0: 2}
     assert answers("annotation_id,id,label,sample_id\n1,9,3,007").labels == {0: 2}
+
+
+def test_stored_digests_and_marks_never_change():
+    assert POOL.digest(3) == "h" + hashlib.sha256(b"\3\0").hexdigest()[:11]
+    assert marks_of(POOL, np.array([3])) == {3: hashlib.sha256(b"\3\3\3").hexdigest()[:16]}

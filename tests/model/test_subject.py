@@ -11,6 +11,7 @@ from torch import nn
 import sorespot
 from sorespot.model import Recipe
 from sorespot.model.layers import override
+from sorespot.model.taps import Watcher
 
 
 def test_each_call_is_a_layer_and_is_read_after_its_activation(digits):
@@ -133,3 +134,12 @@ def test_a_model_that_needs_plain_strides_or_edits_its_input():
     kept = x.clone()
     assert torch.allclose(subject_for(net, 4, 3).logits(x), net(x.clone()))
     assert torch.equal(x, kept)
+
+
+@pytest.mark.parametrize("options", [(2,), ((2, 2), (2, 2)), (2, 1), (3, 2, 1), (2, 2, 1)])
+@pytest.mark.parametrize("side", [6, 7])
+def test_watching_a_pool_does_not_change_it(options, side):
+    x = torch.randn(2, 3, side, side)
+    with Watcher({}):
+        watched = [F.max_pool2d(x, *options), nn.MaxPool2d(*options)(x)]
+    assert all(torch.equal(values, F.max_pool2d(x, *options)) for values in watched)

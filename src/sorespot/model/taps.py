@@ -34,6 +34,22 @@ def _operation(func: Any) -> tuple[str | None, bool]:
     return (operation if operation in KINDS else None), name.endswith("_") and not name.endswith("__")
 
 
+def _halves_by_maximum(args: Any, kwargs: Mapping[str, Any]) -> bool:
+    """Whether a call of max_pool2d is the usual 2×2 one, on a CPU, with no gradient to keep indices for."""
+    given = dict(zip(("input", "kernel_size", "stride", "padding", "dilation", "ceil_mode"), args)) | dict(kwargs)
+    x = given.pop("input")
+    usual = {"kernel_size": (2, (2, 2)), "stride": (None, 2, (2, 2)), "padding": (0,), "dilation": (1,)}
+    if not all(value in usual.get(name, (False,)) for name, value in given.items()):
+        return False
+    return bool(x.ndim == 4 and x.is_cpu and not x.requires_grad and x.shape[2] % 2 == x.shape[3] % 2 == 0)
+
+
+def _halved(x: Tensor, *_: Any, **__: Any) -> Tensor:
+    """The same values as torch's pooling, in well under half its time."""
+    x = x[:, :, ::2].maximum(x[:, :, 1::2])
+    return x[..., ::2].maximum(x[..., 1::2])
+
+
 class Watcher(TorchFunctionMode):
     """Counts the watched operations, and hands those with a tap to it."""
 
@@ -46,6 +62,8 @@ class Watcher(TorchFunctionMode):
         operation, in_place = _operation(func)
         if operation is None:
             return func(*args, **kwargs)
+        if operation == "max_pool2d" and args and _halves_by_maximum(args, kwargs):
+            func = _halved
         tap = self._taps.get(self._calls, self._otherwise)
         self._calls += 1
         if tap is None:

@@ -56,7 +56,9 @@ class Opinion:
 
     def belief(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Class probabilities, softened since it is overconfident on new inputs, and its hidden neurons."""
-        hidden = self.hidden(features)
+        # Scaling the weights costs less than scaling a large batch.
+        inner = self.inner / self.spread[:, None]
+        hidden = torch.addmm(self.inner_bias - self.centre @ inner, features, inner).relu_()
         return (_SOFTENING * self.logits(features, hidden)).softmax(1), hidden
 
     def taught(self, lessons: Lessons, steps: int, seed: int) -> "Opinion":
