@@ -26,7 +26,7 @@ RADII = {
     "fashion-lenet5": Bound("linf", 8 / 255),
     "speakers": Bound("snr", 40),
 }
-EQUAL_SECONDS = 20
+EQUAL_SECONDS = 10
 
 
 def examples(shared, name, part):
@@ -142,7 +142,7 @@ def hardening_sources(shared):
     def measured(name, attack):
         subject, clean = subject_of(shared, name), examples(shared, name, "reference")
         remedy, steps, seconds = [remedies.hardening(RADII[name], attack=attack)], 1, 0
-        while seconds < 1:
+        while seconds < 0.5:
             steps, started = 2 * steps, time.perf_counter()
             repaired = retrain(subject, clean, remedy, steps, 0)
             seconds = time.perf_counter() - started

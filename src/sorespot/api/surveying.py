@@ -96,7 +96,8 @@ def neurons(
             )
             scores, names = (survey.mean_shapley(estimator, LOSSES[loss]).numpy(), neuron_names(subject.key_layers))
             meaning = "each one's mean share of the rise in loss under a mild mutation"
-        rows = [Neuron(*names[index], float(scores[index])) for index in np.argsort(-scores, kind="stable").tolist()]
+        scored = (Neuron(layer, neuron, score) for (layer, neuron), score in zip(names, scores.tolist()))
+        rows = sorted(scored, key=lambda row: -row.score)
         top = rows[0]
         table = [
             [row.layer, row.neuron, Bar(max(0, row.score / (top.score or 1)), f"{row.score:.3g}")] for row in rows[:30]
