@@ -115,8 +115,9 @@ def test_masked_gradients_fall_back_on_the_swarm(digits):
 
 def test_the_neurons_of_a_group_are_real_causes(digits):
     groups = sorespot.generate(digits.card, digits.reference, eps=0.1, limit=200).summary["causes"]
-    undone = {key: np.mean([group["undone"][key] for group in groups]) for key in ("excitable", "moved_most", "random")}
-    assert len(groups) > 1 and undone["excitable"] > max(undone["moved_most"], undone["random"])
+    checks = [group["undone"] for group in groups if group["undone"]]
+    undone = {key: sum(check[key] * check["tests"] for check in checks) for key in ("excitable", "random")}
+    assert len(groups) > 1 and undone["excitable"] > 1.5 * undone["random"]
 
 
 def test_ctrl_c_keeps_what_was_found(digits, cli, monkeypatch, tmp_path):

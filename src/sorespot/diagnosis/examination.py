@@ -87,8 +87,13 @@ def examine(runner: Runner, clean: Labelled, train: Labelled | None, seconds: fl
         training.overfit(trained.wrong, fresh.wrong),
     )
     state.checked += ["overfit", "label-noise"]
-    if overfit:  # a model that has its training set by heart did not stop early
-        state.findings = [finding for finding in state.findings if finding.kind != "undertrained"]
+    # A model that has its training set by heart did not stop early, and wrong labels explain a small shortfall.
+    state.findings = [
+        finding
+        for finding in state.findings
+        if finding.kind != "undertrained"
+        or not (overfit or (noise and finding.measures["probe_accuracy"] < finding.measures["accuracy"] + 0.1))
+    ]
     state.findings += filter(None, [noise, overfit])
     state.suspects = _suspects(runner, state, train, trained, noise)
     return state
