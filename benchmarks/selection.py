@@ -22,7 +22,7 @@ from sorespot.selection.task import Task
 POOLS = [*PANEL, ("speakers", "pool")]
 BUDGETS, SEEDS = (5, 10, 15, 20), (0, 1, 2)
 BASELINES = [name for name in METHODS if name != "auto"]
-ABLATED = [("mnist-lenet1", "usps"), ("fashion-lenet5", "clean")]
+ABLATED = [("mnist-lenet1", "damaged"), ("mnist-lenet1", "usps"), ("fashion-lenet5", "clean")]
 
 
 def task_for(shared, name, pool, seed=0, reference=True, off=(), x=None):

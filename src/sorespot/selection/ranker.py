@@ -124,7 +124,9 @@ def _evidence(task: Task, size: int) -> Records:
         q = q + NEIGHBOUR_WEIGHT * (neighbour_mean(anchor_q, positions) - q)
     refined = _risk(torch.from_numpy(q), torch.from_numpy(seen["predicted"][entry]))
     risk, doubts = refined["risk"], torch.from_numpy(close["doubts"])
-    risk = blended(risk, doubts, len(pool), task.reference is not None) if opinion else doubts.mean(1)
+    # A few labels leave the opinion resting on the model's own answers, as none do.
+    well_referenced = task.reference is not None and len(task.reference.rows) >= 50 * q.shape[1]
+    risk = blended(risk, doubts, len(pool), well_referenced) if opinion else doubts.mean(1)
     # A glance is bolder than a close look, and must not let the rest of the pool overtake the shortlist.
     ceiling = np.quantile(risk.numpy(), 0.2)
     seen["risk"] = np.minimum(seen["risk"], ceiling * (0.99 + 0.01 * seen["risk"]))
