@@ -142,6 +142,7 @@ def hardening_sources(shared):
     def measured(name, attack):
         subject, clean = subject_of(shared, name), examples(shared, name, "reference")
         remedy, steps, seconds = [remedies.hardening(RADII[name], attack=attack)], 1, 0
+        retrain(subject, clean, [remedies.training_on()], 2, 0)  # the optimiser's first use is slow
         while seconds < 0.5:
             steps, started = 2 * steps, time.perf_counter()
             repaired = retrain(subject, clean, remedy, steps, 0)
