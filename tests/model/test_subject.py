@@ -143,3 +143,48 @@ def test_watching_a_pool_does_not_change_it(options, side):
     with Watcher({}):
         watched = [F.max_pool2d(x, *options), nn.MaxPool2d(*options)(x)]
     assert all(torch.equal(values, F.max_pool2d(x, *options)) for values in watched)
+
+
+class Bypassed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.head = nn.Linear(4, 4), nn.Linear(4, 3)
+
+    def forward(self, x):
+        return self.head(self.first(x.flatten(1)).tanh() + x.flatten(1))
+
+
+class KeepsItsBatchSize(Bypassed):
+    def forward(self, x):
+        return self.head(self.first(x.flatten(1)).tanh().view(len(x), 4))
+
+
+class IgnoresWhatTanhReturns(Bypassed):
+    def forward(self, x):
+        hidden = self.first(x.flatten(1))
+        hidden.tanh_()
+        return self.head(hidden)
+
+
+class Plain(Bypassed):
+    def forward(self, x):
+        return self.head(self.first(x.flatten(1)).tanh_()).softmax(1)
+
+
+@pytest.mark.parametrize("kind", [Plain, Bypassed, KeepsItsBatchSize, IgnoresWhatTanhReturns])
+@pytest.mark.parametrize("rows", [1, 2, 7])
+def test_a_layer_given_many_values_for_each_input(kind, rows):
+    net, x, values = kind(), torch.rand(rows, 1, 2, 2), torch.rand(3 * rows, 4, requires_grad=True)
+    subject = subject_for(net, 2)
+    logits = subject.logits_given(x, subject.activations[0], values, grad=True)
+    bypass = torch.cat([x.flatten(1)] * 3) if kind is Bypassed else 0
+    assert torch.allclose(logits, net.head(values + bypass), atol=1e-6)
+    assert torch.allclose(torch.autograd.grad(logits[:, 0].sum(), values)[0], net.head.weight[0])
+
+
+def test_the_layers_before_a_given_one_do_not_see_the_batch():
+    net, sizes = Plain(), []
+    subject = subject_for(net, 2)
+    net.first.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    subject.logits_given(torch.rand(1, 1, 2, 2), subject.activations[0], torch.rand(500, 4))
+    assert sum(sizes) < 20

@@ -4,10 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sorespot.selection.features import centre_and_spread
+
 
 def standardised(features: Tensor, like: Tensor) -> Tensor:
-    spread, centre = torch.std_mean(like.float(), 0, correction=0)
-    return (features - centre) / (spread + 0.3 * spread.median() + 1e-3 * spread.mean() + 1e-9)
+    centre, spread = centre_and_spread(like)
+    return (features - centre) / spread
 
 
 def left_out_classes(features: Tensor, y: Tensor, classes: int) -> Tensor:

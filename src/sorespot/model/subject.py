@@ -77,13 +77,24 @@ class Subject(ABC):
         self.classes = Classes(names)
         sums_to_one = bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all())
         self._probabilities = self.card.output == "probabilities" or (self.card.output == "auto" and sums_to_one)
-        # On a CPU, a batch is fastest while its widest layer still fits in the cache.
-        widest = max(prod(shape) for shape in [self.medium.shape, *(layer.shape for layer in self.layers)])
-        room = 2**21 if self.device.type == "cpu" else 2**25
-        self.batch_size: int = self.origin.batch_size or min(max(room // widest, 4), 4096)
+        self.batch_size: int = self.origin.batch_size or self._fastest_batch()
         if not self.layers:
             self.lacks.setdefault("neurons", "no layer of it can be read")
             self.lacks.setdefault("overrides", self.lacks["neurons"])
+
+    def _fastest_batch(self) -> int:
+        """On a CPU, one whose widest layer fits in the cache, and whose memory the allocator keeps for the next."""
+        # Until it has freed a block this large, glibc hands each batch's memory back to the system, and a
+        # quarter of a pass goes on page faults. See M_MMAP_THRESHOLD in mallopt(3).
+        torch.empty(31 * 2**20, dtype=torch.uint8)
+        widest = max(prod(shape) for shape in [self.medium.shape, *(layer.shape for layer in self.layers)])
+        room = 2**20 if self.device.type == "cpu" else 2**25
+        return min(max(room // widest, 4), 4096)
+
+    @property
+    def read_size(self) -> int:
+        """Several batches are read at once: mutation and bookkeeping cost less in bulk."""
+        return self.batch_size * (8 if self.device.type == "cpu" else 4)
 
     def can(self, capability: Capability) -> bool:
         return capability not in self.lacks
@@ -121,6 +132,11 @@ class Subject(ABC):
 
     def logits(self, x: Tensor, grad: bool = False) -> Tensor:
         return self.trace(x, grad=grad).logits
+
+    def logits_given(self, x: Tensor, layer: Layer, values: Tensor, grad: bool = False) -> Tensor:
+        """With `layer` overridden. `values` may hold several batches for `x`, one after another."""
+        inputs = x.repeat(len(values) // len(x), *[1] * (x.ndim - 1))
+        return self.trace(inputs, edits=[override(layer, values)], grad=grad).logits
 
     def predict(self, x: Tensor) -> Tensor:
         return self.logits(x).argmax(1)

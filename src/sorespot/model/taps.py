@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from sorespot.model.layers import Kind
+from sorespot.model.pooling import halved, is_plain_halving
 
 _OPERATIONS: dict[Kind, str] = {
     "activation": "relu relu6 leaky_relu prelu rrelu elu selu celu gelu silu mish hardswish hardtanh "
@@ -34,22 +35,6 @@ def _operation(func: Any) -> tuple[str | None, bool]:
     return (operation if operation in KINDS else None), name.endswith("_") and not name.endswith("__")
 
 
-def _halves_by_maximum(args: Any, kwargs: Mapping[str, Any]) -> bool:
-    """Whether a call of max_pool2d is the usual 2×2 one, on a CPU, with no gradient to keep indices for."""
-    given = dict(zip(("input", "kernel_size", "stride", "padding", "dilation", "ceil_mode"), args)) | dict(kwargs)
-    x = given.pop("input")
-    usual = {"kernel_size": (2, (2, 2)), "stride": (None, 2, (2, 2)), "padding": (0,), "dilation": (1,)}
-    if not all(value in usual.get(name, (False,)) for name, value in given.items()):
-        return False
-    return bool(x.ndim == 4 and x.is_cpu and not x.requires_grad and x.shape[2] % 2 == x.shape[3] % 2 == 0)
-
-
-def _halved(x: Tensor, *_: Any, **__: Any) -> Tensor:
-    """The same values as torch's pooling, in well under half its time."""
-    x = x[:, :, ::2].maximum(x[:, :, 1::2])
-    return x[..., ::2].maximum(x[..., 1::2])
-
-
 class Watcher(TorchFunctionMode):
     """Counts the watched operations, and hands those with a tap to it."""
 
@@ -62,8 +47,8 @@ class Watcher(TorchFunctionMode):
         operation, in_place = _operation(func)
         if operation is None:
             return func(*args, **kwargs)
-        if operation == "max_pool2d" and args and _halves_by_maximum(args, kwargs):
-            func = _halved
+        if operation == "max_pool2d" and is_plain_halving(args, kwargs):
+            func = halved
         tap = self._taps.get(self._calls, self._otherwise)
         self._calls += 1
         if tap is None:
@@ -73,7 +58,8 @@ class Watcher(TorchFunctionMode):
             # Work on a copy, so that what the tap saw is not overwritten, and autograd keeps what it saved.
             copy = given.clone()
             result = func(copy, *args[1:], **kwargs) if args else func(**kwargs | {"input": copy})
-            return given.copy_(tap(operation, given, result))
+            result = tap(operation, given, result)
+            return given.copy_(result) if result.shape == given.shape else result
         result = func(*args, **kwargs)
         if isinstance(result, tuple):
             return (tap(operation, given, result[0]), *result[1:])

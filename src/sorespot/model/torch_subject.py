@@ -33,6 +33,7 @@ class TorchSubject(Subject):
         self._recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
         self._dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
         self._channels_last = False
+        self._resumable: dict[Layer, bool] = {}
         self._examine()
         if untrainable or not any(True for _ in module.parameters()):
             self.lacks["training"] = untrainable or "it has no parameters"
@@ -105,14 +106,14 @@ class TorchSubject(Subject):
             for part in self._in_training:
                 part.training = True
 
-    def _run(self, x: Tensor) -> Tensor:
+    def _run(self, x: Tensor, count: int | None = None) -> Tensor:
         ready = self.medium.normalise(x)
         # Always a copy: some models change their input in place.
         layout = torch.channels_last if self._channels_last else torch.contiguous_format
         ready = torch.empty_like(ready, dtype=self._dtype, memory_format=layout).copy_(ready)
         with self._evaluating():
             output = self.module(ready)
-        return self._scores(output, len(x))
+        return self._scores(output, count or len(x))
 
     def _scores(self, output: Any, count: int) -> Tensor:
         if isinstance(output, Tensor):
@@ -142,7 +143,6 @@ class TorchSubject(Subject):
         if not read and not edits and self._squash is None:
             return Trace(self._run(x), [])
         seen: dict[Layer, Tensor] = {}
-        unsquashed: list[Tensor] = []
         edit_of = {edit.layer: edit for edit in edits}
 
         def tap_for(layer: Layer) -> Tap:
@@ -160,14 +160,49 @@ class TorchSubject(Subject):
 
             return tap
 
+        scores = self._watched(x, {layer.call: tap_for(layer) for layer in [*read, *edit_of]}, len(x))
+        return Trace(scores, [seen[layer] for layer in read])
+
+    def _watched(self, x: Tensor, taps: dict[int, Tap], count: int) -> Tensor:
+        """The `count` rows of scores, from before a final softmax."""
+        unsquashed: list[Tensor] = []
+
         def unsquash(_: str, given: Tensor, result: Tensor) -> Tensor:
-            unsquashed.append(given.reshape(len(x), -1).float().clone())
+            unsquashed.append(given.reshape(count, -1).float().clone())
             return result
 
-        taps = {layer.call: tap_for(layer) for layer in [*read, *edit_of]}
         with Watcher(taps if self._squash is None else taps | {self._squash: unsquash}):
-            scores = self._run(x)
-        return Trace(unsquashed[0] if unsquashed else scores, [seen[layer] for layer in read])
+            scores = self._run(x, count)
+        return unsquashed[0] if unsquashed else scores
+
+    def logits_given(self, x: Tensor, layer: Layer, values: Tensor, grad: bool = False) -> Tensor:
+        if layer not in self._resumable:
+            self._resumable[layer] = self._can_resume_at(layer)
+        if not self._resumable[layer]:
+            return super().logits_given(x, layer, values, grad)
+        with torch.set_grad_enabled(grad):
+            return torch.cat([self._resumed(layer, part) for part in values.split(self.batch_size)])
+
+    def _resumed(self, layer: Layer, values: Tensor) -> Tensor:
+        """Only the layers after this one see the whole batch. Two probes carry the model up to it."""
+
+        def swap(_: str, given: Tensor, result: Tensor) -> Tensor:
+            order = layer.canonical(result).dim_order()  # the model may rely on the strides
+            room = torch.empty_permuted(values.shape, order, dtype=result.dtype, device=result.device)
+            return layer.native(room.copy_(values))
+
+        return self._as_logits(self._watched(self._probed[0].to(self.device), {layer.call: swap}, len(values)))
+
+    def _can_resume_at(self, layer: Layer) -> bool:
+        """Not where a path bypasses the layer, or the model holds on to its batch size: five rows meet two."""
+        if self.fixed_batch:
+            return False
+        plain = self.trace(self.medium.probes(5), [layer])
+        try:
+            with torch.no_grad():
+                return torch.allclose(self._resumed(layer, plain.values[0]), plain.logits, atol=1e-4, rtol=1e-4)
+        except Exception:  # a model may object to the change of size in any way
+            return False
 
     def _weights_fingerprint(self) -> str:
         tensors = [value for value in self.module.state_dict().values() if isinstance(value, Tensor)]

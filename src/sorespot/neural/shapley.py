@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sorespot.errors import InputError
 from sorespot.model import Subject
-from sorespot.model.layers import Edit, Layer, channel_sums, override
+from sorespot.model.layers import Edit, Layer, channel_sums
 from sorespot.neural.losses import Loss, log_odds
 
 MAX_EXACT_PLAYERS = 16
@@ -59,11 +59,11 @@ class Games:
 
     def worth(self, layer: Layer, row: int) -> Worth:
         seed, subject = self.seeds[row : row + 1], self.subject
-        moved = subject.trace(self.twins[row : row + 1], [layer]).values[0]
+        calm, moved = subject.trace(torch.cat([seed, self.twins[row : row + 1]]), [layer]).values[0]
 
         def of_batch(members: Tensor) -> Tensor:
-            x = seed.expand(len(members), *seed.shape[1:])
-            logits = subject.trace(x, edits=[override(layer, moved, members)]).logits
+            mask = members.to(calm.device).view(*members.shape, *[1] * (calm.ndim - 1))
+            logits = subject.logits_given(seed, layer, torch.where(mask, moved, calm))
             return self.loss(logits, self.y[row].expand(len(members)))
 
         return lambda members: torch.cat([of_batch(part) for part in members.split(subject.batch_size)])
@@ -84,21 +84,19 @@ class Games:
     def path(self, layer: Layer, steps: int = 4) -> Tensor:
         """The Aumann-Shapley value: each neuron's move times the mean gradient along the line between."""
         parts = []
-        for seeds, twins, y in self._batches():
-            before, after = (self.subject.trace(x, [layer]).values[0] for x in (seeds, twins))
-            slope = torch.zeros_like(before)
-            for step in range(steps):
-                with torch.enable_grad():
-                    point = before.lerp(after, (step + 0.5) / steps).requires_grad_()
-                    logits = self.subject.trace(seeds, edits=[override(layer, point)], grad=True).logits
-                    slope += _slopes(self.loss(logits, y), [point])[0]
-            parts.append(channel_sums((after - before) * slope) / steps)
+        for seeds, twins, y in self._batches(max(1, self.subject.batch_size // steps)):
+            before, after = self.subject.trace(torch.cat([seeds, twins]), [layer]).values[0].chunk(2)
+            with torch.enable_grad():
+                points = torch.cat([before.lerp(after, (step + 0.5) / steps) for step in range(steps)])
+                logits = self.subject.logits_given(seeds, layer, points.requires_grad_(), grad=True)
+                (slopes,) = _slopes(self.loss(logits, torch.cat([y] * steps)), [points])
+            parts.append(channel_sums((after - before) * sum(slopes.chunk(steps))) / steps)
         return torch.cat(parts)
 
     def midpoint(self, layers: Sequence[Layer]) -> tuple[Tensor, list[Tensor]]:
         """The twins' logits, and a rough value for every layer at once from one gradient between the inputs."""
         logits, parts = [], []
-        for seeds, twins, y in self._batches():
+        for seeds, twins, y in self._batches(self.subject.batch_size):
             # A swarm's particles share a seed, which then needs only one pass.
             fresh = torch.cat([y.new_ones(1), (seeds[1:] != seeds[:-1]).flatten(1).any(1)]).bool()
             before = self.subject.trace(seeds[fresh], layers).values
@@ -113,8 +111,8 @@ class Games:
             parts.append([channel_sums((a - b[owner]) * slope) for a, b, slope in zip(after.values, before, slopes)])
         return torch.cat(logits), [torch.cat(column) for column in zip(*parts)]
 
-    def _batches(self) -> "zip[tuple[Tensor, ...]]":
-        return zip(*(tensor.split(self.subject.batch_size) for tensor in (self.seeds, self.twins, self.y)))
+    def _batches(self, size: int) -> "zip[tuple[Tensor, ...]]":
+        return zip(*(tensor.split(size) for tensor in (self.seeds, self.twins, self.y)))
 
 
 def _slopes(loss: Tensor, points: Sequence[Tensor]) -> list[Tensor]:

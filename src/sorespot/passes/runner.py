@@ -70,8 +70,7 @@ def each_batch(measure: Measure, seed: int) -> Job:
 
 def _measure_batches(measure: Measure, seed: int, subject: Subject, source: Source, rows: np.ndarray) -> Records:
     parts: list[Records] = [{"row": rows[:0]}]
-    # Several batches are read at once: mutation and bookkeeping cost less in bulk.
-    for batch in source.batches(rows, 4 * subject.batch_size):
+    for batch in source.batches(rows, subject.read_size):
         keys = chance.keys_of((source.ids[row] for row in batch.rows.tolist()), seed)
         measured = measure(subject, batch.x.to(subject.device), keys)
         parts.append({"row": batch.rows} | {name: values.cpu().numpy() for name, values in measured.items()})

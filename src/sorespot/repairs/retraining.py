@@ -32,12 +32,9 @@ class Step:
     """What a remedy is given at each step of training."""
 
     pupil: TorchSubject
-    teacher: TorchSubject
-    """The original model."""
     clean: Examples
     soft: Tensor
     """For the clean batch: its labels, blended with the original model's probabilities."""
-    progress: float
     generator: torch.Generator
 
     def keys(self, count: int) -> np.ndarray:
@@ -72,7 +69,7 @@ def planned_steps(subject: TorchSubject, clean: Examples, remedies: Sequence[Rem
 
 
 def _batch_size(subject: TorchSubject) -> int:
-    return min(64, max(8, subject.batch_size // 2))
+    return min(64, max(8, subject.batch_size))
 
 
 def retrain(teacher: TorchSubject, clean: Examples, remedies: Sequence[Remedy], steps: int, seed: int) -> TorchSubject:
@@ -92,8 +89,8 @@ def retrain(teacher: TorchSubject, clean: Examples, remedies: Sequence[Remedy], 
     soft = F.one_hot(clean.y, len(teacher.classes.names)).float().lerp(teacher.logits(clean.x).softmax(1), distillation)
     order = torch.cat([torch.randperm(len(clean), generator=generator) for _ in range(steps * batch // len(clean) + 1)])
     with torch.enable_grad():
-        for number, rows in enumerate(notices.track(order.split(batch)[:steps], "repairing")):
-            step = Step(pupil, teacher, clean[rows], soft[rows], number / steps, generator)
+        for rows in notices.track(order.split(batch)[:steps], "repairing"):
+            step = Step(pupil, clean[rows], soft[rows], generator)
             optimiser.zero_grad()
             step.loss(step.clean.x, step.soft).backward()
             for remedy in remedies:

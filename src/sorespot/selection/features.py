@@ -43,6 +43,12 @@ def _summary(values: Tensor) -> Tensor:
     return values
 
 
+def centre_and_spread(features: Tensor) -> tuple[Tensor, Tensor]:
+    """For standardising. The spread has a floor, so that rarely active neurons stay small."""
+    spread, centre = torch.std_mean(features.float(), 0, correction=0)
+    return centre, spread + 0.3 * spread.median() + 1e-3 * spread.mean() + 1e-9
+
+
 def features(subject: Subject, x: Tensor) -> tuple[Tensor, Tensor]:
     """Logits, and (inputs, features)."""
     trace = subject.trace(x, feature_layers(subject), reduce=_summary)

@@ -41,7 +41,7 @@ def _view(subject: Subject, x: Tensor, keys: np.ndarray, number: int, mild: int)
 def _views(runner: Runner, source: Source, rows: np.ndarray, count: int, mild: int) -> tuple[np.ndarray, Tensor]:
     """The readable rows, and their (rows, views, features)."""
     subject, read, parts = runner.subject, [], []
-    size = 4 * subject.batch_size
+    size = subject.read_size
     for batch in notices.track(source.batches(rows, size), "mutating", -(-len(rows) // size)):
         x, keys = batch.x.to(subject.device), runner.keys(source, batch.rows)
         read.append(batch.rows)

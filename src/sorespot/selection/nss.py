@@ -29,7 +29,7 @@ MAX_SAMPLE = 10_000
 def _sensitivities(
     originals: Source | None, seed: int, subject: Subject, pool: Source, rows: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
-    for batch in pool.batches(rows, 4 * subject.batch_size):
+    for batch in pool.batches(rows, subject.read_size):
         if originals is None:
             keys = chance.keys_of((pool.ids[row] for row in batch.rows.tolist()), seed)
             partners = mutate(subject.medium, batch.x.to(subject.device), keys, "nss")

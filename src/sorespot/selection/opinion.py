@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sorespot.selection.features import centre_and_spread
 from sorespot.store import Records
 
 _HIDDEN, _BATCH, _DROPOUT = 256, 256, 0.1
@@ -37,11 +38,9 @@ class Opinion:
     @classmethod
     def untaught(cls, features: Tensor, classes: int, seed: int) -> "Opinion":
         sample = features[:: max(1, len(features) // 8192)].float()
-        spread = sample.std(0, correction=0)
         inner = torch.randn(sample.shape[1], _HIDDEN, generator=torch.Generator().manual_seed(seed))
         return cls(
-            sample.mean(0),
-            spread + 0.3 * spread.median() + 1e-3 * spread.mean() + 1e-9,  # rarely active neurons stay small
+            *centre_and_spread(sample),
             inner.to(sample.device) * (3 * len(inner)) ** -0.5,
             sample.new_zeros(_HIDDEN),
             sample.new_zeros(_HIDDEN, classes),
