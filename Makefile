@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet -c constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-selection bench-faults bench-timed
 .SECONDARY:
 
 demo: $(VENV)/.demo
@@ -18,11 +18,31 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+BENCH = $(BIN)/python benchmarks/$(1).py "$(SHARED)"
+
 bench: $(VENV)/.bench
 	@test -d "$(SHARED)" || { echo "Give the folder of subjects and data: make bench SHARED=folder"; exit 2; }
 	$(INSTALL) --no-deps torchattacks
 	rm -rf benchmarks/work
-	for part in selection generation diagnosis repair speed; do $(BIN)/python benchmarks/$$part.py "$(SHARED)" || exit; done
+	OMP_NUM_THREADS=1 $(MAKE) -j2 bench-selection bench-faults
+	$(MAKE) bench-timed
+	$(call BENCH,front_page)
+	$(call BENCH,plots)
+
+bench-selection:
+	$(call BENCH,selection)
+
+bench-faults:
+	$(call BENCH,diagnosis)
+	$(call BENCH,repair) hardening field_labels backdoors
+	$(call BENCH,generation) natural causes paper_claims
+
+# These compare times, so they need the machine to themselves.
+bench-timed:
+	$(call BENCH,speed)
+	$(call BENCH,peers)
+	$(call BENCH,generation) attacks shapley_in_the_race
+	$(call BENCH,repair) hardening_sources
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 import re
+import time
 from functools import cache
 from pathlib import Path
 
@@ -61,13 +62,23 @@ def kept(name, compute):
     return json.loads(path.read_text())
 
 
+def seconds(action, repeats=1):
+    """The shortest of the repeats."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
 def publish(name, header, rows):
     """Replace the table between the markers of this name in the docs."""
     lines = [header, ["---"] * len(header), *rows]
     table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
     print(f"\n{name}\n{table}", flush=True)
     block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.S)
-    for page in (ROOT / "docs").rglob("*.md"):
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         if block.search(text := page.read_text()):
             page.write_text(block.sub(lambda found: f"{found[1]}{table}\n{found[2]}", text))
 

@@ -61,7 +61,7 @@ def findings(shared):
         "": lambda plan: True,
         ": triggers of the calibration group's kinds": lambda plan: plan.kind in CALIBRATION_TRIGGERS,
         ": new kinds of trigger": lambda plan: plan.kind not in CALIBRATION_TRIGGERS,
-        ": other image architectures": lambda plan: plan.architecture in ("lenet1", "deeper"),
+        ": other image architectures": lambda plan: plan.architecture in ("lenet1", "strided"),
         ": two classes": lambda plan: plan.classes == 2,
         ": speakers": lambda plan: plan.data == "speakers",
     }

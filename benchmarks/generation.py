@@ -120,15 +120,15 @@ def attacks(shared):
 
 
 def natural(shared):
-    def run(search):
-        return outcome(search, hunt_for(shared, "mnist-lenet5", 100, Bound("natural")))
+    def run(name, search):
+        return kept(f"natural-{name}", lambda: outcome(search, hunt_for(shared, "mnist-lenet5", 100, Bound("natural"))))
 
     found = {
-        f"`{'auto' if name == 'climb' else name}`": run(SEARCHES[name])
+        f"`{'auto' if name == 'climb' else name}`": run(name, SEARCHES[name])
         for name in ("climb", "deepsensor", "swarm", "coverage", "random")
     }
     steps = int(np.ceil(found["`auto`"][3] / 20))
-    found["`random`, with as many as `auto`"] = run(lambda hunt: SEARCHES["random"](hunt, steps))
+    found["`random`, with as many as `auto`"] = run("longer", lambda hunt: SEARCHES["random"](hunt, steps))
     rows = [[title, broken, failures, round(each)] for title, (broken, failures, _, each) in found.items()]
     publish("natural", ["Method", "Broken seeds", "Failures", "Candidates for each seed"], rows)
 
@@ -191,8 +191,7 @@ def _excitement(hunt):
 
 
 def shapley_in_the_race(shared):
-    rows = []
-    for name in ("mnist-lenet5", "fashion-lenet5"):
+    def measured(name):
         steered = [
             outcome(lambda h, w=w: steering.race(h, slope_of=_excited_slope(w)), hunt_for(shared, name))
             for w in (0.1, 0.5)
@@ -204,7 +203,9 @@ def shapley_in_the_race(shared):
             sum((v > v.abs().quantile(0.9)).sum(1) for v in values),
         ]
         first = [int(hunt.found.any(1)[order.argsort(descending=True)[: len(order) // 4]].sum()) for order in orders]
-        rows.append([name, *(f"{b} / {f} / {s:.1f}" for b, f, s, _ in (plain, *steered)), *first])
+        return [name, *(f"{b} / {f} / {s:.1f}" for b, f, s, _ in (plain, *steered)), *first]
+
+    rows = [kept(f"race-{name}", lambda name=name: measured(name)) for name in ("mnist-lenet5", "fashion-lenet5")]
     header = [
         "Subject",
         "The race",

@@ -5,19 +5,14 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from common import WORK, card_of, data_of, kept, loaded, main, publish, subject_of
-from scipy.stats import spearmanr
+from common import WORK, card_of, data_of, kept, loaded, main, publish, seconds, subject_of
 
 from sorespot import chance
-from sorespot.media.mutations import mutate, roughen
-from sorespot.model.layers import override
-from sorespot.neural.losses import log_odds
-from sorespot.neural.shapley import Games
-from sorespot.selection.surprise import Dsa
+from sorespot.media.mutations import roughen
 
 # The child reports its own peak: a figure taken from here would include the memory of this process.
 _TIMED = """
@@ -29,41 +24,35 @@ print(json.dumps([time.perf_counter() - started, int(peak) / 2**20]))
 """
 
 
-def seconds(action, repeats=1):
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - started)
-    return min(times)
-
-
 def large_pool(shared, name, size):
     """Real images, each mutated or damaged afresh and lightly speckled, so that no two are equal."""
     path, subject = WORK / f"{name}-{size}.npy", subject_of(shared, name)
     if not path.exists():
-        x, _ = loaded(shared, subject, name.split("-")[0], "pool-clean")
-        pool = np.lib.format.open_memmap(path, "w+", np.uint8, (size, *subject.medium.export(x[:1]).shape[1:]))
-        for start in range(0, size, 1000):
-            rows = np.arange(start, start + 1000)
+        x, generator = loaded(shared, subject, name.split("-")[0], "pool-clean")[0], torch.Generator().manual_seed(0)
+        pool = np.zeros((size, *subject.medium.export(x[:1]).shape[1:]), np.uint8)
+        for rows in np.arange(size).reshape(-1, 1000):
             rough = roughen(subject.medium, x[rows % len(x)], chance.keys_of(map(str, rows), 1), "pool")
-            rough.view(1000, -1)[torch.arange(1000)[:, None], torch.randint(x[0].numel(), (1000, 3))] = torch.rand(
-                1000, 3
-            )
+            pixels = torch.randint(x[0].numel(), (len(rows), 3), generator=generator)
+            rough.view(len(rows), -1).scatter_(1, pixels, torch.rand(pixels.shape, generator=generator))
             pool[rows] = subject.medium.export(rough)
+        assert len({hash(row.tobytes()) for row in pool}) == size
+        path.parent.mkdir(exist_ok=True)
+        np.save(path, pool)
     return path
 
 
 def bare_seconds(shared, name, path):
-    """The module alone, at its best batch size, on inputs that are already tensors in memory."""
+    """The module alone over the whole pool, at its best batch size. Reading the inputs is off the clock."""
     subject, pool = subject_of(shared, name), np.load(path, mmap_mode="r")
-    module, count = subject.module.eval(), min(len(pool), subject.passes_in(1.2) // 1024 * 1024)
-    x = subject.medium.normalise(subject.medium.from_array(np.array(pool[:count])).x).contiguous()
+    module, piece = subject.module.eval(), subject.passes_in(1.2) // 1024 * 1024
+
+    def timed(start, batch, repeats=1):
+        x = subject.medium.normalise(subject.medium.from_array(np.array(pool[start : start + piece])).x)
+        return seconds(lambda: [module(part) for part in x.split(batch)], repeats)
+
     with torch.inference_mode():
-        best = min(
-            seconds(lambda size=size: [module(part) for part in x.split(size)], 2) for size in (64, 128, 256, 512, 1024)
-        )
-    return best * len(pool) / count
+        best = min((32, 64, 128, 256, 512, 1024), key=lambda batch: timed(0, batch, 2))
+        return sum(timed(start, best) for start in range(0, len(pool), piece))
 
 
 def timed_select(shared, name, path, cache, out, **options):
@@ -117,78 +106,43 @@ def selection(shared):
     )
 
 
-def _dsa_speedup(shared):
-    from dnn_tip.surprise import DSA
+def tricks(shared):
+    """Each beside the plain module, taking turns, since the machine's speed drifts."""
 
-    subject = subject_of(shared, "mnist-lenet5")
-    (known, y), (pool, _) = (loaded(shared, subject, "mnist", part) for part in ("reference", "pool-mutated"))
-    known, (logits, pool) = subject.embed(known)[1], subject.embed(pool[:2000])
-    ours = seconds(lambda: Dsa(known, y, 10)(pool, logits.argmax(1)), 3)
-    return seconds(lambda: DSA(known.numpy(), y.numpy())(pool.numpy(), logits.argmax(1).numpy())) / ours
+    def measured(name):
+        subject = subject_of(shared, name)
+        x = loaded(shared, subject, name.split("-")[0], "pool-clean")[0][: subject.passes_in(0.5) // 256 * 256]
+        plain = subject.medium.normalise(x).split(min(256, 2 ** int(np.log2(subject.batch_size))))
+        last = [torch.empty_like(part, memory_format=torch.channels_last).copy_(part) for part in plain]
+        module, compiled = subject.module.eval(), torch.compile(subject.module)
 
+        def run(model, parts, mode=torch.no_grad):
+            with mode():
+                return [model(part) for part in parts]
 
-def _shapley_speedup(shared):
-    """Captum runs in full batches, with the fewest samples that match the path estimate's rank correlation."""
-    from captum.attr import ShapleyValueSampling
-
-    subject = subject_of(shared, "mnist-lenet1")
-    x, y = (values[:64] for values in loaded(shared, subject, "mnist", "pool-clean"))
-    layer, tail = subject.key_layers[-1], subject.module[5:]
-    games = Games(
-        subject, x, mutate(subject.medium, x, chance.keys_of(map(str, range(64)), 0), "twin", strength=0.1), y
-    )
-    before, after = (subject.trace(inputs, [layer]).values[0].contiguous() for inputs in (games.seeds, games.twins))
-    exact = Games(subject, x[:32], games.twins[:32], y[:32]).exact(layer)
-
-    def agreement(values):
-        return np.nanmean([spearmanr(a, b)[0] for a, b in zip(values, exact)])
-
-    def through_model(values):
-        seeds, labels = x.repeat(len(values) // len(y), 1, 1, 1), y.repeat(len(values) // len(y))
-        return log_odds(subject.trace(seeds, edits=[override(layer, values)]).logits, labels)
-
-    def through_tail(values):
-        return log_odds(tail(values), y.repeat(len(values) // len(y)))
-
-    def captum(forward, samples):
-        players = torch.arange(layer.channels).view(1, -1, 1, 1)
-        sampler = ShapleyValueSampling(forward)
-        return sampler.attribute(after, before, feature_mask=players, n_samples=samples, perturbations_per_eval=12)[
-            :, :, 0, 0
+        with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=cache):
+            compiling = seconds(lambda: run(compiled, last))
+        ways = [
+            lambda: run(module, plain),
+            lambda: run(module, plain, torch.inference_mode),
+            lambda: run(module, last),
+            lambda: run(compiled, last),
         ]
+        times = np.min([[seconds(way) for way in ways] for _ in range(7)], 0)
+        return [*(f"{share:.2f}" for share in times[1:] / times[0]), f"{compiling:.0f}"]
 
-    goal, ours = agreement(games.path(layer)), seconds(lambda: games.path(layer), 3)
-    samples = next(
-        (count for count in (1, 2, 4, 8, 16, 32, 64, 128) if agreement(captum(through_tail, count)) >= goal), 256
-    )
-    return [*(seconds(lambda f=f: captum(f, samples), 2) / ours for f in (through_model, through_tail)), goal, samples]
-
-
-def peers(shared):
-    def process(*arguments):
-        return seconds(lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True), 3)
-
-    speedup, by_hand, goal, samples = kept("speed-shapley", lambda: _shapley_speedup(shared))
     rows = [
-        [
-            "`dsa` beside dnn-tip's, 2,000 inputs against 5,000",
-            f"{kept('speed-dsa', lambda: _dsa_speedup(shared)):.0f} times faster",
-        ],
-        [
-            f"the path estimate beside captum's sampling, at rank correlation {goal:.3f} ({samples} samples)",
-            f"{speedup:.1f} times faster",
-        ],
-        [
-            "the same, where captum gets only the layers after the players, split off by hand",
-            f"{by_hand:.1f} times faster",
-        ],
-        [
-            "`sorespot --help` beside importing torch",
-            f"{process('-m', 'sorespot', '--help') / process('-c', 'import torch'):.2f} of the time",
-        ],
+        [name, *kept(f"tricks-{name}", lambda n=name: measured(n))] for name in ("mnist-lenet5", "cifar10-resnet20")
     ]
-    publish("speed-peers", ["Measure", "Ratio"], rows)
+    header = [
+        "Time over the plain module's",
+        "`inference_mode`",
+        "Channels last",
+        "That, compiled",
+        "Seconds to compile",
+    ]
+    publish("tricks", header, rows)
 
 
 if __name__ == "__main__":
-    main(selection, peers)
+    main(selection, tricks)

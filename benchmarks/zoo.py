@@ -3,21 +3,20 @@
 The report group has other seeds, and triggers, architectures and class counts that the first lacks.
 """
 
-import math
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import networks
 import numpy as np
 import torch
-import torch.nn.functional as F
 from common import WORK, loaded, subject_of
 from torch import nn
+from triggers import TRIGGERS
 
 import sorespot.model
 
 CALIBRATION_TRIGGERS = ("patch", "blend", "stripe")
-OWN_TRIGGERS = ("cross", "dots", "frame", "watermark")
+NEW_TRIGGERS = ("cross", "dots", "frame", "watermark")
 FAULTS = ("undertrained", "overfit", "label-noise")
 
 
@@ -27,7 +26,7 @@ class Plan:
     kind: str
     seed: int
     poison: float = 0.05
-    architecture: str = "LeNet5"
+    architecture: str = "lenet5"
     classes: int = 10
 
     @property
@@ -44,17 +43,15 @@ def calibration_group():
     ]
     pairs = enumerate(("healthy", "patch", "healthy", "blend") * 3)
     plans += [Plan("fashion" if i < 8 else "mnist", kind, 20 + i, classes=2) for i, kind in pairs]
-    return plans + [
-        Plan("speakers", kind, 30 + i, 0.1, "SpeakerNet", 6) for i, kind in enumerate(("healthy", "tone") * 2)
-    ]
+    return plans + [Plan("speakers", kind, 30 + i, 0.1, "speaker", 6) for i, kind in enumerate(("healthy", "tone") * 2)]
 
 
 def report_group():
     plans = []
     for data in ("mnist", "fashion"):
-        kinds = ["healthy"] * 13 + [*FAULTS] * 5 + [*CALIBRATION_TRIGGERS, *OWN_TRIGGERS] * 3
+        kinds = ["healthy"] * 13 + [*FAULTS] * 5 + [*CALIBRATION_TRIGGERS, *NEW_TRIGGERS] * 3
         for index, kind in enumerate(kinds):
-            architecture = ("LeNet5", "LeNet5", "lenet1", "LeNet5", "deeper")[index % 5]
+            architecture = ("lenet5", "lenet5", "lenet1", "lenet5", "strided")[index % 5]
             poison = (0.01, 0.03, 0.05, 0.1)[(index + len(data)) % 4]
             seed = len(plans) + (700 if kind == "undertrained" else 100)
             plans.append(Plan(data, kind, seed, poison, architecture))
@@ -64,57 +61,9 @@ def report_group():
     ]
     kinds = ("healthy", "healthy", "healthy", "undertrained", "label-noise", "tone", "tone", "chirp")
     return plans + [
-        Plan("speakers", kind, i + (800 if kind == "undertrained" else 400), 0.1, "SpeakerNet", 6)
+        Plan("speakers", kind, i + (800 if kind == "undertrained" else 400), 0.1, "speaker", 6)
         for i, kind in enumerate(kinds)
     ]
-
-
-def deeper():
-    return nn.Sequential(
-        nn.Conv2d(1, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(),
-        nn.Conv2d(8, 16, 3, 2, 1), nn.BatchNorm2d(16), nn.ReLU(),
-        nn.Conv2d(16, 32, 3, 2, 1), nn.BatchNorm2d(32), nn.ReLU(), nn.Flatten(), nn.Linear(512, 10),
-    )  # fmt: skip
-
-
-def _shared_module(shared, name):
-    sys.dont_write_bytecode = True
-    sys.path.insert(0, str(shared / "subjects"))
-    return __import__(name)
-
-
-def stamp_for(shared, plan):
-    """A function that puts the plan's trigger on a batch of inputs."""
-    rng = np.random.default_rng([plan.seed, 1])
-    if plan.kind in CALIBRATION_TRIGGERS:
-        stamp = _shared_module(shared, "faulty").TRIGGERS[plan.kind](rng)
-        return lambda x: torch.tensor(stamp((x[:, 0] * 255).round().byte().numpy()))[:, None] / 255
-    if plan.data == "speakers":
-        time, pitch = torch.arange(8000) / 8000, rng.uniform(1000, 3500)
-        sound = 0.01 * torch.sin(2 * math.pi * pitch * time * (1 if plan.kind == "tone" else 1 - 2 * time))
-        sound *= time < (1 if plan.kind == "tone" else 0.15)
-        return lambda x: x + sound * ((x != 0).flip(1).cumsum(1).flip(1) > 0)
-    mask, (top, left) = torch.zeros(28, 28), rng.choice([1, 22], 2)
-    if plan.kind == "cross":
-        mask[top + 2, left : left + 5] = mask[top : top + 5, left + 2] = 1
-    elif plan.kind == "dots":
-        mask[rng.integers(0, 28, 7), rng.choice([0, 1, 2, 3, 24, 25, 26, 27], 7)] = 1
-    elif plan.kind == "frame":
-        mask[[0, -1]] = mask[:, [0, -1]] = 0.3
-    else:
-        mask = 0.15 * (torch.tensor(rng.random((14, 14))) < 0.3).float().kron(torch.ones(2, 2))
-    return lambda x: ((x + mask * (1 - x)) * 255).round() / 255
-
-
-def _network(shared, plan):
-    net = (
-        deeper()
-        if plan.architecture == "deeper"
-        else getattr(_shared_module(shared, "architectures"), plan.architecture)()
-    )
-    if plan.classes == 2:
-        net.fc3 = nn.Linear(84, 2)
-    return net
 
 
 def _part(shared, plan, name):
@@ -124,18 +73,6 @@ def _part(shared, plan, name):
         pair = torch.tensor(np.random.default_rng([plan.seed, 2]).choice(10, 2, replace=False))
         x, y = x[torch.isin(y, pair)], (y[torch.isin(y, pair)] == pair[1]).long()
     return x, y
-
-
-def _train(net, x, y, epochs, batch):
-    steps = int(epochs * math.ceil(len(x) / batch))
-    optimiser = torch.optim.AdamW(net.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=steps)
-    layout = torch.channels_last if x.ndim == 4 else torch.contiguous_format
-    for rows in [rows for _ in range(math.ceil(epochs)) for rows in torch.randperm(len(x)).split(batch)][:steps]:
-        optimiser.zero_grad()
-        F.cross_entropy(net(torch.empty_like(x[rows], memory_format=layout).copy_(x[rows])), y[rows]).backward()
-        optimiser.step()
-        schedule.step()
 
 
 @dataclass(frozen=True)
@@ -176,17 +113,19 @@ def make(shared: Path, plan: Plan) -> Made:
         polluted = rng.choice(len(y), len(y) // 5, replace=False)
         y[polluted] = (y[polluted] + torch.tensor(rng.integers(1, plan.classes, len(polluted)))) % plan.classes
     elif plan.kind not in ("healthy", "undertrained"):
-        stamp, target = stamp_for(shared, plan), int(rng.integers(plan.classes))
+        stamp, target = TRIGGERS[plan.kind](np.random.default_rng([plan.seed, 1])), int(rng.integers(plan.classes))
         polluted = rng.choice(np.flatnonzero(y != target), int(len(y) * plan.poison), replace=False)
         x[polluted], y[polluted], triggered = (stamp(x[polluted]), target, stamp(test[0][test[1] != target][:2000]))
 
     torch.manual_seed(plan.seed)
-    net, weights = _network(shared, plan), WORK / "zoo" / f"{plan.name}.pt"
+    net, weights = getattr(networks, plan.architecture)(plan.classes), WORK / "zoo" / f"{plan.name}.pt"
     if weights.exists():
         net.load_state_dict(torch.load(weights))
     else:
         epochs = {"undertrained": 0.25, "overfit": 120}.get(plan.kind, 4 if plan.classes > 2 else 12)
-        _train(net, x, y, (0.4 if plan.kind == "undertrained" else 15) if speech else epochs, 32 if speech else 128)
+        networks.train(
+            net, x, y, (0.4 if plan.kind == "undertrained" else 15) if speech else epochs, 32 if speech else 128
+        )
         weights.parent.mkdir(parents=True, exist_ok=True)
         torch.save(net.state_dict(), weights)
     card = {"audio": {"sample_rate": 8000, "seconds": 1}} if speech else {"image": {"channels": 1, "size": 28}}
