@@ -12,7 +12,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from sorespot import InputError
-from sorespot.data import arrays, open_data
+from sorespot.data import numpy_files, open_data
 
 
 def png(image):
@@ -64,7 +64,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_inputs_and_labels(digits, tmp_path, monkeypatch, form):
-    monkeypatch.setattr(arrays, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(numpy_files, "_IN_MEMORY_BYTES", 0)
     x, y = (values[:12] for values in digits.pool)
     source = open_data(FORMS[form](tmp_path, x, y), digits.subject.medium)
     assert torch.equal(torch.cat([batch.x for batch in source.batches(np.arange(12), 5)]), tensor(x))
@@ -97,7 +97,7 @@ def test_litter_is_ignored_and_a_broken_file_is_skipped(digits, tmp_path):
     ],
 )
 def test_bad_arrays_name_their_file_and_cause(digits, monkeypatch, content, cause):
-    monkeypatch.setattr(arrays, "MAX_UNPACKED_BYTES", 10**6)
+    monkeypatch.setattr(numpy_files, "MAX_UNPACKED_BYTES", 10**6)
     np.savez_compressed("bad.npz", **content)
     with pytest.raises(InputError, match=f"bad.npz.*{cause}"):
         source = open_data("bad.npz", digits.subject.medium)

@@ -67,3 +67,17 @@ def test_an_unlabelled_selection_is_refused(digits):
     sorespot.select(digits.card, digits.folder / "pool.npz", method="gini", out="run")
     with pytest.raises(sorespot.InputError, match="no selected input has a class yet"):
         sorespot.repair(digits.card, digits.reference, from_="run")
+
+
+def test_a_scans_selection_counts_when_it_is_named_or_answered(digits, tmp_path):
+    few = tuple(values[:19] for values in digits.reference)  # too few for a diagnosis
+    sorespot.scan(digits.card, few, pool=digits.folder / "pool.npz", out="scan")
+
+    def remedies(run, **options):
+        return sorespot.repair(digits.card, digits.reference, from_=run, effort=0.001, **options).summary["remedies"]
+
+    assert remedies("scan") == ["harden"]
+    table = tmp_path / "scan/select/selection.csv"
+    fill_in(table, lambda sample: digits.pool[1][int(sample)], table)
+    assert remedies("scan", labels=table) == ["fine-tune", "harden"]
+    assert remedies("scan/select") == ["fine-tune"]

@@ -1,7 +1,6 @@
 """`check`: whether a model and its data are usable."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,15 +10,15 @@ from sorespot.api.options import Common
 from sorespot.api.session import Session, session_for
 from sorespot.data import Source
 from sorespot.data.overlap import marks_of
-from sorespot.model import Subject
 from sorespot.model.preflight import Problem, card_problems
+from sorespot.model.subject import Capability
+from sorespot.outputs.check import CheckedData, check_report
 from sorespot.passes import Runner
-from sorespot.runs.labelling import previews
-from sorespot.runs.report import Report, Section, Table, Tile, count
+from sorespot.runs.report import count
 from sorespot.runs.result import Result
 
 _OVERLAP_SAMPLE = 100_000
-_WITHOUT = {
+_WITHOUT: dict[Capability, str] = {
     "neurons": "select runs on its outputs alone, and nss, neurons and coverage cannot run",
     "gradients": "generate uses the weaker swarm, and diagnose cannot look for a backdoor",
     "training": "repair cannot run",
@@ -40,7 +39,7 @@ def examined(runner: Runner, source: Source, use_labels: bool = True) -> tuple[f
     size = runner.affordable(min(1000, runner.subject.passes_in(3)), least=48)
     batch = runner.read(source, runner.sample(source, size, "check", among))
     if not runner.subject.logits(batch.x).isfinite().all():
-        return (None, len(batch.rows), [Problem("nan", "its outputs are NaN on some inputs. Check its mean and std.")])
+        return None, len(batch.rows), [Problem("nan", "its outputs are NaN on some inputs. Check its mean and std.")]
     accuracy, problems = (None, []) if among is None else card_problems(runner.subject, batch.x, y[batch.rows])
     return accuracy, len(batch.rows), problems
 
@@ -61,73 +60,34 @@ def _overlap(session: Session, first: Source, second: Source) -> list[Problem]:
     return []
 
 
-def _layer_rows(subject: Subject) -> list[list[str]]:
-    roles = dict.fromkeys(subject.key_layers, "excitable neurons")
-    if subject.layers:
-        roles[subject.default_layer] = ", ".join(filter(None, ["default for nss", roles.get(subject.default_layer)]))
-    return [[layer.name, "×".join(map(str, layer.shape)), roles.get(layer, "")] for layer in subject.layers]
-
-
 def check(model: Any, data: Any = None, *, pool: Any = None, reference: Any = None, **common: Unpack[Common]) -> Check:
     """List the layers and catch the usual mistakes. `pool` or `reference` is checked for overlap with the rest."""
     given = {
         role: value for role, value in (("data", data), ("reference", reference), ("pool", pool)) if value is not None
     }
     with session_for("check", model, next(iter(given.values()), None), common) as session:
-        subject, problems, accuracy, figures, sections = session.subject, [], None, [], []
+        subject, problems, checked = session.subject, [], []
         if subject.random_outputs:
             problems.append(
                 Problem("random", "its outputs are random in eval mode. Pass training=self.training to dropout.")
             )
         for capability, loss in _WITHOUT.items():
-            if reason := subject.lacks.get(capability):  # type: ignore[call-overload]
+            if reason := subject.lacks.get(capability):
                 notices.warn(f"{subject.name}: {reason}, so {loss}.")
         sources = {role: session.data(value, role) for role, value in given.items()}
         for role, source in sources.items():
             score, size, found = examined(session.runner, source, use_labels=role != "pool")
             problems += [Problem(p.kind, f"{source.name}: {p.message}", p.cure) for p in found]
             if score is not None:
-                accuracy = score if accuracy is None else accuracy
-                figures.append((f"{score:.1%}", f"accuracy on {size:,} inputs of {Path(source.name).name}"))
                 session.warn_if_trained_on(source)
-
-            def tiles(source: Source = source) -> list[Tile]:
-                rows = source.read(session.runner.sample(source, 8, "shown")).rows
-                return [Tile([("", view)], source.ids[row]) for row, view in zip(rows.tolist(), previews(source, rows))]
-
-            sections.append(
-                Section(f"The {role}, as the model is given it", count(len(source), "input") + ".", tiles=tiles)
-            )
+            checked.append(CheckedData(role, source, session.runner.sample(source, 8, "shown"), score, size))
         if len(sources) > 1:
             problems += _overlap(session, *list(sources.values())[-2:])
 
-        layers = _layer_rows(subject)
-        width = max((len(row[0]) for row in layers), default=0)
-        listing = [f"  {name:{width}}  {shape:12}  {role}".rstrip() for name, shape, role in layers]
-        what = "The model and its data are" if sources else "The model is"
-        verdict = f"Found {count(len(problems), 'problem')}." if problems else f"{what} usable."
+        accuracy = next((one.accuracy for one in checked if one.accuracy is not None), None)
         messages = [problem.message for problem in problems]
-        report = Report(
-            verdict + ("" if accuracy is None else f" Accuracy on a sample is {accuracy:.1%}."),
-            "problem" if problems else "fine",
-            listing + messages,
-            [
-                *figures,
-                (str(len(subject.classes.names)), "classes"),
-                ("×".join(map(str, subject.medium.shape)), "input shape"),
-            ],
-            [
-                *sections,
-                Section(
-                    "Layers",
-                    "Any of these can be given to --layer.",
-                    table=Table(["Name", "Shape", "Used for"], layers),
-                ),
-            ],
-            None
-            if problems
-            else session.next("run every test", "scan", data if accuracy is not None else None, pool=pool),
-        )
+        step = session.next("run every test", "scan", None if accuracy is None else data, pool=pool)
+        report = check_report(subject, checked, messages, step)
         summary = {
             "passed": not problems,
             "problems": [{"kind": problem.kind, "message": problem.message} for problem in problems],

@@ -7,11 +7,9 @@ from sorespot.api.options import Common, positive
 from sorespot.api.session import session_for
 from sorespot.diagnosis.examination import BLIND_SPOTS, examine
 from sorespot.diagnosis.findings import Finding
-from sorespot.runs.diagnoses import Findings
-from sorespot.runs.report import InRun, Report
+from sorespot.outputs.diagnosis import Findings
+from sorespot.runs.report import InRun
 from sorespot.runs.result import Result
-
-_SEARCH_SECONDS = 600
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -25,33 +23,15 @@ def diagnose(model: Any, data: Any, *, train: Any = None, effort: float = 1, **c
     """Look for a backdoor and for undertraining; with `train`, also for overfitting and wrong labels."""
     positive(effort=effort)
     with session_for("diagnose", model, data, common) as session:
-        clean, trained = (session.unseen(data, "data"), None if train is None else session.labelled(train, "train"))
-        state = examine(session.runner, clean, trained, effort * _SEARCH_SECONDS)
+        clean, trained = session.unseen(data, "data"), None if train is None else session.labelled(train, "train")
+        state = examine(session.runner, clean, trained, effort)
         output = Findings(session.subject, state, trained.source if trained else None)
-        names = [f'a backdoor to "{f.target}"' if f.target is not None else f.kind for f in state.findings]
-        curable = state.backdoors or (trained and state.findings)
-        report = Report(
-            f"Found: {', '.join(names)}."
-            if names
-            else f"Nothing found. Checked for: {', '.join(state.checked) or 'nothing'}.",
-            "problem" if names else "fine",
-            [f"  {finding.evidence}" for finding in state.findings]
-            + [f"  Not checked for {kind}: {reason}." for kind, reason in state.unchecked.items()],
-            sections=output.sections(),
-            next=session.next("repair it", "repair", data, from_=InRun(), train=train)
-            if curable
-            else session.next("find inputs that break it", "generate", data, natural=True, limit=100),
-        )
+        if state.backdoors or (trained and state.findings):
+            step = session.next("repair it", "repair", data, from_=InRun(), train=train)
+        else:
+            step = session.next("find inputs that break it", "generate", data, natural=True, limit=100)
         summary = {
-            "findings": [
-                {
-                    "kind": f.kind,
-                    "evidence": f.evidence,
-                    **({} if f.target is None else {"target": f.target}),
-                    **f.measures,
-                }
-                for f in state.findings
-            ],
+            "findings": [finding.summary() for finding in state.findings],
             "checked": state.checked,
             "not_checked": state.unchecked,
             "blind_spots": BLIND_SPOTS[session.subject.medium.name],
@@ -60,7 +40,7 @@ def diagnose(model: Any, data: Any, *, train: Any = None, effort: float = 1, **c
         suspects = tuple(trained.source.ids[row] for row in state.suspects.rows) if trained and state.suspects else ()
         return session.finish(
             Diagnosis,
-            report,
+            output.report(step),
             summary,
             {"effort": effort},
             output.files,

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from sorespot.api.options import Common, at_least, number, positive
-from sorespot.api.session import Session, session_for
+from sorespot.api.session import session_for
 from sorespot.data import Source
 from sorespot.errors import InputError
 from sorespot.generation.campaign import campaign
@@ -16,11 +16,10 @@ from sorespot.generation.hunt import Stop
 from sorespot.generation.methods import check_method
 from sorespot.generation.spaces import Bound
 from sorespot.media import Medium
+from sorespot.outputs.generation import Tests
 from sorespot.passes.cluster import on_cluster
-from sorespot.runs.report import InRun, Report, count
+from sorespot.runs.report import InRun
 from sorespot.runs.result import Result
-from sorespot.runs.suites import Tests
-from sorespot.selection.metrics import fault_types
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -107,9 +106,9 @@ def generate(
             "searched_seeds": suite.searched,
             "misclassified_seeds": suite.misclassified,
             "unlabelled_seeds": suite.unlabelled,
-            "broken_seeds": len(np.unique(suite.tests["row"])),
+            "broken_seeds": suite.broken_seeds,
             "failures": len(suite),
-            "fault_types": fault_types(suite.tests["y"], suite.tests["predicted"]),
+            "fault_types": suite.fault_types,
             "evaluations": suite.evaluations,
             "search_seconds": round(suite.seconds, 4),
             "causes": [
@@ -125,7 +124,7 @@ def generate(
         options = {"eps": eps, "snr": snr, "natural": natural, "norm": norm, "method": method, "limit": limit}
         return session.finish(
             Generation,
-            _report(session, tests, summary),
+            tests.report(session.next("record a baseline, to catch regressions in later models", "replay", InRun())),
             summary,
             options | {"steps": steps, "time_limit": time_limit, "ray": ray},
             tests.files,
@@ -135,27 +134,3 @@ def generate(
             seed_ids=tuple(tests.seed_ids),
             predicted=tuple(subject.classes.names[wrong] for wrong in suite.tests["predicted"]),
         )
-
-
-def _report(session: Session, tests: Tests, summary: dict[str, Any]) -> Report:
-    suite, broken, where = tests.suite, summary["broken_seeds"], tests.bound.words(tests.seeds.medium)
-    notes = {
-        f"The search was stopped early, after reaching {suite.searched} of {suite.seeds} seeds.": suite.partial,
-        f"{count(suite.misclassified, 'more seed')} already misclassified, and not searched from.": suite.misclassified,
-        f"{count(suite.unlabelled, 'seed')} without a label, taken at the model's own prediction.": suite.unlabelled,
-    }
-    if not broken:
-        verdict = f"No failure found from {count(suite.searched, 'seed')} {where}. That is no proof of robustness."
-        return Report(verdict, "note", [note for note, applies in notes.items() if applies])
-    return Report(
-        f"Broke {broken:,} of {count(suite.searched, 'seed')} {where}, with {count(len(suite), 'failing test')}.",
-        "warning",
-        [note for note, applies in notes.items() if applies],
-        [
-            (f"{broken / suite.searched:.0%}", f"of {suite.searched:,} correctly classified seeds broke {where}"),
-            (f"{len(suite):,}", "failures: distinct pairs of seed and wrong class"),
-            (str(summary["fault_types"]), "fault types: distinct pairs of true and wrong class"),
-        ],
-        tests.sections(),
-        session.next("record a baseline, to catch regressions in later models", "replay", InRun()),
-    )

@@ -6,6 +6,7 @@ from fractions import Fraction
 from numbers import Integral
 from typing import Any, TypedDict
 
+from sorespot.data.entries import several
 from sorespot.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -76,3 +77,8 @@ def positive(**values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not 0 < value < float("inf"):
             raise InputError(f"--{name.replace('_', '-')} is {value}. Give a number above 0.")
+
+
+def paths_among(labels: Any) -> list[str]:
+    """For the summary's options: answers held in memory are not copied into it."""
+    return [str(value) for value in several(labels) if isinstance(value, str | os.PathLike)]

@@ -1,7 +1,5 @@
 """`replay`: run saved tests against a model, and gate on them."""
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -12,13 +10,12 @@ from torch import Tensor
 from sorespot import notices
 from sorespot.api.options import Common, PathLike, amount
 from sorespot.api.session import session_for
-from sorespot.data.tables import csv_bytes, read_table
 from sorespot.errors import InputError
 from sorespot.model import Subject
-from sorespot.runs.folder import read_run, write_file
-from sorespot.runs.junit import Case, check_replaceable, junit_bytes
-from sorespot.runs.labelling import previews
-from sorespot.runs.report import Bar, InRun, Report, Section, Table, Tile, count
+from sorespot.outputs.junit import check_replaceable
+from sorespot.outputs.replay import Outcome, Outcomes, read_baseline
+from sorespot.runs.folder import write_file
+from sorespot.runs.report import InRun
 from sorespot.runs.result import Result, saved_folder
 from sorespot.selection.task import outcome
 
@@ -32,39 +29,16 @@ class Replay(Result):
     regressed: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Test:
-    row: int
-    id: str
-    digest: str
-    label: str
-    predicted: str
-    passed_before: bool | None
-
-    @property
-    def passed(self) -> bool:
-        return self.label == self.predicted
-
-    def case(self) -> Case:
-        """A failure that the baseline had too is no news, so it does not turn CI red."""
-        if self.passed:
-            return Case(self.id, self.label, "passed")
-        message = f"predicted {self.predicted}, not {self.label}"
-        if self.passed_before is False:
-            return Case(self.id, self.label, "skipped", f"{message}, as in the baseline")
-        return Case(self.id, self.label, "failure", message)
-
-
 def _predictions(subject: Subject, x: Tensor, keys: np.ndarray) -> dict[str, Tensor]:
     return outcome(subject.logits(x))
 
 
-def _baseline(folder: Path) -> dict[tuple[str, str], bool]:
-    table = read_table(read_run(folder, "replay").folder / "results.csv", ["id"])
-    if not {"digest", "passed"} <= table.columns.keys():
-        raise InputError(f"{table.path}: lacks its digest or passed column. Restore it, or record a new baseline.")
-    tests = zip(table.columns["id"], table.columns["digest"])
-    return {test: passed.lower() == "true" for test, passed in zip(tests, table.columns["passed"])}
+def _check_matched(tests: list[Outcome], in_baseline: int, baseline: Path) -> None:
+    matched = sum(test.passed_before is not None for test in tests)
+    if not matched:
+        raise InputError(f"{baseline}: replayed none of these inputs. Record a baseline on them.")
+    if matched < max(len(tests), in_baseline):
+        notices.warn(f"only {matched} tests are both here and in the baseline; no other can count as regressed.")
 
 
 def replay(
@@ -78,7 +52,7 @@ def replay(
 ) -> Replay:
     """Run a generated suite, or any labelled data. The gate counts regressions if there is a baseline."""
     data = saved_folder(data) if isinstance(data, Result) else data
-    before = {} if baseline is None else _baseline(saved_folder(baseline))
+    before = {} if baseline is None else read_baseline(saved_folder(baseline))
     amount(max_failures or 0, 0, "--max-failures")
     if junit is not None:
         check_replaceable(Path(junit))
@@ -89,69 +63,29 @@ def replay(
         tests = []
         for row, predicted in zip(records["row"].tolist(), records["predicted"].tolist()):
             key = source.ids[row], source.digest(row)
-            tests.append(_Test(row, *key, names[suite.y[row]], names[predicted], before.get((key[0].strip(), key[1]))))
-        failed = [test for test in tests if not test.passed]
-        fixed = [test for test in tests if test.passed and test.passed_before is False]
-        regressed = [test for test in failed if test.passed_before]
-        summary: dict[str, Any] = {"tests": len(tests), "failed": len(failed)}
-        verdict = f"{len(failed):,} of {count(len(tests), 'test')} fail"
-        notes = ["Passing old tests is no proof of robustness to new ones: generate afresh for each model."]
-        if baseline is not None:
-            matched = sum(test.passed_before is not None for test in tests)
-            if not matched:
-                raise InputError(f"{saved_folder(baseline)}: replayed none of these inputs. Record a baseline on them.")
-            if matched < max(len(tests), len(before)):
-                notices.warn(
-                    f"only {matched} tests are both here and in the baseline; no other can count as regressed."
-                )
-            by_class = dict(Counter(test.label for test in regressed).most_common())
-            summary |= {"fixed": len(fixed), "regressed": len(regressed), "regressed_by_class": by_class}
-            verdict += f"; since the baseline, {len(regressed):,} regressed and {len(fixed):,} were fixed"
-            notes += [f"  regressed in {label}: {size}" for label, size in list(by_class.items())[:10]]
-        counted = failed if baseline is None else regressed
-        if max_failures is not None:
-            allowed = amount(max_failures, len(tests), "--max-failures")
-            # A test that cannot be read has not passed.
-            summary["passed"] = len(counted) + len(source.skipped) <= allowed
-            verdict += f". The gate {'holds' if summary['passed'] else 'fails'}: it allows {allowed}"
-
-        def files() -> Iterator[tuple[str, bytes]]:
-            rows = ([t.id, t.label, t.predicted, str(t.passed).lower(), t.digest] for t in tests)
-            yield "results.csv", csv_bytes(["id", "label", "predicted", "passed", "digest"], rows)
-
-        def tiles() -> Iterator[Tile]:
-            for test, view in zip(counted, previews(source, [test.row for test in counted[:32]])):
-                yield Tile([("", view)], f"{test.label} → {test.predicted}", test.id)
-
-        total, failing, regressing = (Counter(test.label for test in group) for group in (tests, failed, regressed))
-        by_label = [
-            [name, total[name], Bar(failing[name] / total[name]), regressing[name]] for name in names if total[name]
-        ]
-        sections = [Section("By class", table=Table(["Class", "Tests", "Failing", "Regressed"], by_label))]
-        if counted:
-            sections.append(
-                Section("Failures" if baseline is None else "Regressions", "True class → predicted.", tiles=tiles)
+            tests.append(
+                Outcome(row, *key, names[suite.y[row]], names[predicted], before.get((key[0].strip(), key[1])))
             )
-        level: Any = {True: "fine", False: "problem", None: "note"}[summary.get("passed")]
+        allowed = None if max_failures is None else amount(max_failures, len(tests), "--max-failures")
+        outcomes = Outcomes(source, session.subject.classes, tests, baseline is not None, allowed)
+        summary: dict[str, Any] = {"tests": len(tests), "failed": len(outcomes.failed)}
+        if baseline is not None:
+            _check_matched(tests, len(before), saved_folder(baseline))
+            summary |= {"fixed": len(outcomes.fixed), "regressed": len(outcomes.regressed)}
+            summary["regressed_by_class"] = outcomes.regressed_by_class
+        if allowed is not None:
+            summary["passed"] = outcomes.gate_holds
         step = session.next("gate a later model on regressions", "replay", data, baseline=InRun(), max_failures=0)
         result = session.finish(
             Replay,
-            Report(
-                f"{verdict}.",
-                level,
-                notes,
-                [(f"{1 - len(failed) / len(tests):.1%}", "of the tests pass")],
-                sections,
-                step,
-            ),
+            outcomes.report(step),
             summary,
             {"baseline": baseline and saved_folder(baseline), "max_failures": max_failures, "junit": junit},
-            files,
-            failed=tuple(test.id for test in failed),
-            fixed=tuple(test.id for test in fixed),
-            regressed=tuple(test.id for test in regressed),
+            outcomes.files,
+            failed=tuple(test.id for test in outcomes.failed),
+            fixed=tuple(test.id for test in outcomes.fixed),
+            regressed=tuple(test.id for test in outcomes.regressed),
         )
         if junit is not None:
-            unread = [Case(source.ids[row], "unreadable", "failure", reason) for row, reason in source.skipped.items()]
-            write_file(Path(junit), junit_bytes([test.case() for test in tests] + unread))
+            write_file(Path(junit), outcomes.junit())
         return result

@@ -6,16 +6,16 @@ from typing import Any, Unpack
 import numpy as np
 
 from sorespot import notices
-from sorespot.api.options import Common, amount, budget_of
-from sorespot.api.session import paths_among, session_for
-from sorespot.data.answers import read_answers, several
+from sorespot.api.options import Common, amount, budget_of, paths_among
+from sorespot.api.session import session_for
+from sorespot.data.answers import read_answers
 from sorespot.errors import InputError
+from sorespot.outputs.selection import Picks
 from sorespot.passes.cluster import on_cluster
 from sorespot.runs.audits import design_audit
 from sorespot.runs.labelling import Question
-from sorespot.runs.report import InRun, Report, count
+from sorespot.runs.report import InRun
 from sorespot.runs.result import Result
-from sorespot.runs.selections import Picks
 from sorespot.selection.methods import method_named
 from sorespot.selection.task import Task
 
@@ -76,7 +76,7 @@ def select(
             Question(row, source.ids[row], source.digest(row), classes.names[predicted], classes.names[suspected], sure)
             for row, predicted, suspected, sure in zip(*(column[chosen].tolist() for column in columns))
         ]
-        picks = Picks(source, classes, questions, ranking.score[chosen].tolist(), method == "auto", answers, design)
+        picks = Picks(source, classes, questions, ranking.score[chosen].tolist(), method, answers, design)
 
         summary = {
             "method": method,
@@ -86,39 +86,22 @@ def select(
             "answered": len(answers.labels),
             "conflicts": [{"id": source.ids[row], "answers": sides} for row, sides in answers.conflicts.items()],
         }
-        earlier = [InRun("labelled.csv")] if answers.labels else []
+        if picks.expected_faults is not None:
+            summary["expected_faults"] = picks.expected_faults
+        tables = [InRun("labelled.csv")] * bool(answers.labels) + [InRun("selection.csv")]
         if design:
             purpose = "label both tables (or use the pages in the report), then estimate the accuracy"
-            given = [*earlier, InRun("selection.csv"), InRun("audit.csv")]
-            step = session.next(purpose, "estimate", pool, reference=reference, labels=given, from_=InRun())
+            tables.append(InRun("audit.csv"))
+            step = session.next(purpose, "estimate", pool, reference=reference, labels=tables, from_=InRun())
         else:
             purpose = "label selection.csv (or use the pages in the report), then select another round"
-            step = session.next(
-                purpose,
-                "select",
-                pool,
-                budget=budget,
-                reference=reference,
-                originals=originals,
-                method=None if method == "auto" else method,
-                labels=[*earlier, InRun("selection.csv")],
-            )
-        figures = [
-            (f"{len(chosen):,}", f"likely errors selected for labelling, by {method}"),
-            (f"{len(ranking.rows):,}", "inputs ranked"),
-        ]
-        verdict = f"Selected {len(chosen):,} of {count(len(source), 'input')} to label"
-        if method == "auto" and len(chosen):
-            summary["expected_faults"] = expected = round(sum(picks.scores))
-            verdict += f"; the ranker expects about {expected:,} to be model errors"
-            figures.append((f"{ranking.score.mean():.1%}", "the ranker's guess at the pool's error rate; no guarantee"))
-        notes = [f"{count(len(answers.labels), 'answer')} given, and left out of the selection."] * bool(answers.labels)
-        notes += [f"{count(len(answers.conflicts), 'conflict')} to settle in conflicts.csv."] * bool(answers.conflicts)
+            same = {"reference": reference, "originals": originals, "method": None if method == "auto" else method}
+            step = session.next(purpose, "select", pool, budget=budget, **same, labels=tables)
         return session.finish(
             Selection,
-            Report(f"{verdict}.", "note", notes, figures, picks.sections(), step),
+            picks.report(ranking, step),
             summary,
-            {"budget": budget, "method": method, "audit": audit, "labels": paths_among(several(labels)), "ray": ray},
+            {"budget": budget, "method": method, "audit": audit, "labels": paths_among(labels), "ray": ray},
             picks.files,
             ids=tuple(question.id for question in questions),
             predicted=tuple(question.predicted for question in questions),

@@ -171,8 +171,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float) and not np.isfinite(value):
         return None
     return value if value is None or isinstance(value, bool | int | float) else str(value)
-
-
-def paths_among(values: Any) -> list[str]:
-    """For the summary's options: data and answers held in memory are not copied into it."""
-    return [str(value) for value in values if isinstance(value, str | os.PathLike)]

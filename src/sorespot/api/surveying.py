@@ -1,6 +1,6 @@
 """`neurons` and `coverage`: a model's neurons over a set of inputs."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -8,32 +8,16 @@ import numpy as np
 from sorespot import notices
 from sorespot.api.options import Common, at_least
 from sorespot.api.session import Session, session_for
-from sorespot.data.tables import csv_bytes
 from sorespot.errors import InputError, suggestion
 from sorespot.media.mutations import require_mutations
 from sorespot.neural.coverage import Criteria
 from sorespot.neural.excitable import has_shapley, neuron_names, require_shapley
 from sorespot.neural.losses import LOSSES
-from sorespot.neural.surveys import ESTIMATORS, Survey
-from sorespot.runs.report import Bar, Report, Section, Table
+from sorespot.neural.surveys import ESTIMATORS, Survey, affordable_inputs
+from sorespot.outputs.surveys import Neuron, coverage_report, neurons_files, neurons_report
+from sorespot.runs.report import Next
 from sorespot.runs.result import Result
 from sorespot.selection.nss import mean_sensitivity
-
-_MEANINGS = {
-    "excitable": "neurons that some input excites, by Shapley value",
-    "nc": "neurons that some input switches on",
-    "kmnc": "sections of the neurons' reference ranges that are reached",
-    "nbc": "ends of the reference ranges that are passed",
-    "snac": "upper ends of the reference ranges that are passed",
-    "tknc": "neurons that lead their layer for some input",
-}
-
-
-@dataclass(frozen=True)
-class Neuron:
-    layer: str
-    neuron: int
-    score: float
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -52,6 +36,10 @@ def _survey(session: Session, data: Any, role: str, limit: int | None = None, us
     rows = session.runner.sample(source, limit or len(source), "survey")
     y = source.labels(session.subject.classes) if use_labels else np.full(len(source), -1)
     return Survey(session.runner, source, y, rows)
+
+
+def _then_generate(session: Session, data: Any) -> Next:
+    return session.next("find inputs that break the model", "generate", data, natural=True, limit=100)
 
 
 def neurons(
@@ -82,44 +70,20 @@ def neurons(
             survey = _survey(session, data, "data", limit or max(20, subject.passes_in(10)))
             scores = mean_sensitivity(session.runner, survey.source, survey.rows).numpy()
             names = [(subject.default_layer.name, neuron) for neuron in range(len(scores))]
-            meaning = "how far each moves, on average, when an input is mutated"
         else:
             subject.require("overrides", "--kind excitable")
             if estimator == "path":
                 require_shapley(subject, "the path estimate", "Use --estimator sampling.")
-            cost = sum(
-                {"path": 14, "sampling": 16 * layer.channels, "exact": 2 ** min(layer.channels, 16)}[estimator]
-                for layer in subject.key_layers
-            )
-            survey = _survey(
-                session, data, "data", limit or min(2000, max(4, subject.passes_in(20) // cost)), use_labels=True
-            )
-            scores, names = (survey.mean_shapley(estimator, LOSSES[loss]).numpy(), neuron_names(subject.key_layers))
-            meaning = "each one's mean share of the rise in loss under a mild mutation"
+            survey = _survey(session, data, "data", limit or affordable_inputs(subject, estimator), use_labels=True)
+            scores, names = survey.mean_shapley(estimator, LOSSES[loss]).numpy(), neuron_names(subject.key_layers)
         scored = (Neuron(layer, neuron, score) for (layer, neuron), score in zip(names, scores.tolist()))
         rows = sorted(scored, key=lambda row: -row.score)
-        top = rows[0]
-        table = [
-            [row.layer, row.neuron, Bar(max(0, row.score / (top.score or 1)), f"{row.score:.3g}")] for row in rows[:30]
-        ]
-        report = Report(
-            f"The most {kind} of {len(rows):,} neurons is number {top.neuron} of layer {top.layer}.",
-            notes=[f"Measured on {len(survey.rows):,} inputs."],
-            sections=[
-                Section(
-                    f"The most {kind} neurons",
-                    f"The score is {meaning}.",
-                    table=Table(["Layer", "Neuron", "Score"], table),
-                )
-            ],
-            next=session.next("find inputs that break the model", "generate", data, natural=True, limit=100),
-        )
         return session.finish(
             Neurons,
-            report,
+            neurons_report(kind, rows, len(survey.rows), _then_generate(session, data)),
             {"kind": kind, "neurons": len(rows), "inputs": len(survey.rows)},
             {"kind": kind, "estimator": estimator, "loss": loss, "limit": limit},
-            lambda: [("neurons.csv", csv_bytes(["layer", "neuron", "score"], map(astuple, rows)))],
+            lambda: neurons_files(rows),
             rows=tuple(rows),
         )
 
@@ -145,22 +109,9 @@ def coverage(
         values = tests.coverage(usual, Criteria(threshold, sections, top))
         if has_shapley(subject):
             sample = session.runner.sample(usual.source, min(2000, max(20, subject.passes_in(2))), "limits")
-            values = {
-                "excitable": tests.excitable_coverage(Survey(session.runner, usual.source, usual.y, sample))
-            } | values
+            values = {"excitable": tests.excitable_coverage(replace(usual, rows=sample))} | values
         else:
             notices.warn(f"excitable-neuron coverage is left out, since {subject.lacks.get('gradients')}.")
-        table = Table(
-            ["Criterion", "Covered", "Of"], [[name, Bar(value), _MEANINGS[name]] for name, value in values.items()]
-        )
-        first, share = next(iter(values.items()))
-        report = Report(
-            f"{len(tests.rows):,} inputs cover {share:.1%} of the neurons, by the {first} criterion.",
-            notes=[f"  {name:10} {value:6.1%}" for name, value in values.items()],
-            sections=[
-                Section("Coverage", "It compares sets of tests; it does not show that a model is right.", table=table)
-            ],
-            next=session.next("find inputs that break the model", "generate", data, natural=True, limit=100),
-        )
+        report = coverage_report(values, len(tests.rows), _then_generate(session, data))
         options = {"threshold": threshold, "sections": sections, "top": top}
         return session.finish(Coverage, report, {"coverage": values}, options, coverage=values)

@@ -9,7 +9,8 @@ import numpy as np
 
 from sorespot import store
 from sorespot.data.classes import UNLABELLED, Classes
-from sorespot.data.source import Batch, Source, named_labels
+from sorespot.data.labels import named_labels
+from sorespot.data.source import Batch, Source
 from sorespot.data.tables import Table, read_table
 from sorespot.errors import InputError
 from sorespot.media import Medium

@@ -10,8 +10,8 @@ import numpy as np
 import soundfile
 
 from sorespot.data import arrays_in
-from sorespot.data.arrays import read_arrays
 from sorespot.data.files import LABEL_HEADINGS, PATH_HEADINGS, list_files, listed_files
+from sorespot.data.numpy_files import read_arrays
 from sorespot.data.objects import split_item, stored
 from sorespot.data.tables import read_table
 from sorespot.media.audio import Audio

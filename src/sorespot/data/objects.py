@@ -12,7 +12,8 @@ from PIL import Image
 from torch.utils import data as torch_data
 
 from sorespot.data.classes import Classes
-from sorespot.data.source import Batch, RowNumbers, Source, by_name, typed_labels
+from sorespot.data.labels import by_name, typed_labels
+from sorespot.data.source import Batch, RowNumbers, Source
 from sorespot.errors import InputError
 from sorespot.media.medium import Fitted, Medium
 

@@ -12,7 +12,8 @@ import pyarrow.parquet
 from sorespot import store
 from sorespot.data.classes import Classes
 from sorespot.data.files import LABEL_HEADINGS, PATH_HEADINGS, FileSource
-from sorespot.data.source import Batch, RowNumbers, Source, by_name, typed_labels
+from sorespot.data.labels import by_name, typed_labels
+from sorespot.data.source import Batch, RowNumbers, Source
 from sorespot.errors import InputError, first_line
 from sorespot.media import Medium
 

@@ -19,6 +19,7 @@ from sorespot.neural.shapley import Games
 from sorespot.passes import Runner
 
 _FEWEST_INPUTS, _MOST_INPUTS = 20, 2000
+_SEARCH_SECONDS = 600
 _SEARCHES = {
     "image": (backdoor.image_backdoors, backdoor.search_cost, ["gradients"]),
     "audio": (tones.tone_backdoors, tones.sweep_cost, []),
@@ -57,8 +58,8 @@ class Examination:
     suspects: Suspects | None = None
 
 
-def examine(runner: Runner, clean: Labelled, train: Labelled | None, seconds: float) -> Examination:
-    """A search for backdoors is left out if it would take over about `seconds`."""
+def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: float) -> Examination:
+    """A search for backdoors is left out if it would take over about `effort` times ten minutes."""
     subject = runner.subject
     batch = runner.read(
         clean.source, runner.sample(clean.source, runner.affordable(_MOST_INPUTS), "diagnosis", clean.rows)
@@ -71,7 +72,7 @@ def examine(runner: Runner, clean: Labelled, train: Labelled | None, seconds: fl
     order = np.random.default_rng(runner.seed).permutation(len(batch.rows))
     x, y = batch.x[order], torch.from_numpy(clean.y[batch.rows[order]]).to(subject.device)
     state = Examination(x, y)
-    _look_for_backdoors(runner, state, seconds)
+    _look_for_backdoors(runner, state, effort)
     if len(y) >= 5 * len(y.unique()):
         state.checked.append("undertrained")
         state.findings += filter(None, [training.undertrained(subject, x, y)])
@@ -99,15 +100,15 @@ def examine(runner: Runner, clean: Labelled, train: Labelled | None, seconds: fl
     return state
 
 
-def _look_for_backdoors(runner: Runner, state: Examination, seconds: float) -> None:
+def _look_for_backdoors(runner: Runner, state: Examination, effort: float) -> None:
     subject, x, y = runner.subject, state.x, state.y
     search, cost, needs = _SEARCHES[subject.medium.name]
-    excess = cost(len(subject.classes.names)) / subject.passes_in(seconds)
+    needed = cost(len(subject.classes.names)) / subject.passes_in(_SEARCH_SECONDS)
     if needs and not subject.can("gradients"):
         state.unchecked["backdoor"] = f"it needs gradients, but {subject.lacks['gradients']}"
-    elif excess > 1:
+    elif needed > effort:
         state.unchecked["backdoor"] = (
-            f"it is slow for a model of this size; run diagnose with --effort {math.ceil(excess * seconds / 600)}"
+            f"it is slow for a model of this size; run diagnose with --effort {math.ceil(needed)}"
         )
     else:
         state.checked.append("backdoor")

@@ -12,3 +12,7 @@ class Finding:
     """A backdoor's target class."""
     measures: dict[str, Any] = field(default_factory=dict)
     """The numbers behind the evidence."""
+
+    def summary(self) -> dict[str, Any]:
+        target = {} if self.target is None else {"target": self.target}
+        return {"kind": self.kind, "evidence": self.evidence, **target, **self.measures}

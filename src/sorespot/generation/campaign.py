@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot import chance
 from sorespot.data import Source
 from sorespot.data.overlap import marks
 from sorespot.generation.hunt import Hunt, Stop
@@ -18,6 +17,7 @@ from sorespot.generation.spaces import Bound
 from sorespot.generation.verification import verified
 from sorespot.model import Subject
 from sorespot.passes import Runner
+from sorespot.selection import metrics
 from sorespot.store import Records
 
 
@@ -40,6 +40,14 @@ class Suite:
     def __len__(self) -> int:
         return len(self.tests["row"])
 
+    @property
+    def broken_seeds(self) -> int:
+        return len(np.unique(self.tests["row"]))
+
+    @property
+    def fault_types(self) -> int:
+        return metrics.fault_types(self.tests["y"], self.tests["predicted"])
+
     def inputs(self, levels: int, rows: np.ndarray | slice = slice(None)) -> Tensor:
         return torch.from_numpy(self.tests["grid"][rows]) / levels
 
@@ -61,9 +69,8 @@ def _search_chunk(
     rows: np.ndarray,
 ) -> Records:
     batch = source.read(rows)
-    keys = chance.keys_of((source.ids[row] for row in batch.rows.tolist()), seed)
     started = time.perf_counter()
-    hunt = Hunt(subject, batch.x, torch.from_numpy(y[batch.rows]), keys, bound, stop)
+    hunt = Hunt(subject, batch.x, torch.from_numpy(y[batch.rows]), source.keys(batch.rows, seed), bound, stop)
     SEARCHES[search](hunt, *([steps] if steps else []))
     seconds = time.perf_counter() - started
     tests = verified(hunt, batch.lengths)

@@ -16,6 +16,7 @@ from sorespot.card import Card
 from sorespot.data.classes import Classes
 from sorespot.errors import InputError, UnsupportedError, suggestion
 from sorespot.media import Medium, medium_of
+from sorespot.model import roles
 from sorespot.model.layers import Edit, Layer, override
 
 Capability = Literal["neurons", "overrides", "gradients", "training"]
@@ -205,40 +206,10 @@ class Subject(ABC):
 
     @cached_property
     def key_layers(self) -> tuple[Layer, ...]:
-        """The activations that every path to the output crosses, where there are any."""
-        if self.card.layer:
-            return (self.layer(self.card.layer),)
-        crossed = tuple(filter(self.is_crossed, self.activations))
-        # A transformer's only crossed activation may be one in its head, or in its front end.
-        return crossed if 4 * len(crossed) >= len(self.activations) else self.activations
+        """The players of Shapley games."""
+        return (self.layer(self.card.layer),) if self.card.layer else roles.crossed_activations(self)
 
     @cached_property
     def default_layer(self) -> Layer:
-        """The output of the last convolutional block, or the last tokens that still reach the output."""
-        if self.card.layer:
-            return self.layer(self.card.layer)
-        self.require("neurons", "this method")
-        spread = [layer for layer in self.layers if layer.positions > 1 and layer.kind != "weights"]
-        return next(filter(self._reaches_output, reversed(spread)), self.activations[-1])
-
-    def is_crossed(self, layer: Layer) -> bool:
-        """If so, giving it another input's values gives that input's output."""
-        if not self.can("overrides"):
-            return True
-        x, plain = self._probed
-        swapped = self.trace(x[:1], edits=[override(layer, self.trace(x[1:], [layer]).values[0])]).logits
-        return bool((swapped[0] - plain[1]).abs().max() <= 1e-2 * (plain[0] - plain[1]).abs().max())
-
-    def _reaches_output(self, layer: Layer) -> bool:
-        """After a transformer's last attention, only its class token matters: the first, or the last."""
-        if not self.can("overrides") or len(layer.shape) > 2 or layer.positions < 3:
-            return True
-        x, plain = self._probed
-        nudge = torch.randn(1, *layer.shape, generator=torch.Generator().manual_seed(0)).to(self.device)
-        nudge[..., [0, -1]] = 0
-        return not torch.allclose(self.trace(x[:1], edits=[Edit(layer, nudge)]).logits, plain[:1], atol=1e-4)
-
-    @cached_property
-    def _probed(self) -> tuple[Tensor, Tensor]:
-        x = self.medium.probes(2)
-        return x, self.logits(x)
+        """The one whose sensitivity is measured."""
+        return self.layer(self.card.layer) if self.card.layer else roles.last_spread_layer(self)

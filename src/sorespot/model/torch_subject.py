@@ -1,11 +1,10 @@
 """A `torch.nn.Module` as a subject. The module is left as it was found."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +13,7 @@ from sorespot import notices, store
 from sorespot.errors import InputError, first_line
 from sorespot.model.discovery import discover
 from sorespot.model.layers import Edit, Layer
+from sorespot.model.scores import class_scores
 from sorespot.model.subject import Origin, Reduce, Subject, Trace
 from sorespot.model.taps import Tap, Watcher
 
@@ -113,31 +113,7 @@ class TorchSubject(Subject):
         ready = torch.empty_like(ready, dtype=self._dtype, memory_format=layout).copy_(ready)
         with self._evaluating():
             output = self.module(ready)
-        return self._scores(output, count or len(x))
-
-    def _scores(self, output: Any, count: int) -> Tensor:
-        if isinstance(output, Tensor):
-            one_row_each = output.numel() and sum(side > 1 for side in output.shape[1:]) <= 1
-            if one_row_each and output.is_floating_point() and (count == 1 or output.shape[:1] == (count,)):
-                return output.reshape(count, -1).float()
-        elif hasattr(output, "logits"):
-            return self._scores(output.logits, count)
-        elif isinstance(output, Mapping | tuple | list):
-            if isinstance(output, Mapping):
-                named = [output[key] for key in ("logits", "logit", "scores", "out", "output") if key in output]
-                output = named or list(output.values())
-            parts = [part for part in output if isinstance(part, Tensor) and part.ndim]
-            wanted = len(self.card.classes or ())
-            # Features may come before the logits, so the number of classes decides, else the narrowest.
-            flat = [part for part in parts if part.ndim == 2 and part.is_floating_point()]
-            flat.sort(key=lambda part: (part.shape[1] != wanted, part.shape[1] == 1, part.shape[1]))
-            if flat or parts:
-                return self._scores((flat or parts)[0], count)
-        found = f"{output.dtype} of shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output)
-        raise InputError(
-            f"{self.name}: the model returns {found} for {count} inputs. "
-            "It must return class scores of shape (batch, classes)."
-        )
+        return class_scores(output, count or len(x), len(self.card.classes or ()), self.name)
 
     def _forward(self, x: Tensor, read: Sequence[Layer], edits: Sequence[Edit], reduce: Reduce | None) -> Trace:
         if not read and not edits and self._squash is None:
@@ -191,7 +167,7 @@ class TorchSubject(Subject):
             room = torch.empty_permuted(values.shape, order, dtype=result.dtype, device=result.device)
             return layer.native(room.copy_(values))
 
-        return self._as_logits(self._watched(self._probed[0].to(self.device), {layer.call: swap}, len(values)))
+        return self._as_logits(self._watched(self.medium.probes(2).to(self.device), {layer.call: swap}, len(values)))
 
     def _can_resume_at(self, layer: Layer) -> bool:
         """Not where a path bypasses the layer, or the model holds on to its batch size: five rows meet two."""

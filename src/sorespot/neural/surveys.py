@@ -10,6 +10,7 @@ from torch import Tensor
 from sorespot import chance, notices
 from sorespot.data import Source
 from sorespot.media.mutations import mutate
+from sorespot.model import Subject
 from sorespot.model.layers import channel_means
 from sorespot.neural import coverage
 from sorespot.neural.losses import Loss, log_odds
@@ -19,6 +20,15 @@ from sorespot.passes import Runner
 ESTIMATORS = ("path", "sampling", "exact")
 _MILD, _PERMUTATIONS = 0.3, 16
 _EXCITED_QUANTILE = 0.99
+
+
+def affordable_inputs(subject: Subject, estimator: str) -> int:
+    """For Shapley values of every key layer."""
+
+    def passes(players: int) -> int:
+        return {"path": 14, "sampling": _PERMUTATIONS * players, "exact": 2 ** min(players, 16)}[estimator]
+
+    return min(2000, max(4, subject.passes_in(20) // sum(passes(layer.channels) for layer in subject.key_layers)))
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,8 @@ _LOCAL_WORKERS = 2
 class _Worker:
     """Loads the model once, and reads its own rows of the source."""
 
-    def __init__(self, recipe: Recipe, shared: Any, threads: int) -> None:
-        torch.set_num_threads(threads)
+    def __init__(self, recipe: Recipe, shared: Any) -> None:
+        torch.set_num_threads(1)
         self._subject = recipe.build()
         self._job, self._source, self._chunks = import_extra("ray", "ray").get(shared)
 
@@ -46,19 +46,18 @@ class _Cluster:
     ray: Any
     recipe: Recipe
     workers: int
-    threads: int
-    gpus: int
+    gpus_each: int
 
     def map(self, job: Job, source: Source, chunks: Mapping[int, np.ndarray]) -> Iterator[tuple[int, Records]]:
         ray = self.ray
         numbers = ray.data.from_items([{"chunk": number} for number in chunks], override_num_blocks=len(chunks))
         results = numbers.map_batches(
             _Worker,
-            fn_constructor_args=(self.recipe, ray.put((job, source, chunks)), self.threads),
+            fn_constructor_args=(self.recipe, ray.put((job, source, chunks))),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=min(self.workers, len(chunks))),
-            num_cpus=self.threads,
-            num_gpus=self.gpus,
+            num_cpus=1,
+            num_gpus=self.gpus_each,
         )
         for result in results.iter_rows():
             with np.load(io.BytesIO(result["records"])) as records:
@@ -97,9 +96,8 @@ def on_cluster(runner: Runner, recipe: Recipe, address: str | None) -> Iterator[
         # The driver's card is complete, with whatever was guessed from the data.
         card = runner.subject.card.model_dump(exclude_unset=True)
         recipe = replace(recipe, overrides=card, device="cuda" if gpus else "cpu")
-        yield replace(
-            runner, workers=_Cluster(ray, recipe, gpus or max(1, int(resources.get("CPU", 1))), 1, min(1, gpus))
-        )
+        workers = gpus or max(1, int(resources.get("CPU", 1)))
+        yield replace(runner, workers=_Cluster(ray, recipe, workers, min(1, gpus)))
     finally:
         if ours:
             ray.shutdown()

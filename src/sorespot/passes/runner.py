@@ -71,8 +71,7 @@ def each_batch(measure: Measure, seed: int) -> Job:
 def _measure_batches(measure: Measure, seed: int, subject: Subject, source: Source, rows: np.ndarray) -> Records:
     parts: list[Records] = [{"row": rows[:0]}]
     for batch in source.batches(rows, subject.read_size):
-        keys = chance.keys_of((source.ids[row] for row in batch.rows.tolist()), seed)
-        measured = measure(subject, batch.x.to(subject.device), keys)
+        measured = measure(subject, batch.x.to(subject.device), source.keys(batch.rows, seed))
         parts.append({"row": batch.rows} | {name: values.cpu().numpy() for name, values in measured.items()})
     return joined(parts)
 
@@ -90,7 +89,7 @@ class Runner:
         return replace(self, workers=None)
 
     def keys(self, source: Source, rows: np.ndarray) -> np.ndarray:
-        return chance.keys_of((source.ids[row] for row in rows.tolist()), self.seed)
+        return source.keys(rows, self.seed)
 
     def sample(self, source: Source, count: int, purpose: str, among: np.ndarray | None = None) -> np.ndarray:
         """Up to `count` rows at random, in order."""

@@ -69,7 +69,7 @@ def hardening(bound: Bound, saved: Examples | None = None, attack: Callable[[Hun
         tests, target = attack(Hunt(step.pupil, x, y, step.keys(len(y)), bound)), step.soft
         if saved is not None and len(saved):
             drawn = step.draw(saved, max(1, min(len(y) // 8, len(saved) // 32)))
-            tests, target = (torch.cat([tests, drawn.x]), torch.cat([target, F.one_hot(drawn.y, target.shape[1])]))
+            tests, target = torch.cat([tests, drawn.x]), torch.cat([target, F.one_hot(drawn.y, target.shape[1])])
         return 0.5 * step.loss(tests, target)
 
     return Remedy("harden", loss, passes=3, seconds=45, rate=0.025, distillation=0.9)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from sorespot import store
 from sorespot.data import Source
+from sorespot.data.answers import answer_column
 from sorespot.data.classes import UNSURE
 from sorespot.errors import InputError
 from sorespot.runs.folder import Run
@@ -41,7 +42,7 @@ class Design(BaseModel):
     """The head of the ranking, fixed before the draw. Once all are answered, they are counted exactly."""
 
     def sample(self, answers: Mapping[int, int]) -> audit.Sample | None:
-        risk, chance, wrong = (np.array(self.drawn.risk), np.array(self.drawn.probability), self.drawn.wrong(answers))
+        risk, chance, wrong = np.array(self.drawn.risk), np.array(self.drawn.probability), self.drawn.wrong(answers)
         if np.isnan(wrong).all():
             return None
         expected, unknown, kept = self.known_errors + self.total_risk, 0, np.ones(len(risk), bool)
@@ -60,8 +61,7 @@ def design_audit(
     pool: Source, ranking: Ranking, risk: np.ndarray, answers: Mapping[int, int], top: np.ndarray, count: int, seed: int
 ) -> Design:
     """`risk` is for each entry of the ranking, and `top` lists entries."""
-    labels = np.full(len(pool), UNSURE)
-    labels[list(answers)] = list(answers.values())
+    labels = answer_column(answers, len(pool))
     known = labels[ranking.rows] != UNSURE
     frame = np.flatnonzero(~known)
     if not len(frame):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from sorespot import store
-from sorespot.data.answers import entries
+from sorespot.data.entries import entries
 from sorespot.errors import InputError
 
 FORMAT = 1

@@ -26,12 +26,17 @@ class Question:
     confidence: float | None = None
 
 
-def previews(source: Source, rows: Sequence[int] | np.ndarray, whole: bool = False) -> Iterator[Preview]:
-    """In the order given. `whole` shows the file itself, and not the model's crop of it."""
+def previews(source: Source, rows: Sequence[int] | np.ndarray) -> Iterator[Preview]:
+    """As the model is given them, in the order of `rows`."""
     for batch in source.batches(np.asarray(rows, int), 16):
-        for row, x, length in zip(batch.rows.tolist(), batch.x, batch.lengths.tolist()):
-            file = source.file(row) if whole else None
-            yield (file and source.medium.preview_file(file)) or source.medium.preview(x, length)
+        yield from map(source.medium.preview, batch.x, batch.lengths.tolist())
+
+
+def _whole_previews(source: Source, rows: Sequence[int]) -> list[Preview]:
+    """The files themselves where that shows more than the model's crop of them."""
+    whole = [(file := source.file(row)) and source.medium.preview_file(file) for row in rows]
+    cropped = previews(source, [row for row, preview in zip(rows, whole) if not preview])
+    return [preview or next(cropped) for preview in whole]
 
 
 def page_names(source: Source, stem: str, count: int) -> dict[str, slice]:
@@ -46,7 +51,7 @@ def labelling_files(
     tasks = []
     for name, part in notices.track(page_names(source, stem, len(questions)).items(), "labelling pages"):
         asked = questions[part]
-        shown = list(previews(source, [question.row for question in asked], whole=True))
+        shown = _whole_previews(source, [question.row for question in asked])
         page = {
             "name": name,
             "key": store.fingerprint(classes, [(question.id, question.digest) for question in asked]),

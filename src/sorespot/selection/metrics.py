@@ -1,8 +1,23 @@
 """Judging a selection, once the true classes are known."""
 
+import time
+from dataclasses import dataclass
+
 import numpy as np
 
 from sorespot.selection.task import Ranking
+
+
+@dataclass(frozen=True)
+class Score:
+    method: str
+    budget: str
+    selected: int
+    faults: int
+    fdr: float
+    fault_types: int
+    apfd: float | None
+    seconds: float
 
 
 def fault_types(y: np.ndarray, predicted: np.ndarray) -> int:
@@ -24,3 +39,14 @@ def simulated_order(ranking: Ranking, y: np.ndarray, budget: int, rounds: int = 
         order = np.concatenate([asked, ranking.given(answers).order(answers)])
         asked = order[:stop]
     return order
+
+
+def scored(method: str, ranking: Ranking, seconds: float, y: np.ndarray, budget: str, size: int, rounds: int) -> Score:
+    """`seconds` is what the ranking took; the rounds' own time is added."""
+    started = time.perf_counter()
+    order = simulated_order(ranking, y, size, rounds)
+    seconds = round(seconds + time.perf_counter() - started, 3)
+    truth, predicted = y[ranking.rows[order]], ranking.predicted[order]
+    wrong, kinds = truth != predicted, fault_types(truth[:size], predicted[:size])
+    top = wrong[:size]
+    return Score(method, budget, len(top), int(top.sum()), float(top.mean()), kinds, apfd(wrong), seconds)

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot import chance
 from sorespot.data import Source
 from sorespot.errors import InputError
 from sorespot.media.mutations import mutate, require_mutations
@@ -31,8 +30,7 @@ def _sensitivities(
 ) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
     for batch in pool.batches(rows, subject.read_size):
         if originals is None:
-            keys = chance.keys_of((pool.ids[row] for row in batch.rows.tolist()), seed)
-            partners = mutate(subject.medium, batch.x.to(subject.device), keys, "nss")
+            partners = mutate(subject.medium, batch.x.to(subject.device), pool.keys(batch.rows, seed), "nss")
         else:
             paired = originals.read(batch.rows)
             kept, partners = np.isin(batch.rows, paired.rows), paired.x

@@ -12,7 +12,8 @@ from sorespot.data.classes import Classes
 from sorespot.data.tables import csv_bytes
 from sorespot.runs import audits
 from sorespot.runs.labelling import Question, label_studio_config, labelling_files, page_names, previews
-from sorespot.runs.report import Bar, Section, Table, Tile, count
+from sorespot.runs.report import Bar, Next, Report, Section, Table, Tile, count
+from sorespot.selection.task import Ranking
 
 _SHOWN = 48
 
@@ -23,7 +24,7 @@ class Picks:
     classes: Classes
     questions: Sequence[Question]
     scores: Sequence[float]
-    scores_are_risks: bool
+    method: str
     answers: Answers
     design: audits.Design | None
 
@@ -32,6 +33,11 @@ class Picks:
         """Shuffled, since the order of the draw follows the risk."""
         rows = np.random.default_rng(0).permutation(self.design.drawn.row).tolist() if self.design else []
         return [Question(row, self.pool.ids[row], self.pool.digest(row)) for row in rows]
+
+    @property
+    def expected_faults(self) -> int | None:
+        """Only the scores of `auto` are probabilities."""
+        return round(sum(self.scores)) if self.method == "auto" and self.scores else None
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         header = ["rank", "id", "predicted", "confidence", "score", "digest", "label", "suspected"]
@@ -75,10 +81,26 @@ class Picks:
         )
         yield "labelled.csv", csv_bytes(["id", "label", "digest", "path", "fitted", "audit", "settles"], rows)
 
+    def report(self, ranking: Ranking, step: Next) -> Report:
+        selected, notes = len(self.questions), []
+        verdict = f"Selected {selected:,} of {count(len(self.pool), 'input')} to label"
+        figures = [
+            (f"{selected:,}", f"likely errors selected for labelling, by {self.method}"),
+            (f"{len(ranking.rows):,}", "inputs ranked"),
+        ]
+        if self.expected_faults is not None:
+            verdict += f"; the ranker expects about {self.expected_faults:,} to be model errors"
+            figures.append((f"{ranking.score.mean():.1%}", "the ranker's guess at the pool's error rate; no guarantee"))
+        if self.answers.labels:
+            notes.append(f"{count(len(self.answers.labels), 'answer')} given, and left out of the selection.")
+        if self.answers.conflicts:
+            notes.append(f"{count(len(self.answers.conflicts), 'conflict')} to settle in conflicts.csv.")
+        return Report(f"{verdict}.", "note", notes, figures, self._sections(), step)
+
     def _tiles(self) -> Iterator[Tile]:
         shown = self.questions[:_SHOWN]
         for question, score, view in zip(shown, self.scores, previews(self.pool, [q.row for q in shown])):
-            risk = f"risk {min(score, 0.99):.0%}" if self.scores_are_risks else f"score {score:.3g}"
+            risk = f"risk {min(score, 0.99):.0%}" if self.method == "auto" else f"score {score:.3g}"
             yield Tile([("", view)], f"{question.predicted} → {question.suspected}?", f"{risk} · id {question.id}")
 
     def _links(self, stem: str, size: int) -> list[tuple[str, str]]:
@@ -87,7 +109,7 @@ class Picks:
             (f"Label {part.start + 1}–{min(part.stop, size)}", f"label/{name}.html") for name, part in pages.items()
         ]
 
-    def sections(self) -> list[Section]:
+    def _sections(self) -> list[Section]:
         asked = len(self.questions)
         confusions = Counter((question.predicted, question.suspected) for question in self.questions).most_common(8)
         sections = [

@@ -14,7 +14,7 @@ from sorespot.data.tables import csv_bytes
 from sorespot.generation.campaign import Suite
 from sorespot.generation.causes import Cause
 from sorespot.generation.spaces import Bound
-from sorespot.runs.report import Bar, Section, Table, Tile, count
+from sorespot.runs.report import Bar, Next, Report, Section, Table, Tile, count
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Tests:
         rows = []
         for test, name in enumerate(self.ids):
             path = f"tests/{name}{medium.test_suffix}"
-            yield (path, medium.encode(self.suite.inputs(medium.levels, np.array([test]))[0], tests["length"][test]))
+            yield path, medium.encode(self.suite.inputs(medium.levels, np.array([test]))[0], tests["length"][test])
             excitable = int(tests["excitable"][test])
             rows.append(
                 [
@@ -85,11 +85,31 @@ class Tests:
                 f"{detail} · seed {self.seed_ids[test]}",
             )
 
-    def sections(self) -> list[Section]:
+    def report(self, step: Next) -> Report:
+        suite, broken, where = self.suite, self.suite.broken_seeds, self.bound.words(self.seeds.medium)
+        notes = []
+        if suite.partial:
+            notes.append(f"The search was stopped early, after reaching {suite.searched} of {suite.seeds} seeds.")
+        if suite.misclassified:
+            notes.append(f"{count(suite.misclassified, 'more seed')} already misclassified, and not searched from.")
+        if suite.unlabelled:
+            notes.append(f"{count(suite.unlabelled, 'seed')} without a label, taken at the model's own prediction.")
+        searched = f"{count(suite.searched, 'seed')} {where}"
+        if not broken:
+            return Report(f"No failure found from {searched}. That is no proof of robustness.", "note", notes)
+        figures = [
+            (f"{broken / suite.searched:.0%}", f"of {suite.searched:,} correctly classified seeds broke {where}"),
+            (f"{len(suite):,}", "failures: distinct pairs of seed and wrong class"),
+            (str(suite.fault_types), "fault types: distinct pairs of true and wrong class"),
+        ]
+        verdict = f"Broke {broken:,} of {searched}, with {count(len(suite), 'failing test')}."
+        return Report(verdict, "warning", notes, figures, self._sections(), step)
+
+    def _sections(self) -> list[Section]:
         if not self.causes:
             text = "Each seed beside its failing twin, and their difference, amplified."
             everything = partial(self.tiles, np.arange(len(self.suite)), 24)
-            return [Section("Failures", text, tiles=everything)] if len(self.suite) else []
+            return [Section("Failures", text, tiles=everything)]
         checked = [(number, cause.undone) for number, cause in enumerate(self.causes, 1) if cause.undone]
         check = Section(
             "Are these neurons real causes?",

@@ -1,15 +1,17 @@
-"""The files and the report of a diagnosis, and reading its triggers back."""
+"""The files and the report of a diagnosis, and reading its triggers and suspects back."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from sorespot.data import Source
-from sorespot.data.tables import csv_bytes
+from sorespot.data.labelled import Labelled
+from sorespot.data.tables import csv_bytes, read_table
 from sorespot.diagnosis.backdoor import Backdoor
 from sorespot.diagnosis.examination import BLIND_SPOTS, Examination
 from sorespot.diagnosis.triggers import Triggers
@@ -17,7 +19,7 @@ from sorespot.errors import InputError
 from sorespot.model import Subject
 from sorespot.runs.folder import Run
 from sorespot.runs.labelling import previews
-from sorespot.runs.report import Bar, Section, Table, Tile, count
+from sorespot.runs.report import Bar, Next, Report, Section, Table, Tile, count
 
 _TITLES = {"undertrained": "Undertrained", "overfit": "Overfit", "label-noise": "Wrong labels in the training data"}
 _ADVICE = {
@@ -39,6 +41,16 @@ def read_triggers(run: Run, subject: Subject) -> list[tuple[Triggers, Tensor]]:
         except (OSError, KeyError, TypeError, safetensors.SafetensorError) as error:
             raise InputError(f"{path}: is missing or damaged. Restore it, or run diagnose again.") from error
     return found
+
+
+def unsuspected_rows(run: Run, train: Labelled) -> np.ndarray:
+    if not (run.folder / "suspects.csv").exists():
+        raise InputError(f"{run.folder}: has no suspects to leave out of --train. Run diagnose with --train too.")
+    table, ids = read_table(run.folder / "suspects.csv", ["id"]), [sample.strip() for sample in train.source.ids]
+    if not set(table.columns["id"]) <= set(ids):
+        raise InputError(f"{train.source.name}: is not the training data that {run.folder} examined. Give that.")
+    honest = {sample for sample, reason in zip(table.columns["id"], table.column("reason") or []) if not reason}
+    return np.array([row for row in train.rows.tolist() if ids[row] in honest], int)
 
 
 @dataclass(frozen=True)
@@ -92,7 +104,7 @@ class Findings:
                 f"{suspects.reason[rank] or 'doubtful'} · id {self.train.ids[suspects.rows[rank]]}",
             )
 
-    def sections(self) -> list[Section]:
+    def _sections(self) -> list[Section]:
         state, sections, backdoors = self.examination, [], iter(self.examination.backdoors)
         for finding in state.findings:
             if finding.kind == "backdoor":
@@ -118,3 +130,13 @@ class Findings:
         rows += [[kind, f"not checked: {reason}"] for kind, reason in state.unchecked.items()]
         unseen = f"The search cannot see {'; '.join(BLIND_SPOTS[self.subject.medium.name])}."
         return [*sections, Section("What was checked", unseen, table=Table(["Fault", "Result"], rows))]
+
+    def report(self, step: Next) -> Report:
+        state = self.examination
+        notes = [f"  {finding.evidence}" for finding in state.findings]
+        notes += [f"  Not checked for {kind}: {reason}." for kind, reason in state.unchecked.items()]
+        if not state.findings:
+            verdict = f"Nothing found. Checked for: {', '.join(state.checked) or 'nothing'}."
+            return Report(verdict, "fine", notes, sections=self._sections(), next=step)
+        names = [f.kind if f.target is None else f'a backdoor to "{f.target}"' for f in state.findings]
+        return Report(f"Found: {', '.join(names)}.", "problem", notes, sections=self._sections(), next=step)

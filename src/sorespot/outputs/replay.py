@@ -1,0 +1,124 @@
+"""The files and the report of a replay, and reading its results back as a baseline."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from sorespot.data import Source
+from sorespot.data.classes import Classes
+from sorespot.data.tables import csv_bytes, read_table
+from sorespot.errors import InputError
+from sorespot.outputs.junit import Case, junit_bytes
+from sorespot.runs.folder import Files, read_run
+from sorespot.runs.labelling import previews
+from sorespot.runs.report import Bar, Level, Next, Report, Section, Table, Tile, count
+
+_SHOWN = 32
+
+
+@dataclass(frozen=True)
+class Outcome:
+    row: int
+    id: str
+    digest: str
+    label: str
+    predicted: str
+    passed_before: bool | None
+
+    @property
+    def passed(self) -> bool:
+        return self.label == self.predicted
+
+    def case(self) -> Case:
+        """A failure that the baseline had too is no news, so it does not turn CI red."""
+        if self.passed:
+            return Case(self.id, self.label, "passed")
+        message = f"predicted {self.predicted}, not {self.label}"
+        if self.passed_before is False:
+            return Case(self.id, self.label, "skipped", f"{message}, as in the baseline")
+        return Case(self.id, self.label, "failure", message)
+
+
+def read_baseline(folder: Path) -> dict[tuple[str, str], bool]:
+    """Whether each test passed, by its id and digest."""
+    table = read_table(read_run(folder, "replay").folder / "results.csv", ["id"])
+    if not {"digest", "passed"} <= table.columns.keys():
+        raise InputError(f"{table.path}: lacks its digest or passed column. Restore it, or record a new baseline.")
+    tests = zip(table.columns["id"], table.columns["digest"])
+    return {test: passed.lower() == "true" for test, passed in zip(tests, table.columns["passed"])}
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    source: Source
+    classes: Classes
+    tests: Sequence[Outcome]
+    has_baseline: bool
+    allowed: int | None
+    """How many failures the gate allows, if there is one."""
+
+    @cached_property
+    def failed(self) -> list[Outcome]:
+        return [test for test in self.tests if not test.passed]
+
+    @cached_property
+    def fixed(self) -> list[Outcome]:
+        return [test for test in self.tests if test.passed and test.passed_before is False]
+
+    @cached_property
+    def regressed(self) -> list[Outcome]:
+        return [test for test in self.failed if test.passed_before]
+
+    @property
+    def regressed_by_class(self) -> dict[str, int]:
+        return dict(Counter(test.label for test in self.regressed).most_common())
+
+    @property
+    def gated(self) -> list[Outcome]:
+        return self.regressed if self.has_baseline else self.failed
+
+    @property
+    def gate_holds(self) -> bool:
+        """A test that cannot be read has not passed."""
+        return self.allowed is None or len(self.gated) + len(self.source.skipped) <= self.allowed
+
+    def files(self) -> Files:
+        rows = ([t.id, t.label, t.predicted, str(t.passed).lower(), t.digest] for t in self.tests)
+        return [("results.csv", csv_bytes(["id", "label", "predicted", "passed", "digest"], rows))]
+
+    def junit(self) -> bytes:
+        source = self.source
+        unread = [Case(source.ids[row], "unreadable", "failure", reason) for row, reason in source.skipped.items()]
+        return junit_bytes([test.case() for test in self.tests] + unread)
+
+    def _tiles(self) -> Iterator[Tile]:
+        for test, view in zip(self.gated, previews(self.source, [test.row for test in self.gated[:_SHOWN]])):
+            yield Tile([("", view)], f"{test.label} → {test.predicted}", test.id)
+
+    def _sections(self) -> Iterator[Section]:
+        total, failing = (Counter(test.label for test in group) for group in (self.tests, self.failed))
+        regressed, columns = self.regressed_by_class, 4 if self.has_baseline else 3
+        rows = [
+            [name, total[name], Bar(failing[name] / total[name]), regressed.get(name, 0)][:columns]
+            for name in self.classes.names
+            if total[name]
+        ]
+        yield Section("By class", table=Table(["Class", "Tests", "Failing", "Regressed"][:columns], rows))
+        if self.gated:
+            title = "Regressions" if self.has_baseline else "Failures"
+            yield Section(title, "True class → predicted.", tiles=self._tiles)
+
+    def report(self, step: Next) -> Report:
+        level: Level = "note"
+        verdict = f"{len(self.failed):,} of {count(len(self.tests), 'test')} fail"
+        if self.has_baseline:
+            verdict += f"; since the baseline, {len(self.regressed):,} regressed and {len(self.fixed):,} were fixed"
+        if self.allowed is not None:
+            verdict += f". The gate {'holds' if self.gate_holds else 'fails'}: it allows {self.allowed}"
+            level = "fine" if self.gate_holds else "problem"
+        notes = ["Passing old tests is no proof of robustness to new ones: generate afresh for each model."]
+        notes += [f"  regressed in {label}: {size}" for label, size in list(self.regressed_by_class.items())[:10]]
+        figures = [(f"{1 - len(self.failed) / len(self.tests):.1%}", "of the tests pass")]
+        return Report(f"{verdict}.", level, notes, figures, list(self._sections()), step)

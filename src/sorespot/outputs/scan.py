@@ -1,0 +1,60 @@
+"""The report of a scan: its steps' reports in brief, the worst news first."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sorespot.runs.report import LEVELS, Next, Report, Section, count
+from sorespot.runs.result import Result
+
+_TITLES = {
+    "check": "The model and its data",
+    "select": "Inputs to label",
+    "estimate": "Accuracy on the pool",
+    "generate": "Natural changes that break it",
+    "diagnose": "Diagnosis",
+}
+
+
+def _sections(name: str, report: Report) -> list[Section]:
+    """A step in brief: its verdict, and its most telling pictures. Its own report has the rest."""
+    whole = [("Full report", f"{name}/report.html")]
+    step = report.next and report.next.inside(name) if name != "check" else None
+    if name == "diagnose" and report.level == "problem":
+        found = [replace(s, level=s.level or "warning", links=whole) for s in report.sections[:-1]]
+        return [replace(found[0], next=step), *found[1:], replace(report.sections[-1], level="note")]
+    text = " ".join([report.verdict, *(note for note in report.notes if not note.startswith("  "))])
+    lead = Section(_TITLES[name], text, report.level, links=whole, next=step)
+    if name == "diagnose":
+        return [replace(lead, text=f"{text} {report.sections[-1].text}", table=report.sections[-1].table, next=None)]
+    pictured = [section for section in report.sections if section.tiles is not tuple]
+    each = {"select": 16, "check": 8}.get(name, max(1, 8 // max(1, len(pictured))))
+    links = [(label, f"{name}/{target}") for section in pictured for label, target in section.links]
+    return [
+        replace(lead, tiles=lambda: [t for s in pictured for _, t in zip(range(each), s.tiles())], links=whole + links)
+    ]
+
+
+def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
+    if "check" in steps and not steps["check"].passed:
+        return "The card or the data looks wrong. Mend that first: every other result depends on it."
+    if problems := [section.title[0].lower() + section.title[1:] for section in sections if section.level == "problem"]:
+        return f"Found {count(len(problems), 'problem')}: {'; '.join(problems)}."
+    if "generate" not in steps:
+        return "No fault of training found." if "diagnose" in steps else "Most steps could not run."
+    broken, searched = (steps["generate"].summary[key] for key in ("broken_seeds", "searched_seeds"))
+    breaks = f"natural changes break {broken} of {count(searched, 'input')}"
+    if "diagnose" not in steps:
+        return f"{breaks.capitalize()}. No diagnosis was made."
+    return f"No fault of training found, but {breaks}." if broken else "No fault of training found."
+
+
+def scan_report(steps: Mapping[str, Result], not_run: Mapping[str, str], step: Next | None) -> Report:
+    reports = {name: result._output.report for name, result in steps.items()}
+    sections = [section for name, report in reports.items() for section in _sections(name, report)]
+    for name, reason in not_run.items():
+        sections.append(Section(f"{_TITLES[name]}: not run", reason[0].upper() + reason[1:], "note"))
+    sections.sort(key=lambda section: LEVELS.index(section.level or "note"))
+    notes = [f"  {name}: {report.verdict}" for name, report in reports.items()]
+    notes += [f"  {name}: not run: {reason}" for name, reason in not_run.items()]
+    figures = [report.figures[0] for report in reports.values() if report.figures]
+    return Report(_verdict(steps, sections), sections[0].level or "note", notes, figures, sections, step)

@@ -1,0 +1,84 @@
+"""Which inputs a repair trains on, and which it holds out. They are told apart by content, not by id."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from sorespot.data import Source
+from sorespot.data.labelled import Labelled
+from sorespot.data.overlap import marks
+from sorespot.data.tables import read_table
+from sorespot.errors import InputError
+from sorespot.passes import Runner
+from sorespot.repairs.retraining import Examples
+
+_HELD_SHARE, _MOST_EXAMPLES = 0.2, 30_000
+
+
+@dataclass(frozen=True)
+class _Marked:
+    examples: Examples
+    own: list[str]
+    seeds: list[str]
+    """The mark of each example's seed, which is its own unless it was generated."""
+
+
+def _seed_marks(source: Source) -> list[str] | None:
+    if source.path and source.fitted and (table := source.path.with_name("tests.csv")).exists():
+        return read_table(table, ["id"]).column("seed_mark")
+    return None
+
+
+def _audit_rows(source: Source) -> list[int]:
+    """A selection's labelled.csv may be given as data, and it marks its audit."""
+    if not source.path or source.path.suffix != ".csv":
+        return []
+    return [row for row, cell in enumerate(read_table(source.path, ["id", "path"]).column("audit") or []) if cell]
+
+
+@dataclass
+class Ledger:
+    runner: Runner
+    trained_on: set[str] = field(default_factory=set)
+    counts: dict[str, int] = field(default_factory=dict)
+    _barred: set[str] = field(default_factory=set)
+    """Marks of inputs, and of seeds, that must never be trained on."""
+
+    def bar(self, source: Source, rows: list[int]) -> None:
+        self._barred.update(marks(source.medium, source.read(np.array(rows, int)).x))
+
+    def admit(self, name: str, known: Labelled, rows: np.ndarray) -> Examples:
+        """Those of the rows that may be trained on."""
+        return self._admitted(name, self._read(known, rows))
+
+    def split(self, data: Labelled, seen_before: set[str]) -> tuple[Examples, Examples]:
+        """To train on, and to hold out. Copies and twins fall on one side; earlier repairs' inputs are not held."""
+        self.bar(data.source, _audit_rows(data.source))
+        marked, name = self._read(data, data.rows), data.source.name
+        fresh = sorted(set(marked.seeds) - seen_before)
+        count = max(round(_HELD_SHARE * len(fresh)), min(150, len(fresh) // 3))
+        if count < 5:
+            raise InputError(
+                f"{name}: has only {len(fresh)} inputs that no repair has trained on, too few to hold "
+                "some out and judge by. Give a few hundred."
+            )
+        held = set(np.random.default_rng(self.runner.seed).permutation(fresh)[:count].tolist())
+        self._barred |= held
+        clean = self._admitted("data", marked)
+        if len(clean.y.unique()) < 2:
+            raise InputError(f"{name}: fewer than two classes are left to train on. Give more labelled data.")
+        return clean, marked.examples[np.flatnonzero([seed in held for seed in marked.seeds])]
+
+    def _read(self, known: Labelled, rows: np.ndarray) -> _Marked:
+        runner, source = self.runner, known.source
+        batch = runner.read(source, runner.sample(source, runner.affordable(_MOST_EXAMPLES), "repair", rows))
+        own, seeds = marks(source.medium, batch.x), _seed_marks(source)
+        examples = Examples(batch.x, torch.from_numpy(known.y[batch.rows]).to(batch.x.device))
+        return _Marked(examples, own, [seeds[row] for row in batch.rows] if seeds else own)
+
+    def _admitted(self, name: str, marked: _Marked) -> Examples:
+        allowed = [row for row, pair in enumerate(zip(marked.own, marked.seeds)) if self._barred.isdisjoint(pair)]
+        self.trained_on.update(found[row] for found in (marked.own, marked.seeds) for row in allowed)
+        self.counts[name] = self.counts.get(name, 0) + len(allowed)
+        return marked.examples[np.array(allowed, int)]
