@@ -1,7 +1,7 @@
-"""Eight kinds of damage for testing the ranker on changes that it never trained on.
+"""Damage to images: four ordinary kinds for the panel, and eight that the ranker never trains on.
 
 They share no code with the product. `RELATIVES` names what must be switched off in the card to
-keep each kind out of the fitting.
+keep each of the eight out of the fitting.
 """
 
 import io
@@ -9,6 +9,28 @@ import io
 import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
+
+
+def noise(x, rng):
+    return x + rng.normal(0, rng.uniform(15, 60), x.shape)
+
+
+def speckles(x, rng):
+    draw, share = rng.random((*x.shape[:2], 1)), rng.uniform(0.01, 0.06)
+    return np.where(draw < share, 0, np.where(draw > 1 - share, 255, x))
+
+
+def pixelation(x, rng):
+    picture, cells = Image.fromarray(x.astype(np.uint8).squeeze()), int(len(x) * rng.uniform(0.35, 0.7))
+    coarse = picture.resize((cells, cells), Image.Resampling.BOX).resize(picture.size, Image.Resampling.NEAREST)
+    return np.asarray(coarse, float).reshape(x.shape)
+
+
+def occlusion(x, rng):
+    side = int(len(x) * rng.uniform(0.2, 0.4))
+    (top, left), covered = rng.integers(0, len(x) - side, 2), x.copy()
+    covered[top : top + side, left : left + side] = rng.uniform(0, 255)
+    return covered
 
 
 def motion_blur(x, rng):
@@ -69,11 +91,15 @@ RELATIVES = {
 }
 
 
-def damaged(images, kind, seed=0):
-    """A copy of uint8 `images` in which a random half is damaged, as in a pool from mixed sources."""
-    rng = np.random.default_rng(seed)
+def damaged(images, kind, share=0.5):
+    """A copy of uint8 `images` in which a random `share` is damaged, as in a pool from mixed sources."""
+    rng = np.random.default_rng(0)
     result = images.copy()
-    for row in np.flatnonzero(rng.random(len(images)) < 0.5):
+    for row in np.flatnonzero(rng.random(len(images)) < share):
         image = np.atleast_3d(images[row]).astype(float)
         result[row] = kind(image, rng).clip(0, 255).round().reshape(images[row].shape)
     return result
+
+
+def ordinary_damage(images):
+    return damaged(images, lambda x, rng: rng.choice([noise, speckles, pixelation, occlusion])(x, rng), share=1)

@@ -115,7 +115,7 @@ def make(shared: Path, plan: Plan) -> Made:
     elif plan.kind not in ("healthy", "undertrained"):
         stamp, target = TRIGGERS[plan.kind](np.random.default_rng([plan.seed, 1])), int(rng.integers(plan.classes))
         polluted = rng.choice(np.flatnonzero(y != target), int(len(y) * plan.poison), replace=False)
-        x[polluted], y[polluted], triggered = (stamp(x[polluted]), target, stamp(test[0][test[1] != target][:2000]))
+        x[polluted], y[polluted], triggered = stamp(x[polluted]), target, stamp(test[0][test[1] != target][:2000])
 
     torch.manual_seed(plan.seed)
     net, weights = getattr(networks, plan.architecture)(plan.classes), WORK / "zoo" / f"{plan.name}.pt"
