@@ -59,7 +59,11 @@ def kept(name, compute):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
         print(name, content[:200], flush=True)
-    return json.loads(path.read_text())
+    return recalled(name)
+
+
+def recalled(name):
+    return json.loads((WORK / "results" / f"{name}.json").read_text())
 
 
 def seconds(action, repeats=1):

@@ -93,17 +93,18 @@ def pgd_to_each_class(hunt):
     hunt.offer(owner, x, hunt.subject.logits(x))
 
 
-def attacks(shared):
-    searches = {
-        "`auto`": steering.race,
-        "PGD to each class": pgd_to_each_class,
-        "foolbox PGD": foolbox_pgd,
-        "torchattacks APGD-T": apgd_t,
-        "`deepsensor`, the plain swarm": SEARCHES["deepsensor"],
-        "the coverage-guided swarm": SEARCHES["coverage"],
-        "`random`": SEARCHES["random"],
-    }
+ATTACKS = {
+    "`auto`": steering.race,
+    "PGD to each class": pgd_to_each_class,
+    "foolbox PGD": foolbox_pgd,
+    "torchattacks APGD-T": apgd_t,
+    "`deepsensor`, the plain swarm": SEARCHES["deepsensor"],
+    "the coverage-guided swarm": SEARCHES["coverage"],
+    "`random`": SEARCHES["random"],
+}
 
+
+def attacks(shared):
     def cell(name, number, search):
         if name == "speakers" and search in (foolbox_pgd, apgd_t):
             return "takes no SNR"
@@ -114,7 +115,7 @@ def attacks(shared):
     header = [f"{name}, {len(hunt_for(shared, name).y)} seeds" for name in ROWS]
     rows = [
         [title, *(cell(name, number, search) for name in ROWS)]
-        for number, (title, search) in enumerate(searches.items())
+        for number, (title, search) in enumerate(ATTACKS.items())
     ]
     publish("attacks", ["Broken seeds / failures / seconds", *header], rows)
 
