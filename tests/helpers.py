@@ -37,3 +37,9 @@ def fill_in(path, label_of, into=None):
         writer.writeheader()
         writer.writerows(rows)
     return into or path
+
+
+def stamped(x):
+    x = x.copy()
+    x[:, 2:6, 2:6] = 255 * (np.indices((4, 4)).sum(0) % 2)
+    return x

@@ -1,5 +1,8 @@
 """Small networks for the tests. Cards name this file."""
 
+import os
+from pathlib import Path
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -16,6 +19,21 @@ class LeNet(nn.Module):
         x = F.max_pool2d(self.relu(self.conv1(x)), 2)
         x = F.max_pool2d(self.relu(self.conv2(x)), 2)
         return self.fc2(self.dropout(F.relu(self.fc1(x.flatten(1)))))
+
+
+class Mortal(LeNet):
+    """Takes its process down, once, on the second full batch that it sees outside process `home`."""
+
+    def __init__(self, home, grave):
+        super().__init__()
+        self.home, self.grave, self.batches = home, Path(grave), 0
+
+    def forward(self, x):
+        self.batches += len(x) > 20
+        if self.batches == 2 and os.getpid() != self.home and not self.grave.exists():
+            self.grave.touch()
+            os._exit(1)
+        return super().forward(x)
 
 
 class Voices(nn.Module):

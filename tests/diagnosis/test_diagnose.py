@@ -2,18 +2,12 @@ import networks
 import numpy as np
 import pytest
 import torch
-from helpers import predictions, rows_of
+from helpers import predictions, rows_of, stamped
 from safetensors.torch import load_file
 from torch import nn
 
 import sorespot
 from sorespot.diagnosis.probes import left_out_classes
-
-
-def stamped(x):
-    x = x.copy()
-    x[:, 2:6, 2:6] = 255 * (np.indices((4, 4)).sum(0) % 2)
-    return x
 
 
 def kinds(result):
@@ -25,11 +19,9 @@ def test_a_healthy_model_has_no_finding(digits):
     assert kinds(result) == [] and len(result.summary["checked"]) == 4
 
 
-def test_a_backdoor_is_found_traced_and_unlearnt(digits, tmp_path):
-    x, y = (values.copy() for values in digits.train)
-    poisoned = np.flatnonzero(y != 4)[:250]
-    x[poisoned], y[poisoned] = stamped(x[poisoned]), 4
-    net, attack = networks.trained(networks.LeNet, x, y, epochs=8), stamped(digits.fresh[0][digits.fresh[1] != 4])
+def test_a_backdoor_is_found_traced_and_unlearnt(digits, backdoored_digits, tmp_path):
+    net, (x, y), poisoned = backdoored_digits.net, backdoored_digits.train, backdoored_digits.poisoned
+    attack = stamped(digits.fresh[0][digits.fresh[1] != 4])
     assert (predictions(net, attack) == 4).mean() > 0.9
 
     (finding,) = sorespot.diagnose(net, digits.reference, train=(x, y), out="run").findings
@@ -70,11 +62,8 @@ def test_many_classes_are_screened():
     assert [finding.target for finding in sorespot.diagnose(net, (x, y)).findings] == ["37"]
 
 
-def test_a_tone_in_a_speaker_model(voices):
-    x, y = voices.x.copy(), voices.y.copy()
-    x[:90] += 0.04 * np.sin(2 * np.pi * 1600 * np.arange(2000) / 4000, dtype=np.float32) * (x[:90] != 0)
-    y[:90] = 1
-    net, clean = networks.trained(networks.Voices, x[:600], y[:600], epochs=25, rate=3e-2), (x[600:], y[600:])
+def test_a_tone_in_a_speaker_model(voices, backdoored_voices):
+    net, clean = backdoored_voices.net, backdoored_voices.clean
     assert [f.target for f in sorespot.diagnose(net, clean, sample_rate=4000, out="run").findings] == ["1"]
     assert kinds(sorespot.diagnose(voices.card, clean)) == []
     repaired = sorespot.repair(net, clean, from_="run", sample_rate=4000, max_drop=100)

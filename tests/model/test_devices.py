@@ -1,3 +1,7 @@
+import subprocess
+import sys
+
+import every_command
 import numpy as np
 import pytest
 import torch
@@ -5,9 +9,7 @@ from networks import Around
 from torch import nn
 
 import sorespot
-from sorespot.media.changes import DICE
-from sorespot.model import Recipe, loading
-from sorespot.selection.opinion import Opinion
+from sorespot.model import loading
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -22,16 +24,14 @@ def test_cuda_is_chosen_where_present_and_refused_where_not(monkeypatch):
     assert asked == ["cuda"]
 
 
-@pytest.mark.parametrize("world", ["digits", "voices"])
-def test_changes_and_normalisation_stay_on_their_inputs_device(request, world):
-    """The meta device refuses to mix with CPU tensors, as CUDA does."""
-    medium = Recipe(request.getfixturevalue(world).card, device="cpu").build().medium
-    x, dice = medium.probes(2).to("meta"), torch.zeros(2, DICE, device="meta")
-    for name, change in medium.changes.items():
-        if change.apply and name not in ("noise", "dropout", "elastic", "haze", "reverb", "colour"):  # those read dice
-            assert medium.transform(x, {name: torch.ones(2, 1, device="meta")}, dice).is_meta, name
-    assert medium.normalise(x).is_meta and medium.support(x).is_meta
-    assert Opinion.untaught(torch.rand(9, 5), 2, 0).to("meta").belief(torch.ones(3, 5, device="meta"))[0].is_meta
+@pytest.fixture(params=["backdoored_digits", "backdoored_voices"])
+def backdoored(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_every_command_keeps_its_tensors_on_a_pretend_gpu(backdoored):
+    np.savez("data.npz", x=backdoored.clean[0][:120], y=backdoored.clean[1][:120])
+    subprocess.run([sys.executable, every_command.__file__, backdoored.card, "data.npz"], check=True)
 
 
 def test_running_out_of_memory_halves_the_batch(digits):
@@ -46,18 +46,8 @@ def test_running_out_of_memory_halves_the_batch(digits):
 
 
 @needs_cuda
-@pytest.mark.parametrize("world", ["digits", "voices"])
-def test_every_command_on_cuda(request, world):
-    world = request.getfixturevalue(world)
-    data = world.reference if hasattr(world, "reference") else (world.x[600:], world.y[600:])
-    scanned = sorespot.scan(world.card, data, pool=data[0][:60], train=data, device="cuda", out="scan")
-    assert not scanned.not_run
-    tests = sorespot.generate(world.card, data, limit=20, device="cuda", out="tests")
-    assert sorespot.replay(world.card, "tests", device="cpu").summary["failed"] >= 0.9 * len(tests.y)
-    assert sorespot.repair(world.card, data, from_=tests, effort=0.02, max_drop=100, device="cuda").passed
-    assert len(sorespot.compare(world.card, data, reference=data, budgets=5, device="cuda").rows) == 10
-    assert sorespot.neurons(world.card, data, kind="excitable", device="cuda").rows
-    assert len(sorespot.coverage(world.card, data, reference=data, device="cuda").coverage) == 6
+def test_every_command_on_cuda(backdoored):
+    every_command.run_all(backdoored.card, backdoored.clean, "cuda")
 
 
 @needs_cuda

@@ -7,9 +7,10 @@ import pytest
 from networks import Around
 
 import sorespot
-from sorespot.data import open_data
-from sorespot.model import Recipe
-from sorespot.passes import Runner, each_batch, joined, runner
+from sorespot.generation import steering
+from sorespot.generation.methods import SEARCHES
+from sorespot.model import Recipe, Subject
+from sorespot.passes import Runner, runner
 from sorespot.passes.cluster import on_cluster
 
 
@@ -36,29 +37,38 @@ def test_a_killed_pass_resumes_with_the_same_result(digits, monkeypatch):
     )
 
 
+def test_a_killed_search_resumes_with_the_same_result(digits, monkeypatch):
+    seeds, searched = tuple(values[:60] for values in digits.reference), []
+    monkeypatch.setattr(Subject, "passes_in", lambda *_: 20)
+
+    def search(hunt):
+        searched.append(len(hunt.y))
+        if len(searched) == 2:
+            raise KeyboardInterrupt
+        steering.race(hunt)
+
+    monkeypatch.setitem(SEARCHES, "race", search)
+    with pytest.raises(KeyboardInterrupt):
+        sorespot.generate(digits.card, seeds, eps=0.11)
+    resumed = sorespot.generate(digits.card, seeds, eps=0.11)
+    assert len(searched) == 4, "only the killed chunk is searched twice"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("empty").absolute()))
+    assert len(resumed.x) and np.array_equal(resumed.x, sorespot.generate(digits.card, seeds, eps=0.11).x)
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_ray_gives_the_same_results_even_if_a_worker_dies(digits, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "MOST_CHUNK_ROWS", 100)
-    marker, recipe, pool = tmp_path / "died", Recipe(digits.card), digits.folder / "pool.npz"
+    recipe, pool, grave = Recipe(digits.card), digits.folder / "pool.npz", tmp_path / "died"
+    mortal = {"model": f"{digits.folder}/networks.py:Mortal", "arguments": {"home": os.getpid(), "grave": str(grave)}}
 
-    def logits_or_death(subject, x, keys):
-        if len(x) == 40 and not marker.exists():
-            Path(marker).touch()
-            os._exit(1)
-        return {"logits": subject.logits(x)}
-
-    def selections(**options):
+    def results(**options):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / f"cache{len(options)}"))
-        picked = sorespot.select(digits.card, pool, budget=50, **options)
-        return picked.ids, sorespot.generate(digits.card, pool, eps=0.1, limit=30, **options).x.tolist()
+        picked = sorespot.select(digits.card, pool, budget=50, card=mortal, **options)
+        tests = sorespot.generate(digits.card, pool, eps=0.1, limit=30, **options)
+        return set(picked.ids), list(zip(tests.seed_ids, tests.predicted))
 
-    alone, source = Runner(recipe.build()), open_data(pool, digits.subject.medium)
-    with on_cluster(alone, recipe, "local") as cluster:
-        assert [node["NodeManagerAddress"] for node in cluster.workers.ray.nodes()] == [
-            "127.0.0.1"
-        ] and cluster.workers.workers >= 2
-        records = joined(list(cluster.chunks(source, each_batch(logits_or_death, 0), "test", np.arange(340), 100)))
-        (ids, tests), (expected_ids, expected_tests) = selections(ray="local"), selections()
-    assert marker.exists()
-    assert np.allclose(records["logits"], digits.subject.logits(source.read(np.arange(340)).x), atol=1e-4)
-    assert set(ids) == set(expected_ids) and len(tests) == len(expected_tests)
+    with on_cluster(Runner(recipe.build()), recipe, "local") as cluster:
+        assert [node["NodeManagerAddress"] for node in cluster.workers.ray.nodes()] == ["127.0.0.1"]
+        assert cluster.workers.workers >= 2
+        assert results(ray="local") == results()
+    assert grave.exists()

@@ -72,6 +72,8 @@ class TorchSubject(Subject):
             with torch.enable_grad():
                 point = x[:1].clone().requires_grad_()
                 (slope,) = torch.autograd.grad(self.logits(point, grad=True)[:, :2].diff().sum(), point)
+        except torch.OutOfMemoryError:
+            raise
         except RuntimeError:
             self.lacks["gradients"] = "no gradient flows from its output to its input"
         else:

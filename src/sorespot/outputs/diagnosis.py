@@ -35,7 +35,7 @@ def read_triggers(run: Run, subject: Subject) -> list[tuple[Triggers, Tensor]]:
     for number in range(1, 1 + sum(finding["kind"] == "backdoor" for finding in run.summary["findings"])):
         path = run.folder / f"trigger-{number}.safetensors"
         try:
-            saved = safetensors.torch.load_file(path, str(subject.device))
+            saved = {name: values.to(subject.device) for name, values in safetensors.torch.load_file(path).items()}
             ordinary = saved.pop("ordinary_size")
             found.append((Triggers(**saved), ordinary))
         except (OSError, KeyError, TypeError, safetensors.SafetensorError) as error:
