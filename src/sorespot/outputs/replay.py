@@ -121,4 +121,5 @@ class Outcomes:
         notes = ["Passing old tests is no proof of robustness to new ones: generate afresh for each model."]
         notes += [f"  regressed in {label}: {size}" for label, size in list(self.regressed_by_class.items())[:10]]
         figures = [(f"{1 - len(self.failed) / len(self.tests):.1%}", "of the tests pass")]
-        return Report(f"{verdict}.", level, notes, figures, list(self._sections()), step)
+        # A run that failed its gate must not be offered as the next baseline.
+        return Report(f"{verdict}.", level, notes, figures, list(self._sections()), step if self.gate_holds else None)
