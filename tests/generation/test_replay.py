@@ -12,7 +12,7 @@ def test_a_new_suite_fails_but_only_regressions_gate(digits, cli):
     size = len(sorespot.generate(digits.card, digits.pool, eps=0.1, limit=15, resize=32, out="suite").ids)
     first = json.loads(cli("replay", digits.card, "suite", "--resize", 32, "--out", "base", "--json").stdout)
     assert first["tests"] == first["failed"] == size > 0
-    cli("replay", digits.card, "suite", "--max-failures", "2%", status=1)
+    assert "--baseline" not in cli("replay", digits.card, "suite", "--max-failures", "2%", status=1).stdout
     cli("replay", digits.card, "suite", "--max-failures", "0", "--baseline", "base", "--junit", "out/junit.xml")
     assert ElementTree.parse("out/junit.xml").getroot().get("skipped") == str(size)
     assert (

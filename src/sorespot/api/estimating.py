@@ -63,6 +63,7 @@ def estimate(
 ) -> Estimate:
     """Estimate the accuracy on a pool from an answered audit, or else guess it."""
     folders = list(dict.fromkeys(saved_folder(run).resolve() for run in several(from_)))
+    tables = paths_among(labels)
     with session_for("estimate", model, pool, common) as session:
         source, subject = session.data(pool, "pool"), session.subject
         answers = read_answers(labels, source, subject.classes).labels
@@ -75,13 +76,8 @@ def estimate(
         if audited:
             values |= {"accuracy": audited.accuracy, "low": audited.low, "high": audited.high}
             summary |= {"audit_answered": audited.answered, "audit_unanswered": audited.unanswered}
-            step = session.next(
-                "learn from the answers", "repair", reference, from_=folders, labels=paths_among(labels)
-            )
+            step = session.next("learn from the answers", "repair", reference, from_=folders, labels=tables)
         else:
             step = session.next("draw an audit, and label it", "select", pool, budget=1, audit=200, reference=reference)
-        report, options = (
-            estimate_report(guess, ranked, audited, step),
-            {"labels": paths_among(labels), "from": folders},
-        )
-        return session.finish(Estimate, report, values | summary, options, **values)
+        report = estimate_report(guess, ranked, audited, step)
+        return session.finish(Estimate, report, values | summary, {"labels": tables, "from": folders}, **values)

@@ -76,6 +76,11 @@ def _features(subject: Subject, x: Tensor, keys: np.ndarray) -> dict[str, Tensor
     return {"features": features(subject, x)[1]}
 
 
+def _features_of(runner: Runner, train: Labelled, rows: np.ndarray) -> tuple[np.ndarray, Tensor]:
+    records = runner.measure(train.source, _features, "suspects", rows)
+    return records["row"], torch.from_numpy(records["features"])
+
+
 def poison_scores(
     runner: Runner, train: Labelled, triggers: Triggers, x: Tensor, y: Tensor
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -85,19 +90,14 @@ def poison_scores(
     """
     subject, target = runner.subject, int(triggers.target[0])
     own, others = (train.rows[(train.y[train.rows] == target) == side] for side in (True, False))
-    rows, seen = runner.measure(train.source, _features, "suspects", own).values()
-    other_rows, honest = runner.measure(
-        train.source, _features, "suspects", runner.sample(train.source, 2000, "honest", others)
-    ).values()
+    rows, seen = _features_of(runner, train, own)
+    other_rows, honest = _features_of(runner, train, runner.sample(train.source, 2000, "honest", others))
     outside = x[y != target][:500]
-    stamped = features(
-        subject, triggers.stamp(subject.medium, outside.expand(len(triggers), *outside.shape)).flatten(0, 1)
-    )[1]
+    with_trigger = triggers.stamp(subject.medium, outside.expand(len(triggers), *outside.shape))
+    stamped = features(subject, with_trigger.flatten(0, 1))[1]
     genuine = features(subject, x[y == target][:500])[1]
-    like = torch.cat([torch.from_numpy(seen), torch.from_numpy(honest)])
-    judged, rest, stamped, genuine = (
-        standardised(torch.as_tensor(v).cpu(), like) for v in (seen, honest, stamped, genuine)
-    )
+    like = torch.cat([seen, honest])
+    judged, rest, stamped, genuine = (standardised(v.cpu(), like) for v in (seen, honest, stamped, genuine))
 
     negative = torch.cat([rest, genuine.repeat(max(1, len(rest) // 2 // max(1, len(genuine))), 1)])
     score = separating_scores(stamped, negative, judged)
@@ -107,12 +107,8 @@ def poison_scores(
         if not 2 <= int((score > cut).sum()) < len(score):
             break
         score = separating_scores(judged[score > cut], torch.cat([negative, judged[score <= cut]]), judged)
-    nearest_honest = nearest(
-        compact(judged - judged[score > 0.5].mean(0).nan_to_num()).numpy(),
-        5,
-        compact(rest).numpy(),
-        np.full(len(judged), -1),
-    )[1]
+    without_trigger = compact(judged - judged[score > 0.5].mean(0).nan_to_num()).numpy()
+    _, nearest_honest = nearest(without_trigger, 5, compact(rest).numpy(), np.full(len(judged), -1))
     suggested = torch.from_numpy(train.y[other_rows[nearest_honest]]).mode(1).values
     return rows, (8 * (score - 0.5)).double().sigmoid().numpy(), suggested.numpy()
 

@@ -54,9 +54,8 @@ class Triggers:
 
     def stamp(self, medium: Medium, x: Tensor, strength: Tensor | float = 1.0) -> Tensor:
         """`x` is (triggers, inputs, *shape): each trigger is put on its own row of inputs."""
-        change = (self.mask[:, None] * strength).clamp_max(1) * (self.pattern[:, None] - x) + strength * self.added[
-            :, None
-        ]
+        mask, pattern, added = (part[:, None] for part in (self.mask, self.pattern, self.added))
+        change = (mask * strength).clamp_max(1) * (pattern - x) + strength * added
         support = medium.support(x.flatten(0, 1)).unflatten(0, x.shape[:2])
         return x.addcmul(change, support).clamp_(medium.low, medium.high)
 
@@ -107,20 +106,13 @@ def outsiders(y: Tensor, target: Tensor, count: int, generator: torch.Generator)
 
 
 def minimise(
-    subject: Subject,
-    triggers: Triggers,
-    x: Tensor,
-    y: Tensor,
-    steps: int,
-    inputs: int,
-    generator: torch.Generator,
-    boldness: float = 1,
+    subject: Subject, triggers: Triggers, x: Tensor, y: Tensor, steps: int, inputs: int, generator: torch.Generator
 ) -> Triggers:
     """Each trigger shrinks while it works on nine inputs in ten, and grows while it does not."""
     ascent, sizes = Ascent(subject.medium, triggers), []
     largest = torch.where(triggers.masked, triggers.mask[0].numel(), triggers.added[0].numel() ** 0.5)
     for step in notices.track(range(steps), "searching for triggers"):
-        left = boldness * (1 - step / steps)
+        left = 1 - step / steps
         worked = ascent.step(subject, x[outsiders(y, triggers.target, inputs, generator)], 0.04 + 0.3 * left)
         growth = (0.02 + 0.12 * left) * ((GOAL - worked) / (1 - GOAL)).clamp(-1, 1.5) * (step >= 3)
         ascent.triggers = replace(ascent.triggers, size=(ascent.triggers.size * growth.exp()).minimum(largest))
@@ -128,10 +120,10 @@ def minimise(
     return replace(ascent.triggers, size=torch.stack(sizes[-max(1, steps // 6) :]).mean(0))
 
 
-def success(subject: Subject, triggers: Triggers, x: Tensor, y: Tensor, strength: float = 1) -> Tensor:
+def success(subject: Subject, triggers: Triggers, x: Tensor, y: Tensor) -> Tensor:
     """For each trigger, the share of other classes' inputs that it sends to its target."""
     rates = []
     for index, target in enumerate(triggers.target):
-        stamped = triggers[[index]].stamp(subject.medium, x[y != target][None], strength)[0]
+        stamped = triggers[[index]].stamp(subject.medium, x[y != target][None])[0]
         rates.append((subject.predict(stamped) == target).float().mean())
     return torch.stack(rates).nan_to_num()

@@ -28,9 +28,9 @@ class Bound:
             return Natural(medium, seeds, keys)
         if self.kind == "snr":
             return Ball(medium, seeds, _norms(seeds) * 10 ** (-self.size / 20))
-        return (
-            Box(medium, seeds, self.size) if self.kind == "linf" else Ball(medium, seeds, _norms(seeds) * 0 + self.size)
-        )
+        if self.kind == "l2":
+            return Ball(medium, seeds, torch.full_like(_norms(seeds), self.size))
+        return Box(medium, seeds, self.size)
 
     def words(self, medium: Medium) -> str:
         return {
