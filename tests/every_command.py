@@ -4,6 +4,8 @@ import sys
 from functools import partial
 
 import numpy as np
+import pytest
+import torch
 
 import sorespot
 
@@ -40,5 +42,7 @@ def run_all(card, data, device):
 if __name__ == "__main__":
     import pretend_gpu
 
+    with pretend_gpu.Placement(), pytest.raises(AssertionError, match="mixes two devices"):
+        torch.ones(2, device=pretend_gpu.DEVICE) + torch.ones(2)
     with pretend_gpu.Placement(), np.load(sys.argv[2]) as saved:
         run_all(sys.argv[1], (saved["x"], saved["y"]), pretend_gpu.DEVICE.type)

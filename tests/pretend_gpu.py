@@ -5,7 +5,6 @@ Registering a backend cannot be undone, so tests use it in a process of their ow
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("pretend")
@@ -36,29 +35,41 @@ class Remote(torch.Tensor):
         return _run(func, args, kwargs or {})
 
 
-def _check_not_mixed(func, args, kwargs):
-    operands = (args[0], args[2:]) if func.overloadpacket in TAKE_CPU_INDICES else (args, kwargs)
-    local = [t for t in tree_leaves(operands) if isinstance(t, torch.Tensor) and not isinstance(t, Remote) and t.ndim]
-    if local and func is not aten.copy_.default:
-        raise AssertionError(f"{func} was given tensors on two devices")
+def _tensors(values):
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors(value)
+
+
+def _held(value):
+    if isinstance(value, list):
+        return [_held(item) for item in value]
+    return value.held if isinstance(value, Remote) else value
+
+
+def _remote(value):
+    if isinstance(value, list | tuple):
+        return [_remote(item) for item in value]
+    return Remote(value) if isinstance(value, torch.Tensor) else value
 
 
 def _run(func, args, kwargs):
-    remote = any(isinstance(value, Remote) for value in tree_leaves((args, kwargs)))
-    if remote:
-        _check_not_mixed(func, args, kwargs)
+    remote = any(isinstance(tensor, Remote) for tensor in _tensors([*args, *kwargs.values()]))
+    if remote and func is not aten.copy_.default:
+        operands = [args[0], *args[2:]] if func.overloadpacket in TAKE_CPU_INDICES else [*args, *kwargs.values()]
+        assert all(isinstance(t, Remote) or not t.ndim for t in _tensors(operands)), f"{func} mixes two devices"
     if kwargs.get("device") is not None:
-        remote = kwargs["device"].type == DEVICE.type
-        kwargs = kwargs | {"device": CPU}
-    if remote and kwargs.get("generator") is not None:
-        raise AssertionError(f"{func} was given a generator of the CPU")
-    held_args, held_kwargs = tree_map(lambda v: v.held if isinstance(v, Remote) else v, (args, kwargs))
-    result = func(*held_args, **held_kwargs)
-    if remote and torch.Tag.inplace_view in func.tags:  # such as transpose_, which changes the wrapper's shape too
-        return return_and_correct_aliasing(func, args, kwargs, args[0])
-    if func._schema.is_mutable and held_args and result is held_args[0]:
-        return args[0]
-    return tree_map(lambda v: Remote(v) if remote and isinstance(v, torch.Tensor) else v, result)
+        remote, kwargs = kwargs["device"].type == DEVICE.type, kwargs | {"device": CPU}
+    assert not (remote and kwargs.get("generator")), f"{func} was given a generator of the CPU"
+    held = [_held(value) for value in args]
+    result = func(*held, **{name: _held(value) for name, value in kwargs.items()})
+    if held and result is held[0]:
+        # An operation such as transpose_ changes the wrapper's shape too.
+        reshaped = remote and torch.Tag.inplace_view in func.tags
+        return return_and_correct_aliasing(func, args, kwargs, args[0]) if reshaped else args[0]
+    return _remote(result) if remote else result
 
 
 class Placement(TorchDispatchMode):

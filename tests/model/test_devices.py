@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import every_command
 import numpy as np
@@ -24,14 +25,15 @@ def test_cuda_is_chosen_where_present_and_refused_where_not(monkeypatch):
     assert asked == ["cuda"]
 
 
-@pytest.fixture(params=["backdoored_digits", "backdoored_voices"])
-def backdoored(request):
-    return request.getfixturevalue(request.param)
+def test_every_command_keeps_its_tensors_on_a_pretend_gpu(backdoored_digits, backdoored_voices, tmp_path, monkeypatch):
+    def run(name, world):
+        (tmp_path / name).mkdir()
+        np.savez(tmp_path / name / "data.npz", x=world.clean[0][:120], y=world.clean[1][:120])
+        subprocess.run([sys.executable, every_command.__file__, world.card, "data.npz"], cwd=name, check=True)
 
-
-def test_every_command_keeps_its_tensors_on_a_pretend_gpu(backdoored):
-    np.savez("data.npz", x=backdoored.clean[0][:120], y=backdoored.clean[1][:120])
-    subprocess.run([sys.executable, every_command.__file__, backdoored.card, "data.npz"], check=True)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    with ThreadPoolExecutor() as both:
+        list(both.map(run, ("digits", "voices"), (backdoored_digits, backdoored_voices)))
 
 
 def test_running_out_of_memory_halves_the_batch(digits):
@@ -46,7 +48,9 @@ def test_running_out_of_memory_halves_the_batch(digits):
 
 
 @needs_cuda
-def test_every_command_on_cuda(backdoored):
+@pytest.mark.parametrize("world", ["backdoored_digits", "backdoored_voices"])
+def test_every_command_on_cuda(request, world):
+    backdoored = request.getfixturevalue(world)
     every_command.run_all(backdoored.card, backdoored.clean, "cuda")
 
 

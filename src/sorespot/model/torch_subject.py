@@ -165,7 +165,8 @@ class TorchSubject(Subject):
         """Only the layers after this one see the whole batch. Two probes carry the model up to it."""
 
         def swap(_: str, given: Tensor, result: Tensor) -> Tensor:
-            order = layer.canonical(result).dim_order()  # the model may rely on the strides
+            strides = layer.canonical(result).stride()  # the model may rely on their order
+            order = sorted(range(values.ndim), key=lambda axis: -strides[axis])
             room = torch.empty_permuted(values.shape, order, dtype=result.dtype, device=result.device)
             return layer.native(room.copy_(values))
 
