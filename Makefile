@@ -24,8 +24,8 @@ bench: $(VENV)/.bench
 	@test -d "$(SHARED)" || { echo "Give the folder of subjects and data: make bench SHARED=folder"; exit 2; }
 	$(INSTALL) --no-deps torchattacks
 	rm -rf benchmarks/work
-	OMP_NUM_THREADS=1 $(MAKE) -j2 bench-selection bench-faults
 	$(MAKE) bench-timed
+	OMP_NUM_THREADS=1 $(MAKE) -j2 bench-selection bench-faults
 	$(call BENCH,front_page)
 	$(call BENCH,plots)
 
