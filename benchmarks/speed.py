@@ -41,8 +41,11 @@ def large_pool(shared, name, size):
     return path
 
 
-def bare_seconds(shared, name, path):
-    """The module alone over the whole pool, at its best batch size. Reading the inputs is off the clock."""
+def beside_bare(shared, name, path, action):
+    """The action's result, and the seconds of the module alone over the pool, at its best batch size.
+
+    The machine's speed drifts, so half of that pass comes before the action and half after. Reading is off its clock.
+    """
     subject, pool = subject_of(shared, name), np.load(path, mmap_mode="r")
     module, piece = subject.module.eval(), subject.passes_in(1.2) // 1024 * 1024
 
@@ -52,7 +55,9 @@ def bare_seconds(shared, name, path):
 
     with torch.inference_mode():
         best = min((32, 64, 128, 256, 512, 1024), key=lambda batch: timed(0, batch, 2))
-        return sum(timed(start, best) for start in range(0, len(pool), piece))
+        before = sum(timed(start, best) for start in range(0, len(pool), 2 * piece))
+        result = action()
+        return result, before + sum(timed(start, best) for start in range(piece, len(pool), 2 * piece))
 
 
 def timed_select(shared, name, path, cache, out, **options):
@@ -73,8 +78,10 @@ def selection(shared):
             {"reference": str(data_of(shared, name, "reference"))} if method == "auto" else {}
         )
         with tempfile.TemporaryDirectory() as cache:
-            first, peak = timed_select(shared, name, path, cache, "first", **options)
-            record = {"seconds": first, "peak": peak, "bare": bare_seconds(shared, name, path)}
+            (first, peak), bare = beside_bare(
+                shared, name, path, lambda: timed_select(shared, name, path, cache, "first", **options)
+            )
+            record = {"seconds": first, "peak": peak, "bare": bare}
             if method == "auto" and size == 100_000:
                 y = loaded(shared, subject_of(shared, name), name.split("-")[0], "pool-clean")[1].tolist()
                 rows = np.loadtxt(f"{cache}/first/selection.csv", int, delimiter=",", skiprows=1, usecols=1).tolist()
