@@ -13,6 +13,26 @@ from sorespot.model import Recipe, Subject
 from sorespot.passes import Runner, runner
 from sorespot.passes.cluster import on_cluster
 
+# Python runs this in every process that Ray starts.
+LOOPBACK_ONLY = """
+import socket, sys
+
+OWN = (None, "127.0.0.1", "::1", "localhost", socket.gethostname())
+
+def guard(event, arguments):
+    host = None
+    if event == "socket.getaddrinfo":
+        host = arguments[0]
+    elif event == "socket.connect" and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    if host not in OWN:
+        with open(__file__ + ".refused", "a") as log:
+            print(host, file=log)
+        raise ConnectionRefusedError(host)
+
+sys.addaudithook(guard)
+"""
+
 
 def test_a_killed_pass_resumes_with_the_same_result(digits, monkeypatch):
     monkeypatch.setattr(runner, "MOST_CHUNK_ROWS", 100)
@@ -57,9 +77,11 @@ def test_a_killed_search_resumes_with_the_same_result(digits, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_ray_gives_the_same_results_even_if_a_worker_dies(digits, tmp_path, monkeypatch):
+def test_ray_stays_on_loopback_and_gives_the_same_results_even_if_a_worker_dies(digits, tmp_path, monkeypatch):
     recipe, pool, grave = Recipe(digits.card), digits.folder / "pool.npz", tmp_path / "died"
     mortal = {"model": f"{digits.folder}/networks.py:Mortal", "arguments": {"home": os.getpid(), "grave": str(grave)}}
+    (tmp_path / "sitecustomize.py").write_text(LOOPBACK_ONLY)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
 
     def results(**options):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / f"cache{len(options)}"))
@@ -72,3 +94,4 @@ def test_ray_gives_the_same_results_even_if_a_worker_dies(digits, tmp_path, monk
         assert cluster.workers.workers >= 2
         assert results(ray="local") == results()
     assert grave.exists()
+    assert [log.read_text() for log in tmp_path.glob("*.refused")] == []

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -66,6 +67,20 @@ class _Cluster:
                 yield int(result["chunk"]), dict(records)
 
 
+def _connect(ray: Any, address: str) -> None:
+    cores = max(_LOCAL_WORKERS, torch.get_num_threads())
+    local = {"num_cpus": cores, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    try:
+        # Even with reporting and the dashboard off, this server asks the clouds' metadata addresses where it runs.
+        # Ray has no switch for that, and Ray Data does not need it.
+        with patch("ray._private.node.Node.start_api_server", create=True):
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **(local if address == "local" else {}))
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f'--ray {address}: cannot connect ({first_line(error)}). Give "local", or a running cluster.'
+        ) from error
+
+
 @contextmanager
 def on_cluster(runner: Runner, recipe: Recipe, address: str | None) -> Iterator[Runner]:
     """`runner`, with its large passes sent to Ray at `address`, which may be "local". Without one, as it is."""
@@ -79,14 +94,7 @@ def on_cluster(runner: Runner, recipe: Recipe, address: str | None) -> Iterator[
     import_extra("ray.data", "ray")
     ours = not ray.is_initialized()
     if ours:
-        cores = max(_LOCAL_WORKERS, torch.get_num_threads())
-        local = {"num_cpus": cores, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-        try:
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **(local if address == "local" else {}))
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise InputError(
-                f'--ray {address}: cannot connect ({first_line(error)}). Give "local", or a running cluster.'
-            ) from error
+        _connect(ray, address)
     try:
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
