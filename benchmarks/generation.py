@@ -71,6 +71,7 @@ def _offer(hunt, x):
 def foolbox_pgd(hunt):
     import foolbox
 
+    torch.manual_seed(0)  # its start is random
     with warnings.catch_warnings(action="ignore"):
         model = foolbox.PyTorchModel(Wrapped(hunt.subject).eval(), (0, 1))
     _offer(hunt, foolbox.attacks.LinfPGD()(model, hunt.seeds, hunt.y, epsilons=hunt.space.radius)[1])
