@@ -23,7 +23,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     if close := difflib.get_close_matches(word, known, n=1):
         return f'Did you mean "{close[0]}"?'
-    return f"Choose from: {', '.join(known[:15])}{', ...' if len(known) > 15 else '.'}"
+    separator = "; " if any("," in choice for choice in known) else ", "
+    return f"Choose from: {separator.join(known[:15])}{separator + '...' if len(known) > 15 else '.'}"
 
 
 def first_line(error: BaseException) -> str:

@@ -171,3 +171,10 @@ def test_finished_chunks_are_not_searched_again(digits, monkeypatch):
     assert calls.count(calls[0]) == 1 and calls.count(calls[1]) == 2
     monkeypatch.setenv("XDG_CACHE_HOME", "/dev/null/nowhere")
     assert np.array_equal(resumed.x, generate().x)
+
+
+def test_only_labelled_seeds_are_called_correct(digits, tmp_path):
+    x, y = digits.pool
+    for name, seeds in {"labelled": (x, y), "bare": x}.items():
+        sorespot.generate(digits.card, seeds, eps=0.2, limit=4, out=name)
+        assert ("correctly classified" in (tmp_path / name / "report.html").read_text()) == (name == "labelled")

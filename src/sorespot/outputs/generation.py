@@ -97,8 +97,9 @@ class Tests:
         searched = f"{count(suite.searched, 'seed')} {where}"
         if not broken:
             return Report(f"No failure found from {searched}. That is no proof of robustness.", "note", notes)
+        seeds = "seeds" if suite.unlabelled else "correctly classified seeds"
         figures = [
-            (f"{broken / suite.searched:.0%}", f"of {suite.searched:,} correctly classified seeds broke {where}"),
+            (f"{broken / suite.searched:.0%}", f"of {suite.searched:,} {seeds} broke {where}"),
             (f"{len(suite):,}", "failures: distinct pairs of seed and wrong class"),
             (str(suite.fault_types), "fault types: distinct pairs of true and wrong class"),
         ]
