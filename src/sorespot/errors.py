@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 
@@ -18,13 +18,19 @@ class UnreadableError(InputError):
     """One input cannot be decoded. It is skipped and listed, and the rest go on."""
 
 
+def first_few(names: Sequence[str], most: int) -> str:
+    """A list for a sentence. Names may hold commas, as ImageNet's classes do."""
+    separator = "; " if any("," in name for name in names) else ", "
+    return separator.join([*names[:most], "..."] if len(names) > most else names)
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The closing sentence of a message about a word that is not among `choices`."""
     known = list(choices)
     if close := difflib.get_close_matches(word, known, n=1):
         return f'Did you mean "{close[0]}"?'
-    separator = "; " if any("," in choice for choice in known) else ", "
-    return f"Choose from: {separator.join(known[:15])}{separator + '...' if len(known) > 15 else '.'}"
+    choose = f"Choose from: {first_few(known, 15)}"
+    return choose if choose.endswith("...") else f"{choose}."
 
 
 def first_line(error: BaseException) -> str:

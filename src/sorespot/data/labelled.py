@@ -7,7 +7,7 @@ import numpy as np
 from sorespot import notices
 from sorespot.data.classes import Classes
 from sorespot.data.source import Source
-from sorespot.errors import InputError
+from sorespot.errors import InputError, first_few
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def labelled(source: Source, classes: Classes) -> Labelled:
     if not (y >= 0).any():
         raise InputError(
             f"{source.name}: has no labels, and they are needed here. Put the files in subfolders named for "
-            f"the model's classes ({', '.join(classes.names[:3])}, ...), or add a label column or a y array."
+            f"the model's classes ({first_few(classes.names, 3)}), or add a label column or a y array."
         )
     if missing := int((y < 0).sum()):
         notices.warn(f"{source.name}: {missing} of {len(y)} rows have no class, and are left out.")

@@ -165,7 +165,8 @@ class TorchSubject(Subject):
         """Only the layers after this one see the whole batch. Two probes carry the model up to it."""
 
         def swap(_: str, given: Tensor, result: Tensor) -> Tensor:
-            strides = layer.canonical(result).stride()  # the model may rely on their order
+            # The model may rely on the order of the strides. `dim_order` gives it too, but is slow to import.
+            strides = layer.canonical(result).stride()
             order = sorted(range(values.ndim), key=lambda axis: -strides[axis])
             room = torch.empty_permuted(values.shape, order, dtype=result.dtype, device=result.device)
             return layer.native(room.copy_(values))

@@ -11,6 +11,7 @@ import numpy as np
 from sorespot.data import Source
 from sorespot.data.classes import Classes
 from sorespot.data.tables import csv_bytes
+from sorespot.errors import first_few
 from sorespot.generation.campaign import Suite
 from sorespot.generation.causes import Cause
 from sorespot.generation.spaces import Bound
@@ -125,7 +126,7 @@ class Tests:
 
     def _section(self, number: int, cause: Cause) -> Section:
         confusions = Counter(map(self.confusion, cause.members.tolist())).most_common(4)
-        neurons = ", ".join(map(str, cause.neurons[:12])) + (", ..." if len(cause.neurons) > 12 else "")
+        neurons = first_few([str(neuron) for neuron in cause.neurons], 12)
         text = (
             f"Their commonest excitable neurons are {neurons} of layer {cause.layer}. "
             f"Commonest confusions: {'; '.join(f'{pair} ({size})' for pair, size in confusions)}."

@@ -71,8 +71,8 @@ def _connect(ray: Any, address: str) -> None:
     cores = max(_LOCAL_WORKERS, torch.get_num_threads())
     local = {"num_cpus": cores, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     try:
-        # Even with reporting and the dashboard off, this server asks the clouds' metadata addresses where it runs.
-        # Ray has no switch for that, and Ray Data does not need it.
+        # Ray's API server contacts cloud metadata addresses, even with reporting and the dashboard off.
+        # It has no switch, and Ray Data does not need it.
         with patch("ray._private.node.Node.start_api_server", create=True):
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **(local if address == "local" else {}))
     except (ConnectionError, ValueError, RuntimeError) as error:
