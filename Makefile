@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet -c constraints.txt
 
-.PHONY: demo test lint bench bench-selection bench-faults bench-timed
+.PHONY: demo test test-all lint bench bench-selection bench-faults bench-timed
 .SECONDARY:
 
 demo: $(VENV)/.demo
 	$(BIN)/sorespot demo
 
 test: $(VENV)/.dev
+	$(BIN)/pytest -q -m "not slow"
+
+test-all: $(VENV)/.dev
 	$(BIN)/pytest -q
 
 lint: $(VENV)/.dev

@@ -1,4 +1,4 @@
-"""Warnings and progress bars, so that algorithms need not know who is watching."""
+"""Warnings, progress bars and the record of what was not checked, so that algorithms need not know who is watching."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -13,34 +13,41 @@ T = TypeVar("T")
 
 
 @dataclass
-class _Listener:
+class Notices:
     quiet: bool
     warnings: list[str] = field(default_factory=list)
+    not_checked: dict[str, str] = field(default_factory=dict)
+    """A check's name, to the reason why it was skipped or cut short."""
 
 
-_listener: ContextVar[_Listener | None] = ContextVar("listener", default=None)
+_current: ContextVar[Notices | None] = ContextVar("notices", default=None)
 
 
 @contextmanager
-def listening(quiet: bool) -> Iterator[list[str]]:
-    """Collect the warnings given inside the block."""
-    listener = _Listener(quiet)
-    token = _listener.set(listener)
+def listening(quiet: bool) -> Iterator[Notices]:
+    """Collect what is noticed inside the block."""
+    token = _current.set(notices := Notices(quiet))
     try:
-        yield listener.warnings
+        yield notices
     finally:
-        _listener.reset(token)
+        _current.reset(token)
 
 
 def warn(message: str) -> None:
-    listener = _listener.get() or _Listener(quiet=False)
-    if message not in listener.warnings:
-        listener.warnings.append(message)
+    notices = _current.get() or Notices(quiet=False)
+    if message not in notices.warnings:
+        notices.warnings.append(message)
         logging.getLogger("sorespot").warning("warning: %s", message)
 
 
+def skip(check: str, reason: str) -> None:
+    """Record a check that was skipped, cut short or replaced by a fallback. It is shown beside the verdict."""
+    if notices := _current.get():
+        notices.not_checked.setdefault(check, reason.rstrip("."))
+
+
 def track(steps: Iterable[T], task: str, total: int | None = None) -> Iterable[T]:
-    listener = _listener.get()
-    if listener is None or listener.quiet:
+    notices = _current.get()
+    if notices is None or notices.quiet:
         return steps
     return tqdm(steps, task, total, leave=False, delay=1, disable=None)

@@ -77,7 +77,7 @@ def _npz(x: np.ndarray, y: np.ndarray) -> bytes:
 def demo(**common: Unpack[Common]) -> Demo:
     """Train a LeNet on MNIST digits, some of them poisoned; then scan it and repair it."""
     folder = Path(common.get("out") or "RUN").expanduser()
-    with working(common) as warnings, tempfile.TemporaryDirectory() as scratch:
+    with working(common) as noticed, tempfile.TemporaryDirectory() as scratch:
         if common.get("out") is not None:
             check_free(folder, common.get("overwrite", False))
         shared: Common = {"seed": common.get("seed", 0), "quiet": common.get("quiet", False)}
@@ -88,7 +88,7 @@ def demo(**common: Unpack[Common]) -> Demo:
             card, str(folder / "model.toml"), None, chosen_device(common.get("device")), common.get("batch_size")
         )
         subject = TorchSubject(net, origin)
-        session = Session("demo", subject, None, common, warnings)
+        session = Session("demo", subject, None, common, noticed)
         session.started = started
         arrays = {name: (subject.medium.export(x), y.numpy()) for name, (x, y) in digits.items()}
         # Named for where they will be saved, so that the commands in the reports can be run.

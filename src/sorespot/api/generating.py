@@ -9,6 +9,7 @@ import numpy as np
 from sorespot.api.options import Common, at_least, number, positive
 from sorespot.api.session import session_for
 from sorespot.data import Source
+from sorespot.data.arrays import FittedArray
 from sorespot.errors import InputError
 from sorespot.generation.campaign import campaign
 from sorespot.generation.causes import causes
@@ -128,7 +129,7 @@ def generate(
             summary,
             options | {"steps": steps, "time_limit": time_limit, "ray": ray},
             tests.files,
-            x=tests.x,
+            x=tests.x.view(FittedArray),
             y=suite.tests["y"],
             ids=tuple(tests.ids),
             seed_ids=tuple(tests.seed_ids),

@@ -81,7 +81,7 @@ def init(spec: Any, data: Any = None, **common: Unpack[Common]) -> Initialisatio
         raise InputError("init needs a spec that a card can name, such as net.py:Net, and not a module in memory.")
     if path:
         _check_free(path, common.get("overwrite", False))
-    with working(common) as warnings:
+    with working(common) as noticed:
         recipe, notes = recipe_of(spec, common), []
         subject = _first_that_runs(recipe, data)
 
@@ -118,7 +118,7 @@ def init(spec: Any, data: Any = None, **common: Unpack[Common]) -> Initialisatio
         )
         if path:
             write_file(path, content + _seal(content))
-        session = Session("init", subject, None, common, warnings)
+        session = Session("init", subject, None, common, noticed)
         verdict = f"Wrote {path}." if path else "Made a card."
         verdict += "" if accuracy is None else f" Accuracy on a sample of the data is {accuracy:.1%}."
         notes += [

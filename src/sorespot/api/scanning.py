@@ -59,7 +59,8 @@ def scan(model: Any, data: Any, *, pool: Any = None, train: Any = None, **common
         if not steps:
             raise InputError(not_run["check"])
         for result in steps.values():
-            session.warnings.extend(w for w in result.summary["warnings"] if w not in session.warnings)
+            warnings = session.noticed.warnings
+            warnings.extend(w for w in result.summary["warnings"] if w not in warnings)
 
         interrupted = any(result.summary.get("interrupted") for result in steps.values())
         summary = {

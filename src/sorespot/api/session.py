@@ -31,8 +31,8 @@ _RUN_OPTIONS = ("card", "seed", "device", "batch_size", "quiet", "out", "overwri
 
 
 class Session:
-    def __init__(self, command: str, model: Any, example: Any, common: Common, warnings: list[str]) -> None:
-        self._command, self._model, self._common, self.warnings = command, model, common, warnings
+    def __init__(self, command: str, model: Any, example: Any, common: Common, noticed: notices.Notices) -> None:
+        self._command, self._model, self._common, self.noticed = command, model, common, noticed
         self.started = time.perf_counter()
         self._sources: dict[str, Source] = {}
         self._flags = {key: value for key, value in common.items() if key not in _RUN_OPTIONS and value is not None}
@@ -97,6 +97,7 @@ class Session:
             "version": sorespot.__version__,
             "command": self._command,
             "status": "complete",
+            "not_checked": self.noticed.not_checked,
             "seconds": round(time.perf_counter() - self.started, 3),
             **summary,
             "skipped": [
@@ -105,7 +106,7 @@ class Session:
                 for row, reason in sorted(source.skipped.items())
             ],
             "cut": cut,
-            "warnings": self.warnings,
+            "warnings": self.noticed.warnings,
             "options": {**options, **self._flags, **run_options},
             "model": {"name": Path(subject.name).name, "path": subject.origin.path, "fingerprint": subject.fingerprint},
             "data": {
@@ -126,8 +127,8 @@ def recipe_of(model: Any, common: Common) -> Recipe:
 
 
 @contextmanager
-def working(common: Common) -> Iterator[list[str]]:
-    """Gives the list that collects warnings. The caller's random state and gradient mode are left alone."""
+def working(common: Common) -> Iterator[notices.Notices]:
+    """Gives the record of what is noticed. The caller's random state and gradient mode are left alone."""
     for name in common.keys() - Common.__annotations__.keys():
         raise TypeError(f'"{name}" is not an option. {suggestion(name, Common.__annotations__)}')
     at_least(1, batch_size=common.get("batch_size"))
@@ -146,10 +147,10 @@ def working(common: Common) -> Iterator[list[str]]:
 
 @contextmanager
 def session_for(command: str, model: Any, example: Any, common: Common) -> Iterator[Session]:
-    with working(common) as warnings:
+    with working(common) as noticed:
         if (out := common.get("out")) is not None:
             check_free(Path(out).expanduser(), common.get("overwrite", False))
-        yield Session(command, model, example, common, warnings)
+        yield Session(command, model, example, common, noticed)
 
 
 def _word(value: Any, placeholder: str) -> str | InRun:

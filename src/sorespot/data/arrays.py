@@ -14,6 +14,10 @@ from sorespot.errors import InputError
 from sorespot.media import Medium
 
 
+class FittedArray(np.ndarray):
+    """Generated tests. They are as the model takes them, so the card must not resize or invert them again."""
+
+
 class ArraySource(Source):
     def __init__(
         self,
