@@ -1,9 +1,11 @@
 """Ways to label chosen rows: offline pages, and tasks for Label Studio."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from math import prod
+from pathlib import Path
 from urllib.parse import quote
 from xml.etree import ElementTree
 
@@ -24,6 +26,24 @@ class Question:
     """None in an audit, whose labeller must not be swayed."""
     suspected: str | None = None
     confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Page:
+    name: str
+    saves_as: str
+    """How the names of its downloads begin."""
+    digests: set[str]
+
+
+def read_pages(run: Path, stem: str) -> list[Page]:
+    pages = []
+    for file in sorted(run.glob(f"label/{stem}-*.html")):
+        if content := re.search(rb'<script type="application/json" id="page">(.*?)</script>', file.read_bytes()):
+            page = json.loads(content[1])
+            digests = {item["digest"] for item in page["items"]}
+            pages.append(Page(page["name"], page.get("saves_as", page["name"]), digests))
+    return pages
 
 
 def previews(source: Source, rows: Sequence[int] | np.ndarray) -> Iterator[Preview]:
@@ -52,9 +72,11 @@ def labelling_files(
     for name, part in notices.track(page_names(source, stem, len(questions)).items(), "labelling pages"):
         asked = questions[part]
         shown = _whole_previews(source, [question.row for question in asked])
+        key = store.fingerprint(classes, [(question.id, question.digest) for question in asked])
         page = {
             "name": name,
-            "key": store.fingerprint(classes, [(question.id, question.digest) for question in asked]),
+            "key": key,
+            "saves_as": f"{name}-{key[:6]}",
             "classes": classes,
             "audit": stem == "audit",
             "items": [asdict(question) | asdict(preview) for question, preview in zip(asked, shown, strict=True)],

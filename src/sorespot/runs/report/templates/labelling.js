@@ -83,7 +83,7 @@ $("save").onclick = () => {
   const rows = page.items.map((item, i) => [item.id, item.digest, answers[i], page.audit ? "yes" : ""]);
   const text = [["id", "digest", "label", "audit"], ...rows].map((row) => row.map(cell).join(",")).join("\r\n");
   const href = URL.createObjectURL(new Blob(["\ufeff", text, "\r\n"], { type: "text/csv" }));
-  Object.assign(document.createElement("a"), { href, download: `${page.name}.csv` }).click();
+  Object.assign(document.createElement("a"), { href, download: `${page.saves_as}.csv` }).click();
 };
 $("back").onclick = () => show(current - 1);
 $("forward").onclick = () => show(current + 1);
