@@ -1,0 +1,40 @@
+"""Programs written against a release keep working, and files that it stored keep opening."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from released import program, project
+
+HOME = "/home/user/project"
+
+
+def approximately(value):
+    if isinstance(value, dict):
+        return {key: approximately(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [approximately(item) for item in value]
+    return pytest.approx(value, rel=1e-3, abs=1e-6) if isinstance(value, float) else value
+
+
+@pytest.mark.parametrize("stored", sorted(path.name for path in Path(__file__).parent.glob("format-*")))
+def test_a_released_program_gives_the_same_results_on_released_files(stored, tmp_path):
+    shutil.copytree(Path(__file__).with_name(stored), tmp_path, dirs_exist_ok=True)
+    for path in [*tmp_path.rglob("*.toml"), *tmp_path.rglob("summary.json")]:
+        path.write_text(path.read_text().replace(HOME, tmp_path.as_posix()))  # as if they had been written here
+    project.write_data()
+    now = json.loads(json.dumps(program.run()))
+    for name, then in json.loads((tmp_path / "results.json").read_text()).items():
+        if name.startswith("same"):
+            assert now[name] == approximately(then), name
+        elif name.startswith("columns"):
+            assert now[name][: len(then)] == then, name
+        else:
+            assert set(then) <= set(now[name]), name
+
+
+@pytest.mark.slow
+def test_the_demo_has_its_steps():
+    passed, steps = program.demo()
+    assert passed and steps >= {"check", "select", "estimate", "generate", "diagnose", "repair"}
