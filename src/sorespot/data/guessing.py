@@ -14,8 +14,9 @@ from sorespot.data.files import LABEL_HEADINGS, PATH_HEADINGS, list_files, liste
 from sorespot.data.numpy_files import read_arrays
 from sorespot.data.objects import split_item, stored
 from sorespot.data.tables import read_table
-from sorespot.media.audio import Audio
-from sorespot.media.image import Images, channels_first, open_image
+from sorespot.media.audio import UNKNOWN_FRAMES, Audio
+from sorespot.media.image import Images, channels_first
+from sorespot.media.image_files import open_image
 
 _LOOKED_AT = 50
 
@@ -43,8 +44,9 @@ def guessed_keys(data: Any, known: Mapping[str, Any], mixed: bool = False) -> di
             continue
     if clips and not image and (audio or len(clips) > len(shapes)):
         keys = {"sample_rate": Counter(clip.samplerate for clip in clips).most_common(1)[0][0]}
-        seconds = float(np.ceil(np.quantile([clip.duration for clip in clips], 0.9) * 2) / 2)
-        return {"audio": keys | ({"seconds": seconds} if mixed else {})} if mixed or audio else {}
+        if mixed and (durations := [clip.duration for clip in clips if clip.frames != UNKNOWN_FRAMES]):
+            keys["seconds"] = float(np.ceil(np.quantile(durations, 0.9) * 2) / 2)
+        return {"audio": keys} if mixed or audio else {}
     return _image_keys(shapes, mixed) if shapes and not audio else {}
 
 

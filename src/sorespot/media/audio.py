@@ -21,6 +21,23 @@ from sorespot.media.image import picture_uri
 from sorespot.media.medium import Fitted, Medium, Preview
 
 MAX_CLIP_SECONDS = 2 * 3600
+UNKNOWN_FRAMES = 2**63 - 1
+"""The length that libsndfile gives a file whose header has none."""
+
+
+class _Stream(soundfile.SoundFile):
+    """soundfile seeks after each read. That upsets an MP3's decoder, and fails at the end of a FLAC of no length."""
+
+    def seekable(self) -> bool:
+        return False
+
+    def mono(self, seconds: float) -> np.ndarray:
+        """Up to `seconds` of what the file really holds, which may be less than its header says."""
+        blocks, left = [np.zeros(0, np.float32)], min(int(seconds * self.samplerate), self.frames)
+        while left and len(block := self.read(min(left, 2**18), "float32", always_2d=True)):
+            blocks.append(block.mean(1))
+            left -= len(block)
+        return np.concatenate(blocks)
 
 
 class Audio(Medium):
@@ -37,16 +54,11 @@ class Audio(Medium):
 
     def decode(self, file: Path | bytes, fitted: bool = False) -> Fitted:
         try:
-            with (
-                io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream,
-                soundfile.SoundFile(stream) as sound,
-            ):
-                rate = sound.samplerate
-                if sound.frames > MAX_CLIP_SECONDS * rate:
+            with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream, _Stream(stream) as sound:
+                rate, most = sound.samplerate, MAX_CLIP_SECONDS * sound.samplerate
+                seconds = self.spec.seconds if self.spec.crop == "start" else MAX_CLIP_SECONDS
+                if most < sound.frames < UNKNOWN_FRAMES or len(wave := sound.mono(seconds + 1)) > most:
                     raise UnreadableError(f"over the limit of {MAX_CLIP_SECONDS // 3600} hours. Split it.")
-                needed = int((self.spec.seconds + 1) * rate) if self.spec.crop == "start" else sound.frames
-                blocks = sound.blocks(2**18, frames=min(needed, sound.frames), dtype="float32", always_2d=True)
-                wave = np.concatenate([np.zeros(0, np.float32), *(block.mean(1) for block in blocks)])
         except (OSError, soundfile.SoundFileError) as error:
             cause = getattr(error, "error_string", None) or first_line(error)
             raise UnreadableError(f"cannot be read as audio ({cause}). Save it as WAV or FLAC.") from error

@@ -1,28 +1,26 @@
 """Images: (batch, channels, height, width) in 0..1, on the grid of an 8-bit PNG."""
 
 import base64
+import copy
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
+from sorespot import notices
 from sorespot.card import Card, ImageCard
-from sorespot.errors import InputError, UnreadableError, first_line
+from sorespot.errors import InputError, UnreadableError
 from sorespot.media.changes import configured
 from sorespot.media.image_changes import CHANGES, GEOMETRY, warp
+from sorespot.media.image_files import MAX_PIXELS, WHITES, eight_bit, is_deep, open_image, upright, white_of
 from sorespot.media.medium import Fitted, Medium, Preview
 
-MAX_PIXELS = 250_000_000
-# Pillow's own limit is below what today's phone cameras produce.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _PREVIEW_SIDE, _LABELLING_SIDE = 224, 448
 
 
@@ -39,22 +37,60 @@ class Images(Medium):
         self.spec = spec
         self.shape = (spec.channels, *spec.size)
         self.changes = configured(CHANGES, card)
+        self._format_1 = False
+        self._white: int | None = None
+        """Of the data's 16 and 32-bit files, where some were seen."""
+
+    def as_in_format_1(self) -> Medium:
+        if self.spec.resize is None and self._white in (None, WHITES[-1]):
+            return self
+        earlier = copy.copy(self)
+        earlier._format_1, earlier._white = True, WHITES[-1]
+        return earlier
+
+    def suited_to(self, examples: Iterable[Path | bytes | np.ndarray], name: str) -> Medium:
+        whites, arrays = [], []
+        for example in examples:
+            if isinstance(example, np.ndarray):
+                arrays.append(example)
+                continue
+            with suppress(UnreadableError), open_image(example) as header:  # reading proper will name it
+                if is_deep(header):
+                    with upright(example, 1) as (image, _):
+                        whites.append(white_of(image))
+        if arrays:
+            self._doubt_arrays(arrays, name)
+        if not whites:
+            return self
+        # One scale for all, so that a dark picture stays darker than the rest.
+        suited = copy.copy(self)
+        suited._white = white = max(whites)
+        if white < WHITES[-1]:
+            notices.warn(
+                f"{name}: its 16 or 32-bit images seem to hold {white.bit_length()}-bit data, so {white} is read as "
+                "white. If the model was trained on another scale, save them with 8 bits, as it saw them."
+            )
+        return suited
+
+    def _doubt_arrays(self, arrays: list[np.ndarray], name: str) -> None:
+        size, resize = self.spec.size, self.spec.resize
+        crops = resize not in (None, size, min(size))
+        if crops and all(size in (array.shape[:2], array.shape[-2:]) for array in arrays):
+            notices.warn(
+                f"{name}: its images are already the model's {size[0]}x{size[1]}, and the card's resize enlarges and "
+                "crops them. If they were cropped before, remove resize from the card. "
+                "Give generated tests as their run folder, their tests.npz or the result's own x."
+            )
+        if all(array.dtype == np.uint16 for array in arrays) and 0 < max(a.max() for a in arrays) <= WHITES[1]:
+            notices.warn(
+                f"{name}: uint16 is read as 0..65535, but these images stay below 4096, and so are almost black. "
+                "Divide them by their white, such as 4095 for 12-bit data, and give floats."
+            )
 
     def decode(self, file: Path | bytes, fitted: bool = False) -> Fitted:
-        try:
-            with open_image(file) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                # A large JPEG decodes much faster at a fraction of its size.
-                image.draft(None, (4 * max(self.spec.size),) * 2)
-                ImageOps.exif_transpose(image, in_place=True)
-                pixels = self._fit(image, fitted)
-        except Image.DecompressionBombError:
-            raise UnreadableError(f"over the limit of {MAX_PIXELS:,} pixels. Scale it down.") from None
-        except Image.UnidentifiedImageError:
-            raise UnreadableError("not an image in a known format. Save it as PNG or JPEG.") from None
-        except (OSError, ValueError, SyntaxError, EOFError) as error:
-            raise UnreadableError(f"cannot be read as an image: {first_line(error)}") from error
+        # A large JPEG decodes much faster at a fraction of its size.
+        with upright(file, 4 * max(self.spec.size)) as (image, true_size):
+            pixels = self._fit(image, fitted, None if self._format_1 else true_size)
         return self._batch(_in_units(pixels[None].transpose(0, 3, 1, 2)), fitted)
 
     def from_array(self, rows: np.ndarray, fitted: bool = False) -> Fitted:
@@ -71,20 +107,28 @@ class Images(Medium):
             x = 1 - x
         return Fitted(x.contiguous(), np.full(len(x), self.shape[-1]))
 
-    def _fit(self, image: Image.Image, fitted: bool) -> np.ndarray:
-        image = _eight_bit(image).convert("L" if self.spec.channels == 1 else "RGB")
-        height, width = self.spec.size
+    def _fit(self, image: Image.Image, fitted: bool, true_size: tuple[int, int] | None = None) -> np.ndarray:
+        """As torchvision's `Resize` and `CenterCrop`."""
+        image = eight_bit(image, "L" if self.spec.channels == 1 else "RGB", self._white or WHITES[0])
+        (height, width), sides = self.spec.size, true_size or image.size
         resize = None if fitted else self.spec.resize
         if isinstance(resize, int):
-            full = tuple(int(side * resize / min(image.size)) for side in image.size)
+            full = int(sides[0] * resize / min(sides)), int(sides[1] * resize / min(sides))
         else:
             full = resize[::-1] if resize else (width, height)
-        left, top = (full[0] - width) // 2, (full[1] - height) // 2
-        across, down = image.width / full[0], image.height / full[1]
-        box = (left * across, top * down, (left + width) * across, (top + height) * down)
-        box = (*box[:2], min(box[2], image.width), min(box[3], image.height))
-        image = image.resize((width, height), Image.Resampling[self.spec.interpolation.upper()], box)
+        left, top = self._half(full[0] - width), self._half(full[1] - height)
+        resampling = Image.Resampling[self.spec.interpolation.upper()]
+        if self.spec.interpolation == "nearest" and full[0] * full[1] <= MAX_PIXELS and not self._format_1:
+            # Resampling the crop alone is cheaper, but breaks ties between two pixels another way.
+            image = image.resize(full, resampling).crop((left, top, left + width, top + height))
+        else:
+            across, down = image.width / full[0], image.height / full[1]
+            right, bottom = min((left + width) * across, image.width), min((top + height) * down, image.height)
+            image = image.resize((width, height), resampling, (left * across, top * down, right, bottom))
         return np.asarray(image).reshape(height, width, -1)
+
+    def _half(self, margin: int) -> int:
+        return margin // 2 if self._format_1 else round(margin / 2)
 
     def normalise(self, x: Tensor) -> Tensor:
         spec = self.spec
@@ -120,20 +164,12 @@ class Images(Medium):
         return Preview(picture_uri(_picture(x)))
 
     def preview_file(self, file: Path) -> Preview:
-        with open_image(file) as image:
-            image.draft(None, (_LABELLING_SIDE,) * 2)
-            upright = _eight_bit(ImageOps.exif_transpose(image)).convert("RGB")
-        return Preview(picture_uri(upright, _LABELLING_SIDE))
+        with upright(file, _LABELLING_SIDE) as (image, _):
+            return Preview(picture_uri(eight_bit(image, "RGB", self._white or WHITES[0]), _LABELLING_SIDE))
 
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         change = after - before
         return 0.5 + 0.5 * change / change.abs().max().clamp_min(1e-9)
-
-
-def open_image(file: Path | bytes) -> Image.Image:
-    Image.init()
-    formats = [name for name in _FORMATS if name in Image.OPEN]
-    return Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=formats)
 
 
 def picture_uri(image: Image.Image, side: int = _PREVIEW_SIDE) -> str:
@@ -176,17 +212,6 @@ def _in_units(rows: np.ndarray) -> Tensor:
             cure = "Scale them to 0..1."
         raise InputError(f"values run from {low:.4g} to {high:.4g}, but must be in 0..1. {cure}")
     return torch.from_numpy(x.clip(0, 1, out=x, where=finite))
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.asarray(image, np.float32) / (1 if image.mode == "F" else 65535)
-        if not 0 <= values.min() <= values.max() <= 1:
-            raise ValueError("its values are outside the range of its type. Save it with 8 or 16 bits.")
-        return Image.fromarray((values * 255).round().astype(np.uint8))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image
 
 
 def _bytes(x: Tensor) -> Tensor:

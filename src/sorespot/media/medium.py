@@ -1,7 +1,7 @@
 """What images and audio have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -79,6 +79,14 @@ class Medium(ABC):
     @abstractmethod
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         """The change, amplified into an input that can be previewed."""
+
+    def suited_to(self, examples: Iterable[Path | bytes | np.ndarray], name: str) -> "Medium":
+        """The medium for the data called `name`, given a few of its inputs. It warns of what they leave in doubt."""
+        return self
+
+    def as_in_format_1(self) -> "Medium":
+        """Fits inputs as they were for the marks in files of format 1. It is `self` where that is no different."""
+        return self
 
     def preview_file(self, file: Path) -> Preview | None:
         """The file itself, where a person would see more in it than in what the model is given."""
