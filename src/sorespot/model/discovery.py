@@ -20,6 +20,8 @@ class Anatomy:
     squash: int | None
     """The call of a final softmax or sigmoid, whose input is the logits."""
     scores: Tensor
+    ending: str | None
+    """The final softmax or sigmoid by name, even where it cannot be removed."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,10 @@ class _Call:
 def discover(module: nn.Module, run: Callable[[Tensor], Tensor], batches: list[Tensor], last: bool) -> Anatomy:
     """Two batch sizes show which axis is the batch. `last` says that images have their channels last."""
     (calls, scores), (other_calls, _) = (_watch(module, run, x) for x in (batches[0], batches[-1]))
-    if [call.operation for call in calls] != [call.operation for call in other_calls]:
-        return Anatomy((), None, None, scores)
     squash = _final_squash(calls, scores)
+    ending = _script_ending(module) if squash is None else calls[squash].operation
+    if [call.operation for call in calls] != [call.operation for call in other_calls]:
+        return Anatomy((), None, None, scores, ending)
     if squash is not None:
         ends = calls[squash].ends
         assert ends
@@ -68,7 +71,7 @@ def discover(module: nn.Module, run: Callable[[Tensor], Tensor], batches: list[T
             embedding = replace(layer, kind="embedding")
         else:
             layers.append(layer)
-    return Anatomy(tuple(layers), embedding, squash, scores)
+    return Anatomy(tuple(layers), embedding, squash, scores, ending)
 
 
 def _watch(module: nn.Module, run: Callable[[Tensor], Tensor], x: Tensor) -> tuple[list[_Call], Tensor]:
@@ -109,6 +112,17 @@ def _final_squash(calls: list[_Call], scores: Tensor) -> int | None:
             if torch.allclose(result.exp(), scores, atol=1e-4):
                 return index
     return None
+
+
+def _script_ending(module: nn.Module) -> str | None:
+    """TorchScript cannot be watched, but its graph can be read."""
+    if not isinstance(module, torch.jit.ScriptModule):
+        return None
+    graph = module.inlined_graph  # its nodes live only as long as it does
+    node = next(graph.outputs()).node()
+    while (operation := node.kind().removeprefix("aten::").rstrip("_")) in ("squeeze", "flatten", "view", "reshape"):
+        node = next(node.inputs()).node()
+    return operation if operation in SQUASHES else None
 
 
 def _head(calls: list[_Call], scores: Tensor) -> int | None:

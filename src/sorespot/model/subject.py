@@ -16,7 +16,7 @@ from sorespot.card import Card
 from sorespot.data.classes import Classes
 from sorespot.errors import InputError, UnsupportedError, suggestion
 from sorespot.media import Medium, medium_of
-from sorespot.model import roles
+from sorespot.model import roles, tasks
 from sorespot.model.layers import Edit, Layer, override
 
 Capability = Literal["neurons", "overrides", "gradients", "training"]
@@ -64,10 +64,19 @@ class Subject(ABC):
     @abstractmethod
     def _weights_fingerprint(self) -> str: ...
 
-    def _finish(self, scores: Tensor) -> None:
-        """Settle the classes and the batch size from the model's scores on the probes."""
+    def _unseen_by_format_1(self) -> Sequence[str]:
+        """Digests of whatever else decides its predictions. They must be the same on every machine."""
+        return ()
+
+    def _finish(self, scores: Tensor, ending: str | None = None) -> None:
+        """Settle the classes and the batch size from the model's scores on the probes.
+
+        `ending` is the model's last operation, if that is "sigmoid", "softmax" or "log_softmax".
+        """
         if not scores.isfinite().all():
             raise InputError(f"{self.name}: its outputs are NaN or infinite. Check its weights, mean and std.")
+        headless = bool(self.layers) and self.embedding is None
+        tasks.require_classifier(self.name, self.card, scores, ending, headless)
         count = max(2, scores.shape[1])
         names = self.card.classes or tuple(map(str, range(count)))
         if len(names) != count:
@@ -76,7 +85,7 @@ class Subject(ABC):
                 "Name one for each output, in order."
             )
         self.classes = Classes(names)
-        sums_to_one = bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all())
+        sums_to_one = tasks.are_probabilities(scores)
         self._probabilities = self.card.output == "probabilities" or (self.card.output == "auto" and sums_to_one)
         self.batch_size: int = self.origin.batch_size or self._fastest_batch()
         if not self.layers:
@@ -84,10 +93,7 @@ class Subject(ABC):
             self.lacks.setdefault("overrides", self.lacks["neurons"])
 
     def _fastest_batch(self) -> int:
-        """On a CPU, one whose widest layer fits in the cache, and whose memory the allocator keeps for the next."""
-        # Until it has freed a block this large, glibc hands each batch's memory back to the system, and a
-        # quarter of a pass goes on page faults. See M_MMAP_THRESHOLD in mallopt(3).
-        torch.empty(31 * 2**20, dtype=torch.uint8)
+        """On a CPU, one whose widest layer fits in the cache."""
         widest = max(prod(shape) for shape in [self.medium.shape, *(layer.shape for layer in self.layers)])
         room = 2**20 if self.device.type == "cpu" else 2**25
         return min(max(room // widest, 4), 4096)
@@ -171,6 +177,22 @@ class Subject(ABC):
     @cached_property
     def fingerprint(self) -> str:
         """Of what decides its predictions. Run folders store it, so it must not change between releases."""
+        if not self.format_1_is_ambiguous:
+            return self.format_1_fingerprint
+        return store.fingerprint(self.format_1_fingerprint, *self._unseen)
+
+    @property
+    def format_1_is_ambiguous(self) -> bool:
+        """Whether a model that predicts otherwise could have the same `format_1_fingerprint`."""
+        return bool(self._unseen)
+
+    @cached_property
+    def _unseen(self) -> Sequence[str]:
+        return self._unseen_by_format_1()
+
+    @cached_property
+    def format_1_fingerprint(self) -> str:
+        """As run folders of format 1 store it: of the plain weights, the classes and the preprocessing."""
         inputs = self.card.image or self.card.audio
         assert inputs
         settings = sorted(inputs.model_dump(exclude_defaults=True).items())

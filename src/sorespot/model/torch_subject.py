@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from sorespot import notices, store
 from sorespot.errors import InputError, first_line
 from sorespot.model.discovery import discover
+from sorespot.model.hidden_state import hidden_state
 from sorespot.model.layers import Edit, Layer
 from sorespot.model.scores import class_scores
 from sorespot.model.subject import Origin, Reduce, Subject, Trace
@@ -29,7 +30,7 @@ class TorchSubject(Subject):
         if any(tensor.device != self.device for tensor in chain(module.parameters(), module.buffers())):
             module = copy.deepcopy(module).to(self.device)
         self.module, self.fixed_batch = module, fixed_batch
-        self._in_training = [part for part in module.modules() if part.training]
+        self._in_training = [part for part in module.modules() if getattr(part, "training", False)]
         self._recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
         self._dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
         self._channels_last = False
@@ -56,8 +57,8 @@ class TorchSubject(Subject):
         self.layers, self.embedding, self._squash = anatomy.layers, anatomy.embedding, anatomy.squash
         if isinstance(self.module, torch.jit.ScriptModule):
             self.lacks["neurons"] = "TorchScript hides its layers"
-        self._finish(anatomy.scores)
-        self._probabilities &= self._squash is None
+        self._finish(anatomy.scores, anatomy.ending)
+        self._probabilities = self._squash is None and (self._probabilities or anatomy.ending == "sigmoid")
         x = batches[0][:2]
         plain = self.logits(x)
         self.random_outputs = not torch.allclose(plain, self.logits(x), atol=1e-4, rtol=1e-3)
@@ -188,6 +189,9 @@ class TorchSubject(Subject):
         tensors = [value for value in self.module.state_dict().values() if isinstance(value, Tensor)]
         plain = (tensor.dequantize() if tensor.is_quantized else tensor for tensor in tensors)
         return store.fingerprint(*(store.fingerprint(t.detach().cpu().float().numpy()) for t in plain))
+
+    def _unseen_by_format_1(self) -> Sequence[str]:
+        return hidden_state(self.module, lambda row: self.logits(self.medium.probes(2)[row : row + 1]))
 
     def copy(self) -> "TorchSubject":
         """An independent copy, for training."""
