@@ -105,3 +105,15 @@ def test_label_studio_exports():
 def test_stored_digests_and_marks_never_change():
     assert POOL.digest(3) == "h" + hashlib.sha256(b"\3\0").hexdigest()[:11]
     assert marks_of(POOL, np.array([3])) == {3: hashlib.sha256(b"\3\3\3").hexdigest()[:16]}
+
+
+def test_a_label_studio_table_may_hold_whole_clips():
+    limit = csv.field_size_limit()
+    row = f'1,"data:audio/wav;base64,{"A" * 2 * limit}",9,3,007'
+    assert answers(f"annotation_id,audio,id,choice,sample_id\n{row}").labels == {0: 2}
+    assert csv.field_size_limit() == limit == 131072
+
+
+@pytest.mark.parametrize("heading", ["filename", "File Name", "file", "filepath", "image"])
+def test_labels_may_be_headed_as_a_manifest_is(heading):
+    assert answers(f"{heading},label\na/b.png,3").labels == {2: 2}

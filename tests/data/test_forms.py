@@ -1,5 +1,7 @@
+import hashlib
 import io
 import shutil
+from unicodedata import normalize
 
 import datasets
 import numpy as np
@@ -12,7 +14,11 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from sorespot import InputError
+from sorespot.card import validated
 from sorespot.data import numpy_files, open_data
+from sorespot.data.answers import read_answers
+from sorespot.data.classes import Classes
+from sorespot.media import medium_of
 
 
 def png(image):
@@ -41,6 +47,13 @@ def parquet(folder, x, y):
     return folder / "data.parquet"
 
 
+def shards(folder, x, y):
+    (folder / "data").mkdir()
+    for number, rows in enumerate(np.split(np.arange(len(x)), [7])):
+        parquet(folder, x[rows], y[rows]).rename(folder / "data" / f"test-{number:05}-of-00002.parquet")
+    return folder
+
+
 def hugging_face(folder, x, y):
     features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=list("9876543210")))
     return datasets.Dataset.from_dict({"image": [Image.fromarray(image) for image in x], "label": 9 - y}, features)
@@ -55,6 +68,7 @@ FORMS = {
     "tensors, one-hot": lambda folder, x, y: {"x": tensor(x), "y": torch.eye(10)[y]},
     "manifest": manifest,
     "parquet": parquet,
+    "shards": shards,
     "dataset": lambda folder, x, y: TensorDataset(tensor(x), torch.tensor(y)),
     "shuffled loader": lambda folder, x, y: DataLoader(TensorDataset(tensor(x), torch.tensor(y)), 5, shuffle=True),
     "loader with a sampler": lambda folder, x, y: DataLoader(list(zip(tensor(x), y)), 5, sampler=range(12)),
@@ -103,3 +117,77 @@ def test_bad_arrays_name_their_file_and_cause(digits, monkeypatch, content, caus
         source = open_data("bad.npz", digits.subject.medium)
         source.labels(digits.subject.classes)
         source.read(np.arange(2))
+
+
+def grey(size):
+    return medium_of(validated({"image": {"size": size, "channels": 1}}, "card"))
+
+
+def pixels(source):
+    return source.medium.export(source.read(np.arange(len(source))).x)
+
+
+RAMP = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
+
+
+def test_shards_of_two_splits_are_not_mixed(tmp_path):
+    for split in ("train", "test"):
+        parquet(tmp_path, [RAMP], [0]).rename(tmp_path / f"{split}-00000.parquet")
+    with pytest.raises(InputError, match=r"several splits \(test, train\)"):
+        open_data(tmp_path, grey((4, 6)))
+
+
+def test_a_cell_that_holds_only_a_path_is_known_by_the_files_content(tmp_path):
+    pyarrow.parquet.write_table(pyarrow.table({"image": [{"bytes": None, "path": "a.png"}]}), "data.parquet")
+    seen = []
+    for picture in RAMP, RAMP[:2]:
+        (tmp_path / "a.png").write_bytes(png(picture))
+        source = open_data("data.parquet", grey((4, 6)))
+        assert source.digest(0) == open_data("a.png", source.medium).digest(0)
+        seen.append(source.fingerprint)
+    assert seen[0] != seen[1]
+    by_path = "h" + hashlib.sha256(f"{tmp_path.resolve() / 'a.png'!r}\0".encode()).hexdigest()[:11]
+    (tmp_path / "labels.csv").write_text(f"id,label,digest\na.png,b,{by_path}")
+    assert read_answers("labels.csv", source, Classes("ab")).labels == {0: 1}
+
+
+@pytest.mark.parametrize(("on_disk", "listed"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_a_listed_file_is_found_in_either_unicode_form(tmp_path, on_disk, listed):
+    file, name = tmp_path / normalize(on_disk, "crème/brûlée.png"), normalize(listed, "crème/brûlée.png")
+    file.parent.mkdir()
+    file.write_bytes(png(RAMP))
+    (tmp_path / "data.csv").write_text(f"path\n{name}", "utf-8")
+    pyarrow.parquet.write_table(pyarrow.table({"path": [name]}), "paths.parquet")
+    pyarrow.parquet.write_table(pyarrow.table({"image": [{"bytes": None, "path": name}]}), "cells.parquet")
+    for table in ("data.csv", "paths.parquet", "cells.parquet"):
+        source = open_data(table, grey((4, 6)))
+        assert (list(source.ids), pixels(source).tolist()) == ([name], [RAMP.tolist()])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float32])
+def test_an_opened_tiff_is_turned_upright(dtype):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(RAMP / 255 if dtype == np.float32 else RAMP).astype(dtype)).save("scan.tif", exif=exif)
+    with Image.open("scan.tif") as picture:
+        assert pixels(open_data([picture], grey((4, 6)))).tolist() == [RAMP.tolist()]
+
+
+def test_an_opened_picture_that_is_cut_off_is_skipped():
+    whole = png(np.random.default_rng(0).integers(0, 256, (40, 60), np.uint8))
+    source = open_data([Image.open(io.BytesIO(file)) for file in (whole[:900], whole)], grey((4, 6)))
+    assert (source.read(np.arange(2)).rows.tolist(), list(source.skipped)) == ([1], [0])
+
+
+@pytest.mark.parametrize("white", [4095, 65535])
+def test_deep_files_share_one_scale(tmp_path, caplog, white):
+    pictures = [RAMP, RAMP // 20]
+    for name, picture in zip("ab", pictures):
+        (tmp_path / f"{name}.png").write_bytes(png((picture / 255 * white).round().astype(np.uint16)))
+    assert np.array_equal(pixels(open_data(tmp_path, grey((4, 6)))), pictures)
+    assert ("12-bit data" in caplog.text) == (white == 4095)
+
+
+def test_an_array_of_12_bit_data_is_warned_of(caplog):
+    open_data(RAMP[None].astype(np.uint16) * 16, grey((4, 6)))
+    assert "almost black" in caplog.text

@@ -208,7 +208,7 @@ def melody(seconds, rate):
 
 
 def test_a_long_mp3_reads_as_it_does_in_one_piece():
-    file = recorded(melody(20, 16000), 16000, format="MP3")
+    file = recorded(0.4 * np.sin(0.2 * np.arange(20 * 16000)), 16000, format="MP3")
     expected = soundfile.read(io.BytesIO(file), dtype="float32")[0]
     assert np.allclose(audio(sample_rate=16000, seconds=20).decode(file).x[0], expected, atol=1e-5)
 

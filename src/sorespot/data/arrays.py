@@ -8,17 +8,16 @@ import numpy as np
 from sorespot import store
 from sorespot.data.classes import Classes
 from sorespot.data.labels import typed_labels
-from sorespot.data.numpy_files import DiskArray, read_arrays
-from sorespot.data.source import Batch, RowNumbers, Source
+from sorespot.data.numpy_files import DiskArray, holds_tests, read_arrays
+from sorespot.data.source import Batch, RowNumbers
+from sorespot.data.stored import FittedArray, StoredSource
 from sorespot.errors import InputError
 from sorespot.media import Medium
 
-
-class FittedArray(np.ndarray):
-    """Generated tests. They are as the model takes them, so the card must not resize or invert them again."""
+__all__ = ["ArraySource", "FittedArray", "open_arrays"]
 
 
-class ArraySource(Source):
+class ArraySource(StoredSource):
     def __init__(
         self,
         name: str,
@@ -32,27 +31,29 @@ class ArraySource(Source):
         if len(x.shape) < 2 or x.dtype.kind not in "fiub" or 0 in x.shape[1:]:
             raise InputError(f"{name}: x is {x.dtype} of shape {x.shape}. Give numbers, one row for each input.")
         super().__init__(name, medium, _ids(ids, x.shape[0], name), path)
-        self._x, self._y, self.fitted = x, y, fitted
+        self.fitted = fitted or isinstance(x, FittedArray)
+        self._x, self._y = np.asarray(x) if isinstance(x, FittedArray) else x, y
 
     def _load(self, rows: np.ndarray) -> Batch:
         fitted = self.medium.from_array(self._x[rows], self.fitted)
         return Batch(rows, fitted.x, fitted.lengths)
 
-    def _raw(self, row: int) -> object:
-        return self._x[row].tobytes()
+    def _stored(self, row: int) -> np.ndarray:
+        return self._x[row]
 
     def labels(self, classes: Classes) -> np.ndarray:
         return typed_labels(self._y, len(self), classes, self.name)
 
     @cached_property
     def fingerprint(self) -> str:
-        return store.file_fingerprint(self.path) if self.path else store.fingerprint(self._x, self.ids)
+        if self.path:
+            return store.file_fingerprint(self.path)
+        return store.fingerprint(self._x, self.ids, *["fitted"] * self.fitted)
 
 
 def open_arrays(path: Path, medium: Medium) -> ArraySource:
     x, y, ids = read_arrays(path)
-    written_by_generate = path.name == "tests.npz" and (path.parent / "tests.csv").exists()
-    return ArraySource(str(path), medium, x, y, ids, path.resolve(), fitted=written_by_generate)
+    return ArraySource(str(path), medium, x, y, ids, path.resolve(), fitted=holds_tests(path))
 
 
 def _ids(ids: object, count: int, name: str) -> RowNumbers | list[str]:

@@ -33,6 +33,11 @@ class Classes:
         for position, name in enumerate(self.names):
             self._loose.setdefault(_loose(name), []).append(position)
 
+    @property
+    def are_named(self) -> bool:
+        """False for a model whose classes are only its outputs' numbers."""
+        return any(name != str(position) for position, name in enumerate(self.names))
+
     def find(self, text: str) -> int | None:
         """Letter case, spacing, and 3.0 for 3 do not matter, unless they tell two classes apart."""
         if text in self._exact:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sorespot.data.tables import read_table, read_text
+from sorespot.data.tables import PATH_HEADINGS, read_table, read_text
 from sorespot.errors import InputError
 
 _ID_HEADINGS = ("id", "sample_id")
+# Beside a column of names, "image" or "audio" is apt to hold a link or the input itself.
+_NAME_HEADINGS = sorted(PATH_HEADINGS, key=lambda heading: heading in ("image", "audio"))
 _LABEL_HEADINGS = ("label", "choice", "labels", "class")
 
 
@@ -38,8 +40,8 @@ def entries(file: Any) -> Iterator[Entry]:
 
 
 def _table(path: Path) -> Iterator[Entry]:
-    table = read_table(path, (*_ID_HEADINGS, "path"))
-    ids, labels = table.column("sample_id", "id", "path"), table.column(*_LABEL_HEADINGS)
+    table = read_table(path, (*_ID_HEADINGS, *PATH_HEADINGS))
+    ids, labels = table.column("sample_id", "id", *_NAME_HEADINGS), table.column(*_LABEL_HEADINGS)
     if ids is None or labels is None:
         raise InputError(f'{path}: no column is headed "label", only {", ".join(table.columns)}. Add or rename one.')
     blank = [""] * len(ids)

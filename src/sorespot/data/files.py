@@ -10,16 +10,15 @@ import numpy as np
 from sorespot import store
 from sorespot.data.classes import UNLABELLED, Classes
 from sorespot.data.labels import named_labels
-from sorespot.data.source import Batch, Source
-from sorespot.data.tables import Table, read_table
+from sorespot.data.listed import Spellings, stamps
+from sorespot.data.source import Batch
+from sorespot.data.stored import StoredSource
+from sorespot.data.tables import LABEL_HEADINGS, PATH_HEADINGS, Table, read_table
 from sorespot.errors import InputError
 from sorespot.media import Medium
 
-PATH_HEADINGS = ("path", "image", "audio", "file", "file_name", "filename", "file_path", "filepath")
-LABEL_HEADINGS = ("label", "labels", "class")
 
-
-class FileSource(Source):
+class FileSource(StoredSource):
     def __init__(
         self,
         path: Path,
@@ -42,26 +41,15 @@ class FileSource(Source):
         threads = min(8, os.cpu_count() or 1) if first.is_file() and first.stat().st_size > 30_000 else 1
         return self._one_by_one(rows, lambda row: self.medium.decode(self.file(row), self.fitted), threads)
 
-    def _raw(self, row: int) -> object:
-        try:
-            return self.file(row).read_bytes()
-        except OSError:
-            return b""
+    def _stored(self, row: int) -> Path:
+        return self.file(row)
 
     def labels(self, classes: Classes) -> np.ndarray:
         return self._labels(classes)
 
     @cached_property
     def fingerprint(self) -> str:
-        """From sizes and times: reading every file would double the cost of a pass."""
-        stamps = np.zeros((len(self), 3), np.int64)
-        for row in range(len(self)):
-            try:
-                stat = self.file(row).stat()
-            except OSError:
-                continue
-            stamps[row] = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-        return store.fingerprint(self.ids, self._files, stamps)
+        return store.fingerprint(self.ids, self._files, stamps(map(self.file, range(len(self)))))
 
 
 def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
@@ -84,9 +72,7 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
     return sorted(found)
 
 
-def open_folder(folder: Path, medium: Medium) -> FileSource:
-    files = list_files(folder, medium.suffixes)
-
+def open_folder(folder: Path, medium: Medium, files: Sequence[str], fitted: bool = False) -> FileSource:
     def labels(classes: Classes) -> np.ndarray:
         subfolders = [file.partition("/")[0] if "/" in file else "" for file in files]
         found = {name: classes.find(name) if name else None for name in set(subfolders)}
@@ -97,10 +83,15 @@ def open_folder(folder: Path, medium: Medium) -> FileSource:
             raise InputError(f"{folder}: {stray} is not in a class's subfolder, as the others are. Move it.")
         return named_labels(subfolders, classes, lambda row: f"{folder}, subfolder")
 
-    return FileSource(folder, medium, files, files, labels)
+    return FileSource(folder, medium, files, files, labels, fitted)
 
 
 def listed_files(table: Table) -> list[str]:
+    """As the disk spells them."""
+    return list(map(Spellings(table.path.parent).on_disk, _as_listed(table)))
+
+
+def _as_listed(table: Table) -> list[str]:
     files = table.column(*PATH_HEADINGS) or []
     if "" in files:
         raise InputError(f"{table.where(files.index(''))}: the path is empty. Fill it in, or delete the row.")
@@ -115,7 +106,7 @@ def open_manifest(path: Path, medium: Medium) -> FileSource:
             f'{table.where(0)}: "{files[0]}" does not exist, nor does any other file listed. '
             f"Give paths from {path.resolve().parent}, or full paths on this machine."
         )
-    ids = [given or file for given, file in zip(table.column("id") or files, files)]
+    ids = [given or file for given, file in zip(table.column("id") or [""] * len(files), _as_listed(table))]
     texts = table.column(*LABEL_HEADINGS) or [""] * len(files)
     fitted = {cell.lower() for cell in table.column("fitted") or []} == {"true"}
     return FileSource(path, medium, ids, files, lambda classes: named_labels(texts, classes, table.where), fitted)

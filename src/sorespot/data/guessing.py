@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 import soundfile
 
 from sorespot.data import arrays_in
-from sorespot.data.files import LABEL_HEADINGS, PATH_HEADINGS, list_files, listed_files
+from sorespot.data.files import list_files, listed_files
 from sorespot.data.numpy_files import read_arrays
 from sorespot.data.objects import split_item, stored
-from sorespot.data.tables import read_table
+from sorespot.data.tables import LABEL_HEADINGS, PATH_HEADINGS, read_table
+from sorespot.errors import UnreadableError
 from sorespot.media.audio import UNKNOWN_FRAMES, Audio
 from sorespot.media.image import Images, channels_first
 from sorespot.media.image_files import open_image
@@ -63,7 +65,11 @@ def _examples(data: Any) -> list[Any]:
         items = getattr(data, "dataset", data)
         if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")) or isinstance(items, Mapping):
             return []
-        return [stored(split_item(items[row])[0]) for row in range(min(len(items), _LOOKED_AT))]
+        examples = []
+        for row in range(min(len(items), _LOOKED_AT)):
+            with suppress(UnreadableError):
+                examples.append(stored(split_item(items[row])[0]))
+        return examples
     path = Path(data).expanduser()
     if path.suffix.lower() in (".npy", ".npz"):
         x = read_arrays(path)[0]

@@ -19,6 +19,11 @@ def _loose(sample: str) -> str | Decimal:
     )
 
 
+def has_digest(source: Source, row: int, digest: str) -> bool:
+    """Whether a stored digest is this row's, in any format."""
+    return digest == source.digest(row) or digest == getattr(source, "format_1_digest", source.digest)(row)
+
+
 class RowFinder:
     def __init__(self, pool: Source) -> None:
         self._pool = pool
@@ -44,7 +49,7 @@ class RowFinder:
                 "Correct it or delete the row. If a spreadsheet rounded it, import that column as text."
             )
         if entry.digest:
-            rows = [row for row in rows if pool.digest(row) == entry.digest.lower()]
+            rows = [row for row in rows if has_digest(pool, row, entry.digest.lower())]
             if not rows:
                 raise InputError(
                     f'{entry.where}: "{entry.id}" is not the input that was labelled: its digest differs. '

@@ -14,6 +14,7 @@ import numpy as np
 from sorespot.errors import InputError, first_line
 
 MAX_UNPACKED_BYTES = 200 * 2**30
+SUITE_KEYS = ("x", "y", "id", "seed_id")
 _IN_MEMORY_BYTES = 128 * 2**20
 _CORRUPT = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 
@@ -56,6 +57,14 @@ def read_arrays(path: Path) -> tuple[np.ndarray | DiskArray, np.ndarray | None, 
             f"{path}: cannot be read ({first_line(error)}). "
             "Save it again with NumPy, as plain numbers and strings, not Python objects."
         ) from error
+
+
+def holds_tests(path: Path) -> bool:
+    """Whether a readable file is a suite's tests.npz, under any name."""
+    if path.suffix.lower() != ".npz":
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return {f"{key}.npy" for key in SUITE_KEYS} <= set(archive.namelist())
 
 
 def _whole(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:

@@ -1,18 +1,35 @@
 """Tables as spreadsheets save them, and as spreadsheets can safely open them."""
 
 import csv
+import importlib.util
 import io
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 
 from sorespot.errors import InputError
 
+PATH_HEADINGS = ("path", "image", "audio", "file", "file_name", "filename", "file_path", "filepath")
+LABEL_HEADINGS = ("label", "labels", "class")
+
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _HEADER_WITHIN = 50
+
+
+def _unlimited_csv() -> Any:
+    """A cell may hold a whole clip. `csv`'s limit on cells is the caller's, so this is a second copy of its parser."""
+    spec: Any = importlib.util.find_spec("_csv")
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(2**31 - 1)
+    return parser
+
+
+_CSV = _unlimited_csv()
 
 
 @dataclass(frozen=True)
@@ -47,7 +64,7 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
     try:
         separator, header_row = _find_header(path, text, key_headings)
         lines = list(_parse(text, separator))
-    except csv.Error as error:
+    except _CSV.Error as error:
         raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
     header = [_heading(cell) for cell in lines[header_row]]
     for heading in header:
@@ -74,7 +91,7 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
 
 
 def _parse(text: str, separator: str) -> Iterable[list[str]]:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    return _CSV.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
 def _heading(cell: str) -> str:
