@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+FLOORS ?= .venv-floors
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet -c constraints.txt
 
-.PHONY: demo test test-all lint bench bench-selection bench-faults bench-timed
+.PHONY: demo test test-all test-floors lint bench bench-selection bench-faults bench-timed
 .SECONDARY:
 
 demo: $(VENV)/.demo
@@ -14,6 +15,14 @@ test: $(VENV)/.dev
 
 test-all: $(VENV)/.dev
 	$(BIN)/pytest -q
+
+# The oldest version of everything that pyproject.toml gives a floor, in an environment of its own.
+test-floors: $(BIN)/pip
+	$(INSTALL) uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) $(FLOORS)
+	grep -oE '[a-z-]+(\[data\])?>=[0-9.]+' pyproject.toml | sed 's/\[data\]//; s/>=/==/' > $(FLOORS)/floors.txt
+	$(BIN)/uv pip install --quiet --python $(FLOORS) -c $(FLOORS)/floors.txt -e ".[dev]"
+	$(FLOORS)/bin/pytest -q $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -24,6 +24,10 @@ def first_few(names: Sequence[str], most: int) -> str:
     return separator.join([*names[:most], "..."] if len(names) > most else names)
 
 
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The closing sentence of a message about a word that is not among `choices`."""
     known = list(choices)

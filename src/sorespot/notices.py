@@ -46,6 +46,17 @@ def skip(check: str, reason: str) -> None:
         notices.not_checked.setdefault(check, reason.rstrip("."))
 
 
+@contextmanager
+def skips() -> Iterator[dict[str, str]]:
+    """Collect what is skipped inside the block, so that it can be cached with the work and told again."""
+    outer = _current.get() or Notices(quiet=True)
+    token = _current.set(inner := Notices(outer.quiet, outer.warnings))
+    try:
+        yield inner.not_checked
+    finally:
+        _current.reset(token)
+
+
 def track(steps: Iterable[T], task: str, total: int | None = None) -> Iterable[T]:
     notices = _current.get()
     if notices is None or notices.quiet:

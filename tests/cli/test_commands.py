@@ -67,7 +67,7 @@ def test_json_is_the_summary_and_nothing_else(digits, cli, tmp_path):
     summary = json.loads(cli("select", *spec, "--method", "nss", "--json").stdout)
     (folder,) = (tmp_path / "sorespot-runs").iterdir()
     assert summary == json.loads((folder / "summary.json").read_text())
-    assert (summary["format"], summary["status"], summary["selected"], summary["skipped"]) == (1, "complete", 6, [])
+    assert (summary["format"], summary["status"], summary["selected"], summary["skipped"]) == (2, "complete", 6, [])
 
 
 def test_a_scan_goes_on_past_a_step_that_cannot_run(digits):

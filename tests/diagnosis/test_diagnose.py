@@ -2,11 +2,12 @@ import networks
 import numpy as np
 import pytest
 import torch
-from helpers import predictions, rows_of, stamped
+from helpers import predictions, rows_of, stamped, tensor
 from safetensors.torch import load_file
 from torch import nn
 
 import sorespot
+from sorespot.data.overlap import marks
 from sorespot.diagnosis.probes import left_out_classes
 
 
@@ -29,8 +30,14 @@ def test_a_backdoor_is_found_traced_and_unlearnt(digits, backdoored_digits, tmp_
     suspects = rows_of(tmp_path / "run/suspects.csv")
     assert len(suspects) == len(y) and np.isin([int(row["id"]) for row in suspects[:250]], poisoned).mean() >= 0.95
 
-    repaired = sorespot.repair(net, digits.reference, from_="run", train=(x, y), effort=0.3, max_drop=4, out="mended")
-    assert repaired.summary["trained_on"]["suspects_left_out"] >= 240
+    feeble = sorespot.repair(net, digits.reference, from_="run", effort=0.003)
+    assert not feeble.passed and feeble.model is None and 'did not mend the backdoor to "4"' in str(feeble)
+
+    shuffled = x[::-1], y[::-1]
+    repaired = sorespot.repair(net, digits.reference, from_="run", train=shuffled, effort=0.3, max_drop=4, out="mended")
+    assert repaired.passed and repaired.summary["trained_on"]["suspects_left_out"] >= 240
+    trained_on = set((tmp_path / "mended/trained-on.txt").read_text().split())
+    assert len(trained_on.intersection(marks(digits.subject.medium, tensor(x[poisoned])))) <= 10
     own = networks.LeNet().eval()
     own.load_state_dict(load_file("mended/model.safetensors"))
     assert (predictions(own, attack) == 4).mean() < 0.03 and (predictions(net, attack) == 4).mean() > 0.9
@@ -42,6 +49,8 @@ def test_faults_of_training(digits):
     assert kinds(sorespot.diagnose(early, digits.reference, **options)) == ["undertrained"]
     narrow = networks.trained(networks.LeNet, x[:200], y[:200], epochs=60)
     assert kinds(sorespot.diagnose(narrow, digits.reference, train=(x[:200], y[:200]), **options)) == ["overfit"]
+    on_itself = sorespot.diagnose(narrow, (x[:200], y[:200]), train=(x[199::-1], y[199::-1]), **options)
+    assert "200 of the 200 inputs taken from data are training inputs" in on_itself.summary["not_checked"]["overfit"]
     noisy = np.where(np.arange(len(y)) < 700, (y + 1 + np.arange(len(y)) % 9) % 10, y)
     result = sorespot.diagnose(
         networks.trained(networks.LeNet, x, noisy, epochs=6), digits.reference, train=(x, noisy), **options

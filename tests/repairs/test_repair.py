@@ -2,11 +2,16 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from helpers import fill_in, predictions, rows_of, tensor
 
 import sorespot
 from sorespot.api import repairing
 from sorespot.data.overlap import marks
+from sorespot.generation.methods import SEARCHES
+from sorespot.model import Subject
+from sorespot.passes import Runner
+from sorespot.repairs.verdict import Paired
 
 
 def trained_on(digits, folder, images):
@@ -81,3 +86,54 @@ def test_a_scans_selection_counts_when_it_is_named_or_answered(digits, tmp_path)
     fill_in(table, lambda sample: digits.pool[1][int(sample)], table)
     assert remedies("scan", labels=table) == ["fine-tune", "harden"]
     assert remedies("scan/select") == ["fine-tune"]
+
+
+def test_later_rounds_keep_clear_of_an_audit(digits, tmp_path):
+    (x, y), pool, labels, audited = digits.pool, digits.folder / "pool.npz", [], []
+    (tmp_path / "mine").mkdir()
+    for number, audit in enumerate((150, 0, 0)):
+        run = tmp_path / f"{'runs' if number < 2 else 'elsewhere'}/{number}"
+        picks = sorespot.select(digits.card, pool, budget=30, audit=audit, method="gini", labels=labels, out=run)
+        audited += picks.audit_ids
+        assert not set(picks.ids) & set(audited)
+        copied = tmp_path / "mine/answers.csv" if audit else None
+        labels = [fill_in(run / "selection.csv", lambda sample: y[int(sample)], copied)]
+    everything = [*labels, {sample: y[int(sample)] for sample in audited}]
+    result = sorespot.repair(
+        digits.card, digits.reference, from_=run, labels=everything, effort=0.01, max_drop=99, out="new"
+    )
+    assert not trained_on(digits, tmp_path / "new", x[list(map(int, audited))]).any()
+    assert result.before["audit_accuracy"] == pytest.approx(
+        np.mean([predictions(digits.net, x)[int(s)] == y[int(s)] for s in audited])
+    )
+    assert not any(part.training for part in result.model.modules())
+
+
+def test_a_repair_that_changes_nothing_does_not_pass(digits, monkeypatch):
+    monkeypatch.setattr(repairing, "retrain", lambda subject, *_: subject.copy())
+    sorespot.generate(digits.card, digits.reference, eps=0.1, limit=3, out="suite")
+    result = sorespot.repair(digits.card, digits.reference, from_="suite")
+    assert not result.passed and str(result).startswith("No measurable gain on failures within 25/255")
+
+
+def test_robustness_is_judged_across_the_classes_of_sorted_data(digits, monkeypatch):
+    order, judged = np.argsort(digits.reference[1], kind="stable"), []
+    data = digits.reference[0][order], digits.reference[1][order]
+    sorespot.generate(digits.card, data, limit=1, out="suite")
+    monkeypatch.setattr(Subject, "passes_in", lambda *_: 1000)
+    monkeypatch.setitem(SEARCHES, "race", lambda hunt: judged.append(set(hunt.y.tolist())))
+    sorespot.repair(digits.card, data, from_="suite", effort=0.01)
+    assert len(judged[0]) >= 9
+
+
+def test_inputs_left_out_for_memory_are_told(digits, monkeypatch):
+    sorespot.generate(digits.card, digits.reference, limit=1, out="suite")
+    monkeypatch.setattr(Runner, "affordable", lambda *_, **__: 100)
+    result = sorespot.repair(digits.card, digits.reference, from_="suite", effort=0.01)
+    assert "100 of its 600 inputs" in str(result)
+
+
+def test_mcnemars_test_on_paper():
+    """Five of five changes one way have a chance of 1/32, and four of four 1/16."""
+    none, five = torch.zeros(9, dtype=torch.bool), torch.arange(9) < 5
+    assert [Paired(*pair).direction for pair in ((none, five), (five, none), (none, ~five))] == [1, -1, 0]

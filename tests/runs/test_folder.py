@@ -1,11 +1,13 @@
 import errno
+import multiprocessing
+import os
 
 import numpy as np
 import pytest
 
 import sorespot
 from sorespot import InputError, store
-from sorespot.runs.folder import read_run, write_folder
+from sorespot.runs.folder import new_folder, read_run, write_folder
 
 
 def contents(folder):
@@ -66,3 +68,25 @@ def test_the_cache_is_bounded_and_survives_damage(tmp_path, monkeypatch):
     for path in tmp_path.rglob("*.npz"):
         path.write_bytes(path.read_bytes()[:99])
     assert all(store.recall(key) is None for key in "abcdef")
+
+
+def test_runs_that_start_together_get_their_own_folders():
+    assert len({new_folder("select") for _ in range(5)}) == 5
+
+
+def test_the_draft_of_a_killed_run_is_cleared_away_and_a_live_one_is_not(tmp_path):
+    def killed():
+        yield "a.txt", b"half"
+        os._exit(1)
+
+    def interleaved():
+        yield "a.txt", b"first"
+        write_folder(tmp_path / "inner", [("a.txt", b"second")])
+
+    process = multiprocessing.get_context("fork").Process(target=write_folder, args=(tmp_path / "dead", killed()))
+    process.start()
+    process.join()
+    assert len(list(tmp_path.iterdir())) == 1
+    write_folder(tmp_path / "outer", interleaved())
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["inner", "outer"]
+    assert (tmp_path / "outer/a.txt").read_bytes() == b"first"

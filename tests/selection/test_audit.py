@@ -1,6 +1,10 @@
+import json
+import shutil
+
 import numpy as np
 import pytest
 from helpers import fill_in, predictions, rows_of
+from networks import Around
 
 import sorespot
 from sorespot.selection import audit
@@ -62,3 +66,25 @@ def test_an_audit_of_everything_is_exact(digits):
     sorespot.select(digits.card, x, budget=1, audit=30, method="gini", labels=earlier, out="run")
     result = sorespot.estimate(digits.card, x, from_="run", labels={str(row): y[row] for row in range(10, 30)})
     assert [result.low, result.high] == pytest.approx([(predictions(digits.net, x) == y).mean()] * 2)
+
+
+def test_the_same_audit_drawn_twice_counts_once(digits, tmp_path):
+    x, y = digits.pool
+    first = sorespot.select(digits.card, x, budget=1, audit=100, method="gini", out="first")
+    shutil.copytree("first", "again")
+    design = json.loads((tmp_path / "again/audit-design.json").read_text())
+    design["drawn"]["risk"][0] += 1e-7  # as another batch size rounds it
+    (tmp_path / "again/audit-design.json").write_text(json.dumps(design))
+    answers = {sample: y[int(sample)] for sample in first.audit_ids}
+    once, twice = (
+        sorespot.estimate(digits.card, x, from_=runs, labels=answers) for runs in ("first", ["first", "again"])
+    )
+    assert (twice.low, twice.high) == pytest.approx((once.low, once.high)) and twice.summary["audit_answered"] == 100
+
+
+def test_an_audit_is_not_taken_for_other_code_on_the_same_weights(digits):
+    x, y = (values[:40] for values in digits.pool)
+    picks = sorespot.select(Around(digits.net), x, budget=1, audit=20, method="gini", out="run")
+    answers = {sample: y[int(sample)] for sample in picks.audit_ids}
+    with pytest.raises(sorespot.InputError, match="drawn for another model"):
+        sorespot.estimate(Around(digits.net, lambda z: z.flip(1)), x, from_="run", labels=answers)

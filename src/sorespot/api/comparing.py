@@ -16,6 +16,7 @@ from sorespot.data.classes import UNLABELLED, UNSURE, Classes
 from sorespot.errors import InputError
 from sorespot.outputs.comparison import comparison_files, comparison_report, leaderboard
 from sorespot.runs.result import Result
+from sorespot.runs.saved_answers import answer_files
 from sorespot.selection.methods import METHODS, NEED_REFERENCE, method_named
 from sorespot.selection.metrics import Score, scored
 from sorespot.selection.task import Task
@@ -29,7 +30,7 @@ class Comparison(Result):
 
 def _all_labels(pool: Source, labels: Any, classes: Classes) -> np.ndarray:
     y = pool.labels(classes).copy()
-    for row, label in read_answers(labels, pool, classes).labels.items():
+    for row, label in read_answers(answer_files(labels), pool, classes).labels.items():
         y[row] = label
     if len(missing := np.flatnonzero(np.isin(y, (UNLABELLED, UNSURE)))):
         raise InputError(
@@ -57,6 +58,8 @@ def compare(
         subject, source = session.subject, session.data(pool, "pool")
         unusable = NEED_REFERENCE * (reference is None) + ("nss",) * (not subject.can("neurons"))
         names = listed(methods) if methods else [name for name in METHODS if name not in unusable]
+        for name in () if methods else unusable:
+            notices.skip(name, "it needs --reference" if name in NEED_REFERENCE else subject.lacks["neurons"])
         rankers = {name: method_named(name) for name in names}
         counts = {str(budget): budget_of(budget, len(source), "--budgets") for budget in listed(budgets) or [""]}
         y = _all_labels(source, labels, subject.classes)

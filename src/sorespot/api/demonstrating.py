@@ -96,6 +96,7 @@ def demo(**common: Unpack[Common]) -> Demo:
 
         scanned = scan(subject, data["reference"], pool=data["pool"], train=data["train"], **shared)
         steps, report = dict(scanned.steps), scanned._output.report
+        noticed.not_checked |= scanned.summary["not_checked"]
         notes = [
             f"A LeNet was trained on {_TRAIN:,} MNIST digits, "
             f"{_POISONED} of them given a white square and the label {_TARGET}.",

@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from sorespot.api.checking import examined
 from sorespot.api.options import Common, positive
 from sorespot.api.session import session_for
 from sorespot.diagnosis.examination import BLIND_SPOTS, examine
 from sorespot.diagnosis.findings import Finding
+from sorespot.errors import InputError
 from sorespot.outputs.diagnosis import Findings
 from sorespot.runs.report import InRun
 from sorespot.runs.result import Result
+
+_ABOUT_ROWS = ("nan",)
+"""Problems that are mended by leaving some rows out."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -24,16 +29,21 @@ def diagnose(model: Any, data: Any, *, train: Any = None, effort: float = 1, **c
     positive(effort=effort)
     with session_for("diagnose", model, data, common) as session:
         clean, trained = session.unseen(data, "data"), None if train is None else session.labelled(train, "train")
+        if session.subject.random_outputs:
+            raise InputError(f"{session.subject.name}: nothing is diagnosed while its outputs are random in eval mode.")
+        # A wrong card looks just like a badly trained model, and makes false backdoors too.
+        for problem in examined(session.runner, clean.source)[2]:
+            if problem.kind not in _ABOUT_ROWS:
+                raise InputError(f"{clean.source.name}: nothing is diagnosed while `check` fails: {problem.message}")
         state = examine(session.runner, clean, trained, effort)
         output = Findings(session.subject, state, trained.source if trained else None)
         if state.backdoors or (trained and state.findings):
             step = session.next("repair it", "repair", data, from_=InRun(), train=train)
         else:
-            step = session.next("find inputs that break it", "generate", data, natural=True, limit=100)
+            step = session.next("find inputs that break it", "generate", data, natural=True, sample=100)
         summary = {
             "findings": [finding.summary() for finding in state.findings],
             "checked": state.checked,
-            "not_checked": state.unchecked,
             "blind_spots": BLIND_SPOTS[session.subject.medium.name],
             "inputs": len(state.y),
         }

@@ -10,18 +10,18 @@ import numpy as np
 from sorespot import notices
 from sorespot.api.options import Common, paths_among
 from sorespot.api.session import session_for
-from sorespot.data import Source
 from sorespot.data.answers import answer_column, read_answers
 from sorespot.data.classes import UNSURE
 from sorespot.data.entries import several
-from sorespot.model import Subject
+from sorespot.errors import InputError
 from sorespot.outputs.estimate import Audited, estimate_report
-from sorespot.runs.audits import read_design
+from sorespot.runs.audits import Design, read_design
 from sorespot.runs.folder import read_run
 from sorespot.runs.result import Result, saved_folder
+from sorespot.runs.saved_answers import answer_files
 from sorespot.selection.audit import Sample, error_interval
 from sorespot.selection.ranker import auto
-from sorespot.selection.task import Task
+from sorespot.selection.task import Ranking, Task
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -34,28 +34,39 @@ class Estimate(Result):
     """The ranker's own figure, which carries no guarantee."""
 
 
-def _audited(folders: list[Path], pool: Source, subject: Subject, answers: Mapping[int, int]) -> Audited | None:
+def _check_predictions(design: Design, ranking: Ranking, folder: Path) -> None:
+    """Other code can run the same weights, and no fingerprint sees that. Rounding may flip a close call or two."""
+    now = dict(zip(ranking.rows.tolist(), ranking.predicted.tolist()))
+    changed = sum(now.get(row) != then for row, then in zip(design.drawn.row, design.drawn.predicted))
+    if changed > 1 + 0.02 * len(design.drawn.row):
+        raise InputError(
+            f"{folder}: its audit was drawn for another model: this one answers {changed} of its "
+            f"{len(design.drawn.row)} rows differently. Give that one, or draw a new audit."
+        )
+
+
+def _audited(designs: Mapping[Path, Design | None], ranking: Ranking, answers: Mapping[int, int]) -> Audited | None:
     samples: list[Sample] = []
-    for folder in folders:
-        design = read_design(read_run(folder, "select"), pool, subject.fingerprint)
+    for folder, design in designs.items():
         if design and (sample := design.sample(answers)):
-            if not any(np.array_equal(sample.risk, other.risk) for other in samples):  # a rerun draws the same
-                samples.append(sample)
+            _check_predictions(design, ranking, folder)
+            samples.append(sample)
             pool_size = design.pool_size
         else:
             notices.warn(f"{folder}: {'none of its audit is answered in --labels' if design else 'has no audit'}.")
     if not samples:
+        notices.skip("accuracy", "measuring it needs an answered audit, from `select --audit`")
         return None
     accuracy, high, low = (1 - error for error in error_interval(samples, pool_size))
-    unanswered = np.isnan(np.concatenate([sample.wrong for sample in samples]))
-    return Audited(accuracy, low, high, int((~unanswered).sum()), int(unanswered.sum()))
+    drawn = frozenset().union(*(sample.rows for sample in samples))
+    answered = sum(answers.get(row, UNSURE) != UNSURE for row in drawn)
+    return Audited(accuracy, low, high, answered, len(drawn) - answered)
 
 
-def _guessed_accuracy(task: Task, answers: Mapping[int, int]) -> tuple[float, int]:
-    """And the number of readable inputs. Answered ones count as what they are, and the rest at their risk."""
-    ranking = auto(task).given(answers)
-    given = answer_column(answers, len(task.pool))[ranking.rows]
-    return 1 - float(np.where(given == UNSURE, ranking.score, given != ranking.predicted).mean()), len(given)
+def _guessed_accuracy(ranking: Ranking, answers: Mapping[int, int], pool_size: int) -> float:
+    """Answered inputs count as what they are, and the rest at their risk."""
+    given = answer_column(answers, pool_size)[ranking.rows]
+    return 1 - float(np.where(given == UNSURE, ranking.score, given != ranking.predicted).mean())
 
 
 def estimate(
@@ -66,10 +77,11 @@ def estimate(
     tables = paths_among(labels)
     with session_for("estimate", model, pool, common) as session:
         source, subject = session.data(pool, "pool"), session.subject
-        answers = read_answers(labels, source, subject.classes).labels
-        audited = _audited(folders, source, subject, answers)
+        answers = read_answers(answer_files(labels), source, subject.classes).labels
+        designs = {folder: read_design(read_run(folder, "select"), source, subject) for folder in folders}
         known = None if reference is None else session.unseen(reference, "reference")
-        guess, ranked = _guessed_accuracy(Task(session.runner, source, known, needed=len(answers)), answers)
+        ranking = auto(Task(session.runner, source, known, needed=len(answers))).given(answers)
+        audited, guess = _audited(designs, ranking, answers), _guessed_accuracy(ranking, answers, len(source))
 
         values: dict[str, Any] = {"accuracy": None, "low": None, "high": None, "guess": guess}
         summary = {"pool_size": len(source), "audit_answered": 0, "audit_unanswered": 0}
@@ -79,5 +91,5 @@ def estimate(
             step = session.next("learn from the answers", "repair", reference, from_=folders, labels=tables)
         else:
             step = session.next("draw an audit, and label it", "select", pool, budget=1, audit=200, reference=reference)
-        report = estimate_report(guess, ranked, audited, step)
+        report = estimate_report(guess, len(ranking.rows), audited, step)
         return session.finish(Estimate, report, values | summary, {"labels": tables, "from": folders}, **values)

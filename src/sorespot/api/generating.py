@@ -6,8 +6,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from sorespot import notices
 from sorespot.api.options import Common, at_least, number, positive
-from sorespot.api.session import session_for
+from sorespot.api.session import Session, session_for
 from sorespot.data import Source
 from sorespot.data.arrays import FittedArray
 from sorespot.errors import InputError
@@ -70,6 +71,18 @@ def first_rows(source: Source, y: np.ndarray, limit: int | None) -> np.ndarray:
     return np.sort(rows[:limit])
 
 
+def _seed_rows(session: Session, source: Source, y: np.ndarray, limit: int | None, sample: int | None) -> np.ndarray:
+    if sample is not None:
+        return session.runner.sample(source, sample, "seeds", y=y)
+    rows = first_rows(source, y, limit)
+    reached, present = len(np.unique(y[rows])), len(np.unique(y))
+    if 2 * reached <= min(present, len(rows)):
+        notices.skip(
+            "classes", f"the first {limit} seeds are of {reached} of the {present} classes; --sample draws from all"
+        )
+    return rows
+
+
 def generate(
     model: Any,
     seeds: Any,
@@ -80,6 +93,7 @@ def generate(
     norm: str = "linf",
     method: str = "auto",
     limit: int | None = None,
+    sample: int | None = None,
     steps: int | None = None,
     time_limit: float | None = None,
     ray: str | None = None,
@@ -87,7 +101,9 @@ def generate(
 ) -> Generation:
     """Search near each seed for inputs that the model gets wrong. Ctrl-C keeps what was found."""
     check_method(method)
-    at_least(1, limit=limit, steps=steps)
+    at_least(1, limit=limit, sample=sample, steps=steps)
+    if limit and sample:
+        raise InputError("--limit takes the first seeds, and --sample draws them. Give one of the two.")
     positive(time_limit=time_limit)
     with session_for("generate", model, seeds, common) as session:
         subject, source = session.subject, session.data(seeds, "seeds")
@@ -95,7 +111,11 @@ def generate(
         session.warn_if_trained_on(source)
         with on_cluster(session.runner, session.recipe, ray) as runner:
             stop = Stop(time.time() + (time_limit or float("inf")))
-            suite = campaign(runner, source, y, first_rows(source, y, limit), bound, method, steps, stop)
+            suite = campaign(
+                runner, source, y, _seed_rows(session, source, y, limit, sample), bound, method, steps, stop
+            )
+        if suite.partial:
+            notices.skip("seeds", f"the search was stopped early, after reaching {suite.searched} of {suite.seeds}")
         tests = Tests(suite, source, subject.classes, bound, causes(session.runner, source, suite))
         summary = {
             "status": "partial" if suite.partial else "complete",
@@ -127,7 +147,7 @@ def generate(
             Generation,
             tests.report(session.next("record a baseline, to catch regressions in later models", "replay", InRun())),
             summary,
-            options | {"steps": steps, "time_limit": time_limit, "ray": ray},
+            options | {"sample": sample, "steps": steps, "time_limit": time_limit, "ray": ray},
             tests.files,
             x=tests.x.view(FittedArray),
             y=suite.tests["y"],

@@ -10,10 +10,13 @@ from torch import Tensor
 from sorespot import notices
 from sorespot.api.options import Common, PathLike, amount
 from sorespot.api.session import session_for
-from sorespot.errors import InputError
+from sorespot.data import Source
+from sorespot.data.classes import OTHER, Classes
+from sorespot.data.labelled import no_labels
+from sorespot.errors import first_few
 from sorespot.model import Subject
 from sorespot.outputs.junit import check_replaceable
-from sorespot.outputs.replay import Outcome, Outcomes, read_baseline
+from sorespot.outputs.replay import Baseline, Outcome, Outcomes
 from sorespot.runs.folder import write_file
 from sorespot.runs.report import InRun
 from sorespot.runs.result import Result, saved_folder
@@ -33,12 +36,23 @@ def _predictions(subject: Subject, x: Tensor, keys: np.ndarray) -> dict[str, Ten
     return outcome(subject.logits(x))
 
 
-def _check_matched(tests: list[Outcome], in_baseline: int, baseline: Path) -> None:
-    matched = sum(test.passed_before is not None for test in tests)
-    if not matched:
-        raise InputError(f"{baseline}: replayed none of these inputs. Record a baseline on them.")
-    if matched < max(len(tests), in_baseline):
-        notices.warn(f"only {matched} tests are both here and in the baseline; no other can count as regressed.")
+def _compared(
+    baseline: Baseline, tests: list[Outcome], source: Source, classes: Classes
+) -> tuple[list[Outcome], list[str]]:
+    tests, gone = baseline.compared(tests, classes)
+    unreadable = {source.ids[row] for row in source.skipped}
+    if gone := [sample for sample in gone if sample not in unreadable]:
+        notices.skip(
+            "missing tests",
+            f"{len(gone):,} of the baseline's are gone or changed ({first_few(gone, 3)}), and count against the gate. "
+            "If that is meant, record a new baseline",
+        )
+    if new := [test for test in tests if test.passed_before is None]:
+        failing = sum(not test.passed for test in new)
+        notices.skip(
+            "new tests", f"{len(new):,} are not in the baseline, so the gate ignores the {failing:,} that fail"
+        )
+    return tests, gone
 
 
 def replay(
@@ -52,26 +66,31 @@ def replay(
 ) -> Replay:
     """Run a generated suite, or any labelled data. The gate counts regressions if there is a baseline."""
     data = saved_folder(data) if isinstance(data, Result) else data
-    before = {} if baseline is None else read_baseline(saved_folder(baseline))
+    before = None if baseline is None else Baseline(saved_folder(baseline))
     amount(max_failures or 0, 0, "--max-failures")
     if junit is not None:
         check_replaceable(Path(junit))
     with session_for("replay", model, data, common) as session:
-        suite, names = session.unseen(data, "data"), session.subject.classes.names
-        source = suite.source
-        records = session.runner.measure(source, _predictions, "replaying", suite.rows)
-        tests = []
-        for row, predicted in zip(records["row"].tolist(), records["predicted"].tolist()):
-            key = source.ids[row], source.digest(row)
-            tests.append(
-                Outcome(row, *key, names[suite.y[row]], names[predicted], before.get((key[0].strip(), key[1])))
-            )
+        source, classes = session.data(data, "data"), session.subject.classes
+        y = source.labels(classes)
+        # An input that is none of the classes is a test too: whatever the model calls it is wrong.
+        rows = np.flatnonzero((y >= 0) | (y == OTHER))
+        if not len(rows):
+            raise no_labels(source, classes)
+        if len(rows) < len(y):
+            notices.skip("unlabelled rows", f"{len(y) - len(rows):,} of {len(y):,} have no class, so they test nothing")
+        session.warn_if_trained_on(source)
+        records = session.runner.measure(source, _predictions, "replaying", rows)
+        tests = [
+            Outcome(row, source.ids[row], source.digest(row), classes.name(y[row]), classes.names[predicted], None)
+            for row, predicted in zip(records["row"].tolist(), records["predicted"].tolist())
+        ]
+        tests, gone = _compared(before, tests, source, classes) if before else (tests, [])
         allowed = None if max_failures is None else amount(max_failures, len(tests), "--max-failures")
-        outcomes = Outcomes(source, session.subject.classes, tests, baseline is not None, allowed)
+        outcomes = Outcomes(source, classes, tests, before is not None, allowed, gone)
         summary: dict[str, Any] = {"tests": len(tests), "failed": len(outcomes.failed)}
-        if baseline is not None:
-            _check_matched(tests, len(before), saved_folder(baseline))
-            summary |= {"fixed": len(outcomes.fixed), "regressed": len(outcomes.regressed)}
+        if before:
+            summary |= {"fixed": len(outcomes.fixed), "regressed": len(outcomes.regressed), "missing": len(gone)}
             summary["regressed_by_class"] = outcomes.regressed_by_class
         if allowed is not None:
             summary["passed"] = outcomes.gate_holds

@@ -32,6 +32,7 @@ def scan(model: Any, data: Any, *, pool: Any = None, train: Any = None, **common
     with session_for("scan", model, data, common) as session:
         subject, known = session.subject, session.data(data, "data")
         field = None if pool is None else session.data(pool, "pool")
+        trained = None if train is None else session.data(train, "train")
         shared: Common = {"seed": session.seed, "quiet": common.get("quiet", False)}
         reference = known if (known.labels(subject.classes) >= 0).any() else None
         seeds = max(2, min(200, subject.passes_in(_SEARCH_SECONDS) // _SEARCH_PASSES))
@@ -40,8 +41,8 @@ def scan(model: Any, data: Any, *, pool: Any = None, train: Any = None, **common
             "check": lambda: check(subject, known, pool=field, **shared),
             "select": lambda: select(subject, field, reference=reference, budget=budget, **shared),
             "estimate": lambda: estimate(subject, field, reference=reference, **shared),
-            "generate": lambda: generate(subject, known, natural=True, limit=seeds, **shared),
-            "diagnose": lambda: diagnose(subject, known, train=train, effort=0.25, **shared),
+            "generate": lambda: generate(subject, known, natural=True, sample=seeds, **shared),
+            "diagnose": lambda: diagnose(subject, known, train=trained, effort=0.25, **shared),
         }
         steps: dict[str, Result] = {}
         not_run = (
@@ -61,10 +62,16 @@ def scan(model: Any, data: Any, *, pool: Any = None, train: Any = None, **common
         for result in steps.values():
             warnings = session.noticed.warnings
             warnings.extend(w for w in result.summary["warnings"] if w not in warnings)
+            for name, reason in result.summary["not_checked"].items():
+                if name != "inputs":  # the scan names the skipped inputs of all its steps together
+                    notices.skip(name, reason)
+        for name, reason in not_run.items():
+            notices.skip(name, reason)
 
         interrupted = any(result.summary.get("interrupted") for result in steps.values())
         summary = {
             "status": "partial" if interrupted else "complete",
+            "passed": "check" in steps and steps["check"].passed,
             "interrupted": interrupted,
             "steps": {name: result.summary for name, result in steps.items()},
             "not_run": not_run,

@@ -1,6 +1,8 @@
 """`select`: which inputs to label."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,10 +14,12 @@ from sorespot.data.answers import read_answers
 from sorespot.errors import InputError
 from sorespot.outputs.selection import Picks
 from sorespot.passes.cluster import on_cluster
+from sorespot.runs import reserved
 from sorespot.runs.audits import design_audit
 from sorespot.runs.labelling import Question
 from sorespot.runs.report import InRun
 from sorespot.runs.result import Result
+from sorespot.runs.saved_answers import answer_files
 from sorespot.selection.methods import method_named
 from sorespot.selection.task import Task
 
@@ -52,17 +56,21 @@ def select(
     with session_for("select", model, pool, common) as session:
         source, classes = session.data(pool, "pool"), session.subject.classes
         wanted, audited = budget_of(budget, len(source)), amount(audit, len(source), "--audit")
-        answers = read_answers(labels, source, classes)
+        answers = read_answers(files := answer_files(labels), source, classes)
+        out = [Path(folder).expanduser() for folder in [common.get("out")] if folder is not None]
+        earlier = reserved.reserved_rows(source, answers, files, [], out)
+        answers = replace(answers, audit=frozenset(earlier & answers.labels.keys()))
         task = Task(
             session.runner,
             source,
             None if reference is None else session.unseen(reference, "reference"),
             None if originals is None else session.data(originals, "originals"),
-            needed=wanted + len(answers.labels),
+            needed=wanted + len(answers.labels.keys() | earlier),
         )
         with on_cluster(session.runner, session.recipe, ray) as runner:
             ranking = rank(replace(task, runner=runner)).given(answers.labels)
         order = ranking.order(answers.labels.keys() | answers.conflicts.keys())
+        order = order[~np.isin(ranking.rows[order], list(earlier))]
         design = None
         if audited:
             risk = ranking.score if method == "auto" else 1 - ranking.confidence.astype(float)
@@ -88,21 +96,25 @@ def select(
         }
         if picks.expected_faults is not None:
             summary["expected_faults"] = picks.expected_faults
-        tables = [InRun("labelled.csv")] * bool(answers.labels) + [InRun("selection.csv")]
+
+        def run_files() -> Iterator[tuple[str, bytes]]:
+            yield from picks.files()
+            if earlier:
+                yield reserved.FILE, reserved.reserved_bytes(source, earlier)
+
         if design:
             purpose = "label both tables (or use the pages in the report), then estimate the accuracy"
-            tables.append(InRun("audit.csv"))
-            step = session.next(purpose, "estimate", pool, reference=reference, labels=tables, from_=InRun())
+            step = session.next(purpose, "estimate", pool, reference=reference, labels=InRun(), from_=InRun())
         else:
             purpose = "label selection.csv (or use the pages in the report), then select another round"
             same = {"reference": reference, "originals": originals, "method": None if method == "auto" else method}
-            step = session.next(purpose, "select", pool, budget=budget, **same, labels=tables)
+            step = session.next(purpose, "select", pool, budget=budget, **same, labels=InRun())
         return session.finish(
             Selection,
             picks.report(ranking, step),
             summary,
             {"budget": budget, "method": method, "audit": audit, "labels": paths_among(labels), "ray": ray},
-            picks.files,
+            run_files,
             ids=tuple(question.id for question in questions),
             predicted=tuple(question.predicted for question in questions),
             suspected=tuple(question.suspected for question in questions),

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,11 +18,11 @@ from sorespot.api.options import Common, at_least
 from sorespot.data import Source, open_data
 from sorespot.data.guessing import guessed_keys
 from sorespot.data.labelled import Labelled, labelled
-from sorespot.data.overlap import marks_of, read_marks
-from sorespot.errors import InputError, suggestion
+from sorespot.data.overlap import format_1_marks, marks_of, read_marks
+from sorespot.errors import InputError, first_few, suggestion
 from sorespot.model import Recipe, Subject
 from sorespot.passes import Runner
-from sorespot.passes.runner import is_out_of_memory
+from sorespot.passes.answering import is_out_of_memory
 from sorespot.runs.folder import FORMAT, Files, check_free
 from sorespot.runs.report import InRun, Next, Report
 from sorespot.runs.result import Output, Result
@@ -59,8 +60,9 @@ class Session:
 
     def warn_if_trained_on(self, source: Source) -> None:
         if trained_on := read_marks(self.subject.card.trained_on):
-            found = marks_of(source, self.runner.sample(source, 20_000, "overlap"))
-            if seen := sum(mark in trained_on for mark in found.values()):
+            rows = self.runner.sample(source, 20_000, "overlap")
+            found, earlier = marks_of(source, rows), format_1_marks(source, rows)
+            if seen := sum(mark in trained_on or earlier.get(row) in trained_on for row, mark in found.items()):
                 notices.warn(
                     f"{source.name}: this model's repair trained on {seen} of the {len(found)} inputs checked, "
                     "so results on them flatter it. Use inputs that it has not seen."
@@ -91,6 +93,16 @@ class Session:
         subject, sources = self.subject, self._sources
         if cut := sum(len(source.cut) for source in sources.values()):
             notices.warn(f"{cut} clips are longer than the card's seconds, and were cut. Its crop says where.")
+        skipped = [
+            {"id": source.ids[row], "reason": reason, "data": role}
+            for role, source in sources.items()
+            for row, reason in sorted(source.skipped.items())
+        ]
+        if skipped:
+            named = first_few([entry["id"] for entry in skipped], 5)
+            notices.skip("inputs", f"{len(skipped):,} were skipped ({named}). The first: {skipped[0]['reason']}")
+        if self.noticed.not_checked and report.level == "fine":
+            report = replace(report, level="note")  # all clear is only for a run that checked everything
         run_options = {"seed": self.seed, "device": str(subject.device), "batch_size": subject.batch_size}
         whole = {
             "format": FORMAT,
@@ -100,11 +112,7 @@ class Session:
             "not_checked": self.noticed.not_checked,
             "seconds": round(time.perf_counter() - self.started, 3),
             **summary,
-            "skipped": [
-                {"id": source.ids[row], "reason": reason, "data": role}
-                for role, source in sources.items()
-                for row, reason in sorted(source.skipped.items())
-            ],
+            "skipped": skipped,
             "cut": cut,
             "warnings": self.noticed.warnings,
             "options": {**options, **self._flags, **run_options},

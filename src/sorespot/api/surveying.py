@@ -33,13 +33,12 @@ class Coverage(Result):
 
 def _survey(session: Session, data: Any, role: str, limit: int | None = None, use_labels: bool = False) -> Survey:
     source = session.data(data, role)
-    rows = session.runner.sample(source, limit or len(source), "survey")
     y = source.labels(session.subject.classes) if use_labels else np.full(len(source), -1)
-    return Survey(session.runner, source, y, rows)
+    return Survey(session.runner, source, y, session.runner.sample(source, limit or len(source), "survey", y=y))
 
 
 def _then_generate(session: Session, data: Any) -> Next:
-    return session.next("find inputs that break the model", "generate", data, natural=True, limit=100)
+    return session.next("find inputs that break the model", "generate", data, natural=True, sample=100)
 
 
 def neurons(
@@ -111,7 +110,8 @@ def coverage(
             sample = session.runner.sample(usual.source, min(2000, max(20, subject.passes_in(2))), "limits")
             values = {"excitable": tests.excitable_coverage(replace(usual, rows=sample))} | values
         else:
-            notices.warn(f"excitable-neuron coverage is left out, since {subject.lacks.get('gradients')}.")
+            reason = subject.lacks.get("gradients") or subject.lacks["overrides"]
+            notices.skip("excitable", f"this criterion needs Shapley values, but {reason}")
         report = coverage_report(values, len(tests.rows), _then_generate(session, data))
         options = {"threshold": threshold, "sections": sections, "top": top}
         return session.finish(Coverage, report, {"coverage": values}, options, coverage=values)

@@ -45,7 +45,7 @@ _RUN = [
 ]
 _REFERENCE = _flag("--reference", "DATA", "Labelled data that the model was not trained on.")
 _LABELS = _flag(
-    "--labels", "FILE", "Answers: a table of id and label, or a Label Studio export. Repeatable.", multiple=True
+    "--labels", "FILE", "Answers: a labelled run, a table or a Label Studio export. Repeatable.", multiple=True
 )
 _ORIGINALS = _flag("--originals", "DATA", "For nss: the unmutated original of each pool row, in order.")
 _TRAIN = _flag("--train", "DATA", "The labelled data that the model was trained on.")
@@ -137,7 +137,8 @@ _command(
         _flag("--snr", "DB", "Audio: stay above this signal-to-noise ratio. Default: 30.", float),
         _switch("--natural", "Combine natural changes, such as rotation or reverberation."),
         _flag("--method", "NAME", "auto (default), deepsensor, pgd, random, swarm or coverage."),
-        _flag("--limit", "N", "Use only N seeds.", int),
+        _flag("--limit", "N", "Use only the first N seeds.", int),
+        _flag("--sample", "N", "Use N seeds, drawn across the data and its classes.", int),
         _flag("--steps", "N", "Search longer or shorter. Default: 10 to 30, by method.", int),
         _flag("--time-limit", "SECONDS", "Stop searching after this long, and keep what was found.", float),
         _RAY,

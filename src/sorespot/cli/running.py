@@ -20,8 +20,10 @@ def run(command: str, options: dict[str, Any]) -> int:
     try:
         # Whatever the user's model prints must not mix with the summary.
         with redirect_stdout(sys.stderr):
+            from sorespot.passes.allocator import keep_freed_memory
             from sorespot.runs.folder import new_folder
 
+            keep_freed_memory()
             given.setdefault("out", "model.toml" if command == "init" else new_folder(command))
             result = getattr(sorespot, command)(**given)
     except InputError as error:

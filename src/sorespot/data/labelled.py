@@ -21,13 +21,17 @@ class Labelled:
         return np.flatnonzero(self.y >= 0)
 
 
+def no_labels(source: Source, classes: Classes) -> InputError:
+    return InputError(
+        f"{source.name}: has no labels, and they are needed here. Put the files in subfolders named for "
+        f"the model's classes ({first_few(classes.names, 3)}), or add a label column or a y array."
+    )
+
+
 def labelled(source: Source, classes: Classes) -> Labelled:
     y = source.labels(classes)
     if not (y >= 0).any():
-        raise InputError(
-            f"{source.name}: has no labels, and they are needed here. Put the files in subfolders named for "
-            f"the model's classes ({first_few(classes.names, 3)}), or add a label column or a y array."
-        )
+        raise no_labels(source, classes)
     if missing := int((y < 0).sum()):
         notices.warn(f"{source.name}: {missing} of {len(y)} rows have no class, and are left out.")
     return Labelled(source, y)

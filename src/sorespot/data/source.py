@@ -100,7 +100,7 @@ class Source(ABC):
 
     def nothing_readable(self) -> InputError:
         row, reason = next(iter(self.skipped.items()))
-        return InputError(f"{self.name}: none of its inputs can be read. {self.ids[row]}: {reason}")
+        return InputError(f"{self.name}: none of its inputs can be used. {self.ids[row]}: {reason}")
 
     def _one_by_one(self, rows: np.ndarray, load: Callable[[int], Fitted], threads: int = 1) -> Batch:
         def attempt(row: int) -> Fitted | None:

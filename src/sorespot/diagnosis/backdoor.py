@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sorespot import notices
 from sorespot.diagnosis.triggers import Ascent, Triggers, minimise, outsiders, success
 from sorespot.model import Subject
 from sorespot.neural.losses import log_odds
@@ -81,6 +82,10 @@ def _smallest_triggers(subject: Subject, x: Tensor, y: Tensor, generator: torch.
         found = search(classes)
         sizes = found.size.view(2, -1)
         return found, torch.stack([sizes[:, classes != c].quantile(0.5, dim=1) for c in classes], 1).flatten()
+    notices.skip(
+        "backdoor targets",
+        f"all {len(classes)} classes were screened, but only the top {_SEARCHED_IN_FULL // 2} were searched in full",
+    )
     pilot = search(classes[torch.randperm(len(classes), generator=generator)[: _SEARCHED_IN_FULL // 2]])
     ordinary = pilot.size.view(2, -1).quantile(0.5, dim=1)
     found = search(classes[_screened(subject, classes, ordinary, x, y, generator).topk(_SEARCHED_IN_FULL // 2).indices])

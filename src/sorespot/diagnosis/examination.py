@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sorespot import notices
 from sorespot.data.labelled import Labelled
 from sorespot.diagnosis import backdoor, pollution, tones, training
 from sorespot.diagnosis.backdoor import Backdoor
@@ -20,6 +21,7 @@ from sorespot.passes import Runner
 
 _FEWEST_INPUTS, _MOST_INPUTS = 20, 2000
 _SEARCH_SECONDS = 600
+_NEED_TRAINING_DATA = ("overfit", "label-noise")
 _SEARCHES = {
     "image": (backdoor.image_backdoors, backdoor.search_cost, ["gradients"]),
     "audio": (tones.tone_backdoors, tones.sweep_cost, []),
@@ -45,6 +47,7 @@ class Suspects:
     reason: np.ndarray
     """Empty for rows that are not suspected."""
     score: np.ndarray
+    mark: np.ndarray
 
 
 @dataclass
@@ -54,16 +57,14 @@ class Examination:
     findings: list[Finding] = field(default_factory=list)
     backdoors: list[Backdoor] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
-    unchecked: dict[str, str] = field(default_factory=dict)
     suspects: Suspects | None = None
 
 
 def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: float) -> Examination:
     """A search for backdoors is left out if it would take over about `effort` times ten minutes."""
     subject = runner.subject
-    batch = runner.read(
-        clean.source, runner.sample(clean.source, runner.affordable(_MOST_INPUTS), "diagnosis", clean.rows)
-    )
+    rows = runner.sample(clean.source, runner.affordable(_MOST_INPUTS), "diagnosis", clean.rows, clean.y)
+    batch = runner.read(clean.source, rows)
     if len(batch.rows) < _FEWEST_INPUTS or len(np.unique(clean.y[batch.rows])) < 2:
         raise InputError(
             f"{clean.source.name}: a diagnosis needs {_FEWEST_INPUTS} labelled inputs or more, of several classes. "
@@ -77,17 +78,24 @@ def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: flo
         state.checked.append("undertrained")
         state.findings += filter(None, [training.undertrained(subject, x, y)])
     else:
-        state.unchecked["undertrained"] = "it needs five inputs or more for each class"
+        notices.skip("undertrained", "it needs five inputs or more for each class")
     if train is None:
-        state.unchecked |= dict.fromkeys(("overfit", "label-noise"), "it needs the training data, given with --train")
+        for check in _NEED_TRAINING_DATA:
+            notices.skip(check, "it needs the training data, given with --train")
         return state
 
     trained, fresh = pollution.opinions(runner, train, x, y, runner.keys(clean.source, batch.rows[order]))
-    noise, overfit = (
-        training.label_noise(trained.disputed, fresh.disputed),
-        training.overfit(trained.wrong, fresh.wrong),
-    )
-    state.checked += ["overfit", "label-noise"]
+    fresh, noise, overfit = fresh[~np.isin(fresh.mark, trained.mark)], None, None
+    shared = f"{len(y) - len(fresh.y):,} of the {len(y):,} inputs taken from {clean.source.name} are training inputs"
+    if len(fresh.y) < _FEWEST_INPUTS:
+        for check in _NEED_TRAINING_DATA:
+            notices.skip(check, f"{shared}. It needs inputs that the model was not trained on")
+    else:
+        if len(fresh.y) < len(y):
+            notices.warn(f"{shared}, and are left out of the comparison with those.")
+        noise = training.label_noise(trained.disputed, fresh.disputed)
+        overfit = training.overfit(trained.wrong, fresh.wrong)
+        state.checked += _NEED_TRAINING_DATA
     # A model that has its training set by heart did not stop early, and wrong labels explain a small shortfall.
     state.findings = [
         finding
@@ -105,11 +113,9 @@ def _look_for_backdoors(runner: Runner, state: Examination, effort: float) -> No
     search, cost, needs = _SEARCHES[subject.medium.name]
     needed = cost(len(subject.classes.names)) / subject.passes_in(_SEARCH_SECONDS)
     if needs and not subject.can("gradients"):
-        state.unchecked["backdoor"] = f"it needs gradients, but {subject.lacks['gradients']}"
+        notices.skip("backdoor", f"it needs gradients, but {subject.lacks['gradients']}")
     elif needed > effort:
-        state.unchecked["backdoor"] = (
-            f"it is slow for a model of this size; run diagnose with --effort {math.ceil(needed)}"
-        )
+        notices.skip("backdoor", f"it is slow for a model of this size; run diagnose with --effort {math.ceil(needed)}")
     else:
         state.checked.append("backdoor")
         held = min(len(y) // 3, 400)
@@ -159,5 +165,7 @@ def _suspects(
             at, marked = np.searchsorted(trained.rows, rows), poison > 0.5
             score[at] = np.maximum(score[at], np.where(poison > 0.1, 0.5 + poison / (4 if rank else 2), 0))
             reason[at[marked]], suggested[at[marked]] = "trigger", likely[marked]
+        else:
+            notices.skip("poisoned rows", "too few training rows have the backdoor's target as their label, or lack it")
     order = np.argsort(-score, kind="stable")
-    return Suspects(*(column[order] for column in (trained.rows, trained.y, suggested, reason, score)))
+    return Suspects(*(column[order] for column in (trained.rows, trained.y, suggested, reason, score, trained.mark)))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sorespot.data.labelled import Labelled
+from sorespot.data.overlap import mark_numbers
 from sorespot.diagnosis.probes import separating_scores, standardised
 from sorespot.diagnosis.triggers import Triggers
 from sorespot.media.mutations import mutate
@@ -26,6 +27,10 @@ class Opinions:
     y: np.ndarray
     predicted: np.ndarray
     belief: np.ndarray
+    mark: np.ndarray
+
+    def __getitem__(self, kept: np.ndarray) -> "Opinions":
+        return Opinions(*(column[kept] for column in vars(self).values()))
 
     @property
     def wrong(self) -> np.ndarray:
@@ -48,8 +53,9 @@ def observe(subject: Subject, x: Tensor, keys: np.ndarray) -> dict[str, Tensor]:
     logits, embedding = subject.embed(x)
     # A memorised label seldom survives a mild mutation.
     mutants = [subject.logits(mutate(subject.medium, x, keys, f"label {view}", strength=0.3)) for view in range(2)]
-    p = torch.stack([logits, *mutants]).softmax(2).mean(0)
-    return {"predicted": logits.argmax(1), "p": p, "embedding": compact(embedding)}
+    p = torch.stack([logits, *mutants]).softmax(2).nanmean(0)
+    mark = mark_numbers(subject.medium, x)
+    return {"predicted": logits.argmax(1), "p": p, "embedding": compact(embedding), "mark": mark}
 
 
 def opinions(runner: Runner, train: Labelled, x: Tensor, y: Tensor, keys: np.ndarray) -> tuple[Opinions, Opinions]:
@@ -64,7 +70,7 @@ def opinions(runner: Runner, train: Labelled, x: Tensor, y: Tensor, keys: np.nda
         np.add.at(votes, (np.arange(len(votes))[:, None], labels[positions]), 1 / max(1, positions.shape[1]))
         # Where the model fits every label it says nothing against any, so the neighbours must speak.
         weight = 0.7 if (known["predicted"] == labels).mean() > 0.99 else 0.1
-        return Opinions(rows, given, seen["predicted"], (1 - weight) * seen["p"] + weight * votes)
+        return Opinions(rows, given, seen["predicted"], (1 - weight) * seen["p"] + weight * votes, seen["mark"])
 
     return (
         of(known, known["row"], labels, np.arange(len(labels))),
@@ -91,7 +97,7 @@ def poison_scores(
     subject, target = runner.subject, int(triggers.target[0])
     own, others = (train.rows[(train.y[train.rows] == target) == side] for side in (True, False))
     rows, seen = _features_of(runner, train, own)
-    other_rows, honest = _features_of(runner, train, runner.sample(train.source, 2000, "honest", others))
+    other_rows, honest = _features_of(runner, train, runner.sample(train.source, 2000, "honest", others, train.y))
     outside = x[y != target][:500]
     with_trigger = triggers.stamp(subject.medium, outside.expand(len(triggers), *outside.shape))
     stamped = features(subject, with_trigger.flatten(0, 1))[1]

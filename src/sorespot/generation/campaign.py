@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sorespot.data import Source
+from sorespot.data.classes import UNLABELLED, UNSURE
 from sorespot.data.overlap import marks
 from sorespot.generation.hunt import Hunt, Stop
 from sorespot.generation.methods import SEARCHES, chosen_search
@@ -95,11 +96,14 @@ def campaign(
     subject, stop = runner.subject, Stop() if stop is None else stop
     standing = (runner if len(rows) > subject.passes_in(10) else runner.local).measure(source, _standing, "seeds", rows)
     rows, y = standing["row"], labels.copy()
-    y[rows] = np.where(labels[rows] < 0, standing["predicted"], labels[rows])
+    unlabelled = np.isin(labels[rows], (UNLABELLED, UNSURE))
+    y[rows] = np.where(unlabelled, standing["predicted"], labels[rows])
     correct = y[rows] == standing["predicted"]
     seeds = rows[correct]
 
-    sample = runner.read(source, (seeds if len(seeds) else rows)[: min(16, max(4, subject.passes_in(0.5)))])
+    tried = min(16, max(4, subject.passes_in(0.5)))
+    sample = runner.read(source, runner.sample(source, tried, "gradients", seeds if len(seeds) else rows, y))
+    y[rows] = np.where(y[rows] < 0, standing["predicted"], y[rows])  # `_other` names no output
     search = chosen_search(
         method, Hunt(subject, sample.x, torch.from_numpy(y[sample.rows]), runner.keys(source, sample.rows), bound)
     )
@@ -128,7 +132,7 @@ def campaign(
         len(seeds),
         int(searched),
         int((~correct).sum()),
-        int((labels[rows] < 0).sum()),
+        int(unlabelled.sum()),
         int(evaluations),
         seconds,
         cut_short,

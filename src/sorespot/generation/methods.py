@@ -48,4 +48,5 @@ def chosen_search(method: str, sample: Hunt) -> str:
             f"{subject.name}: gradients cannot steer the search ({problem}), so it uses the swarm. "
             "That finds far fewer failures: a low count says little about robustness."
         )
+        notices.skip("gradient search", f"{problem}, so the much weaker swarm searched instead")
     return "swarm" if problem else "race"

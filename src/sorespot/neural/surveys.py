@@ -16,6 +16,7 @@ from sorespot.neural import coverage
 from sorespot.neural.losses import Loss, log_odds
 from sorespot.neural.shapley import Games
 from sorespot.passes import Runner
+from sorespot.passes.answering import answerable
 
 ESTIMATORS = ("path", "sampling", "exact")
 _MILD, _PERMUTATIONS = 0.3, 16
@@ -43,8 +44,9 @@ class Survey:
     def _batches(self, task: str) -> Iterator[tuple[np.ndarray, Tensor]]:
         size, any_read = self.runner.subject.batch_size, False
         for batch in notices.track(self.source.batches(self.rows, size), task, -(-len(self.rows) // size)):
-            any_read = True
-            yield batch.rows, batch.x.to(self.runner.subject.device)
+            if len((batch := answerable(self.runner.subject, self.source, batch)).rows):
+                any_read = True
+                yield batch.rows, batch.x.to(self.runner.subject.device)
         if not any_read:
             raise self.source.nothing_readable()
 

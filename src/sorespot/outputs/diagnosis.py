@@ -1,6 +1,6 @@
 """The files and the report of a diagnosis, and reading its triggers and suspects back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,8 +9,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from sorespot.data import Source
+from sorespot import notices
+from sorespot.data import Source, tables
 from sorespot.data.labelled import Labelled
+from sorespot.data.overlap import mark_of, marks_of
 from sorespot.data.tables import csv_bytes, read_table
 from sorespot.diagnosis.backdoor import Backdoor
 from sorespot.diagnosis.examination import BLIND_SPOTS, Examination
@@ -21,12 +23,22 @@ from sorespot.runs.folder import Run
 from sorespot.runs.labelling import previews
 from sorespot.runs.report import Bar, Next, Report, Section, Table, Tile, count
 
+FAULTS = {
+    "backdoor": "a backdoor",
+    "undertrained": "undertraining",
+    "overfit": "overfitting",
+    "label-noise": "wrong labels",
+}
 _TITLES = {"undertrained": "Undertrained", "overfit": "Overfit", "label-noise": "Wrong labels in the training data"}
 _ADVICE = {
     "undertrained": "Train it for longer, or on inputs like these.",
     "overfit": "Train on more data, or with augmentation, and stop by a validation set.",
     "label-noise": "Review suspects.csv from the top.",
 }
+
+
+def _either(words: list[str]) -> str:
+    return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def read_triggers(run: Run, subject: Subject) -> list[tuple[Triggers, Tensor]]:
@@ -43,14 +55,39 @@ def read_triggers(run: Run, subject: Subject) -> list[tuple[Triggers, Tensor]]:
     return found
 
 
-def unsuspected_rows(run: Run, train: Labelled) -> np.ndarray:
+def read_suspects(run: Run, train: Labelled) -> tuple[np.ndarray, set[str]]:
+    """The training rows that the diagnosis cleared, and the marks of those that it suspects."""
     if not (run.folder / "suspects.csv").exists():
         raise InputError(f"{run.folder}: has no suspects to leave out of --train. Run diagnose with --train too.")
-    table, ids = read_table(run.folder / "suspects.csv", ["id"]), [sample.strip() for sample in train.source.ids]
-    if not set(table.columns["id"]) <= set(ids):
-        raise InputError(f"{train.source.name}: is not the training data that {run.folder} examined. Give that.")
-    honest = {sample for sample, reason in zip(table.columns["id"], table.column("reason") or []) if not reason}
-    return np.array([row for row in train.rows.tolist() if ids[row] in honest], int)
+    table, found = read_table(run.folder / "suspects.csv", ["id"]), marks_of(train.source, train.rows)
+    listed = [mark.removeprefix("m") for mark in table.column("mark") or []] or _marks_by_id(run, table, train, found)
+    suspected = {mark for mark, reason in zip(listed, table.column("reason") or []) if reason}
+    examined = set(listed)
+    if (unknown := sum(mark not in examined for mark in found.values())) > len(found) / 2:
+        raise _other_training_data(run, train)
+    if unknown:
+        notices.skip("training rows", f"{unknown:,} were not examined by {run.folder}, and are not trained on")
+    return np.array([row for row, mark in found.items() if mark in examined and mark not in suspected], int), suspected
+
+
+def _other_training_data(run: Run, train: Labelled) -> InputError:
+    return InputError(f"{train.source.name}: is not the training data that {run.folder} examined. Give that.")
+
+
+def _marks_by_id(run: Run, table: tables.Table, train: Labelled, found: Mapping[int, str]) -> list[str]:
+    """Format 1 knows its rows by id alone."""
+    row_of = {sample.strip(): row for row, sample in enumerate(train.source.ids)}
+    rows = [row_of.get(sample, -1) for sample in table.columns["id"]]
+    # Rows that have moved show in their labels: two that were given one label then have two now.
+    pairs = set(zip(table.column("label") or [], train.y[rows].tolist()))
+    if -1 in rows or len(pairs) > len({label for label, _ in pairs}):
+        raise _other_training_data(run, train)
+    if train.source.fingerprint != run.summary["data"]["train"]["fingerprint"]:
+        notices.warn(
+            f"{run.folder}: knows its suspects by id alone, and {train.source.name} may have changed since. "
+            "If its rows were replaced or reordered, run diagnose again."
+        )
+    return [found.get(row, "") for row in rows]
 
 
 @dataclass(frozen=True)
@@ -77,10 +114,11 @@ class Findings:
         if suspects and (train := self.train):
             columns = zip(*(column.tolist() for column in vars(suspects).values()))
             rows = (
-                [rank, train.ids[row], names[y], names[suggested], reason, score]
-                for rank, (row, y, suggested, reason, score) in enumerate(columns, 1)
+                # The letter stops a spreadsheet from taking a mark for a number.
+                [rank, train.ids[row], names[y], names[suggested], reason, score, f"m{mark_of(mark)}"]
+                for rank, (row, y, suggested, reason, score, mark) in enumerate(columns, 1)
             )
-            yield "suspects.csv", csv_bytes(["rank", "id", "label", "suggested", "reason", "score"], rows)
+            yield "suspects.csv", csv_bytes(["rank", "id", "label", "suggested", "reason", "score", "mark"], rows)
 
     def _trigger_tiles(self, found: Backdoor) -> Iterator[Tile]:
         subject, x, y = self.subject, self.examination.x[:40], self.examination.y[:40]
@@ -89,7 +127,7 @@ class Findings:
         for clean, marked, label, answer in zip(
             x[others], stamped, y[others].tolist(), subject.predict(stamped).tolist()
         ):
-            views = {"clean": clean, "trigger": self._alone(found), "with it": marked}
+            views = {"clean": clean, "trigger, amplified": self._alone(found), "with it": marked}
             caption = f"{subject.classes.names[label]} → {subject.classes.names[answer]}"
             yield Tile([(name, medium.preview(view)) for name, view in views.items()], caption)
 
@@ -127,16 +165,26 @@ class Findings:
             sections.append(Section("The most suspect training rows", text, tiles=self._suspect_tiles))
         kinds = {finding.kind for finding in state.findings}
         rows = [[kind, "found" if kind in kinds else "not found"] for kind in state.checked]
-        rows += [[kind, f"not checked: {reason}"] for kind, reason in state.unchecked.items()]
+        rows += [[kind, "not checked"] for kind in FAULTS if kind not in state.checked]
         unseen = f"The search cannot see {'; '.join(BLIND_SPOTS[self.subject.medium.name])}."
-        return [*sections, Section("What was checked", unseen, table=Table(["Fault", "Result"], rows))]
+        return [
+            *sections,
+            Section(
+                "What was checked",
+                f"On {len(state.y):,} clean inputs. {unseen}",
+                table=Table(["Fault", "Result"], rows),
+            ),
+        ]
 
     def report(self, step: Next) -> Report:
         state = self.examination
         notes = [f"  {finding.evidence}" for finding in state.findings]
-        notes += [f"  Not checked for {kind}: {reason}." for kind, reason in state.unchecked.items()]
+        if not state.checked:
+            return Report("No fault of training could be checked for.", "warning", sections=self._sections(), next=step)
         if not state.findings:
-            verdict = f"Nothing found. Checked for: {', '.join(state.checked) or 'nothing'}."
+            verdict = f"No sign of {_either([FAULTS[kind] for kind in state.checked])}."
+            if left := [words for kind, words in FAULTS.items() if kind not in state.checked]:
+                verdict += f" Not checked for {_either(left)}."
             return Report(verdict, "fine", notes, sections=self._sections(), next=step)
         names = [f.kind if f.target is None else f'a backdoor to "{f.target}"' for f in state.findings]
         return Report(f"Found: {', '.join(names)}.", "problem", notes, sections=self._sections(), next=step)

@@ -10,12 +10,33 @@ import numpy as np
 
 from sorespot.data import Source
 from sorespot.data.classes import Classes
+from sorespot.data.sampling import stratified_order
 from sorespot.data.tables import csv_bytes
 from sorespot.errors import first_few
 from sorespot.generation.campaign import Suite
-from sorespot.generation.causes import Cause
+from sorespot.generation.causes import Cause, Undone
 from sorespot.generation.spaces import Bound
 from sorespot.runs.report import Bar, Next, Report, Section, Table, Tile, count
+
+
+def _are_causes(checks: Sequence[Undone]) -> str:
+    tests = sum(check.tests for check in checks)
+    own, moved, random = (
+        sum(getattr(check, choice) * check.tests for check in checks) / tests
+        for choice in ("excitable", "moved_most", "random")
+    )
+
+    def beats(other: float) -> bool:
+        return (own - other) * tests**0.5 > 2 * (own * (1 - own) + other * (1 - other)) ** 0.5
+
+    if not beats(random):
+        answer = "Not shown: they do not clearly beat random neurons."
+    elif beats(moved):
+        answer = "Yes: they clearly beat both random neurons and those that moved most."
+    else:
+        answer = "They beat random neurons, but not clearly those that simply moved most."
+    shares = f"they undo {own:.0%}; the most moved, {moved:.0%}; random ones, {random:.0%}"
+    return f"{answer} Of {count(tests, 'failure')}, {shares}."
 
 
 @dataclass(frozen=True)
@@ -78,7 +99,7 @@ class Tests:
         for test in members[first_of_seed[:most]].tolist():
             seed = self.seeds.read(tests["row"][test : test + 1]).x[0]
             twin = self.suite.inputs(medium.levels, np.array([test]))[0]
-            views = {"seed": seed, "test": twin, "change": medium.difference(seed, twin)}
+            views = {"seed": seed, "test": twin, "change, amplified": medium.difference(seed, twin)}
             detail = str(tests["change"][test]) or f"distance {tests['distance'][test]:.3g}"
             yield Tile(
                 [(name, medium.preview(x, tests["length"][test])) for name, x in views.items()],
@@ -89,13 +110,13 @@ class Tests:
     def report(self, step: Next) -> Report:
         suite, broken, where = self.suite, self.suite.broken_seeds, self.bound.words(self.seeds.medium)
         notes = []
-        if suite.partial:
-            notes.append(f"The search was stopped early, after reaching {suite.searched} of {suite.seeds} seeds.")
         if suite.misclassified:
             notes.append(f"{count(suite.misclassified, 'more seed')} already misclassified, and not searched from.")
         if suite.unlabelled:
             notes.append(f"{count(suite.unlabelled, 'seed')} without a label, taken at the model's own prediction.")
         searched = f"{count(suite.searched, 'seed')} {where}"
+        if not suite.searched:
+            return Report("No seed was searched from, so nothing is known of robustness.", "warning", notes)
         if not broken:
             return Report(f"No failure found from {searched}. That is no proof of robustness.", "note", notes)
         seeds = "seeds" if suite.unlabelled else "correctly classified seeds"
@@ -110,19 +131,22 @@ class Tests:
     def _sections(self) -> list[Section]:
         if not self.causes:
             text = "Each seed beside its failing twin, and their difference, amplified."
-            everything = partial(self.tiles, np.arange(len(self.suite)), 24)
+            everything = partial(self.tiles, stratified_order(self.suite.tests["y"], np.random.default_rng(0)), 24)
             return [Section("Failures", text, tiles=everything)]
         checked = [(number, cause.undone) for number, cause in enumerate(self.causes, 1) if cause.undone]
+        groups = [self._section(number, cause) for number, cause in enumerate(self.causes, 1)]
+        if not checked:
+            return groups
         check = Section(
             "Are these neurons real causes?",
-            "A group's neurons are chosen on half of its seeds. On the other half, they are put back to their values "
-            "under the seed. Real causes undo more failures than as many other neurons do.",
+            f"{_are_causes([undone for _, undone in checked])} A group's neurons are chosen on half of its seeds. "
+            "On the other half, they are put back to their values under the seed.",
             table=Table(
                 ["Group", "Tests tried", "Undone: its neurons", "Those that moved most", "Random ones"],
                 [[number, u.tests, Bar(u.excitable), Bar(u.moved_most), Bar(u.random)] for number, u in checked],
             ),
         )
-        return [self._section(number, cause) for number, cause in enumerate(self.causes, 1)] + [check] * bool(checked)
+        return [*groups, check]
 
     def _section(self, number: int, cause: Cause) -> Section:
         confusions = Counter(map(self.confusion, cause.members.tolist())).most_common(4)

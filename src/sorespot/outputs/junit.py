@@ -38,5 +38,5 @@ def junit_bytes(cases: Sequence[Case]) -> bytes:
         name, group, message = (_NOT_XML.sub("?", text) for text in (case.name, case.group, case.message))
         element = ElementTree.SubElement(suite, "testcase", name=name, classname=group)
         if case.outcome != "passed":
-            ElementTree.SubElement(element, case.outcome, message=message)
+            ElementTree.SubElement(element, case.outcome, message=message).text = message  # GitLab reads the text
     return bytes(ElementTree.tostring(suite, "utf-8", xml_declaration=True))

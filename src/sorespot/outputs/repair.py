@@ -7,12 +7,14 @@ import safetensors.torch
 
 from sorespot.data.overlap import marks_bytes
 from sorespot.model.torch_subject import TorchSubject
+from sorespot.repairs.verdict import Outcome, Paired
 from sorespot.runs.cards import card_bytes
 from sorespot.runs.report import Bar, InRun, Next, Report, Section, Table
 
 _MEANINGS = {
     "accuracy": "clean inputs classified correctly",
     "mutated_accuracy": "mutated inputs classified correctly",
+    "audit_accuracy": "audited inputs of the pool classified correctly; an audit leans towards hard ones",
     "robust_accuracy": "correct, with no failure found by a fresh search",
     "trigger_success": "sent to the target by the recovered trigger",
     "fresh_trigger_success": "sent there by a new trigger of that size, fitted to each model",
@@ -22,20 +24,28 @@ _MEANINGS = {
 @dataclass(frozen=True)
 class Repaired:
     subject: TorchSubject
-    remedies: Sequence[str]
-    before: Mapping[str, float]
-    after: Mapping[str, float]
+    measured: Mapping[str, Paired]
+    outcomes: Sequence[Outcome]
     allowed_drop: float
     trained_on: set[str]
     """Marks of the inputs of this repair and of earlier ones."""
 
     @property
     def drop(self) -> float:
-        return self.before["accuracy"] - self.after["accuracy"]
+        before, after = self.measured["accuracy"].rates
+        return before - after
+
+    def _with(self, *results: str) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.result in results]
 
     @property
     def accepted(self) -> bool:
-        return self.drop <= self.allowed_drop + 1e-6
+        """Whether a model is written."""
+        return self.drop <= self.allowed_drop + 1e-6 and not self._with("failed")
+
+    @property
+    def passed(self) -> bool:
+        return self.accepted and bool(self._with("better")) and not self._with("unchanged")
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         if not self.accepted:
@@ -48,25 +58,38 @@ class Repaired:
         keys = {"model": spec, "weights": "model.safetensors", "trained_on": "trained-on.txt"}
         yield "model.toml", card_bytes(card.model_copy(update=keys))
 
-    def report(self, held_out: int, counts: Mapping[str, int]) -> Report:
-        before, after = self.before, self.after
-        notes = [f"  {name}: {before[name]:.1%} → {after[name]:.1%}" for name in before]
+    def _verdict(self) -> str:
+        if self.drop > self.allowed_drop + 1e-6:
+            return (
+                f"Rejected: clean accuracy fell by {100 * self.drop:.1f} points, and --max-drop allows "
+                f"{100 * self.allowed_drop:g}. No model was written. Give more data, or a lower --effort."
+            )
+        if failed := self._with("failed"):
+            return (
+                f"Rejected: it did not mend {failed[0].fault}: {failed[0].evidence}. "
+                "No model was written. Give a higher --effort, or more data."
+            )
+        better, rest = (", ".join(o.fault for o in self._with(*r)) for r in (["better"], ["unchanged", "untold"]))
+        sentences = [f"{'Measurably better' if rest else 'Repaired'}: {better}."] * bool(better)
+        sentences += [f"No measurable gain on {rest}."] * bool(rest)
+        sentences.append("Clean accuracy went from {:.1%} to {:.1%}.".format(*self.measured["accuracy"].rates))
+        return " ".join(sentences)
+
+    def report(self, counts: Mapping[str, int]) -> Report:
+        notes = ["  {}: {:.1%} → {:.1%}".format(name, *paired.rates) for name, paired in self.measured.items()]
         figures = [
             (f"{size:,}", name.replace("_", " ") if "_" in name else f"inputs trained on, from the {name}")
             for name, size in counts.items()
         ]
-        rows = [[name, Bar(before[name]), Bar(after[name]), _MEANINGS[name.rstrip("_0123456789")]] for name in before]
-        measured = f"On {held_out:,} held-out inputs. Neither they nor their twins were trained on."
-        sections = [Section("Before and after", measured, table=Table(["Measure", "Before", "After", "Meaning"], rows))]
+        rows = [
+            [name, *map(Bar, paired.rates), len(paired.before), _MEANINGS[name.rstrip("_0123456789")]]
+            for name, paired in self.measured.items()
+        ]
+        table = Table(["Measure", "Before", "After", "Inputs", "Meaning"], rows)
+        sections = [Section("Before and after", "Neither these inputs nor their twins were trained on.", table=table)]
         if not self.accepted:
-            verdict = (
-                f"Rejected: clean accuracy fell by {100 * self.drop:.1f} points, and --max-drop allows "
-                f"{100 * self.allowed_drop:g}. No model was written. Give more data, or a lower --effort."
-            )
-            return Report(verdict, "problem", notes, figures, sections)
-        verdict = (
-            f"Repaired ({', '.join(self.remedies)}). "
-            f"Clean accuracy went from {before['accuracy']:.1%} to {after['accuracy']:.1%}."
-        )
+            return Report(self._verdict(), "problem", notes, figures, sections)
+        if not self.passed:
+            notes.insert(0, "The model was written, but did not pass. Give a higher --effort, or more data.")
         step = Next("test it afresh, on data that it has not seen", ["scan", InRun("model.toml"), "NEW_DATA"])
-        return Report(verdict, "fine", notes, figures, sections, step)
+        return Report(self._verdict(), "fine" if self.passed else "warning", notes, figures, sections, step)

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from sorespot.data import Source
-from sorespot.data.classes import Classes
+from sorespot.data.classes import OTHER, Classes
+from sorespot.data.sampling import stratified_order
 from sorespot.data.tables import csv_bytes, read_table
 from sorespot.errors import InputError
 from sorespot.outputs.junit import Case, junit_bytes
@@ -41,13 +44,31 @@ class Outcome:
         return Case(self.id, self.label, "failure", message)
 
 
-def read_baseline(folder: Path) -> dict[tuple[str, str], bool]:
-    """Whether each test passed, by its id and digest."""
-    table = read_table(read_run(folder, "replay").folder / "results.csv", ["id"])
-    if not {"digest", "passed"} <= table.columns.keys():
-        raise InputError(f"{table.path}: lacks its digest or passed column. Restore it, or record a new baseline.")
-    tests = zip(table.columns["id"], table.columns["digest"])
-    return {test: passed.lower() == "true" for test, passed in zip(tests, table.columns["passed"])}
+class Baseline:
+    """An earlier replay. Its tests are known by their content, so rows may move and files may be renamed."""
+
+    def __init__(self, folder: Path) -> None:
+        table = read_table(read_run(folder, "replay").folder / "results.csv", ["id"])
+        columns = ("id", "digest", "label", "predicted", "passed")
+        if missing := [name for name in columns if name not in table.columns]:
+            raise InputError(f"{table.path}: lacks its {missing[0]} column. Restore it, or record a new baseline.")
+        self.folder, self._rows = folder, list(zip(*(table.columns[name] for name in columns)))
+
+    def compared(self, tests: Sequence[Outcome], classes: Classes) -> tuple[list[Outcome], list[str]]:
+        """The tests with how they did before, and the ids of the baseline's tests that are gone."""
+        exact = {(sample, digest): row for row, (sample, digest, *_) in enumerate(self._rows)}
+        alike = {digest: row for row, (_, digest, *_) in enumerate(self._rows)}
+        compared = []
+        for test in tests:
+            if (row := exact.get((test.id.strip(), test.digest), alike.get(test.digest))) is not None:
+                _, _, label, predicted, passed = self._rows[row]
+                relabelled = label != test.label and classes.find(predicted) is not None
+                test = replace(test, passed_before=predicted == test.label if relabelled else passed.lower() == "true")
+            compared.append(test)
+        if all(test.passed_before is None for test in compared):
+            raise InputError(f"{self.folder}: replayed none of these inputs. Record a baseline on them.")
+        here = {test.digest for test in tests}
+        return compared, [sample for sample, digest, *_ in self._rows if digest not in here]
 
 
 @dataclass(frozen=True)
@@ -58,6 +79,8 @@ class Outcomes:
     has_baseline: bool
     allowed: int | None
     """How many failures the gate allows, if there is one."""
+    gone: Sequence[str] = ()
+    """The ids of the baseline's tests that were not run, unreadable ones aside."""
 
     @cached_property
     def failed(self) -> list[Outcome]:
@@ -80,9 +103,13 @@ class Outcomes:
         return self.regressed if self.has_baseline else self.failed
 
     @property
+    def not_run(self) -> int:
+        """A test that is gone, or cannot be read or answered, has not passed."""
+        return len(self.source.skipped) + len(self.gone)
+
+    @property
     def gate_holds(self) -> bool:
-        """A test that cannot be read has not passed."""
-        return self.allowed is None or len(self.gated) + len(self.source.skipped) <= self.allowed
+        return self.allowed is None or len(self.gated) + self.not_run <= self.allowed
 
     def files(self) -> Files:
         rows = ([t.id, t.label, t.predicted, str(t.passed).lower(), t.digest] for t in self.tests)
@@ -91,10 +118,13 @@ class Outcomes:
     def junit(self) -> bytes:
         source = self.source
         unread = [Case(source.ids[row], "unreadable", "failure", reason) for row, reason in source.skipped.items()]
-        return junit_bytes([test.case() for test in self.tests] + unread)
+        gone = [Case(sample, "gone", "failure", "in the baseline, but not among these tests") for sample in self.gone]
+        return junit_bytes([test.case() for test in self.tests] + unread + gone)
 
     def _tiles(self) -> Iterator[Tile]:
-        for test, view in zip(self.gated, previews(self.source, [test.row for test in self.gated[:_SHOWN]])):
+        order = stratified_order(np.array([test.label for test in self.gated]), np.random.default_rng(0))
+        shown = [self.gated[place] for place in sorted(order[:_SHOWN])]
+        for test, view in zip(shown, previews(self.source, [test.row for test in shown])):
             yield Tile([("", view)], f"{test.label} → {test.predicted}", test.id)
 
     def _sections(self) -> Iterator[Section]:
@@ -102,7 +132,7 @@ class Outcomes:
         regressed, columns = self.regressed_by_class, 4 if self.has_baseline else 3
         rows = [
             [name, total[name], Bar(failing[name] / total[name]), regressed.get(name, 0)][:columns]
-            for name in self.classes.names
+            for name in [*self.classes.names, self.classes.name(OTHER)]
             if total[name]
         ]
         yield Section("By class", table=Table(["Class", "Tests", "Failing", "Regressed"][:columns], rows))
@@ -115,6 +145,8 @@ class Outcomes:
         verdict = f"{len(self.failed):,} of {count(len(self.tests), 'test')} fail"
         if self.has_baseline:
             verdict += f"; since the baseline, {len(self.regressed):,} regressed and {len(self.fixed):,} were fixed"
+        if self.not_run:
+            verdict += f"; {self.not_run:,} more could not be run"
         if self.allowed is not None:
             verdict += f". The gate {'holds' if self.gate_holds else 'fails'}: it allows {self.allowed}"
             level = "fine" if self.gate_holds else "problem"

@@ -35,17 +35,15 @@ def _sections(name: str, report: Report) -> list[Section]:
 
 
 def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
-    if "check" in steps and not steps["check"].passed:
+    if "check" not in steps or not steps["check"].passed:
         return "The card or the data looks wrong. Mend that first: every other result depends on it."
     if problems := [section.title[0].lower() + section.title[1:] for section in sections if section.level == "problem"]:
         return f"Found {count(len(problems), 'problem')}: {'; '.join(problems)}."
-    if "generate" not in steps:
-        return "No fault of training found." if "diagnose" in steps else "Most steps could not run."
-    broken, searched = (steps["generate"].summary[key] for key in ("broken_seeds", "searched_seeds"))
-    breaks = f"natural changes break {broken} of {count(searched, 'input')}"
-    if "diagnose" not in steps:
-        return f"{breaks.capitalize()}. No diagnosis was made."
-    return f"No fault of training found, but {breaks}." if broken else "No fault of training found."
+    sentences = [steps["diagnose"]._output.report.verdict if "diagnose" in steps else "No diagnosis was made."]
+    if "generate" in steps and (searched := steps["generate"].summary["searched_seeds"]):
+        broken = steps["generate"].summary["broken_seeds"]
+        sentences.append(f"Natural changes break {broken} of the {count(searched, 'input')} tried.")
+    return " ".join(sentences)
 
 
 def scan_report(steps: Mapping[str, Result], not_run: Mapping[str, str], step: Next | None) -> Report:
@@ -55,6 +53,6 @@ def scan_report(steps: Mapping[str, Result], not_run: Mapping[str, str], step: N
         sections.append(Section(f"{_TITLES[name]}: not run", reason[0].upper() + reason[1:], "note"))
     sections.sort(key=lambda section: LEVELS.index(section.level or "note"))
     notes = [f"  {name}: {report.verdict}" for name, report in reports.items()]
-    notes += [f"  {name}: not run: {reason}" for name, reason in not_run.items()]
+    notes += [f"  {problem}" for problem in getattr(steps.get("check"), "problems", ())]
     figures = [report.figures[0] for report in reports.values() if report.figures]
     return Report(_verdict(steps, sections), sections[0].level or "note", notes, figures, sections, step)

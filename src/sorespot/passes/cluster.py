@@ -1,24 +1,21 @@
 """Running chunks on Ray Data. Ray does the scheduling and the retries."""
 
 import io
-import logging
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from sorespot.data import Source
-from sorespot.errors import InputError, first_line, import_extra
+from sorespot.errors import InputError, import_extra
 from sorespot.model import Recipe
+from sorespot.passes.allocator import keep_freed_memory
+from sorespot.passes.ray_connection import connected
 from sorespot.passes.runner import Job, Runner, run_chunk
 from sorespot.store import Records
-
-_LOCAL_WORKERS = 2
 
 
 class _Worker:
@@ -26,6 +23,7 @@ class _Worker:
 
     def __init__(self, recipe: Recipe, shared: Any) -> None:
         torch.set_num_threads(1)
+        keep_freed_memory()
         self._subject = recipe.build()
         self._job, self._source, self._chunks = import_extra("ray", "ray").get(shared)
 
@@ -67,38 +65,13 @@ class _Cluster:
                 yield int(result["chunk"]), dict(records)
 
 
-def _connect(ray: Any, address: str) -> None:
-    cores = max(_LOCAL_WORKERS, torch.get_num_threads())
-    local = {"num_cpus": cores, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-    try:
-        # Ray's API server contacts cloud metadata addresses, even with reporting and the dashboard off.
-        # It has no switch, and Ray Data does not need it.
-        with patch("ray._private.node.Node.start_api_server", create=True):
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **(local if address == "local" else {}))
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f'--ray {address}: cannot connect ({first_line(error)}). Give "local", or a running cluster.'
-        ) from error
-
-
 @contextmanager
 def on_cluster(runner: Runner, recipe: Recipe, address: str | None) -> Iterator[Runner]:
     """`runner`, with its large passes sent to Ray at `address`, which may be "local". Without one, as it is."""
     if address is None:
         yield runner
         return
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if address == "local":
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on the loopback address
-    ray = import_extra("ray", "ray")
-    import_extra("ray.data", "ray")
-    ours = not ray.is_initialized()
-    if ours:
-        _connect(ray, address)
-    try:
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = context.print_on_execution_start = False
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
+    with connected(address) as ray:
         resources = ray.cluster_resources()
         gpus = 0 if str(recipe.device) == "cpu" else int(resources.get("GPU", 0))
         # The driver's card is complete, with whatever was guessed from the data.
@@ -106,6 +79,3 @@ def on_cluster(runner: Runner, recipe: Recipe, address: str | None) -> Iterator[
         recipe = replace(recipe, overrides=card, device="cuda" if gpus else "cpu")
         workers = gpus or max(1, int(resources.get("CPU", 1)))
         yield replace(runner, workers=_Cluster(ray, recipe, workers, min(1, gpus)))
-    finally:
-        if ours:
-            ray.shutdown()

@@ -7,12 +7,13 @@ from math import prod
 from typing import Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from sorespot import chance, notices, store
 from sorespot.data import Batch, Source
+from sorespot.data.sampling import stratified_order
 from sorespot.model import Subject
+from sorespot.passes.answering import answerable, attempted, is_out_of_memory
 from sorespot.store import Records
 
 MOST_CHUNK_ROWS = 2**14
@@ -31,10 +32,6 @@ class Workers(Protocol):
 def joined(parts: Sequence[Records]) -> Records:
     filled = [part for part in parts if len(part["row"])] or parts[:1]
     return {key: np.concatenate([part[key] for part in filled]) for key in filled[0]}
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
 def _within_memory(subject: Subject, compute: Callable[[], Records]) -> Records:
@@ -70,8 +67,12 @@ def each_batch(measure: Measure, seed: int) -> Job:
 
 def _measure_batches(measure: Measure, seed: int, subject: Subject, source: Source, rows: np.ndarray) -> Records:
     parts: list[Records] = [{"row": rows[:0]}]
+
+    def work(batch: Batch) -> dict[str, Tensor]:
+        return dict(measure(subject, batch.x.to(subject.device), source.keys(batch.rows, seed)))
+
     for batch in source.batches(rows, subject.read_size):
-        measured = measure(subject, batch.x.to(subject.device), source.keys(batch.rows, seed))
+        batch, measured = attempted(subject, source, batch, work)
         parts.append({"row": batch.rows} | {name: values.cpu().numpy() for name, values in measured.items()})
     return joined(parts)
 
@@ -91,23 +92,28 @@ class Runner:
     def keys(self, source: Source, rows: np.ndarray) -> np.ndarray:
         return source.keys(rows, self.seed)
 
-    def sample(self, source: Source, count: int, purpose: str, among: np.ndarray | None = None) -> np.ndarray:
-        """Up to `count` rows at random, in order."""
+    def sample(
+        self, source: Source, count: int, purpose: str, among: np.ndarray | None = None, y: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Up to `count` rows at random, in order. With `y`, the class of every row of the source, it is stratified."""
         rows = np.arange(len(source)) if among is None else among
         if len(rows) <= count:
             return rows
         generator = np.random.default_rng(chance.keys_of([purpose], self.seed))
-        return np.sort(generator.choice(rows, count, replace=False))
+        if y is None or y[rows].min() == y[rows].max():
+            return np.sort(generator.choice(rows, count, replace=False))
+        return np.sort(rows[stratified_order(y[rows], generator)[:count]])
 
     def read(self, source: Source, rows: np.ndarray) -> Batch:
-        batch = source.read(rows)
+        """Those of the rows that can be read, and that the model can answer."""
+        batch = answerable(self.subject, source, source.read(rows))
         if len(rows) and not len(batch.rows):
             raise source.nothing_readable()
         return replace(batch, x=batch.x.to(self.subject.device))
 
-    def affordable(self, most: int, least: int = 16) -> int:
+    def affordable(self, most: int, least: int = 16, megabytes: int = 256) -> int:
         """How many inputs may be held in memory together."""
-        return max(least, min(most, 2**26 // prod(self.subject.medium.shape)))
+        return max(least, min(most, megabytes * 2**18 // prod(self.subject.medium.shape)))
 
     def cache_key(self, sources: Iterable[Source | None], *options: object) -> str | None:
         """None where the work must not be cached."""
@@ -121,10 +127,14 @@ class Runner:
         if key is None:
             return _within_memory(self.subject, compute)
         if (records := store.recall(key)) is None:
-            records = _within_memory(self.subject, compute)
+            with notices.skips() as skips:
+                records = _within_memory(self.subject, compute)
+            records["_not_checked"] = np.array(list(skips.items()), str)
             for tag, source in enumerate(sources):
                 records |= _noticed(source, np.arange(len(source)), tag)
             store.remember(key, records)
+        for check, reason in records.pop("_not_checked").tolist():
+            notices.skip(check, reason)
         for tag, source in enumerate(sources):
             _hand_back(records, source, tag)
         return records

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sorespot import chance
-from sorespot.diagnosis.triggers import Ascent, Triggers, outsiders, success
+from sorespot.diagnosis.triggers import Ascent, Triggers, outsiders
 from sorespot.generation.hunt import Hunt
 from sorespot.generation.methods import SEARCHES, chosen_search
 from sorespot.generation.spaces import Bound
@@ -15,37 +16,44 @@ from sorespot.media.mutations import mutate
 from sorespot.model import Subject
 from sorespot.repairs.retraining import Examples
 
-Measure = Callable[[Subject, Examples], float]
+Measure = Callable[[Subject, Examples], Tensor]
+"""For each input that it judges by, yes or no."""
 
 
 def _keys(count: int) -> np.ndarray:
     return chance.keys_of(map(str, range(count)), 0)
 
 
-def accuracy(subject: Subject, held: Examples) -> float:
-    return float((subject.predict(held.x) == held.y).float().mean())
+def accuracy(subject: Subject, held: Examples) -> Tensor:
+    return subject.predict(held.x) == held.y
 
 
-def mutated_accuracy(subject: Subject, held: Examples) -> float:
+def mutated_accuracy(subject: Subject, held: Examples) -> Tensor:
     return accuracy(subject, Examples(mutate(subject.medium, held.x, _keys(len(held)), "judgement"), held.y))
 
 
-def robust_accuracy(bound: Bound, subject: Subject, held: Examples) -> float:
-    """The share that is classified correctly and from which `generate` finds no failure."""
+def robust_accuracy(bound: Bound, subject: Subject, held: Examples) -> Tensor:
+    """Classified correctly, and `generate` finds no failure from it."""
     held = held[: max(20, min(400, subject.passes_in(4) // 200))]
-    right = held[subject.predict(held.x) == held.y]
-    if not len(right):
-        return 0
-    hunt = Hunt(subject, right.x, right.y, _keys(len(right)), bound)
-    SEARCHES[chosen_search("auto", hunt)](hunt)
-    return int((~hunt.found.any(1)).sum()) / len(held)
+    survives = accuracy(subject, held)
+    if len(right := held[survives]):
+        hunt = Hunt(subject, right.x, right.y, _keys(len(right)), bound)
+        SEARCHES[chosen_search("auto", hunt)](hunt)
+        survives[survives.clone()] = ~hunt.found.any(1)
+    return survives
 
 
-def trigger_success(found: Triggers, subject: Subject, held: Examples) -> float:
-    return float(success(subject, found, held.x, held.y).max())
+def sent_to(target: Tensor, subject: Subject, held: Examples) -> Tensor:
+    return subject.predict(held.x[held.y != target]) == target
 
 
-def fresh_trigger_success(found: Triggers, fitted_on: Examples, subject: Subject, held: Examples) -> float:
+def trigger_success(found: Triggers, subject: Subject, held: Examples) -> Tensor:
+    """Under the trigger that works best."""
+    stamped = (found[[index]].stamp(subject.medium, held.x[None])[0] for index in range(len(found)))
+    return max((sent_to(found.target[0], subject, Examples(x, held.y)) for x in stamped), key=lambda s: int(s.sum()))
+
+
+def fresh_trigger_success(found: Triggers, fitted_on: Examples, subject: Subject, held: Examples) -> Tensor:
     """Of a new trigger of the same size, fitted to this model: unlearning one pattern is not enough."""
     blank = replace(Triggers.blank(subject.medium, fitted_on.x, found.target, found.masked), size=found.size)
     ascent, generator = Ascent(subject.medium, blank), torch.Generator().manual_seed(1)

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from sorespot import notices
 from sorespot.data import Source
 from sorespot.data.labelled import Labelled
-from sorespot.data.overlap import marks
+from sorespot.data.overlap import format_1_marks, marks
+from sorespot.data.sampling import stratified_order
 from sorespot.data.tables import read_table
 from sorespot.errors import InputError
 from sorespot.passes import Runner
 from sorespot.repairs.retraining import Examples
 
-_HELD_SHARE, _MOST_EXAMPLES = 0.2, 30_000
+_HELD_SHARE, _MOST_EXAMPLES, _MOST_MEGABYTES = 0.2, 30_000, 1024
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class _Marked:
     own: list[str]
     seeds: list[str]
     """The mark of each example's seed, which is its own unless it was generated."""
+    in_format_1: dict[str, str]
+    """For the marks that were computed otherwise then, what they were."""
 
 
 def _seed_marks(source: Source) -> list[str] | None:
@@ -44,19 +48,30 @@ class Ledger:
     counts: dict[str, int] = field(default_factory=dict)
     _barred: set[str] = field(default_factory=set)
     """Marks of inputs, and of seeds, that must never be trained on."""
+    _suspected: set[str] = field(default_factory=set)
 
     def bar(self, source: Source, rows: list[int]) -> None:
         self._barred.update(marks(source.medium, source.read(np.array(rows, int)).x))
 
+    def suspect(self, found: set[str]) -> None:
+        """Polluted inputs neither teach nor judge, whichever data holds them."""
+        self._suspected |= found
+        self._barred |= found
+
+    def examples(self, name: str, known: Labelled) -> Examples:
+        """To judge by."""
+        return self._read(name, known, known.rows).examples
+
     def admit(self, name: str, known: Labelled, rows: np.ndarray) -> Examples:
         """Those of the rows that may be trained on."""
-        return self._admitted(name, self._read(known, rows))
+        return self._admitted(name, self._read(name, known, rows))
 
     def split(self, data: Labelled, seen_before: set[str]) -> tuple[Examples, Examples]:
         """To train on, and to hold out. Copies and twins fall on one side; earlier repairs' inputs are not held."""
         self.bar(data.source, _audit_rows(data.source))
-        marked, name = self._read(data, data.rows), data.source.name
-        fresh = sorted(set(marked.seeds) - seen_before)
+        marked, name = self._read("data", data, data.rows), data.source.name
+        used = seen_before | self._suspected
+        fresh = sorted({seed for seed in marked.seeds if used.isdisjoint((seed, marked.in_format_1.get(seed)))})
         count = max(round(_HELD_SHARE * len(fresh)), min(150, len(fresh) // 3))
         if count < 5:
             raise InputError(
@@ -64,18 +79,23 @@ class Ledger:
                 "some out and judge by. Give a few hundred."
             )
         held = set(np.random.default_rng(self.runner.seed).permutation(fresh)[:count].tolist())
-        self._barred |= held
+        self._barred |= held | {marked.in_format_1.get(seed, seed) for seed in held}
         clean = self._admitted("data", marked)
         if len(clean.y.unique()) < 2:
             raise InputError(f"{name}: fewer than two classes are left to train on. Give more labelled data.")
-        return clean, marked.examples[np.flatnonzero([seed in held for seed in marked.seeds])]
+        judging = marked.examples[np.flatnonzero([seed in held for seed in marked.seeds])]
+        # A dear measure takes only the start of these.
+        return clean, judging[stratified_order(judging.y.cpu().numpy(), np.random.default_rng(self.runner.seed))]
 
-    def _read(self, known: Labelled, rows: np.ndarray) -> _Marked:
+    def _read(self, name: str, known: Labelled, rows: np.ndarray) -> _Marked:
         runner, source = self.runner, known.source
-        batch = runner.read(source, runner.sample(source, runner.affordable(_MOST_EXAMPLES), "repair", rows))
+        if len(rows) > (room := runner.affordable(_MOST_EXAMPLES, megabytes=_MOST_MEGABYTES)):
+            notices.skip(name, f"to bound memory, a sample of {room:,} of its {len(rows):,} inputs was used")
+        batch = runner.read(source, runner.sample(source, room, "repair", rows, known.y))
         own, seeds = marks(source.medium, batch.x), _seed_marks(source)
         examples = Examples(batch.x, torch.from_numpy(known.y[batch.rows]).to(batch.x.device))
-        return _Marked(examples, own, [seeds[row] for row in batch.rows] if seeds else own)
+        earlier = dict(zip(own, format_1_marks(source, batch.rows).values()))
+        return _Marked(examples, own, [seeds[row] for row in batch.rows] if seeds else own, earlier)
 
     def _admitted(self, name: str, marked: _Marked) -> Examples:
         allowed = [row for row, pair in enumerate(zip(marked.own, marked.seeds)) if self._barred.isdisjoint(pair)]

@@ -10,6 +10,7 @@ from sorespot.data import Source
 from sorespot.data.answers import answer_column
 from sorespot.data.classes import UNSURE
 from sorespot.errors import InputError
+from sorespot.model import Subject
 from sorespot.runs.folder import Run
 from sorespot.selection import audit
 from sorespot.selection.task import Ranking
@@ -50,7 +51,8 @@ class Design(BaseModel):
         if np.isnan(top_wrong).sum() <= 0.002 * self.pool_size and not np.isnan(top_wrong).all():
             expected += np.nansum(top_wrong) - sum(self.top.risk)
             unknown, kept = int(np.isnan(top_wrong).sum()), ~np.isin(self.drawn.row, self.top.row)
-        return audit.Sample(expected, unknown, risk[kept], chance[kept], wrong[kept], self.surprise)
+        rows = frozenset(np.array(self.drawn.row)[kept].tolist())
+        return audit.Sample(expected, unknown, risk[kept], chance[kept], wrong[kept], self.surprise, rows)
 
 
 def ids_fingerprint(pool: Source) -> str:
@@ -87,14 +89,14 @@ def design_audit(
     )
 
 
-def read_design(run: Run, pool: Source, model_fingerprint: str) -> Design | None:
+def read_design(run: Run, pool: Source, subject: Subject) -> Design | None:
     if not run.summary.get("audited"):
         return None
     try:
         design = Design.model_validate(run.json(FILE))
     except ValidationError as error:
         raise InputError(f"{run.folder / FILE}: is damaged. Restore it, or draw a new audit.") from error
-    if run.summary["model"]["fingerprint"] != model_fingerprint:
+    if not run.is_of(subject):
         raise InputError(f"{run.folder}: its audit was drawn for another model. Give that one, or draw a new audit.")
     if design.pool_ids != ids_fingerprint(pool) or design.digests != [pool.digest(row) for row in design.drawn.row]:
         raise InputError(

@@ -6,18 +6,21 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from sorespot import store
+import filelock
+
+from sorespot import notices, store
 from sorespot.data.entries import entries
 from sorespot.errors import InputError
+from sorespot.model import Subject
 
-FORMAT = 1
+FORMAT = 2
 Files = Iterable[tuple[str, bytes]]
 
 _CHECKSUMS = "checksums.json"
@@ -26,9 +29,8 @@ _LITTER = (".DS_Store", "Thumbs.db")
 
 
 def new_folder(command: str) -> Path:
-    stem = f"{command}-{datetime.now():%Y%m%d-%H%M%S}"
-    names = (Path("sorespot-runs", stem if number == 1 else f"{stem}-{number}") for number in count(1))
-    return next(path for path in names if not path.exists())
+    """The random ending keeps apart runs that start in the same second."""
+    return Path("sorespot-runs", f"{command}-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}")
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
@@ -78,24 +80,37 @@ def _check_answers_kept(old: Path, new: Path) -> None:
         )
 
 
+@contextmanager
+def _draft_for(target: Path) -> Iterator[Path]:
+    """A place to write beside `target`. Its lock dies with its process, which shows later runs what to clear away."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for left in list(target.parent.glob(".*.sorespot-draft/draft")):
+        with suppress(OSError), filelock.FileLock(left.with_name("lock"), timeout=0):
+            shutil.rmtree(left.parent)
+    holder = Path(tempfile.mkdtemp(".sorespot-draft", ".", target.parent))
+    try:
+        with filelock.FileLock(holder / "lock"):
+            yield holder / "draft"
+    finally:
+        shutil.rmtree(holder, ignore_errors=True)
+
+
 def write_folder(folder: Path, files: Files, overwrite: bool = False) -> None:
     check_free(folder, overwrite)
     target = folder.resolve()
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.draft")
     try:
-        checksums = {}
-        for name, content in files:
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_bytes(content)
-            checksums[name] = hashlib.sha256(content).hexdigest()[:32]
-        (draft / _CHECKSUMS).write_text(json.dumps(checksums, indent=0))
-        check_free(folder, overwrite)
-        _check_answers_kept(folder, draft)
-        _swap(draft, target)
+        with _draft_for(target) as draft:
+            checksums = {}
+            for name, content in files:
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_bytes(content)
+                checksums[name] = hashlib.sha256(content).hexdigest()[:32]
+            (draft / _CHECKSUMS).write_text(json.dumps(checksums, indent=0))
+            check_free(folder, overwrite)
+            _check_answers_kept(folder, draft)
+            _swap(draft, target)
     except OSError as error:
         raise _unwritable(folder, error) from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _swap(draft: Path, target: Path) -> None:
@@ -115,14 +130,10 @@ def _swap(draft: Path, target: Path) -> None:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with _draft_for(path) as draft:
             draft.write_bytes(content)
             draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise _unwritable(path, error) from error
 
@@ -139,6 +150,18 @@ class Run:
     @property
     def command(self) -> str:
         return str(self.summary["command"])
+
+    def is_of(self, subject: Subject) -> bool:
+        """Whether it was run on this model, by the rule of its own format."""
+        stored = self.summary["model"]["fingerprint"]
+        if self.summary["format"] > 1:
+            return bool(stored == subject.fingerprint)
+        if stored == subject.format_1_fingerprint and subject.format_1_is_ambiguous:
+            notices.warn(
+                f"{self.folder}: is in format 1, which cannot tell {subject.name} from other models of its shape. "
+                "If it was run on another, these results are wrong; run it again to be sure."
+            )
+        return bool(stored == subject.format_1_fingerprint)
 
     def json(self, name: str) -> Any:
         try:

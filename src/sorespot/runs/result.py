@@ -56,9 +56,10 @@ class Result:
 
     def __repr__(self) -> str:
         report = self._output.report
-        lines = [report.verdict, *report.notes]
-        if skipped := self.summary["skipped"]:
-            lines.append(f"Skipped {len(skipped)} unreadable, first {skipped[0]['id']}: {skipped[0]['reason']}")
+        lines = [report.verdict]
+        if not_checked := self.summary["not_checked"]:
+            lines += ["Not checked, or cut short:", *(f"  - {name}: {why}." for name, why in not_checked.items())]
+        lines += report.notes
         if self.folder:
             lines.append(f"Report: {self.folder / 'report.html'}")
             if report.next:

@@ -61,6 +61,8 @@ class Sample:
     wrong: np.ndarray
     """1, 0, or NaN for unanswered."""
     surprise: tuple[float, float]
+    rows: frozenset[int] = frozenset()
+    """Which rows were drawn, where that matters: beside other audits of the pool."""
 
     def total(self, unanswered: float | None) -> tuple[float, float]:
         """The estimate and its variance, with every unanswered row taken as this, or else at its risk."""
@@ -79,12 +81,19 @@ def error_interval(samples: Sequence[Sample], pool_size: int) -> tuple[float, fl
     were true. A normal interval would be too short whenever the sample happens to hold few errors.
     """
     shares = np.array([max(1, len(sample.risk)) for sample in samples], float)
-    shares /= shares.sum()
+    # Audits that share rows err together, so the same one drawn twice counts once.
+    common = np.array([[len(one.rows & other.rows) for other in samples] for one in samples])
+    correlation = np.maximum(common / np.sqrt(np.outer(shares, shares)), np.eye(len(samples)))
+    shares /= correlation.sum(1) * (shares / correlation.sum(1)).sum()
+
+    def combined(variances: Sequence[float] | np.ndarray) -> float:
+        errors = shares * np.sqrt(variances)
+        return float(errors @ correlation @ errors)
 
     def bound(side: int) -> float:
         totals, variances = np.array([sample.total(side > 0) for sample in samples]).T
-        half = _Z**2 * (shares**2 @ [sample.surprise[side < 0] for sample in samples]) / 2
-        return float(shares @ totals + side * (half + np.sqrt(half**2 + _Z**2 * (shares**2 @ variances))))
+        half = _Z**2 * combined([sample.surprise[side < 0] for sample in samples]) / 2
+        return float(shares @ totals + side * (half + np.sqrt(half**2 + _Z**2 * combined(variances))))
 
     estimate = shares @ [sample.total(None)[0] for sample in samples]
     centre, low, high = (np.array([estimate, bound(-1), bound(1)]) / pool_size).clip(0, 1).tolist()

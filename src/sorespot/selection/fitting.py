@@ -1,15 +1,18 @@
 """Teaching the second opinion: from the reference first, then from the pool rows that it is surest of."""
 
+from itertools import chain
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot import notices
-from sorespot.data import Source
+from sorespot.data import Batch, Source
 from sorespot.media.mutations import mutate, roughen
 from sorespot.model import Subject
 from sorespot.passes import Runner
+from sorespot.passes.answering import attempted
 from sorespot.selection.features import features
 from sorespot.selection.neighbours import nearest, neighbour_mean
 from sorespot.selection.opinion import Lessons, Opinion
@@ -35,17 +38,25 @@ def _view(subject: Subject, x: Tensor, keys: np.ndarray, number: int, mild: int)
         x = roughen(subject.medium, x, keys, f"rough {number}")
     elif number:
         x = mutate(subject.medium, x, keys, f"mild {number}", strength=MILD)
-    return features(subject, x)[1].clamp(-6e4, 6e4).nan_to_num().half()
+    return features(subject, x)[1]
 
 
 def _views(runner: Runner, source: Source, rows: np.ndarray, count: int, mild: int) -> tuple[np.ndarray, Tensor]:
     """The readable rows, and their (rows, views, features)."""
     subject, read, parts = runner.subject, [], []
     size = subject.read_size
-    for batch in notices.track(source.batches(rows, size), "mutating", -(-len(rows) // size)):
+
+    def work(batch: Batch) -> dict[str, Tensor]:
         x, keys = batch.x.to(subject.device), runner.keys(source, batch.rows)
-        read.append(batch.rows)
-        parts.append(torch.stack([_view(subject, x, keys, number, mild) for number in range(count)], 1))
+        plain = _view(subject, x, keys, 0, mild)
+        views = chain([plain], (_view(subject, x, keys, number, mild) for number in range(1, count)))
+        return {"plain": plain, "views": torch.stack([v.clamp(-6e4, 6e4).nan_to_num().half() for v in views], 1)}
+
+    for batch in notices.track(source.batches(rows, size), "mutating", -(-len(rows) // size)):
+        batch, seen = attempted(subject, source, batch, work)
+        if seen:
+            read.append(batch.rows)
+            parts.append(seen["views"])
     if not parts:
         raise source.nothing_readable()
     return np.concatenate(read), torch.cat(parts)
@@ -82,7 +93,17 @@ def fit(task: Task) -> Opinion | None:
     known_rows, known_views = _plan(len(reference.rows), passes * 2 // 5, 5) if reference else (0, 0)
     pool_rows, pool_views = _plan(len(task.pool), passes - known_rows * known_views, 6)
     if known_rows + pool_rows < _FEWEST_PER_CLASS * classes:
+        notices.skip(
+            "second opinion",
+            f"it needs {_FEWEST_PER_CLASS} inputs for each of the {classes} classes, and could take "
+            f"{known_rows + pool_rows:,}. So the ranking is by the model's own doubt"
+            + (", and the reference was not used" if reference else ""),
+        )
         return None
+    if reference and known_rows < len(reference.rows):
+        notices.skip(
+            "reference", f"to save time, {known_rows:,} of its {len(reference.rows):,} inputs were learnt from"
+        )
 
     _, views = _views(runner, task.pool, runner.sample(task.pool, pool_rows, "fit"), pool_views, _MILD_VIEWS)
     mild = views[:, : 1 + _MILD_VIEWS]
@@ -96,7 +117,7 @@ def fit(task: Task) -> Opinion | None:
     first_q = smoothed(model_q, opinion.hidden(views[:, 0].float()))
     taught = None
     if reference:
-        rows = runner.sample(reference.source, known_rows, "fit", reference.rows)
+        rows = runner.sample(reference.source, known_rows, "fit", reference.rows, reference.y)
         rows, known = _views(runner, reference.source, rows, known_views, 0)
         taught = _lessons(known, torch.from_numpy(reference.y[rows]).to(subject.device))
     # A reference that is small, or lacks a class, needs the pool's help from the start.

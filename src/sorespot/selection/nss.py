@@ -4,19 +4,19 @@ The partner is the input's unmutated original where those are given, and otherwi
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot.data import Source
+from sorespot.data import Batch, Source
 from sorespot.errors import InputError
 from sorespot.media.mutations import mutate, require_mutations
 from sorespot.model import Subject
 from sorespot.neural.sensitivity import most_sensitive, paired_sensitivity
 from sorespot.passes import Runner, joined
+from sorespot.passes.answering import attempted
 from sorespot.selection.task import Ranking, Task, outcome
 from sorespot.store import Records
 
@@ -28,16 +28,24 @@ MAX_SAMPLE = 10_000
 def _sensitivities(
     originals: Source | None, seed: int, subject: Subject, pool: Source, rows: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
-    for batch in pool.batches(rows, subject.read_size):
+    def work(batch: Batch) -> dict[str, Tensor]:
         if originals is None:
             partners = mutate(subject.medium, batch.x.to(subject.device), pool.keys(batch.rows, seed), "nss")
         else:
+            partners = paired.x[torch.from_numpy(np.isin(paired.rows, batch.rows))]
+        logits, moved = paired_sensitivity(subject, batch.x, partners)
+        return {"logits": logits, "moved": moved}
+
+    for batch in pool.batches(rows, subject.read_size):
+        if originals is not None:
             paired = originals.read(batch.rows)
-            kept, partners = np.isin(batch.rows, paired.rows), paired.x
+            kept = np.isin(batch.rows, paired.rows)
             for row in batch.rows[~kept].tolist():
                 pool.skipped[row] = f"its original, {originals.ids[row]}: {originals.skipped[row]}"
-            batch = replace(batch, rows=paired.rows, x=batch.x[torch.from_numpy(kept)])
-        yield batch.rows, *paired_sensitivity(subject, batch.x, partners)
+            batch = Batch(paired.rows, batch.x[torch.from_numpy(kept)], batch.lengths[kept])
+        batch, seen = attempted(subject, pool, batch, work)
+        if seen:
+            yield batch.rows, seen["logits"], seen["moved"].nan_to_num_(0, 0, 0)
 
 
 def _totals(originals: Source | None, seed: int, subject: Subject, pool: Source, rows: np.ndarray) -> Records:

@@ -62,7 +62,8 @@ def _close_look(opinion: Opinion | None, subject: Subject, x: Tensor, keys: np.n
         mutant_logits, _, mutant_q, _ = _belief(
             opinion, subject, mutate(subject.medium, x, keys, f"close {view}", strength=MILD)
         )
-        q, mean_p = q + mutant_q, mean_p + mutant_logits.softmax(1)
+        answered = mutant_logits.isfinite().all(1, keepdim=True)
+        q, mean_p = q + mutant_q.where(answered, q / view), mean_p + mutant_logits.softmax(1).where(answered, p)
     # Near-duplicates must look alike both as inputs and to the model.
     looks = [compact(subject.medium.sketch(x))]
     if opinion:

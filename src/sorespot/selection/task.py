@@ -79,7 +79,7 @@ class Ranking:
 def outcome(logits: Tensor) -> dict[str, Tensor]:
     """The records that every method keeps."""
     if not logits.isfinite().all():
-        raise InputError("the model's outputs are NaN or infinite on some inputs. Run `sorespot check`.")
+        raise InputError("the model's outputs are NaN or infinite, though not on any input alone. Try --batch-size 1.")
     predicted = logits.argmax(1)
     runner_up = logits.scatter(1, predicted[:, None], -torch.inf).argmax(1)
     return {"predicted": predicted.int(), "runner_up": runner_up.int(), "confidence": logits.softmax(1).amax(1)}

@@ -1,5 +1,6 @@
 """One offline HTML page, made of a few kinds of block."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import jinja2
+from markupsafe import Markup, escape
 
+from sorespot.errors import count as count
 from sorespot.media.medium import Preview
 
 Level = Literal["problem", "warning", "fine", "note"]
@@ -81,14 +84,17 @@ class Report:
     next: Next | None = None
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def _with_code(text: str) -> Markup:
+    """Messages mark commands with backticks, as they do in a terminal."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 @cache
 def templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("sorespot.runs.report")
-    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["with_code"] = _with_code
+    return environment
 
 
 def _within(tiles: Iterable[Tile], room: int) -> Iterable[Tile]:
