@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from sorespot.model.layers import Layer
 from sorespot.model.taps import KINDS, SQUASHES, Watcher
 
+_SETS_WIDTH = ("weights", "norm", "recurrent")
+
 
 @dataclass(frozen=True)
 class Anatomy:
@@ -22,6 +24,8 @@ class Anatomy:
     scores: Tensor
     ending: str | None
     """The final softmax or sigmoid by name, even where it cannot be removed."""
+    runs_alone: bool
+    """Whether a batch of one keeps its batch axis all the way."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class _Call:
     operation: str
     input_shape: torch.Size
     shape: torch.Size
+    transposed: bool
+    """Whether its output's last axis is not the innermost in memory."""
     ends: tuple[Tensor, Tensor] | None
     """Its input and output, where they might be the model's last."""
 
@@ -37,30 +43,32 @@ class _Call:
 def discover(module: nn.Module, run: Callable[[Tensor], Tensor], batches: list[Tensor], last: bool) -> Anatomy:
     """Two batch sizes show which axis is the batch. `last` says that images have their channels last."""
     (calls, scores), (other_calls, _) = (_watch(module, run, x) for x in (batches[0], batches[-1]))
+    runs_alone = len(batches) > 1 and _runs_alone(module, run, batches[0][:1], [calls, other_calls])
     squash = _final_squash(calls, scores)
     ending = _script_ending(module) if squash is None else calls[squash].operation
     if [call.operation for call in calls] != [call.operation for call in other_calls]:
-        return Anatomy((), None, None, scores, ending)
+        return Anatomy((), None, None, scores, ending, runs_alone)
     if squash is not None:
         ends = calls[squash].ends
         assert ends
         scores = ends[0].reshape(scores.shape).float()
     head = _head(calls[:squash], scores)
 
-    layers, embedding, width, width_is_last = [], None, 0, False
+    layers, embedding = [], None
+    source: _Call | None = None
     seen: Counter[str] = Counter()
     for index, (call, other) in enumerate(zip(calls[: squash if head is None else head + 1], other_calls)):
         kind, convolves = KINDS[call.operation], call.operation.startswith("conv")
         shapes = (call.input_shape, other.input_shape) if index == head else (call.shape, other.shape)
         sizes = (len(batches[0]), len(batches[-1]))
         batch_axis = next((axis for axis, pair in enumerate(zip(*shapes)) if pair == sizes), None)
+        if kind in _SETS_WIDTH and (batch_axis is not None or call.operation != "matmul"):
+            source = call
         if batch_axis is None or len(shapes[0]) < 2 or "softmax" in call.operation:
             continue
-        if kind in ("weights", "norm", "recurrent"):
-            width, width_is_last = call.shape[1 if convolves else -1], not convolves
         rest = [axis for axis in range(len(shapes[0])) if axis != batch_axis]
-        order = [rest[-1], rest[0]] if width_is_last or last else [rest[0], rest[-1]]
-        channel_axis = next((axis for axis in order if shapes[0][axis] == width), order[0])
+        reader = next((later for later in calls[index + 1 :] if KINDS[later.operation] in _SETS_WIDTH), None)
+        channel_axis = _channel_axis(shapes[0], rest, call, source, reader, last)
         if convolves or kind == "pool":
             channel_axis = rest[0]
         shape = (shapes[0][channel_axis], *(shapes[0][axis] for axis in rest if axis != channel_axis))
@@ -71,7 +79,32 @@ def discover(module: nn.Module, run: Callable[[Tensor], Tensor], batches: list[T
             embedding = replace(layer, kind="embedding")
         else:
             layers.append(layer)
-    return Anatomy(tuple(layers), embedding, squash, scores, ending)
+    return Anatomy(tuple(layers), embedding, squash, scores, ending, runs_alone)
+
+
+def _channel_axis(
+    shape: torch.Size, rest: list[int], call: _Call, source: _Call | None, reader: _Call | None, last: bool
+) -> int:
+    """The first or last of `rest`: the one as wide as the layer that made the values, else the one that is read."""
+    convolved = source is not None and source.operation.startswith("conv")
+    width = source.shape[1 if convolved else -1] if source and source.shape else 0
+    order = [rest[-1], rest[0]] if last or (source and not convolved) else [rest[0], rest[-1]]
+    fitting = [axis for axis in order if shape[axis] == width]
+    if len(shape) == 3 and not last:
+        if len(fitting) == 2 and source and call.transposed and not source.transposed:
+            return order[1]
+        if not fitting and reader and not reader.operation.startswith("conv"):
+            fitting = [axis for axis in (rest[-1], rest[0]) if shape[axis] == reader.input_shape[-1]]
+    return (fitting or order)[0]
+
+
+def _runs_alone(module: nn.Module, run: Callable[[Tensor], Tensor], one: Tensor, others: list[list[_Call]]) -> bool:
+    try:
+        alone, _ = _watch(module, run, one)
+    except Exception:  # a model may object to a batch of one in any way
+        return False
+    usual, again, found = ([(call.operation, len(call.shape)) for call in calls] for calls in [*others, alone])
+    return found == usual or usual != again
 
 
 def _watch(module: nn.Module, run: Callable[[Tensor], Tensor], x: Tensor) -> tuple[list[_Call], Tensor]:
@@ -79,7 +112,8 @@ def _watch(module: nn.Module, run: Callable[[Tensor], Tensor], x: Tensor) -> tup
 
     def note(operation: str, given: Tensor, result: Tensor) -> Tensor:
         ends = (given.clone(), result.clone()) if result.numel() <= len(x) * 2**15 else None
-        calls.append(_Call(path[-1], operation, given.shape, result.shape, ends))
+        transposed = result.ndim == 3 and result.stride(-1) != 1
+        calls.append(_Call(path[-1], operation, given.shape, result.shape, transposed, ends))
         return result
 
     with _module_path(module) as path, torch.no_grad(), Watcher({}, note):

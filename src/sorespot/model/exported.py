@@ -1,16 +1,15 @@
-"""Models in one file that torch can run: torch.export programs, Keras 3 and TorchScript."""
+"""Models in one file that torch can run: torch.export programs and TorchScript."""
 
-import os
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from sorespot.errors import InputError, first_line, import_extra
+from sorespot.errors import InputError, first_line
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,10 @@ class Loaded:
     """The card keys that the file implies."""
     fixed_batch: int | None = None
     untrainable: str | None = None
+    smallest_batch: int = 1
+    largest_batch: int | None = None
+    imports: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Where the module's code finds its neighbours."""
 
 
 def keys_from_shape(shape: Sequence[Any]) -> dict[str, Any]:
@@ -33,7 +36,7 @@ def keys_from_shape(shape: Sequence[Any]) -> dict[str, Any]:
     return {"image": {key: value for key, value in keys.items() if value}}
 
 
-def _unreadable(path: Path, kind: str, error: Exception, cure: str) -> InputError:
+def unreadable(path: Path, kind: str, error: Exception, cure: str) -> InputError:
     return InputError(f"{path}: cannot be loaded as {kind} ({first_line(error)}). {cure}")
 
 
@@ -43,11 +46,16 @@ def load_program(path: Path, device: str) -> Loaded:
     try:
         program = move_to_device_pass(torch.export.load(path), device)
     except Exception as error:
-        raise _unreadable(path, "a torch.export program", error, "Export it again with this torch.") from error
+        raise unreadable(path, "a torch.export program", error, "Export it again with this torch.") from error
     first = program.graph_signature.user_inputs[0]
     shape = next(node for node in program.graph.nodes if node.name == first).meta["val"].shape
-    fixed_batch = shape[0] if isinstance(shape[0], int) else None
-    return Loaded(program.module(), keys_from_shape(shape), fixed_batch, "an exported program is for inference")
+    loaded = Loaded(program.module(), keys_from_shape(shape), untrainable="an exported program is for inference")
+    if isinstance(shape[0], int):
+        return replace(loaded, fixed_batch=shape[0])
+    allowed = program.range_constraints[shape[0].node.expr]
+    # Export records a lower bound of 2 for programs that take 1 as well.
+    smallest = int(allowed.lower) if allowed.lower > 2 else 1
+    return replace(loaded, smallest_batch=smallest, largest_batch=int(allowed.upper) if allowed.upper < 2**31 else None)
 
 
 def load_script(path: Path, device: str) -> Loaded:
@@ -58,38 +66,3 @@ def load_script(path: Path, device: str) -> Loaded:
             f"{path}: is not a TorchScript model. If it holds weights, name the code that builds the model too: "
             f"FILE.py:FACTORY --weights {path}"
         ) from error
-
-
-class KerasNetwork(nn.Module):
-    def __init__(self, network: Any, device: str) -> None:
-        super().__init__()
-        self.network, self._device = network, device
-        # Keras needs a channel axis on waveforms that a Conv1D reads.
-        self._trailing_axis = len(network.input_shape) == 3 and network.input_shape[-1] == 1
-
-    def forward(self, x: Tensor) -> Any:
-        x = x[..., None] if self._trailing_axis and x.ndim == 2 else x
-        x = x.squeeze(1) if x.ndim == 4 and len(self.network.input_shape) == 3 else x
-        with sys.modules["keras"].device(self._device):
-            return self.network(x, training=False)
-
-
-def load_keras(path: Path, device: str) -> Loaded:
-    if "keras" not in sys.modules:
-        os.environ["KERAS_BACKEND"] = "torch"
-    keras = import_extra("keras", "keras")
-    if keras.backend.backend() != "torch":
-        raise InputError(f"{path}: Keras is loaded with another backend. Set KERAS_BACKEND=torch before importing it.")
-    try:
-        with keras.device(device):
-            network = keras.saving.load_model(path, compile=False, safe_mode=True)
-    except Exception as error:
-        cure = "Save it with Keras 3, without Lambda or custom layers: those would run code."
-        raise _unreadable(path, "a Keras model", error, cure) from error
-    return wrap_keras(network, device)
-
-
-def wrap_keras(network: Any, device: str) -> Loaded:
-    shape = network.input_shape
-    keys = keys_from_shape((shape[0], 1, *shape[1:]) if len(shape) == 3 and shape[-1] != 1 else shape)
-    return Loaded(KerasNetwork(network, device), keys, untrainable="weights cannot be written back to a Keras file")

@@ -14,14 +14,17 @@ from torch import nn
 
 from sorespot import store
 from sorespot.errors import InputError, first_line, suggestion
+from sorespot.model.exported import Loaded
+from sorespot.model.neighbours import PRIVATE_PREFIX, Neighbours
 
 
-def build(spec: str, folder: Path, arguments: Mapping[str, Any]) -> nn.Module:
+def build(spec: str, folder: Path, arguments: Mapping[str, Any]) -> Loaded:
     place, _, name = spec.rpartition(":")
     file = folder / place if place.endswith(".py") else None
     if file and not file.is_file():
         raise InputError(f"{file}: no such file. A path in a card is relative to the card.")
-    with _running(spec, file.resolve().parent if file else folder.resolve()):
+    neighbours = Neighbours.of(file.resolve().parent if file else folder.resolve())
+    with _running(spec), neighbours.in_force():
         code = _import_file(file.resolve()) if file else importlib.import_module(place)
         if not hasattr(code, name.partition(".")[0]):
             public = [key for key, value in vars(code).items() if callable(value) and key[0] != "_"]
@@ -30,13 +33,12 @@ def build(spec: str, folder: Path, arguments: Mapping[str, Any]) -> nn.Module:
         module = factory if isinstance(factory, nn.Module) else factory(**arguments)
     if not isinstance(module, nn.Module):
         raise InputError(f"{spec}: returns a {type(module).__name__}. It must return a torch.nn.Module.")
-    return module
+    return Loaded(module, imports=neighbours.in_force)
 
 
 @contextmanager
-def _running(spec: str, folder: Path) -> Iterator[None]:
-    """The user's code finds its neighbours, prints to standard error, and fails with a plain message."""
-    sys.path.insert(0, str(folder))
+def _running(spec: str) -> Iterator[None]:
+    """The user's code prints to standard error, and fails with a plain message."""
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -47,12 +49,10 @@ def _running(spec: str, folder: Path) -> Iterator[None]:
             f"{spec}: building the model failed with {type(error).__name__}: {first_line(error)}. "
             "The file must import cleanly; arguments for the factory go in the card, under [arguments]."
         ) from error
-    finally:
-        sys.path.remove(str(folder))
 
 
 def _import_file(file: Path) -> ModuleType:
-    name = f"_sorespot_model_{store.fingerprint(file, file.read_bytes())[:12]}"
+    name = f"{PRIVATE_PREFIX}{store.fingerprint(file, file.read_bytes())[:12]}"
     if name not in sys.modules:
         # As a package, so that its relative imports work.
         spec = importlib.util.spec_from_file_location(name, file, submodule_search_locations=[str(file.parent)])

@@ -61,7 +61,7 @@ def _script_constants(script: torch.jit.ScriptModule, stored: list[Tensor]) -> l
     try:
         torch.jit.save(script, file := io.BytesIO())
     except RuntimeError:  # it calls Python, or was optimised for this machine
-        graph = script.inlined_graph
+        graph: Any = script.inlined_graph
         nodes = graph.findAllNodes("prim::Constant")
         return [store.fingerprint(*_contents(node.output().toIValue())) for node in nodes]
     storages = (torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage().cpu()) for tensor in stored)

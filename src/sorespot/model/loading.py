@@ -12,7 +12,7 @@ from torch import nn
 from sorespot import card as cards
 from sorespot import notices
 from sorespot.errors import InputError
-from sorespot.model import exported, factories, huggingface, onnx_subject
+from sorespot.model import exported, factories, huggingface, keras_models, onnx_subject
 from sorespot.model.exported import Loaded
 from sorespot.model.subject import Origin, Subject
 from sorespot.model.torch_subject import TorchSubject
@@ -20,8 +20,8 @@ from sorespot.model.weights import load_weights
 
 _FILE_FORMATS: dict[str, Callable[[Path, str], Loaded]] = {
     ".pt2": exported.load_program,
-    ".keras": exported.load_keras,
-    ".h5": exported.load_keras,
+    ".keras": keras_models.load,
+    ".h5": keras_models.load,
     ".pt": exported.load_script,
     ".pth": exported.load_script,
 }
@@ -68,7 +68,7 @@ class Recipe:
                 # A misspelt key is reported as such, and not as whatever its absence causes.
                 cards.check_spelling(keys, name)
             loaded = self._load(keys, name, path, device)
-            subject = TorchSubject(loaded.module, origin(loaded.keys), loaded.fixed_batch, loaded.untrainable)
+            subject = TorchSubject(loaded.module, origin(keras_models.with_scale(loaded, keys, name, device)), loaded)
         if subject.card.layer:
             subject.layer(subject.card.layer)
         return subject
@@ -98,13 +98,13 @@ class Recipe:
             if weights:
                 raise InputError(f"{name}: weights go with a spec. Load them into the module yourself.")
             is_keras = hasattr(self.model, "input_shape") and hasattr(self.model, "get_config")
-            return exported.wrap_keras(self.model, device) if is_keras else Loaded(self.model)
+            return keras_models.wrap(self.model, device) if is_keras else Loaded(self.model)
         if spec.startswith("hf:") or (Path(spec) / "config.json").exists():
             loaded = Loaded(*huggingface.load(spec.removeprefix("hf:")))
         elif load := _FILE_FORMATS.get(Path(spec).suffix.lower()):
             loaded = load(_existing(spec), device)
         elif ":" in Path(spec).name:
-            loaded = Loaded(factories.build(spec, path.parent if path else self.folder, keys.get("arguments", {})))
+            loaded = factories.build(spec, path.parent if path else self.folder, keys.get("arguments", {}))
             if not weights:
                 notices.warn(f"{name}: no weights are given, so the model is as its factory left it.")
         else:

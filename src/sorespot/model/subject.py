@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from sorespot import store
+from sorespot import notices, store
 from sorespot.card import Card
 from sorespot.data.classes import Classes
 from sorespot.errors import InputError, UnsupportedError, suggestion
@@ -48,7 +48,13 @@ class Subject(ABC):
     embedding: Layer | None = None
     """The input of the last linear layer."""
     fixed_batch: int | None = None
+    smallest_batch = 1
+    largest_batch: int | None = None
     random_outputs = False
+    batch_dependent = False
+    """Whether the model's answer depends on the rest of its batch. If so, each input is run alone."""
+    _rounding = 1e-3
+    """How far, as a share of the largest, scores may move with the order of the arithmetic."""
 
     def __init__(self, origin: Origin) -> None:
         self.origin, self.card, self.name = origin, origin.card, origin.name
@@ -91,6 +97,39 @@ class Subject(ABC):
         if not self.layers:
             self.lacks.setdefault("neurons", "no layer of it can be read")
             self.lacks.setdefault("overrides", self.lacks["neurons"])
+        self._check_repeatability()
+
+    def _check_repeatability(self) -> None:
+        """The same probe must get the same answer twice, and also in another place and in other company."""
+        strong, middle, weak = self.medium.probes(3)
+        x = torch.stack([weak, strong])
+        plain = self.logits(x)
+        self.random_outputs = not torch.allclose(plain, self.logits(x), atol=1e-4, rtol=1e-3)
+        if self.random_outputs:
+            notices.warn(f"{self.name} gives random outputs even in eval mode, so results will not repeat.")
+            # Under one seed, the same place gets the same noise.
+            here, there = (self._seeded_logits(torch.stack([other, weak]))[1] for other in (strong, middle))
+            if not torch.equal(there, self._seeded_logits(torch.stack([middle, weak]))[1]):
+                return
+        else:
+            here, there = plain[0], self.logits(torch.stack([middle, weak]))[1]
+        if (here - there).abs().max() <= self._rounding * here.abs().max() + 1e-6:
+            return
+        cause = (
+            f"{self.name}: its answer for an input depends on the other inputs in the batch, as it does with "
+            "statistics over the batch, dynamic quantisation, or an export in training mode"
+        )
+        if (self.fixed_batch or self.smallest_batch) > 1:
+            raise UnsupportedError(
+                f"{cause}, and it cannot run one input alone. Export it after model.eval(), or for a batch of one."
+            )
+        self.batch_dependent, self.fixed_batch = True, 1
+        notices.warn(f"{cause}. Each input is run alone, which is slower, and results hold for a batch of one.")
+
+    def _seeded_logits(self, x: Tensor) -> Tensor:
+        with torch.random.fork_rng(range(torch.cuda.device_count())):
+            torch.manual_seed(0)
+            return self.logits(x)
 
     def _fastest_batch(self) -> int:
         """On a CPU, one whose widest layer fits in the cache."""
@@ -123,12 +162,13 @@ class Subject(ABC):
     ) -> Trace:
         """Run `x` in batches. `reduce` shrinks each layer's values as soon as they appear."""
         parts = []
-        size = self.fixed_batch or self.batch_size
+        size = self.fixed_batch or max(self.smallest_batch, min(self.batch_size, self.largest_batch or self.batch_size))
+        fewest = self.fixed_batch or self.smallest_batch
         with torch.set_grad_enabled(grad):
             for start in range(0, len(x), size):
                 rows: slice | Tensor = slice(start, start + size)
-                if self.fixed_batch and start + size > len(x):
-                    rows = torch.arange(start, start + size).clamp_max(len(x) - 1)
+                if start + fewest > len(x):
+                    rows = torch.arange(start, start + fewest).clamp_max(len(x) - 1)
                 parts.append(self._forward(x[rows].to(self.device), read, [edit[rows] for edit in edits], reduce))
             if not parts:
                 one = self.trace(self.medium.probes(1), read, (), reduce)
@@ -229,7 +269,9 @@ class Subject(ABC):
     @cached_property
     def key_layers(self) -> tuple[Layer, ...]:
         """The players of Shapley games."""
-        return (self.layer(self.card.layer),) if self.card.layer else roles.crossed_activations(self)
+        layers = (self.layer(self.card.layer),) if self.card.layer else roles.crossed_activations(self)
+        roles.warn_if_idle(self, layers)
+        return layers
 
     @cached_property
     def default_layer(self) -> Layer:

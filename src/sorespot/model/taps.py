@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -61,6 +62,17 @@ class Watcher(TorchFunctionMode):
             result = tap(operation, given, result)
             return given.copy_(result) if result.shape == given.shape else result
         result = func(*args, **kwargs)
-        if isinstance(result, tuple):
-            return (tap(operation, given, result[0]), *result[1:])
-        return tap(operation, given, result)
+        if not isinstance(result, tuple):
+            return tap(operation, given, result)
+        first, *others = result
+        tapped = tap(operation, given, first)
+        if KINDS[operation] == "recurrent" and tapped is not first and tapped.shape == first.shape:
+            others[0] = _final_state(tapped, others[0], *args[7:9])
+        return (tapped, *others)
+
+
+def _final_state(steps: Tensor, state: Tensor, bidirectional: bool, batch_first: bool) -> Tensor:
+    """A recurrent layer hands out its last step twice, and an edit must reach both."""
+    steps, width = steps.transpose(0, 1) if batch_first else steps, state.shape[-1]
+    ends = [steps[-1, :, :width], steps[0, :, width:]] if bidirectional else [steps[-1]]
+    return torch.cat([state[: -len(ends)], torch.stack(ends)])

@@ -2,77 +2,111 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
+from math import prod
 
 import torch
 from torch import Tensor, nn
 
-from sorespot import notices, store
+from sorespot import store
 from sorespot.errors import InputError, first_line
-from sorespot.model.discovery import discover
+from sorespot.model.checkpointing import without_checkpoints
+from sorespot.model.discovery import Anatomy, discover
+from sorespot.model.exported import Loaded
 from sorespot.model.hidden_state import hidden_state
 from sorespot.model.layers import Edit, Layer
 from sorespot.model.scores import class_scores
 from sorespot.model.subject import Origin, Reduce, Subject, Trace
 from sorespot.model.taps import Tap, Watcher
 
+# A module may be written for one batch size without saying so. The limit keeps a wrong card quick to refuse.
+_USUAL_BATCHES = (1, 2, 4, 8, 10, 16, 20, 32, 50, 64, 100, 128, 256)
+_MOST_PROBE_VALUES = 2**22
+_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+
 
 class TorchSubject(Subject):
-    def __init__(
-        self, module: nn.Module, origin: Origin, fixed_batch: int | None = None, untrainable: str | None = None
-    ) -> None:
+    def __init__(self, module: nn.Module, origin: Origin, loaded: Loaded | None = None) -> None:
         super().__init__(origin)
+        self._loaded = loaded = loaded or Loaded(module)
         if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
             module = module.module
         module = getattr(module, "_orig_mod", module)  # torch.compile would hide the operations
         if any(tensor.device != self.device for tensor in chain(module.parameters(), module.buffers())):
             module = copy.deepcopy(module).to(self.device)
-        self.module, self.fixed_batch = module, fixed_batch
+        self.module, self.fixed_batch = module, loaded.fixed_batch
+        self.smallest_batch, self.largest_batch = loaded.smallest_batch, loaded.largest_batch
         self._in_training = [part for part in module.modules() if getattr(part, "training", False)]
         self._recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
         self._dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
-        self._channels_last = False
+        self._rounding = max(self._rounding, 4 * torch.finfo(self._dtype).eps)
+        self._channels_last = self._checkpoints = False
         self._resumable: dict[Layer, bool] = {}
+        # An export in training mode goes on updating these, whatever its flags say.
+        exported = isinstance(module, torch.fx.GraphModule | torch.jit.ScriptModule)
+        buffers = module.named_buffers() if exported else ()
+        self._statistics = [(buffer, buffer.clone()) for name, buffer in buffers if name.endswith(_STATISTICS)]
         self._examine()
-        if untrainable or not any(True for _ in module.parameters()):
-            self.lacks["training"] = untrainable or "it has no parameters"
+        if loaded.untrainable or not any(True for _ in module.parameters()):
+            self.lacks["training"] = loaded.untrainable or "it has no parameters"
 
     def _examine(self) -> None:
-        batches = [
-            self.medium.probes(size).to(self.device) for size in ([self.fixed_batch] if self.fixed_batch else [3, 2])
-        ]
         last = self.card.image is not None and self.card.image.layout == "channels_last"
-        try:
-            anatomy = discover(self.module, self._run, batches, last)
-        except InputError:
-            raise
-        except Exception as error:
-            shape = tuple(self.medium.normalise(batches[0]).shape)
-            raise InputError(
-                f"{self.name}: the model fails on inputs of shape {shape}: {first_line(error)}. "
-                "Check the card's channels, size and layout, or its sample_rate and seconds."
-            ) from error
+        anatomy = self._discover(last)
+        if not anatomy.runs_alone:
+            self.smallest_batch = max(2, self.smallest_batch)
         self.layers, self.embedding, self._squash = anatomy.layers, anatomy.embedding, anatomy.squash
         if isinstance(self.module, torch.jit.ScriptModule):
             self.lacks["neurons"] = "TorchScript hides its layers"
         self._finish(anatomy.scores, anatomy.ending)
         self._probabilities = self._squash is None and (self._probabilities or anatomy.ending == "sigmoid")
-        x = batches[0][:2]
-        plain = self.logits(x)
-        self.random_outputs = not torch.allclose(plain, self.logits(x), atol=1e-4, rtol=1e-3)
-        if self.random_outputs:
-            notices.warn(f"{self.name} gives random outputs even in eval mode, so results will not repeat.")
+        x = self.medium.probes(len(anatomy.scores))[:2].to(self.device)
         self._try_gradients(x)
         if len(self.medium.shape) == 3 and not last and self.device.type == "cpu" and not self.fixed_batch:
-            self._try_channels_last(x, plain)
+            self._try_channels_last(x, self._as_logits(anatomy.scores[:2]))
+
+    def _discover(self, last: bool) -> Anatomy:
+        def anatomy_at(*sizes: int) -> Anatomy:
+            batches = [self.medium.probes(size).to(self.device) for size in sizes]
+            return discover(self.module, lambda x: self._run(x, warn=x is batches[0]), batches, last)
+
+        low = max(2, self.smallest_batch)
+        sizes = [self.fixed_batch] if self.fixed_batch else [low + 1, low]
+        sizes = [size for size in sizes if size <= (self.largest_batch or size)]
+        try:
+            return anatomy_at(*sizes)
+        except Exception as error:
+            usual = [size for size in _USUAL_BATCHES if size * prod(self.medium.shape) <= _MOST_PROBE_VALUES]
+            for size in [] if self.fixed_batch else filter(None, [self.origin.batch_size, *usual]):
+                with suppress(Exception):
+                    anatomy = anatomy_at(size)
+                    self.fixed_batch = size
+                    return anatomy
+            if isinstance(error, InputError):
+                raise
+            shape = tuple(self.medium.normalise(self.medium.probes(sizes[0])).shape)
+            raise InputError(
+                f"{self.name}: the model fails on inputs of shape {shape}: {first_line(error)}. "
+                "Check the card's channels, size and layout, or its sample_rate and seconds. "
+                "If it takes one batch size only, give that as --batch-size."
+            ) from error
 
     def _try_gradients(self, x: Tensor) -> None:
+        def first_slope() -> Tensor:
+            return torch.autograd.grad(self.logits(point, grad=True)[:, :2].diff().sum(), point)[0]
+
+        point = x[:1].clone().requires_grad_()
         try:
             with torch.enable_grad():
-                point = x[:1].clone().requires_grad_()
-                (slope,) = torch.autograd.grad(self.logits(point, grad=True)[:, :2].diff().sum(), point)
+                try:
+                    # Either kind of checkpoint fails here: one sets such hooks, and the other refuses `grad`.
+                    with torch.autograd.graph.disable_saved_tensors_hooks("the model has checkpoints"):
+                        slope = first_slope()
+                except RuntimeError:
+                    self._checkpoints = True
+                    slope = first_slope()
         except torch.OutOfMemoryError:
             raise
         except RuntimeError:
@@ -103,20 +137,26 @@ class TorchSubject(Subject):
         # Full precision, so that a test found on a GPU still fails on a CPU.
         exact = partial(torch.backends.cudnn.flags, cudnn, benchmark=False, deterministic=True, allow_tf32=False)
         try:
-            with exact() if self.device.type == "cuda" else nullcontext():
+            with (
+                exact() if self.device.type == "cuda" else nullcontext(),
+                without_checkpoints() if self._checkpoints and torch.is_grad_enabled() else nullcontext(),
+                self._loaded.imports(),
+            ):
                 yield
         finally:
+            for buffer, saved in self._statistics:
+                buffer.data.copy_(saved)
             for part in self._in_training:
                 part.training = True
 
-    def _run(self, x: Tensor, count: int | None = None) -> Tensor:
+    def _run(self, x: Tensor, count: int | None = None, warn: bool = False) -> Tensor:
         ready = self.medium.normalise(x)
         # Always a copy: some models change their input in place.
         layout = torch.channels_last if self._channels_last else torch.contiguous_format
         ready = torch.empty_like(ready, dtype=self._dtype, memory_format=layout).copy_(ready)
         with self._evaluating():
             output = self.module(ready)
-        return class_scores(output, count or len(x), len(self.card.classes or ()), self.name)
+        return class_scores(output, count or len(x), len(self.card.classes or ()), self.name, warn)
 
     def _forward(self, x: Tensor, read: Sequence[Layer], edits: Sequence[Edit], reduce: Reduce | None) -> Trace:
         if not read and not edits and self._squash is None:
@@ -176,7 +216,7 @@ class TorchSubject(Subject):
 
     def _can_resume_at(self, layer: Layer) -> bool:
         """Not where a path bypasses the layer, or the model holds on to its batch size: five rows meet two."""
-        if self.fixed_batch:
+        if self.fixed_batch or self.largest_batch or self.smallest_batch > 1:
             return False
         plain = self.trace(self.medium.probes(5), [layer])
         try:
@@ -195,4 +235,4 @@ class TorchSubject(Subject):
 
     def copy(self) -> "TorchSubject":
         """An independent copy, for training."""
-        return TorchSubject(copy.deepcopy(self.module), self.origin, self.fixed_batch)
+        return TorchSubject(copy.deepcopy(self.module), self.origin, self._loaded)
