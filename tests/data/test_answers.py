@@ -117,3 +117,7 @@ def test_a_label_studio_table_may_hold_whole_clips():
 @pytest.mark.parametrize("heading", ["filename", "File Name", "file", "filepath", "image"])
 def test_labels_may_be_headed_as_a_manifest_is(heading):
     assert answers(f"{heading},label\na/b.png,3").labels == {2: 2}
+
+
+def test_a_table_pasted_with_its_code_fence():
+    assert answers("```csv\nid,label\n007,3\n```").labels == {0: 2}

@@ -1,3 +1,4 @@
+import base64
 import io
 import struct
 import subprocess
@@ -231,3 +232,11 @@ def test_a_flac_of_unknown_length_is_read_to_its_end(monkeypatch, crop):
     monkeypatch.setattr("sorespot.media.audio.MAX_CLIP_SECONDS", 0.5)
     with pytest.raises(UnreadableError, match="over the limit"):
         audio(seconds=1, crop=crop).decode(bytes(file))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_files_preview_shows_all_of_it(tmp_path, kind):
+    (tmp_path / "photo").write_bytes(saved(Image.new("RGB", (1792, 896), (200, 40, 40)), kind))
+    shown = Image.open(io.BytesIO(base64.b64decode(images().preview_file(tmp_path / "photo").picture.split(",")[1])))
+    assert shown.size == (448, 224)
+    assert np.abs(np.asarray(shown, int) - (200, 40, 40)).max() <= 3

@@ -74,7 +74,7 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
     rows = []
     for number, line in enumerate(lines[header_row + 1 :], header_row + 2):
         cells = [cell.strip() for cell in line]
-        if not any(cells) or [_heading(cell) for cell in cells] == header:
+        if not any(cells) or cells == ["```"] or [_heading(cell) for cell in cells] == header:
             continue
         if any(0 < cell.count("\n") * max(1, len(header) - 1) <= cell.count(separator) for cell in cells):
             raise InputError(f"{path}, row {number}: a quote is never closed, and swallows the rows below. Close it.")

@@ -56,8 +56,7 @@ class Images(Medium):
                 continue
             with suppress(UnreadableError), open_image(example) as header:  # reading proper will name it
                 if is_deep(header):
-                    with upright(example, 1) as (image, _):
-                        whites.append(white_of(image))
+                    whites.append(upright(example, 1, lambda image, _: white_of(image)))
         if arrays:
             self._doubt_arrays(arrays, name)
         if not whites:
@@ -89,8 +88,7 @@ class Images(Medium):
 
     def decode(self, file: Path | bytes, fitted: bool = False) -> Fitted:
         # A large JPEG decodes much faster at a fraction of its size.
-        with upright(file, 4 * max(self.spec.size)) as (image, true_size):
-            pixels = self._fit(image, fitted, None if self._format_1 else true_size)
+        pixels = upright(file, 4 * max(self.spec.size), lambda image, size: self._fit(image, fitted, size))
         return self._batch(_in_units(pixels[None].transpose(0, 3, 1, 2)), fitted)
 
     def from_array(self, rows: np.ndarray, fitted: bool = False) -> Fitted:
@@ -98,7 +96,7 @@ class Images(Medium):
         if x.shape[1:] != self.shape or (self.spec.resize is not None and not fitted):
             broken = ~x.flatten(1).isfinite().all(1)
             pictures = map(_picture, x.nan_to_num())
-            x = _in_units(np.stack([self._fit(one, fitted) for one in pictures]).transpose(0, 3, 1, 2))
+            x = _in_units(np.stack([self._fit(one, fitted, one.size) for one in pictures]).transpose(0, 3, 1, 2))
             x[broken] = torch.nan
         return self._batch(x, fitted)
 
@@ -107,10 +105,10 @@ class Images(Medium):
             x = 1 - x
         return Fitted(x.contiguous(), np.full(len(x), self.shape[-1]))
 
-    def _fit(self, image: Image.Image, fitted: bool, true_size: tuple[int, int] | None = None) -> np.ndarray:
+    def _fit(self, image: Image.Image, fitted: bool, true_size: tuple[int, int]) -> np.ndarray:
         """As torchvision's `Resize` and `CenterCrop`."""
         image = eight_bit(image, "L" if self.spec.channels == 1 else "RGB", self._white or WHITES[0])
-        (height, width), sides = self.spec.size, true_size or image.size
+        (height, width), sides = self.spec.size, image.size if self._format_1 else true_size
         resize = None if fitted else self.spec.resize
         if isinstance(resize, int):
             full = int(sides[0] * resize / min(sides)), int(sides[1] * resize / min(sides))
@@ -164,8 +162,10 @@ class Images(Medium):
         return Preview(picture_uri(_picture(x)))
 
     def preview_file(self, file: Path) -> Preview:
-        with upright(file, _LABELLING_SIDE) as (image, _):
-            return Preview(picture_uri(eight_bit(image, "RGB", self._white or WHITES[0]), _LABELLING_SIDE))
+        def shown(image: Image.Image, _: object) -> str:
+            return picture_uri(eight_bit(image, "RGB", self._white or WHITES[0]), _LABELLING_SIDE)
+
+        return Preview(upright(file, _LABELLING_SIDE, shown))
 
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         change = after - before

@@ -1,10 +1,13 @@
 """From an image file to upright 8-bit pixels, in bounded memory."""
 
 import io
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps, JpegImagePlugin, TiffImagePlugin
@@ -20,7 +23,8 @@ WHITES = (255, 4095, 65535)
 
 _FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _LARGE_PIXELS, _STRIP_PIXELS = 2**24, 2**20
-_one_large_image = threading.RLock()
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -49,27 +53,31 @@ def open_image(file: Path | bytes) -> Iterator[Image.Image]:
         raise UnreadableError(f"cannot be read as an image: {first_line(error)}") from error
 
 
-@contextmanager
-def upright(file: Path | bytes, side: int) -> Iterator[tuple[Image.Image, tuple[int, int]]]:
-    """The picture, which a JPEG shrinks to no less than `side`, and its true width and height.
-
-    Large ones are held one at a time, however many threads decode.
-    """
+def upright(file: Path | bytes, side: int, use: Callable[[Image.Image, tuple[int, int]], T]) -> T:
+    """What `use` makes of the picture, which a JPEG shrinks to no less than `side`, and of its true size."""
     with open_image(file) as image:
         size, pixels = image.size, image.width * image.height
         image.draft(None, (min(side, min(size) // 2) if pixels > MAX_PIXELS else side,) * 2)
-        is_large = (pixels if image.info.get("progressive") else image.width * image.height) > _LARGE_PIXELS
-        with _one_large_image if is_large else nullcontext():
-            try:
-                drafted = image.size
+        drafted = image.size
+
+        def decode() -> T:
+            with closing(image):
                 ImageOps.exif_transpose(image, in_place=True)
-                yield image, size if image.size == drafted else size[::-1]
-            except MemoryError:
-                if not is_large:
-                    raise
-                raise UnreadableError(f"its {pixels:,} pixels do not fit in memory. Scale it down.") from None
-            finally:
-                image.close()
+                return use(image, size if image.size == drafted else size[::-1])
+
+        # A progressive JPEG is held whole, however small it comes out.
+        if (pixels if image.info.get("progressive") else image.width * image.height) <= _LARGE_PIXELS:
+            return decode()
+        try:
+            return _decoder_of_large_images(os.getpid()).submit(decode).result()
+        except MemoryError:
+            raise UnreadableError(f"its {pixels:,} pixels do not fit in memory. Scale it down.") from None
+
+
+@cache
+def _decoder_of_large_images(process: int) -> ThreadPoolExecutor:
+    """One thread a process. A lock would not do: the allocator keeps freed memory for the thread that used it."""
+    return ThreadPoolExecutor(1)
 
 
 def is_deep(image: Image.Image) -> bool:
