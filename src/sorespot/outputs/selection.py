@@ -11,7 +11,7 @@ from sorespot.data.answers import Answers
 from sorespot.data.classes import Classes
 from sorespot.data.tables import csv_bytes
 from sorespot.runs import audits
-from sorespot.runs.labelling import Question, label_studio_config, labelling_files, page_names, previews
+from sorespot.runs.labelling import Question, labelling_files, page_names, previews
 from sorespot.runs.report import Bar, Next, Report, Section, Table, Tile, count
 from sorespot.selection.task import Ranking
 
@@ -46,13 +46,11 @@ class Picks:
             for rank, (q, score) in enumerate(zip(self.questions, self.scores), 1)
         )
         yield "selection.csv", csv_bytes(header, rows)
-        yield from labelling_files(self.pool, self.classes.names, "selection", self.questions)
-        yield "label-studio/config.xml", label_studio_config(self.pool, self.classes.names)
+        asked = self.audit_questions
+        yield from labelling_files(self.pool, self.classes.names, {"selection": self.questions, "audit": asked})
         if self.design:
-            asked = self.audit_questions
             yield "audit.csv", csv_bytes(["id", "digest", "label"], ([q.id, q.digest, ""] for q in asked))
             yield audits.FILE, self.design.model_dump_json().encode()
-            yield from labelling_files(self.pool, self.classes.names, "audit", asked)
         if self.answers.labels or self.answers.conflicts:
             yield from self._labelled()
         if conflicts := self.answers.conflicts:

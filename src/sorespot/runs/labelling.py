@@ -1,19 +1,19 @@
-"""Ways to label chosen rows: offline pages, and tasks for Label Studio."""
+"""The offline pages on which chosen rows are labelled."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from math import prod
 from pathlib import Path
-from urllib.parse import quote
-from xml.etree import ElementTree
 
 import numpy as np
 
 from sorespot import notices, store
 from sorespot.data import Source
 from sorespot.media.medium import Preview
+from sorespot.runs.label_studio import LabelStudio
 from sorespot.runs.report import templates
 
 
@@ -66,48 +66,30 @@ def page_names(source: Source, stem: str, count: int) -> dict[str, slice]:
 
 
 def labelling_files(
-    source: Source, classes: Sequence[str], stem: str, questions: Sequence[Question]
+    source: Source, classes: Sequence[str], asked: Mapping[str, Sequence[Question]]
 ) -> Iterator[tuple[str, bytes]]:
-    tasks = []
-    for name, part in notices.track(page_names(source, stem, len(questions)).items(), "labelling pages"):
-        asked = questions[part]
-        shown = _whole_previews(source, [question.row for question in asked])
-        key = store.fingerprint(classes, [(question.id, question.digest) for question in asked])
+    """`asked` holds the questions of "selection" and of "audit", in the order in which their pages follow."""
+    parts = [
+        (stem, name, questions[part])
+        for stem, questions in asked.items()
+        for name, part in page_names(source, stem, len(questions)).items()
+    ]
+    following = dict(pairwise(name for _, name, _ in parts))
+    studio = LabelStudio(source, classes)
+    for stem, name, questions in notices.track(parts, "labelling pages"):
+        shown = list(zip(questions, _whole_previews(source, [question.row for question in questions]), strict=True))
+        key = store.fingerprint(classes, [(question.id, question.digest) for question in questions])
         page = {
             "name": name,
             "key": key,
             "saves_as": f"{name}-{key[:6]}",
+            "next": following.get(name),
             "classes": classes,
             "audit": stem == "audit",
-            "items": [asdict(question) | asdict(preview) for question, preview in zip(asked, shown, strict=True)],
+            "items": [asdict(question) | asdict(preview) for question, preview in shown],
         }
-        yield (
-            f"label/{name}.html",
-            templates().get_template("labelling.html").render(page=page).encode(errors="replace"),
-        )
-        tasks += [_task(source, question, preview) for question, preview in zip(asked, shown)]
-    if tasks:
-        yield f"label-studio/{stem}-tasks.json", json.dumps(tasks).encode()
-
-
-def _task(source: Source, question: Question, preview: Preview) -> dict[str, object]:
-    file, kind = source.file(question.row), source.medium.name
-    link = f"/data/local-files/?d={quote(file.as_posix().lstrip('/'), errors='replace')}" if file else None
-    data = {kind: link or preview.sound or preview.picture, "sample_id": question.id, "digest": question.digest}
-    if question.predicted is None:
-        return {"data": data | {"audit": "yes"}}
-    choice = {"from_name": "label", "to_name": kind, "type": "choices", "value": {"choices": [question.predicted]}}
-    return {
-        "data": data,
-        "predictions": [{"model_version": "sorespot", "score": question.confidence, "result": [choice]}],
-    }
-
-
-def label_studio_config(source: Source, classes: Sequence[str]) -> bytes:
-    view, kind = ElementTree.Element("View"), source.medium.name
-    ElementTree.SubElement(view, kind.capitalize(), name=kind, value=f"${kind}")
-    choices = ElementTree.SubElement(view, "Choices", name="label", toName=kind, choice="single")
-    for name in [*classes, "_other", "_unsure"]:
-        ElementTree.SubElement(choices, "Choice", value=name)
-    ElementTree.indent(view)
-    return bytes(ElementTree.tostring(view, "utf-8"))
+        html = templates().get_template("labelling.html").render(page=page)
+        yield f"label/{name}.html", html.encode(errors="replace")
+        for question, preview in shown:
+            studio.add(stem, question, preview)
+    yield from studio.files()

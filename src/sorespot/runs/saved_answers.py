@@ -17,7 +17,7 @@ from sorespot.runs.labelling import Page, read_pages
 
 _QUESTIONS = ("selection.csv", "audit.csv")
 _TABLES = (*_QUESTIONS, "conflicts.csv", "labelled.csv")
-# As labelling.js names a download: the page and its key, four letters for the browser, and the number of the save.
+# As labelling-answers.js names a download: the page, its key, four letters for the browser, and the save's number.
 _SAVE = re.compile(r"(?P<page>(?:selection|audit)-\d{3,})(?:-[0-9a-f]{6}(?:-(?P<browser>[a-z]{4})(?P<number>\d+))?)?")
 
 

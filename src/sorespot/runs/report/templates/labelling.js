@@ -1,115 +1,216 @@
-"use strict";
+// What the page shows, and what clicks and keys do.
 const $ = (id) => document.getElementById(id);
-const page = JSON.parse($("page").textContent);
-const SPECIAL = new Map([["_other", "none of these"], ["_unsure", "unsure"]]);
-const MOST_SHOWN = 40;
+const END = page.items.length;
+const DOUBLE_TAP = { milliseconds: 350, pixels: 30 };
+const DOWNLOAD_STARTS_WITHIN = 500;
 
-// Where every class is one character, such as a digit, that character is its key.
-const ownKeys = page.classes.every((name) => /^[0-9a-z]$/.test(name));
-const keyOf = new Map(page.classes.map((name, i) => [name, ownKeys ? name : "1234567890qwertyuiop"[i]]));
-keyOf.set("_other", "-").set("_unsure", "?");
-
-const answers = page.items.map(() => "");
-const storageKey = (index) => `sorespot ${page.key} ${page.items[index].id}`;
+const changes = [];
 let current = 0;
+let listed = [];
+let picked = 0;
+let lastClick;
 
-function withStorage(action) {
-  try {
-    action(localStorage);
-  } catch {
-    $("help").textContent = "This browser does not keep answers across a reload. Save the CSV before you leave.";
-  }
+const query = () => $("search").value.trim();
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const count = (number, noun, plural = `${noun}s`) => `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
+
+function answerButton(label, key, role) {
+  const button = element("button", { textContent: titleOf(label), title: titleOf(label), onclick: () => answer(label) });
+  if (role) button.prepend(element("small", { textContent: role }));
+  if (key) button.prepend(element("kbd", { textContent: key }));
+  button.dataset.label = label;
+  return button;
 }
 
-function element(tag, text, onclick) {
-  return Object.assign(document.createElement(tag), { textContent: text, onclick });
-}
-
-function matches() {
-  const query = $("search").value.trim().toLowerCase();
-  const item = page.items[current];
-  if (!query) {
-    const likely = page.classes.length > MOST_SHOWN ? [answers[current], item.predicted, item.suspected] : [];
-    return [...new Set([...likely.filter(Boolean), ...page.classes.slice(0, MOST_SHOWN), ...SPECIAL.keys()])];
-  }
-  const rank = (name) => (name.toLowerCase() === query ? -1 : name.toLowerCase().indexOf(query));
-  const found = [...page.classes, ...SPECIAL.keys()].filter((name) => name.toLowerCase().includes(query));
-  return found.sort((a, b) => rank(a) - rank(b)).slice(0, MOST_SHOWN);
-}
+const BUTTONS = new Map(SEARCHED.map(({ label }) => [label, answerButton(label, KEYS.get(label))]));
 
 function showClasses() {
-  $("classes").replaceChildren(...matches().map((name) => {
-    const button = element("button", SPECIAL.get(name) ?? name, () => answer(name));
-    if (keyOf.get(name)) button.prepend(element("kbd", keyOf.get(name)));
-    button.dataset.label = name;
-    button.setAttribute("aria-pressed", answers[current] === name);
-    return button;
-  }));
+  const found = query() ? search(query()) : LISTED;
+  if (found !== listed) {
+    listed = found;
+    $("classes").replaceChildren(...listed.map((label) => BUTTONS.get(label)));
+    $("classes").scrollTop = 0;
+  }
+  const all = count(LISTED.length, "class", "classes");
+  const scroll = $("classes").scrollHeight > $("classes").clientHeight ? "; scroll for more" : "";
+  $("found").textContent = query() ? `${count(listed.length, "match", "matches")} among ${all}${scroll}` : all + scroll;
+  pick(0);
+}
+
+function pick(place) {
+  BUTTONS.forEach((button) => button.classList.remove("picked"));
+  picked = Math.max(0, Math.min(place, listed.length - 1));
+  if (!query() || !listed.length) return;
+  BUTTONS.get(listed[picked]).classList.add("picked");
+  BUTTONS.get(listed[picked]).scrollIntoView({ block: "nearest" });
+}
+
+function showAnswers() {
+  const labels = answers();
+  const answered = labels.filter(Boolean).length;
+  const unsaved = unsavedCount();
+  const { file } = lastSave();
+  document.title = `${unsaved ? "● " : ""}Label: ${page.name}`;
+  $("progress").textContent = `${current < END ? `input ${current + 1} of ${END}` : "end"}, ${answered} answered`;
+  $("save").textContent = unsaved ? `Save CSV (${unsaved} unsaved)` : file ? "Saved ✓" : "Save CSV";
+  $("save").classList.toggle("unsaved", unsaved > 0);
+  $("forgetful").hidden = !unkept.size;
+  $("given").textContent = labels[current] ? `✓ ${titleOf(labels[current])}` : "";
+  for (const button of [...BUTTONS.values(), ...$("quick").children]) {
+    button.setAttribute("aria-pressed", button.dataset.label === labels[current]);
+  }
+  [...$("strip").children].forEach((mark, index) => {
+    mark.className = index === current ? "here" : labels[index] ? "done" : "";
+  });
+
+  $("tally").textContent = `${answered} of ${count(END, "input")} answered.`;
+  $("saved").textContent = unsaved ? `${count(unsaved, "answer")} not saved yet.` : file ? `Saved as ${file}.` : "";
+  $("skipped").hidden = answered === END;
+  $("next").textContent = `${unsaved ? "Save, and go" : "Go"} to ${page.next ?? "the report"} →`;
+
+  const last = changes.at(-1);
+  $("undo").disabled = $("last-picture").hidden = !last;
+  $("last").textContent = last ? `Input ${last.index + 1}: ${titleOf(last.label) || "cleared"}` : "";
+  if (last?.before) $("last").textContent += `, was ${titleOf(last.before)}`;
+  if (last) $("last-picture").src = page.items[last.index].picture;
 }
 
 function show(index) {
-  current = Math.max(0, Math.min(index, page.items.length - 1));
+  current = Math.max(0, Math.min(index, END));
   const item = page.items[current];
-  $("picture").src = item.picture;
-  $("sound").hidden = !item.sound;
-  if (item.sound) $("sound").src = item.sound;
-  $("id").textContent = `id ${item.id}`;
-  $("hint").textContent = item.predicted ? `The model says ${item.predicted}; ${item.suspected} is suspected.` : "";
-  $("progress").textContent = `input ${current + 1} of ${answers.length}, ${answers.filter(Boolean).length} answered`;
-  [...$("strip").children].forEach((dot, i) => {
-    dot.className = `${answers[i] ? "done" : ""} ${i === current ? "here" : ""}`;
-  });
+  $("work").hidden = !item;
+  $("end").hidden = Boolean(item);
   $("search").value = "";
-  showClasses();
+  $("sound").pause();
+  if (item) {
+    $("picture").src = item.picture;
+    $("sound").hidden = !item.sound;
+    if (item.sound) $("sound").src = item.sound;
+    $("id").textContent = $("id").title = `id ${item.id}`;
+    $("back").disabled = current === 0;
+    const hints = item.predicted === null ? [] : [[item.predicted, ACCEPT_KEY, "model"], [item.suspected, "", "suspected"]];
+    const specials = [...SPECIAL.keys()].map((label) => [label, KEYS.get(label)]);
+    $("quick").replaceChildren(...[...specials, ...hints].map((choice) => answerButton(...choice)));
+    showClasses();
+  }
+  showAnswers();
+  takeKeys();
+}
+
+// On a touch screen, focus would open the keyboard over the picture.
+function takeKeys() {
+  if (current < END && !matchMedia("(pointer: coarse)").matches) $("search").focus({ preventScroll: true });
+  else document.activeElement.blur();
 }
 
 function play() {
-  if (!$("sound").hidden) $("sound").play().catch(() => {});
+  if (current === END || $("sound").hidden) return;
+  $("sound").currentTime = 0;
+  $("sound").play().catch(() => {});
 }
 
-function answer(label) {
-  answers[current] = label;
-  withStorage((storage) => storage.setItem(storageKey(current), label));
-  show(label ? current + 1 : current);
+function move(index) {
+  show(index);
   play();
 }
 
-function cell(text) {
-  const inert = /^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text;
-  return `"${inert.replaceAll('"', '""')}"`;
+// Moving on passes over answered inputs, so that only going back to one can change it.
+function unansweredFrom(index) {
+  const found = answers().indexOf("", index);
+  return found < 0 ? END : found;
 }
 
-$("save").onclick = () => {
-  const rows = page.items.map((item, i) => [item.id, item.digest, answers[i], page.audit ? "yes" : ""]);
-  const text = [["id", "digest", "label", "audit"], ...rows].map((row) => row.map(cell).join(",")).join("\r\n");
-  const href = URL.createObjectURL(new Blob(["\ufeff", text, "\r\n"], { type: "text/csv" }));
-  Object.assign(document.createElement("a"), { href, download: `${page.saves_as}.csv` }).click();
-};
-$("back").onclick = () => show(current - 1);
-$("forward").onclick = () => show(current + 1);
-$("search").oninput = showClasses;
+function answer(label) {
+  if (current === END) return;
+  const before = recall(answerKey(current));
+  if (label || before) changes.push({ index: current, label, before });
+  keep(answerKey(current), label);
+  move(label ? unansweredFrom(current + 1) : current);
+}
 
-document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target === $("search")) {
-    if (event.key === "Enter" && $("search").value.trim() && matches().length) answer(matches()[0]);
-    if (event.key === "Escape" || (event.key === "Enter" && page.classes.length <= 20)) $("search").blur();
-    return;
+function undo() {
+  const last = changes.pop();
+  if (!last) return;
+  const changedInAnotherTab = recall(answerKey(last.index)) !== last.label;
+  if (!changedInAnotherTab) keep(answerKey(last.index), last.before);
+  move(last.index);
+}
+
+function save() {
+  download();
+  showAnswers();
+}
+
+function actionOf({ key, ctrlKey, metaKey, altKey, shiftKey, target }) {
+  if (altKey) return null;
+  if (ctrlKey || metaKey) return shiftKey ? null : { s: save, z: query() ? null : undo }[key.toLowerCase()];
+  if (target.matches("button, a") && (key === "Enter" || key === " ")) return null;
+  if (query()) {
+    return {
+      Enter: () => listed.length && answer(listed[picked]),
+      ArrowDown: () => pick(picked + 1),
+      ArrowUp: () => pick(picked - 1),
+      Escape: () => show(current),
+    }[key];
   }
-  const keyed = [...keyOf].find(([, key]) => key === event.key.toLowerCase());
-  const action = keyed ? () => event.repeat || answer(keyed[0]) : {
-    ArrowLeft: () => show(current - 1),
-    ArrowRight: () => show(current + 1),
-    Backspace: () => answer(""),
+  const predicted = key === ACCEPT_KEY ? page.items[current]?.predicted : null;
+  const label = predicted ?? [...KEYS].find(([, own]) => own === key)?.[0];
+  if (label) return () => answer(label);
+  return {
+    ArrowLeft: () => move(current - 1),
+    ArrowRight: () => move(current + 1),
+    Delete: () => answer(""),
     " ": play,
     "/": () => $("search").focus(),
-  }[event.key];
+  }[key];
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.isComposing) return;
+  const action = actionOf(event);
   if (action) {
     event.preventDefault();
-    action();
+    if (!event.repeat || event.key.startsWith("Arrow")) action();
+  } else if (/^(\S|Dead|Backspace)$/u.test(event.key) && !event.ctrlKey && !event.metaKey) {
+    $("search").focus();
   }
 });
 
-withStorage((storage) => answers.forEach((_, i) => (answers[i] = storage.getItem(storageKey(i)) ?? "")));
-$("strip").append(...answers.map((_, i) => Object.assign(element("button", "", () => show(i)), { title: `Input ${i + 1}`, tabIndex: -1 })));
-show(Math.max(0, answers.indexOf("")));
+// The second click of a pair would land on whatever the first one brought up.
+document.addEventListener("click", (event) => {
+  if (!event.detail || !event.target.closest("button, a")) return;
+  const quick = lastClick && event.timeStamp - lastClick.timeStamp < DOUBLE_TAP.milliseconds;
+  const near = lastClick && Math.hypot(event.x - lastClick.x, event.y - lastClick.y) < DOUBLE_TAP.pixels;
+  const tappedTwice = event.pointerType === "touch" && quick && near;
+  lastClick = event;
+  if ((event.detail > 1 || tappedTwice) && !event.target.closest("#back, #forward")) {
+    event.preventDefault();
+    event.stopPropagation();
+    takeKeys();
+  }
+}, { capture: true });
+
+$("search").oninput = showClasses;
+$("sound").onfocus = () => setTimeout(takeKeys); // with the focus, the player's controls would keep every key
+$("back").onclick = $("review").onclick = () => move(current - 1);
+$("forward").onclick = () => move(current + 1);
+$("skipped").onclick = () => move(unansweredFrom(0));
+$("undo").onclick = undo;
+$("save").onclick = () => {
+  save();
+  takeKeys();
+};
+$("next").onclick = (event) => {
+  if (!unsavedCount()) return;
+  event.preventDefault();
+  save();
+  setTimeout(() => location.assign($("next").href), DOWNLOAD_STARTS_WITHIN);
+};
+for (const event of ["storage", "focus", "pageshow"]) addEventListener(event, showAnswers);
+addEventListener("beforeunload", (event) => unkept.size && unsavedCount() && event.preventDefault());
+
+const longest = LISTED.reduce((most, name) => Math.max(most, name.length), 0);
+$("classes").style.setProperty("--class-width", `min(${longest * 1.1}ch + ${FEW ? 4 : 3}rem, 10rem)`);
+$("search").placeholder = `Type to search ${count(LISTED.length, "class", "classes")}`;
+$("strip").append(...page.items.map((_, index) => element("span", { title: `Input ${index + 1}`, onclick: () => move(index) })));
+show(unansweredFrom(0));
