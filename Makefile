@@ -20,7 +20,7 @@ test-all: $(VENV)/.dev
 test-floors: $(BIN)/pip
 	$(INSTALL) uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) $(FLOORS)
-	grep -oE '[a-z-]+(\[data\])?>=[0-9.]+' pyproject.toml | sed 's/\[data\]//; s/>=/==/' > $(FLOORS)/floors.txt
+	grep -oE '[a-z0-9-]+(\[data\])?>=[0-9.]+' pyproject.toml | sed 's/\[data\]//; s/>=/==/' > $(FLOORS)/floors.txt
 	$(BIN)/uv pip install --quiet --python $(FLOORS) -c $(FLOORS)/floors.txt -e ".[dev]"
 	$(FLOORS)/bin/pytest -q $(TESTS)
 
