@@ -1,5 +1,6 @@
 import csv
 import json
+import shlex
 import shutil
 import time
 from pathlib import Path
@@ -7,6 +8,7 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import numpy as np
+import platformdirs
 import pytest
 import torch
 from PIL import Image
@@ -224,6 +226,22 @@ def test_the_player_leaves_the_keys_alone(browser, voices, tmp_path):
     page.wait_for_function("document.getElementById('sound').played.length")
     page.keyboard.type("23")
     assert saved(page) == ["bo", "cy", ""]
+
+
+def test_the_next_command_finds_what_was_saved(browser, digits, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(platformdirs, "user_downloads_path", lambda: tmp_path / "Downloads")
+    first = sorespot.select(digits.card, digits.folder / "pool.npz", budget=3, method="gini", out="run")
+    page = opened(browser, tmp_path / "run/label/selection-001.html")
+    for keys in (["1", "2", "3"], ["ArrowLeft", "7"]):
+        for key in keys:
+            page.keyboard.press(key)
+        with page.expect_download() as download:
+            page.click("#save")
+        download.value.save_as(tmp_path / "Downloads" / download.value.suggested_filename)
+    cli(*shlex.split(repr(first).splitlines()[-1])[1:], "--out", "next")
+    assert not set(read_table(Path("next/selection.csv"), ["id"]).columns["id"]) & set(first.ids)
+    answers = read_table(Path("next/labelled.csv"), ["id"]).columns
+    assert dict(zip(answers["id"], answers["label"])) == dict(zip(first.ids, "127"))
 
 
 @pytest.mark.parametrize(("width", "scheme", "ground"), [(1280, "light", "248"), (375, "dark", "21")])

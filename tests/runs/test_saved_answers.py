@@ -55,6 +55,7 @@ def test_a_run_stands_for_its_own_saves_wherever_they_are(select, downloads):
     inside = [save(PAGE, ["", "3"], "run", "from anna"), save(PAGE, ["", "", "4"], "run/label", "bo {}-bbbb1")]
     with notices.listening(quiet=True) as noticed:
         assert sorted(answer_files(["run", inside[0]])) == sorted(outside + inside)
+    assert sorted(answer_files("run/selection.csv")) == sorted(outside + inside)
     said = " ".join(noticed.warnings)
     assert all(str(file) in said for file in outside) and not any(file.name in said for file in inside)
 

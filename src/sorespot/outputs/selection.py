@@ -113,7 +113,8 @@ class Picks:
         sections = [
             Section(
                 "Label these first",
-                f"The top {min(asked, _SHOWN)} of {asked:,}. Below each: the model's answer → the suspected class.",
+                f"The top {min(asked, _SHOWN)} of {asked:,}. Below each: the model's answer → the suspected class. "
+                "On each page, press Save CSV: the next command finds the file in your downloads folder.",
                 tiles=self._tiles,
                 links=self._links("selection", asked),
             ),
@@ -134,7 +135,7 @@ class Picks:
             )
             sections.append(Section("Audit", text, links=self._links("audit", drawn)))
         if conflicts := self.answers.conflicts:
-            text = "These are left out. Fill in the labels of conflicts.csv and add it to --labels to settle them."
+            text = "These are left out. To settle them, fill in the labels of conflicts.csv before the next command."
             table = Table(
                 ["Id", "Answers"], [[self.pool.ids[row], "; ".join(sides)] for row, sides in conflicts.items()]
             )

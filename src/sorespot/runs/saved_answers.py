@@ -34,7 +34,8 @@ def answer_files(labels: Any) -> list[Any]:
         elif path and path.is_dir():
             files += _label_files_in(path)
         elif path and path.name in _QUESTIONS and (path.parent / "summary.json").is_file() and not _answers(path):
-            files += _saved_for(path) or [given]
+            saved = {table.name: _saved_for(table) for table in _tables(path.parent, _QUESTIONS)}
+            files += [given] * (not saved[path.name]) + [file for found in saved.values() for file in found]
         else:
             files.append(given)
     for run in runs:
