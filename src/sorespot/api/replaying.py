@@ -39,7 +39,7 @@ def _predictions(subject: Subject, x: Tensor, keys: np.ndarray) -> dict[str, Ten
 def _compared(
     baseline: Baseline, tests: list[Outcome], source: Source, classes: Classes
 ) -> tuple[list[Outcome], list[str]]:
-    tests, gone = baseline.compared(tests, classes)
+    tests, gone = baseline.compared(tests, source, classes)
     unreadable = {source.ids[row] for row in source.skipped}
     if gone := [sample for sample in gone if sample not in unreadable]:
         notices.skip(

@@ -21,7 +21,7 @@ def _loose(sample: str) -> str | Decimal:
 
 def has_digest(source: Source, row: int, digest: str) -> bool:
     """Whether a stored digest is this row's, in any format."""
-    return digest == source.digest(row) or digest == getattr(source, "format_1_digest", source.digest)(row)
+    return digest == source.digest(row) or digest == source.format_1_digest(row)
 
 
 class RowFinder:

@@ -68,6 +68,9 @@ class Source(ABC):
         """The leading letter stops a spreadsheet from taking it for a number."""
         return "h" + store.fingerprint(self._raw(row))[:11]
 
+    def format_1_digest(self, row: int) -> str:
+        return self.digest(row)
+
     def keys(self, rows: np.ndarray, seed: int) -> np.ndarray:
         """Each row's own randomness."""
         return chance.keys_of((self.ids[row] for row in rows.tolist()), seed)

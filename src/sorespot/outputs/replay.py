@@ -48,26 +48,27 @@ class Baseline:
     """An earlier replay. Its tests are known by their content, so rows may move and files may be renamed."""
 
     def __init__(self, folder: Path) -> None:
-        table = read_table(read_run(folder, "replay").folder / "results.csv", ["id"])
+        self._format = read_run(folder, "replay").summary["format"]
+        table = read_table(folder / "results.csv", ["id"])
         columns = ("id", "digest", "label", "predicted", "passed")
         if missing := [name for name in columns if name not in table.columns]:
             raise InputError(f"{table.path}: lacks its {missing[0]} column. Restore it, or record a new baseline.")
         self.folder, self._rows = folder, list(zip(*(table.columns[name] for name in columns)))
 
-    def compared(self, tests: Sequence[Outcome], classes: Classes) -> tuple[list[Outcome], list[str]]:
+    def compared(self, tests: Sequence[Outcome], source: Source, classes: Classes) -> tuple[list[Outcome], list[str]]:
         """The tests with how they did before, and the ids of the baseline's tests that are gone."""
         exact = {(sample, digest): row for row, (sample, digest, *_) in enumerate(self._rows)}
         alike = {digest: row for row, (_, digest, *_) in enumerate(self._rows)}
-        compared = []
+        compared, here = [], set()
         for test in tests:
-            if (row := exact.get((test.id.strip(), test.digest), alike.get(test.digest))) is not None:
+            here.add(digest := source.format_1_digest(test.row) if self._format == 1 else test.digest)
+            if (row := exact.get((test.id.strip(), digest), alike.get(digest))) is not None:
                 _, _, label, predicted, passed = self._rows[row]
                 relabelled = label != test.label and classes.find(predicted) is not None
                 test = replace(test, passed_before=predicted == test.label if relabelled else passed.lower() == "true")
             compared.append(test)
         if all(test.passed_before is None for test in compared):
             raise InputError(f"{self.folder}: replayed none of these inputs. Record a baseline on them.")
-        here = {test.digest for test in tests}
         return compared, [sample for sample, digest, *_ in self._rows if digest not in here]
 
 

@@ -151,7 +151,8 @@ class Runner:
 
         def keep(number: int, records: Records) -> None:
             arrived[number] = records
-            if (name := names[number]) and "partial" not in records:
+            passing = "partial" in records or any("memory" in reason for reason in records["_reasons"])
+            if (name := names[number]) and not passing:
                 store.remember(name, records)
 
         for number in notices.track(chunks, task):

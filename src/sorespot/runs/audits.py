@@ -1,6 +1,7 @@
 """What a selection keeps about its audit, and how that becomes a sample once it is answered."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -9,6 +10,7 @@ from sorespot import store
 from sorespot.data import Source
 from sorespot.data.answers import answer_column
 from sorespot.data.classes import UNSURE
+from sorespot.data.ids import has_digest
 from sorespot.errors import InputError
 from sorespot.model import Subject
 from sorespot.runs.folder import Run
@@ -98,7 +100,9 @@ def read_design(run: Run, pool: Source, subject: Subject) -> Design | None:
         raise InputError(f"{run.folder / FILE}: is damaged. Restore it, or draw a new audit.") from error
     if not run.is_of(subject):
         raise InputError(f"{run.folder}: its audit was drawn for another model. Give that one, or draw a new audit.")
-    if design.pool_ids != ids_fingerprint(pool) or design.digests != [pool.digest(row) for row in design.drawn.row]:
+    if design.pool_ids != ids_fingerprint(pool) or not all(
+        map(partial(has_digest, pool), design.drawn.row, design.digests)
+    ):
         raise InputError(
             f"{run.folder}: its audit was drawn from other inputs than {pool.name} now holds. "
             "Give the pool as it was, or draw a new audit."
