@@ -44,3 +44,13 @@ def test_mistakes_are_named(tmp_path, change, cause):
 def test_a_written_card_reads_back(tmp_path_factory, names):
     card = validated({"model": "m:f", "classes": names, "image": {"size": 3}, "mutations": {"blur": False}}, "card")
     assert read(tmp_path_factory.getbasetemp(), card_bytes(card).decode()) == card
+
+
+@pytest.mark.parametrize("task", ["verification", "multi-label"])
+def test_a_task_that_is_not_supported_is_named(tmp_path, task):
+    with pytest.raises(InputError, match=f'task = "{task}" is not supported yet'):
+        read(tmp_path, f'threshold = 0.6\ntask = "{task}"\n{CLEAN}')
+
+
+def test_classification_is_the_default_task(tmp_path):
+    assert read(tmp_path, f'task = "classification"\n{CLEAN}').model_dump() == read(tmp_path, CLEAN).model_dump()

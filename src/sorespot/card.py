@@ -102,6 +102,7 @@ class Card(_Table):
     model: str | None = None
     weights: str | None = None
     arguments: dict[str, Any] = {}
+    task: Annotated[Literal["classification"], _Lower] = "classification"
     classes: Annotated[tuple[str, ...] | None, BeforeValidator(_names)] = None
     output: Annotated[Literal["auto", "logits", "probabilities"], _Lower] = "auto"
     layer: str | None = None
@@ -110,6 +111,17 @@ class Card(_Table):
     audio: AudioCard | None = None
     mutations: dict[str, Span | Literal[False]] = {}
     natural: dict[str, Span | Literal[False]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _supported_task(cls, given: Any) -> Any:
+        """Ahead of the other keys, which may belong to that task."""
+        task = str(given.get("task")).strip().lower().replace("_", "-") if isinstance(given, dict) else None
+        if task in ("verification", "multi-label"):
+            raise ValueError(
+                f'task = "{task}" is not supported yet. Give a classifier that picks one class for each input.'
+            )
+        return given
 
     @field_validator("classes")
     @classmethod
