@@ -10,14 +10,10 @@ from torch import Tensor
 
 from sorespot import store
 from sorespot.errors import InputError, first_line, import_extra
-from sorespot.model.layers import Edit, Kind, Layer
+from sorespot.model.layers import Edit, Layer
+from sorespot.model.onnx_graph import Graph
 from sorespot.model.subject import Origin, Reduce, Subject, Trace
 
-_KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Gelu", "HardSwish", "Clip", "Tanh"), "activation"),
-    **dict.fromkeys(("MaxPool", "AveragePool", "GlobalAveragePool"), "pool"),
-    "LayerNormalization": "norm",
-}
 _TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}
 
 
@@ -39,62 +35,56 @@ def _input(model: Any) -> Any:
     return inputs[0]
 
 
-def input_shape(model: Any) -> list[int | None]:
+def _sides(model: Any) -> list[int | None]:
     return [side.dim_value if side.dim_value > 0 else None for side in _input(model).type.tensor_type.shape.dim]
+
+
+def input_shape(model: Any) -> list[int | None]:
+    """With the channel axis that grey images of shape (N, H, W) lack."""
+    sides = _sides(model)
+    is_image = len(sides) == 3 and all(side and side > 1 for side in sides[1:])
+    return [sides[0], 1, *sides[1:]] if is_image else sides
 
 
 class OnnxSubject(Subject):
     def __init__(self, model: Any, origin: Origin) -> None:
         super().__init__(origin)
         self.lacks = dict.fromkeys(("overrides", "gradients", "training"), "ONNX Runtime only runs a model forwards")
-        self._model, self.fixed_batch = model, input_shape(model)[0]
+        self._model, self._sides = model, _sides(model)
+        self.fixed_batch = self._sides[0] if self._sides else None
         self._input = _input(model).name
         self._dtype = _TYPES.get(_input(model).type.tensor_type.elem_type, np.float32)
         if self._dtype is np.uint8 and self.card.image and self.card.image.scale == 1:
             raise InputError(f"{self.name}: takes whole numbers in 0..255. Set scale = 255 under [image].")
         self._sessions: dict[tuple[str, ...], Any] = {}
-        nodes = list(model.graph.node)
-        producers = {name: node for node in nodes for name in node.output}
-        self._scores = next(
-            (value.name for value in model.graph.output if value.type.tensor_type.elem_type == 1),
-            model.graph.output[0].name,
-        )
-        squashed = False
-        while (node := producers.get(self._scores)) and node.op_type in (
-            "Identity",
-            "Softmax",
-            "LogSoftmax",
-            "Sigmoid",
-        ):
-            self._scores, squashed = node.input[0], squashed or node.op_type != "Identity"
-        self._examine(nodes)
-        self._probabilities &= not squashed
+        graph = Graph(model.graph, self._input)
+        self._scores, ending = graph.scores(len(self.card.classes or ()), self.name)
+        self._examine(graph, ending)
 
-    def _examine(self, nodes: list[Any]) -> None:
-        kinds = {node.output[0]: _KINDS[node.op_type] for node in nodes if node.op_type in _KINDS}
-        if heads := [node for node in nodes if node.op_type in ("Gemm", "MatMul")]:
-            found = [*kinds.items(), (heads[-1].input[0], "embedding")]
-        else:
-            found = list(kinds.items())
+    def _examine(self, graph: Graph, ending: str | None) -> None:
+        found = list(graph.layers(self._scores).items())
+        if embedding := graph.head_input(self._scores):
+            found.append((embedding, "embedding"))
         self._tensors = [name for name, _ in found]
         x = self.medium.probes(self.fixed_batch or 3)
         try:
             scores, *values = self._run(x, self._tensors)
         except Exception as error:
             raise InputError(
-                f"{self.name}: the model takes {input_shape(self._model)}, and fails on inputs of shape "
+                f"{self.name}: the model takes {self._sides}, and fails on inputs of shape "
                 f"{tuple(self.medium.normalise(x).shape)}: {first_line(error)}. Check the card's size and layout."
             ) from error
         self._sessions.clear()
-        layers = []
+        layers, axes = [], graph.channel_axes(bool(self.card.image and self.card.image.layout == "channels_last"))
         for call, ((name, kind), value) in enumerate(zip(found, values)):
             if value.ndim > 1 and len(value) == len(x):
-                axis = value.ndim - 1 if kind == "norm" else 1
+                axis = axes[name] % value.ndim or 1
                 shape = tuple(value.movedim(axis, 1).shape[1:])
                 layers.append(Layer(name, kind, call, shape, 0, axis))
         self.layers = tuple(layer for layer in layers if layer.kind != "embedding")
         self.embedding = next((layer for layer in layers if layer.kind == "embedding"), None)
-        self._finish(scores.reshape(len(x), -1))
+        self._finish(scores.reshape(len(x), -1), ending)
+        self._probabilities &= ending is None
 
     def _session(self, outputs: tuple[str, ...]) -> Any:
         """One for each set of outputs, since an exposed tensor cannot be fused away."""
@@ -112,8 +102,19 @@ class OnnxSubject(Subject):
             self._sessions[outputs] = runtime.InferenceSession(self._model.SerializeToString(), options, providers)
         return self._sessions[outputs]
 
+    def _in_rank(self, ready: Tensor) -> Tensor:
+        """Graphs differ in whether one channel gets an axis, and some take an image as one row."""
+        match ready.ndim, len(self._sides):
+            case 2, 3:
+                return ready.unsqueeze(2 if self._sides[2] == 1 else 1)
+            case 4, 3:
+                return ready.squeeze((1, 3))
+            case 4, 2:
+                return ready.flatten(1)
+        return ready
+
     def _run(self, x: Tensor, tensors: Sequence[str]) -> list[Tensor]:
-        ready = self.medium.normalise(x).cpu()
+        ready = self._in_rank(self.medium.normalise(x).cpu())
         ready = ready.round() if self._dtype is np.uint8 else ready
         outputs = tuple(dict.fromkeys([self._scores, *tensors]))
         results = dict(zip(outputs, self._session(outputs).run(None, {self._input: ready.numpy().astype(self._dtype)})))
@@ -126,3 +127,11 @@ class OnnxSubject(Subject):
 
     def _weights_fingerprint(self) -> str:
         return store.fingerprint(*(store.fingerprint(t.SerializeToString()) for t in self._model.graph.initializer))
+
+    def _unseen_by_format_1(self) -> Sequence[str]:
+        """The graph, whose Constant nodes may hold any of the weights."""
+        graph = self._model.graph
+        nodes = [*graph.node, *(node for function in self._model.functions for node in function.node)]
+        wiring = [(node.op_type, *node.input, *node.output, len(node.attribute)) for node in nodes]
+        values = [*(attribute for node in nodes for attribute in node.attribute), *graph.sparse_initializer]
+        return [store.fingerprint(self._scores, wiring, *(value.SerializeToString() for value in values))]
