@@ -1,9 +1,13 @@
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
-from networks import Around
+from networks import Around, trained
+from safetensors.torch import save_file
+from torch import nn
 
 import sorespot
 
@@ -50,3 +54,81 @@ def test_init_finds_the_shape_the_classes_and_the_inversion(digits, tmp_path):
     (tmp_path / "cards/m.toml").write_text("# mine\n" + (tmp_path / "cards/m.toml").read_text())
     with pytest.raises(sorespot.InputError, match="edited by hand"):
         sorespot.init("networks.py:LeNet", "data.npz", out="cards/m.toml", overwrite=True)
+
+
+@pytest.mark.parametrize(("scale", "mean", "std"), [(1, 0.5, 1), (255, 128, 1), (1, 0.5, 0.25)])
+def test_a_mean_and_a_std_that_do_not_go_together(digits, scale, mean, std):
+    net = Around(digits.net, before=lambda x: (x * std + mean) / scale)
+    (problem,) = sorespot.check(net, digits.reference, mean=0.9, std=0.1).problems
+    assert f"scale = {scale}, mean = [{mean}], std = [{std}]" in problem
+
+
+NORMED = """from torch import nn
+def net():
+    return nn.Sequential(nn.Conv2d(1, 8, 7, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(512, 10))
+"""
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_batch_norm_gives_the_normalisation_away_on_a_few_images(digits, tmp_path, labelled):
+    (tmp_path / "normed.py").write_text(NORMED)
+    exec(NORMED, names := {})
+    x, y = digits.train
+    net = trained(names["net"], (torch.tensor(x)[:, None] / 255 - 0.1307) / 0.3081, y, epochs=2)
+    save_file(net.state_dict(), "w.safetensors")
+    few = tuple(part[:20] for part in digits.reference) if labelled else digits.reference[0][:20]
+    image = tomllib.loads(sorespot.init("normed.py:net", few, weights="w.safetensors", out="m.toml").card)["image"]
+    assert (image["mean"], image["std"]) == ([0.1307], [0.3081])
+    right = sorespot.check("m.toml", few)
+    assert right.passed and "normalisation" not in right.summary["not_checked"]
+    assert "std = [0.3081]" in str(sorespot.check("m.toml", few, mean=0, std=1).summary)
+
+
+def test_normalisations_that_few_labels_cannot_tell_apart_are_named(digits):
+    few, spec = tuple(part[:20] for part in digits.reference), f"{digits.folder}/networks.py:LeNet"
+    made = sorespot.init(spec, few, weights=digits.folder / "weights.safetensors")
+    checked = sorespot.check(digits.card, few)
+    assert "mean = [0.0]" in made.card and checked.passed
+    assert all("MNIST's" in result.summary["not_checked"]["normalisation"] for result in (made, checked))
+    assert "normalisation could not be confirmed" in repr(checked)
+
+
+class Threshold(nn.Module):
+    def __init__(self, level):
+        super().__init__()
+        self.level = level
+
+    def forward(self, x):
+        return (x[:, 0, 0, :1] > self.level) * 2.0 - 1
+
+
+@pytest.mark.parametrize("common", [0, 1])
+def test_chance_is_judged_with_each_class_counted_alike(common):
+    rare, x = np.arange(600) % 10 == 0, np.random.default_rng(0).random((600, 1, 2, 2), np.float32)
+    data = x, np.where(rare, 1 - common, common)
+    constant = sorespot.check(Threshold(np.inf), data)
+    assert kinds(constant) == ["chance"] and 'answers "0" to all' in constant.problems[0]
+    assert kinds(sorespot.check(Threshold(0.95), data)) == ["chance"]
+
+
+def test_a_weak_model_on_skewed_data_passes():
+    y, x = (np.arange(600) % 10 == 0).astype(int), np.random.default_rng(0).random((600, 1, 2, 2), np.float32) / 2
+    x[::70] = 1  # it finds one in seven of the rare class
+    assert sorespot.check(Threshold(0.9), (x, y)).passed
+
+
+def test_the_verdict_claims_no_accuracy_that_was_not_checked(digits):
+    x, y = digits.reference
+    for data in (None, x[:50], (x[:5], y[:5])):
+        result = sorespot.check(digits.card, data)
+        assert result.passed and "accuracy" in result.summary["not_checked"]
+        assert repr(result).startswith("The model runs")
+
+
+@pytest.mark.parametrize("fail", [lambda x: x * np.nan, lambda x: x.view(7, -1, 5)])
+def test_an_input_without_an_answer_is_named(digits, fail):
+    x, y = (part[:60].copy() for part in digits.reference)
+    x[17] = 255
+    net = Around(digits.net, before=lambda x: fail(x) if (x.flatten(1).amin(1) == 1).any() or x.min() < 0 else x)
+    result = sorespot.check(net, (x, y))
+    assert kinds(result) == ["nan"] and '1 of the 60 inputs tried. "17" is one' in result.problems[0]

@@ -14,6 +14,7 @@ from sorespot.model.preflight import Problem, card_problems
 from sorespot.model.subject import Capability
 from sorespot.outputs.check import CheckedData, check_report
 from sorespot.passes import Runner
+from sorespot.passes.answering import attempted
 from sorespot.runs.report import count
 from sorespot.runs.result import Result
 
@@ -32,16 +33,33 @@ class Check(Result):
     accuracy: float | None
 
 
-def examined(runner: Runner, source: Source, use_labels: bool = True) -> tuple[float | None, int, list[Problem]]:
-    """On a sample: the accuracy if there are labels, the sample's size, and what seems wrong with the card."""
-    y = source.labels(runner.subject.classes) if use_labels else np.full(len(source), -1)
+def examined(
+    runner: Runner, source: Source, use_labels: bool = True, guessed: bool = False
+) -> tuple[float | None, int, list[Problem]]:
+    """On a sample: the accuracy if there are labels, the sample's size, and what seems wrong with the card.
+
+    Without `use_labels` the inputs are a pool, which may be unlike the training data and says nothing of the card.
+    """
+    subject = runner.subject
+    y = source.labels(subject.classes) if use_labels else np.full(len(source), -1)
     among = np.flatnonzero(y >= 0) if (y >= 0).any() else None
-    size = runner.affordable(min(1000, runner.subject.passes_in(3)), least=48)
-    batch = runner.read(source, runner.sample(source, size, "check", among))
-    if not runner.subject.logits(batch.x).isfinite().all():
-        return None, len(batch.rows), [Problem("nan", "its outputs are NaN on some inputs. Check its mean and std.")]
-    accuracy, problems = (None, []) if among is None else card_problems(runner.subject, batch.x, y[batch.rows])
-    return accuracy, len(batch.rows), problems
+    size = runner.affordable(min(1000, subject.passes_in(3)), least=48)
+    read = source.read(runner.sample(source, size, "check", among, y))
+    if not len(read.rows):
+        raise source.nothing_readable()
+    batch, results = attempted(subject, source, read, lambda batch: {"logits": subject.logits(batch.x)})
+    problems = []
+    if failed := np.setdiff1d(read.rows, batch.rows).tolist():
+        message = (
+            f'the model has no answer to {len(failed)} of the {len(read.rows)} inputs tried. "{source.ids[failed[0]]}" '
+            f"is one: {source.skipped[failed[0]].rstrip('.')}. Check those inputs, and the card's mean and std."
+        )
+        problems.append(Problem("nan", message))
+    if not use_labels or not len(batch.rows):
+        return None, len(batch.rows), problems
+    logits, known = results["logits"], None if among is None else y[batch.rows]
+    accuracy = None if known is None else float((logits.argmax(1).cpu().numpy() == known).mean())
+    return accuracy, len(batch.rows), card_problems(subject, batch.x, logits, known, guessed) + problems
 
 
 def _overlap(session: Session, first: Source, second: Source) -> list[Problem]:
@@ -85,9 +103,11 @@ def check(model: Any, data: Any = None, *, pool: Any = None, reference: Any = No
             problems += _overlap(session, *list(sources.values())[-2:])
 
         accuracy = next((one.accuracy for one in checked if one.accuracy is not None), None)
+        if accuracy is None:
+            notices.skip("accuracy", "no labelled data was given, so the card was not tried against labels")
         messages = [problem.message for problem in problems]
         step = session.next("run every test", "scan", None if accuracy is None else data, pool=pool)
-        report = check_report(subject, checked, messages, step)
+        report = check_report(subject, checked, messages, session.noticed.not_checked, step)
         summary = {
             "passed": not problems,
             "problems": [{"kind": problem.kind, "message": problem.message} for problem in problems],

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from sorespot import card as cards
-from sorespot import store
+from sorespot import notices, store
 from sorespot.api.checking import examined
 from sorespot.api.options import Common
 from sorespot.api.session import Session, recipe_of, working
@@ -23,6 +23,8 @@ from sorespot.runs.report import Report
 from sorespot.runs.result import Result
 
 _USUAL_SIZES = (224, 32, 28, 64, 96, 128, 48, 256, 299)
+_MOST_CURES = 3
+"""Mending one mistake can uncover another."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -94,16 +96,22 @@ def init(spec: Any, data: Any = None, **common: Unpack[Common]) -> Initialisatio
             known = len(names) == len(subject.classes.names)
             subject = amended({"classes": names if known else subject.classes.names})
             notes += [] if known else ["The classes are only numbered. Name them in the card."]
-        accuracy = None
-        for _ in range(3 * (data is not None)):  # mending one mistake can uncover another
-            accuracy, _, problems = examined(Runner(subject), open_data(data, subject.medium))
-            if not problems or not problems[0].cure:
+        accuracy, image = None, subject.card.image
+        guessed = image is not None and not image.model_fields_set & {"scale", "mean", "std"}
+        for attempt in range(_MOST_CURES + 1) if data is not None else ():
+            with notices.listening(noticed.quiet) as latest:  # what an earlier card left open no longer holds
+                accuracy, _, problems = examined(Runner(subject), open_data(data, subject.medium), guessed=guessed)
+            if not problems or not problems[0].cure or attempt == _MOST_CURES:
                 notes += [problem.message for problem in problems]
+                noticed.not_checked |= latest.not_checked
+                noticed.warnings += latest.warnings
                 break
             notes.append(f"Corrected by trial on the data: the {problems[0].kind.replace('-', ' ')}.")
             subject = amended(problems[0].cure)
-        if accuracy is None:
-            notes.append("Without labelled data, the normalisation and the order of the classes could not be checked.")
+        if data is None:
+            notices.skip("accuracy", "no data was given, so the order of the classes is not known")
+            if guessed:
+                notices.skip("normalisation", "no data was given (set scale, mean and std as in the training code)")
 
         ranges = [
             f"# {name} = {list(c.mutation)}\n"

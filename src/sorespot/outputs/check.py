@@ -1,6 +1,6 @@
 """The report of a check."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -39,12 +39,21 @@ def _layer_rows(subject: Subject) -> list[list[str]]:
     return [[layer.name, _sides(layer.shape), roles.get(layer, "")] for layer in subject.layers]
 
 
-def check_report(subject: Subject, checked: Sequence[CheckedData], problems: Sequence[str], step: Next) -> Report:
+def _all_clear(checked: Sequence[CheckedData], not_checked: Collection[str]) -> str:
+    if "accuracy" in not_checked:
+        return "The model runs on its data." if checked else "The model runs."
+    if open_questions := [name for name in ("normalisation", "preprocessing") if name in not_checked]:
+        return f"The model and its data are usable, but its {' and '.join(open_questions)} could not be confirmed."
+    return "The model and its data are usable."
+
+
+def check_report(
+    subject: Subject, checked: Sequence[CheckedData], problems: Sequence[str], not_checked: Collection[str], step: Next
+) -> Report:
     layers, scored = _layer_rows(subject), [data for data in checked if data.accuracy is not None]
     width = max((len(name) for name, *_ in layers), default=0)
     listing = [f"  {name:{width}}  {shape:12}  {role}".rstrip() for name, shape, role in layers]
-    what = "The model and its data are" if checked else "The model is"
-    verdict = f"Found {count(len(problems), 'problem')}." if problems else f"{what} usable."
+    verdict = f"Found {count(len(problems), 'problem')}." if problems else _all_clear(checked, not_checked)
     if scored:
         verdict += f" Accuracy on a sample is {scored[0].accuracy:.1%}."
     figures = [(f"{d.accuracy:.1%}", f"accuracy on {d.sampled:,} inputs of {Path(d.source.name).name}") for d in scored]
