@@ -112,7 +112,8 @@ class _Trial:
             entrants = self._others
         elif self._guessed:
             entrants = [other for other in self._others if not self._is_unlike_training(other)]
-        for group in (self._remembered, entrants):
+        # Batch norm's commonest choice goes first and alone: among its near twins, a few labels choose by chance.
+        for group in (self._remembered[:1], entrants):
             finalists = self._race(group, own, y)
             if better := [other for other in finalists if self._is_better(other, own, y)]:
                 break
