@@ -30,6 +30,7 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("platformdirs.user_downloads_path", lambda: tmp_path / "Downloads")
     torch.manual_seed(0)
 
 
@@ -112,7 +113,7 @@ def backdoored_voices(voices, tmp_path_factory):
 def cli():
     def run(*arguments, status=0):
         result = CliRunner().invoke(main, [str(argument) for argument in arguments])
-        assert result.exit_code == status, result.output
+        assert result.exit_code in np.atleast_1d(status), result.output
         return result
 
     return run

@@ -72,6 +72,7 @@ class ImageCard(_Table):
     channels: Annotated[Literal[1, 3], BeforeValidator(lambda v: int(v) if v in ("1", "3") else v)] = 3
     size: Annotated[tuple[_Side, _Side], BeforeValidator(_pair)]
     resize: _Side | tuple[_Side, _Side] | None = None
+    crop_rounding: Annotated[Literal["even", "down"], _Lower] = "even"
     interpolation: Annotated[Literal["nearest", "bilinear", "bicubic", "lanczos"], _Lower] = "bilinear"
     invert: bool = False
     scale: PositiveFloat = 1.0

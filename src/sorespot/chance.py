@@ -35,7 +35,7 @@ def uniform(keys: np.ndarray, purpose: str, count: int) -> Tensor:
     """(inputs, count) draws from [0, 1)."""
     counters = np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN
     bits = _mix(salted(keys, purpose)[:, None] + counters) >> np.uint64(40)
-    return torch.from_numpy(bits.astype(np.float32) / 2**24)
+    return torch.from_numpy(bits.astype(np.float32) / np.float32(2**24))
 
 
 @cache

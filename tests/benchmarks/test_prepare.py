@@ -8,6 +8,7 @@ from pathlib import Path
 from runpy import run_path
 
 import numpy as np
+import pytest
 import soundfile
 import torch
 from helpers import rows_of
@@ -43,6 +44,7 @@ def write_downloads(folder, x, y):
             soundfile.write(folder / "recordings" / f"{digit}_{speaker}_{take}.wav", wave, 8000)
 
 
+@pytest.mark.slow
 def test_the_folder_is_built_from_the_makers_formats(digits, tmp_path):
     x, y = digits.train
     write_downloads(tmp_path / "downloads", x, y)

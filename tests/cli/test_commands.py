@@ -87,10 +87,14 @@ def run_tutorial(name, cli, label=None):
         for flag, value in pairwise(words):
             if flag == "--labels":
                 fill_in(Path(value), label)
-        cli(*words, *["--effort", "0.05", "--max-drop", "100"] * (words[0] == "repair"))
+        if words[0] == "repair":  # too brief to be sure of a measurable gain
+            assert "Clean accuracy went" in cli(*words, "--effort", 0.05, "--max-drop", 100, status=(0, 1)).stdout
+        else:
+            cli(*words)
     return len(commands)
 
 
+@pytest.mark.slow
 def test_the_image_tutorial(cli):
     assert run_tutorial("tutorial-images.md", cli, lambda sample: np.load("demo/pool.npz")["y"][int(sample)]) > 5
     steps = json.loads(Path("demo/summary.json").read_text())["steps"]

@@ -25,6 +25,7 @@ def test_cuda_is_chosen_where_present_and_refused_where_not(monkeypatch):
     assert asked == ["cuda"]
 
 
+@pytest.mark.slow
 def test_every_command_keeps_its_tensors_on_a_pretend_gpu(backdoored_digits, backdoored_voices, tmp_path, monkeypatch):
     def run(name, world):
         (tmp_path / name).mkdir()
@@ -36,7 +37,9 @@ def test_every_command_keeps_its_tensors_on_a_pretend_gpu(backdoored_digits, bac
         list(both.map(run, ("digits", "voices"), (backdoored_digits, backdoored_voices)))
 
 
-def test_running_out_of_memory_halves_the_batch(digits):
+def test_running_out_of_memory_halves_the_batch(digits, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
     def small_memory(x):
         if len(x) > 20:
             raise torch.OutOfMemoryError

@@ -67,7 +67,7 @@ def test_keys_that_were_right_stay_as_fingerprints_hold_them(tmp_path):
     stats = {"image_mean": [0.48145466] * 3, "image_std": [0.26862954] * 3}
     folder = image_model(tmp_path / "net", processor("DeiT", size=SQUARE, crop_size=SQUARE, resample=3, **stats))
     assert Recipe(folder).build().card.image.model_dump(exclude_defaults=True) == {
-        "size": (56, 56), "resize": (56, 56), "interpolation": "bicubic",
+        "size": (56, 56), "resize": (56, 56), "interpolation": "bicubic", "crop_rounding": "down",
         "mean": (0.48145466,) * 3, "std": (0.26862954,) * 3,
     }  # fmt: skip
 

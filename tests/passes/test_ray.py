@@ -85,6 +85,7 @@ def test_the_tests_own_guard_refuses_other_hosts(tmp_path):
     assert (tmp_path / "sitecustomize.py.refused").read_text() == "elsewhere.invalid\n"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_ray_stays_on_loopback_and_gives_the_same_results_even_if_a_worker_dies(digits, tmp_path, monkeypatch):
     recipe, pool, grave = Recipe(digits.card), digits.folder / "pool.npz", tmp_path / "died"

@@ -39,10 +39,11 @@ def _check_predictions(design: Design, ranking: Ranking, folder: Path) -> None:
     now = dict(zip(ranking.rows.tolist(), ranking.predicted.tolist()))
     changed = sum(now.get(row) != then for row, then in zip(design.drawn.row, design.drawn.predicted))
     if changed > 1 + 0.02 * len(design.drawn.row):
-        raise InputError(
-            f"{folder}: its audit was drawn for another model: this one answers {changed} of its "
-            f"{len(design.drawn.row)} rows differently. Give that one, or draw a new audit."
-        )
+        cause = f"this one answers {changed} of its {len(design.drawn.row)} rows differently"
+        if read_run(folder, "select").summary["format"] > 1:
+            raise InputError(f"{folder}: its audit was drawn for another model: {cause}. Give that, or draw a new one.")
+        # Format 1 cropped and batched some inputs otherwise, and its runs must still open.
+        notices.skip("this model", f"the accuracy is that of the model as {folder} ran it, and {cause}")
 
 
 def _audited(designs: Mapping[Path, Design | None], ranking: Ranking, answers: Mapping[int, int]) -> Audited | None:

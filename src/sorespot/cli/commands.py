@@ -45,7 +45,7 @@ _RUN = [
 ]
 _REFERENCE = _flag("--reference", "DATA", "Labelled data that the model was not trained on.")
 _LABELS = _flag(
-    "--labels", "FILE", "Answers: a labelled run, a table or a Label Studio export. Repeatable.", multiple=True
+    "--labels", "FILE|RUN", "Answers: a labelled run, a table or a Label Studio export. Repeatable.", multiple=True
 )
 _ORIGINALS = _flag("--originals", "DATA", "For nss: the unmutated original of each pool row, in order.")
 _TRAIN = _flag("--train", "DATA", "The labelled data that the model was trained on.")

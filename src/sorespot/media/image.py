@@ -126,7 +126,7 @@ class Images(Medium):
         return np.asarray(image).reshape(height, width, -1)
 
     def _half(self, margin: int) -> int:
-        return margin // 2 if self._format_1 else round(margin / 2)
+        return margin // 2 if self._format_1 or self.spec.crop_rounding == "down" else round(margin / 2)
 
     def normalise(self, x: Tensor) -> Tensor:
         spec = self.spec

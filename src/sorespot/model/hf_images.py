@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from sorespot import notices
@@ -94,8 +92,9 @@ def _nearest_keys(process: Process, processor: Any, stated: Keys) -> tuple[float
         return np.inf, measured | {"resize": max(size)}
     tried = []
     for keys in (stated, *(measured | resize for resize in _resizes(process, colours, channels))):
-        tried.append((_gap(keys, photos, wanted, level), keys))
-        if tried[-1][0] <= _SAME_LEVELS:
+        for rounding in ({"crop_rounding": "down"}, {}) if "resize" in keys else ({},):
+            tried.append((_gap(keys | rounding, photos, wanted, level), keys | rounding))
+        if min(gap for gap, _ in tried) <= _SAME_LEVELS:
             break
     return min(tried, key=lambda attempt: attempt[0])
 
@@ -142,17 +141,12 @@ def _photos(side: int, channels: int) -> Iterator[np.ndarray]:
 
 
 def _gap(keys: Keys, photos: list[np.ndarray], wanted: list[np.ndarray], level: np.ndarray) -> float:
-    """In levels, on the worst photo. An odd margin may be split either way, so a crop may lie a pixel further on."""
+    """In levels, on the worst photo."""
     try:
         medium = medium_of(validated({"image": keys}, "the processor"))
     except InputError:
         return np.inf
     if medium.shape != wanted[0].shape:
         return np.inf
-    gaps = []
-    for photo, theirs in zip(photos, wanted):
-        ours = medium.normalise(medium.from_array(photo[None]).x)[0]
-        shifts = product((0, 1), repeat=2) if "resize" in keys else [(0, 0)]
-        moved = (torch.roll(ours, shift, (1, 2)).numpy() for shift in shifts)
-        gaps.append(min(np.abs((pixels - theirs) / level)[:, 1:, 1:].mean() for pixels in moved))
-    return float(max(gaps))
+    ours = (medium.normalise(medium.from_array(photo[None]).x)[0].numpy() for photo in photos)
+    return float(max(np.abs((pixels - theirs) / level).mean() for pixels, theirs in zip(ours, wanted)))

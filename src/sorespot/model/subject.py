@@ -235,7 +235,7 @@ class Subject(ABC):
         """As run folders of format 1 store it: of the plain weights, the classes and the preprocessing."""
         inputs = self.card.image or self.card.audio
         assert inputs
-        settings = sorted(inputs.model_dump(exclude_defaults=True).items())
+        settings = sorted(inputs.model_dump(exclude_defaults=True, exclude={"crop_rounding"}).items())
         return store.fingerprint(self._weights_fingerprint(), self.classes.names, settings)
 
     @cached_property
