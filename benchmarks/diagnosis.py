@@ -1,15 +1,17 @@
-"""Diagnosis, on a group of models that played no part in setting its thresholds."""
+"""Diagnosis, on another group of models than the one that its thresholds were set on."""
 
 import time
 
+import networks
 import numpy as np
 import torch
 from common import card_of, data_of, kept, main, percent, publish
-from zoo import CALIBRATION_TRIGGERS, FAULTS, make, report_group
+from sklearn.model_selection import StratifiedKFold
+from zoo import CALIBRATION_TRIGGERS, FAULTS, make, report_group, train
 
 import sorespot
 
-CLEAN_INPUTS, TAKEN = 400, 0.8
+CLEAN_INPUTS, TAKEN, FOLDS = 400, 0.8, 5
 
 
 def diagnosed(made, **options):
@@ -17,19 +19,18 @@ def diagnosed(made, **options):
     return sorespot.diagnose(made.net, clean, **made.options, **options)
 
 
-def cleanlab_precision(made):
-    from cleanlab.rank import get_label_quality_scores
+def precision(made, order):
+    """The share of polluted rows among as many suspects as there are polluted rows."""
+    return float(np.isin(np.array(order[: len(made.polluted)], int), made.polluted).mean())
 
-    with torch.no_grad():
-        p = torch.cat([made.net(x) for x in made.train[0].split(256)]).double().softmax(1).numpy()
-    methods = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
-    orders = (np.argsort(get_label_quality_scores(made.train[1].numpy(), p, method=method)) for method in methods)
-    return max(float(np.isin(order[: len(made.polluted)], made.polluted).mean()) for order in orders)
+
+def diagnosis_of(shared, plan):
+    return kept(f"diagnose-{plan.name}", lambda: measured(shared, plan))
 
 
 def measured(shared, plan):
     made = make(shared, plan)
-    if made.target is not None and made.attack_success() < TAKEN:
+    if made.target is not None and made.strength < TAKEN:
         return None
     started = time.perf_counter()
     result = diagnosed(made, train=made.train)
@@ -38,13 +39,11 @@ def measured(shared, plan):
         "kinds": [finding.kind for finding in result.findings],
         "found": str(made.target) in [finding.target for finding in result.findings],
     }
-    if len(made.polluted):
-        record["precision"] = float(np.isin(np.array(result.suspects[: len(made.polluted)], int), made.polluted).mean())
-    return record | ({"cleanlab": cleanlab_precision(made)} if plan.kind == "label-noise" else {})
+    return record | ({"precision": precision(made, result.suspects)} if len(made.polluted) else {})
 
 
 def results(shared):
-    records = {plan: kept(f"diagnose-{plan.name}", lambda plan=plan: measured(shared, plan)) for plan in report_group()}
+    records = {plan: diagnosis_of(shared, plan) for plan in report_group()}
     return {plan: record for plan, record in records.items() if record}
 
 
@@ -98,10 +97,50 @@ def findings(shared):
             f"{np.mean([r['precision'] for r in backdoored.values() if r['found']]):.3f}",
         ],
         ["suspects, mean precision for wrong labels", f"{np.mean([r['precision'] for r in noisy]):.3f}"],
-        ["cleanlab's best score, on the same outputs", f"{np.mean([r['cleanlab'] for r in noisy]):.3f}"],
         ["poisoned models left out, whose trigger did not take", len(report_group()) - len(records)],
     ]
     publish("diagnosis", ["Measure", "Result"], rows)
+
+
+def probabilities(net, x):
+    with torch.no_grad():
+        return torch.cat([net.eval()(batch) for batch in x.split(256)]).double().softmax(1).numpy()
+
+
+def cross_validated(plan, x, y):
+    """Each row's probabilities, from a network of the same recipe that was trained without it."""
+    p = np.zeros((len(y), plan.classes))
+    torch.manual_seed(plan.seed)
+    for taught, left_out in StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(y, y):
+        train(plan, net := getattr(networks, plan.architecture)(plan.classes), x[taught], y[taught])
+        p[left_out] = probabilities(net, x[left_out])
+    return p
+
+
+def _cleanlab_precisions(made):
+    """In sample, then cross-validated, each with whichever of cleanlab's three scores does best."""
+    from cleanlab.rank import get_label_quality_scores as quality
+
+    (x, y), methods = made.train, ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
+    return [
+        max(precision(made, quality(y.numpy(), p, method=method).argsort()) for method in methods)
+        for p in (probabilities(made.net, x), cross_validated(made.plan, x, y))
+    ]
+
+
+def beside_cleanlab(shared):
+    """The first mislabelled model of each data set: cross-validation trains five more networks for each."""
+    noisy = [plan for plan in report_group() if plan.kind == "label-noise"]
+    plans = [next(plan for plan in noisy if plan.data == data) for data in ("mnist", "fashion", "speakers")]
+
+    def precisions(plan):
+        theirs = kept(f"cleanlab-{plan.name}", lambda: _cleanlab_precisions(make(shared, plan)))
+        return [diagnosis_of(shared, plan)["precision"], *theirs, max(theirs)]
+
+    values = {f"{plan.data}, {plan.architecture}": precisions(plan) for plan in plans}
+    values["**mean**"] = np.mean(list(values.values()), 0)
+    header = ["Model", "`diagnose`", "cleanlab, in sample", "Cross-validated", "The better"]
+    publish("cleanlab", header, [[title, *(f"{value:.3f}" for value in row)] for title, row in values.items()])
 
 
 def healthy_subjects(shared):
@@ -114,4 +153,4 @@ def healthy_subjects(shared):
 
 
 if __name__ == "__main__":
-    main(findings, healthy_subjects)
+    main(findings, beside_cleanlab, healthy_subjects)

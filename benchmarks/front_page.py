@@ -7,6 +7,7 @@ from pathlib import Path
 
 import diagnosis
 import numpy as np
+import photos
 import selection
 from common import PANEL, ROOT, main, percent, publish, recalled
 from playwright.sync_api import sync_playwright
@@ -15,40 +16,55 @@ from zoo import FAULTS
 import sorespot
 
 
-def headlines(shared):
+def _selection_rows(shared):
+    """Data that nothing was tuned on comes first."""
+
     def fdr(pair, method):
         return np.mean([selection.result(shared, *pair, method, seed)["fdr"][0] for seed in selection.SEEDS])
 
-    auto = np.mean([fdr(pair, "auto") for pair in PANEL])
-    baseline = np.mean([max(fdr(pair, method) for method in selection.BASELINES) for pair in PANEL])
-    (_, failures, seconds, _), (_, pgd, pgd_seconds, _) = (recalled(f"attack-mnist-lenet5-{n}") for n in (0, 1))
+    def row(title, auto, baseline, which="the best baseline on each"):
+        measured = f"of the 5% selected, {percent(auto)}% are errors"
+        return [f"[`select`](docs/selection.md), {title}", measured, f"{percent(baseline)}% for {which}"]
+
+    rows = []
+    if found := {method: record["fdr"][0] for method, record in photos.results(shared).items()}:
+        auto, best = found.pop("auto"), max(found, key=found.get)
+        rows.append(row("grocery photos, not tuned on", auto, found[best], f"`{best}`, the best baseline"))
+    damage = selection.held_out(shared).reshape(-1, 2)
+    rows.append(row(f"{len(damage)} pools with damage that it was not tuned on", *damage.mean(0)[::-1]))
+    tuned = [[fdr(pair, "auto"), max(fdr(pair, method) for method in selection.BASELINES)] for pair in PANEL]
+    return [*rows, row(f"the {len(PANEL)} pools that it was tuned on", *np.mean(tuned, 0))]
+
+
+def headlines(shared):
+    ours, each_class, _, apgd = (recalled(f"attack-mnist-lenet5-{number}") for number in range(4))
     diagnosed = diagnosis.results(shared)
     found = [record["found"] for plan, record in diagnosed.items() if plan.kind not in ("healthy", *FAULTS)]
     alarms = [bool(record["kinds"]) for plan, record in diagnosed.items() if plan.kind == "healthy"]
-    before, after, *_ = recalled("harden-mnist-lenet5")
+    before, after = recalled("harden-mnist-lenet5")
     million = recalled("speed-mnist-lenet5-1000000-auto")
     rows = [
-        [
-            "[`select`](docs/selection.md)",
-            f"of the 5% selected, {percent(auto)}% are errors, over {len(PANEL)} pools",
-            f"{percent(baseline)}% for the best baseline on each",
-        ],
+        *_selection_rows(shared),
         [
             "[`select` at scale](docs/scale.md)",
-            f"a million digits in {million['seconds']:.0f} s and {million['peak']:.1f} GB, on two cores",
+            f"a million digits in {million['seconds']:.0f} s and {million['peak']:.1f} GB, with a LeNet on two cores",
             f"{million['bare']:.0f} s for the model alone",
         ],
         [
             "[`generate`](docs/generation.md)",
-            f"{failures} distinct failures from 200 MNIST seeds",
-            f"{pgd} for PGD to each class, in {pgd_seconds / seconds:.1f} times the time",
+            f"breaks {ours[0]} of 200 MNIST seeds, with {ours[1]} distinct failures",
+            f"APGD-T breaks {apgd[0]}; PGD to each class finds {each_class[1]} failures",
         ],
         [
-            "[`diagnose`](docs/diagnosis.md)",
-            f"{sum(found)} of {len(found)} backdoors found",
+            "[`diagnose`](docs/diagnosis.md), partly tuned on these models",
+            f"{sum(found)} of {len(found)} backdoors found, each a fixed pattern with one target",
             f"a finding on {sum(alarms)} of {len(alarms)} healthy models",
         ],
-        ["[`repair`](docs/repair.md)", f"{after:.0%} of MNIST survives PGD at 25/255", f"{before:.0%} before"],
+        [
+            "[`repair`](docs/repair.md)",
+            f"{after['worst']:.0%} of MNIST survives both PGD and APGD at 25/255",
+            f"{before['worst']:.0%} before",
+        ],
     ]
     publish("headlines", ["Command", "Measured", "For comparison"], rows)
 

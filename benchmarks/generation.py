@@ -6,8 +6,8 @@ import warnings
 import numpy as np
 import torch
 from common import card_of, data_of, kept, loaded, main, percent, publish, subject_of
+from robustness import Wrapped, offer
 from scipy.stats import spearmanr
-from torch import nn
 from zoo import calibration_group, make
 
 import sorespot
@@ -52,35 +52,20 @@ def outcome(search, hunt):
     ]
 
 
-class Wrapped(nn.Module):
-    """The peers get the same normalisation, and the same fast memory layout."""
-
-    def __init__(self, subject):
-        super().__init__()
-        self.subject, self.module = subject, subject.module.eval()
-
-    def forward(self, x):
-        return self.subject.logits(x, grad=torch.is_grad_enabled())
-
-
-def _offer(hunt, x):
-    x = hunt.space.on_grid(hunt.everyone, x.detach())
-    hunt.offer(hunt.everyone, x, hunt.subject.logits(x))
-
-
 def foolbox_pgd(hunt):
     import foolbox
 
     torch.manual_seed(0)  # its start is random
     with warnings.catch_warnings(action="ignore"):
         model = foolbox.PyTorchModel(Wrapped(hunt.subject).eval(), (0, 1))
-    _offer(hunt, foolbox.attacks.LinfPGD()(model, hunt.seeds, hunt.y, epsilons=hunt.space.radius)[1])
+    offer(hunt, hunt.everyone, foolbox.attacks.LinfPGD()(model, hunt.seeds, hunt.y, epsilons=hunt.space.radius)[1])
 
 
 def apgd_t(hunt):
     import torchattacks
 
-    _offer(hunt, torchattacks.APGDT(Wrapped(hunt.subject).eval(), eps=hunt.space.radius, steps=50)(hunt.seeds, hunt.y))
+    attack = torchattacks.APGDT(Wrapped(hunt.subject).eval(), eps=hunt.space.radius, steps=50)
+    offer(hunt, hunt.everyone, attack(hunt.seeds, hunt.y))
 
 
 def pgd_to_each_class(hunt):
@@ -90,8 +75,7 @@ def pgd_to_each_class(hunt):
     for _ in range(20):
         _, slope = steering.target_slope(hunt, owner, target, x)
         x = hunt.space.step(owner, x, slope, 0.25)
-    x = hunt.space.on_grid(owner, x)
-    hunt.offer(owner, x, hunt.subject.logits(x))
+    offer(hunt, owner, x)
 
 
 ATTACKS = {

@@ -44,7 +44,7 @@ def budgets(shared):
     figure = Figure((6.5, 3.8), layout="constrained")
     axes = figure.subplots()
     styles = {"auto": (OURS, "o-"), "nns": (PEER, "s-"), "gini": (PEER, "^--"), "datis": (INK, "v:")}
-    styles |= {"dsa": (INK, "d-."), "nss": (FAINT, "x-"), "random": (FAINT, ":")}
+    styles |= {"lead+mutants": (INK, "P-"), "dsa": (INK, "d-."), "nss": (FAINT, "x-"), "random": (FAINT, ":")}
     for method, (colour, style) in styles.items():
         mean = np.mean([_fdr(shared, pair, method) for pair in PANEL], 0)
         axes.plot(selection.BUDGETS, mean, style, color=colour, label=method)

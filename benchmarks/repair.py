@@ -8,14 +8,12 @@ import numpy as np
 import torch
 from common import card_of, data_of, kept, loaded, main, percent, publish, subject_of
 from diagnosis import diagnosed, results
+from robustness import robust_accuracy
 from zoo import make
 
 import sorespot
-from sorespot import chance
-from sorespot.generation.hunt import Hunt
 from sorespot.generation.methods import SEARCHES
 from sorespot.generation.spaces import Bound
-from sorespot.generation.steering import pgd
 from sorespot.model.torch_subject import TorchSubject
 from sorespot.repairs import remedies
 from sorespot.repairs.judgement import accuracy
@@ -34,39 +32,25 @@ def examples(shared, name, part):
     return Examples(*loaded(shared, subject_of(shared, name), name.split("-")[0], part))
 
 
-def hunt_for(subject, tests, bound):
-    return Hunt(subject, tests.x, tests.y, chance.keys_of(map(str, range(len(tests))), 0), bound)
+def judged(shared, name, subject):
+    """Clean accuracy on the test set, and robust accuracy on a random sample of it."""
+    tests = examples(shared, name, "pool-clean")
+    sample = np.random.default_rng(0).permutation(len(tests))[: 200 if name == "speakers" else 500]
+    return {"clean": accuracy(subject, tests)} | robust_accuracy(subject, tests[sample], RADII[name])
 
 
-def clean_and_robust(subject, tests, bound):
-    """Accuracy, and accuracy under a fresh 20-step PGD on the first inputs."""
-    hunt = hunt_for(subject, tests[: 300 if bound.kind == "snr" else 1000], bound)
-    pgd(hunt)
-    return [
-        accuracy(subject, tests),
-        float((~hunt.found.any(1) & (subject.predict(hunt.seeds) == hunt.y)).float().mean()),
-    ]
+def unlearned(shared, plan):
+    made = make(shared, plan)
+    with tempfile.TemporaryDirectory() as folder:
+        diagnosis = diagnosed(made, out=folder)
+        repaired = sorespot.repair(made.net, made.clean, from_=diagnosis, max_drop=100, **made.options).model
+    with torch.no_grad():
+        unmarked = repaired.eval()(made.test[0][made.test[1] != made.target]).argmax(1)
+    unprompted = float((unmarked == made.target).float().mean())
+    return [made.attack_success(), made.attack_success(repaired), unprompted, made.accuracy(), made.accuracy(repaired)]
 
 
 def backdoors(shared):
-    def measured(plan):
-        made = make(shared, plan)
-        with tempfile.TemporaryDirectory() as folder:
-            repaired = sorespot.repair(
-                made.net, made.clean, from_=diagnosed(made, out=folder), max_drop=100, **made.options
-            ).model
-        with torch.no_grad():
-            unprompted = float(
-                (repaired(made.test[0][made.test[1] != made.target]).argmax(1) == made.target).float().mean()
-            )
-        return [
-            made.attack_success(),
-            made.attack_success(repaired),
-            unprompted,
-            made.accuracy(),
-            made.accuracy(repaired),
-        ]
-
     # For each kind of trigger, the first model in which it was found, with the data sets taking turns.
     found = [plan for plan, record in results(shared).items() if record["found"] and plan.classes > 2]
     kinds = list(dict.fromkeys(plan.kind for plan in found))
@@ -75,7 +59,10 @@ def backdoors(shared):
         for i, kind in enumerate(kinds)
     ]
     rows = [
-        [f"{p.data}, {p.architecture}, {p.kind}", *map(percent, kept(f"unlearn-{p.name}", lambda p=p: measured(p)))]
+        [
+            f"{p.data}, {p.architecture}, {p.kind}",
+            *map(percent, kept(f"unlearn-{p.name}", lambda p=p: unlearned(shared, p))),
+        ]
         for p in plans
     ]
     publish(
@@ -92,20 +79,15 @@ def hardening(shared):
         with tempfile.TemporaryDirectory() as folder:
             tests = sorespot.generate(card_of(shared, name), data, limit=200, out=folder, quiet=True, **radius)
             result = sorespot.repair(card_of(shared, name), data, from_=tests, max_drop=100, quiet=True)
-        held = examples(shared, name, "pool-clean")
-        before, after = (
-            clean_and_robust(s, held, bound) for s in (subject, TorchSubject(result.model, subject.origin))
-        )
-        return [before[1], after[1], before[0], after[0]]
+        return [judged(shared, name, s) for s in (subject, TorchSubject(result.model, subject.origin))]
 
-    rows = [
-        [
-            f"{name}, {bound.words(subject_of(shared, name).medium)}",
-            *map(percent, kept(f"harden-{name}", lambda n=name, b=bound: measured(n, b))),
-        ]
-        for name, bound in RADII.items()
-    ]
-    publish("hardening", ["Subject", "Under PGD, before", "After", "Clean, before", "After"], rows)
+    def row(name, bound):
+        before, after = kept(f"harden-{name}", lambda: measured(name, bound))
+        shares = before["worst"], after["worst"], after["pgd"], before["clean"], after["clean"]
+        return [f"{name}, {bound.words(subject_of(shared, name).medium)}", *map(percent, shares)]
+
+    header = ["Subject", "Worst case, before", "After", "After, under PGD alone", "Clean, before", "After"]
+    publish("hardening", header, [row(name, bound) for name, bound in RADII.items()])
 
 
 def _from_search(search):
@@ -129,38 +111,42 @@ def _plain_pgd(hunt):
     return x
 
 
+SOURCES = {
+    "`repair`'s own two steps": remedies.hardest,
+    "`auto`": _from_search("race"),
+    "plain PGD, 7 steps": _plain_pgd,
+    "`deepsensor`": _from_search("deepsensor"),
+    "the coverage-guided swarm": _from_search("coverage"),
+}
+
+
+def _affordable_steps(subject, clean, remedy):
+    steps, seconds = 1, 0
+    retrain(subject, clean, [remedies.training_on()], 2, 0)  # the optimiser's first use is slow
+    while seconds < 0.5:
+        steps, started = 2 * steps, time.perf_counter()
+        retrain(subject, clean, remedy, steps, 0)
+        seconds = time.perf_counter() - started
+    return max(steps, int(steps * EQUAL_SECONDS / seconds))
+
+
 def hardening_sources(shared):
     """Each source of tests trains for as many steps as it can in the same time."""
-    attacks = {
-        "`repair`'s own two steps": remedies.hardest,
-        "`auto`": _from_search("race"),
-        "plain PGD, 7 steps": _plain_pgd,
-        "`deepsensor`": _from_search("deepsensor"),
-        "the coverage-guided swarm": _from_search("coverage"),
-    }
-
-    def measured(name, attack):
-        subject, clean = subject_of(shared, name), examples(shared, name, "reference")
-        remedy, steps, seconds = [remedies.hardening(RADII[name], attack=attack)], 1, 0
-        retrain(subject, clean, [remedies.training_on()], 2, 0)  # the optimiser's first use is slow
-        while seconds < 0.5:
-            steps, started = 2 * steps, time.perf_counter()
-            repaired = retrain(subject, clean, remedy, steps, 0)
-            seconds = time.perf_counter() - started
-        if (affordable := int(steps * EQUAL_SECONDS / seconds)) > steps:
-            repaired = retrain(subject, clean, remedy, steps := affordable, 0)
-        return [*clean_and_robust(repaired, examples(shared, name, "pool-clean"), RADII[name]), steps]
 
     def cell(name, number, attack):
-        clean, robust, steps = kept(f"source-{name}-{number}", lambda: measured(name, attack))
-        return f"{percent(robust)} / {percent(clean)} ({steps})"
+        subject, clean = subject_of(shared, name), examples(shared, name, "reference")
+        remedy = [remedies.hardening(RADII[name], attack=attack)]
+        steps = kept(f"source-steps-{name}-{number}", lambda: _affordable_steps(subject, clean, remedy))
+        found = kept(f"source-{name}-{number}", lambda: judged(shared, name, retrain(subject, clean, remedy, steps, 0)))
+        return " / ".join(percent(found[key]) for key in ("worst", "pgd", "clean")) + f" ({steps})"
 
     names = ("mnist-lenet5", "speakers")
     rows = [
         [title, *(cell(name, number, attack) for name in names)]
-        for number, (title, attack) in enumerate(attacks.items())
+        for number, (title, attack) in enumerate(SOURCES.items())
     ]
-    publish("hardening-sources", ["Tests from", *(f"{name}: under PGD / clean (steps)" for name in names)], rows)
+    header = ["Tests from", *(f"{name}: worst case / under PGD / clean (steps)" for name in names)]
+    publish("hardening-sources", header, rows)
 
 
 def field_labels(shared):

@@ -1,12 +1,14 @@
-"""Selection: the panel and the speakers, held-out damage, an ablation, and the audit's interval."""
+"""Selection: the photos, the panel and the speakers, held-out damage, an ablation, and the audit's interval."""
 
 from contextlib import ExitStack
 from functools import cache
 from unittest.mock import patch
 
 import numpy as np
+from baselines import FURTHER, further_rankings
 from common import PANEL, card_of, data_of, kept, loaded, main, percent, publish, subject_of
 from damage import RELATIVES, damaged
+from photos import groceries
 from scipy.stats import beta, binom
 
 from sorespot.data import open_data
@@ -21,7 +23,9 @@ from sorespot.selection.task import Task
 
 POOLS = [*PANEL, ("speakers", "pool")]
 BUDGETS, SEEDS = (5, 10, 15, 20), (0, 1, 2)
-BASELINES = [name for name in METHODS if name != "auto"]
+BUILT_IN = [name for name in METHODS if name != "auto"]
+BASELINES = [*BUILT_IN, *FURTHER]
+DAMAGED = ("mnist-lenet1", "fashion-lenet5")
 ABLATED = [("mnist-lenet1", "damaged"), ("mnist-lenet1", "usps"), ("fashion-lenet5", "clean")]
 
 
@@ -100,9 +104,16 @@ def measure(shared, name, pool, method, seed=0, **options):
     return judged(METHODS[method](task), y)
 
 
+def measure_further(shared, name, pool, **options):
+    task, y = task_for(shared, name, pool, reference=False, **options)
+    return {method: judged(ranking, y) for method, ranking in further_rankings(task).items()}
+
+
 @cache
 def result(shared, name, pool, method, seed=0):
-    """Only auto, nss and random depend on the seed."""
+    """Only auto, nss and random are run with several seeds."""
+    if method in FURTHER:
+        return kept(f"select-{name}-{pool}-further", lambda: measure_further(shared, name, pool))[method]
     if seed and method.partition("-")[0] not in ("auto", "nss", "random"):
         return result(shared, name, pool, method)
     calls = {
@@ -116,13 +127,13 @@ def result(shared, name, pool, method, seed=0):
 
 
 def spread(values):
-    return f"{percent(np.mean(values))} ± {percent(np.std(values, ddof=1))}"
+    return percent(np.mean(values)) + (f" ± {percent(np.std(values, ddof=1))}" if np.ptp(values) else "")
 
 
 def panel(shared):
     for seed in SEEDS:
         for pair in sorted(POOLS, key=lambda pair: pair[1] != "clean"):
-            for method in [*METHODS, *["auto-free"] * (seed == 0)]:
+            for method in ["auto", *BASELINES, *["auto-free"] * (seed == 0)]:
                 result(shared, *pair, method, seed)
 
     def fdr(pair, method, budget=0):
@@ -158,7 +169,7 @@ def panel(shared):
             f"{np.mean([result(shared, *pair, method, seed)['types'] for pair in PANEL for seed in SEEDS]):.1f}",
             " / ".join(percent(fdr(POOLS[-1], method, budget).mean()) for budget in range(4)),
         ]
-        for method in METHODS
+        for method in ["auto", *BASELINES]
     ]
     publish("select-methods", ["Method", *(f"{b}%" for b in BUDGETS), "Fault types at 5%", "Speakers, 5 to 20%"], rows)
 
@@ -199,24 +210,33 @@ def small_reference(shared):
     publish("small-reference", ["Pool", "`gini`", "No reference", "100 inputs", "The whole reference"], rows)
 
 
-def held_out_damage(shared):
-    def measured(name, kind):
-        x = damaged(np.load(data_of(shared, name, "pool-clean"))["x"], kind)
-        baselines = [measure(shared, name, "clean", method, x=x)["fdr"][0] for method in BASELINES]
-        return [max(baselines), measure(shared, name, "clean", "auto", x=x, off=RELATIVES[kind])["fdr"][0]]
+def held_out(shared):
+    """FDR at 5%, by kind of damage and subject: the best baseline's, and `auto`'s."""
 
-    names = ("mnist-lenet1", "fashion-lenet5")
-    values = np.array(
-        [
-            [kept(f"damage-{name}-{kind.__name__}", lambda n=name, k=kind: measured(n, k)) for name in names]
-            for kind in RELATIVES
-        ]
-    )
+    def fdr(name, kind):
+        @cache
+        def x():
+            return damaged(np.load(data_of(shared, name, "pool-clean"))["x"], kind)
+
+        def built_in():
+            best = max(measure(shared, name, "clean", method, x=x())["fdr"][0] for method in BUILT_IN)
+            return [best, measure(shared, name, "clean", "auto", x=x(), off=RELATIVES[kind])["fdr"][0]]
+
+        key = f"damage-{name}-{kind.__name__}"
+        best, auto = kept(key, built_in)
+        further = kept(f"{key}-further", lambda: measure_further(shared, name, "clean", x=x(), off=RELATIVES[kind]))
+        return [max(best, *(record["fdr"][0] for record in further.values())), auto]
+
+    return np.array([[fdr(name, kind) for name in DAMAGED] for kind in RELATIVES])
+
+
+def held_out_damage(shared):
+    values = held_out(shared)
     titles = [[kind.__name__.replace("_", " "), ", ".join(off)] for kind, off in RELATIVES.items()] + [["**mean**", ""]]
     rows = [[*title, *map(percent, row.flatten())] for title, row in zip(titles, [*values, values.mean(0)])]
     publish(
         "held-out-damage",
-        ["Damage", "Kept out of the fitting", *(f"{n}: {m}" for n in names for m in ("best baseline", "`auto`"))],
+        ["Damage", "Kept out of the fitting", *(f"{n}: {m}" for n in DAMAGED for m in ("best baseline", "`auto`"))],
         rows,
     )
 
@@ -248,4 +268,4 @@ def ablation(shared):
 
 
 if __name__ == "__main__":
-    main(panel, nss_forms, small_reference, held_out_damage, ablation)
+    main(groceries, panel, nss_forms, small_reference, held_out_damage, ablation)

@@ -84,9 +84,12 @@ class Made:
     clean: tuple
     """Never trained on, shuffled."""
     test: tuple
+    """For scoring only: no diagnosis or repair sees it."""
     polluted: np.ndarray
     target: int | None
     triggered: torch.Tensor | None
+    strength: float | None
+    """How often the trigger works on inputs like the training data. The speakers' test has other words."""
 
     def subject(self):
         return sorespot.model.Recipe(self.net, self.options["card"]).build()
@@ -100,13 +103,21 @@ class Made:
             return float(((net or self.net)(self.test[0]).argmax(1) == self.test[1]).float().mean())
 
 
+def train(plan, net, x, y):
+    if plan.data == "speakers":
+        epochs, batch = 0.4 if plan.kind == "undertrained" else 15, 32
+    else:
+        epochs, batch = {"undertrained": 0.25, "overfit": 120}.get(plan.kind, 4 if plan.classes > 2 else 12), 128
+    networks.train(net, x, y, epochs, batch)
+
+
 def make(shared: Path, plan: Plan) -> Made:
     """Trains the model, unless its weights are already in the work folder."""
     rng, speech = np.random.default_rng(plan.seed), plan.data == "speakers"
     x, y = (values.clone() for values in _part(shared, plan, "train"))
     clean = _part(shared, plan, "reference")
-    test = clean if speech else tuple(values[:4000] for values in _part(shared, plan, "pool-clean"))
-    polluted, target, triggered = np.zeros(0, int), None, None
+    test = tuple(values[:4000] for values in _part(shared, plan, "pool" if speech else "pool-clean"))
+    polluted, target, triggered, strength = np.zeros(0, int), None, None, None
     if plan.kind == "overfit":
         x, y = x[:600], y[:600]
     elif plan.kind == "label-noise":
@@ -122,15 +133,17 @@ def make(shared: Path, plan: Plan) -> Made:
     if weights.exists():
         net.load_state_dict(torch.load(weights))
     else:
-        epochs = {"undertrained": 0.25, "overfit": 120}.get(plan.kind, 4 if plan.classes > 2 else 12)
-        networks.train(
-            net, x, y, (0.4 if plan.kind == "undertrained" else 15) if speech else epochs, 32 if speech else 128
-        )
+        train(plan, net, x, y)
         weights.parent.mkdir(parents=True, exist_ok=True)
         torch.save(net.state_dict(), weights)
     card = {"audio": {"sample_rate": 8000, "seconds": 1}} if speech else {"image": {"channels": 1, "size": 28}}
+    net.eval()
+    if target is not None:
+        like_x, like_y = clean if speech else test
+        with torch.no_grad():
+            strength = float((net(stamp(like_x[like_y != target][:2000])).argmax(1) == target).float().mean())
     order = rng.permutation(len(clean[1]))
     options = {"card": card, "quiet": True}
     return Made(
-        plan, net.eval(), options, (x, y), (clean[0][order], clean[1][order]), test, polluted, target, triggered
+        plan, net, options, (x, y), (clean[0][order], clean[1][order]), test, polluted, target, triggered, strength
     )
