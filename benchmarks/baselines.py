@@ -2,11 +2,11 @@
 
 import torch
 
-from sorespot.media.mutations import mutate
-from sorespot.selection.fitting import MILD
-from sorespot.selection.ranker import CLOSE_VIEWS
-from sorespot.selection.task import Ranking, outcome
-from sorespot.selection.uncertainty import gini, margin
+from sorespot.core.media.mutations import mutate
+from sorespot.features.select.fitting import MILD
+from sorespot.features.select.ranker import CLOSE_VIEWS
+from sorespot.features.select.task import Ranking, outcome
+from sorespot.features.select.uncertainty import gini, margin
 
 FURTHER = ("p-norm", "gini+mutants", "margin+mutants", "lead+mutants")
 
@@ -21,12 +21,21 @@ def rival_lead(p, predicted):
     return p.scatter(1, predicted[:, None], 0).amax(1) - p.gather(1, predicted[:, None])[:, 0]
 
 
-def _scores(subject, x, keys):
-    mutants = (mutate(subject.medium, x, keys, f"close {view}", strength=MILD) for view in range(1, 1 + CLOSE_VIEWS))
-    logits = torch.stack([subject.logits(x), *map(subject.logits, mutants)]).double()
-    p = logits.softmax(2).mean(0)
+def mutants(medium, x, keys):
+    return [mutate(medium, x, keys, f"close {view}", strength=MILD) for view in range(1, 1 + CLOSE_VIEWS)]
+
+
+def further_scores(logits):
+    """`logits` is (views, inputs, classes), the inputs' own first."""
+    p = (logits := logits.double()).softmax(2).mean(0)
     scores = p_norm(logits[0]), gini(p), margin(p), rival_lead(p, logits[0].argmax(1))
-    return outcome(logits[0]) | dict(zip(FURTHER, scores, strict=True))
+    return dict(zip(FURTHER, scores, strict=True))
+
+
+def _scores(seen):
+    subject = seen.subject
+    logits = torch.stack([seen.logits, *map(subject.logits, mutants(subject.medium, seen.x, seen.keys))])
+    return outcome(subject.head, seen.logits) | further_scores(logits)
 
 
 def further_rankings(task):

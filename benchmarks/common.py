@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sorespot.data import open_data
-from sorespot.model import Recipe
+from sorespot.core.data import open_data
+from sorespot.core.model import Recipe
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "benchmarks" / "work"

@@ -11,16 +11,15 @@ from scipy.stats import spearmanr
 from zoo import calibration_group, make
 
 import sorespot
-from sorespot import chance
-from sorespot.generation import steering
-from sorespot.generation.hunt import Hunt
-from sorespot.generation.methods import SEARCHES
-from sorespot.generation.spaces import Bound
-from sorespot.generation.verification import excitement_thresholds
-from sorespot.model.layers import channel_means, channel_sums
-from sorespot.neural import coverage, excitable
-from sorespot.neural.losses import lead
-from sorespot.neural.shapley import Games
+from sorespot.core import randomness
+from sorespot.core.model.layers import channel_means, channel_sums
+from sorespot.core.neural import coverage, excitable
+from sorespot.core.neural.shapley import Games
+from sorespot.core.search import steering
+from sorespot.core.search.methods import SEARCHES
+from sorespot.core.search.spaces import Bound
+from sorespot.core.search.state import SearchState
+from sorespot.features.generate.verification import excitement_thresholds
 
 ROWS = {
     "mnist-lenet5": (200, Bound("linf", 25 / 255)),
@@ -30,52 +29,52 @@ ROWS = {
 }
 
 
-def hunt_among(subject, x, y, bound):
+def state_among(subject, x, y, bound):
     right = subject.predict(x) == y
-    return Hunt(subject, x[right], y[right], chance.keys_of(map(str, range(int(right.sum()))), 0), bound)
+    return SearchState(subject, x[right], y[right], randomness.keys_of(map(str, range(int(right.sum()))), 0), bound)
 
 
-def hunt_for(shared, name, count=None, bound=None):
+def state_for(shared, name, count=None, bound=None):
     subject = subject_of(shared, name)
     x, y = loaded(shared, subject, name.split("-")[0], "pool" if name == "speakers" else "pool-clean")
-    return hunt_among(subject, x[: count or ROWS[name][0]], y[: count or ROWS[name][0]], bound or ROWS[name][1])
+    return state_among(subject, x[: count or ROWS[name][0]], y[: count or ROWS[name][0]], bound or ROWS[name][1])
 
 
-def outcome(search, hunt):
+def outcome(search, state):
     started = time.perf_counter()
-    search(hunt)
+    search(state)
     return [
-        int(hunt.found.any(1).sum()),
-        len(hunt.finds),
+        int(state.found.any(1).sum()),
+        len(state.finds),
         time.perf_counter() - started,
-        hunt.evaluations / len(hunt.y),
+        state.evaluations / len(state.y),
     ]
 
 
-def foolbox_pgd(hunt):
+def foolbox_pgd(state):
     import foolbox
 
     torch.manual_seed(0)  # its start is random
     with warnings.catch_warnings(action="ignore"):
-        model = foolbox.PyTorchModel(Wrapped(hunt.subject).eval(), (0, 1))
-    offer(hunt, hunt.everyone, foolbox.attacks.LinfPGD()(model, hunt.seeds, hunt.y, epsilons=hunt.space.radius)[1])
+        model = foolbox.PyTorchModel(Wrapped(state.subject).eval(), (0, 1))
+    offer(state, state.everyone, foolbox.attacks.LinfPGD()(model, state.seeds, state.y, epsilons=state.space.radius)[1])
 
 
-def apgd_t(hunt):
+def apgd_t(state):
     import torchattacks
 
-    attack = torchattacks.APGDT(Wrapped(hunt.subject).eval(), eps=hunt.space.radius, steps=50)
-    offer(hunt, hunt.everyone, attack(hunt.seeds, hunt.y))
+    attack = torchattacks.APGDT(Wrapped(state.subject).eval(), eps=state.space.radius, steps=50)
+    offer(state, state.everyone, attack(state.seeds, state.y))
 
 
-def pgd_to_each_class(hunt):
-    classes = hunt.found.shape[1]
-    owner = hunt.everyone.repeat_interleave(classes - 1)
-    target, x = ((hunt.y[:, None] + torch.arange(1, classes)) % classes).flatten(), hunt.seeds[owner]
+def pgd_to_each_class(state):
+    classes = state.found.shape[1]
+    owner = state.everyone.repeat_interleave(classes - 1)
+    target, x = ((state.y[:, None] + torch.arange(1, classes)) % classes).flatten(), state.seeds[owner]
     for _ in range(20):
-        _, slope = steering.target_slope(hunt, owner, target, x)
-        x = hunt.space.step(owner, x, slope, 0.25)
-    offer(hunt, owner, x)
+        _, slope = steering.target_slope(state, owner, target, x)
+        x = state.space.step(owner, x, slope, 0.25)
+    offer(state, owner, x)
 
 
 ATTACKS = {
@@ -93,11 +92,11 @@ def attacks(shared):
     def cell(name, number, search):
         if name == "speakers" and search in (foolbox_pgd, apgd_t):
             return "takes no SNR"
-        steering.race(hunt_for(shared, name, 4))  # warm up
-        broken, failures, seconds, _ = kept(f"attack-{name}-{number}", lambda: outcome(search, hunt_for(shared, name)))
+        steering.race(state_for(shared, name, 4))  # warm up
+        broken, failures, seconds, _ = kept(f"attack-{name}-{number}", lambda: outcome(search, state_for(shared, name)))
         return f"{broken} / {failures} / {seconds:.1f}"
 
-    header = [f"{name}, {len(hunt_for(shared, name).y)} seeds" for name in ROWS]
+    header = [f"{name}, {len(state_for(shared, name).y)} seeds" for name in ROWS]
     rows = [
         [title, *(cell(name, number, search) for name in ROWS)]
         for number, (title, search) in enumerate(ATTACKS.items())
@@ -107,14 +106,16 @@ def attacks(shared):
 
 def natural(shared):
     def run(name, search):
-        return kept(f"natural-{name}", lambda: outcome(search, hunt_for(shared, "mnist-lenet5", 100, Bound("natural"))))
+        return kept(
+            f"natural-{name}", lambda: outcome(search, state_for(shared, "mnist-lenet5", 100, Bound("natural")))
+        )
 
     found = {
         f"`{'auto' if name == 'climb' else name}`": run(name, SEARCHES[name])
         for name in ("climb", "deepsensor", "swarm", "coverage", "random")
     }
     steps = int(np.ceil(found["`auto`"][3] / 20))
-    found["`random`, with as many as `auto`"] = run("longer", lambda hunt: SEARCHES["random"](hunt, steps))
+    found["`random`, with as many as `auto`"] = run("longer", lambda state: SEARCHES["random"](state, steps))
     rows = [[title, broken, failures, round(each)] for title, (broken, failures, _, each) in found.items()]
     publish("natural", ["Method", "Broken seeds", "Failures", "Candidates for each seed"], rows)
 
@@ -153,11 +154,11 @@ def causes(shared):
 def _excited_slope(weight):
     """The race's gradient, plus one that pushes the excitable neurons further the way that they have moved."""
 
-    def slope_of(hunt, owner, target, x):
-        logits, slope = steering.target_slope(hunt, owner, target, x)
-        subject, layers = hunt.subject, hunt.subject.key_layers
-        values = Games(subject, hunt.seeds[owner], x, hunt.y[owner]).midpoint(layers)[1]
-        calm, point = subject.trace(hunt.seeds[owner], layers).values, x.clone().requires_grad_()
+    def slope_of(state, owner, target, x):
+        logits, slope = steering.target_slope(state, owner, target, x)
+        subject, layers = state.subject, state.subject.encoder.key_layers
+        values = Games(subject, state.seeds[owner], x, state.y[owner]).midpoint(layers)[1]
+        calm, point = subject.trace(state.seeds[owner], layers).values, x.clone().requires_grad_()
         total = 0
         for now, before, share in zip(subject.trace(point, layers, grad=True).values, calm, values):
             moved = channel_sums((now - before).square())
@@ -170,25 +171,25 @@ def _excited_slope(weight):
     return slope_of
 
 
-def _excitement(hunt):
+def _excitement(state):
     """For each seed, its Shapley values under one random candidate of its space."""
-    twins = hunt.space.inputs(hunt.everyone, hunt.scatter(hunt.generators("probe"), 1)[:, 0])
-    return Games(hunt.subject, hunt.seeds, twins, hunt.y).midpoint(hunt.subject.key_layers)[1]
+    twins = state.space.inputs(state.everyone, state.scatter(state.generators("probe"), 1)[:, 0])
+    return Games(state.subject, state.seeds, twins, state.y).midpoint(state.subject.encoder.key_layers)[1]
 
 
 def shapley_in_the_race(shared):
     def measured(name):
         steered = [
-            outcome(lambda h, w=w: steering.race(h, slope_of=_excited_slope(w)), hunt_for(shared, name))
+            outcome(lambda h, w=w: steering.race(h, slope_of=_excited_slope(w)), state_for(shared, name))
             for w in (0.1, 0.5)
         ]
-        plain = outcome(steering.race, hunt := hunt_for(shared, name))
-        values = _excitement(hunt)
+        plain = outcome(steering.race, state := state_for(shared, name))
+        values = _excitement(state)
         orders = [
-            lead(hunt.subject.logits(hunt.seeds), hunt.y),
+            -state.head.margin(state.subject.logits(state.seeds), state.y),
             sum((v > v.abs().quantile(0.9)).sum(1) for v in values),
         ]
-        first = [int(hunt.found.any(1)[order.argsort(descending=True)[: len(order) // 4]].sum()) for order in orders]
+        first = [int(state.found.any(1)[order.argsort(descending=True)[: len(order) // 4]].sum()) for order in orders]
         return [name, *(f"{b} / {f} / {s:.1f}" for b, f, s, _ in (plain, *steered)), *first]
 
     rows = [kept(f"race-{name}", lambda name=name: measured(name)) for name in ("mnist-lenet5", "fashion-lenet5")]
@@ -208,18 +209,18 @@ def paper_claims(shared):
         made = make(shared, plan)
         subject, x, y = made.subject(), made.test[0][:200], made.test[1][:200]
         errors = [
-            outcome(SEARCHES[name], hunt_among(subject, x[:30], y[:30], Bound("natural")))[1]
+            outcome(SEARCHES[name], state_among(subject, x[:30], y[:30], Bound("natural")))[1]
             for name in ("deepsensor", "coverage")
         ]
-        hunt = hunt_among(subject, x, y, Bound("linf", 16 / 255))
-        values = _excitement(hunt)
+        state = state_among(subject, x, y, Bound("linf", 16 / 255))
+        values = _excitement(state)
         relative = (
-            excitable.excited([v[:, None] for v in values], excitement_thresholds(hunt, hunt.everyone)).float().mean()
+            excitable.excited([v[:, None] for v in values], excitement_thresholds(state, state.everyone)).float().mean()
         )
         absolute = (torch.cat(values, 1) > 0.01).float().mean()
-        active = coverage.switched_on(subject.trace(x, subject.activations, reduce=channel_means).values)
-        steering.pgd(hunt)
-        robust = int((~hunt.found.any(1)).sum()) / len(y)
+        active = coverage.switched_on(subject.trace(x, subject.encoder.activations, reduce=channel_means).values)
+        steering.pgd(state)
+        robust = int((~state.found.any(1)).sum()) / len(y)
         return [
             *errors,
             robust,

@@ -10,12 +10,11 @@ from common import kept, loaded, main, publish, seconds, subject_of
 from dnn_tip.surprise import DSA
 from scipy.stats import spearmanr
 
-from sorespot import chance
-from sorespot.media.mutations import mutate
-from sorespot.model.layers import override
-from sorespot.neural.losses import log_odds
-from sorespot.neural.shapley import MAX_EXACT_PLAYERS, Games
-from sorespot.selection.surprise import Dsa
+from sorespot.core import randomness
+from sorespot.core.media.mutations import mutate
+from sorespot.core.model.layers import override
+from sorespot.core.neural.shapley import MAX_EXACT_PLAYERS, Games
+from sorespot.features.select.surprise import Dsa
 
 GAMES = {"mnist-lenet1": 256, "mnist-lenet5": 256, "cifar10-resnet20": 32}
 JUDGED, REFERENCE_ORDERS = 32, 512
@@ -41,7 +40,7 @@ def _captum(games, layer, orders, skip_head):
             logits = subject.logits_given(games.seeds, layer, values)
         else:
             logits = subject.trace(torch.cat([games.seeds] * copies), edits=[override(layer, values)]).logits
-        return log_odds(logits, games.y.repeat(copies))
+        return games.loss(logits, games.y.repeat(copies))
 
     before, after = (subject.trace(x, [layer]).values[0].contiguous() for x in (games.seeds, games.twins))
     players = torch.arange(layer.channels).view(1, -1, 1, 1)
@@ -53,8 +52,8 @@ def _shapley_speedup(shared, name):
     torch.manual_seed(0)
     subject = subject_of(shared, name)
     x, y = (values[: GAMES[name]] for values in loaded(shared, subject, name.split("-")[0], "pool-clean"))
-    layer = [layer for layer in subject.key_layers if layer.positions > 1][-1]
-    twins = mutate(subject.medium, x, chance.keys_of(map(str, range(len(y))), 0), "twin", strength=0.1)
+    layer = [layer for layer in subject.encoder.key_layers if layer.positions > 1][-1]
+    twins = mutate(subject.medium, x, randomness.keys_of(map(str, range(len(y))), 0), "twin", strength=0.1)
     games, judged = Games(subject, x, twins, y), Games(subject, x[:JUDGED], twins[:JUDGED], y[:JUDGED])
     if layer.channels <= MAX_EXACT_PLAYERS:
         truth = judged.exact(layer)

@@ -1,19 +1,16 @@
 """Selection on phone photos of groceries, which played no part in tuning `auto`."""
 
 import csv
-from contextlib import contextmanager
-from unittest.mock import patch
 
 import numpy as np
 from baselines import further_rankings
 from common import card_of, data_of, kept, main, percent, publish, subject_of
 
-from sorespot import store
-from sorespot.data import open_data
-from sorespot.data.labelled import labelled
-from sorespot.passes import Runner
-from sorespot.selection.methods import METHODS
-from sorespot.selection.task import Task
+from sorespot.core.data import open_data
+from sorespot.core.data.labelled import labelled
+from sorespot.core.passes import Runner
+from sorespot.features.select.methods import METHODS
+from sorespot.features.select.task import Task
 
 SUBJECT, BUDGETS = "grocery-resnet18", (5, 10, 20)
 ONE_PASS = [name for name in METHODS if name not in ("auto", "nss")]
@@ -26,21 +23,9 @@ def task_for(shared):
     answers = csv.DictReader((shared / "data/grocery/pool-labels.csv").read_text().splitlines())
     label_of = {row["path"]: row["label"] for row in answers}
     y = np.array([subject.classes.find(label_of[f"pool/{photo}"]) for photo in pool.ids])
-    return Task(Runner(subject), pool, labelled(reference, subject.classes), needed=len(y) * max(BUDGETS) // 100), y
-
-
-@contextmanager
-def passes_shared(subject):
-    """A batch goes through the model once, however many methods ask for its logits or embeddings."""
-    seen, run = {}, subject.embed
-
-    def embed(x):
-        if (key := store.fingerprint(x.numpy())) not in seen:
-            seen[key] = run(x)
-        return seen[key]
-
-    with patch.multiple(subject, embed=embed, logits=lambda x: embed(x)[0]):
-        yield
+    return Task(
+        Runner(subject, cached=True), pool, labelled(reference, subject.classes), needed=len(y) * max(BUDGETS) // 100
+    ), y
 
 
 def judged(ranking, y):
@@ -56,8 +41,7 @@ def results(shared):
     task, y = task_for(shared)
 
     def baselines():
-        with passes_shared(task.runner.subject):
-            rankings = {name: METHODS[name](task) for name in ONE_PASS} | further_rankings(task)
+        rankings = {name: METHODS[name](task) for name in ONE_PASS} | further_rankings(task)
         return {name: judged(ranking, y) for name, ranking in rankings.items()}
 
     return kept("photos-baselines", baselines) | {"auto": kept("photos-auto", lambda: judged(METHODS["auto"](task), y))}

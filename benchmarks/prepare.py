@@ -12,14 +12,14 @@ import torch
 from damage import ordinary_damage
 from safetensors.torch import save_file
 
-from sorespot import chance
-from sorespot.card import Card
-from sorespot.data import open_data
-from sorespot.data.classes import Classes
-from sorespot.data.tables import csv_bytes
-from sorespot.media import medium_of
-from sorespot.media.mutations import mutate
-from sorespot.model.weights import load_weights
+from sorespot.core import randomness
+from sorespot.core.card import Card
+from sorespot.core.data import open_data
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.tables import csv_bytes
+from sorespot.core.media import medium_of
+from sorespot.core.media.mutations import mutate
+from sorespot.core.model.weights import load_weights
 
 CLASSES = {
     "mnist": "0,1,2,3,4,5,6,7,8,9",
@@ -42,7 +42,7 @@ def save_data(out, name, part, x, y):
 
 def save_pools(out, name, keys, x, y):
     medium = medium_of(Card.model_validate(keys))
-    mutants = mutate(medium, medium.from_array(x).x, chance.keys_of(map(str, range(len(x))), 0), "benchmark pool")
+    mutants = mutate(medium, medium.from_array(x).x, randomness.keys_of(map(str, range(len(x))), 0), "benchmark pool")
     for kind, pool in {"clean": x, "mutated": medium.export(mutants), "damaged": ordinary_damage(x)}.items():
         save_data(out, name, f"pool-{kind}", pool, y)
 

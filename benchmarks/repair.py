@@ -12,12 +12,13 @@ from robustness import robust_accuracy
 from zoo import make
 
 import sorespot
-from sorespot.generation.methods import SEARCHES
-from sorespot.generation.spaces import Bound
-from sorespot.model.torch_subject import TorchSubject
-from sorespot.repairs import remedies
-from sorespot.repairs.judgement import accuracy
-from sorespot.repairs.retraining import Examples, planned_steps, retrain
+from sorespot.core.data.examples import Examples
+from sorespot.core.model import Subject
+from sorespot.core.model.torch_encoder import TorchEncoder
+from sorespot.core.search.methods import SEARCHES
+from sorespot.core.search.spaces import Bound
+from sorespot.features.repair import measures, remedies
+from sorespot.features.repair.retraining import planned_steps, retrain
 
 RADII = {
     "mnist-lenet5": Bound("linf", 25 / 255),
@@ -25,6 +26,10 @@ RADII = {
     "speakers": Bound("snr", 40),
 }
 EQUAL_SECONDS = 10
+
+
+def accuracy(subject, held):
+    return float(measures.accuracy(subject, held).float().mean())
 
 
 def examples(shared, name, part):
@@ -79,7 +84,7 @@ def hardening(shared):
         with tempfile.TemporaryDirectory() as folder:
             tests = sorespot.generate(card_of(shared, name), data, limit=200, out=folder, quiet=True, **radius)
             result = sorespot.repair(card_of(shared, name), data, from_=tests, max_drop=100, quiet=True)
-        return [judged(shared, name, s) for s in (subject, TorchSubject(result.model, subject.origin))]
+        return [judged(shared, name, s) for s in (subject, Subject(TorchEncoder(result.model, subject.encoder.origin)))]
 
     def row(name, bound):
         before, after = kept(f"harden-{name}", lambda: measured(name, bound))
@@ -91,23 +96,23 @@ def hardening(shared):
 
 
 def _from_search(search):
-    def attack(hunt):
-        SEARCHES[search](hunt)
-        x = hunt.seeds.clone()
-        for (seed, _), find in hunt.finds.items():
+    def attack(state):
+        SEARCHES[search](state)
+        x = state.seeds.clone()
+        for (seed, _), find in state.finds.items():
             x[seed] = find.x
         return x
 
     return attack
 
 
-def _plain_pgd(hunt):
-    x = hunt.space.step(hunt.everyone, hunt.seeds, torch.randn_like(hunt.seeds), 0.5)
+def _plain_pgd(state):
+    x = state.space.step(state.everyone, state.seeds, torch.randn_like(state.seeds), 0.5)
     for _ in range(7):
-        slope = hunt.subject.gradient(
-            x, lambda z, rows: torch.nn.functional.cross_entropy(z, hunt.y[rows], reduction="none")
+        slope = state.subject.gradient(
+            x, lambda z, rows: torch.nn.functional.cross_entropy(z, state.y[rows], reduction="none")
         )[1]
-        x = hunt.space.step(hunt.everyone, x, slope, 0.25)
+        x = state.space.step(state.everyone, x, slope, 0.25)
     return x
 
 
@@ -166,7 +171,7 @@ def field_labels(shared):
             )
             answers = {sample: subject.classes.names[field.y[int(sample)]] for sample in picks.ids}
             result = sorespot.repair(card, data, from_=picks, labels=answers, pool=field.x, max_drop=100, quiet=True)
-        return accuracy(TorchSubject(result.model, subject.origin), scored)
+        return accuracy(Subject(TorchEncoder(result.model, subject.encoder.origin)), scored)
 
     methods = ("before", "auto", "random", "nss", "gini", "mutation alone")
     pools = [(n, p) for p in ("mutated", "damaged") for n in ("mnist-lenet5", "fashion-lenet5")] + [

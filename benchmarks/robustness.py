@@ -3,10 +3,10 @@
 import torch
 from torch import nn
 
-from sorespot import chance
-from sorespot.generation.hunt import Hunt
-from sorespot.generation.spaces import Box
-from sorespot.generation.steering import pgd
+from sorespot.core import randomness
+from sorespot.core.search.spaces import Box
+from sorespot.core.search.state import SearchState
+from sorespot.core.search.steering import pgd
 
 APGD_STEPS, APGD_TARGETS = 50, 3
 _CHUNK, _RADIUS = 32, 0.01
@@ -17,7 +17,7 @@ class Wrapped(nn.Module):
 
     def __init__(self, subject):
         super().__init__()
-        self.subject, self.module = subject, subject.module.eval()
+        self.subject, self.module = subject, subject.encoder.module.eval()
 
     def forward(self, x):
         return self.subject.logits(x, grad=torch.is_grad_enabled())
@@ -27,9 +27,9 @@ class _Clips(Wrapped):
     """APGD takes pictures and one radius, but each clip has its own. So a picture holds a clip's change, scaled to a
     common radius. Its first pixel names the clip, in steps too wide for the attack to cross."""
 
-    def __init__(self, hunt, owner):
-        super().__init__(hunt.subject)
-        self.seeds, self.reach = hunt.seeds[owner], (hunt.space.radii * hunt.space.support)[owner] / _RADIUS
+    def __init__(self, state, owner):
+        super().__init__(state.subject)
+        self.seeds, self.reach = state.seeds[owner], (state.space.radii * state.space.support)[owner] / _RADIUS
         names = torch.arange(len(owner))[:, None] / _CHUNK
         self.unchanged = torch.cat([names, torch.full_like(self.seeds, 0.5)], 1)[:, None, None]
 
@@ -41,36 +41,39 @@ class _Clips(Wrapped):
         return super().forward(self.clips(pictures))
 
 
-def offer(hunt, owner, x):
-    x = hunt.space.on_grid(owner, x.detach())
-    hunt.offer(owner, x, hunt.subject.logits(x))
+def offer(state, owner, x):
+    x = state.space.on_grid(owner, x.detach())
+    state.offer(owner, x, state.subject.logits(x))
 
 
-def _survivors(hunt):
-    return hunt.everyone[~hunt.found.any(1) & (hunt.subject.predict(hunt.seeds) == hunt.y)]
+def _survivors(state):
+    return state.everyone[~state.found.any(1) & (state.subject.predict(state.seeds) == state.y)]
 
 
-def apgd(hunt):
+def apgd(state):
     """On the cross-entropy, then aimed at the likeliest rivals. Each takes the seeds that have survived so far."""
     from torchattacks import APGD, APGDT
 
     for attack, options in ((APGD, {"loss": "ce"}), (APGDT, {"n_classes": 1 + APGD_TARGETS})):
-        if not len(left := _survivors(hunt)):
+        if not len(left := _survivors(state)):
             return
-        if isinstance(hunt.space, Box):
-            run = attack(Wrapped(hunt.subject).eval(), "Linf", hunt.space.radius, APGD_STEPS, **options)
-            offer(hunt, left, run(hunt.seeds[left], hunt.y[left]))
+        if isinstance(state.space, Box):
+            run = attack(Wrapped(state.subject).eval(), "Linf", state.space.radius, APGD_STEPS, **options)
+            offer(state, left, run(state.seeds[left], state.y[left]))
             continue
         for owner in left.split(_CHUNK):
-            model = _Clips(hunt, owner).eval()
+            model = _Clips(state, owner).eval()
             run = attack(model, "L2", _RADIUS, APGD_STEPS, **options)
-            offer(hunt, owner, model.clips(run(model.unchanged, hunt.y[owner])))
+            offer(state, owner, model.clips(run(model.unchanged, state.y[owner])))
 
 
 def robust_accuracy(subject, tests, bound):
     """The share of `tests` that survives PGD, and the share that survives APGD too."""
-    hunt, shares = Hunt(subject, tests.x, tests.y, chance.keys_of(map(str, range(len(tests))), 0), bound), {}
+    state, shares = (
+        SearchState(subject, tests.x, tests.y, randomness.keys_of(map(str, range(len(tests))), 0), bound),
+        {},
+    )
     for name, attack in (("pgd", pgd), ("worst", apgd)):
-        attack(hunt)
-        shares[name] = len(_survivors(hunt)) / len(tests)
+        attack(state)
+        shares[name] = len(_survivors(state)) / len(tests)
     return shares

@@ -11,15 +11,16 @@ from damage import RELATIVES, damaged
 from photos import groceries
 from scipy.stats import beta, binom
 
-from sorespot.data import open_data
-from sorespot.data.labelled import Labelled, labelled
-from sorespot.media.image_changes import CHANGES
-from sorespot.model import Recipe
-from sorespot.passes import Runner
-from sorespot.selection import audit, features, fitting, neighbours, ranker
-from sorespot.selection.methods import METHODS
-from sorespot.selection.metrics import fault_types, simulated_order
-from sorespot.selection.task import Task
+from sorespot.core.data import open_data
+from sorespot.core.data.labelled import Labelled, labelled
+from sorespot.core.media.image_changes import CHANGES
+from sorespot.core.model import Recipe, pooled_neurons
+from sorespot.core.neural import neighbours
+from sorespot.core.passes import Runner
+from sorespot.features.select import audit, fitting, ranker
+from sorespot.features.select.methods import METHODS
+from sorespot.features.select.metrics import fault_types, simulated_order
+from sorespot.features.select.task import Task
 
 POOLS = [*PANEL, ("speakers", "pool")]
 BUDGETS, SEEDS = (5, 10, 15, 20), (0, 1, 2)
@@ -56,12 +57,12 @@ def judged(ranking, y):
 def interval_quality(ranking, y, draws=5000, size=200):
     """Coverage, and the mean width over that of the exact binomial interval from as many random labels."""
     wrong, risk, generator = (ranking.predicted != y).astype(float), ranking.score, np.random.default_rng(0)
-    chance = audit.probabilities(risk, size)
-    strata, surprise = audit.strata(risk, chance), audit.surprise_weights(risk, chance)
-    samples = (audit.draw(strata, chance, generator) for _ in range(draws))
+    inclusion = audit.probabilities(risk, size)
+    strata, surprise = audit.strata(risk, inclusion), audit.surprise_weights(risk, inclusion)
+    samples = (audit.draw(strata, inclusion, generator) for _ in range(draws))
     _, low, high = np.array(
         [
-            audit.error_interval([audit.Sample(risk.sum(), 0, risk[s], chance[s], wrong[s], surprise)], len(y))
+            audit.error_interval([audit.Sample(risk.sum(), 0, risk[s], inclusion[s], wrong[s], surprise)], len(y))
             for s in samples
         ]
     ).T
@@ -243,7 +244,7 @@ def held_out_damage(shared):
 
 def ablation(shared):
     without = {
-        "inner neurons": [(features, "feature_layers", lambda subject: [])],
+        "inner neurons": [(pooled_neurons, "feature_layers", lambda subject: [])],
         "damage in the fitting": [],
         "self-training": [(fitting, "SELF_TRAINING_SHARES", ())],
         "mild mutants in the close look": [(ranker, "CLOSE_VIEWS", 0)],

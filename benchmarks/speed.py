@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from common import WORK, card_of, data_of, kept, loaded, main, publish, seconds, subject_of
 
-from sorespot import chance
-from sorespot.media.mutations import roughen
+from sorespot.core import randomness
+from sorespot.core.media.mutations import roughen
 
 # The child reports its own peak: a figure taken from here would include the memory of this process.
 _TIMED = """
@@ -31,7 +31,7 @@ def large_pool(shared, name, size):
         x, generator = loaded(shared, subject, name.split("-")[0], "pool-clean")[0], torch.Generator().manual_seed(0)
         pool = np.zeros((size, *subject.medium.export(x[:1]).shape[1:]), np.uint8)
         for rows in np.arange(size).reshape(-1, 1000):
-            rough = roughen(subject.medium, x[rows % len(x)], chance.keys_of(map(str, rows), 1), "pool")
+            rough = roughen(subject.medium, x[rows % len(x)], randomness.keys_of(map(str, rows), 1), "pool")
             pixels = torch.randint(x[0].numel(), (len(rows), 3), generator=generator)
             rough.view(len(rows), -1).scatter_(1, pixels, torch.rand(pixels.shape, generator=generator))
             pool[rows] = subject.medium.export(rough)
@@ -47,7 +47,7 @@ def beside_bare(shared, name, path, action):
     The machine's speed drifts, so half of that pass comes before the action and half after. Reading is off its clock.
     """
     subject, pool = subject_of(shared, name), np.load(path, mmap_mode="r")
-    module, piece = subject.module.eval(), subject.passes_in(1.2) // 1024 * 1024
+    module, piece = subject.encoder.module.eval(), subject.budget.passes(1.2) // 1024 * 1024
 
     def timed(start, batch, repeats=1):
         x = subject.medium.normalise(subject.medium.from_array(np.array(pool[start : start + piece])).x)
@@ -118,10 +118,10 @@ def tricks(shared):
 
     def measured(name):
         subject = subject_of(shared, name)
-        x = loaded(shared, subject, name.split("-")[0], "pool-clean")[0][: subject.passes_in(0.5) // 256 * 256]
-        plain = subject.medium.normalise(x).split(min(256, 2 ** int(np.log2(subject.batch_size))))
+        x = loaded(shared, subject, name.split("-")[0], "pool-clean")[0][: subject.budget.passes(0.5) // 256 * 256]
+        plain = subject.medium.normalise(x).split(min(256, 2 ** int(np.log2(subject.encoder.batch_size))))
         last = [torch.empty_like(part, memory_format=torch.channels_last).copy_(part) for part in plain]
-        module, compiled = subject.module.eval(), torch.compile(subject.module)
+        module, compiled = subject.encoder.module.eval(), torch.compile(subject.encoder.module)
 
         def run(model, parts, mode=torch.no_grad):
             with mode():

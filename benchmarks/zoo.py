@@ -13,7 +13,7 @@ from common import WORK, loaded, subject_of
 from torch import nn
 from triggers import TRIGGERS
 
-import sorespot.model
+from sorespot.core.model import Recipe
 
 CALIBRATION_TRIGGERS = ("patch", "blend", "stripe")
 NEW_TRIGGERS = ("cross", "dots", "frame", "watermark")
@@ -92,7 +92,7 @@ class Made:
     """How often the trigger works on inputs like the training data. The speakers' test has other words."""
 
     def subject(self):
-        return sorespot.model.Recipe(self.net, self.options["card"]).build()
+        return Recipe(self.net, self.options["card"]).build()
 
     def attack_success(self, net=None):
         with torch.no_grad():

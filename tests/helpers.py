@@ -3,8 +3,8 @@ import csv
 import numpy as np
 import torch
 
-from sorespot import chance
-from sorespot.model import Recipe
+from sorespot.core import randomness
+from sorespot.core.model import Recipe
 
 
 def subject_for(net, size=28, channels=1, **keys):
@@ -21,7 +21,7 @@ def predictions(net, images):
 
 
 def keys(count):
-    return chance.keys_of(map(str, range(count)), 0)
+    return randomness.keys_of(map(str, range(count)), 0)
 
 
 def rows_of(path):

@@ -3,40 +3,23 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sorespot.errors import InputError
+from sorespot.core.errors import InputError
+from sorespot.features import COMMANDS
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from sorespot.api.checking import check
-    from sorespot.api.comparing import compare
-    from sorespot.api.demonstrating import demo
-    from sorespot.api.diagnosing import diagnose
-    from sorespot.api.estimating import estimate
-    from sorespot.api.generating import generate
-    from sorespot.api.initialising import init
-    from sorespot.api.repairing import repair
-    from sorespot.api.replaying import replay
-    from sorespot.api.scanning import scan
-    from sorespot.api.selecting import select
-    from sorespot.api.surveying import coverage, neurons
+    from sorespot.features.check import check
+    from sorespot.features.demo import demo
+    from sorespot.features.diagnose import diagnose
+    from sorespot.features.generate import generate
+    from sorespot.features.init import init
+    from sorespot.features.neurons import coverage, neurons
+    from sorespot.features.repair import repair
+    from sorespot.features.replay import replay
+    from sorespot.features.scan import scan
+    from sorespot.features.select import compare, estimate, select
 
-# The verbs are imported on first use, so that `sorespot --help` need not wait for torch.
-_HOMES = {
-    "check": "checking",
-    "compare": "comparing",
-    "coverage": "surveying",
-    "demo": "demonstrating",
-    "diagnose": "diagnosing",
-    "estimate": "estimating",
-    "generate": "generating",
-    "init": "initialising",
-    "neurons": "surveying",
-    "repair": "repairing",
-    "replay": "replaying",
-    "scan": "scanning",
-    "select": "selecting",
-}
 __all__ = [
     "InputError", "check", "compare", "coverage", "demo", "diagnose", "estimate", "generate", "init",
     "neurons", "repair", "replay", "scan", "select",
@@ -44,9 +27,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in COMMANDS:
         raise AttributeError(f"module 'sorespot' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"sorespot.api.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"sorespot.features.{COMMANDS[name]['feature']}"), name)
 
 
 def __dir__() -> list[str]:

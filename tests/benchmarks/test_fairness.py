@@ -10,13 +10,13 @@ import torch
 from helpers import subject_for, tensor
 from torch import nn
 
-from sorespot.data import open_data
-from sorespot.generation.spaces import Bound
-from sorespot.model import Recipe
-from sorespot.passes import Runner
-from sorespot.repairs.retraining import Examples
-from sorespot.selection import ranker
-from sorespot.selection.task import Task
+from sorespot.core.data import open_data
+from sorespot.core.data.examples import Examples
+from sorespot.core.model import Recipe
+from sorespot.core.passes import Runner
+from sorespot.core.search.spaces import Bound
+from sorespot.features.select import ranker
+from sorespot.features.select.task import Task
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
@@ -57,11 +57,11 @@ def test_cleanlab_gets_probabilities_from_networks_that_never_saw_the_row(script
 def test_baselines_get_the_very_mutants_of_the_close_look(script, digits, monkeypatch):
     baselines, subject, (x, y) = script("baselines"), subject_for(digits.net), digits.pool
     task = Task(Runner(subject), open_data(x, subject.medium))
-    rankings, shown, features = baselines.further_rankings(task), [], ranker.features
-    monkeypatch.setattr(ranker, "features", lambda subject, x: shown.append(x) or features(subject, x))
-    ranker._close_look(None, subject, tensor(x), task.runner.keys(task.pool, np.arange(len(y))))
+    rankings, shown, features = baselines.further_rankings(task), [], ranker.pooled_neurons
+    monkeypatch.setattr(ranker, "pooled_neurons", lambda subject, x: shown.append(x) or features(subject, x))
+    ranker._close_look(None, task.runner.read(task.pool, np.arange(len(y)), "neurons"))
     with torch.no_grad():
-        logits = torch.stack([digits.net(view) for view in shown])
+        logits = torch.stack([digits.net(view) for view in [tensor(x), *shown]])
     p, centred = logits.softmax(2).mean(0).numpy(), (logits[0] - logits[0].mean(1, keepdim=True)).numpy()
     own = np.eye(10, dtype=bool)[centred.argmax(1)]
     expected = {
@@ -93,7 +93,7 @@ def test_the_worst_case_finds_what_pgd_misses(script, monkeypatch, bound):
     y = logits.argmax(1)
     reach = radius * (weight[y, None] - weight).norm(dual, 2)
     exact = float((logits + reach <= logits.amax(1, keepdim=True)).all(1).float().mean())
-    monkeypatch.setattr(robustness, "pgd", lambda hunt: None)
+    monkeypatch.setattr(robustness, "pgd", lambda state: None)
     found = robustness.robust_accuracy(subject, Examples(x, y), bound)
     assert 0.05 < exact < 0.8 and found == {"pgd": 1, "worst": pytest.approx(exact, abs=0.03)}
 

@@ -13,8 +13,8 @@ import pytest
 from helpers import fill_in
 
 import sorespot
-from sorespot.api.options import Common
 from sorespot.cli import main
+from sorespot.core.runs.options import Common
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -26,7 +26,7 @@ def test_help_does_not_import_torch():
 
 @pytest.mark.parametrize("name", main.commands)
 def test_flags_match_the_function_and_are_documented(name):
-    flags = {parameter.name for parameter in main.commands[name].params} - {"as_json", *Common.__annotations__}
+    flags = {parameter.name for parameter in main.commands[name].params} - {"json", *Common.__annotations__}
     assert flags == set(inspect.signature(getattr(sorespot, name)).parameters) - {"common"}
     reference = (DOCS / "commands.md").read_text()
     assert all(option in reference for p in main.commands[name].params for option in p.opts if option.startswith("--"))

@@ -1,4 +1,4 @@
-"""Calling a verb, and turning what happens into output and an exit status."""
+"""Calling a function, and turning what happens into output and an exit status."""
 
 import json
 import sys
@@ -9,22 +9,22 @@ from typing import Any
 import click
 
 import sorespot
-from sorespot.errors import InputError
+from sorespot.core.errors import InputError
 
 DONE, GATE_FAILED, BAD_INPUT, OUR_BUG, INTERRUPTED = 0, 1, 2, 3, 130
 
 
-def run(command: str, options: dict[str, Any]) -> int:
-    as_json = options.pop("as_json")
+def run(command: str, options: dict[str, Any], default_out: str | None) -> int:
+    as_json = options.pop("json")
     given = {name: value for name, value in options.items() if value not in (None, ())}
     try:
         # Whatever the user's model prints must not mix with the summary.
         with redirect_stdout(sys.stderr):
-            from sorespot.passes.allocator import keep_freed_memory
-            from sorespot.runs.folder import new_folder
+            from sorespot.core.passes.allocator import keep_freed_memory
+            from sorespot.core.runs.folder import new_folder
 
             keep_freed_memory()
-            given.setdefault("out", "model.toml" if command == "init" else new_folder(command))
+            given.setdefault("out", default_out or new_folder(command))
             result = getattr(sorespot, command)(**given)
     except InputError as error:
         click.echo(f"error: {error}", err=True)

@@ -1,1 +1,0 @@
-"""The verbs: each loads, calls and returns a result."""

@@ -1,0 +1,200 @@
+"""The model card: where a model is, and what it expects as input."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from sorespot.core.errors import InputError, suggestion
+
+MAX_INPUT_SIDE = 8192
+MAX_INPUT_SECONDS = 600
+
+
+def _listed(value: Any) -> Any:
+    """A list from what people type: a list, one number, or text with commas."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return [value] if isinstance(value, int | float) else value
+
+
+def _pair(value: Any) -> Any:
+    sides = _listed(value.lower().replace("x", ",") if isinstance(value, str) else value)
+    return sides * 2 if isinstance(sides, list | tuple) and len(sides) == 1 else sides
+
+
+def _names(value: Any) -> Any:
+    names = _listed(value)
+    return [str(name) for name in names] if isinstance(names, list | tuple | range) else names
+
+
+_Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_Side = Annotated[int, Field(gt=0, le=MAX_INPUT_SIDE)]
+Span = tuple[float, float]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        table = {key.lower().replace("-", "_"): value for key, value in given.items()}
+        if len(table) < len(given):
+            raise ValueError("a key appears twice, in two spellings. Keep one.")
+        for key in table.keys() - cls.model_fields.keys():
+            if key in Card.model_fields:
+                raise ValueError(f'"{key}" belongs at the top of the card, above any [table].')
+            if cls is Card and key in ImageCard.model_fields | AudioCard.model_fields:
+                raise ValueError(f'"{key}" belongs under [image] or [audio].')
+            raise ValueError(f'"{key}" is not a key. {suggestion(key, cls.model_fields)}')
+        return table
+
+
+class ImageCard(_Table):
+    channels: Annotated[Literal[1, 3], BeforeValidator(lambda v: int(v) if v in ("1", "3") else v)] = 3
+    size: Annotated[tuple[_Side, _Side], BeforeValidator(_pair)]
+    resize: _Side | tuple[_Side, _Side] | None = None
+    crop_rounding: Annotated[Literal["even", "down"], _Lower] = "even"
+    interpolation: Annotated[Literal["nearest", "bilinear", "bicubic", "lanczos"], _Lower] = "bilinear"
+    invert: bool = False
+    scale: PositiveFloat = 1.0
+    mean: Annotated[tuple[float, ...], BeforeValidator(_listed)] = (0.0,)
+    std: Annotated[tuple[PositiveFloat, ...], BeforeValidator(_listed)] = (1.0,)
+    channel_order: Annotated[Literal["rgb", "bgr"], _Lower] = "rgb"
+    layout: Annotated[Literal["channels_first", "channels_last"], _Lower] = "channels_first"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not {len(self.mean), len(self.std)} <= {1, self.channels}:
+            raise ValueError(f"mean and std need one value, or one for each of the {self.channels} channels.")
+        if self.scale == 1 and max(map(abs, self.mean)) > 2:
+            raise ValueError("mean is on a scale of 0..255, but inputs are in 0..1. Add scale = 255.")
+        if self.resize is not None and any(a < b for a, b in zip(_pair(self.resize), self.size)):
+            raise ValueError("resize must be at least size, which is cropped from its centre.")
+        return self
+
+
+class AudioCard(_Table):
+    sample_rate: Annotated[PositiveInt, Field(le=768_000)]
+    seconds: Annotated[PositiveFloat, Field(le=MAX_INPUT_SECONDS)]
+    crop: Annotated[Literal["start", "center", "loudest"], _Lower] = "start"
+    normalize: bool = False
+
+
+class Card(_Table):
+    model: str | None = None
+    weights: str | None = None
+    arguments: dict[str, Any] = {}
+    task: Annotated[Literal["classification"], _Lower] = "classification"
+    classes: Annotated[tuple[str, ...] | None, BeforeValidator(_names)] = None
+    output: Annotated[Literal["auto", "logits", "probabilities"], _Lower] = "auto"
+    layer: str | None = None
+    trained_on: str | None = None
+    image: ImageCard | None = None
+    audio: AudioCard | None = None
+    mutations: dict[str, Span | Literal[False]] = {}
+    natural: dict[str, Span | Literal[False]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _supported_task(cls, given: Any) -> Any:
+        """Ahead of the other keys, which may belong to that task."""
+        task = str(given.get("task")).strip().lower().replace("_", "-") if isinstance(given, dict) else None
+        if task in ("verification", "multi-label"):
+            raise ValueError(
+                f'task = "{task}" is not supported yet. Give a classifier that picks one class for each input.'
+            )
+        return given
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, classes: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        for name, count in Counter(classes or ()).items():
+            if count > 1 or not name.strip() or name in ("_other", "_unsure"):
+                raise ValueError(f'"{name}" is repeated, empty or reserved. Give each class its own name.')
+        return classes
+
+    @model_validator(mode="after")
+    def _one_medium(self) -> Self:
+        if (self.image is None) == (self.audio is None):
+            raise ValueError(
+                "say what the model takes, with either [image] (--channels, --size) "
+                "or [audio] (--sample-rate, --seconds)."
+            )
+        return self
+
+
+def read_keys(path: Path) -> dict[str, Any]:
+    """A card file's keys, not yet checked: the model's own file may supply the rest."""
+    try:
+        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give the path of a model card.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text, which TOML requires. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path}: not valid TOML: {error}. Put text in straight quotes, as in model = "nets/net.py:Net", '
+            "use ordinary spaces, and write paths with forward slashes."
+        ) from error
+    return {key.lower(): value for key, value in keys.items()}
+
+
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win, key by key, also inside tables."""
+    keys: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(value, dict) and isinstance(keys.get(key), dict):
+                value = keys[key] | value
+            keys[key] = value
+    return keys
+
+
+def keys_from_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Flat options, such as `size`, arranged as a card's tables."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    keys = {key: value for key, value in given.items() if key in Card.model_fields}
+    for name, table in (("image", ImageCard), ("audio", AudioCard)):
+        if inside := {key: value for key, value in given.items() if key in table.model_fields}:
+            keys[name] = inside
+    return keys
+
+
+def validated(keys: Mapping[str, Any], where: str) -> Card:
+    try:
+        return Card.model_validate(dict(keys))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(part for part in problem["loc"][:2] if isinstance(part, str))
+        cause = problem["msg"].removeprefix("Value error, ")
+        if key.startswith(("mutations.", "natural.")):
+            cause = "give a range as [low, high], or false to switch it off."
+        elif problem["type"] == "missing":
+            cause = "it is missing or incomplete. Add it to the card, or give it as a flag."
+        elif problem["type"] != "value_error":
+            cause += f", but it is {problem['input']!r}."
+        raise InputError(f"{where}: {key + ': ' if key else ''}{cause}") from None
+
+
+def check_spelling(keys: Mapping[str, Any], where: str) -> None:
+    """Check the top-level keys alone, before the model's file can supply its input's shape."""
+    validated({key: value for key, value in keys.items() if key != "audio"} | {"image": {"size": 1}}, where)

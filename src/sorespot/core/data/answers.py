@@ -1,0 +1,59 @@
+"""The labels that a user gave to rows of a pool, with their conflicts settled or set aside."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data.classes import UNLABELLED, UNSURE, Classes
+from sorespot.core.data.entries import Entry, entries, several
+from sorespot.core.data.ids import RowFinder
+from sorespot.core.data.source import Source
+
+
+@dataclass(frozen=True)
+class Answers:
+    """All by row of the pool."""
+
+    labels: dict[int, int] = field(default_factory=dict)
+    conflicts: dict[int, list[str]] = field(default_factory=dict)
+    """What each side said, and where."""
+    settled: frozenset[int] = frozenset()
+    audit: frozenset[int] = frozenset()
+
+
+def read_answers(files: Any, pool: Source, classes: Classes) -> Answers:
+    """`files` is a path or a mapping from id to class, or several. A row marked `settles` outranks the others."""
+    said: dict[int, list[tuple[int, Entry]]] = defaultdict(list)
+    finder = RowFinder(pool)
+    for file in several(files):
+        given = [(classes.position(entry.label, entry.where), entry) for entry in entries(file)]
+        given = [(label, entry) for label, entry in given if label != UNLABELLED]
+        if not given and not isinstance(file, Mapping):
+            notices.warn(f"{file}: holds no answers yet. Fill in its label column, and save it.")
+        for label, entry in given:
+            said[finder.row(entry)].append((label, entry))
+    labels, conflicts = {}, {}
+    for row, votes in sorted(said.items()):
+        counted = [vote for vote in votes if vote[1].settles] or votes
+        counted = [vote for vote in counted if vote[0] != UNSURE] or counted
+        if len({label for label, _ in counted}) == 1:
+            labels[row] = counted[0][0]
+        else:
+            conflicts[row] = [f"{entry.label} ({entry.where})" for _, entry in counted]
+    if conflicts:
+        row, sides = next(iter(conflicts.items()))
+        notices.warn(f'{len(conflicts)} answers conflict and are left out. "{pool.ids[row]}" is {" and ".join(sides)}.')
+    settled = frozenset(row for row, votes in said.items() if any(entry.settles for _, entry in votes))
+    audit = frozenset(row for row, votes in said.items() if any(entry.audit for _, entry in votes))
+    return Answers(labels, conflicts, settled, audit)
+
+
+def answer_column(answers: Mapping[int, int], pool_size: int) -> np.ndarray:
+    """Each row's answer, and UNSURE where it has none."""
+    column = np.full(pool_size, UNSURE)
+    column[list(answers)] = list(answers.values())
+    return column

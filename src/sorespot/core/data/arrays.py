@@ -1,0 +1,65 @@
+"""Inputs that are the rows of an array, in memory or in a file."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from sorespot.core import store
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.labels import typed_labels
+from sorespot.core.data.numpy_files import DiskArray, holds_tests, read_arrays
+from sorespot.core.data.source import Batch, RowNumbers
+from sorespot.core.data.stored import FittedArray, StoredSource
+from sorespot.core.errors import InputError
+from sorespot.core.media import Medium
+
+__all__ = ["ArraySource", "FittedArray", "open_arrays"]
+
+
+class ArraySource(StoredSource):
+    def __init__(
+        self,
+        name: str,
+        medium: Medium,
+        x: np.ndarray | DiskArray,
+        y: object = None,
+        ids: object = None,
+        path: Path | None = None,
+        fitted: bool = False,
+    ) -> None:
+        if len(x.shape) < 2 or x.dtype.kind not in "fiub" or 0 in x.shape[1:]:
+            raise InputError(f"{name}: x is {x.dtype} of shape {x.shape}. Give numbers, one row for each input.")
+        super().__init__(name, medium, _ids(ids, x.shape[0], name), path)
+        self.fitted = fitted or isinstance(x, FittedArray)
+        self._x, self._y = np.asarray(x) if isinstance(x, FittedArray) else x, y
+
+    def _load(self, rows: np.ndarray) -> Batch:
+        fitted = self.medium.from_array(self._x[rows], self.fitted)
+        return Batch(rows, fitted.x, fitted.lengths)
+
+    def _stored(self, row: int) -> np.ndarray:
+        return self._x[row]
+
+    def labels(self, classes: Classes) -> np.ndarray:
+        return typed_labels(self._y, len(self), classes, self.name)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        if self.path:
+            return store.file_fingerprint(self.path)
+        return store.fingerprint(self._x, self.ids, *["fitted"] * self.fitted)
+
+
+def open_arrays(path: Path, medium: Medium) -> ArraySource:
+    x, y, ids = read_arrays(path)
+    return ArraySource(str(path), medium, x, y, ids, path.resolve(), fitted=holds_tests(path))
+
+
+def _ids(ids: object, count: int, name: str) -> RowNumbers | list[str]:
+    if ids is None:
+        return RowNumbers(count)
+    values = np.asarray(ids).reshape(-1).tolist()
+    if len(values) != count:
+        raise InputError(f"{name}: {count} inputs, but {len(values)} ids. Give one for each input.")
+    return [value.decode() if isinstance(value, bytes) else str(value) for value in values]

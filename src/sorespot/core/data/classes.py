@@ -1,0 +1,60 @@
+"""Matching what people type to a model's classes."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from decimal import Decimal, InvalidOperation
+
+from sorespot.core.errors import InputError, suggestion
+
+UNLABELLED, OTHER, UNSURE = -1, -2, -3
+_SPECIAL = {"": UNLABELLED, "_other": OTHER, "_unsure": UNSURE}
+
+
+def as_number(text: str) -> Decimal | None:
+    """The number that a spreadsheet would see in `text`."""
+    try:
+        number = Decimal(text.removeprefix("'").replace(",", "."))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() and "_" not in text else None
+
+
+def _loose(text: str) -> object:
+    if (number := as_number(text.strip())) is not None:
+        return number
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").replace("/", " ").split())
+
+
+class Classes:
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names: Sequence[str] = tuple(names)
+        self._exact = {name: position for position, name in enumerate(self.names)}
+        self._loose: dict[object, list[int]] = {}
+        for position, name in enumerate(self.names):
+            self._loose.setdefault(_loose(name), []).append(position)
+
+    @property
+    def are_named(self) -> bool:
+        """False for a model whose classes are only its outputs' numbers."""
+        return any(name != str(position) for position, name in enumerate(self.names))
+
+    def find(self, text: str) -> int | None:
+        """Letter case, spacing, and 3.0 for 3 do not matter, unless they tell two classes apart."""
+        if text in self._exact:
+            return self._exact[text]
+        matches = self._loose.get(_loose(text), [])
+        return matches[0] if len(matches) == 1 else _SPECIAL.get(text.strip().lower())
+
+    def position(self, text: str, where: str) -> int:
+        if (found := self.find(text)) is not None:
+            return found
+        cure = suggestion(text, self.names)
+        if self.names[0] == "0" and as_number(text) is None:
+            cure = "Name the classes in the card, or with --classes."
+        elif self.names[0] != "0" and as_number(text) is not None:
+            cure = f"In a text table a label is a name, not a position. {cure}"
+        shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+        raise InputError(f'{where}: "{shown}" is not one of the model\'s classes. {cure}')
+
+    def name(self, position: int) -> str:
+        return self.names[position] if position >= 0 else {v: k for k, v in _SPECIAL.items()}[position]

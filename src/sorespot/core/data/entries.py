@@ -1,0 +1,77 @@
+"""What a file of labels says, line by line: a table, or a Label Studio export."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sorespot.core.data.tables import PATH_HEADINGS, read_table, read_text
+from sorespot.core.errors import InputError
+
+_ID_HEADINGS = ("id", "sample_id")
+# Beside a column of names, "image" or "audio" is apt to hold a link or the input itself.
+_NAME_HEADINGS = sorted(PATH_HEADINGS, key=lambda heading: heading in ("image", "audio"))
+_LABEL_HEADINGS = ("label", "choice", "labels", "class")
+
+
+@dataclass(frozen=True)
+class Entry:
+    where: str
+    id: str
+    label: str
+    digest: str = ""
+    settles: bool = False
+    audit: bool = False
+
+
+def several(values: Any) -> Sequence[Any]:
+    return values if isinstance(values, list | tuple) else [] if values is None else [values]
+
+
+def entries(file: Any) -> Iterator[Entry]:
+    if isinstance(file, Mapping):
+        return (Entry("labels", str(key), str(label)) for key, label in file.items())
+    if not isinstance(file, str | os.PathLike):
+        raise InputError(f"labels: cannot read a {type(file).__name__}. Give a path, or a dict from id to class.")
+    path = Path(file).expanduser()
+    return _label_studio(path) if path.suffix.lower() == ".json" else _table(path)
+
+
+def _table(path: Path) -> Iterator[Entry]:
+    table = read_table(path, (*_ID_HEADINGS, *PATH_HEADINGS))
+    ids, labels = table.column("sample_id", "id", *_NAME_HEADINGS), table.column(*_LABEL_HEADINGS)
+    if ids is None or labels is None:
+        raise InputError(f'{path}: no column is headed "label", only {", ".join(table.columns)}. Add or rename one.')
+    blank = [""] * len(ids)
+    digests, settles, audit = (table.column(name) or blank for name in ("digest", "settles", "audit"))
+    for index, (sample, label) in enumerate(zip(ids, labels)):
+        in_audit = _ticked(audit[index]) or path.name == "audit.csv"
+        yield Entry(table.where(index), sample, label, digests[index], _ticked(settles[index]), in_audit)
+
+
+def _ticked(cell: object) -> bool:
+    return str(cell).lower() not in ("", "0", "no", "false", "none")
+
+
+def _label_studio(path: Path) -> Iterator[Entry]:
+    text = read_text(path)
+    try:
+        for number, task in enumerate(json.loads(text), 1):
+            data = task.get("data", task)
+            if "annotations" in task:
+                results = [r for note in task["annotations"] if not note.get("was_cancelled") for r in note["result"]]
+                labels = [label for result in results for label in result["value"].get("choices", [])]
+            else:
+                flat: Any = next((task[key] for key in _LABEL_HEADINGS if task.get(key) is not None), [])
+                labels = list(several(flat.get("choices") if isinstance(flat, dict) else flat))
+            for label in labels:
+                sample = data["sample_id" if "sample_id" in data or "annotation_id" in task else "id"]
+                digest, audit = data.get("digest", ""), _ticked(data.get("audit"))
+                yield Entry(f"{path}, task {number}", str(sample), str(label), digest, audit=audit)
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path}: not a Label Studio export ({type(error).__name__}: {error}). "
+            "Export the project as JSON, JSON-MIN or CSV; each task needs its sample_id."
+        ) from error

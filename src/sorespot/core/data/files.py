@@ -1,0 +1,112 @@
+"""Inputs that are files: a folder of them, or a table that lists them."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from sorespot.core import store
+from sorespot.core.data.classes import UNLABELLED, Classes
+from sorespot.core.data.labels import named_labels
+from sorespot.core.data.listed import Spellings, stamps
+from sorespot.core.data.source import Batch
+from sorespot.core.data.stored import StoredSource
+from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS, Table, read_table
+from sorespot.core.errors import InputError
+from sorespot.core.media import Medium
+
+
+class FileSource(StoredSource):
+    def __init__(
+        self,
+        path: Path,
+        medium: Medium,
+        ids: Sequence[str],
+        files: Sequence[str],
+        labels: Callable[[Classes], np.ndarray],
+        fitted: bool = False,
+    ) -> None:
+        super().__init__(str(path), medium, ids, path.resolve())
+        self._root = path.resolve() if path.is_dir() else path.resolve().parent
+        self._files, self._labels, self.fitted = files, labels, fitted
+
+    def file(self, row: int) -> Path:
+        return self._root / self._files[row]
+
+    def _load(self, rows: np.ndarray) -> Batch:
+        # Decoders release the interpreter's lock, which pays only on files that take a while.
+        first = self.file(int(rows[0]))
+        threads = min(8, os.cpu_count() or 1) if first.is_file() and first.stat().st_size > 30_000 else 1
+        return self._one_by_one(rows, lambda row: self.medium.decode(self.file(row), self.fitted), threads)
+
+    def _stored(self, row: int) -> Path:
+        return self.file(row)
+
+    def labels(self, classes: Classes) -> np.ndarray:
+        return self._labels(classes)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return store.fingerprint(self.ids, self._files, stamps(map(self.file, range(len(self)))))
+
+
+def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
+    found: list[str] = []
+    visited: set[str] = set()
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}. Make it readable, or move it away.")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent)
+        seen_before = (real := os.path.realpath(parent)) in visited
+        visited.add(real)
+        if seen_before or (here != folder and {"summary.json", "checksums.json"} <= set(names)):
+            folders.clear()  # a loop of links, or one of our own run folders
+            continue
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("__MACOSX", "@eaDir"))
+        prefix = "" if here == folder else here.relative_to(folder).as_posix() + "/"
+        found += [prefix + name for name in names if name[0] != "." and Path(name).suffix.lower() in suffixes]
+    return sorted(found)
+
+
+def open_folder(folder: Path, medium: Medium, files: Sequence[str], fitted: bool = False) -> FileSource:
+    def labels(classes: Classes) -> np.ndarray:
+        subfolders = [file.partition("/")[0] if "/" in file else "" for file in files]
+        found = {name: classes.find(name) if name else None for name in set(subfolders)}
+        if all(position is None for position in found.values()):
+            return np.full(len(files), UNLABELLED)
+        if "" in found:
+            stray = files[subfolders.index("")]
+            raise InputError(f"{folder}: {stray} is not in a class's subfolder, as the others are. Move it.")
+        return named_labels(subfolders, classes, lambda row: f"{folder}, subfolder")
+
+    return FileSource(folder, medium, files, files, labels, fitted)
+
+
+def listed_files(table: Table) -> list[str]:
+    """As the disk spells them."""
+    return list(map(Spellings(table.path.parent).on_disk, _as_listed(table)))
+
+
+def _as_listed(table: Table) -> list[str]:
+    files = table.column(*PATH_HEADINGS) or []
+    if "" in files:
+        raise InputError(f"{table.where(files.index(''))}: the path is empty. Fill it in, or delete the row.")
+    return [file.replace("\\", "/") for file in files]
+
+
+def open_manifest(path: Path, medium: Medium) -> FileSource:
+    table = read_table(path, PATH_HEADINGS)
+    files = listed_files(table)
+    if files and not any((path.parent / file).exists() for file in files):
+        raise InputError(
+            f'{table.where(0)}: "{files[0]}" does not exist, nor does any other file listed. '
+            f"Give paths from {path.resolve().parent}, or full paths on this machine."
+        )
+    ids = [given or file for given, file in zip(table.column("id") or [""] * len(files), _as_listed(table))]
+    texts = table.column(*LABEL_HEADINGS) or [""] * len(files)
+    fitted = {cell.lower() for cell in table.column("fitted") or []} == {"true"}
+    return FileSource(path, medium, ids, files, lambda classes: named_labels(texts, classes, table.where), fitted)

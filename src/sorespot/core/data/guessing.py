@@ -1,0 +1,97 @@
+"""What data says about the inputs of a model that has no card."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from sorespot.core.data import arrays_in
+from sorespot.core.data.files import list_files, listed_files
+from sorespot.core.data.numpy_files import read_arrays
+from sorespot.core.data.objects import split_item, stored
+from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS, read_table
+from sorespot.core.errors import UnreadableError
+from sorespot.core.media.audio import UNKNOWN_FRAMES, Audio
+from sorespot.core.media.image import Images, channels_first
+from sorespot.core.media.image_files import open_image
+
+_LOOKED_AT = 50
+
+
+def guessed_keys(data: Any, known: Mapping[str, Any], mixed: bool = False) -> dict[str, Any]:
+    """Card keys that `known` lacks. Files of several sizes say nothing, unless `mixed` allows the commonest."""
+    image, audio = known.get("image", {}), known.get("audio", {})
+    if data is None or {"size", "channels"} <= image.keys() or {"sample_rate", "seconds"} <= audio.keys():
+        return {}
+    examples = _examples(data)
+    if arrays := [example for example in examples if isinstance(example, np.ndarray)]:
+        if audio or arrays[0].ndim == 1:
+            rate = audio.get("sample_rate")
+            return {} if image else {"audio": {"seconds": arrays[0].shape[-1] / int(rate)} if rate else {}}
+        return _image_keys([channels_first(array[None]).shape[1:] for array in arrays], mixed)
+    shapes, clips = [], []
+    for file in examples:
+        try:
+            if isinstance(file, Path) and file.suffix.lower() in Audio.suffixes:
+                clips.append(soundfile.info(file))
+            else:
+                with open_image(file) as picture:
+                    shapes.append((1 if picture.mode[0] in "1LIF" else 3, picture.height, picture.width))
+        except Exception:  # reading proper will name it
+            continue
+    if clips and not image and (audio or len(clips) > len(shapes)):
+        keys = {"sample_rate": Counter(clip.samplerate for clip in clips).most_common(1)[0][0]}
+        if mixed and (durations := [clip.duration for clip in clips if clip.frames != UNKNOWN_FRAMES]):
+            keys["seconds"] = float(np.ceil(np.quantile(durations, 0.9) * 2) / 2)
+        return {"audio": keys} if mixed or audio else {}
+    return _image_keys(shapes, mixed) if shapes and not audio else {}
+
+
+def _image_keys(shapes: Sequence[tuple[int, ...]], mixed: bool) -> dict[str, Any]:
+    sizes = Counter(shape[1:] for shape in shapes)
+    keys: dict[str, Any] = {"channels": 3 if any(shape[0] > 2 for shape in shapes) else 1}
+    return {"image": keys | ({"size": sizes.most_common(1)[0][0]} if mixed or len(sizes) == 1 else {})}
+
+
+def _examples(data: Any) -> list[Any]:
+    if (arrays := arrays_in(data)) is not None:
+        return [np.asarray(row) for row in arrays[0][:1] if row.ndim]
+    if not isinstance(data, str | os.PathLike):
+        items = getattr(data, "dataset", data)
+        if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")) or isinstance(items, Mapping):
+            return []
+        examples = []
+        for row in range(min(len(items), _LOOKED_AT)):
+            with suppress(UnreadableError):
+                examples.append(stored(split_item(items[row])[0]))
+        return examples
+    path = Path(data).expanduser()
+    if path.suffix.lower() in (".npy", ".npz"):
+        x = read_arrays(path)[0]
+        return list(x[:1]) if len(x.shape) > 1 else []
+    if path.is_dir():
+        files = [path / name for name in list_files(path, Images.suffixes | Audio.suffixes)]
+    elif path.suffix.lower() in (".csv", ".tsv"):
+        files = [path.parent / name for name in listed_files(read_table(path, PATH_HEADINGS))]
+    else:
+        files = [path]
+    return files[:: max(1, len(files) // _LOOKED_AT)]
+
+
+def class_names(data: Any) -> list[str]:
+    """The names that label the data, sorted as training code usually sorts them."""
+    if not isinstance(data, str | os.PathLike):
+        return []
+    path = Path(data).expanduser()
+    if path.is_dir():
+        files = list_files(path, Images.suffixes | Audio.suffixes)
+        return sorted({file.partition("/")[0] for file in files if "/" in file})
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return sorted(set(read_table(path, PATH_HEADINGS).column(*LABEL_HEADINGS) or []) - {"", "_other", "_unsure"})
+    y = read_arrays(path)[1] if path.suffix.lower() == ".npz" else None
+    return sorted(set(y.astype(str).tolist())) if y is not None and y.dtype.kind in "US" else []

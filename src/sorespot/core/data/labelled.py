@@ -1,0 +1,37 @@
+"""The part of a source that has labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.source import Source
+from sorespot.core.errors import InputError, first_few
+
+
+@dataclass(frozen=True)
+class Labelled:
+    source: Source
+    y: np.ndarray
+    """For every row of the source; negative where it has no class."""
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(self.y >= 0)
+
+
+def no_labels(source: Source, classes: Classes) -> InputError:
+    return InputError(
+        f"{source.name}: has no labels, and they are needed here. Put the files in subfolders named for "
+        f"the model's classes ({first_few(classes.names, 3)}), or add a label column or a y array."
+    )
+
+
+def labelled(source: Source, classes: Classes) -> Labelled:
+    y = source.labels(classes)
+    if not (y >= 0).any():
+        raise no_labels(source, classes)
+    if missing := int((y < 0).sum()):
+        notices.warn(f"{source.name}: {missing} of {len(y)} rows have no class, and are left out.")
+    return Labelled(source, y)

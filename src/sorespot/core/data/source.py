@@ -1,0 +1,140 @@
+"""Inputs with ids and perhaps labels, read a batch at a time."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import randomness, store
+from sorespot.core.data.classes import Classes
+from sorespot.core.errors import InputError, UnreadableError
+from sorespot.core.media.medium import Fitted, Medium
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: np.ndarray
+    """Positions in the source. Unreadable ones are missing."""
+    x: Tensor
+    lengths: np.ndarray
+
+
+class Source(ABC):
+    """Subclasses load rows; this class keeps account of what was skipped or cut."""
+
+    fitted = False
+    """Its inputs were written in the model's own shape, and are not resized or cropped again."""
+
+    def __init__(self, name: str, medium: Medium, ids: Sequence[str], path: Path | None = None) -> None:
+        if not len(ids):
+            raise InputError(f"{name}: no {medium.name} inputs found. Check the path, and the card's medium.")
+        if not isinstance(ids, RowNumbers) and len(set(ids)) < len(ids):
+            repeated = Counter(ids).most_common(1)[0][0]
+            raise InputError(f'{name}: the id "{repeated}" appears more than once. Give each row its own.')
+        self.name, self.medium, self.ids, self.path = name, medium, ids, path
+        self.skipped: dict[int, str] = {}
+        self.cut: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @abstractmethod
+    def _load(self, rows: np.ndarray) -> Batch: ...
+
+    @abstractmethod
+    def _raw(self, row: int) -> object:
+        """The input as it is stored, whatever model reads it."""
+
+    @abstractmethod
+    def labels(self, classes: Classes) -> np.ndarray:
+        """Each row's class position, negative where it has none."""
+
+    @cached_property
+    def fingerprint(self) -> str | None:
+        """Changes when the inputs do. None where that cannot be known, which rules out caching."""
+        return None
+
+    def file(self, row: int) -> Path | None:
+        return None
+
+    def digest(self, row: int) -> str:
+        """The leading letter stops a spreadsheet from taking it for a number."""
+        return "h" + store.fingerprint(self._raw(row))[:11]
+
+    def format_1_digest(self, row: int) -> str:
+        return self.digest(row)
+
+    def keys(self, rows: np.ndarray, seed: int) -> np.ndarray:
+        """Each row's own randomness."""
+        return randomness.keys_of((self.ids[row] for row in rows.tolist()), seed)
+
+    def read(self, rows: np.ndarray) -> Batch:
+        if not len(rows):
+            return Batch(rows, torch.zeros(0, *self.medium.shape), rows)
+        try:
+            batch = self._load(rows)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from error
+        self.cut.update(batch.rows[batch.lengths > self.medium.shape[-1]].tolist())
+        finite = np.isfinite(batch.x.flatten(1).numpy()).all(1)
+        if finite.all():
+            return batch
+        self.skipped |= dict.fromkeys(batch.rows[~finite].tolist(), "holds NaN or infinite values.")
+        return Batch(batch.rows[finite], batch.x[finite], batch.lengths[finite])
+
+    def batches(self, rows: np.ndarray, size: int) -> Iterator[Batch]:
+        """The next batch is decoded while the caller works on this one."""
+        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+        with ThreadPoolExecutor(1) as reader:
+            pending = [reader.submit(self.read, part) for part in parts[:1]]
+            for following in [*parts[1:], None] if parts else []:
+                batch = pending.pop().result()
+                if following is not None:
+                    pending.append(reader.submit(self.read, following))
+                if len(batch.rows):
+                    yield batch
+
+    def nothing_readable(self) -> InputError:
+        row, reason = next(iter(self.skipped.items()))
+        return InputError(f"{self.name}: none of its inputs can be used. {self.ids[row]}: {reason}")
+
+    def _one_by_one(self, rows: np.ndarray, load: Callable[[int], Fitted], threads: int = 1) -> Batch:
+        def attempt(row: int) -> Fitted | None:
+            try:
+                return load(row)
+            except UnreadableError as error:
+                self.skipped[row] = str(error)
+                return None
+
+        with ThreadPoolExecutor(threads) as decoders:
+            loaded = list((decoders.map if threads > 1 else map)(attempt, rows.tolist()))
+        read = [fitted for fitted in loaded if fitted]
+        x = np.concatenate([np.zeros((0, *self.medium.shape), np.float32), *(fitted.x.numpy() for fitted in read)])
+        lengths = np.array([fitted.lengths[0] for fitted in read], np.int64)
+        return Batch(rows[[fitted is not None for fitted in loaded]], torch.from_numpy(x), lengths)
+
+
+class RowNumbers(Sequence[str]):
+    """The ids "0", "1", ..., without a million strings in memory."""
+
+    def __init__(self, count: int) -> None:
+        self._rows = range(count)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> str:  # type: ignore[override]
+        return str(self._rows[index])
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self._rows)
+
+    def __repr__(self) -> str:
+        return repr(self._rows)

@@ -1,0 +1,126 @@
+"""Tables as spreadsheets save them, and as spreadsheets can safely open them."""
+
+import csv
+import importlib.util
+import io
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+
+from sorespot.core.errors import InputError
+
+PATH_HEADINGS = ("path", "image", "audio", "file", "file_name", "filename", "file_path", "filepath")
+LABEL_HEADINGS = ("label", "labels", "class")
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_HEADER_WITHIN = 50
+
+
+def _unlimited_csv() -> Any:
+    """A cell may hold a whole clip. `csv`'s limit on cells is the caller's, so this is a second copy of its parser."""
+    spec: Any = importlib.util.find_spec("_csv")
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(2**31 - 1)
+    return parser
+
+
+_CSV = _unlimited_csv()
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: dict[str, list[str]]
+    """By lower-case heading."""
+    rows: list[int]
+    """Each row's number as a spreadsheet shows it."""
+
+    def where(self, index: int) -> str:
+        return f"{self.path}, row {self.rows[index]}"
+
+    def column(self, *headings: str) -> list[str] | None:
+        return next((self.columns[heading] for heading in headings if heading in self.columns), None)
+
+
+def read_text(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
+    text = charset_normalizer.from_bytes(content, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None or content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path}: not a text table. In the spreadsheet, save it as CSV UTF-8.")
+    return str(text)
+
+
+def read_table(path: Path, key_headings: Collection[str]) -> Table:
+    """The header is the first row that has one of `key_headings`; it also shows the separator."""
+    text = read_text(path)
+    try:
+        separator, header_row = _find_header(path, text, key_headings)
+        lines = list(_parse(text, separator))
+    except _CSV.Error as error:
+        raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
+    header = [_heading(cell) for cell in lines[header_row]]
+    for heading in header:
+        if heading and header.count(heading) > 1:
+            raise InputError(f'{path}: two columns are headed "{heading}". Remove or rename one.')
+    columns: dict[str, list[str]] = {heading: [] for heading in header if heading}
+    rows = []
+    for number, line in enumerate(lines[header_row + 1 :], header_row + 2):
+        cells = [cell.strip() for cell in line]
+        if not any(cells) or cells == ["```"] or [_heading(cell) for cell in cells] == header:
+            continue
+        if any(0 < cell.count("\n") * max(1, len(header) - 1) <= cell.count(separator) for cell in cells):
+            raise InputError(f"{path}, row {number}: a quote is never closed, and swallows the rows below. Close it.")
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, row {number}: more cells than the header has. "
+                f"Put quotes around a value that holds {separator!r}."
+            )
+        rows.append(number)
+        for heading, cell in zip(header, cells + [""] * len(header)):
+            if heading:
+                columns[heading].append(cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell)
+    return Table(path, columns, rows)
+
+
+def _parse(text: str, separator: str) -> Iterable[list[str]]:
+    return _CSV.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip("\ufeff").strip().lower())
+
+
+def _find_header(path: Path, text: str, key_headings: Collection[str]) -> tuple[str, int]:
+    candidates = [
+        (len(set(filter(None, line))) < 2, row, separator)
+        for separator in ",;\t|"
+        for row, line in zip(range(_HEADER_WITHIN), _parse(text[:100_000], separator))
+        if any(_heading(cell) in key_headings for cell in line)
+    ]
+    if not candidates:
+        raise InputError(f'{path}: no column is headed "{next(iter(key_headings))}". Add a header row with it.')
+    _, row, separator = min(candidates, key=lambda candidate: candidate[:2])
+    return separator, row
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading ', which `read_table` removes."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    writer.writerow(header)
+    writer.writerows([_cell(value) for value in row] for row in rows)
+    return buffer.getvalue().encode(errors="replace")
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.8g}"
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

@@ -1,0 +1,147 @@
+"""Audio: (batch, samples) in -1..1, on the grid of a 16-bit WAV."""
+
+import base64
+import io
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from sorespot.core.card import AudioCard, Card
+from sorespot.core.errors import InputError, UnreadableError, first_line
+from sorespot.core.media.audio_changes import changes, clip_lengths
+from sorespot.core.media.changes import configured
+from sorespot.core.media.image import picture_uri
+from sorespot.core.media.medium import Fitted, Medium, Preview
+
+MAX_CLIP_SECONDS = 2 * 3600
+UNKNOWN_FRAMES = 2**63 - 1
+"""The length that libsndfile gives a file whose header has none."""
+
+
+class _Stream(soundfile.SoundFile):
+    """soundfile seeks after each read. That upsets an MP3's decoder, and fails at the end of a FLAC of no length."""
+
+    def seekable(self) -> bool:
+        return False
+
+    def mono(self, seconds: float) -> np.ndarray:
+        """Up to `seconds` of what the file really holds, which may be less than its header says."""
+        blocks, left = [np.zeros(0, np.float32)], min(int(seconds * self.samplerate), self.frames)
+        while left and len(block := self.read(min(left, 2**18), "float32", always_2d=True)):
+            blocks.append(block.mean(1))
+            left -= len(block)
+        return np.concatenate(blocks)
+
+
+class Audio(Medium):
+    name = "audio"
+    suffixes = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".m4a"})
+    test_suffix = ".wav"
+    has_snr = True
+    levels, low, high = 32768, -1.0, 32767 / 32768
+
+    def __init__(self, spec: AudioCard, card: Card) -> None:
+        self.spec = spec
+        self.shape = (max(1, round(spec.sample_rate * spec.seconds)),)
+        self.changes = configured(changes(spec.sample_rate), card)
+
+    def decode(self, file: Path | bytes, fitted: bool = False) -> Fitted:
+        try:
+            with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream, _Stream(stream) as sound:
+                rate, most = sound.samplerate, MAX_CLIP_SECONDS * sound.samplerate
+                seconds = self.spec.seconds if self.spec.crop == "start" else MAX_CLIP_SECONDS
+                if most < sound.frames < UNKNOWN_FRAMES or len(wave := sound.mono(seconds + 1)) > most:
+                    raise UnreadableError(f"over the limit of {MAX_CLIP_SECONDS // 3600} hours. Split it.")
+        except (OSError, soundfile.SoundFileError) as error:
+            cause = getattr(error, "error_string", None) or first_line(error)
+            raise UnreadableError(f"cannot be read as audio ({cause}). Save it as WAV or FLAC.") from error
+        if not len(wave):
+            raise UnreadableError("holds no sound.")
+        # Lossy codecs and float files overshoot full scale a little; more than that is a wrong scale.
+        if np.abs(wave).max() > 2:
+            raise UnreadableError(f"its samples reach {np.abs(wave).max():.4g}. Scale them to -1..1.")
+        if rate != self.spec.sample_rate:
+            wave = soxr.resample(wave, rate, self.spec.sample_rate)
+        return Fitted(self._fit(wave.clip(-1, 1))[None], np.array([len(wave)]))
+
+    def from_array(self, rows: np.ndarray, fitted: bool = False) -> Fitted:
+        if rows.ndim == 3 and rows.shape[1] <= 2:
+            rows = rows.mean(1).astype(rows.dtype)
+        if rows.ndim != 2:
+            raise InputError(f"each input has shape {rows.shape[1:]}. Audio must be (N, samples).")
+        x = torch.from_numpy(rows.astype(np.float32)) / (32768 if rows.dtype == np.int16 else 1)
+        if (peak := float(x.nan_to_num(0, 0, 0).abs().max())) > 1 + 1e-4:
+            raise InputError(
+                f"values reach {peak:.4g}, but must be in -1..1. Divide 16-bit samples by 32768. "
+                "If they are already normalised, undo that and set normalize = true in the card."
+            )
+        lengths = clip_lengths(x)[:, 0].clamp_min(1).numpy()
+        if x.shape[1:] != self.shape:
+            x = torch.stack([self._fit(wave[:length].numpy()) for wave, length in zip(x, lengths)])
+        return Fitted(x, lengths)
+
+    def _fit(self, wave: np.ndarray) -> Tensor:
+        (samples,), start = self.shape, 0
+        if len(wave) > samples and self.spec.crop == "center":
+            start = (len(wave) - samples) // 2
+        if len(wave) > samples and self.spec.crop == "loudest":
+            energy = np.concatenate([[0], np.cumsum(np.square(wave), dtype=np.float64)])
+            start = int((energy[samples:] - energy[:-samples]).argmax())
+        kept = wave[start : start + samples]
+        return torch.from_numpy(np.pad(kept, (0, samples - len(kept))))
+
+    def normalise(self, x: Tensor) -> Tensor:
+        if not self.spec.normalize:
+            return x
+        inside = self.support(x)
+        count = inside.sum(1, keepdim=True).clamp_min(1)
+        centred = (x - x.sum(1, keepdim=True) / count) * inside
+        return centred / (centred.square().sum(1, keepdim=True) / count + 1e-7).sqrt()
+
+    def transform(self, x: Tensor, amounts: Mapping[str, Tensor], dice: Tensor) -> Tensor:
+        for name, amount in amounts.items():
+            change = self.changes[name]
+            assert change.apply
+            x = torch.where(amount == change.neutral, x, change.apply(x, amount, dice) * self.support(x))
+        return x.clamp(-1, 1)
+
+    def support(self, x: Tensor) -> Tensor:
+        return (torch.arange(x.shape[1], device=x.device) < clip_lengths(x)).to(x.dtype)
+
+    def sketch(self, x: Tensor) -> Tensor:
+        """The fine detail of the spectrum: a shift in time keeps it, and saying a word again does not."""
+        spectrum = torch.fft.rfft(x).abs().sqrt()[:, None]
+        return (spectrum - F.avg_pool1d(spectrum, 15, 1, 7, count_include_pad=False))[:, 0, :: 1 + x.shape[1] // 16384]
+
+    def export(self, x: Tensor) -> np.ndarray:
+        return self.to_grid(x).cpu().numpy()
+
+    def encode(self, x: Tensor, length: int | None = None) -> bytes:
+        samples = (self.to_grid(x[:length]) * self.levels).cpu().numpy().astype(np.int16)
+        buffer = io.BytesIO()
+        soundfile.write(buffer, samples, self.spec.sample_rate, "PCM_16", format="WAV")
+        return buffer.getvalue()
+
+    def preview(self, x: Tensor, length: int | None = None) -> Preview:
+        clip = x.detach().cpu()[: length or max(1, int(clip_lengths(x[None])))]
+        window = torch.hann_window(256)
+        spectrum = torch.stft(
+            clip, 256, max(1, len(clip) // 128), window=window, pad_mode="constant", return_complex=True
+        )
+        decibels = 20 * (spectrum.abs() + 1e-7).log10().flip(0)
+        shades = ((decibels - decibels.max()) / 70 + 1).clamp(0, 1) * 255
+        picture = Image.fromarray(shades.byte().numpy()).resize((128, 128))
+        coloured = ImageOps.colorize(picture, "#10102a", "#ffe9a8", mid="#b5367a")
+        sound = base64.b64encode(self.encode(clip)).decode()
+        return Preview(picture_uri(coloured), f"data:audio/wav;base64,{sound}")
+
+    def difference(self, before: Tensor, after: Tensor) -> Tensor:
+        change = after - before
+        return 0.3 * change / change.abs().max().clamp_min(1e-9)

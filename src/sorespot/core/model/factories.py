@@ -1,0 +1,66 @@
+"""Models that are built by the user's own code: FILE.py:FACTORY and MODULE:FACTORY."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torch import nn
+
+from sorespot.core import store
+from sorespot.core.errors import InputError, first_line, suggestion
+from sorespot.core.model.exported import Loaded
+from sorespot.core.model.user_modules import PRIVATE_PREFIX, Neighbours
+
+
+def build(spec: str, folder: Path, arguments: Mapping[str, Any]) -> Loaded:
+    place, _, name = spec.rpartition(":")
+    file = folder / place if place.endswith(".py") else None
+    if file and not file.is_file():
+        raise InputError(f"{file}: no such file. A path in a card is relative to the card.")
+    neighbours = Neighbours.of(file.resolve().parent if file else folder.resolve())
+    with _running(spec), neighbours.in_force():
+        code = _import_file(file.resolve()) if file else importlib.import_module(place)
+        if not hasattr(code, name.partition(".")[0]):
+            public = [key for key, value in vars(code).items() if callable(value) and key[0] != "_"]
+            raise InputError(f'{file or place}: defines no "{name}". {suggestion(name, public)}')
+        factory: Any = reduce(getattr, name.split("."), code)
+        module = factory if isinstance(factory, nn.Module) else factory(**arguments)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{spec}: returns a {type(module).__name__}. It must return a torch.nn.Module.")
+    return Loaded(module, imports=neighbours.in_force)
+
+
+@contextmanager
+def _running(spec: str) -> Iterator[None]:
+    """The user's code prints to standard error, and fails with a plain message."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"{spec}: building the model failed with {type(error).__name__}: {first_line(error)}. "
+            "The file must import cleanly; arguments for the factory go in the card, under [arguments]."
+        ) from error
+
+
+def _import_file(file: Path) -> ModuleType:
+    name = f"{PRIVATE_PREFIX}{store.fingerprint(file, file.read_bytes())[:12]}"
+    if name not in sys.modules:
+        # As a package, so that its relative imports work.
+        spec = importlib.util.spec_from_file_location(name, file, submodule_search_locations=[str(file.parent)])
+        assert spec
+        sys.modules[name] = code = importlib.util.module_from_spec(spec)
+        try:
+            exec(compile(file.read_bytes(), file, "exec"), vars(code))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

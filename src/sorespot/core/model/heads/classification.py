@@ -1,0 +1,72 @@
+"""One class of many: a softmax over the logits, and the largest wins."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sorespot.core.data.classes import Classes
+from sorespot.core.errors import InputError
+from sorespot.core.model.encoder import Encoder
+from sorespot.core.model.heads.head import Head
+from sorespot.core.model.heads.tasks import are_probabilities, require_classifier
+
+
+def _own(logits: Tensor, y: Tensor) -> Tensor:
+    return logits.gather(1, y[:, None].long())[:, 0]
+
+
+def _others(logits: Tensor, y: Tensor) -> Tensor:
+    return logits.scatter(1, y[:, None].long(), -torch.inf)
+
+
+class Classification(Head):
+    def __init__(self, classes: Classes, gives_probabilities: bool = False) -> None:
+        self.classes, self._gives_probabilities = classes, gives_probabilities
+        self.ways, self.rival_count = len(classes.names), len(classes.names) - 1
+
+    @classmethod
+    def of(cls, encoder: Encoder) -> "Classification":
+        card, outputs, headless = encoder.card, encoder.probed, bool(encoder.layers) and encoder.embedding is None
+        require_classifier(encoder.name, card, outputs, encoder.ending, headless)
+        count = max(2, outputs.shape[1])
+        if len(names := card.classes or tuple(map(str, range(count)))) != count:
+            raise InputError(
+                f"{encoder.name}: the model tells {count} classes apart, but {len(names)} are named. "
+                "Name one for each output, in order."
+            )
+        said = card.output == "probabilities" or (card.output == "auto" and are_probabilities(outputs))
+        return cls(Classes(names), not encoder.ending_removed and (said or encoder.ending == "sigmoid"))
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        if outputs.shape[1] > 1:
+            return outputs.clamp_min(1e-38).log() if self._gives_probabilities else outputs
+        return F.pad(outputs.logit(1e-7) if self._gives_probabilities else outputs, (1, 0))
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1)
+
+    def certainty(self, y: Tensor) -> Tensor:
+        return F.one_hot(y, self.ways).float()
+
+    def decide(self, logits: Tensor) -> Tensor:
+        return logits.argmax(-1)
+
+    def margin(self, logits: Tensor, y: Tensor) -> Tensor:
+        return _own(logits, y) - _others(logits, y).amax(1)
+
+    def log_odds(self, logits: Tensor, y: Tensor) -> Tensor:
+        return _others(logits, y).logsumexp(1) - _own(logits, y)
+
+    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        return F.cross_entropy(logits, target, reduction="none")
+
+    def rivals(self, logits: Tensor, y: Tensor) -> Tensor:
+        return _others(logits - logits.amax(1, keepdim=True), y)
+
+    def aim(self, y: Tensor, way: Tensor) -> Tensor:
+        return way
+
+    def doubt(self, probabilities: Tensor, decided: Tensor) -> tuple[Tensor, Tensor]:
+        # Summing the others keeps small risks apart, where 1 - p would round them to zero.
+        others = _others(probabilities, decided)
+        return others.clamp_min(0).sum(1).clamp(0, 1), others.argmax(1)

@@ -1,0 +1,135 @@
+"""From a card, a spec or a module to a `Subject`."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from sorespot.core import card as cards
+from sorespot.core import notices
+from sorespot.core.errors import InputError
+from sorespot.core.model import exported, factories, huggingface, keras_models, onnx_encoder
+from sorespot.core.model.encoder import Encoder, Origin
+from sorespot.core.model.exported import Loaded
+from sorespot.core.model.subject import Subject
+from sorespot.core.model.torch_encoder import TorchEncoder
+from sorespot.core.model.weights import load_weights
+
+_FILE_FORMATS: dict[str, Callable[[Path, str], Loaded]] = {
+    ".pt2": exported.load_program,
+    ".keras": keras_models.load,
+    ".h5": keras_models.load,
+    ".pt": exported.load_script,
+    ".pth": exported.load_script,
+}
+
+
+def chosen_device(device: object = None) -> str:
+    if device in (None, "auto"):
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return str(torch.empty(1, device=str(device)).device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f'the device "{device}" is not available here. Use --device cpu.') from error
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that is needed to build a subject, here or on a worker."""
+
+    model: Any
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """Card keys that win over the card's own."""
+    device: object = None
+    batch_size: int | None = None
+    folder: Path = Path()
+    """What relative paths start from."""
+
+    def build(self, guess: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None) -> Subject:
+        """`guess` is given the keys so far, and supplies those that are still missing."""
+        device = chosen_device(self.device)
+        name, path, keys = self._card_keys()
+        spec = keys.get("model")
+        encoder: Encoder
+
+        def origin(implied: Mapping[str, Any]) -> Origin:
+            known = cards.merged(implied, keys)
+            card = cards.validated(cards.merged(guess(known), known) if guess else known, name)
+            return Origin(card, name, path, device, self.batch_size)
+
+        if spec and spec.lower().endswith(".onnx"):
+            graph = onnx_encoder.read_graph(_existing(spec))
+            encoder = onnx_encoder.OnnxEncoder(graph, origin(exported.keys_from_shape(onnx_encoder.input_shape(graph))))
+        else:
+            if path and path.suffix.lower() == ".toml":
+                # A misspelt key is reported as such, and not as whatever its absence causes.
+                cards.check_spelling(keys, name)
+            loaded = self._load(keys, name, path, device)
+            encoder = TorchEncoder(loaded.module, origin(keras_models.with_scale(loaded, keys, name, device)), loaded)
+        if encoder.card.layer:
+            encoder.layer(encoder.card.layer)
+        return Subject(encoder)
+
+    def _card_keys(self) -> tuple[str, Path | None, dict[str, Any]]:
+        """The model's name, its file, and its keys with every path made absolute."""
+        overrides = _anchored(self.overrides, self.folder)
+        if isinstance(self.model, nn.Module):
+            return type(self.model).__name__, None, overrides
+        if not isinstance(self.model, str | os.PathLike):
+            raise InputError(f"a {type(self.model).__name__} is not a model. Give a card, a spec or a torch module.")
+        name = os.fspath(self.model)
+        path = (self.folder / Path(name).expanduser()).absolute()
+        if path.is_dir() and (path / "model.toml").exists():
+            path /= "model.toml"
+        if path.suffix.lower() != ".toml":
+            return name, path if path.exists() else None, _anchored({"model": name}, self.folder) | overrides
+        keys = cards.read_keys(path)
+        if not isinstance(keys.get("model"), str):
+            cards.check_spelling(keys, name)
+            raise InputError(f'{name}: names no model. Add a line such as: model = "net.py:Net"')
+        return name, path, cards.merged(_anchored(keys, path.parent), overrides)
+
+    def _load(self, keys: Mapping[str, Any], name: str, path: Path | None, device: str) -> Loaded:
+        spec, weights = keys.get("model"), keys.get("weights")
+        if spec is None:
+            if weights:
+                raise InputError(f"{name}: weights go with a spec. Load them into the module yourself.")
+            is_keras = hasattr(self.model, "input_shape") and hasattr(self.model, "get_config")
+            return keras_models.wrap(self.model, device) if is_keras else Loaded(self.model)
+        if spec.startswith("hf:") or (Path(spec) / "config.json").exists():
+            loaded = Loaded(*huggingface.load(spec.removeprefix("hf:")))
+        elif load := _FILE_FORMATS.get(Path(spec).suffix.lower()):
+            loaded = load(_existing(spec), device)
+        elif ":" in Path(spec).name:
+            loaded = factories.build(spec, path.parent if path else self.folder, keys.get("arguments", {}))
+            if not weights:
+                notices.warn(f"{name}: no weights are given, so the model is as its factory left it.")
+        else:
+            raise InputError(
+                f"{name}: {spec} is not a model. Give a .toml card, FILE.py:FACTORY or MODULE:FACTORY with "
+                "--weights, hf:ORG/NAME, a Hugging Face folder, or a .pt2, .onnx, .keras or .h5 file."
+            )
+        if weights:
+            load_weights(loaded.module, Path(str(weights)))
+        return loaded
+
+
+def _existing(spec: str) -> Path:
+    if not Path(spec).is_file():
+        raise InputError(f"{spec}: no such file. A path in a card is relative to the card.")
+    return Path(spec)
+
+
+def _anchored(keys: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    anchored = dict(keys)
+    for key in ("model", "weights", "trained_on"):
+        if isinstance(value := keys.get(key), str | os.PathLike):
+            text = os.fspath(value).strip().replace("\\", "/")
+            place, colon, _ = text.rpartition(":")
+            is_name = key == "model" and colon and not place.endswith(".py") and "/" not in place and len(place) > 1
+            anchored[key] = text if is_name else str((folder / Path(text).expanduser()).absolute())
+    return anchored

@@ -1,0 +1,136 @@
+"""An ONNX file as an encoder: its neurons can be read, but not overridden or differentiated."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import store
+from sorespot.core.errors import InputError, first_line, import_extra
+from sorespot.core.model.encoder import Encoder, Origin, Reduce, Traced
+from sorespot.core.model.layers import Edit, Layer
+from sorespot.core.model.onnx_graph import Graph
+
+_TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}
+
+
+def read_graph(path: Path) -> Any:
+    onnx = import_extra("onnx", "onnx")
+    try:
+        model = onnx.load(path)
+        input_shape(model)
+    except Exception as error:
+        raise InputError(f"{path}: cannot be loaded as ONNX ({first_line(error)}). Export it again.") from error
+    return model
+
+
+def _input(model: Any) -> Any:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    if len(inputs) != 1:
+        raise ValueError(f"it has {len(inputs)} inputs, and a classifier must have one")
+    return inputs[0]
+
+
+def _sides(model: Any) -> list[int | None]:
+    return [side.dim_value if side.dim_value > 0 else None for side in _input(model).type.tensor_type.shape.dim]
+
+
+def input_shape(model: Any) -> list[int | None]:
+    """With the channel axis that grey images of shape (N, H, W) lack."""
+    sides = _sides(model)
+    is_image = len(sides) == 3 and all(side and side > 1 for side in sides[1:])
+    return [sides[0], 1, *sides[1:]] if is_image else sides
+
+
+class OnnxEncoder(Encoder):
+    def __init__(self, model: Any, origin: Origin) -> None:
+        super().__init__(origin)
+        self.lacks = dict.fromkeys(("overrides", "gradients", "training"), "ONNX Runtime only runs a model forwards")
+        self._model, self._sides = model, _sides(model)
+        self.fixed_batch = self._sides[0] if self._sides else None
+        self._input = _input(model).name
+        self._dtype = _TYPES.get(_input(model).type.tensor_type.elem_type, np.float32)
+        if self._dtype is np.uint8 and self.card.image and self.card.image.scale == 1:
+            raise InputError(f"{self.name}: takes whole numbers in 0..255. Set scale = 255 under [image].")
+        self._sessions: dict[tuple[str, ...], Any] = {}
+        graph = Graph(model.graph, self._input)
+        self._scores, ending = graph.scores(len(self.card.classes or ()), self.name)
+        self._examine(graph, ending)
+
+    def _examine(self, graph: Graph, ending: str | None) -> None:
+        found = list(graph.layers(self._scores).items())
+        if embedding := graph.head_input(self._scores):
+            found.append((embedding, "embedding"))
+        self._tensors = [name for name, _ in found]
+        x = self.medium.probes(self.fixed_batch or 3)
+        try:
+            scores, *values = self._run(x, self._tensors)
+        except Exception as error:
+            raise InputError(
+                f"{self.name}: the model takes {self._sides}, and fails on inputs of shape "
+                f"{tuple(self.medium.normalise(x).shape)}: {first_line(error)}. Check the card's size and layout."
+            ) from error
+        self._sessions.clear()
+        layers, axes = [], graph.channel_axes(bool(self.card.image and self.card.image.layout == "channels_last"))
+        for call, ((name, kind), value) in enumerate(zip(found, values)):
+            if value.ndim > 1 and len(value) == len(x):
+                axis = axes[name] % value.ndim or 1
+                shape = tuple(value.movedim(axis, 1).shape[1:])
+                layers.append(Layer(name, kind, call, shape, 0, axis))
+        self.layers = tuple(layer for layer in layers if layer.kind != "embedding")
+        self.embedding = next((layer for layer in layers if layer.kind == "embedding"), None)
+        self._finish(scores.reshape(len(x), -1), ending, ending is not None)
+
+    def _session(self, outputs: tuple[str, ...]) -> Any:
+        """One for each set of outputs, since an exposed tensor cannot be fused away."""
+        if outputs not in self._sessions:
+            runtime = import_extra("onnxruntime", "onnx")
+            del self._model.graph.output[:]
+            for name in outputs:
+                self._model.graph.output.add().name = name
+            options = runtime.SessionOptions()
+            options.log_severity_level = 4
+            options.intra_op_num_threads = torch.get_num_threads()
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch shares the cores
+            wanted = ["CUDAExecutionProvider"] * (self.device.type == "cuda") + ["CPUExecutionProvider"]
+            providers = [name for name in wanted if name in runtime.get_available_providers()]
+            self._sessions[outputs] = runtime.InferenceSession(self._model.SerializeToString(), options, providers)
+        return self._sessions[outputs]
+
+    def _in_rank(self, ready: Tensor) -> Tensor:
+        """Graphs differ in whether one channel gets an axis, and some take an image as one row."""
+        match ready.ndim, len(self._sides):
+            case 2, 3:
+                return ready.unsqueeze(2 if self._sides[2] == 1 else 1)
+            case 4, 3:
+                return ready.squeeze((1, 3))
+            case 4, 2:
+                return ready.flatten(1)
+        return ready
+
+    def _run(self, x: Tensor, tensors: Sequence[str]) -> list[Tensor]:
+        ready = self._in_rank(self.medium.normalise(x).cpu())
+        ready = ready.round() if self._dtype is np.uint8 else ready
+        outputs = tuple(dict.fromkeys([self._scores, *tensors]))
+        results = dict(zip(outputs, self._session(outputs).run(None, {self._input: ready.numpy().astype(self._dtype)})))
+        return [torch.from_numpy(results[name]).float().to(self.device) for name in [self._scores, *tensors]]
+
+    def _forward(self, x: Tensor, read: Sequence[Layer], edits: Sequence[Edit], reduce: Reduce | None) -> Traced:
+        scores, *raw = self._run(x, [self._tensors[layer.call] for layer in read])
+        values = [layer.canonical(value) for layer, value in zip(read, raw)]
+        return scores.reshape(len(x), -1), [reduce(value) for value in values] if reduce else values
+
+    def weights_fingerprint(self) -> str:
+        return store.fingerprint(*(store.fingerprint(t.SerializeToString()) for t in self._model.graph.initializer))
+
+    def unseen_by_format_1(self) -> Sequence[str]:
+        """The graph, whose Constant nodes may hold any of the weights."""
+        graph = self._model.graph
+        nodes = [*graph.node, *(node for function in self._model.functions for node in function.node)]
+        wiring = [(node.op_type, *node.input, *node.output, len(node.attribute)) for node in nodes]
+        values = [*(attribute for node in nodes for attribute in node.attribute), *graph.sparse_initializer]
+        return [store.fingerprint(self._scores, wiring, *(value.SerializeToString() for value in values))]

@@ -1,0 +1,98 @@
+"""The model under test: an encoder, and the head that says what its outputs mean."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from sorespot.core import store
+from sorespot.core.model.budget import Budget
+from sorespot.core.model.encoder import Encoder, Reduce
+from sorespot.core.model.heads import head_for
+from sorespot.core.model.layers import Edit, Layer
+
+
+@dataclass(frozen=True)
+class Trace:
+    logits: Tensor
+    values: list[Tensor]
+    """One for each layer that was read."""
+
+
+class Subject:
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder, self.head, self.budget = encoder, head_for(encoder), Budget.of(encoder)
+        self.card, self.name, self.device, self.medium = encoder.card, encoder.name, encoder.device, encoder.medium
+        self.classes = self.head.classes
+
+    def trace(
+        self,
+        x: Tensor,
+        read: Sequence[Layer] = (),
+        edits: Sequence[Edit] = (),
+        reduce: Reduce | None = None,
+        grad: bool = False,
+    ) -> Trace:
+        outputs, values = self.encoder.trace(x, read, edits, reduce, grad)
+        return Trace(self.head.logits(outputs), values)
+
+    def logits(self, x: Tensor, grad: bool = False) -> Tensor:
+        return self.trace(x, grad=grad).logits
+
+    def logits_given(self, x: Tensor, layer: Layer, values: Tensor, grad: bool = False) -> Tensor:
+        return self.head.logits(self.encoder.outputs_given(x, layer, values, grad))
+
+    def predict(self, x: Tensor) -> Tensor:
+        return self.head.decide(self.logits(x))
+
+    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits and embeddings. Where neurons cannot be read, the logits stand in."""
+        if self.encoder.embedding is None:
+            logits = self.logits(x)
+            return logits, logits - logits.mean(1, keepdim=True)
+        trace = self.trace(x, [self.encoder.embedding])
+        return trace.logits, trace.values[0].flatten(1)
+
+    def gradient(self, x: Tensor, objective: Callable[[Tensor, slice], Tensor]) -> tuple[Tensor, Tensor]:
+        """Logits, and each input's gradient of `objective(logits, rows)`, a value for each row."""
+        logits, slopes = [], []
+        for start in range(0, len(x), self.encoder.batch_size):
+            rows = slice(start, start + self.encoder.batch_size)
+            with torch.enable_grad():
+                point = x[rows].detach().to(self.device).requires_grad_()
+                scores = self.logits(point, grad=True)
+                slopes.append(torch.autograd.grad(objective(scores, rows).sum(), point)[0].nan_to_num(0, 0, 0))
+            logits.append(scores.detach())
+        return torch.cat(logits), torch.cat(slopes)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of what decides its predictions. Run folders store it, so it must not change between releases."""
+        if not self.format_1_is_ambiguous:
+            return self.format_1_fingerprint
+        return store.fingerprint(self.format_1_fingerprint, *self._unseen)
+
+    @property
+    def format_1_is_ambiguous(self) -> bool:
+        """Whether a model that predicts otherwise could have the same `format_1_fingerprint`."""
+        return bool(self._unseen)
+
+    @cached_property
+    def _unseen(self) -> Sequence[str]:
+        return self.encoder.unseen_by_format_1()
+
+    @cached_property
+    def format_1_fingerprint(self) -> str:
+        """As run folders of format 1 store it: of the plain weights, the classes and the preprocessing."""
+        inputs = self.card.image or self.card.audio
+        assert inputs
+        settings = sorted(inputs.model_dump(exclude_defaults=True, exclude={"crop_rounding"}).items())
+        return store.fingerprint(self.encoder.weights_fingerprint(), self.classes.names, settings)
+
+    @cached_property
+    def behaviour(self) -> str:
+        """Stricter, for the cache: outputs on probes catch a change of code that leaves the weights alone."""
+        card = self.card.model_dump(exclude={"model", "weights", "trained_on"})
+        return store.fingerprint(self.fingerprint, card, self.logits(self.medium.probes(1)).cpu().numpy())

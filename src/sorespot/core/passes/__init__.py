@@ -1,0 +1,6 @@
+"""A pass over data is chunk, then small records, then reduce. Caching, resuming and Ray all run it."""
+
+from sorespot.core.passes.runner import Runner, joined
+from sorespot.core.passes.table import Outputs
+
+__all__ = ["Outputs", "Runner", "joined"]

@@ -1,0 +1,180 @@
+"""Running a job over a source, chunk by chunk, and keeping each finished chunk."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor
+
+from sorespot.core import notices, randomness, store
+from sorespot.core.data import Source
+from sorespot.core.data.sampling import stratified_order
+from sorespot.core.model import Subject
+from sorespot.core.passes.answering import is_out_of_memory
+from sorespot.core.passes.table import Column, Outputs, OutputTable, block_rows
+from sorespot.core.store import Records
+
+Job = Callable[[Subject, Source, np.ndarray], Records]
+"""From some rows to their records, which have the rows that they describe under "row"."""
+Measure = Callable[[Outputs], Mapping[str, Tensor]]
+"""From a batch of the table's rows to a few numbers for each."""
+
+
+class Workers(Protocol):
+    def map(self, job: Job, source: Source, chunks: Mapping[int, np.ndarray]) -> Iterator[tuple[int, Records]]:
+        """Each chunk's number and `run_chunk` records, in any order."""
+
+
+def joined(parts: Sequence[Records]) -> Records:
+    filled = [part for part in parts if len(part["row"])] or parts[:1]
+    return {key: np.concatenate([part[key] for part in filled]) for key in filled[0]}
+
+
+def _within_memory(subject: Subject, compute: Callable[[], Records]) -> Records:
+    while True:
+        try:
+            return compute()
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error) or subject.encoder.batch_size == 1:
+                raise
+            subject.encoder.batch_size //= 2
+            notices.warn("memory ran out, so the batch size was halved. --batch-size sets it.")
+
+
+def run_chunk(job: Job, subject: Subject, source: Source, rows: np.ndarray) -> Records:
+    """The job's records, and what the source noticed while reading: that must outlive this process too."""
+    return _within_memory(subject, partial(job, subject, source, rows)) | _noticed(source, rows)
+
+
+def _noticed(source: Source, rows: np.ndarray, tag: object = "") -> Records:
+    skipped, cut = (np.intersect1d(rows, list(noted)) if noted else rows[:0] for noted in (source.skipped, source.cut))
+    reasons = np.array([source.skipped[row] for row in skipped], str)
+    return {f"_skipped{tag}": skipped, f"_reasons{tag}": reasons, f"_cut{tag}": cut}
+
+
+def _hand_back(records: Records, source: Source, tag: object = "") -> None:
+    source.skipped |= dict(zip(records.pop(f"_skipped{tag}").tolist(), records.pop(f"_reasons{tag}").tolist()))
+    source.cut.update(records.pop(f"_cut{tag}").tolist())
+
+
+def _measure_rows(
+    table: OutputTable, column: Column, measure: Measure, subject: Subject, source: Source, rows: np.ndarray
+) -> Records:
+    parts: list[Records] = [{"row": rows[:0]}]
+    for batch in table.read(subject, source, rows, column).batches(subject.encoder.read_size):
+        parts.append({"row": batch.rows} | {name: values.cpu().numpy() for name, values in measure(batch).items()})
+    return joined(parts)
+
+
+@dataclass(frozen=True)
+class Runner:
+    subject: Subject
+    seed: int = 0
+    cached: bool = False
+    workers: Workers | None = None
+
+    @property
+    def local(self) -> "Runner":
+        """For small jobs, which are not worth sending anywhere."""
+        return replace(self, workers=None)
+
+    def sample(
+        self, source: Source, count: int, purpose: str, among: np.ndarray | None = None, y: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Up to `count` rows at random, in order. With `y`, the class of every row of the source, it is stratified."""
+        rows = np.arange(len(source)) if among is None else among
+        if len(rows) <= count:
+            return rows
+        generator = np.random.default_rng(randomness.keys_of([purpose], self.seed))
+        if y is None or y[rows].min() == y[rows].max():
+            return np.sort(generator.choice(rows, count, replace=False))
+        return np.sort(rows[stratified_order(y[rows], generator)[:count]])
+
+    def table(self, source: Source) -> OutputTable:
+        return OutputTable(replace(self, seed=0).cache_key([source], "outputs", source.fitted), self.seed)
+
+    def read(self, source: Source, rows: np.ndarray, column: Column = "logits") -> Outputs:
+        """Those of the rows that can be read, and that the model can answer."""
+        outputs = self.table(source).read(self.subject, source, rows, column)
+        if len(rows) and not len(outputs.rows):
+            raise source.nothing_readable()
+        return outputs
+
+    def cache_key(self, sources: Iterable[Source | None], *options: object) -> str | None:
+        """None where the work must not be cached."""
+        if not self.cached or self.subject.encoder.random_outputs:
+            return None
+        prints = ["" if source is None else source.fingerprint for source in sources]
+        return None if None in prints else store.fingerprint(self.subject.behaviour, self.seed, prints, *options)
+
+    def once(self, key: str | None, compute: Callable[[], Records], sources: Sequence[Source]) -> Records:
+        """`compute`, which reads `sources`, or what it gave before under this key."""
+        if key is None:
+            return _within_memory(self.subject, compute)
+        if (records := store.recall(key)) is None:
+            with notices.skips() as skips:
+                records = _within_memory(self.subject, compute)
+            records["_not_checked"] = np.array(list(skips.items()), str)
+            for tag, source in enumerate(sources):
+                records |= _noticed(source, np.arange(len(source)), tag)
+            store.remember(key, records)
+        for check, reason in records.pop("_not_checked").tolist():
+            notices.skip(check, reason)
+        for tag, source in enumerate(sources):
+            _hand_back(records, source, tag)
+        return records
+
+    def chunks(
+        self, source: Source, job: Job, task: str, rows: np.ndarray, size: int, key: str | None = None
+    ) -> Iterator[Records]:
+        """Each chunk's records, in order. With a `key`, finished chunks are kept and reused."""
+        chunks = dict(enumerate(np.split(rows, range(size, len(rows), size))))
+        names = {number: key and store.fingerprint(key, task, chunk) for number, chunk in chunks.items()}
+        missing = {n: chunk for n, chunk in chunks.items() if not ((name := names[n]) and store.holds(name))}
+        remote = self.workers.map(job, source, missing) if self.workers and missing else None
+        arrived: dict[int, Records] = {}
+
+        def keep(number: int, records: Records) -> None:
+            arrived[number] = records
+            passing = "partial" in records or any("memory" in reason for reason in records["_reasons"])
+            if (name := names[number]) and not passing:
+                store.remember(name, records)
+
+        for number in notices.track(chunks, task):
+            if number not in missing and (recalled := store.recall(names[number] or "")):
+                arrived[number] = recalled
+            while remote and number in missing and number not in arrived:
+                keep(*next(remote))
+            if number not in arrived:
+                keep(number, run_chunk(job, self.subject, source, chunks[number]))
+            records = arrived.pop(number)
+            _hand_back(records, source)
+            yield records
+        if remote:
+            next(remote, None)
+
+    def measure(
+        self,
+        source: Source,
+        measure: Measure,
+        task: str,
+        rows: np.ndarray | None = None,
+        key: str | None = None,
+        column: Column = "logits",
+    ) -> Records:
+        """Records for all the rows that can be read and answered."""
+        return self.run(source, partial(_measure_rows, self.table(source), column, measure), task, rows, key)
+
+    def run(
+        self, source: Source, job: Job, task: str, rows: np.ndarray | None = None, key: str | None = None
+    ) -> Records:
+        rows = np.arange(len(source)) if rows is None else rows
+        size = block_rows(self.subject)
+        if self.workers:  # even a small pool should reach every worker
+            size = max(64, min(size, len(rows) // 8))
+        records = joined(list(self.chunks(source, job, task, rows, size, key)))
+        if not len(records["row"]):
+            raise source.nothing_readable()
+        return records

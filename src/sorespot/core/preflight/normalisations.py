@@ -1,0 +1,128 @@
+"""The normalisations that an image model may have been trained with, and what its batch norm remembers of that."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sorespot.core.card import ImageCard
+from sorespot.core.model.subject import Subject
+
+_IMAGENET_MEAN, _IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+_USUAL: dict[str, dict[str, Any]] = {
+    "plain 0..1": {"scale": 1, "mean": [0], "std": [1]},
+    "ImageNet's": {"scale": 1, "mean": _IMAGENET_MEAN, "std": _IMAGENET_STD},
+    "-1..1": {"scale": 1, "mean": [0.5], "std": [0.5]},
+    "0..255": {"scale": 255, "mean": [0], "std": [1]},
+    "MNIST's": {"scale": 1, "mean": [0.1307], "std": [0.3081]},
+    "-0.5..0.5": {"scale": 1, "mean": [0.5], "std": [1]},
+    "CIFAR's": {"scale": 1, "mean": [0.4914, 0.4822, 0.4465], "std": [0.2023, 0.1994, 0.201]},
+    "CLIP's": {"scale": 1, "mean": [0.4815, 0.4578, 0.4082], "std": [0.2686, 0.2613, 0.2758]},
+    "-128..127": {"scale": 255, "mean": [128], "std": [1]},
+    "Caffe's": {"scale": 255, "mean": [103.939, 116.779, 123.68], "std": [1], "channel_order": "bgr"},
+}
+"""The commonest first."""
+_SAME, _TWINS = 0.01, 0.3
+"""Gaps between two normalised inputs, in standard deviations. ImageNet's, CIFAR's and CLIP's are twins."""
+
+
+@dataclass(frozen=True, eq=False)
+class Alternative:
+    """A change to the card's [image]."""
+
+    kind: str
+    name: str
+    keys: dict[str, Any]
+    is_twin: bool = False
+    """It gives the network nearly what the card does."""
+
+
+def alternatives(spec: ImageCard, x: Tensor) -> Iterator[Alternative]:
+    yield Alternative("inverted", "inverted images", {"invert": not spec.invert})
+    if spec.channels == 3:
+        other = "bgr" if spec.channel_order == "rgb" else "rgb"
+        yield Alternative("channel-order", f"{other} order", {"channel_order": other})
+    pixels = x.movedim(1, 0).flatten(1)
+    pixels = pixels[None, :, :: 1 + pixels.shape[1] // 2**14, None]
+    seen = [_normalised(spec, pixels)]
+    for name, keys, least_gap in _normalisations(x):
+        if {len(keys["mean"]), len(keys["std"])} <= {1, spec.channels} and min(keys["std"]) > 0:
+            ours = _normalised(spec.model_copy(update=keys), pixels)
+            gaps = [float((ours - theirs).square().mean().sqrt() / theirs.std()) for theirs in seen]
+            if min(gaps) > least_gap:
+                seen.append(ours)
+                yield Alternative("normalisation", name, keys, gaps[0] < _TWINS)
+
+
+def _normalisations(x: Tensor) -> Iterator[tuple[str, dict[str, Any], float]]:
+    """Each with the gap to an earlier one below which it adds nothing."""
+    yield from ((name, keys, _SAME) for name, keys in _USUAL.items())
+    own_std, own_mean = ([round(value, 3) for value in values.tolist()] for values in torch.std_mean(x, (0, 2, 3)))
+    yield "the data's own", {"scale": 1, "mean": own_mean, "std": own_std}, _SAME
+    for mean, std in product(([0.5], _IMAGENET_MEAN, own_mean, [0]), ([1], [0.5], [0.25], own_std)):
+        yield f"mean {mean} with std {std}", {"scale": 1, "mean": mean, "std": std}, _TWINS
+    mean = [round(255 * value, 1) for value in own_mean]
+    yield "0..255 less the data's mean", {"scale": 255, "mean": mean, "std": [1]}, _TWINS
+
+
+def _each(x: Tensor, values: tuple[float, ...]) -> Tensor:
+    return x.new_tensor(values).view(-1, 1, 1)
+
+
+def _normalised(spec: ImageCard, x: Tensor) -> Tensor:
+    return ((x.flip(1) if spec.channel_order == "bgr" else x) * spec.scale - _each(x, spec.mean)) / _each(x, spec.std)
+
+
+def as_if(spec: ImageCard, keys: dict[str, Any], x: Tensor) -> Tensor:
+    """Inputs that reach the network under `spec` just as `x` would with `keys` changed."""
+    other = spec.model_copy(update=keys)
+    wanted = _normalised(other, 1 - x if other.invert != spec.invert else x)
+    x = (wanted * _each(x, spec.std) + _each(x, spec.mean)) / spec.scale
+    return x.flip(1) if spec.channel_order == "bgr" else x
+
+
+def logits_if_accepted(subject: Subject, x: Tensor) -> Tensor:
+    """All level where the model raises, as one that checks the range of its input does."""
+    try:
+        return subject.logits(x)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception:
+        return torch.zeros(len(x), len(subject.classes.names), device=subject.device)
+
+
+class _Reached(BaseException):
+    """Ends a forward pass early, past any handler of the model's errors."""
+
+
+def batch_norm_misfit(subject: Subject, x: Tensor) -> float | None:
+    """How far `x` lies from the running statistics of the first batch norm, where there is one that was trained.
+
+    It joins the shift of the means, in standard deviations, and the logarithm of the ratio of the spreads.
+    """
+    parts = subject.encoder.module.modules()
+    norms = [part for part in parts if isinstance(part, nn.BatchNorm2d) and part.running_var is not None]
+    seen: list[tuple[Any, Tensor]] = []
+
+    def note(norm: nn.Module, args: tuple[Tensor]) -> None:
+        values = args[0].float()
+        seen.append((norm, torch.stack([values.mean((2, 3)), values.square().mean((2, 3))], 1)))
+        raise _Reached
+
+    with ExitStack() as hooks:
+        for part in norms:
+            hooks.enter_context(part.register_forward_pre_hook(note))
+        for batch in x.split(subject.encoder.fixed_batch or subject.encoder.batch_size) if norms else ():
+            with suppress(_Reached):
+                logits_if_accepted(subject, batch)
+    if not seen or (seen[0][0].running_var == 1).all():
+        return None
+    norm, (mean, square) = seen[0][0], torch.cat([moments for _, moments in seen]).mean(0)
+    alive = norm.running_var > 1e-4 * norm.running_var.max()
+    shift = ((mean - norm.running_mean).square() / norm.running_var)[alive].mean()
+    spread = ((square - mean.square()).clamp_min(1e-20) / norm.running_var)[alive].log().median() / 2
+    return float((shift + spread.square()).sqrt())

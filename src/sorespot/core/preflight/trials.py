@@ -1,0 +1,259 @@
+"""The usual mistakes in a card, found by trying the alternatives on a sample of inputs."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from sorespot.core import notices
+from sorespot.core.card import ImageCard
+from sorespot.core.errors import first_few
+from sorespot.core.model.subject import Subject
+from sorespot.core.preflight.evidence import Answers, accuracy_gain, answers, balanced_accuracy, beats_chance, lead
+from sorespot.core.preflight.normalisations import (
+    Alternative,
+    alternatives,
+    as_if,
+    batch_norm_misfit,
+    logits_if_accepted,
+)
+
+_CLEAR_GAIN, _SMALL_GAIN = 0.05, 0.02
+"""Of accuracy: what is a problem by itself, and what is one where the likelihood agrees."""
+_ERRORS_MENDED = 0.15
+"""The least share, where the likelihood decides: an undertrained model gains a little from some change or other."""
+_CLEAR, _LIKELY, _LEANING = 3.5, 2.0, 1.0
+"""In standard errors."""
+_FIT, _MISFIT, _GROSS_MISFIT = 0.45, 0.6, 2.5
+"""Of batch norm. On photos, ResNets measure 0.2 to 0.4 with their own normalisation, and 0.7 up with another."""
+_FEWEST_LABELS, _FEWEST_IMAGES = 20, 8
+_HEAT, _FINALISTS = 24, 2
+"""A costly model tries each alternative on this many inputs, and only the best few on the rest."""
+_SYMPTOMS = {
+    "inverted": "the images look inverted",
+    "channel-order": "the channel order looks wrong",
+    "normalisation": "the normalisation looks wrong, and {} suits it",
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    message: str
+    cure: dict[str, Any] = field(default_factory=dict)
+    """Card keys that would mend it."""
+
+
+def card_problems(
+    subject: Subject, x: Tensor, logits: Tensor, y: np.ndarray | None, guessed: bool = False
+) -> list[Problem]:
+    """The one change to the card that the sample calls for most, if any. What stays open goes to `notices.skip`.
+
+    A `guessed` normalisation has nobody's word behind it, and gives way to any that is likelier.
+    """
+    order = np.random.default_rng(0).permutation(len(x))
+    spec = subject.card.image
+    trial = _Trial(subject, spec, x[order], guessed) if spec else None
+    if y is None:
+        notices.skip("accuracy", "no input has a label, so neither accuracy nor the order of the classes is known")
+        return trial.by_batch_norm_alone() if trial else []
+    y, own = y[order], answers(subject.head, logits[order], y[order])
+    found = [_class_order(subject, own, y), trial.by_labels(own, y) if trial else None]
+    if cures := [cure for cure in found if cure]:
+        return [max(cures, key=lambda cure: cure[0])[1]]
+    if problems := _chance(subject, own, y):
+        return problems
+    if trial:
+        trial.note_rivals(own)
+    return []
+
+
+class _Trial:
+    """The card's [image] against its alternatives."""
+
+    def __init__(self, subject: Subject, spec: ImageCard, x: Tensor, guessed: bool) -> None:
+        self._subject, self._spec, self._x, self._guessed = subject, spec, x, guessed
+        self._others = list(alternatives(spec, x))
+        self._tried: dict[Alternative, Answers] = {}
+        self._misfits: dict[Alternative, float] = {}
+        misfit = batch_norm_misfit(subject, x[:_HEAT]) if len(x) >= _FEWEST_IMAGES else None
+        self._fits, self._misfit = misfit is not None and misfit <= _FIT, misfit or 0.0
+        self._remembered = [o for o in self._others if self._misfit >= _MISFIT and self._misfit_of(o) <= _FIT]
+        """Those that suit the batch norm, if the card's own does not."""
+
+    def _misfit_of(self, other: Alternative) -> float:
+        if other.kind != "normalisation":
+            return np.inf
+        if other not in self._misfits:
+            x = as_if(self._spec, other.keys, self._x[:_HEAT])
+            self._misfits[other] = batch_norm_misfit(self._subject, x) or np.inf
+        return self._misfits[other]
+
+    def _is_unlike_training(self, other: Alternative) -> bool:
+        return self._fits and other.kind == "normalisation" and self._misfit_of(other) >= _MISFIT
+
+    def _rivals(self) -> list[Alternative]:
+        """The normalisations that only labels could tell from the card's."""
+        others = [other for other in self._others if other.kind == "normalisation"]
+        if self._guessed:
+            return [other for other in others if not self._is_unlike_training(other)]
+        return [] if self._fits else [other for other in others if not other.is_twin]
+
+    def by_batch_norm_alone(self) -> list[Problem]:
+        # The data's own statistics would suit a batch norm under any change of lighting.
+        named = [other for other in self._remembered if "data" not in other.name]
+        if named and (self._guessed or self._misfit >= _GROSS_MISFIT):
+            return [_problem(named[0], "the model's batch norm was trained on other values")]
+        self._leave_open(named or self._rivals(), "inputs without labels")
+        return []
+
+    def by_labels(self, own: Answers, y: np.ndarray) -> tuple[float, Problem] | None:
+        """A problem, and the accuracy once it is cured."""
+        entrants = self._rivals()
+        if own.right.mean() < 1 - _CLEAR_GAIN:
+            entrants = self._others
+        elif self._guessed:
+            entrants = [other for other in self._others if not self._is_unlike_training(other)]
+        # Batch norm's commonest choice goes first and alone: among its near twins, a few labels choose by chance.
+        for group in (self._remembered[:1], entrants):
+            finalists = self._race(group, own, y)
+            if better := [other for other in finalists if self._is_better(other, own, y)]:
+                break
+        else:
+            return None
+        best = min(better, key=lambda other: self._tried[other].losses.mean())
+        # Several often do about equally well. Training leaves a model nearly calibrated, which tells their gains
+        # apart; of the rest, the commonest is the likeliest.
+        level = [other for other in better if lead(self._tried[best], self._tried[other]) < _LIKELY]
+        calibrated = min(self._tried[other].miscalibration for other in level) + 0.5
+        chosen = next(other for other in level if self._tried[other].miscalibration <= calibrated)
+        if len(level) > 1:
+            self._skip([other for other in level if other is not chosen], "labelled inputs", chosen.name)
+        accuracy = float(self._tried[chosen].right.mean())
+        evidence = f"accuracy is {own.right.mean():.1%}, and would be {accuracy:.1%}"
+        evidence += ", and its batch norm agrees" * (chosen in self._remembered)
+        return accuracy, _problem(chosen, evidence)
+
+    def _race(self, entrants: list[Alternative], own: Answers, y: np.ndarray) -> list[Alternative]:
+        """Those that were tried on the whole sample."""
+
+        def run(other: Alternative, rows: slice) -> Tensor:
+            return logits_if_accepted(self._subject, as_if(self._spec, other.keys, self._x[rows]))
+
+        heat = max(_HEAT, self._subject.budget.passes(6) // max(1, len(entrants)))
+        logits = {other: run(other, slice(heat)) for other in entrants}
+        self._tried |= {other: answers(self._subject.head, values, y) for other, values in logits.items()}
+        if heat >= len(y):
+            return entrants
+        best = sorted(entrants, key=lambda other: self._tried[other].losses.mean())[:_FINALISTS]
+        best = [other for other in best if lead(self._tried[other], own) > 0] + self._remembered[:1]
+        finalists = [other for other in entrants if other in best]
+        for other in finalists:
+            self._tried[other] = answers(
+                self._subject.head, torch.cat([logits[other], run(other, slice(heat, None))]), y
+            )
+        return finalists
+
+    def _is_better(self, other: Alternative, own: Answers, y: np.ndarray) -> bool:
+        theirs = self._tried[other]
+        ahead, (gain, error) = lead(theirs, own), accuracy_gain(theirs.right, own.right)
+        if other in self._remembered and ahead > (-_LEANING if self._guessed else _LEANING):
+            return True
+        if self._guessed and not other.is_twin and not self._is_unlike_training(other):
+            likelier = ahead > _LIKELY + 0.5 and gain > 0
+        else:
+            likelier = ahead > _CLEAR and gain >= _SMALL_GAIN and gain > _LIKELY * error
+        likelier &= gain >= _ERRORS_MENDED * (1 - own.right.mean())
+        return (likelier or _is_clear(gain, error)) and _tells_classes_apart(theirs.predicted, y)
+
+    def note_rivals(self, own: Answers) -> None:
+        def is_open(other: Alternative) -> bool:
+            gain, error = accuracy_gain(self._tried[other].right, own.right)
+            return lead(own, self._tried[other]) < _LIKELY and gain + _CLEAR * error > _SMALL_GAIN
+
+        self._leave_open(list(filter(is_open, self._rivals())), "labelled inputs")
+
+    def _leave_open(self, rivals: list[Alternative], inputs: str) -> None:
+        if suspects := [other for other in rivals if other in self._remembered]:
+            notices.warn(_problem(suspects[0], "so says the model's batch norm, unless this data is unusual").message)
+        if rivals:
+            self._skip(suspects or rivals, inputs, "the card's")
+
+    def _skip(self, rivals: list[Alternative], inputs: str, taken: str) -> None:
+        notices.skip(
+            "normalisation",
+            f"{len(self._x)} {inputs} cannot tell {taken} from {first_few([r.name for r in rivals], 3)} "
+            "(compare its scale, mean and std with the training code)",
+        )
+
+
+def _problem(other: Alternative, evidence: str) -> Problem:
+    symptom = _SYMPTOMS[other.kind].format(other.name)
+    message = f"{symptom}: {evidence}. Set under [image] in the card: {_toml(other.keys)}"
+    return Problem(other.kind, message, {"image": other.keys})
+
+
+def _is_clear(gain: float, error: float) -> bool:
+    return gain >= _CLEAR_GAIN and gain > _CLEAR * error
+
+
+def _tells_classes_apart(predicted: np.ndarray, y: np.ndarray) -> bool:
+    """A change that only makes the model name the commonest class is no cure."""
+    return len(set(y)) == 1 or beats_chance(predicted, y)
+
+
+def _best_renaming(predicted: np.ndarray, y: np.ndarray, classes: int) -> np.ndarray:
+    """For each output, the class that it seems to stand for."""
+    together = 0.5 * np.eye(classes)
+    np.add.at(together, (predicted, y), 1)
+    return np.asarray(linear_sum_assignment(together, maximize=True)[1])
+
+
+def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[float, Problem] | None:
+    names, predicted = subject.classes.names, own.predicted
+    # Each half is renamed by what the other half suggests; fitted to itself, a renaming always gains.
+    half, renamed = np.arange(len(y)) % 2 == 0, predicted.copy()
+    for side in (half, ~half):
+        renamed[side] = _best_renaming(predicted[~side], y[~side], len(names))[predicted[side]]
+    if not _is_clear(*accuracy_gain(renamed == y, own.right)) or not _tells_classes_apart(renamed, y):
+        return None
+    cure = {"classes": [names[position] for position in _best_renaming(predicted, y, len(names))]}
+    accuracy = float((renamed == y).mean())
+    message = (
+        f"the classes look out of order: accuracy is {own.right.mean():.1%}, and would be {accuracy:.1%}. "
+        f"Set in the card: {_toml(cure)}"
+    )
+    return accuracy, Problem("class-order", message, cure)
+
+
+def _chance(subject: Subject, own: Answers, y: np.ndarray) -> list[Problem]:
+    names, accuracy, balanced = subject.classes.names, own.right.mean(), balanced_accuracy(own.predicted, y)
+    outside_commonest = len(y) - np.bincount(y).max()
+    informed = beats_chance(own.predicted, y)
+    if len(y) < _FEWEST_LABELS:
+        symptom = ""
+    elif len(set(own.predicted)) == 1 and outside_commonest >= 3:
+        symptom = f'it answers "{names[own.predicted[0]]}" to all {len(y)} inputs, which is no better than chance'
+    elif max(accuracy, balanced * informed) < min(1.5, 1 + 0.1 * len(names)) / len(names):
+        symptom = f"accuracy is {accuracy:.1%}, about chance"
+    elif not informed and outside_commonest >= _FEWEST_LABELS:
+        symptom = f"accuracy is {accuracy:.1%}, but {balanced:.1%} with each class counted alike: about chance"
+    else:
+        symptom = ""
+    if symptom:
+        return [Problem("chance", f"{symptom}. Check the weights, the labels and the preprocessing.")]
+    if len(y) < _FEWEST_LABELS or not informed:
+        notices.skip(
+            "accuracy",
+            f"{len(y)} labelled inputs, {outside_commonest} of them outside the commonest class, are too few to "
+            "test the model against chance, or the order of its classes",
+        )
+    return []
+
+
+def _toml(keys: dict[str, Any]) -> str:
+    return ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())

@@ -1,0 +1,53 @@
+"""Writing model cards."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from sorespot.core.card import Card
+
+_COMMENTS = {
+    "model": "FILE.py:FACTORY, MODULE:FACTORY, hf:ORG/NAME or a model file. Paths are relative to this card.",
+    "weights": "A .safetensors file or a PyTorch checkpoint.",
+    "classes": "In the order of the model's outputs.",
+    "trained_on": "Marks of the inputs that a repair trained on; commands warn when they are given those.",
+    "size": "Height and width, as the model takes them.",
+    "resize": "The shorter side is scaled to this, and then the centre is cropped to size.",
+    "scale": "The model is given (pixel in 0..1 * scale - mean) / std.",
+    "channel_order": "rgb or bgr.",
+    "layout": "channels_first or channels_last.",
+    "seconds": "Shorter clips are padded, and longer ones are cut.",
+    "crop": "What to keep of a long clip: start, center or loudest.",
+}
+_ALWAYS_SHOWN = {"channels", "size", "scale", "mean", "std", "sample_rate", "seconds", "crop"}
+
+
+def card_bytes(card: Card, folder: Path | None = None, closing: str = "") -> bytes:
+    """With a `folder`, the paths near it are written relative to it."""
+    keys: dict[str, Any] = card.model_dump(exclude_defaults=True)
+    for medium in ("image", "audio"):
+        if table := getattr(card, medium):
+            keys[medium] = table.model_dump(include=_ALWAYS_SHOWN | keys[medium].keys())
+    for key in ("model", "weights", "trained_on"):
+        if folder and key in keys and Path(keys[key]).is_relative_to(folder.absolute().parent):
+            keys[key] = Path(os.path.relpath(keys[key], folder.absolute())).as_posix()
+    tables = {key: keys.pop(key) for key in list(keys) if isinstance(keys[key], Mapping)}
+    blocks = [_lines(keys)]
+    blocks += [
+        tomli_w.dumps({name: table}) if name == "arguments" else f"[{name}]\n{_lines(table)}"
+        for name, table in tables.items()
+    ]
+    return "\n".join([*blocks, closing]).encode()
+
+
+def _lines(keys: Mapping[str, Any]) -> str:
+    lines = ""
+    for key, value in keys.items():
+        line = tomli_w.dumps({key: value})
+        if len(line) < 250:
+            line = line.replace("[\n    ", "[").replace(",\n    ", ", ").replace(",\n]", "]")
+        lines += (f"# {_COMMENTS[key]}\n" if key in _COMMENTS else "") + line
+    return lines

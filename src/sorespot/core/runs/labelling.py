@@ -1,0 +1,95 @@
+"""The offline pages on which chosen rows are labelled."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from sorespot.core import notices, store
+from sorespot.core.data import Source
+from sorespot.core.media.medium import Preview
+from sorespot.core.runs.label_studio import LabelStudio
+from sorespot.core.runs.report import templates
+
+
+@dataclass(frozen=True)
+class Question:
+    row: int
+    id: str
+    digest: str
+    predicted: str | None = None
+    """None in an audit, whose labeller must not be swayed."""
+    suspected: str | None = None
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Page:
+    name: str
+    saves_as: str
+    """How the names of its downloads begin."""
+    digests: set[str]
+
+
+def read_pages(run: Path, stem: str) -> list[Page]:
+    pages = []
+    for file in sorted(run.glob(f"label/{stem}-*.html")):
+        if content := re.search(rb'<script type="application/json" id="page">(.*?)</script>', file.read_bytes()):
+            page = json.loads(content[1])
+            digests = {item["digest"] for item in page["items"]}
+            pages.append(Page(page["name"], page.get("saves_as", page["name"]), digests))
+    return pages
+
+
+def previews(source: Source, rows: Sequence[int] | np.ndarray) -> Iterator[Preview]:
+    """As the model is given them, in the order of `rows`."""
+    for batch in source.batches(np.asarray(rows, int), 16):
+        yield from map(source.medium.preview, batch.x, batch.lengths.tolist())
+
+
+def _whole_previews(source: Source, rows: Sequence[int]) -> list[Preview]:
+    """The files themselves where that shows more than the model's crop of them."""
+    whole = [(file := source.file(row)) and source.medium.preview_file(file) for row in rows]
+    cropped = previews(source, [row for row, preview in zip(rows, whole) if not preview])
+    return [preview or next(cropped) for preview in whole]
+
+
+def page_names(source: Source, stem: str, count: int) -> dict[str, slice]:
+    """Pages stay small enough to send by mail."""
+    size = 250 if len(source.medium.shape) > 1 else max(10, min(250, 4_000_000 // prod(source.medium.shape)))
+    return {f"{stem}-{start // size + 1:03}": slice(start, start + size) for start in range(0, count, size)}
+
+
+def labelling_files(
+    source: Source, classes: Sequence[str], asked: Mapping[str, Sequence[Question]]
+) -> Iterator[tuple[str, bytes]]:
+    """`asked` holds the questions of "selection" and of "audit", in the order in which their pages follow."""
+    parts = [
+        (stem, name, questions[part])
+        for stem, questions in asked.items()
+        for name, part in page_names(source, stem, len(questions)).items()
+    ]
+    following = dict(pairwise(name for _, name, _ in parts))
+    studio = LabelStudio(source, classes)
+    for stem, name, questions in notices.track(parts, "labelling pages"):
+        shown = list(zip(questions, _whole_previews(source, [question.row for question in questions]), strict=True))
+        key = store.fingerprint(classes, [(question.id, question.digest) for question in questions])
+        page = {
+            "name": name,
+            "key": key,
+            "saves_as": f"{name}-{key[:6]}",
+            "next": following.get(name),
+            "classes": classes,
+            "audit": stem == "audit",
+            "items": [asdict(question) | asdict(preview) for question, preview in shown],
+        }
+        html = templates().get_template("labelling.html").render(page=page)
+        yield f"label/{name}.html", html.encode(errors="replace")
+        for question, preview in shown:
+            studio.add(stem, question, preview)
+    yield from studio.files()

@@ -1,0 +1,129 @@
+"""The options that every function takes, and reading the values that people type."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
+from numbers import Integral
+from typing import Any, TypedDict, TypeVar
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from sorespot.core.data import Source
+from sorespot.core.data.entries import several
+from sorespot.core.errors import InputError
+from sorespot.core.model import Subject
+from sorespot.core.runs.result import Result
+
+PathLike = str | os.PathLike[str]
+Model = PathLike | torch.nn.Module | Subject
+Data = PathLike | np.ndarray | torch.Tensor | Dataset[Any] | Iterable[object] | Source
+Saved = PathLike | Result
+Runs = Saved | Sequence[Saved]
+Labels = Saved | Mapping[Any, object] | Sequence[Saved | Mapping[Any, object]]
+F = TypeVar("F", bound=Callable[..., Result])
+
+
+class Common(TypedDict, total=False):
+    """Other Parameters
+    ----------------
+    out : str or path, optional
+        Where to save the run folder. By default nothing is saved.
+    overwrite : bool, default False
+        Replace an earlier run there, unless a file in it was changed.
+    seed : int, default 0
+        The same inputs, options and machine give the same results.
+    device : str or torch.device, optional
+        By default CUDA where it is present.
+    batch_size : int, optional
+        By default it follows the model's size.
+    quiet : bool, default False
+        No progress bars.
+    weights, classes, layer : optional
+        The card's keys of these names. They win over the card.
+    channels, size, resize, scale, mean, std, channel_order, layout : optional
+        The same, for the keys of [image].
+    sample_rate, seconds, crop : optional
+        The same, for the keys of [audio].
+    card : dict, optional
+        Any card keys, as in ``{"mutations": {"rotate": False}}``.
+    """
+
+    weights: PathLike | None
+    classes: Sequence[str] | str | None
+    channels: int | None
+    size: int | Sequence[int] | str | None
+    mean: float | Sequence[float] | str | None
+    std: float | Sequence[float] | str | None
+    resize: int | None
+    scale: float | None
+    channel_order: str | None
+    layout: str | None
+    sample_rate: int | None
+    seconds: float | None
+    crop: str | None
+    layer: str | None
+    card: Mapping[str, Any] | None
+    seed: int
+    device: str | torch.device | None
+    batch_size: int | None
+    quiet: bool
+    out: PathLike | None
+    overwrite: bool
+
+
+def with_common_options(function: F) -> F:
+    """Adds the options that every function takes to its docstring."""
+    section = inspect.cleandoc(Common.__doc__ or "")
+    function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("Examples\n---", f"{section}\n\nExamples\n---")
+    return function
+
+
+def number(value: object, flag: str) -> Fraction:
+    """From 0.03, "8/255" or "5%". Exact, so that 29% of 100 is 29."""
+    text = str(value).replace(" ", "")
+    try:
+        if len(text.lower().partition("e")[2]) > 4:
+            raise ValueError
+        return Fraction(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except (ValueError, ZeroDivisionError):
+        raise InputError(f'{flag} is "{value}", which is not a number. Write it like 50, 2.5% or 8/255.') from None
+
+
+def amount(value: object, total: int, flag: str) -> int:
+    """A count, or a percentage of `total` rounded down."""
+    parsed, is_share = number(value, flag), str(value).strip().endswith("%")
+    if parsed < 0 or (is_share and parsed > 1) or (not is_share and parsed.denominator != 1):
+        raise InputError(f"{flag} is {value}. Give a whole count, such as 50, or a percentage, such as 5%.")
+    return int(parsed * total if is_share else parsed)
+
+
+def budget_of(value: object, total: int, flag: str = "--budget") -> int:
+    if not (count := amount(value, total, flag)):
+        raise InputError(f"{flag} {value} of {total} inputs selects nothing. Give a count of at least 1.")
+    return count
+
+
+def at_least(least: int, **values: object) -> None:
+    for name, value in values.items():
+        if value is not None and (not isinstance(value, Integral) or int(value) < least):
+            raise InputError(f"--{name.replace('_', '-')} is {value}. Give a whole number of at least {least}.")
+
+
+def listed(values: Any) -> list[Any]:
+    if isinstance(values, str):
+        return [part.strip() for part in values.split(",") if part.strip()]
+    return list(values) if isinstance(values, Sequence) else [values]
+
+
+def positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not 0 < value < float("inf"):
+            raise InputError(f"--{name.replace('_', '-')} is {value}. Give a number above 0.")
+
+
+def paths_among(labels: Any) -> list[str]:
+    """For the summary's options: answers held in memory are not copied into it."""
+    return [str(value) for value in several(labels) if isinstance(value, str | os.PathLike)]

@@ -1,0 +1,120 @@
+"""One offline HTML page, made of a few kinds of block."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import jinja2
+from markupsafe import Markup, escape
+
+from sorespot.core.errors import count as count
+from sorespot.core.media.medium import Preview
+
+Level = Literal["problem", "warning", "fine", "note"]
+LEVELS: tuple[Level, ...] = ("problem", "warning", "note", "fine")
+_MEDIA_BYTES = 8_000_000
+
+
+@dataclass(frozen=True)
+class InRun:
+    """A path inside the run folder, whose place is not known until it is saved."""
+
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Next:
+    purpose: str
+    arguments: Sequence[str | InRun]
+
+    def inside(self, part: str) -> "Next":
+        """The same command, for a run that is saved in a subfolder."""
+        return Next(self.purpose, [InRun(f"{part}/{a.name}") if isinstance(a, InRun) else a for a in self.arguments])
+
+    def words(self, folder: Path | None) -> list[str]:
+        run = folder or Path("RUN")
+        return ["sorespot", *(str(run / a.name) if isinstance(a, InRun) else a for a in self.arguments)]
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A table cell: a share from 0 to 1, drawn behind its text."""
+
+    share: float
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Tile:
+    views: Sequence[tuple[str, Preview]]
+    caption: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    level: Level | None = None
+    table: Table | None = None
+    tiles: Callable[[], Iterable[Tile]] = tuple
+    links: Sequence[tuple[str, str]] = ()
+    next: Next | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: str
+    level: Level = "note"
+    notes: Sequence[str] = ()
+    """Printed under the verdict, in the terminal too."""
+    figures: Sequence[tuple[str, str]] = ()
+    """Each a value, and what it was measured on."""
+    sections: Sequence[Section] = ()
+    next: Next | None = None
+
+
+def _with_code(text: str) -> Markup:
+    """Messages mark commands with backticks, as they do in a terminal."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+@cache
+def templates() -> jinja2.Environment:
+    loader = jinja2.PackageLoader("sorespot.core.runs.report")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["with_code"] = _with_code
+    return environment
+
+
+def _within(tiles: Iterable[Tile], room: int) -> Iterable[Tile]:
+    for tile in tiles:
+        room -= sum(len(view.picture) + len(view.sound or "") for _, view in tile.views)
+        if room < 0:
+            return
+        yield tile
+
+
+def render(report: Report, summary: Mapping[str, Any], folder: Path | None) -> str:
+    room = _MEDIA_BYTES // max(1, sum(section.tiles is not tuple for section in report.sections))
+    return (
+        templates()
+        .get_template("report.html")
+        .render(
+            report=report,
+            summary=summary,
+            saved=folder is not None,
+            tiles_of=lambda section: list(_within(section.tiles(), room)),
+            command=lambda step: shlex.join(step.words(folder)),
+        )
+    )

@@ -1,0 +1,94 @@
+"""What every command returns."""
+
+import html
+import os
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sorespot.core.errors import InputError
+from sorespot.core.runs.folder import Files, json_bytes, write_folder
+from sorespot.core.runs.report import Report, render
+
+
+@dataclass(frozen=True)
+class Output:
+    """What is told, and what is written. Pictures and files are made only when asked for."""
+
+    report: Report
+    files: Callable[[], Files] = tuple
+    parts: "Mapping[str, Result]" = field(default_factory=dict)
+    """Results that are saved inside it, each as a run folder of its own."""
+    saved_in: list[Path] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result:
+    summary: dict[str, Any]
+    """The content of summary.json."""
+    _output: Output
+
+    @property
+    def passed(self) -> bool:
+        """False where a gate failed."""
+        return bool(self.summary.get("passed", True))
+
+    @property
+    def folder(self) -> Path | None:
+        """Where it was last saved."""
+        return self._output.saved_in[-1] if self._output.saved_in else None
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
+        """Write the run folder, in one step.
+
+        Parameters
+        ----------
+        folder : str or path
+            Where to write. One that holds something is refused.
+        overwrite : bool, default False
+            Replace an earlier run there, unless a file in it was changed.
+
+        Returns
+        -------
+        pathlib.Path
+            The folder.
+        """
+        path = Path(folder).expanduser()
+        write_folder(path, self._files(path), overwrite)
+        self._output.saved_in.append(path)
+        return path
+
+    def _files(self, folder: Path) -> Iterator[tuple[str, bytes]]:
+        yield from self._output.files()
+        for part, result in self._output.parts.items():
+            yield from ((f"{part}/{name}", content) for name, content in result._files(folder / part))
+        yield "summary.json", json_bytes(self.summary)
+        yield "report.html", render(self._output.report, self.summary, folder).encode(errors="replace")
+
+    def __repr__(self) -> str:
+        report = self._output.report
+        lines = [report.verdict]
+        if not_checked := self.summary["not_checked"]:
+            lines += ["Not checked, or cut short:", *(f"  - {name}: {why}." for name, why in not_checked.items())]
+        lines += report.notes
+        if self.folder:
+            lines.append(f"Report: {self.folder / 'report.html'}")
+            if report.next:
+                lines += [f"Next: {report.next.purpose}", f"  {shlex.join(report.next.words(self.folder))}"]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        page = html.escape(render(self._output.report, self.summary, self.folder))
+        return (
+            f'<iframe srcdoc="{page}" sandbox title="sorespot report" style="width:100%;height:42em;border:0"></iframe>'
+        )
+
+
+def saved_folder(run: Result | str | os.PathLike[str]) -> Path:
+    if not isinstance(run, Result):
+        return Path(run).expanduser()
+    if run.folder is None:
+        raise InputError("an earlier result is read from its run folder. Call its save(folder) first.")
+    return run.folder

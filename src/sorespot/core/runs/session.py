@@ -1,0 +1,188 @@
+"""What every command does first and last: load the model, open the data, and sum up."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+import sorespot
+from sorespot.core import card as cards
+from sorespot.core import notices
+from sorespot.core.data import Source, open_data
+from sorespot.core.data.guessing import guessed_keys
+from sorespot.core.data.hashing import format_1_hashes, hashes_of, read_hashes
+from sorespot.core.data.labelled import Labelled, labelled
+from sorespot.core.errors import InputError, first_few, suggestion
+from sorespot.core.model import Recipe, Subject
+from sorespot.core.passes import Runner
+from sorespot.core.passes.answering import is_out_of_memory
+from sorespot.core.runs.folder import FORMAT, Files, check_free
+from sorespot.core.runs.options import Common, at_least
+from sorespot.core.runs.report import InRun, Next, Report
+from sorespot.core.runs.result import Output, Result
+
+R = TypeVar("R", bound=Result)
+_RUN_OPTIONS = ("card", "seed", "device", "batch_size", "quiet", "out", "overwrite")
+
+
+class Session:
+    def __init__(self, command: str, model: Any, example: Any, common: Common, noticed: notices.Notices) -> None:
+        self._command, self._model, self._common, self.noticed = command, model, common, noticed
+        self.started = time.perf_counter()
+        self._sources: dict[str, Source] = {}
+        self._flags = {key: value for key, value in common.items() if key not in _RUN_OPTIONS and value is not None}
+        self.seed = common.get("seed", 0)
+        self.recipe = recipe_of(model, common)
+        # A card is complete as written; only a bare model takes its input's shape from the data.
+        has_card = str(model).lower().endswith(".toml") if isinstance(model, str | os.PathLike) else False
+        guess = None if has_card else lambda known: guessed_keys(example, known)
+        self.subject = model if isinstance(model, Subject) else self.recipe.build(guess)
+        self.runner = Runner(self.subject, self.seed, cached=True)
+
+    def data(self, data: Any, role: str) -> Source:
+        self._sources[role] = open_data(data, self.subject.medium, role)
+        return self._sources[role]
+
+    def labelled(self, data: Any, role: str) -> Labelled:
+        return labelled(self.data(data, role), self.subject.classes)
+
+    def unseen(self, data: Any, role: str) -> Labelled:
+        """Labelled data that is meant to be new to the model."""
+        known = self.labelled(data, role)
+        self.warn_if_trained_on(known.source)
+        return known
+
+    def warn_if_trained_on(self, source: Source) -> None:
+        if trained_on := read_hashes(self.subject.card.trained_on):
+            rows = self.runner.sample(source, 20_000, "overlap")
+            found, earlier = hashes_of(source, rows), format_1_hashes(source, rows)
+            if seen := sum(
+                content_hash in trained_on or earlier.get(row) in trained_on for row, content_hash in found.items()
+            ):
+                notices.warn(
+                    f"{source.name}: this model's repair trained on {seen} of the {len(found)} inputs checked, "
+                    "so results on them flatter it. Use inputs that it has not seen."
+                )
+
+    def next(self, purpose: str, command: str, *arguments: Any, **flags: Any) -> Next:
+        """A command with the same model. Values that are not paths or text appear as placeholders."""
+        words: list[str | InRun] = [command, _word(self._model, "MODEL"), *(_word(a, "DATA") for a in arguments)]
+        for name, values in flags.items():
+            flag = f"--{name.strip('_').replace('_', '-')}"
+            for value in values if isinstance(values, list) else [] if values is None else [values]:
+                words += [flag] if value is True else [flag, _word(value, name.strip("_").upper())]
+        for name, value in self._flags.items():
+            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+            words += [f"--{name.replace('_', '-')}", text]
+        return Next(purpose, words)
+
+    def finish(
+        self,
+        kind: type[R],
+        report: Report,
+        summary: Mapping[str, Any],
+        options: Mapping[str, Any],
+        files: Callable[[], Files] = tuple,
+        parts: Mapping[str, Result] | None = None,
+        **fields: Any,
+    ) -> R:
+        subject, sources = self.subject, self._sources
+        if cut := sum(len(source.cut) for source in sources.values()):
+            notices.warn(f"{cut} clips are longer than the card's seconds, and were cut. Its crop says where.")
+        skipped = [
+            {"id": source.ids[row], "reason": reason, "data": role}
+            for role, source in sources.items()
+            for row, reason in sorted(source.skipped.items())
+        ]
+        if skipped:
+            named = first_few([entry["id"] for entry in skipped], 5)
+            notices.skip("inputs", f"{len(skipped):,} were skipped ({named}). The first: {skipped[0]['reason']}")
+        if self.noticed.not_checked and report.level == "fine":
+            report = replace(report, level="note")  # all clear is only for a run that checked everything
+        run_options = {"seed": self.seed, "device": str(subject.device), "batch_size": subject.encoder.batch_size}
+        whole = {
+            "format": FORMAT,
+            "version": sorespot.__version__,
+            "command": self._command,
+            "status": "complete",
+            "not_checked": self.noticed.not_checked,
+            "seconds": round(time.perf_counter() - self.started, 3),
+            **summary,
+            "skipped": skipped,
+            "cut": cut,
+            "warnings": self.noticed.warnings,
+            "options": {**options, **self._flags, **run_options},
+            "model": {
+                "name": Path(subject.name).name,
+                "path": subject.encoder.origin.path,
+                "fingerprint": subject.fingerprint,
+            },
+            "data": {
+                role: {"path": source.path, "fingerprint": source.fingerprint, "size": len(source)}
+                for role, source in sources.items()
+            },
+        }
+        result = kind(summary=_plain(whole), _output=Output(report, files, parts or {}), **fields)
+        if (out := self._common.get("out")) is not None:
+            result.save(out, self._common.get("overwrite", False))
+        return result
+
+
+def recipe_of(model: Any, common: Common) -> Recipe:
+    flags = {key: value for key, value in common.items() if key not in _RUN_OPTIONS}
+    keys = cards.merged(common.get("card") or {}, cards.keys_from_flags(flags))
+    return Recipe(model, keys, common.get("device"), common.get("batch_size"), Path.cwd())
+
+
+@contextmanager
+def working(common: Common) -> Iterator[notices.Notices]:
+    """Gives the record of what is noticed. The caller's random state and gradient mode are left alone."""
+    for name in common.keys() - Common.__annotations__.keys():
+        raise TypeError(f'"{name}" is not an option. {suggestion(name, Common.__annotations__)}')
+    at_least(1, batch_size=common.get("batch_size"))
+    at_least(0, seed=common.get("seed"))
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
+        torch.manual_seed(common.get("seed", 0))
+        try:
+            yield stack.enter_context(notices.listening(common.get("quiet", False)))
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise InputError("out of memory. Give a smaller --batch-size, or another --device.") from error
+
+
+@contextmanager
+def session_for(command: str, model: Any, example: Any, common: Common) -> Iterator[Session]:
+    with working(common) as noticed:
+        if (out := common.get("out")) is not None:
+            check_free(Path(out).expanduser(), common.get("overwrite", False))
+        yield Session(command, model, example, common, noticed)
+
+
+def _word(value: Any, placeholder: str) -> str | InRun:
+    if isinstance(value, InRun):
+        return value
+    if isinstance(value, Subject | Source):
+        return value.name
+    return str(value) if isinstance(value, str | os.PathLike | int | float) else placeholder
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, np.generic | np.ndarray | torch.Tensor):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return None
+    return value if value is None or isinstance(value, bool | int | float) else str(value)

@@ -1,0 +1,1 @@
+"""Searching near seeds for inputs that the model gets wrong, and for triggers."""

@@ -1,0 +1,54 @@
+"""The table of search methods."""
+
+from collections.abc import Callable
+from functools import partial
+
+from sorespot.core import notices
+from sorespot.core.errors import InputError, suggestion
+from sorespot.core.neural.excitable import require_shapley
+from sorespot.core.search import natural, steering, swarm
+from sorespot.core.search.spaces import Natural
+from sorespot.core.search.state import SearchState
+
+SEARCHES: dict[str, Callable[..., None]] = {
+    "race": steering.race,
+    "climb": natural.mildest_failures,
+    "deepsensor": partial(swarm.swarm, swarm.excitable_count),
+    "coverage": partial(swarm.swarm, swarm.neuron_coverage),
+    "swarm": partial(swarm.swarm, swarm.loss),
+    "pgd": steering.pgd,
+    "random": swarm.random_search,
+}
+METHODS = ("auto", "deepsensor", "pgd", "random", "swarm", "coverage")
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise InputError(f'--method "{method}" is unknown. {suggestion(method, METHODS)}')
+
+
+def chosen_search(method: str, sample: SearchState) -> str:
+    """The search that `method` means for this model and space, judged on a few seeds."""
+    subject, is_natural = sample.subject, isinstance(sample.space, Natural)
+    if method == "deepsensor":
+        require_shapley(subject, "--method deepsensor", "Use --method auto.")
+    if method == "coverage":
+        subject.encoder.require("neurons", "--method coverage", "Use --method auto.")
+    if method == "pgd":
+        if is_natural:
+            raise InputError("--method pgd searches within a radius. Give --eps, or use --method auto with --natural.")
+        subject.encoder.require("gradients", "--method pgd", "Use --method auto.")
+    if method != "auto":
+        return method
+    if is_natural:
+        return "climb"
+    problem = subject.encoder.lacks.get("gradients") or (
+        steering.gradients_mislead(sample) and "its gradients are masked"
+    )
+    if problem:
+        notices.warn(
+            f"{subject.name}: gradients cannot steer the search ({problem}), so it uses the swarm. "
+            "That finds far fewer failures: a low count says little about robustness."
+        )
+        notices.skip("gradient search", f"{problem}, so the much weaker swarm searched instead")
+    return "swarm" if problem else "race"

@@ -1,0 +1,174 @@
+"""Where a search may look: a ball around each seed, or natural changes to it.
+
+`owner` gives each candidate's seed. A position has one number for each dimension, with 0 at the seed.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import randomness
+from sorespot.core.errors import InputError
+from sorespot.core.media import Medium
+from sorespot.core.media.changes import DICE
+
+
+@dataclass(frozen=True)
+class Bound:
+    """What the user allows. For "snr", `size` is in decibels."""
+
+    kind: Literal["linf", "l2", "snr", "natural"]
+    size: float = 0
+
+    def around(self, medium: Medium, seeds: Tensor, keys: np.ndarray) -> "Space":
+        if self.kind == "natural":
+            return Natural(medium, seeds, keys)
+        if self.kind == "snr":
+            return Ball(medium, seeds, _norms(seeds) * 10 ** (-self.size / 20))
+        if self.kind == "l2":
+            return Ball(medium, seeds, torch.full_like(_norms(seeds), self.size))
+        return Box(medium, seeds, self.size)
+
+    def words(self, medium: Medium) -> str:
+        return {
+            "natural": "under natural changes",
+            "snr": f"at a signal-to-noise ratio of {self.size:g} dB",
+            "l2": f"within an L2 radius of {self.size:g}",
+            "linf": f"within {self.size * medium.levels:.0f}/{medium.levels} of each value",
+        }[self.kind]
+
+
+def _norms(x: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(x, dim=tuple(range(1, x.ndim)), keepdim=True)
+
+
+def _dots(a: Tensor, b: Tensor) -> Tensor:
+    return torch.linalg.vecdot(a.flatten(1), b.flatten(1))
+
+
+class _Region:
+    def __init__(self, medium: Medium, seeds: Tensor) -> None:
+        self.medium, self.seeds, self.support = medium, seeds, medium.support(seeds)
+        self.upper = seeds.new_ones(seeds[0].numel())
+        self.lower = -self.upper
+
+    def describe(self, position: Tensor | None) -> str:
+        return ""
+
+
+class Box(_Region):
+    """An L∞ ball. Its walls lie on the file's grid, so rounding cannot leave it."""
+
+    def __init__(self, medium: Medium, seeds: Tensor, radius: float) -> None:
+        super().__init__(medium, seeds)
+        self.radius, steps = radius, seeds.double() * medium.levels
+        reach = radius * medium.levels * self.support + 1e-4
+        self._floor = ((steps - reach).ceil().float() / medium.levels).clamp(medium.low, medium.high)
+        self._ceiling = ((steps + reach).floor().float() / medium.levels).clamp(medium.low, medium.high)
+
+    def inputs(self, owner: Tensor, positions: Tensor) -> Tensor:
+        seeds = self.seeds[owner]
+        return self.on_grid(owner, self._inside(owner, seeds + self.radius * positions.view_as(seeds)))
+
+    def _inside(self, owner: Tensor, x: Tensor) -> Tensor:
+        return x.clamp_(self._floor.index_select(0, owner), self._ceiling.index_select(0, owner))
+
+    def on_grid(self, owner: Tensor, x: Tensor) -> Tensor:
+        return self.medium.to_grid(x)
+
+    def step(self, owner: Tensor, x: Tensor, slope: Tensor, share: float) -> Tensor:
+        """Uphill, by `share` of the radius."""
+        return self._inside(owner, x.add(slope.sign(), alpha=share * self.radius))
+
+    def room(self, owner: Tensor, x: Tensor, slope: Tensor) -> Tensor:
+        """How much more a linear function with this slope could gain inside the ball."""
+        return _dots(self.step(owner, x, slope, 2).sub_(x), slope)
+
+    def distance(self, owner: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each candidate's distance from its seed, and whether that is allowed."""
+        distance = (x - self.seeds[owner]).flatten(1).abs().amax(1)
+        return distance, distance <= self.radius + 1e-6
+
+
+class Ball(_Region):
+    """An L2 ball, with a radius for each seed: a signal-to-noise ratio is one of these."""
+
+    def __init__(self, medium: Medium, seeds: Tensor, radii: Tensor) -> None:
+        super().__init__(medium, seeds)
+        self.radii = radii
+
+    def _along(self, owner: Tensor, direction: Tensor) -> Tensor:
+        direction = direction * self.support[owner]
+        return direction * (self.radii[owner] / _norms(direction).clamp_min(1e-30))
+
+    def inputs(self, owner: Tensor, positions: Tensor) -> Tensor:
+        seeds = self.seeds[owner]
+        return self.on_grid(owner, seeds + self._along(owner, positions.view_as(seeds)))
+
+    def on_grid(self, owner: Tensor, x: Tensor) -> Tensor:
+        """Rounding may leave the ball, or erase a faint change. Bisection finds the largest scale that fits."""
+        seeds, radii = self.seeds[owner], self.radii[owner] * (1 - 1e-5)
+        change, scale = x - seeds, torch.zeros_like(radii)
+        for halving in range(7):
+            trial = scale + 0.5**halving
+            scale = torch.where(_norms(self.medium.to_grid(seeds + trial * change) - seeds) <= radii, trial, scale)
+        return self.medium.to_grid(seeds + scale * change)
+
+    def step(self, owner: Tensor, x: Tensor, slope: Tensor, share: float) -> Tensor:
+        seeds = self.seeds[owner]
+        change = (x + share * self._along(owner, slope)).clamp(self.medium.low, self.medium.high) - seeds
+        return seeds + change * (self.radii[owner] / _norms(change).clamp_min(1e-30)).clamp_max(1)
+
+    def room(self, owner: Tensor, x: Tensor, slope: Tensor) -> Tensor:
+        return _dots(self.seeds[owner] + self._along(owner, slope) - x, slope)
+
+    def distance(self, owner: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        distance = _norms(x - self.seeds[owner]).flatten()
+        return distance, distance <= self.radii[owner].flatten()
+
+
+class Natural:
+    """Combinations of the medium's changes. At 1 or -1, a change is at the end of its range."""
+
+    def __init__(self, medium: Medium, seeds: Tensor, keys: np.ndarray) -> None:
+        self.medium, self.seeds = medium, seeds
+        self._dice = randomness.uniform(keys, "natural", DICE).to(seeds.device)
+        self._dice[:, -1] = 0  # extend the edges: a black wedge is not a natural sight
+        self._columns: dict[str, slice] = {}
+        ends: list[tuple[float, float, float]] = []
+        for name, change in medium.changes.items():
+            if change.natural:
+                low, high = (-change.natural[1], change.natural[1]) if change.signed else change.natural
+                self._columns[name] = slice(len(ends), len(ends) + change.axes)
+                ends += [(min(low - change.neutral, 0), change.neutral, max(high - change.neutral, 0))] * change.axes
+        if not ends:
+            raise InputError("the card switches every natural change off. Give one a range under [natural].")
+        self._below, self._neutral, self._above = seeds.new_tensor(ends).T
+        self.lower, self.upper = self._below.sign(), self._above.sign()
+
+    def _amounts(self, positions: Tensor) -> Tensor:
+        return self._neutral + positions * torch.where(positions > 0, self._above, -self._below)
+
+    def inputs(self, owner: Tensor, positions: Tensor) -> Tensor:
+        amounts = self._amounts(positions)
+        named = {name: amounts[:, columns] for name, columns in self._columns.items()}
+        return self.medium.to_grid(self.medium.transform(self.seeds[owner], named, self._dice[owner]))
+
+    def distance(self, owner: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        distance = (x - self.seeds[owner]).flatten(1).abs().amax(1)
+        return distance, torch.ones_like(distance, dtype=torch.bool)
+
+    def describe(self, position: Tensor | None) -> str:
+        assert position is not None
+        amounts = self._amounts(position)
+        return ", ".join(
+            self.medium.changes[name].words(*amounts[columns].tolist())
+            for name, columns in self._columns.items()
+            if position[columns].any()
+        )
+
+
+Space = Box | Ball | Natural

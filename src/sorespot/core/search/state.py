@@ -1,0 +1,106 @@
+"""The state that every search shares: the seeds, the space, and the failures found so far."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import randomness
+from sorespot.core.model import Subject
+from sorespot.core.search.spaces import Bound
+
+CLEAR_LEAD = 1e-3
+"""A failure must outlast the rounding differences between batch sizes and machines."""
+
+
+@dataclass
+class Stop:
+    deadline: float = float("inf")
+    interrupted: bool = False
+
+    def __bool__(self) -> bool:
+        return self.interrupted or time.time() > self.deadline
+
+    @contextmanager
+    def on_interrupt(self) -> Iterator[None]:
+        """The first Ctrl-C ends the search at its next step. A second one interrupts as usual."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def note(*_: object) -> None:
+            self.interrupted = True
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        previous = signal.signal(signal.SIGINT, note)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+
+@dataclass(frozen=True)
+class Find:
+    x: Tensor
+    position: Tensor | None
+
+
+class SearchState:
+    def __init__(
+        self, subject: Subject, seeds: Tensor, y: Tensor, keys: np.ndarray, bound: Bound, stop: Stop | None = None
+    ) -> None:
+        self.subject, self.head, self.keys = subject, subject.head, keys
+        self.seeds, self.y = seeds.to(subject.device), y.to(subject.device)
+        self.space = bound.around(subject.medium, self.seeds, keys)
+        self.everyone = torch.arange(len(y), device=subject.device)
+        self.found = torch.zeros(len(y), self.head.ways, dtype=torch.bool, device=subject.device)
+        self.finds: dict[tuple[int, int], Find] = {}
+        """The first failure for each pair of seed and way to fail."""
+        self.evaluations = 0
+        self.cut_short = False
+        self._stop = stop
+
+    def steps(self, count: int) -> Iterator[int]:
+        for step in range(count):
+            if self._stop:
+                self.cut_short = True
+                return
+            yield step
+
+    def generators(self, purpose: str) -> list[np.random.Generator]:
+        """One for each seed, so that its search does not depend on its batch."""
+        return [np.random.default_rng(key) for key in randomness.salted(self.keys, purpose)]
+
+    def draw(self, generators: list[np.random.Generator], count: int) -> Tensor:
+        """(seeds, count, dimensions) uniform draws from [0, 1)."""
+        draws = [generator.random((count, len(self.space.upper)), np.float32) for generator in generators]
+        return torch.from_numpy(np.stack(draws)).to(self.subject.device)
+
+    def scatter(self, generators: list[np.random.Generator], count: int) -> Tensor:
+        return self.space.lower.lerp(self.space.upper, self.draw(generators, count))
+
+    def evaluate(self, owner: Tensor, positions: Tensor) -> Tensor:
+        """The logits at these positions. Failures among them are kept."""
+        x = self.space.inputs(owner, positions)
+        logits = self.subject.logits(x)
+        self.offer(owner, x, logits, positions)
+        return logits
+
+    def fails(self, owner: Tensor, logits: Tensor) -> Tensor:
+        return self.head.margin(logits, self.y[owner]) < -CLEAR_LEAD
+
+    def offer(self, owner: Tensor, x: Tensor, logits: Tensor, positions: Tensor | None = None) -> None:
+        self.evaluations += len(x)
+        way = self.head.way(logits, self.y[owner])
+        new = self.fails(owner, logits) & ~self.found[owner, way]
+        rows = new.nonzero()[:, 0]
+        self.found[owner[rows], way[rows]] = True
+        for row, pair in zip(rows.tolist(), zip(owner[rows].tolist(), way[rows].tolist())):
+            if pair not in self.finds:
+                self.finds[pair] = Find(x[row].clone(), None if positions is None else positions[row].clone())

@@ -1,0 +1,80 @@
+"""Searches inside a ball that follow the gradient: PGD, and a race of particles towards each rival class."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from sorespot.core.search.spaces import Ball, Box, Natural
+from sorespot.core.search.state import SearchState
+
+RIVALS = 9
+PGD_STEPS, RACE_STEPS = 20, 30
+
+Slope = Callable[[SearchState, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+"""From particles' owners, target classes and inputs to their logits and the gradient that steers them."""
+
+
+def _ball(state: SearchState) -> Box | Ball:
+    assert not isinstance(state.space, Natural)
+    return state.space
+
+
+def _loss_slope(state: SearchState, owner: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    y = state.y[owner]
+    return state.subject.gradient(x, lambda logits, rows: state.head.log_odds(logits, y[rows]))
+
+
+def pgd(state: SearchState, steps: int = PGD_STEPS) -> None:
+    """Untargeted, from a random start, with steps of a quarter of the radius. A seed stops at its first failure."""
+    space, owner = _ball(state), state.everyone
+    x = space.inputs(owner, state.scatter(state.generators("pgd"), 1)[:, 0])
+    for _ in state.steps(steps + 1):
+        rounded = space.on_grid(owner, x)
+        logits, slope = _loss_slope(state, owner, rounded)
+        state.offer(owner, rounded, logits)
+        going = ~state.found[owner].any(1)
+        if not going.any():
+            return
+        owner, x = owner[going], space.step(owner, x, slope, 0.25)[going]
+
+
+def target_slope(state: SearchState, owner: Tensor, target: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    aim = state.head.aim(state.y[owner], target)
+    return state.subject.gradient(x, lambda logits, rows: -state.head.log_odds(logits, aim[rows]))
+
+
+def race(state: SearchState, steps: int = RACE_STEPS, slope_of: Slope = target_slope) -> None:
+    """One particle for each of a seed's likeliest rival classes. Each retires as it succeeds or falls behind."""
+    space, count = _ball(state), min(RIVALS, state.head.rival_count)
+    target = state.head.rivals(state.subject.logits(state.seeds), state.y).topk(count).indices.flatten()
+    owner = state.everyone.repeat_interleave(count)
+    x = state.seeds[owner]
+    momentum = torch.zeros_like(x)
+    for step in state.steps(steps):
+        rounded = space.on_grid(owner, x)
+        logits, slope = slope_of(state, owner, target, rounded)
+        state.offer(owner, rounded, logits)
+        behind = -state.head.margin(logits, state.head.aim(state.y[owner], target))
+        # Early on, the gradient understates what a particle can reach, since its neurons have yet to switch.
+        hope = space.room(owner, x, slope) * (1.25 + 1 / (1 + step))
+        going = ((hope > behind) & ~state.found[owner, target]).nonzero()[:, 0]
+        if not len(going):
+            return
+        owner, target, x, slope, momentum = (t.index_select(0, going) for t in (owner, target, x, slope, momentum))
+        momentum = slope.add_(momentum, alpha=0.5)
+        x = space.step(owner, x, momentum, 0.08 + 0.92 * math.exp(-step / 6))
+
+
+def gradients_mislead(state: SearchState) -> bool:
+    """Masked gradients: along them, the loss rises no more than it does in a random direction."""
+    space, owner, loss = _ball(state), state.everyone, state.head.log_odds
+    logits, slope = _loss_slope(state, owner, state.seeds)
+    guess = state.scatter(state.generators("masking"), 1).view_as(slope)
+
+    def best_gain(direction: Tensor) -> Tensor:
+        tried = [state.subject.logits(space.step(owner, state.seeds, direction, share)) for share in (0.05, 1)]
+        return torch.stack([loss(after, state.y) - loss(logits, state.y) for after in tried]).amax(0)
+
+    return bool((best_gain(slope) > best_gain(guess).clamp_min(0)).float().mean() < 0.7)

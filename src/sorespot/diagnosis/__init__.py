@@ -1,1 +1,0 @@
-"""Why a model fails: a backdoor, bad labels or bad training."""

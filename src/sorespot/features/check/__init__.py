@@ -1,0 +1,121 @@
+"""`check`: whether a model and its data are usable."""
+
+from dataclasses import dataclass
+from typing import Unpack
+
+from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.data.hashing import hashes_of
+from sorespot.core.model.encoder import Capability
+from sorespot.core.preflight import Problem, examined
+from sorespot.core.runs.options import Common, Data, Model, with_common_options
+from sorespot.core.runs.report import count
+from sorespot.core.runs.result import Result
+from sorespot.core.runs.session import Session, session_for
+from sorespot.features.check.report import CheckedData, check_report
+
+_OVERLAP_SAMPLE = 100_000
+_WITHOUT: dict[Capability, str] = {
+    "neurons": "select runs on its outputs alone, and nss, neurons and coverage cannot run",
+    "gradients": "generate uses the weaker swarm, and diagnose cannot look for a backdoor",
+    "training": "repair cannot run",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Check(Result):
+    problems: tuple[str, ...]
+    layers: tuple[str, ...]
+    accuracy: float | None
+
+
+def _overlap(session: Session, first: Source, second: Source) -> list[Problem]:
+    one, other = (hashes_of(s, session.runner.sample(s, _OVERLAP_SAMPLE, "overlap")) for s in (first, second))
+    seen = set(other.values())
+    shared = [row for row, content_hash in one.items() if content_hash in seen]
+    message = (
+        f"the reference and the pool overlap: {count(len(shared), 'input')} of {first.name} "
+        f'("{first.ids[(shared or [0])[0]]}" '
+        f"is one) also in {second.name}. That flatters every figure; remove them from one of the two."
+    )
+    if len(shared) > 0.01 * min(len(one), len(other)):
+        return [Problem("overlap", message)]
+    if shared:
+        notices.warn(message)
+    return []
+
+
+@with_common_options
+def check(
+    model: Model,
+    data: Data | None = None,
+    *,
+    pool: Data | None = None,
+    reference: Data | None = None,
+    **common: Unpack[Common],
+) -> Check:
+    """List the layers, and catch the usual mistakes in a card and its data.
+
+    Parameters
+    ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    data : path, array, (x, y), dict or dataset, optional
+        Inputs to try the card on, best with labels.
+    pool : path, array, (x, y), dict or dataset, optional
+        Inputs from the field, which are checked for overlap with the others.
+    reference : path, array, (x, y), dict or dataset, optional
+        Labelled inputs that the model was not trained on.
+    **common
+        The options that every function takes, under Other Parameters.
+
+    Returns
+    -------
+    Check
+        `problems`, `layers` and the `accuracy` on a sample. It `passed` if there is no problem.
+
+    Examples
+    --------
+    >>> result = sorespot.check("model.toml", "reference.npz")
+    >>> result.problems, result.accuracy
+    ((), 1.0)
+    """
+    given = {
+        role: value for role, value in (("data", data), ("reference", reference), ("pool", pool)) if value is not None
+    }
+    with session_for("check", model, next(iter(given.values()), None), common) as session:
+        subject, problems, checked = session.subject, [], []
+        if subject.encoder.random_outputs:
+            problems.append(
+                Problem("random", "its outputs are random in eval mode. Pass training=self.training to dropout.")
+            )
+        for capability, loss in _WITHOUT.items():
+            if reason := subject.encoder.lacks.get(capability):
+                notices.warn(f"{subject.name}: {reason}, so {loss}.")
+        sources = {role: session.data(value, role) for role, value in given.items()}
+        for role, source in sources.items():
+            score, size, found = examined(session.runner, source, use_labels=role != "pool")
+            problems += [Problem(p.kind, f"{source.name}: {p.message}", p.cure) for p in found]
+            if score is not None:
+                session.warn_if_trained_on(source)
+            checked.append(CheckedData(role, source, session.runner.sample(source, 8, "shown"), score, size))
+        if len(sources) > 1:
+            problems += _overlap(session, *list(sources.values())[-2:])
+
+        accuracy = next((one.accuracy for one in checked if one.accuracy is not None), None)
+        if accuracy is None:
+            notices.skip("accuracy", "no labelled data was given, so the card was not tried against labels")
+        messages = [problem.message for problem in problems]
+        step = session.next("run every test", "scan", None if accuracy is None else data, pool=pool)
+        report = check_report(subject, checked, messages, session.noticed.not_checked, step)
+        summary = {
+            "passed": not problems,
+            "problems": [{"kind": problem.kind, "message": problem.message} for problem in problems],
+            "accuracy": accuracy,
+            "classes": subject.classes.names,
+            "layers": [{"name": layer.name, "shape": layer.shape} for layer in subject.encoder.layers],
+            "default_layer": subject.encoder.default_layer.name if subject.encoder.layers else None,
+            "lacks": subject.encoder.lacks,
+        }
+        names = tuple(layer.name for layer in subject.encoder.layers)
+        return session.finish(Check, report, summary, {}, problems=tuple(messages), layers=names, accuracy=accuracy)

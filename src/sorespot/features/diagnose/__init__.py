@@ -1,0 +1,89 @@
+"""`diagnose`: why the model fails."""
+
+from dataclasses import dataclass
+from typing import Unpack
+
+from sorespot.core.errors import InputError
+from sorespot.core.preflight import examined
+from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
+from sorespot.core.runs.report import InRun
+from sorespot.core.runs.result import Result
+from sorespot.core.runs.session import session_for
+from sorespot.features.diagnose.examination import BLIND_SPOTS, examine
+from sorespot.features.diagnose.findings import FAULTS, Finding
+from sorespot.features.diagnose.report import Findings
+
+__all__ = ["FAULTS", "Diagnosis", "Finding", "diagnose"]
+
+_ABOUT_ROWS = ("nan",)
+"""Problems that are mended by leaving some rows out."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Diagnosis(Result):
+    findings: tuple[Finding, ...]
+    suspects: tuple[str, ...]
+    """The ids of all training rows, worst first. Empty without `train`."""
+
+
+@with_common_options
+def diagnose(
+    model: Model, data: Data, *, train: Data | None = None, effort: float = 1, **common: Unpack[Common]
+) -> Diagnosis:
+    """Look for a backdoor and for undertraining; with `train`, also for overfitting and wrong labels.
+
+    Parameters
+    ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    data : path, array, (x, y), dict or dataset
+        A few hundred clean labelled inputs that the model was not trained on.
+    train : path, array, (x, y), dict or dataset, optional
+        The labelled inputs that the model was trained on.
+    effort : float, default 1
+        The search for backdoors is left out if it would take over this many times ten minutes.
+    **common
+        The options that every function takes, under Other Parameters.
+
+    Returns
+    -------
+    Diagnosis
+        `findings`, each with `kind`, `evidence`, `target` and `measures`; and `suspects`, worst first.
+
+    Examples
+    --------
+    >>> result = sorespot.diagnose("model.toml", "reference.npz", train="train.npz")
+    >>> [(finding.kind, finding.target) for finding in result.findings]
+    [('backdoor', 'cat')]
+    """
+    positive(effort=effort)
+    with session_for("diagnose", model, data, common) as session:
+        clean, trained = session.unseen(data, "data"), None if train is None else session.labelled(train, "train")
+        if session.subject.encoder.random_outputs:
+            raise InputError(f"{session.subject.name}: nothing is diagnosed while its outputs are random in eval mode.")
+        # A wrong card looks just like a badly trained model, and makes false backdoors too.
+        for problem in examined(session.runner, clean.source)[2]:
+            if problem.kind not in _ABOUT_ROWS:
+                raise InputError(f"{clean.source.name}: nothing is diagnosed while `check` fails: {problem.message}")
+        state = examine(session.runner, clean, trained, effort)
+        output = Findings(session.subject, state, trained.source if trained else None)
+        if state.backdoors or (trained and state.findings):
+            step = session.next("repair it", "repair", data, from_=InRun(), train=train)
+        else:
+            step = session.next("find inputs that break it", "generate", data, natural=True, sample=100)
+        summary = {
+            "findings": [finding.summary() for finding in state.findings],
+            "checked": state.checked,
+            "blind_spots": BLIND_SPOTS[session.subject.medium.name],
+            "inputs": len(state.y),
+        }
+        suspects = tuple(trained.source.ids[row] for row in state.suspects.rows) if trained and state.suspects else ()
+        return session.finish(
+            Diagnosis,
+            output.report(step),
+            summary,
+            {"effort": effort},
+            output.files,
+            findings=tuple(state.findings),
+            suspects=suspects,
+        )

@@ -1,0 +1,68 @@
+"""Faults of training: too little of it, memorising, and wrong labels."""
+
+import math
+
+import numpy as np
+from torch import Tensor
+
+from sorespot.core.model.heads import Head
+from sorespot.core.neural.probes import leave_one_out
+from sorespot.features.diagnose.findings import Finding
+
+_PROBE_ROWS = 600
+_CLEAR = 3.0
+"""Standard errors."""
+_LEAST_GAIN, _LEAST_GAP = 0.03, 0.04
+
+
+def undertrained(head: Head, logits: Tensor, neurons: Tensor, y: Tensor) -> Finding | None:
+    """A few hundred examples should not beat a finished model, even on a hard task."""
+    logits, neurons, y = (values[:_PROBE_ROWS] for values in (logits, neurons, y))
+    model, probe = (~head.is_wrong(head.decide(z), y) for z in (logits, leave_one_out(neurons, head.certainty(y))))
+    accuracy, reachable, confidence = (float(v.float().mean()) for v in (model, probe, head.confidence(logits)))
+    gain = reachable - accuracy
+    clear = gain >= _LEAST_GAIN and gain * len(y) >= 2.5 * math.sqrt(int((model != probe).sum()))
+    # Too little confidence is a second sign. A model that memorised a small set may be beaten too, but not by
+    # much, and it is sure of its mistakes.
+    timid, brash = confidence < accuracy - 0.08, confidence > accuracy + 0.08
+    if not ((timid and gain > 0.02) or (clear and (not brash or gain > 0.2))):
+        return None
+    return Finding(
+        "undertrained",
+        f"The model gets {accuracy:.1%} of {len(y)} inputs right. A small classifier on its own neurons, fitted to "
+        f"those inputs alone and scored on each one left out, gets {reachable:.1%}. Either training stopped early, "
+        "or these inputs are unlike those it was trained on.",
+        measures={"accuracy": accuracy, "probe_accuracy": reachable, "confidence": confidence},
+    )
+
+
+def _clearly_above(first: np.ndarray, second: np.ndarray, by: float) -> bool:
+    error = math.sqrt(sum((part.var() + 1 / len(part)) / len(part) for part in (first, second)))
+    return bool(first.mean() - second.mean() >= max(by, _CLEAR * error))
+
+
+def overfit(train_wrong: np.ndarray, fresh_wrong: np.ndarray) -> Finding | None:
+    train, fresh = float(train_wrong.mean()), float(fresh_wrong.mean())
+    if not _clearly_above(fresh_wrong, train_wrong, _LEAST_GAP) or train > fresh / 4:
+        return None
+    return Finding(
+        "overfit",
+        f"The model gets {1 - train:.1%} of its {len(train_wrong):,} training inputs right, but {1 - fresh:.1%} of "
+        f"{len(fresh_wrong):,} fresh ones.",
+        measures={"train_accuracy": 1 - train, "accuracy": 1 - fresh},
+    )
+
+
+def label_noise(train_disputed: np.ndarray, clean_disputed: np.ndarray) -> Finding | None:
+    """Training labels should be disputed no more often than clean ones, on which the model never trained."""
+    train, clean = float(train_disputed.mean()), float(clean_disputed.mean())
+    # A weak model disputes many labels anyway, and two sets may differ in how hard they are.
+    if not _clearly_above(train_disputed, clean_disputed, max(_LEAST_GAIN, clean / 2)):
+        return None
+    share = (train - clean) / (1 - clean)
+    return Finding(
+        "label-noise",
+        f"The model and each row's nearest neighbours dispute {train:.1%} of the training labels, but only "
+        f"{clean:.1%} of the clean ones. About {share:.0%} of the training labels look wrong.",
+        measures={"share": share, "train_disputed": train, "clean_disputed": clean},
+    )

@@ -1,0 +1,159 @@
+"""The files and the report of generated tests."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from sorespot.core.data import Source
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.sampling import stratified_order
+from sorespot.core.data.tables import csv_bytes
+from sorespot.core.errors import first_few
+from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile, count
+from sorespot.core.search.spaces import Bound
+from sorespot.features.generate.campaign import Suite
+from sorespot.features.generate.causes import Cause, Undone
+
+
+def _are_causes(checks: Sequence[Undone]) -> str:
+    tests = sum(check.tests for check in checks)
+    own, moved, random = (
+        sum(getattr(check, choice) * check.tests for check in checks) / tests
+        for choice in ("excitable", "moved_most", "random")
+    )
+
+    def beats(other: float) -> bool:
+        return (own - other) * tests**0.5 > 2 * (own * (1 - own) + other * (1 - other)) ** 0.5
+
+    if not beats(random):
+        answer = "Not shown: they do not clearly beat random neurons."
+    elif beats(moved):
+        answer = "Yes: they clearly beat both random neurons and those that moved most."
+    else:
+        answer = "They beat random neurons, but not clearly those that simply moved most."
+    shares = f"they undo {own:.0%}; the most moved, {moved:.0%}; random ones, {random:.0%}"
+    return f"{answer} Of {count(tests, 'failure')}, {shares}."
+
+
+@dataclass(frozen=True)
+class Tests:
+    suite: Suite
+    seeds: Source
+    classes: Classes
+    bound: Bound
+    causes: Sequence[Cause]
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [f"t{number:05}" for number in range(len(self.suite))]
+
+    @cached_property
+    def seed_ids(self) -> list[str]:
+        return [self.seeds.ids[row] for row in self.suite.tests["row"].tolist()]
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        return self.seeds.medium.export(self.suite.inputs(self.seeds.medium.levels))
+
+    def confusion(self, test: int) -> str:
+        true, wrong = (self.classes.names[self.suite.tests[key][test]] for key in ("y", "predicted"))
+        return f"{true} → {wrong}"
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        tests, medium, names = self.suite.tests, self.seeds.medium, self.classes.names
+        cause_of = {test: number for number, cause in enumerate(self.causes, 1) for test in cause.members.tolist()}
+        rows = []
+        for test, name in enumerate(self.ids):
+            path = f"tests/{name}{medium.test_suffix}"
+            yield path, medium.encode(self.suite.inputs(medium.levels, np.array([test]))[0], tests["length"][test])
+            excitable = int(tests["excitable"][test])
+            rows.append(
+                [
+                    name,
+                    self.seed_ids[test],
+                    names[tests["y"][test]],
+                    names[tests["predicted"][test]],
+                    float(tests["confidence"][test]),
+                    float(tests["distance"][test]),
+                    excitable if excitable >= 0 else "",
+                    cause_of.get(test, ""),
+                    str(tests["change"][test]),
+                    path,
+                    "true",
+                    str(tests["seed_mark"][test]),
+                ]
+            )
+        header = ["id", "seed_id", "label", "predicted", "confidence", "distance", "excitable"]
+        yield "tests.csv", csv_bytes([*header, "cause", "change", "path", "fitted", "seed_mark"], rows)
+        buffer = io.BytesIO()
+        np.savez(buffer, x=self.x, y=tests["y"], id=np.array(self.ids, str), seed_id=np.array(self.seed_ids, str))
+        yield "tests.npz", buffer.getvalue()
+
+    def tiles(self, members: np.ndarray, most: int) -> Iterator[Tile]:
+        tests, medium = self.suite.tests, self.seeds.medium
+        first_of_seed = np.sort(np.unique(tests["row"][members], return_index=True)[1])
+        for test in members[first_of_seed[:most]].tolist():
+            seed = self.seeds.read(tests["row"][test : test + 1]).x[0]
+            twin = self.suite.inputs(medium.levels, np.array([test]))[0]
+            views = {"seed": seed, "test": twin, "change, amplified": medium.difference(seed, twin)}
+            detail = str(tests["change"][test]) or f"distance {tests['distance'][test]:.3g}"
+            yield Tile(
+                [(name, medium.preview(x, tests["length"][test])) for name, x in views.items()],
+                f"{self.confusion(test)} ({tests['confidence'][test]:.0%} sure)",
+                f"{detail} · seed {self.seed_ids[test]}",
+            )
+
+    def report(self, step: Next) -> Report:
+        suite, broken, where = self.suite, self.suite.broken_seeds, self.bound.words(self.seeds.medium)
+        notes = []
+        if suite.misclassified:
+            notes.append(f"{count(suite.misclassified, 'more seed')} already misclassified, and not searched from.")
+        if suite.unlabelled:
+            notes.append(f"{count(suite.unlabelled, 'seed')} without a label, taken at the model's own prediction.")
+        searched = f"{count(suite.searched, 'seed')} {where}"
+        if not suite.searched:
+            return Report("No seed was searched from, so nothing is known of robustness.", "warning", notes)
+        if not broken:
+            return Report(f"No failure found from {searched}. That is no proof of robustness.", "note", notes)
+        seeds = "seeds" if suite.unlabelled else "correctly classified seeds"
+        figures = [
+            (f"{broken / suite.searched:.0%}", f"of {suite.searched:,} {seeds} broke {where}"),
+            (f"{len(suite):,}", "failures: distinct pairs of seed and wrong class"),
+            (str(suite.fault_types), "fault types: distinct pairs of true and wrong class"),
+        ]
+        verdict = f"Broke {broken:,} of {searched}, with {count(len(suite), 'failing test')}."
+        return Report(verdict, "warning", notes, figures, self._sections(), step)
+
+    def _sections(self) -> list[Section]:
+        if not self.causes:
+            text = "Each seed beside its failing twin, and their difference, amplified."
+            everything = partial(self.tiles, stratified_order(self.suite.tests["y"], np.random.default_rng(0)), 24)
+            return [Section("Failures", text, tiles=everything)]
+        checked = [(number, cause.undone) for number, cause in enumerate(self.causes, 1) if cause.undone]
+        groups = [self._section(number, cause) for number, cause in enumerate(self.causes, 1)]
+        if not checked:
+            return groups
+        check = Section(
+            "Are these neurons real causes?",
+            f"{_are_causes([undone for _, undone in checked])} A group's neurons are chosen on half of its seeds. "
+            "On the other half, they are put back to their values under the seed.",
+            table=Table(
+                ["Group", "Tests tried", "Undone: its neurons", "Those that moved most", "Random ones"],
+                [[number, u.tests, Bar(u.excitable), Bar(u.moved_most), Bar(u.random)] for number, u in checked],
+            ),
+        )
+        return [*groups, check]
+
+    def _section(self, number: int, cause: Cause) -> Section:
+        confusions = Counter(map(self.confusion, cause.members.tolist())).most_common(4)
+        neurons = first_few([str(neuron) for neuron in cause.neurons], 12)
+        text = (
+            f"Their commonest excitable neurons are {neurons} of layer {cause.layer}. "
+            f"Commonest confusions: {'; '.join(f'{pair} ({size})' for pair, size in confusions)}."
+        )
+        title = f"Group {number}: {count(len(cause.members), 'failure')}"
+        return Section(title, text, tiles=partial(self.tiles, cause.members, 4 if len(self.causes) > 2 else 12))

@@ -1,0 +1,178 @@
+"""`neurons` and `coverage`: a model's neurons over a set of inputs."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.errors import InputError, suggestion
+from sorespot.core.media.mutations import require_mutations
+from sorespot.core.neural.coverage import Criteria
+from sorespot.core.neural.excitable import has_shapley, neuron_names, require_shapley
+from sorespot.core.neural.sensitivity import mean_sensitivity
+from sorespot.core.runs.options import Common, Data, Model, at_least, with_common_options
+from sorespot.core.runs.report import Next
+from sorespot.core.runs.result import Result
+from sorespot.core.runs.session import Session, session_for
+from sorespot.features.neurons.report import Neuron, coverage_report, neurons_files, neurons_report
+from sorespot.features.neurons.survey import ESTIMATORS, Survey, shapley_passes
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Neurons(Result):
+    rows: tuple[Neuron, ...]
+    """Highest first."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Coverage(Result):
+    coverage: dict[str, float]
+
+
+def _survey(session: Session, source: Source, limit: int | None = None, use_labels: bool = False) -> Survey:
+    y = source.labels(session.subject.classes) if use_labels else np.full(len(source), -1)
+    return Survey(session.runner, source, y, session.runner.sample(source, limit or len(source), "survey", y=y))
+
+
+def _then_generate(session: Session, data: Any) -> Next:
+    return session.next("find inputs that break the model", "generate", data, natural=True, sample=100)
+
+
+@with_common_options
+def neurons(
+    model: Model,
+    data: Data,
+    *,
+    kind: str = "sensitive",
+    estimator: str = "path",
+    loss: str = "log-odds",
+    limit: int | None = None,
+    **common: Unpack[Common],
+) -> Neurons:
+    """Rank neurons by mean sensitivity, or by mean Shapley value, between inputs and their mutants.
+
+    Parameters
+    ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    data : path, array, (x, y), dict or dataset
+        Inputs, with or without labels.
+    kind : {"sensitive", "excitable"}, default "sensitive"
+        As in NSS, or as in DeepSensor.
+    estimator : {"path", "sampling", "exact"}, default "path"
+        Of Shapley values: integrated gradients, random orders, or enumeration of up to 16 neurons.
+    loss : {"log-odds", "cross-entropy"}, default "log-odds"
+        What Shapley values share out.
+    limit : int, optional
+        The size of the sample. By default it follows the model's cost.
+    **common
+        The options that every function takes, under Other Parameters.
+
+    Returns
+    -------
+    Neurons
+        `rows`, highest first, each with `layer`, `neuron` and `score`.
+
+    Examples
+    --------
+    >>> sorespot.neurons("model.toml", "reference.npz", kind="excitable").rows[0].layer
+    '2:relu:1'
+    """
+    choices = {
+        "kind": (kind, ("sensitive", "excitable")),
+        "estimator": (estimator, ESTIMATORS),
+        "loss": (loss, ("log-odds", "cross-entropy")),
+    }
+    for flag, (value, allowed) in choices.items():
+        if value not in allowed:
+            raise InputError(f'--{flag} "{value}" is unknown. {suggestion(value, allowed)}')
+    at_least(1, limit=limit)
+    with session_for("neurons", model, data, common) as session:
+        subject, source = session.subject, session.data(data, "data")
+        subject.encoder.require("neurons", "neurons")
+        require_mutations(subject.medium)
+        if kind == "sensitive":
+            survey = _survey(session, source, limit or subject.budget.inputs("sample", len(source), 10, least=20))
+            scores = mean_sensitivity(session.runner, survey.source, survey.rows).numpy()
+            names = [(subject.encoder.default_layer.name, neuron) for neuron in range(len(scores))]
+        else:
+            subject.encoder.require("overrides", "--kind excitable")
+            if estimator == "path":
+                require_shapley(subject, "the path estimate", "Use --estimator sampling.")
+            each = shapley_passes(subject, estimator)
+            size = limit or subject.budget.inputs("sample", min(2000, len(source)), 20, each=each, least=4)
+            survey = _survey(session, source, size, use_labels=True)
+            worth = subject.head.log_odds if loss == "log-odds" else subject.head.loss
+            scores, names = (survey.mean_shapley(estimator, worth).numpy(), neuron_names(subject.encoder.key_layers))
+        scored = (Neuron(layer, neuron, score) for (layer, neuron), score in zip(names, scores.tolist()))
+        rows = sorted(scored, key=lambda row: -row.score)
+        return session.finish(
+            Neurons,
+            neurons_report(kind, rows, len(survey.rows), _then_generate(session, data)),
+            {"kind": kind, "neurons": len(rows), "inputs": len(survey.rows)},
+            {"kind": kind, "estimator": estimator, "loss": loss, "limit": limit},
+            lambda: neurons_files(rows),
+            rows=tuple(rows),
+        )
+
+
+@with_common_options
+def coverage(
+    model: Model,
+    data: Data,
+    *,
+    reference: Data,
+    threshold: float = Criteria.threshold,
+    sections: int = Criteria.sections,
+    top: int = Criteria.top,
+    **common: Unpack[Common],
+) -> Coverage:
+    """Measure how much of the model a set of inputs exercises, by six criteria.
+
+    Parameters
+    ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    data : path, array, (x, y), dict or dataset
+        The inputs to judge.
+    reference : path, array, (x, y), dict or dataset
+        Ordinary inputs, which set each neuron's usual range.
+    threshold : float, default 0.5
+        For NC: a neuron is on above this, with its layer scaled to 0..1.
+    sections : int, default 100
+        For KMNC: into how many sections each range is cut.
+    top : int, default 1
+        For TKNC: how many neurons lead a layer.
+    **common
+        The options that every function takes, under Other Parameters.
+
+    Returns
+    -------
+    Coverage
+        `coverage`: each criterion's covered share.
+
+    Examples
+    --------
+    >>> sorted(sorespot.coverage("model.toml", "pool.npz", reference="reference.npz").coverage)
+    ['excitable', 'kmnc', 'nbc', 'nc', 'snac', 'tknc']
+    """
+    at_least(1, sections=sections, top=top)
+    if not 0 <= threshold < 1 or sections > 10_000:
+        raise InputError("--threshold must be from 0 to under 1, and --sections at most 10000.")
+    with session_for("coverage", model, data, common) as session:
+        subject = session.subject
+        subject.encoder.require("neurons", "coverage")
+        tests, usual = (_survey(session, session.data(*given)) for given in ((data, "data"), (reference, "reference")))
+        values = tests.coverage(usual, Criteria(threshold, sections, top))
+        if has_shapley(subject):
+            size = subject.budget.inputs("usual excitement", min(2000, len(usual.source)), 2, least=20)
+            sample = session.runner.sample(usual.source, size, "limits")
+            values = {"excitable": tests.excitable_coverage(replace(usual, rows=sample))} | values
+        else:
+            reason = subject.encoder.lacks.get("gradients") or subject.encoder.lacks["overrides"]
+            notices.skip("excitable", f"this criterion needs Shapley values, but {reason}")
+        report = coverage_report(values, len(tests.rows), _then_generate(session, data))
+        options = {"threshold": threshold, "sections": sections, "top": top}
+        return session.finish(Coverage, report, {"coverage": values}, options, coverage=values)

@@ -1,0 +1,94 @@
+"""Excitement and coverage over a whole set of inputs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import notices, randomness
+from sorespot.core.data import Source
+from sorespot.core.media.mutations import mutate
+from sorespot.core.model import Subject
+from sorespot.core.model.layers import channel_means
+from sorespot.core.neural import coverage
+from sorespot.core.neural.shapley import Games, Loss
+from sorespot.core.passes import Outputs, Runner
+
+ESTIMATORS = ("path", "sampling", "exact")
+_MILD, _PERMUTATIONS = 0.3, 16
+_EXCITED_QUANTILE = 0.99
+
+
+def shapley_passes(subject: Subject, estimator: str) -> int:
+    """For one input's values in every key layer."""
+
+    def passes(players: int) -> int:
+        return {"path": 14, "sampling": _PERMUTATIONS * players, "exact": 2 ** min(players, 16)}[estimator]
+
+    return sum(passes(layer.channels) for layer in subject.encoder.key_layers)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Inputs without a label are taken at the model's prediction."""
+
+    runner: Runner
+    source: Source
+    y: np.ndarray
+    rows: np.ndarray
+
+    def _batches(self, task: str) -> Iterator[Outputs]:
+        batches = self.runner.read(self.source, self.rows).batches(size := self.runner.subject.encoder.batch_size)
+        return iter(notices.track(batches, task, -(-len(self.rows) // size)))
+
+    def _games(self, loss: Loss | None = None) -> Iterator[tuple[Games, np.ndarray]]:
+        """Each input against a mild mutant of itself."""
+        subject = self.runner.subject
+        for seen in self._batches("Shapley values"):
+            y = torch.from_numpy(self.y[seen.rows]).to(subject.device)
+            twins = mutate(subject.medium, seen.x, seen.keys, "excitement", strength=_MILD)
+            yield (
+                Games(subject, seen.x, twins, torch.where(y < 0, subject.head.decide(seen.logits), y), loss),
+                seen.keys,
+            )
+
+    def mean_shapley(self, estimator: str, loss: Loss) -> Tensor:
+        """For the channels of the key layers in turn."""
+        layers, totals, count = self.runner.subject.encoder.key_layers, [], 0
+        for games, keys in self._games(loss):
+            if estimator == "sampling":
+                seeds = randomness.salted(keys, "permutations").tolist()
+                values = [games.sampled(layer, _PERMUTATIONS, seeds) for layer in layers]
+            else:
+                values = [games.exact(layer) if estimator == "exact" else games.path(layer) for layer in layers]
+            totals.append(torch.cat(values, 1).sum(0).cpu())
+            count += len(keys)
+        return torch.stack(totals).sum(0) / count
+
+    def _rough_shapley(self) -> Iterator[list[Tensor]]:
+        return (games.midpoint(self.runner.subject.encoder.key_layers)[1] for games, _ in self._games())
+
+    def excitable_coverage(self, reference: "Survey") -> float:
+        """The share of neurons that some input excites beyond nearly all of the layer's values on the reference."""
+        usual = [torch.cat(column).abs().cpu().numpy() for column in zip(*reference._rough_shapley())]
+        limits = [float(np.quantile(values, _EXCITED_QUANTILE)) for values in usual]
+        reached = [
+            torch.cat([(v > limit).any(0) for v, limit in zip(values, limits)]) for values in self._rough_shapley()
+        ]
+        return float(torch.stack(reached).any(0).float().mean())
+
+    def _activations(self) -> Iterator[list[Tensor]]:
+        subject = self.runner.subject
+        layers = subject.encoder.key_layers if subject.card.layer else subject.encoder.activations
+        return (subject.trace(seen.x, layers, reduce=channel_means).values for seen in self._batches("coverage"))
+
+    def coverage(self, reference: "Survey", criteria: coverage.Criteria) -> dict[str, float]:
+        lows, highs = zip(*(torch.cat(values, 1).aminmax(dim=0) for values in reference._activations()))
+        low, high = torch.stack(lows).amin(0), torch.stack(highs).amax(0)
+        reached: dict[str, Tensor] = {}
+        for values in self._activations():
+            for name, targets in coverage.covered(values, low, high, criteria).items():
+                reached[name] = reached.get(name, targets) | targets
+        return {name: float(targets.float().mean()) for name, targets in reached.items()}

@@ -1,0 +1,47 @@
+"""Reading selections back: their pool, and the answers that a repair may learn from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.data.answers import answer_column, read_answers
+from sorespot.core.data.classes import UNLABELLED, Classes
+from sorespot.core.data.labelled import Labelled
+from sorespot.core.errors import InputError
+from sorespot.core.runs.folder import Run
+from sorespot.core.runs.reserved import reserved_rows
+from sorespot.core.runs.saved_answers import answer_files
+
+
+def pool_of(selections: Sequence[Run]) -> str:
+    path, *others = {run.summary["data"]["pool"]["path"] for run in selections}
+    if others or path is None or not Path(path).exists():
+        raise InputError(
+            f"{selections[0].folder}: the pool has moved, was in memory, or differs between runs. Give it with --pool."
+        )
+    return str(path)
+
+
+def split_answers(
+    selections: Sequence[Run], labels: Any, pool: Source, classes: Classes
+) -> tuple[Labelled, Labelled, list[int]]:
+    """The answers that may be trained on; those of audits, which judge the repair; and every audit's rows."""
+    folders = [run.folder for run in selections]
+    own_tables = (folder / name for folder in folders for name in ("selection.csv", "labelled.csv"))
+    files = answer_files(labels or [table for table in own_tables if table.exists()])
+    answers = read_answers(files, pool, classes)
+    audited = sorted(reserved_rows(pool, answers, files, folders, folders))
+    y = answer_column(answers.labels, len(pool))
+    judging = np.full_like(y, UNLABELLED)
+    judging[audited], y[audited] = y[audited], UNLABELLED
+    if left_out := int((judging >= 0).sum()):
+        notices.warn(f"{left_out} audit answers are not trained on, so that they can still judge the model.")
+    if not (y >= 0).any():
+        raise InputError(
+            f"{selections[0].folder}: no selected input has a class yet. Label them, and give the file with --labels."
+        )
+    return Labelled(pool, y), Labelled(pool, judging), audited

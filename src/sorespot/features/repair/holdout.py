@@ -1,0 +1,103 @@
+"""Which inputs a repair trains on, and which it holds out. They are told apart by content, not by id."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from sorespot.core.data import Source
+from sorespot.core.data.examples import Examples
+from sorespot.core.data.hashing import content_hashes, format_1_hashes
+from sorespot.core.data.labelled import Labelled
+from sorespot.core.data.sampling import stratified_order
+from sorespot.core.data.tables import read_table
+from sorespot.core.errors import InputError
+from sorespot.core.passes import Runner
+
+_HELD_SHARE, _MOST_EXAMPLES, _MOST_MEGABYTES = 0.2, 30_000, 1024
+
+
+@dataclass(frozen=True)
+class _Hashed:
+    examples: Examples
+    own: list[str]
+    seeds: list[str]
+    """The hash of each example's seed, which is its own unless it was generated."""
+    in_format_1: dict[str, str]
+    """For the hashes that were computed otherwise then, what they were."""
+
+
+def _seed_hashes(source: Source) -> list[str] | None:
+    if source.path and source.fitted and (table := source.path.with_name("tests.csv")).exists():
+        return read_table(table, ["id"]).column("seed_mark")
+    return None
+
+
+def _audit_rows(source: Source) -> list[int]:
+    """A selection's labelled.csv may be given as data, and it marks its audit."""
+    if not source.path or source.path.suffix != ".csv":
+        return []
+    return [row for row, cell in enumerate(read_table(source.path, ["id", "path"]).column("audit") or []) if cell]
+
+
+@dataclass
+class HoldoutSplit:
+    runner: Runner
+    trained_on: set[str] = field(default_factory=set)
+    counts: dict[str, int] = field(default_factory=dict)
+    _barred: set[str] = field(default_factory=set)
+    """Hashes of inputs, and of seeds, that must never be trained on."""
+    _suspected: set[str] = field(default_factory=set)
+
+    def bar(self, source: Source, rows: list[int]) -> None:
+        self._barred.update(content_hashes(source.medium, source.read(np.array(rows, int)).x))
+
+    def suspect(self, found: set[str]) -> None:
+        """Polluted inputs neither teach nor judge, whichever data holds them."""
+        self._suspected |= found
+        self._barred |= found
+
+    def examples(self, name: str, known: Labelled) -> Examples:
+        """To judge by."""
+        return self._read(name, known, known.rows).examples
+
+    def admit(self, name: str, known: Labelled, rows: np.ndarray) -> Examples:
+        """Those of the rows that may be trained on."""
+        return self._admitted(name, self._read(name, known, rows))
+
+    def split(self, data: Labelled, seen_before: set[str]) -> tuple[Examples, Examples]:
+        """To train on, and to hold out. Copies and twins fall on one side; earlier repairs' inputs are not held."""
+        self.bar(data.source, _audit_rows(data.source))
+        hashed, name = self._read("data", data, data.rows), data.source.name
+        used = seen_before | self._suspected
+        fresh = sorted({seed for seed in hashed.seeds if used.isdisjoint((seed, hashed.in_format_1.get(seed)))})
+        count = max(round(_HELD_SHARE * len(fresh)), min(150, len(fresh) // 3))
+        if count < 5:
+            raise InputError(
+                f"{name}: has only {len(fresh)} inputs that no repair has trained on, too few to hold "
+                "some out and judge by. Give a few hundred."
+            )
+        held = set(np.random.default_rng(self.runner.seed).permutation(fresh)[:count].tolist())
+        self._barred |= held | {hashed.in_format_1.get(seed, seed) for seed in held}
+        clean = self._admitted("data", hashed)
+        if len(clean.y.unique()) < 2:
+            raise InputError(f"{name}: fewer than two classes are left to train on. Give more labelled data.")
+        judging = hashed.examples[np.flatnonzero([seed in held for seed in hashed.seeds])]
+        # A dear measure takes only the start of these.
+        return clean, judging[stratified_order(judging.y.cpu().numpy(), np.random.default_rng(self.runner.seed))]
+
+    def _read(self, name: str, known: Labelled, rows: np.ndarray) -> _Hashed:
+        runner, source = self.runner, known.source
+        budget = runner.subject.budget
+        room = budget.cut(name, budget.inputs(name, len(rows), megabytes=_MOST_MEGABYTES), _MOST_EXAMPLES)
+        batch = runner.read(source, runner.sample(source, room, "repair", rows, known.y))
+        own, seeds = content_hashes(source.medium, batch.x), _seed_hashes(source)
+        examples = Examples(batch.x, torch.from_numpy(known.y[batch.rows]).to(batch.x.device))
+        earlier = dict(zip(own, format_1_hashes(source, batch.rows).values()))
+        return _Hashed(examples, own, [seeds[row] for row in batch.rows] if seeds else own, earlier)
+
+    def _admitted(self, name: str, hashed: _Hashed) -> Examples:
+        allowed = [row for row, pair in enumerate(zip(hashed.own, hashed.seeds)) if self._barred.isdisjoint(pair)]
+        self.trained_on.update(found[row] for found in (hashed.own, hashed.seeds) for row in allowed)
+        self.counts[name] = self.counts.get(name, 0) + len(allowed)
+        return hashed.examples[np.array(allowed, int)]

@@ -1,0 +1,91 @@
+"""One training loop. Each remedy adds its own loss to a common one that keeps clean behaviour."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import notices
+from sorespot.core.data.examples import Examples
+from sorespot.core.model import Subject
+from sorespot.core.model.torch_encoder import TorchEncoder
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a remedy is given at each step of training."""
+
+    pupil: Subject
+    clean: Examples
+    soft: Tensor
+    """For the clean batch: its labels, blended with the original model's probabilities."""
+    generator: torch.Generator
+
+    def keys(self, count: int) -> np.ndarray:
+        return torch.randint(2**62, (count,), generator=self.generator).numpy().astype(np.uint64)
+
+    def draw(self, examples: Examples, count: int) -> Examples:
+        return examples[torch.randint(len(examples), (count,), generator=self.generator)]
+
+    def loss(self, x: Tensor, target: Tensor) -> Tensor:
+        return self.pupil.head.loss(self.pupil.logits(x, grad=True), target).mean()
+
+
+@dataclass(frozen=True)
+class Remedy:
+    name: str
+    loss: Callable[[Step], Tensor]
+    passes: int
+    """Forward and backward passes for each clean input of a step."""
+    seconds: float
+    """How long it needs, in the nominal seconds of `Budget`."""
+    rate: float = 0.02
+    """The peak learning rate, as a share of each weight tensor's typical size."""
+    distillation: float = 0.5
+
+
+def planned_steps(subject: Subject, clean: Examples, remedies: Sequence[Remedy], effort: float) -> int:
+    batch = _batch_size(subject)
+    affordable = subject.budget.passes(sum(remedy.seconds for remedy in remedies)) // (
+        3 * batch * (1 + sum(r.passes for r in remedies))
+    )
+    return max(2, round(effort * max(60, min(affordable, 3000, 120 * len(clean) // batch))))
+
+
+def _batch_size(subject: Subject) -> int:
+    return min(64, max(8, subject.encoder.batch_size))
+
+
+def retrain(teacher: Subject, clean: Examples, remedies: Sequence[Remedy], steps: int, seed: int) -> Subject:
+    """The copy stays in eval mode: a few small batches would only spoil its batch-norm statistics."""
+    assert isinstance(teacher.encoder, TorchEncoder)
+    pupil, generator, batch = Subject(teacher.encoder.copy()), torch.Generator().manual_seed(seed), _batch_size(teacher)
+    weights = [p for p in pupil.encoder.module.parameters() if p.is_floating_point()]
+    frozen = [p for p in weights if not p.requires_grad]
+    # The same relative step moves a deep network's output further.
+    rate = max(remedy.rate for remedy in remedies) * min(1, 5 / max(1, sum(p.ndim > 1 for p in weights)))
+    rates = [rate * max(float(p.detach().square().mean().sqrt()), 0.01) for p in weights]
+    optimiser = torch.optim.Adam([{"params": [p.requires_grad_()]} for p in weights], fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, rates, total_steps=steps + 8, pct_start=0.2, cycle_momentum=False
+    )
+
+    distillation = min(remedy.distillation for remedy in remedies)
+    soft = teacher.head.certainty(clean.y).lerp(teacher.head.probabilities(teacher.logits(clean.x)), distillation)
+    order = torch.cat([torch.randperm(len(clean), generator=generator) for _ in range(steps * batch // len(clean) + 1)])
+    with torch.enable_grad():
+        for rows in notices.track(order.split(batch)[:steps], "repairing"):
+            step = Step(pupil, clean[rows], soft[rows], generator)
+            optimiser.zero_grad()
+            step.loss(step.clean.x, step.soft).backward()
+            for remedy in remedies:
+                remedy.loss(step).backward()
+            torch.nn.utils.clip_grad_norm_(weights, 5)
+            optimiser.step()
+            schedule.step()
+    optimiser.zero_grad()
+    for weight in frozen:
+        weight.requires_grad_(False)
+    return pupil

@@ -1,0 +1,137 @@
+"""`replay`: run saved tests against a model, and gate on them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+from torch import Tensor
+
+from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.data.classes import OTHER, Classes
+from sorespot.core.data.labelled import no_labels
+from sorespot.core.errors import first_few
+from sorespot.core.passes import Outputs
+from sorespot.core.runs.folder import write_file
+from sorespot.core.runs.junit import check_replaceable
+from sorespot.core.runs.options import Common, Data, Model, PathLike, Saved, amount, with_common_options
+from sorespot.core.runs.report import InRun
+from sorespot.core.runs.result import Result, saved_folder
+from sorespot.core.runs.session import session_for
+from sorespot.features.replay.report import Baseline, Outcome, Outcomes
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Replay(Result):
+    """Ids. `fixed` and `regressed` are empty without a baseline; `passed` says whether the gate held."""
+
+    failed: tuple[str, ...]
+    fixed: tuple[str, ...]
+    regressed: tuple[str, ...]
+
+
+def _predictions(seen: Outputs) -> dict[str, Tensor]:
+    return {"predicted": seen.subject.head.decide(seen.logits)}
+
+
+def _compared(
+    baseline: Baseline, tests: list[Outcome], source: Source, classes: Classes
+) -> tuple[list[Outcome], list[str]]:
+    tests, gone = baseline.compared(tests, source, classes)
+    unreadable = {source.ids[row] for row in source.skipped}
+    if gone := [sample for sample in gone if sample not in unreadable]:
+        notices.skip(
+            "missing tests",
+            f"{len(gone):,} of the baseline's are gone or changed ({first_few(gone, 3)}), and count against the gate. "
+            "If that is meant, record a new baseline",
+        )
+    if new := [test for test in tests if test.passed_before is None]:
+        failing = sum(not test.passed for test in new)
+        notices.skip(
+            "new tests", f"{len(new):,} are not in the baseline, so the gate ignores the {failing:,} that fail"
+        )
+    return tests, gone
+
+
+@with_common_options
+def replay(
+    model: Model,
+    data: Data | Saved,
+    *,
+    baseline: Saved | None = None,
+    max_failures: int | str | None = None,
+    junit: PathLike | None = None,
+    **common: Unpack[Common],
+) -> Replay:
+    """Run saved tests against a model, and gate on them.
+
+    Parameters
+    ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    data : saved Generation, path, array, (x, y), dict or dataset
+        A suite, or any labelled inputs.
+    baseline : path or saved Replay, optional
+        An earlier replay. The gate then counts only regressions.
+    max_failures : int or str, optional
+        The gate: a count, or a percentage of the tests.
+    junit : str or path, optional
+        Also write JUnit XML to this file.
+    **common
+        The options that every function takes, under Other Parameters.
+
+    Returns
+    -------
+    Replay
+        The ids that `failed`, were `fixed` and `regressed`. It `passed` if the gate held.
+
+    Examples
+    --------
+    >>> result = sorespot.replay("model.toml", "pool.npz", baseline="baseline", max_failures=0)
+    >>> result.passed, result.regressed
+    (True, ())
+    """
+    data = saved_folder(data) if isinstance(data, Result) else data
+    before = None if baseline is None else Baseline(saved_folder(baseline))
+    amount(max_failures or 0, 0, "--max-failures")
+    if junit is not None:
+        check_replaceable(Path(junit))
+    with session_for("replay", model, data, common) as session:
+        source, classes = session.data(data, "data"), session.subject.classes
+        y = source.labels(classes)
+        # An input that is none of the classes is a test too: whatever the model calls it is wrong.
+        rows = np.flatnonzero((y >= 0) | (y == OTHER))
+        if not len(rows):
+            raise no_labels(source, classes)
+        if len(rows) < len(y):
+            notices.skip("unlabelled rows", f"{len(y) - len(rows):,} of {len(y):,} have no class, so they test nothing")
+        session.warn_if_trained_on(source)
+        records = session.runner.measure(source, _predictions, "replaying", rows)
+        tests = [
+            Outcome(row, source.ids[row], source.digest(row), classes.name(y[row]), classes.names[predicted], None)
+            for row, predicted in zip(records["row"].tolist(), records["predicted"].tolist())
+        ]
+        tests, gone = _compared(before, tests, source, classes) if before else (tests, [])
+        allowed = None if max_failures is None else amount(max_failures, len(tests), "--max-failures")
+        outcomes = Outcomes(source, classes, tests, before is not None, allowed, gone)
+        summary: dict[str, Any] = {"tests": len(tests), "failed": len(outcomes.failed)}
+        if before:
+            summary |= {"fixed": len(outcomes.fixed), "regressed": len(outcomes.regressed), "missing": len(gone)}
+            summary["regressed_by_class"] = outcomes.regressed_by_class
+        if allowed is not None:
+            summary["passed"] = outcomes.gate_holds
+        step = session.next("gate a later model on regressions", "replay", data, baseline=InRun(), max_failures=0)
+        result = session.finish(
+            Replay,
+            outcomes.report(step),
+            summary,
+            {"baseline": baseline and saved_folder(baseline), "max_failures": max_failures, "junit": junit},
+            outcomes.files,
+            failed=tuple(test.id for test in outcomes.failed),
+            fixed=tuple(test.id for test in outcomes.fixed),
+            regressed=tuple(test.id for test in outcomes.regressed),
+        )
+        if junit is not None:
+            write_file(Path(junit), outcomes.junit())
+        return result

@@ -1,0 +1,158 @@
+"""The files and the report of a replay, and reading its results back as a baseline."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from sorespot.core.data import Source
+from sorespot.core.data.classes import OTHER, Classes
+from sorespot.core.data.sampling import stratified_order
+from sorespot.core.data.tables import csv_bytes, read_table
+from sorespot.core.errors import InputError
+from sorespot.core.runs.folder import Files, read_run
+from sorespot.core.runs.junit import Case, junit_bytes
+from sorespot.core.runs.labelling import previews
+from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile, count
+
+_SHOWN = 32
+
+
+@dataclass(frozen=True)
+class Outcome:
+    row: int
+    id: str
+    digest: str
+    label: str
+    predicted: str
+    passed_before: bool | None
+
+    @property
+    def passed(self) -> bool:
+        return self.label == self.predicted
+
+    def case(self) -> Case:
+        """A failure that the baseline had too is no news, so it does not turn CI red."""
+        if self.passed:
+            return Case(self.id, self.label, "passed")
+        message = f"predicted {self.predicted}, not {self.label}"
+        if self.passed_before is False:
+            return Case(self.id, self.label, "skipped", f"{message}, as in the baseline")
+        return Case(self.id, self.label, "failure", message)
+
+
+class Baseline:
+    """An earlier replay. Its tests are known by their content, so rows may move and files may be renamed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._format = read_run(folder, "replay").summary["format"]
+        table = read_table(folder / "results.csv", ["id"])
+        columns = ("id", "digest", "label", "predicted", "passed")
+        if missing := [name for name in columns if name not in table.columns]:
+            raise InputError(f"{table.path}: lacks its {missing[0]} column. Restore it, or record a new baseline.")
+        self.folder, self._rows = folder, list(zip(*(table.columns[name] for name in columns)))
+
+    def compared(self, tests: Sequence[Outcome], source: Source, classes: Classes) -> tuple[list[Outcome], list[str]]:
+        """The tests with how they did before, and the ids of the baseline's tests that are gone."""
+        exact = {(sample, digest): row for row, (sample, digest, *_) in enumerate(self._rows)}
+        alike = {digest: row for row, (_, digest, *_) in enumerate(self._rows)}
+        compared, here = [], set()
+        for test in tests:
+            here.add(digest := source.format_1_digest(test.row) if self._format == 1 else test.digest)
+            if (row := exact.get((test.id.strip(), digest), alike.get(digest))) is not None:
+                _, _, label, predicted, passed = self._rows[row]
+                relabelled = label != test.label and classes.find(predicted) is not None
+                test = replace(test, passed_before=predicted == test.label if relabelled else passed.lower() == "true")
+            compared.append(test)
+        if all(test.passed_before is None for test in compared):
+            raise InputError(f"{self.folder}: replayed none of these inputs. Record a baseline on them.")
+        return compared, [sample for sample, digest, *_ in self._rows if digest not in here]
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    source: Source
+    classes: Classes
+    tests: Sequence[Outcome]
+    has_baseline: bool
+    allowed: int | None
+    """How many failures the gate allows, if there is one."""
+    gone: Sequence[str] = ()
+    """The ids of the baseline's tests that were not run, unreadable ones aside."""
+
+    @cached_property
+    def failed(self) -> list[Outcome]:
+        return [test for test in self.tests if not test.passed]
+
+    @cached_property
+    def fixed(self) -> list[Outcome]:
+        return [test for test in self.tests if test.passed and test.passed_before is False]
+
+    @cached_property
+    def regressed(self) -> list[Outcome]:
+        return [test for test in self.failed if test.passed_before]
+
+    @property
+    def regressed_by_class(self) -> dict[str, int]:
+        return dict(Counter(test.label for test in self.regressed).most_common())
+
+    @property
+    def gated(self) -> list[Outcome]:
+        return self.regressed if self.has_baseline else self.failed
+
+    @property
+    def not_run(self) -> int:
+        """A test that is gone, or cannot be read or answered, has not passed."""
+        return len(self.source.skipped) + len(self.gone)
+
+    @property
+    def gate_holds(self) -> bool:
+        return self.allowed is None or len(self.gated) + self.not_run <= self.allowed
+
+    def files(self) -> Files:
+        rows = ([t.id, t.label, t.predicted, str(t.passed).lower(), t.digest] for t in self.tests)
+        return [("results.csv", csv_bytes(["id", "label", "predicted", "passed", "digest"], rows))]
+
+    def junit(self) -> bytes:
+        source = self.source
+        unread = [Case(source.ids[row], "unreadable", "failure", reason) for row, reason in source.skipped.items()]
+        gone = [Case(sample, "gone", "failure", "in the baseline, but not among these tests") for sample in self.gone]
+        return junit_bytes([test.case() for test in self.tests] + unread + gone)
+
+    def _tiles(self) -> Iterator[Tile]:
+        order = stratified_order(np.array([test.label for test in self.gated]), np.random.default_rng(0))
+        shown = [self.gated[place] for place in sorted(order[:_SHOWN])]
+        for test, view in zip(shown, previews(self.source, [test.row for test in shown])):
+            yield Tile([("", view)], f"{test.label} → {test.predicted}", test.id)
+
+    def _sections(self) -> Iterator[Section]:
+        total, failing = (Counter(test.label for test in group) for group in (self.tests, self.failed))
+        regressed, columns = self.regressed_by_class, 4 if self.has_baseline else 3
+        rows = [
+            [name, total[name], Bar(failing[name] / total[name]), regressed.get(name, 0)][:columns]
+            for name in [*self.classes.names, self.classes.name(OTHER)]
+            if total[name]
+        ]
+        yield Section("By class", table=Table(["Class", "Tests", "Failing", "Regressed"][:columns], rows))
+        if self.gated:
+            title = "Regressions" if self.has_baseline else "Failures"
+            yield Section(title, "True class → predicted.", tiles=self._tiles)
+
+    def report(self, step: Next) -> Report:
+        level: Level = "note"
+        verdict = f"{len(self.failed):,} of {count(len(self.tests), 'test')} fail"
+        if self.has_baseline:
+            verdict += f"; since the baseline, {len(self.regressed):,} regressed and {len(self.fixed):,} were fixed"
+        if self.not_run:
+            verdict += f"; {self.not_run:,} more could not be run"
+        if self.allowed is not None:
+            verdict += f". The gate {'holds' if self.gate_holds else 'fails'}: it allows {self.allowed}"
+            level = "fine" if self.gate_holds else "problem"
+        notes = ["Passing old tests is no proof of robustness to new ones: generate afresh for each model."]
+        notes += [f"  regressed in {label}: {size}" for label, size in list(self.regressed_by_class.items())[:10]]
+        figures = [(f"{1 - len(self.failed) / len(self.tests):.1%}", "of the tests pass")]
+        # A run that failed its gate must not be offered as the next baseline.
+        return Report(f"{verdict}.", level, notes, figures, list(self._sections()), step if self.gate_holds else None)

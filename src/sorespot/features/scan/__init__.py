@@ -1,0 +1,118 @@
+"""`scan`: every test, in one report."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from sorespot.core import notices
+from sorespot.core.errors import InputError
+from sorespot.core.runs.options import Common, Data, Model, with_common_options
+from sorespot.core.runs.report import InRun, Next
+from sorespot.core.runs.result import Result
+from sorespot.core.runs.session import Session, session_for
+from sorespot.features.check import check
+from sorespot.features.diagnose import diagnose
+from sorespot.features.generate import generate
+from sorespot.features.scan.report import scan_report
+from sorespot.features.select import estimate, select
+
+_SEARCH_SECONDS, _SEARCH_PASSES = 20, 300
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Scan(Result):
+    steps: dict[str, Result]
+    """The result of each step that ran, by its command's name."""
+    not_run: dict[str, str]
+
+
+@with_common_options
+def scan(
+    model: Model, data: Data, *, pool: Data | None = None, train: Data | None = None, **common: Unpack[Common]
+) -> Scan:
+    """Check, select, estimate, generate and diagnose, at an effort that suits the model's cost.
+
+    Parameters
+    ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    data : path, array, (x, y), dict or dataset
+        Clean labelled inputs that the model was not trained on.
+    pool : path, array, (x, y), dict or dataset, optional
+        Unlabelled inputs from the field, for `select` and `estimate`.
+    train : path, array, (x, y), dict or dataset, optional
+        The labelled inputs that the model was trained on.
+    **common
+        The options that every function takes, under Other Parameters.
+
+    Returns
+    -------
+    Scan
+        The result of each of its `steps`, and why the rest were `not_run`. It `passed` if `check` did.
+
+    Examples
+    --------
+    >>> list(sorespot.scan("model.toml", "reference.npz").steps)
+    ['check', 'generate', 'diagnose']
+    """
+    with session_for("scan", model, data, common) as session:
+        subject, known = session.subject, session.data(data, "data")
+        field = None if pool is None else session.data(pool, "pool")
+        trained = None if train is None else session.data(train, "train")
+        shared: Common = {"seed": session.seed, "quiet": common.get("quiet", False)}
+        reference = known if (known.labels(subject.classes) >= 0).any() else None
+        seeds = subject.budget.inputs(
+            "natural changes", min(200, len(known)), _SEARCH_SECONDS, each=_SEARCH_PASSES, least=2
+        )
+        calls: dict[str, Callable[[], Result]] = {"check": lambda: check(subject, known, pool=field, **shared)}
+        not_run = (
+            {} if field else dict.fromkeys(("select", "estimate"), "it needs unlabelled inputs, given with --pool.")
+        )
+        if field:
+            budget = max(1, min(500, len(field) // 20), min(10, len(field)))
+            calls["select"] = lambda: select(subject, field, reference=reference, budget=budget, **shared)
+            calls["estimate"] = lambda: estimate(subject, field, reference=reference, **shared)
+        calls["generate"] = lambda: generate(subject, known, natural=True, sample=seeds, **shared)
+        calls["diagnose"] = lambda: diagnose(subject, known, train=trained, effort=0.25, **shared)
+        steps: dict[str, Result] = {}
+        for name in notices.track(calls, "scanning"):
+            try:
+                steps[name] = calls[name]()
+            except InputError as error:
+                not_run[name] = str(error)
+                continue
+            if steps[name].summary.get("interrupted"):
+                not_run |= {later: "the scan was interrupted." for later in calls if later not in steps | not_run}
+                break
+        if not steps:
+            raise InputError(not_run["check"])
+        for result in steps.values():
+            warnings = session.noticed.warnings
+            warnings.extend(w for w in result.summary["warnings"] if w not in warnings)
+            for name, reason in result.summary["not_checked"].items():
+                if name != "inputs":  # the scan names the skipped inputs of all its steps together
+                    notices.skip(name, reason)
+        for name, reason in not_run.items():
+            notices.skip(name, reason)
+
+        interrupted = any(result.summary.get("interrupted") for result in steps.values())
+        summary = {
+            "status": "partial" if interrupted else "complete",
+            "passed": "check" in steps and steps["check"].passed,
+            "interrupted": interrupted,
+            "steps": {name: result.summary for name, result in steps.items()},
+            "not_run": not_run,
+            "findings": steps["diagnose"].summary["findings"] if "diagnose" in steps else [],
+        }
+        report = scan_report(steps, not_run, _repair_step(session, steps, data, train))
+        return session.finish(Scan, report, summary, {}, parts=steps, steps=steps, not_run=not_run)
+
+
+def _repair_step(session: Session, steps: Mapping[str, Result], data: Any, train: Any) -> Next | None:
+    if not session.subject.encoder.can("training") or not all(result.passed for result in steps.values()):
+        return None
+    if "diagnose" in steps and steps["diagnose"].summary["findings"]:
+        return session.next("repair it", "repair", data, from_=InRun("diagnose"), train=train)
+    if "generate" in steps and steps["generate"].summary["broken_seeds"]:
+        return session.next("harden it against those", "repair", data, from_=InRun("generate"))
+    return None

@@ -1,0 +1,163 @@
+"""`select`: which inputs to label."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data.answers import read_answers
+from sorespot.core.errors import InputError
+from sorespot.core.passes.cluster import on_cluster
+from sorespot.core.runs import reserved
+from sorespot.core.runs.labelling import Question
+from sorespot.core.runs.options import Common, Data, Labels, Model, amount, budget_of, paths_among, with_common_options
+from sorespot.core.runs.report import InRun
+from sorespot.core.runs.result import Result
+from sorespot.core.runs.saved_answers import answer_files
+from sorespot.core.runs.session import session_for
+from sorespot.features.select.audit_design import design_audit
+from sorespot.features.select.comparing import Comparison, compare
+from sorespot.features.select.estimating import Estimate, estimate
+from sorespot.features.select.methods import method_named
+from sorespot.features.select.report import Picks
+from sorespot.features.select.task import Task
+
+__all__ = ["Comparison", "Estimate", "Selection", "compare", "estimate", "select"]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Selection(Result):
+    """The selected inputs, in the order to label."""
+
+    ids: tuple[str, ...]
+    predicted: tuple[str, ...]
+    suspected: tuple[str, ...]
+    scores: tuple[float, ...]
+    """Higher is more likely wrong. For `auto`, the probability that it is."""
+    audit_ids: tuple[str, ...]
+
+
+@with_common_options
+def select(
+    model: Model,
+    pool: Data,
+    *,
+    budget: int | str = "5%",
+    reference: Data | None = None,
+    labels: Labels | None = None,
+    method: str = "auto",
+    audit: int | str = 0,
+    originals: Data | None = None,
+    ray: str | None = None,
+    **common: Unpack[Common],
+) -> Selection:
+    """Choose the inputs of an unlabelled pool that the model most likely gets wrong.
+
+    Parameters
+    ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    pool : path, array, (x, y), dict or dataset
+        Inputs from the field. Their own labels, if any, are not read.
+    budget : int or str, default "5%"
+        How many to choose: a count, or a percentage of the pool.
+    reference : path, array, (x, y), dict or dataset, optional
+        Labelled inputs that the model was not trained on.
+    labels : path, saved Selection, dict, or a list of these, optional
+        Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
+    method : str, default "auto"
+        Or "nss", "gini", "margin", "entropy", "nns", "datis", "dsa", "mdsa" or "random".
+    audit : int or str, default 0
+        Also draw this many other rows, from whose answers `estimate` gives an interval.
+    originals : path, array, (x, y), dict or dataset, optional
+        For "nss": the unmutated original of each row of the pool, in order.
+    ray : str, optional
+        Run the passes on Ray: "local", or the address of a cluster.
+    **common
+        The options that every function takes, under Other Parameters.
+
+    Returns
+    -------
+    Selection
+        `ids`, `predicted`, `suspected` and `scores`, in the order to label; and `audit_ids`.
+
+    Examples
+    --------
+    >>> picks = sorespot.select("model.toml", "pool.npz", reference="reference.npz", budget="10%")
+    >>> len(picks.ids)
+    6
+    """
+    rank = method_named(method)
+    if originals is not None and method != "nss":
+        raise InputError("--originals is for --method nss. Add that, or leave it out.")
+    with session_for("select", model, pool, common) as session:
+        source, classes = session.data(pool, "pool"), session.subject.classes
+        wanted, audited = budget_of(budget, len(source)), amount(audit, len(source), "--audit")
+        answers = read_answers(files := answer_files(labels), source, classes)
+        out = [Path(folder).expanduser() for folder in [common.get("out")] if folder is not None]
+        earlier = reserved.reserved_rows(source, answers, files, [], out)
+        answers = replace(answers, audit=frozenset(earlier & answers.labels.keys()))
+        task = Task(
+            session.runner,
+            source,
+            None if reference is None else session.unseen(reference, "reference"),
+            None if originals is None else session.data(originals, "originals"),
+            needed=wanted + len(answers.labels.keys() | earlier),
+        )
+        with on_cluster(session.runner, session.recipe, ray) as runner:
+            ranking = rank(replace(task, runner=runner)).given(answers.labels)
+        order = ranking.order(answers.labels.keys() | answers.conflicts.keys())
+        order = order[~np.isin(ranking.rows[order], list(earlier))]
+        design = None
+        if audited:
+            risk = ranking.score if method == "auto" else 1 - ranking.confidence.astype(float)
+            design = design_audit(source, ranking, risk, answers.labels, order[:wanted], audited, session.seed)
+            order = order[~np.isin(ranking.rows[order], design.drawn.row)]
+        chosen = order[:wanted]
+        if len(chosen) < wanted:
+            notices.warn(f"only {len(chosen)} inputs are left to select, and the budget was {wanted}.")
+        columns = (ranking.rows, ranking.predicted, ranking.suspected, ranking.confidence)
+        questions = [
+            Question(row, source.ids[row], source.digest(row), classes.names[predicted], classes.names[suspected], sure)
+            for row, predicted, suspected, sure in zip(*(column[chosen].tolist() for column in columns))
+        ]
+        picks = Picks(source, classes, questions, ranking.score[chosen].tolist(), method, answers, design)
+
+        summary = {
+            "method": method,
+            "pool_size": len(source),
+            "selected": len(chosen),
+            "audited": len(design.drawn.row) if design else 0,
+            "answered": len(answers.labels),
+            "conflicts": [{"id": source.ids[row], "answers": sides} for row, sides in answers.conflicts.items()],
+        }
+        if picks.expected_faults is not None:
+            summary["expected_faults"] = picks.expected_faults
+
+        def run_files() -> Iterator[tuple[str, bytes]]:
+            yield from picks.files()
+            if earlier:
+                yield reserved.FILE, reserved.reserved_bytes(source, earlier)
+
+        if design:
+            purpose = "label both tables (or use the pages in the report), then estimate the accuracy"
+            step = session.next(purpose, "estimate", pool, reference=reference, labels=InRun(), from_=InRun())
+        else:
+            purpose = "label selection.csv (or use the pages in the report), then select another round"
+            same = {"reference": reference, "originals": originals, "method": None if method == "auto" else method}
+            step = session.next(purpose, "select", pool, budget=budget, **same, labels=InRun())
+        return session.finish(
+            Selection,
+            picks.report(ranking, step),
+            summary,
+            {"budget": budget, "method": method, "audit": audit, "labels": paths_among(labels), "ray": ray},
+            run_files,
+            ids=tuple(question.id for question in questions),
+            predicted=tuple(question.predicted for question in questions),
+            suspected=tuple(question.suspected for question in questions),
+            scores=tuple(picks.scores),
+            audit_ids=tuple(question.id for question in picks.audit_questions),
+        )

@@ -1,0 +1,100 @@
+"""An audit: a sample drawn with known probabilities, and the interval for the error rate that it supports.
+
+The estimate is the sum of the risks, corrected by the sample's residuals over their probabilities: a
+Horvitz–Thompson difference estimator. It is unbiased however poor the risks are; good ones only make it narrower.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_EVEN_SHARE = 0.4
+"""This much of the sample is spread evenly, so that errors which the ranker misses are still found."""
+_STRATUM_DRAWS = 8
+_Z = 1.96
+
+
+def probabilities(risk: np.ndarray, count: int) -> np.ndarray:
+    """Inclusion probabilities that sum to `count`, none over 1."""
+    spread = np.sqrt(risk * (1 - risk)) + 1e-12
+    weight = (1 - _EVEN_SHARE) * spread / spread.mean() + _EVEN_SHARE
+    certain = np.zeros(len(risk), bool)
+    while not certain.all():
+        inclusion = np.where(certain, 1, weight * (count - certain.sum()) / weight[~certain].sum())
+        if inclusion.max() <= 1:
+            return inclusion
+        certain |= inclusion >= 1
+    return np.ones(len(risk))
+
+
+def strata(risk: np.ndarray, inclusion: np.ndarray) -> np.ndarray:
+    order, stratum = np.argsort(risk, kind="stable"), np.zeros(len(risk))
+    stratum[order] = np.cumsum(inclusion[order]) // _STRATUM_DRAWS
+    return stratum
+
+
+def draw(stratum: np.ndarray, inclusion: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Systematic sampling along the strata, shuffled inside each. The result keeps that order."""
+    order = np.argsort(stratum + generator.random(len(inclusion)))
+    points = np.arange(round(inclusion.sum())) + generator.random()
+    return order[np.searchsorted(np.cumsum(inclusion[order]), points).clip(max=len(order) - 1)]
+
+
+def surprise_weights(risk: np.ndarray, inclusion: np.ndarray) -> tuple[float, float]:
+    """The variance that one more error would add to the estimate, and that one fewer would add."""
+    missed, unexpected = (1 - risk) * (risk + 1e-3) ** 0.5, risk * (1.001 - risk) ** 0.5
+    more, fewer = (float((1 / inclusion - 1) @ w / max(w.sum(), 1e-12)) for w in (missed, unexpected))
+    return more, fewer
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An audit with its answers. Counts are of errors in the whole pool."""
+
+    expected: float
+    """Errors known exactly, plus the risks of all the rows that the sample stands for."""
+    unknown: int
+    """Rows outside the sample's reach whose answers are missing."""
+    risk: np.ndarray
+    inclusion: np.ndarray
+    wrong: np.ndarray
+    """1, 0, or NaN for unanswered."""
+    surprise: tuple[float, float]
+    rows: frozenset[int] = frozenset()
+    """Which rows were drawn, where that matters: beside other audits of the pool."""
+
+    def total(self, unanswered: float | None) -> tuple[float, float]:
+        """The estimate and its variance, with every unanswered row taken as this, or else at its risk."""
+        wrong = np.where(np.isnan(self.wrong), self.risk if unanswered is None else unanswered, self.wrong)
+        terms = (wrong - self.risk) / self.inclusion
+        noise = terms * np.sqrt(1 - self.inclusion)
+        # Differences between neighbours in the order of the draw leave out what the strata explain.
+        variance = len(noise) * np.mean(np.diff(noise) ** 2) / 2 if len(noise) > 1 else np.sum(noise**2)
+        return self.expected + terms.sum() + self.unknown * (0.5 if unanswered is None else unanswered), float(variance)
+
+
+def error_interval(samples: Sequence[Sample], pool_size: int) -> tuple[float, float, float]:
+    """The error rate, and a 95% interval for it.
+
+    Like Wilson's, it judges each candidate value by the variance that the sample would have if that value
+    were true. A normal interval would be too short whenever the sample happens to hold few errors.
+    """
+    shares = np.array([max(1, len(sample.risk)) for sample in samples], float)
+    # Audits that share rows err together, so the same one drawn twice counts once.
+    common = np.array([[len(one.rows & other.rows) for other in samples] for one in samples])
+    correlation = np.maximum(common / np.sqrt(np.outer(shares, shares)), np.eye(len(samples)))
+    shares /= correlation.sum(1) * (shares / correlation.sum(1)).sum()
+
+    def combined(variances: Sequence[float] | np.ndarray) -> float:
+        errors = shares * np.sqrt(variances)
+        return float(errors @ correlation @ errors)
+
+    def bound(side: int) -> float:
+        totals, variances = np.array([sample.total(side > 0) for sample in samples]).T
+        half = _Z**2 * combined([sample.surprise[side < 0] for sample in samples]) / 2
+        return float(shares @ totals + side * (half + np.sqrt(half**2 + _Z**2 * combined(variances))))
+
+    estimate = shares @ [sample.total(None)[0] for sample in samples]
+    centre, low, high = (np.array([estimate, bound(-1), bound(1)]) / pool_size).clip(0, 1).tolist()
+    return centre, low, high

@@ -1,0 +1,109 @@
+"""What a selection keeps about its audit, and how that becomes a sample once it is answered."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from sorespot.core import store
+from sorespot.core.data import Source
+from sorespot.core.data.answers import answer_column
+from sorespot.core.data.classes import UNSURE
+from sorespot.core.data.ids import has_digest
+from sorespot.core.errors import InputError
+from sorespot.core.model import Subject
+from sorespot.core.runs.folder import Run
+from sorespot.core.runs.reserved import DESIGN
+from sorespot.features.select import audit
+from sorespot.features.select.task import Ranking
+
+
+class Rows(BaseModel):
+    row: list[int]
+    predicted: list[int]
+    risk: list[float]
+    probability: list[float]
+
+    def wrong(self, answers: Mapping[int, int]) -> np.ndarray:
+        labels = np.array([answers.get(row, UNSURE) for row in self.row])
+        return np.where(labels == UNSURE, np.nan, labels != np.array(self.predicted))
+
+
+class Design(BaseModel):
+    """Frozen at the draw: a ranker refitted on the audit's own answers would bias the estimate."""
+
+    pool_ids: str
+    pool_size: int
+    known_errors: int
+    total_risk: float
+    surprise: tuple[float, float]
+    drawn: Rows
+    digests: list[str]
+    top: Rows
+    """The head of the ranking, fixed before the draw. Once all are answered, they are counted exactly."""
+
+    def sample(self, answers: Mapping[int, int]) -> audit.Sample | None:
+        risk, inclusion, wrong = np.array(self.drawn.risk), np.array(self.drawn.probability), self.drawn.wrong(answers)
+        if np.isnan(wrong).all():
+            return None
+        expected, unknown, kept = self.known_errors + self.total_risk, 0, np.ones(len(risk), bool)
+        top_wrong = self.top.wrong(answers)
+        if np.isnan(top_wrong).sum() <= 0.002 * self.pool_size and not np.isnan(top_wrong).all():
+            expected += np.nansum(top_wrong) - sum(self.top.risk)
+            unknown, kept = int(np.isnan(top_wrong).sum()), ~np.isin(self.drawn.row, self.top.row)
+        rows = frozenset(np.array(self.drawn.row)[kept].tolist())
+        return audit.Sample(expected, unknown, risk[kept], inclusion[kept], wrong[kept], self.surprise, rows)
+
+
+def ids_fingerprint(pool: Source) -> str:
+    return store.fingerprint("\n".join(pool.ids).encode(errors="replace"))
+
+
+def design_audit(
+    pool: Source, ranking: Ranking, risk: np.ndarray, answers: Mapping[int, int], top: np.ndarray, count: int, seed: int
+) -> Design:
+    """`risk` is for each entry of the ranking, and `top` lists entries."""
+    labels = answer_column(answers, len(pool))
+    known = labels[ranking.rows] != UNSURE
+    frame = np.flatnonzero(~known)
+    if not len(frame):
+        raise InputError("every row of the pool is answered, so there is nothing to audit. Leave out --audit.")
+    inclusion = np.zeros(len(risk))
+    inclusion[frame] = audit.probabilities(risk[frame], min(count, len(frame)))
+    generator = np.random.default_rng([seed % 2**32, len(frame)])
+    drawn = frame[audit.draw(audit.strata(risk[frame], inclusion[frame]), inclusion[frame], generator)]
+
+    def rows(entries: np.ndarray) -> Rows:
+        columns = {"row": ranking.rows, "predicted": ranking.predicted, "risk": risk, "probability": inclusion}
+        return Rows(**{name: values[entries].tolist() for name, values in columns.items()})
+
+    return Design(
+        pool_ids=ids_fingerprint(pool),
+        pool_size=len(ranking.rows),
+        known_errors=int((known & (labels[ranking.rows] != ranking.predicted)).sum()),
+        total_risk=float(risk[frame].sum()),
+        surprise=audit.surprise_weights(risk[frame], inclusion[frame]),
+        drawn=rows(drawn),
+        digests=[pool.digest(row) for row in ranking.rows[drawn].tolist()],
+        top=rows(top),
+    )
+
+
+def read_design(run: Run, pool: Source, subject: Subject) -> Design | None:
+    if not run.summary.get("audited"):
+        return None
+    try:
+        design = Design.model_validate(run.json(DESIGN))
+    except ValidationError as error:
+        raise InputError(f"{run.folder / DESIGN}: is damaged. Restore it, or draw a new audit.") from error
+    if not run.is_of(subject):
+        raise InputError(f"{run.folder}: its audit was drawn for another model. Give that one, or draw a new audit.")
+    if design.pool_ids != ids_fingerprint(pool) or not all(
+        map(partial(has_digest, pool), design.drawn.row, design.digests)
+    ):
+        raise InputError(
+            f"{run.folder}: its audit was drawn from other inputs than {pool.name} now holds. "
+            "Give the pool as it was, or draw a new audit."
+        )
+    return design

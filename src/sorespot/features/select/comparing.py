@@ -1,0 +1,128 @@
+"""`compare`: how well each selection method does on a pool whose labels are known."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.data.answers import read_answers
+from sorespot.core.data.classes import UNLABELLED, UNSURE, Classes
+from sorespot.core.errors import InputError
+from sorespot.core.runs.options import Common, Data, Labels, Model, at_least, budget_of, listed, with_common_options
+from sorespot.core.runs.result import Result
+from sorespot.core.runs.saved_answers import answer_files
+from sorespot.core.runs.session import session_for
+from sorespot.features.select.comparison_report import comparison_files, comparison_report, leaderboard
+from sorespot.features.select.methods import METHODS, NEED_REFERENCE, method_named
+from sorespot.features.select.metrics import Score, scored
+from sorespot.features.select.task import Task
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Comparison(Result):
+    rows: tuple[Score, ...]
+    pool_error: float
+
+
+def _all_labels(pool: Source, labels: Any, classes: Classes) -> np.ndarray:
+    y = pool.labels(classes).copy()
+    for row, label in read_answers(answer_files(labels), pool, classes).labels.items():
+        y[row] = label
+    if len(missing := np.flatnonzero(np.isin(y, (UNLABELLED, UNSURE)))):
+        raise InputError(
+            f'{pool.name}: {len(missing)} inputs have no label, the first being "{pool.ids[missing[0]]}". '
+            "compare needs them all: in the data itself, or in a table given with --labels."
+        )
+    return y
+
+
+@with_common_options
+def compare(
+    model: Model,
+    pool: Data,
+    *,
+    methods: str | Sequence[str] | None = None,
+    budgets: int | str | Sequence[int | str] = "5%,10%,15%,20%",
+    reference: Data | None = None,
+    rounds: int = 1,
+    originals: Data | None = None,
+    labels: Labels | None = None,
+    **common: Unpack[Common],
+) -> Comparison:
+    """Score selection methods on a pool whose labels are known.
+
+    Parameters
+    ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    pool : path, array, (x, y), dict or dataset
+        Inputs with labels of their own, or from `labels`. No method sees those.
+    methods : str or list of str, optional
+        By default, all that can run.
+    budgets : int, str or a list of these, default "5%,10%,15%,20%"
+        Counts, or percentages of the pool.
+    reference : path, array, (x, y), dict or dataset, optional
+        Labelled inputs that the model was not trained on.
+    rounds : int, default 1
+        Spend each budget in this many rounds, each of which learns from those before.
+    originals : path, array, (x, y), dict or dataset, optional
+        For "nss": the unmutated original of each row of the pool, in order.
+    labels : path, saved Selection, dict, or a list of these, optional
+        Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
+    **common
+        The options that every function takes, under Other Parameters.
+
+    Returns
+    -------
+    Comparison
+        `rows`, one for each method and budget, with the columns of comparison.csv; and `pool_error`.
+
+    Examples
+    --------
+    >>> result = sorespot.compare("model.toml", "pool.npz", methods="gini,random", budgets=10)
+    >>> [(row.method, row.selected) for row in result.rows]
+    [('gini', 10), ('random', 10)]
+    """
+    at_least(1, rounds=rounds)
+    with session_for("compare", model, pool, common) as session:
+        subject, source = session.subject, session.data(pool, "pool")
+        unusable = NEED_REFERENCE * (reference is None) + ("nss",) * (not subject.encoder.can("neurons"))
+        names = listed(methods) if methods else [name for name in METHODS if name not in unusable]
+        for name in () if methods else unusable:
+            notices.skip(name, "it needs --reference" if name in NEED_REFERENCE else subject.encoder.lacks["neurons"])
+        rankers = {name: method_named(name) for name in names}
+        counts = {str(budget): budget_of(budget, len(source), "--budgets") for budget in listed(budgets) or [""]}
+        y = _all_labels(source, labels, subject.classes)
+        task = Task(
+            replace(session.runner, cached=False),  # a cached pass would make the times meaningless
+            source,
+            None if reference is None else session.unseen(reference, "reference"),
+            None if originals is None else session.data(originals, "originals"),
+            needed=max(counts.values()),
+        )
+        for name in rankers.keys() & NEED_REFERENCE:
+            task.require_reference(name)
+        rows = []
+        for name, rank in notices.track(rankers.items(), "methods"):
+            started = time.perf_counter()
+            ranking = rank(task)
+            seconds = time.perf_counter() - started
+            rows += [scored(name, ranking, seconds, y, budget, size, rounds) for budget, size in counts.items()]
+
+        pool_error, best = float((y[ranking.rows] != ranking.predicted).mean()), leaderboard(rows)[0]
+        step = session.next(
+            "select with it", "select", pool, budget=best.budget, method=best.method, reference=reference
+        )
+        return session.finish(
+            Comparison,
+            comparison_report(rows, pool_error, len(ranking.rows), step),
+            {"pool_error": pool_error, "pool_size": len(source), "comparison": [asdict(row) for row in rows]},
+            {"methods": names, "budgets": list(counts), "rounds": rounds},
+            lambda: comparison_files(rows),
+            rows=tuple(rows),
+            pool_error=pool_error,
+        )

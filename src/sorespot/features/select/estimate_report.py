@@ -1,0 +1,32 @@
+"""The report of an estimate of accuracy."""
+
+from dataclasses import dataclass
+
+from sorespot.core.runs.report import Next, Report, count
+
+
+@dataclass(frozen=True)
+class Audited:
+    """The accuracy, with its 95% interval, and how many audit rows stand behind it."""
+
+    accuracy: float
+    low: float
+    high: float
+    answered: int
+    unanswered: int
+
+
+def estimate_report(guess: float, pool_size: int, audited: Audited | None, step: Next) -> Report:
+    guessed = (f"{guess:.1%}", f"the ranker's guess at the accuracy on {pool_size:,} inputs")
+    if audited is None:
+        caveat = "It has no guarantee, and can be far off on unfamiliar inputs. An answered audit gives an interval."
+        verdict = f"Accuracy on the pool may be about {guess:.1%}. This is only a guess."
+        return Report(verdict, notes=[caveat], figures=[guessed], next=step)
+    low, high = f"{audited.low:.1%}", f"{audited.high:.1%}"
+    widened = f"It is widened for {count(audited.unanswered, 'unanswered audit row')}; label those to narrow it."
+    return Report(
+        f"Accuracy on the pool is {audited.accuracy:.1%}, and between {low} and {high} with 95% confidence.",
+        notes=[widened] if audited.unanswered else [],
+        figures=[(f"{low}–{high}", f"95% interval, from {audited.answered} audit answers"), guessed],
+        next=step,
+    )

@@ -1,0 +1,130 @@
+"""`estimate`: the model's accuracy on a pool."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data.answers import answer_column, read_answers
+from sorespot.core.data.classes import UNSURE
+from sorespot.core.data.entries import several
+from sorespot.core.errors import InputError
+from sorespot.core.runs.folder import read_run
+from sorespot.core.runs.options import Common, Data, Labels, Model, Runs, paths_among, with_common_options
+from sorespot.core.runs.result import Result, saved_folder
+from sorespot.core.runs.saved_answers import answer_files
+from sorespot.core.runs.session import session_for
+from sorespot.features.select.audit import Sample, error_interval
+from sorespot.features.select.audit_design import Design, read_design
+from sorespot.features.select.estimate_report import Audited, estimate_report
+from sorespot.features.select.ranker import auto
+from sorespot.features.select.task import Ranking, Task
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Estimate(Result):
+    accuracy: float | None
+    """With `low` and `high`, its 95% interval. All are None without an answered audit."""
+    low: float | None
+    high: float | None
+    guess: float
+    """The ranker's own figure, which carries no guarantee."""
+
+
+def _check_predictions(design: Design, ranking: Ranking, folder: Path) -> None:
+    """Other code can run the same weights, and no fingerprint sees that. Rounding may flip a close call or two."""
+    now = dict(zip(ranking.rows.tolist(), ranking.predicted.tolist()))
+    changed = sum(now.get(row) != then for row, then in zip(design.drawn.row, design.drawn.predicted))
+    if changed > 1 + 0.02 * len(design.drawn.row):
+        cause = f"this one answers {changed} of its {len(design.drawn.row)} rows differently"
+        if read_run(folder, "select").summary["format"] > 1:
+            raise InputError(f"{folder}: its audit was drawn for another model: {cause}. Give that, or draw a new one.")
+        # Format 1 cropped and batched some inputs otherwise, and its runs must still open.
+        notices.skip("this model", f"the accuracy is that of the model as {folder} ran it, and {cause}")
+
+
+def _audited(designs: Mapping[Path, Design | None], ranking: Ranking, answers: Mapping[int, int]) -> Audited | None:
+    samples: list[Sample] = []
+    for folder, design in designs.items():
+        if design and (sample := design.sample(answers)):
+            _check_predictions(design, ranking, folder)
+            samples.append(sample)
+            pool_size = design.pool_size
+        else:
+            notices.warn(f"{folder}: {'none of its audit is answered in --labels' if design else 'has no audit'}.")
+    if not samples:
+        notices.skip("accuracy", "measuring it needs an answered audit, from `select --audit`")
+        return None
+    accuracy, high, low = (1 - error for error in error_interval(samples, pool_size))
+    drawn = frozenset().union(*(sample.rows for sample in samples))
+    answered = sum(answers.get(row, UNSURE) != UNSURE for row in drawn)
+    return Audited(accuracy, low, high, answered, len(drawn) - answered)
+
+
+def _guessed_accuracy(ranking: Ranking, answers: Mapping[int, int], pool_size: int) -> float:
+    """Answered inputs count as what they are, and the rest at their risk."""
+    given = answer_column(answers, pool_size)[ranking.rows]
+    return 1 - float(np.where(given == UNSURE, ranking.score, given != ranking.predicted).mean())
+
+
+@with_common_options
+def estimate(
+    model: Model,
+    pool: Data,
+    *,
+    reference: Data | None = None,
+    labels: Labels | None = None,
+    from_: Runs | None = None,
+    **common: Unpack[Common],
+) -> Estimate:
+    """Estimate the accuracy on a pool from an answered audit, or else guess it.
+
+    Parameters
+    ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    pool : path, array, (x, y), dict or dataset
+        Inputs from the field. Their own labels, if any, are not read.
+    reference : path, array, (x, y), dict or dataset, optional
+        Labelled inputs that the model was not trained on.
+    labels : path, saved Selection, dict, or a list of these, optional
+        Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
+    from_ : path, saved Selection, or a list of these, optional
+        The selections that drew an audit.
+    **common
+        The options that every function takes, under Other Parameters.
+
+    Returns
+    -------
+    Estimate
+        `accuracy` with its 95% interval `low` to `high`, all None without an answered audit; and `guess`.
+
+    Examples
+    --------
+    >>> result = sorespot.estimate("model.toml", "pool.npz", from_="round1", labels="round1")
+    >>> result.low < result.accuracy < result.high
+    True
+    """
+    folders = list(dict.fromkeys(saved_folder(run).resolve() for run in several(from_)))
+    tables = paths_among(labels)
+    with session_for("estimate", model, pool, common) as session:
+        source, subject = session.data(pool, "pool"), session.subject
+        answers = read_answers(answer_files(labels), source, subject.classes).labels
+        designs = {folder: read_design(read_run(folder, "select"), source, subject) for folder in folders}
+        known = None if reference is None else session.unseen(reference, "reference")
+        ranking = auto(Task(session.runner, source, known, needed=len(answers))).given(answers)
+        audited, guess = _audited(designs, ranking, answers), _guessed_accuracy(ranking, answers, len(source))
+
+        values: dict[str, Any] = {"accuracy": None, "low": None, "high": None, "guess": guess}
+        summary = {"pool_size": len(source), "audit_answered": 0, "audit_unanswered": 0}
+        if audited:
+            values |= {"accuracy": audited.accuracy, "low": audited.low, "high": audited.high}
+            summary |= {"audit_answered": audited.answered, "audit_unanswered": audited.unanswered}
+            step = session.next("learn from the answers", "repair", reference, from_=folders, labels=tables)
+        else:
+            step = session.next("draw an audit, and label it", "select", pool, budget=1, audit=200, reference=reference)
+        report = estimate_report(guess, len(ranking.rows), audited, step)
+        return session.finish(Estimate, report, values | summary, {"labels": tables, "from": folders}, **values)

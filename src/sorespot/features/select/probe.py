@@ -1,0 +1,84 @@
+"""The second opinion: an MLP probe, which learns what the model's own neurons mean when inputs change."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from sorespot.core.data.examples import Examples
+from sorespot.core.model.heads import Head
+from sorespot.core.neural.probes import centre_and_spread
+from sorespot.core.store import Records
+
+_HIDDEN, _BATCH, _DROPOUT = 256, 256, 0.1
+_MODEL_WEIGHT, _SOFTENING = 0.5, 0.7
+
+
+@dataclass(frozen=True)
+class MlpProbe:
+    """Its logits are a correction to a softened copy of the model's, which are the last features."""
+
+    centre: Tensor
+    spread: Tensor
+    inner: Tensor
+    inner_bias: Tensor
+    outer: Tensor
+    outer_bias: Tensor
+
+    @classmethod
+    def untaught(cls, features: Tensor, classes: int, seed: int) -> "MlpProbe":
+        sample = features[:: max(1, len(features) // 8192)].float()
+        inner = torch.randn(sample.shape[1], _HIDDEN, generator=torch.Generator().manual_seed(seed))
+        return cls(
+            *centre_and_spread(sample),
+            inner.to(sample.device) * (3 * len(inner)) ** -0.5,
+            sample.new_zeros(_HIDDEN),
+            sample.new_zeros(_HIDDEN, classes),
+            sample.new_zeros(classes),
+        )
+
+    def hidden(self, features: Tensor) -> Tensor:
+        return torch.addmm(self.inner_bias, (features - self.centre).div_(self.spread), self.inner).relu()
+
+    def logits(self, features: Tensor, hidden: Tensor) -> Tensor:
+        return torch.addmm(self.outer_bias, hidden, self.outer) + _MODEL_WEIGHT * features[:, -len(self.outer_bias) :]
+
+    def belief(self, head: Head, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Class probabilities, softened since it is overconfident on new inputs, and its hidden neurons."""
+        # Scaling the weights costs less than scaling a large batch.
+        inner = self.inner / self.spread[:, None]
+        hidden = torch.addmm(self.inner_bias - self.centre @ inner, features, inner).relu_()
+        return head.probabilities(_SOFTENING * self.logits(features, hidden)), hidden
+
+    def taught(self, head: Head, examples: Examples, steps: int, seed: int) -> "MlpProbe":
+        names = ("inner", "inner_bias", "outer", "outer_bias")
+        weights = {name: getattr(self, name).clone().requires_grad_() for name in names}
+        pupil, generator = replace(self, **weights), torch.Generator().manual_seed(seed)
+        optimiser = torch.optim.AdamW(list(weights.values()), weight_decay=0.05, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps, pct_start=0.15)
+        count, device = len(examples.y), examples.y.device
+        order = torch.cat([torch.randperm(count, generator=generator) for _ in range(steps * _BATCH // count + 1)])
+        kept = ((torch.rand(16, _BATCH, _HIDDEN, generator=generator) > _DROPOUT) / (1 - _DROPOUT)).to(device)
+        with torch.enable_grad():
+            for step, rows in enumerate(order.to(device).split(_BATCH)[:steps]):
+                features = examples.x.index_select(0, rows).float()
+                logits = pupil.logits(features, pupil.hidden(features) * kept[step % len(kept)])
+                optimiser.zero_grad()
+                # The smoothing keeps the gradients of sure examples out of the denormal range, where CPUs crawl.
+                target = head.certainty(examples.y[rows]) * (1 - 1e-6) + 1e-6 / logits.shape[1]
+                head.loss(logits, target).mean().backward()
+                optimiser.step()
+                schedule.step()
+        return replace(self, **{name: values.detach() for name, values in weights.items()})
+
+    def to(self, device: torch.device) -> "MlpProbe":
+        return MlpProbe(**{name: values.to(device) for name, values in vars(self).items()})
+
+    def records(self) -> Records:
+        return {name: values.cpu().numpy() for name, values in vars(self).items()}
+
+    @classmethod
+    def of(cls, records: Records) -> "MlpProbe":
+        return cls(
+            **{name: torch.from_numpy(values) for name, values in records.items() if name in cls.__annotations__}
+        )

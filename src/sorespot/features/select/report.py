@@ -1,0 +1,144 @@
+"""The files and the report of a selection."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sorespot.core.data import Source
+from sorespot.core.data.answers import Answers
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.tables import csv_bytes
+from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
+from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile, count
+from sorespot.core.runs.reserved import DESIGN
+from sorespot.features.select import audit_design
+from sorespot.features.select.task import Ranking
+
+_SHOWN = 48
+
+
+@dataclass(frozen=True)
+class Picks:
+    pool: Source
+    classes: Classes
+    questions: Sequence[Question]
+    scores: Sequence[float]
+    method: str
+    answers: Answers
+    design: audit_design.Design | None
+
+    @property
+    def audit_questions(self) -> list[Question]:
+        """Shuffled, since the order of the draw follows the risk."""
+        rows = np.random.default_rng(0).permutation(self.design.drawn.row).tolist() if self.design else []
+        return [Question(row, self.pool.ids[row], self.pool.digest(row)) for row in rows]
+
+    @property
+    def expected_faults(self) -> int | None:
+        """Only the scores of `auto` are probabilities."""
+        return round(sum(self.scores)) if self.method == "auto" and self.scores else None
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        header = ["rank", "id", "predicted", "confidence", "score", "digest", "label", "suspected"]
+        rows = (
+            [rank, q.id, q.predicted, q.confidence, score, q.digest, "", q.suspected]
+            for rank, (q, score) in enumerate(zip(self.questions, self.scores), 1)
+        )
+        yield "selection.csv", csv_bytes(header, rows)
+        asked = self.audit_questions
+        yield from labelling_files(self.pool, self.classes.names, {"selection": self.questions, "audit": asked})
+        if self.design:
+            yield "audit.csv", csv_bytes(["id", "digest", "label"], ([q.id, q.digest, ""] for q in asked))
+            yield DESIGN, self.design.model_dump_json().encode()
+        if self.answers.labels or self.answers.conflicts:
+            yield from self._labelled()
+        if conflicts := self.answers.conflicts:
+            disputes = ([self.pool.ids[r], self.pool.digest(r), "", "; ".join(s), "yes"] for r, s in conflicts.items())
+            yield "conflicts.csv", csv_bytes(["id", "digest", "label", "answers", "settles"], disputes)
+
+    def _labelled(self) -> Iterator[tuple[str, bytes]]:
+        """Rows that have no file of their own get one, so that the table can be used as data."""
+        pool, answers, paths = self.pool, self.answers, {}
+        has_files = pool.file(0) is not None
+        for batch in pool.batches(np.array([] if has_files else list(answers.labels), int), 64):
+            for row, x, length in zip(batch.rows.tolist(), batch.x, batch.lengths.tolist()):
+                paths[row] = f"labelled/{row}{pool.medium.test_suffix}"
+                yield paths[row], pool.medium.encode(x, length)
+        rows = (
+            [
+                pool.ids[row],
+                self.classes.name(label),
+                pool.digest(row),
+                paths.get(row) or str(pool.file(row)),
+                "" if has_files and not pool.fitted else "true",
+                "yes" if row in answers.audit else "",
+                "yes" if row in answers.settled else "",
+            ]
+            for row, label in answers.labels.items()
+        )
+        yield "labelled.csv", csv_bytes(["id", "label", "digest", "path", "fitted", "audit", "settles"], rows)
+
+    def report(self, ranking: Ranking, step: Next) -> Report:
+        selected, notes = len(self.questions), []
+        verdict = f"Selected {selected:,} of {count(len(self.pool), 'input')} to label"
+        figures = [
+            (f"{selected:,}", f"likely errors selected for labelling, by {self.method}"),
+            (f"{len(ranking.rows):,}", "inputs ranked"),
+        ]
+        if self.expected_faults is not None:
+            verdict += f"; the ranker expects about {self.expected_faults:,} to be model errors"
+            figures.append((f"{ranking.score.mean():.1%}", "the ranker's guess at the pool's error rate; no guarantee"))
+        if self.answers.labels:
+            notes.append(f"{count(len(self.answers.labels), 'answer')} given, and left out of the selection.")
+        if self.answers.conflicts:
+            notes.append(f"{count(len(self.answers.conflicts), 'conflict')} to settle in conflicts.csv.")
+        return Report(f"{verdict}.", "note", notes, figures, self._sections(), step)
+
+    def _tiles(self) -> Iterator[Tile]:
+        shown = self.questions[:_SHOWN]
+        for question, score, view in zip(shown, self.scores, previews(self.pool, [q.row for q in shown])):
+            risk = f"risk {min(score, 0.99):.0%}" if self.method == "auto" else f"score {score:.3g}"
+            yield Tile([("", view)], f"{question.predicted} → {question.suspected}?", f"{risk} · id {question.id}")
+
+    def _links(self, stem: str, size: int) -> list[tuple[str, str]]:
+        pages = page_names(self.pool, stem, size)
+        return [
+            (f"Label {part.start + 1}–{min(part.stop, size)}", f"label/{name}.html") for name, part in pages.items()
+        ]
+
+    def _sections(self) -> list[Section]:
+        asked = len(self.questions)
+        confusions = Counter((question.predicted, question.suspected) for question in self.questions).most_common(8)
+        sections = [
+            Section(
+                "Label these first",
+                f"The top {min(asked, _SHOWN)} of {asked:,}. Below each: the model's answer → the suspected class. "
+                "On each page, press Save CSV: the next command finds the file in your downloads folder.",
+                tiles=self._tiles,
+                links=self._links("selection", asked),
+            ),
+            Section(
+                "Suspected confusions",
+                "The commonest among the selected inputs. They are suspicions until you label them.",
+                table=Table(
+                    ["Model says", "Suspected", "Inputs"],
+                    [[*p, Bar(n / confusions[0][1], str(n))] for p, n in confusions],
+                ),
+            ),
+        ]
+        if self.design:
+            drawn = len(self.design.drawn.row)
+            text = (
+                f"{count(drawn, 'more row')}, drawn with known probabilities and shown without the model's answer. "
+                "Label them all: `sorespot estimate` then gives the pool's accuracy with a 95% interval."
+            )
+            sections.append(Section("Audit", text, links=self._links("audit", drawn)))
+        if conflicts := self.answers.conflicts:
+            text = "These are left out. To settle them, fill in the labels of conflicts.csv before the next command."
+            table = Table(
+                ["Id", "Answers"], [[self.pool.ids[row], "; ".join(sides)] for row, sides in conflicts.items()]
+            )
+            sections.insert(0, Section("Answers that conflict", text, "warning", table))
+        return sections

@@ -1,1 +1,0 @@
-"""Searching near seeds for inputs that the model gets wrong."""

@@ -1,1 +1,0 @@
-"""Ranking a pool by how likely the model is to be wrong on each input."""

@@ -1,0 +1,69 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import every_command
+import numpy as np
+import pytest
+import torch
+from networks import Around
+from torch import nn
+
+import sorespot
+from sorespot.core.model import loading
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+def test_cuda_is_chosen_where_present_and_refused_where_not(monkeypatch):
+    with pytest.raises(sorespot.InputError, match="--device cpu"):
+        loading.chosen_device("cuda:99")
+    asked = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "empty", lambda _, device: asked.append(device) or torch.zeros(1))
+    loading.chosen_device()
+    assert asked == ["cuda"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="the pretend GPU needs a newer torch")
+def test_every_command_keeps_its_tensors_on_a_pretend_gpu(backdoored_digits, backdoored_voices, tmp_path, monkeypatch):
+    def run(name, world):
+        (tmp_path / name).mkdir()
+        np.savez(tmp_path / name / "data.npz", x=world.clean[0][:120], y=world.clean[1][:120])
+        subprocess.run([sys.executable, every_command.__file__, world.card, "data.npz"], cwd=name, check=True)
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    with ThreadPoolExecutor() as both:
+        list(both.map(run, ("digits", "voices"), (backdoored_digits, backdoored_voices)))
+
+
+def test_running_out_of_memory_halves_the_batch(digits, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def small_memory(x):
+        if len(x) > 20:
+            raise torch.OutOfMemoryError
+        return x
+
+    result = sorespot.select(Around(digits.net, before=small_memory), digits.pool[0], method="gini", batch_size=64)
+    assert result.summary["options"]["batch_size"] == 16
+    assert result.ids == sorespot.select(digits.net, digits.pool[0], method="gini").ids
+
+
+@needs_cuda
+@pytest.mark.parametrize("world", ["backdoored_digits", "backdoored_voices"])
+def test_every_command_on_cuda(request, world):
+    backdoored = request.getfixturevalue(world)
+    every_command.run_all(backdoored.card, backdoored.clean, "cuda")
+
+
+@needs_cuda
+def test_an_lstm_has_gradients_on_cuda_and_stays_where_it_was():
+    net = nn.Sequential(
+        Around(nn.LSTM(10, 7, batch_first=True), lambda out: out[0][:, -1], lambda x: x.view(len(x), -1, 10)),
+        nn.Linear(7, 3),
+    )
+    seeds = np.random.default_rng(0).uniform(-1, 1, (4, 50))
+    assert sorespot.generate(net, seeds, sample_rate=50, device="cuda").summary["search"] == "race"
+    assert not next(net.parameters()).is_cuda

@@ -1,0 +1,12 @@
+from sorespot.core.errors import first_few, suggestion
+
+
+def test_choices_that_hold_commas_stay_apart():
+    assert suggestion("243", ["tench, Tinca tinca", "hen"]) == "Choose from: tench, Tinca tinca; hen."
+    assert suggestion("243", ["cock", "hen"]) == "Choose from: cock, hen."
+
+
+def test_only_a_shortened_list_ends_in_dots():
+    assert first_few(["a, b", "c", "d"], 2) == "a, b; c; ..."
+    assert first_few(["a", "b"], 2) == "a, b"
+    assert suggestion("?", "abcdefghijklmnop").endswith("n, o, ...")

@@ -1,0 +1,140 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from helpers import fill_in, predictions, rows_of, tensor
+
+import sorespot
+from sorespot.core.data.hashing import content_hashes
+from sorespot.core.model import Subject
+from sorespot.core.model.budget import Budget
+from sorespot.core.search.methods import SEARCHES
+from sorespot.features import repair as repairing
+from sorespot.features.repair import holdout
+from sorespot.features.repair.verdict import Paired
+
+
+def trained_on(digits, folder, images):
+    record = set((folder / "trained-on.txt").read_text().split())
+    return np.array([mark in record for mark in content_hashes(digits.subject.medium, tensor(images))])
+
+
+def test_field_labels_help_and_audit_rows_are_never_trained_on(digits, tmp_path):
+    x, y = digits.pool
+    picks = sorespot.select(digits.card, digits.folder / "pool.npz", budget=60, audit=100, method="gini", out="run")
+    labels = [
+        fill_in(tmp_path / "run" / name, lambda s: y[int(s)], tmp_path / f"my-{name}")
+        for name in ("selection.csv", "audit.csv")
+    ]
+    result = sorespot.repair(
+        digits.card, digits.reference, from_="run", labels=labels, effort=0.2, max_drop=5, out="new"
+    )
+    audited, selected = (list(map(int, ids)) for ids in (picks.audit_ids, picks.ids))
+    assert (
+        trained_on(digits, tmp_path / "new", x[selected]).all()
+        and not trained_on(digits, tmp_path / "new", x[audited]).any()
+    )
+    assert (predictions(result.model, x[audited]) == y[audited]).mean() > (
+        predictions(digits.net, x[audited]) == y[audited]
+    ).mean() + 0.05
+    assert "trained on 450 of the 600" in sorespot.replay("new/model.toml", digits.reference).summary["warnings"][0]
+    assert not sorespot.replay("new", tuple(v[400:] for v in digits.fresh)).summary["warnings"]
+
+
+def test_hardening_is_judged_on_seeds_whose_tests_it_never_saw(digits, tmp_path):
+    tests = sorespot.generate(digits.card, digits.reference, eps=0.1, limit=120, out="suite")
+    result = sorespot.repair(digits.card, digits.reference, from_="suite", effort=0.2, max_drop=5, out="new")
+    assert result.after["robust_accuracy"] > result.before["robust_accuracy"] + 0.1
+    seed_was_used = trained_on(digits, tmp_path / "new", digits.reference[0][list(map(int, tests.seed_ids))])
+    assert np.array_equal(trained_on(digits, tmp_path / "new", tests.x), seed_was_used) and not seed_was_used.all()
+
+    sorespot.repair(digits.card, "suite", from_="suite", effort=0.01, max_drop=100, out="twins")
+    seeds = np.array([row["seed_id"] for row in rows_of(tmp_path / "suite/tests.csv")])
+    used = trained_on(digits, tmp_path / "twins", tests.x)
+    assert not used.all() and not set(seeds[used]) & set(seeds[~used])
+
+
+def test_a_costly_repair_writes_no_model(digits, cli, tmp_path, monkeypatch):
+    def ruined(subject, *_):
+        pupil = Subject(subject.encoder.copy())
+        pupil.encoder.module.fc2.bias.data[0] = 99
+        return pupil
+
+    monkeypatch.setattr(repairing, "retrain", ruined)
+    sorespot.generate(digits.card, digits.reference, limit=3, out="suite")
+    output = cli(
+        "repair", digits.card, digits.folder / "reference.npz", "--from", "suite", "--out", "new", "--json", status=1
+    )
+    assert json.loads(output.stdout)["status"] == "rejected" and not list(tmp_path.glob("new/model.*"))
+
+
+def test_an_unlabelled_selection_is_refused(digits):
+    sorespot.select(digits.card, digits.folder / "pool.npz", method="gini", out="run")
+    with pytest.raises(sorespot.InputError, match="no selected input has a class yet"):
+        sorespot.repair(digits.card, digits.reference, from_="run")
+
+
+def test_a_scans_selection_counts_when_it_is_named_or_answered(digits, tmp_path):
+    few = tuple(values[:19] for values in digits.reference)  # too few for a diagnosis
+    sorespot.scan(digits.card, few, pool=digits.folder / "pool.npz", out="scan")
+
+    def remedies(run, **options):
+        return sorespot.repair(digits.card, digits.reference, from_=run, effort=0.001, **options).summary["remedies"]
+
+    assert remedies("scan") == ["harden"]
+    table = tmp_path / "scan/select/selection.csv"
+    fill_in(table, lambda sample: digits.pool[1][int(sample)], table)
+    assert remedies("scan", labels=table) == ["fine-tune", "harden"]
+    assert remedies("scan/select") == ["fine-tune"]
+
+
+def test_later_rounds_keep_clear_of_an_audit(digits, tmp_path):
+    (x, y), pool, labels, audited = digits.pool, digits.folder / "pool.npz", [], []
+    (tmp_path / "mine").mkdir()
+    for number, audit in enumerate((150, 0, 0)):
+        run = tmp_path / f"{'runs' if number < 2 else 'elsewhere'}/{number}"
+        picks = sorespot.select(digits.card, pool, budget=30, audit=audit, method="gini", labels=labels, out=run)
+        audited += picks.audit_ids
+        assert not set(picks.ids) & set(audited)
+        copied = tmp_path / "mine/answers.csv" if audit else None
+        labels = [fill_in(run / "selection.csv", lambda sample: y[int(sample)], copied)]
+    everything = [*labels, {sample: y[int(sample)] for sample in audited}]
+    result = sorespot.repair(
+        digits.card, digits.reference, from_=run, labels=everything, effort=0.01, max_drop=99, out="new"
+    )
+    assert not trained_on(digits, tmp_path / "new", x[list(map(int, audited))]).any()
+    assert result.before["audit_accuracy"] == pytest.approx(
+        np.mean([predictions(digits.net, x)[int(s)] == y[int(s)] for s in audited])
+    )
+    assert not any(part.training for part in result.model.modules())
+
+
+def test_a_repair_that_changes_nothing_does_not_pass(digits, monkeypatch):
+    monkeypatch.setattr(repairing, "retrain", lambda subject, *_: subject)
+    sorespot.generate(digits.card, digits.reference, eps=0.1, limit=3, out="suite")
+    result = sorespot.repair(digits.card, digits.reference, from_="suite")
+    assert not result.passed and str(result).startswith("No measurable gain on failures within 25/255")
+
+
+def test_robustness_is_judged_across_the_classes_of_sorted_data(digits, monkeypatch):
+    order, judged = np.argsort(digits.reference[1], kind="stable"), []
+    data = digits.reference[0][order], digits.reference[1][order]
+    sorespot.generate(digits.card, data, limit=1, out="suite")
+    monkeypatch.setattr(Budget, "passes", lambda *_: 1000)
+    monkeypatch.setitem(SEARCHES, "race", lambda state: judged.append(set(state.y.tolist())))
+    sorespot.repair(digits.card, data, from_="suite", effort=0.01)
+    assert len(judged[0]) >= 9
+
+
+def test_inputs_left_out_for_memory_are_told(digits, monkeypatch):
+    sorespot.generate(digits.card, digits.reference, limit=1, out="suite")
+    monkeypatch.setattr(holdout, "_MOST_MEGABYTES", 100 * 784 / 2**18)
+    result = sorespot.repair(digits.card, digits.reference, from_="suite", effort=0.01)
+    assert "100 of 600 inputs" in str(result)
+
+
+def test_mcnemars_test_on_paper():
+    """Five of five changes one way have a chance of 1/32, and four of four 1/16."""
+    none, five = torch.zeros(9, dtype=torch.bool), torch.arange(9) < 5
+    assert [Paired(*pair).direction for pair in ((none, five), (five, none), (none, ~five))] == [1, -1, 0]

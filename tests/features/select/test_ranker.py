@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from helpers import fill_in, predictions, rows_of
+
+import sorespot
+from sorespot.features.select import ranker, rounds
+from sorespot.features.select.task import Ranking
+
+
+def faults(digits, result):
+    rows = list(map(int, result.ids))
+    return int((predictions(digits.net, digits.pool[0][rows]) != digits.pool[1][rows]).sum())
+
+
+@pytest.mark.parametrize("size", [600, 100, 0])
+def test_auto_beats_gini_on_a_shifted_pool(digits, size):
+    reference = tuple(values[:size] for values in digits.reference) if size else None
+    result = sorespot.select(digits.card, digits.pool[0], budget=40, reference=reference)
+    assert (
+        faults(digits, result)
+        >= faults(digits, sorespot.select(digits.card, digits.pool[0], budget=40, method="gini")) + 3
+    )
+    assert all(0 <= score <= 1 for score in result.scores)
+    assert (
+        np.mean([guess == str(digits.pool[1][int(sample)]) for sample, guess in zip(result.ids, result.suspected)])
+        > 0.6
+    )
+
+
+def test_a_later_round_skips_answers_and_reads_the_cache(digits, tmp_path, monkeypatch):
+    options = {"budget": 30, "reference": digits.reference}
+    first = sorespot.select(digits.card, digits.pool[0], out="first", **options)
+    fill_in(tmp_path / "first/selection.csv", lambda sample: digits.pool[1][int(sample)])
+    monkeypatch.setattr(ranker, "_evidence", None)
+    second = sorespot.select(digits.card, digits.pool[0], labels="first/selection.csv", out="second", **options)
+    assert len(set(first.ids + second.ids)) == 60
+    assert sorespot.replay(digits.card, "second/labelled.csv").summary["failed"] == faults(digits, first)
+    assert len(rows_of(tmp_path / "second/labelled.csv")) == 30
+
+
+def test_an_answer_speaks_for_its_neighbours():
+    hidden = np.eye(2, dtype=np.float32).repeat(10, 0)
+    prior = Ranking(np.arange(20), np.zeros(20, int), np.ones(20), np.full(20, 0.5), np.ones(20, int))
+    close = {"entry": np.arange(20), "hidden": hidden, "signals": np.ones((20, 1), np.float32)}
+    score = rounds.revised(prior, close, {0: 1, 1: 1, 2: 1, 10: 0, 11: 0, 12: 0}).score
+    assert score[5] > 0.7 and score[15] < 0.3
+
+
+def test_a_burst_of_frames_does_not_use_up_the_budget(digits):
+    worst = int(sorespot.select(digits.card, digits.pool[0], budget=1, reference=digits.reference).ids[0])
+    burst = (digits.pool[0][worst] + np.random.default_rng(0).normal(0, 4, (60, 28, 28))).clip(0, 255).astype(np.uint8)
+    result = sorespot.select(
+        digits.card, np.concatenate([digits.pool[0], burst]), budget=80, reference=digits.reference
+    )
+    assert sum(int(sample) >= 400 or int(sample) == worst for sample in result.ids) == 1
+
+
+@pytest.mark.parametrize("size", [1, 2, 12])
+def test_tiny_pools(digits, size):
+    assert len(sorespot.select(digits.card, digits.pool[0][:size], budget=5).ids) == min(size, 5)

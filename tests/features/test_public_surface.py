@@ -1,0 +1,38 @@
+"""Each public function is typed and documented, and its example runs."""
+
+import doctest
+import inspect
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from released import project
+
+import sorespot
+from sorespot.core.runs.options import Common
+from sorespot.features import COMMANDS
+
+
+def test_every_command_is_public():
+    assert set(sorespot.__all__) == {"InputError", *COMMANDS}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_parameter_is_typed_and_documented(name):
+    function = getattr(sorespot, name)
+    parameters = {key: value for key, value in inspect.signature(function).parameters.items() if key != "common"}
+    documented = ", ".join(re.findall(r"^([\w, ]+) : ", function.__doc__, re.M)).split(", ")
+    assert sorted(documented) == sorted([*parameters, *Common.__annotations__])
+    assert not [key for key, value in parameters.items() if str(value.annotation) == "typing.Any"]
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "demo")) for n in COMMANDS])
+def test_the_example_runs(name, tmp_path):
+    shutil.copytree(Path(project.__file__).with_name("format-1"), tmp_path, dirs_exist_ok=True)
+    project.write_data()
+    example = doctest.DocTestParser().get_doctest(
+        getattr(sorespot, name).__doc__, {"sorespot": sorespot}, name, None, 0
+    )
+    failed, tried = doctest.DocTestRunner().run(example)
+    assert tried and not failed
