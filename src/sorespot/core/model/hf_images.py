@@ -5,26 +5,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from sorespot.core import notices
-from sorespot.core.card import validated
-from sorespot.core.errors import InputError, first_line
-from sorespot.core.media import medium_of
+from sorespot.core.errors import first_line
+from sorespot.core.model.preprocessing import SAME_LEVELS, Keys, made_up_photos, note_gap, pixel_gap
 
-Keys = dict[str, Any]
 Process = Callable[[np.ndarray], np.ndarray]
 """From a (height, width, channels) photo to the network's (channels, height, width) input."""
 
 _INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
-_SAME_LEVELS = 0.75
-"""A mean gap, of 255 levels: above the rounding between two libraries, and below that between two interpolations."""
 
 
 def image_keys(transformers: Any, name: str, config: Any) -> Keys:
     """Where no card gives the processor's pixels, the nearest one, and a notice."""
     settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-    stated, cure = _stated_keys(settings, config), "Give a factory that prepares its input as the processor does"
+    stated = _stated_keys(settings, config)
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
         gap, keys = _nearest_keys(partial(_pixels, processor), processor, stated)
@@ -35,16 +30,7 @@ def image_keys(transformers: Any, name: str, config: Any) -> Keys:
             "compared with it. Check the card's [image]",
         )
         return stated
-    if gap > _SAME_LEVELS:
-        how = (
-            f"on fine detail, pixels differ by {gap:.1f} of 255 levels"
-            if np.isfinite(gap)
-            else "its size depends on the photo"
-        )
-        notices.skip(
-            "preprocessing",
-            f"no card reproduces {type(processor).__name__} ({how}), so answers may differ from yours. {cure}",
-        )
+    note_gap(gap, type(processor).__name__)
     return keys
 
 
@@ -83,7 +69,7 @@ def _nearest_keys(process: Process, processor: Any, stated: Keys) -> tuple[float
     channels = stated["channels"]
     size = process(np.zeros((96, 96, channels), np.uint8)).shape[1:]
     colours = _colour_keys(process, channels)
-    photos = list(_photos(max(size), channels))
+    photos = list(made_up_photos(max(size), channels))
     wanted = [process(photo) for photo in photos]
     level = colours["scale"] / 255 / np.array(colours["std"]).reshape(-1, 1, 1)
     interpolation = _INTERPOLATIONS.get(getattr(processor, "resample", 2), "bilinear")
@@ -93,8 +79,8 @@ def _nearest_keys(process: Process, processor: Any, stated: Keys) -> tuple[float
     tried = []
     for keys in (stated, *(measured | resize for resize in _resizes(process, colours, channels))):
         for rounding in ({"crop_rounding": "down"}, {}) if "resize" in keys else ({},):
-            tried.append((_gap(keys | rounding, photos, wanted, level), keys | rounding))
-        if min(gap for gap, _ in tried) <= _SAME_LEVELS:
+            tried.append((pixel_gap(keys | rounding, photos, wanted, level), keys | rounding))
+        if min(gap for gap, _ in tried) <= SAME_LEVELS:
             break
     return min(tried, key=lambda attempt: attempt[0])
 
@@ -130,23 +116,3 @@ def _resizes(process: Process, colours: Keys, channels: int) -> Iterator[Keys]:
     for error in (0, -1, 1):
         yield {"resize": lengths[0] + error}
         yield {"resize": [length + error for length in lengths]}
-
-
-def _photos(side: int, channels: int) -> Iterator[np.ndarray]:
-    """Wide, tall and small, with detail fine enough to tell interpolations apart."""
-    generator, side = np.random.default_rng(0), min(max(side, 16), 512)
-    for height, width in ((1.5, 2), (2.1, 1.3), (0.7, 0.7)):
-        spots = Image.fromarray(generator.integers(0, 256, (side // 2, side // 2, 3), np.uint8))
-        yield np.array(spots.resize((int(width * side), int(height * side))))[..., :channels]
-
-
-def _gap(keys: Keys, photos: list[np.ndarray], wanted: list[np.ndarray], level: np.ndarray) -> float:
-    """In levels, on the worst photo."""
-    try:
-        medium = medium_of(validated({"image": keys}, "the processor"))
-    except InputError:
-        return np.inf
-    if medium.shape != wanted[0].shape:
-        return np.inf
-    ours = (medium.normalise(medium.from_array(photo[None]).x)[0].numpy() for photo in photos)
-    return float(max(np.abs((pixels - theirs) / level).mean() for pixels, theirs in zip(ours, wanted)))

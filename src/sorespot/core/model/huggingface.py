@@ -59,7 +59,7 @@ def _load(transformers: Any, name: str) -> tuple[nn.Module, dict[str, Any]]:
             raise InputError(embeds)
         raise InputError(f"{name}: has no weights for {untrained[0]}. Give a model that was trained to classify.")
     # One logit tells two classes apart, and the config names only one of them.
-    keys: dict[str, Any] = {"classes": _class_names(config.id2label)} if config.num_labels > 1 else {}
+    keys: dict[str, Any] = {"classes": distinct_names(config.id2label)} if config.num_labels > 1 else {}
     if sees:
         return module, keys | {"image": image_keys(transformers, name, config)}
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
@@ -70,7 +70,7 @@ def _load(transformers: Any, name: str) -> tuple[nn.Module, dict[str, Any]]:
     return module, keys | {"audio": audio}
 
 
-def _class_names(id2label: dict[int, str]) -> list[str]:
+def distinct_names(id2label: dict[int, str]) -> list[str]:
     """ImageNet has two classes called "crane"."""
     counts = Counter(id2label.values())
     return [name if counts[name] == 1 else f"{name} ({position})" for position, name in sorted(id2label.items())]

@@ -12,7 +12,15 @@ from torch import nn
 from sorespot.core import card as cards
 from sorespot.core import notices
 from sorespot.core.errors import InputError
-from sorespot.core.model import exported, factories, huggingface, keras_models, onnx_encoder
+from sorespot.core.model import (
+    exported,
+    factories,
+    huggingface,
+    keras_models,
+    onnx_encoder,
+    timm_models,
+    torchvision_models,
+)
 from sorespot.core.model.encoder import Encoder, Origin
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.subject import Subject
@@ -100,22 +108,35 @@ class Recipe:
                 raise InputError(f"{name}: weights go with a spec. Load them into the module yourself.")
             is_keras = hasattr(self.model, "input_shape") and hasattr(self.model, "get_config")
             return keras_models.wrap(self.model, device) if is_keras else Loaded(self.model)
-        if spec.startswith("hf:") or (Path(spec) / "config.json").exists():
+        folder, arguments = path.parent if path else self.folder, keys.get("arguments", {})
+        if timm_name := timm_models.name_in(spec):
+            file = Path(weights) if weights else None
+            loaded = Loaded(*timm_models.load(timm_name, False, arguments, file, _given_size(keys, name)))
+        elif spec.startswith("hf:") or (Path(spec) / "config.json").exists():
             loaded = Loaded(*huggingface.load(spec.removeprefix("hf:")))
         elif load := _FILE_FORMATS.get(Path(spec).suffix.lower()):
             loaded = load(_existing(spec), device)
         elif ":" in Path(spec).name:
-            loaded = factories.build(spec, path.parent if path else self.folder, keys.get("arguments", {}))
-            if not weights:
+            if is_torchvision := spec.startswith(torchvision_models.PREFIX):
+                loaded = torchvision_models.build(spec, folder, keys, _given_size(keys, name))
+            else:
+                loaded = factories.build(spec, folder, arguments)
+            if not weights and not (is_torchvision and arguments.get("weights")):
                 notices.warn(f"{name}: no weights are given, so the model is as its factory left it.")
         else:
             raise InputError(
                 f"{name}: {spec} is not a model. Give a .toml card, FILE.py:FACTORY or MODULE:FACTORY with "
-                "--weights, hf:ORG/NAME, a Hugging Face folder, or a .pt2, .onnx, .keras or .h5 file."
+                "--weights, timm:NAME, hf:ORG/NAME, a Hugging Face folder, or a .pt2, .onnx, .keras or .h5 file."
             )
         if weights:
             load_weights(loaded.module, Path(str(weights)))
         return loaded
+
+
+def _given_size(keys: Mapping[str, Any], name: str) -> tuple[int, int] | None:
+    size = keys["image"].get("size") if isinstance(keys.get("image"), Mapping) else None
+    image = None if size is None else cards.validated({"image": {"size": size}}, name).image
+    return image.size if image else None
 
 
 def _existing(spec: str) -> Path:

@@ -67,6 +67,15 @@ def load_weights(module: nn.Module, path: Path) -> None:
     module.load_state_dict(state, strict=False)
 
 
+def saved_class_count(module: nn.Module, path: Path) -> int | None:
+    """Where the file's weights fit the module in all but the number of classes, that number."""
+    expected = module.state_dict()
+    state = _renamed(_unwrapped(_read(path), path), expected, path)
+    shapes = [(value.shape, expected[key].shape) for key, value in state.items() if key in expected]
+    counts = {saved[0] if saved[1:] == own[1:] else None for saved, own in shapes if saved != own}
+    return counts.pop() if len(counts) == 1 else None
+
+
 def _renamed(state: dict[str, Tensor], expected: Mapping[str, Tensor], path: Path) -> dict[str, Tensor]:
     """Under the model's own names, without the prefix and the loss of whatever wrapped it in training."""
     if state.keys() <= expected.keys():
