@@ -4,9 +4,9 @@ import torch
 
 from sorespot.core.media.mutations import mutate
 from sorespot.features.select.fitting import MILD
-from sorespot.features.select.ranker import CLOSE_VIEWS
 from sorespot.features.select.task import Ranking, outcome
 from sorespot.features.select.uncertainty import gini, margin
+from sorespot.features.select.with_mutants import CLOSE_VIEWS
 
 FURTHER = ("p-norm", "gini+mutants", "margin+mutants", "lead+mutants")
 

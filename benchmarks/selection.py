@@ -17,7 +17,7 @@ from sorespot.core.media.image_changes import CHANGES
 from sorespot.core.model import Recipe, pooled_neurons
 from sorespot.core.neural import neighbours
 from sorespot.core.passes import Runner
-from sorespot.features.select import audit, fitting, ranker
+from sorespot.features.select import audit, fitting, ranker, with_mutants
 from sorespot.features.select.methods import METHODS
 from sorespot.features.select.metrics import fault_types, simulated_order
 from sorespot.features.select.task import Task
@@ -78,7 +78,7 @@ def interval_quality(ranking, y, draws=5000, size=200):
 
 def measure_auto(shared, name, pool, seed):
     task, y = task_for(shared, name, pool, seed)
-    with patch.object(ranker, "fit", return_value=fitting.fit(task)):
+    with patch.object(with_mutants, "fit", return_value=fitting.fit(task)):
         ranking = ranker.auto(task)
         wrong, budget = ranking.predicted != y, len(y) // 20
         result = judged(ranking, y) | {"rounds": float(wrong[simulated_order(ranking, y, budget, 5)[:budget]].mean())}
@@ -90,7 +90,7 @@ def measure_auto(shared, name, pool, seed):
             }
         if seed == 1:
             with (
-                patch.object(ranker, "shortlist_size", return_value=len(y) // 10),
+                patch.object(with_mutants, "shortlist_size", return_value=len(y) // 10),
                 patch.object(neighbours, "EXACT_PAIRS", 0),
             ):
                 result["shortlisted"] = judged(ranker.auto(task), y)["fdr"][0]
@@ -247,9 +247,9 @@ def ablation(shared):
         "inner neurons": [(pooled_neurons, "feature_layers", lambda subject: [])],
         "damage in the fitting": [],
         "self-training": [(fitting, "SELF_TRAINING_SHARES", ())],
-        "mild mutants in the close look": [(ranker, "CLOSE_VIEWS", 0)],
-        "neighbours": [(ranker, "NEIGHBOUR_WEIGHT", 0), (fitting, "NEIGHBOUR_WEIGHT", 0)],
-        "the model's own doubt": [(ranker, "blended", lambda risk, *_: risk)],
+        "mild mutants in the close look": [(with_mutants, "CLOSE_VIEWS", 0)],
+        "neighbours": [(with_mutants, "NEIGHBOUR_WEIGHT", 0), (fitting, "NEIGHBOUR_WEIGHT", 0)],
+        "the model's own doubt": [(with_mutants, "blended", lambda risk, *_: risk)],
     }
 
     def measured(pair, part):

@@ -14,15 +14,18 @@ _WIDTH, _MOST_LEADERS = 128, 200
 
 
 @cache
-def _projection(width: int) -> Tensor:
-    return torch.randn(width, _WIDTH, generator=torch.Generator().manual_seed(0))
+def _projection(width: int, narrower: int) -> Tensor:
+    return torch.randn(width, narrower, generator=torch.Generator().manual_seed(0))
+
+
+def projected(embedding: Tensor, width: int) -> Tensor:
+    """At random, if it is wider."""
+    return embedding @ _projection(embedding.shape[1], width).to(embedding) if embedding.shape[1] > width else embedding
 
 
 def compact(embedding: Tensor) -> Tensor:
     """Unit length, and randomly projected when wide: a million raw embeddings may not fit in memory."""
-    if embedding.shape[1] > 2 * _WIDTH:
-        embedding = embedding @ _projection(embedding.shape[1]).to(embedding.device)
-    return F.normalize(embedding, dim=1)
+    return F.normalize(projected(embedding, _WIDTH) if embedding.shape[1] > 2 * _WIDTH else embedding, dim=1)
 
 
 def nearest(

@@ -20,6 +20,7 @@ from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
 from sorespot.features.select.audit_design import design_audit
 from sorespot.features.select.comparing import Comparison, compare
+from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.estimating import Estimate, estimate
 from sorespot.features.select.methods import method_named
 from sorespot.features.select.report import Picks
@@ -52,6 +53,7 @@ def select(
     audit: int | str = 0,
     originals: Data | None = None,
     ray: str | None = None,
+    encoder: Model | None = None,
     **common: Unpack[Common],
 ) -> Selection:
     """Choose the inputs of an unlabelled pool that the model most likely gets wrong.
@@ -76,6 +78,8 @@ def select(
         For "nss": the unmutated original of each row of the pool, in order.
     ray : str, optional
         Run the passes on Ray: "local", or the address of a cluster.
+    encoder : str, path or torch.nn.Module, optional
+        For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
     **common
         The options that every function takes, under Other Parameters.
 
@@ -93,6 +97,8 @@ def select(
     rank = method_named(method)
     if originals is not None and method != "nss":
         raise InputError("--originals is for --method nss. Add that, or leave it out.")
+    if encoder is not None and method != "auto":
+        raise InputError("--encoder is for --method auto. Leave one of them out.")
     with session_for("select", model, pool, common) as session:
         source, classes = session.data(pool, "pool"), session.subject.classes
         wanted, audited = budget_of(budget, len(source)), amount(audit, len(source), "--audit")
@@ -106,6 +112,7 @@ def select(
             None if reference is None else session.unseen(reference, "reference"),
             None if originals is None else session.data(originals, "originals"),
             needed=wanted + len(answers.labels.keys() | earlier),
+            encoder=None if encoder is None else load_encoder(encoder, session.subject),
         )
         with on_cluster(session.runner, session.recipe, ray) as runner:
             ranking = rank(replace(task, runner=runner)).given(answers.labels)
@@ -136,6 +143,8 @@ def select(
         }
         if picks.expected_faults is not None:
             summary["expected_faults"] = picks.expected_faults
+        if ranking.weights:
+            summary["weights"] = ranking.weights
 
         def run_files() -> Iterator[tuple[str, bytes]]:
             yield from picks.files()
@@ -144,16 +153,25 @@ def select(
 
         if design:
             purpose = "label both tables (or use the pages in the report), then estimate the accuracy"
-            step = session.next(purpose, "estimate", pool, reference=reference, labels=InRun(), from_=InRun())
+            step = session.next(
+                purpose, "estimate", pool, reference=reference, encoder=encoder, labels=InRun(), from_=InRun()
+            )
         else:
             purpose = "label selection.csv (or use the pages in the report), then select another round"
             same = {"reference": reference, "originals": originals, "method": None if method == "auto" else method}
-            step = session.next(purpose, "select", pool, budget=budget, **same, labels=InRun())
+            step = session.next(purpose, "select", pool, budget=budget, **same, encoder=encoder, labels=InRun())
         return session.finish(
             Selection,
             picks.report(ranking, step),
             summary,
-            {"budget": budget, "method": method, "audit": audit, "labels": paths_among(labels), "ray": ray},
+            {
+                "budget": budget,
+                "method": method,
+                "audit": audit,
+                "labels": paths_among(labels),
+                "ray": ray,
+                "encoder": next(iter(paths_among(encoder)), None),
+            },
             run_files,
             ids=tuple(question.id for question in questions),
             predicted=tuple(question.predicted for question in questions),

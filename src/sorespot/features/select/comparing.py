@@ -17,6 +17,7 @@ from sorespot.core.runs.result import Result
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
 from sorespot.features.select.comparison_report import comparison_files, comparison_report, leaderboard
+from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.methods import METHODS, NEED_REFERENCE, method_named
 from sorespot.features.select.metrics import Score, scored
 from sorespot.features.select.task import Task
@@ -51,6 +52,7 @@ def compare(
     rounds: int = 1,
     originals: Data | None = None,
     labels: Labels | None = None,
+    encoder: Model | None = None,
     **common: Unpack[Common],
 ) -> Comparison:
     """Score selection methods on a pool whose labels are known.
@@ -73,6 +75,8 @@ def compare(
         For "nss": the unmutated original of each row of the pool, in order.
     labels : path, saved Selection, dict, or a list of these, optional
         Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
+    encoder : str, path or torch.nn.Module, optional
+        For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
     **common
         The options that every function takes, under Other Parameters.
 
@@ -103,6 +107,7 @@ def compare(
             None if reference is None else session.unseen(reference, "reference"),
             None if originals is None else session.data(originals, "originals"),
             needed=max(counts.values()),
+            encoder=None if encoder is None else load_encoder(encoder, session.subject),
         )
         for name in rankers.keys() & NEED_REFERENCE:
             task.require_reference(name)

@@ -19,6 +19,7 @@ from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
 from sorespot.features.select.audit import Sample, error_interval
 from sorespot.features.select.audit_design import Design, read_design
+from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.estimate_report import Audited, estimate_report
 from sorespot.features.select.ranker import auto
 from sorespot.features.select.task import Ranking, Task
@@ -78,6 +79,7 @@ def estimate(
     reference: Data | None = None,
     labels: Labels | None = None,
     from_: Runs | None = None,
+    encoder: Model | None = None,
     **common: Unpack[Common],
 ) -> Estimate:
     """Estimate the accuracy on a pool from an answered audit, or else guess it.
@@ -94,6 +96,8 @@ def estimate(
         Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
     from_ : path, saved Selection, or a list of these, optional
         The selections that drew an audit.
+    encoder : str, path or torch.nn.Module, optional
+        For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
     **common
         The options that every function takes, under Other Parameters.
 
@@ -115,7 +119,8 @@ def estimate(
         answers = read_answers(answer_files(labels), source, subject.classes).labels
         designs = {folder: read_design(read_run(folder, "select"), source, subject) for folder in folders}
         known = None if reference is None else session.unseen(reference, "reference")
-        ranking = auto(Task(session.runner, source, known, needed=len(answers))).given(answers)
+        second = None if encoder is None else load_encoder(encoder, subject)
+        ranking = auto(Task(session.runner, source, known, needed=len(answers), encoder=second)).given(answers)
         audited, guess = _audited(designs, ranking, answers), _guessed_accuracy(ranking, answers, len(source))
 
         values: dict[str, Any] = {"accuracy": None, "low": None, "high": None, "guess": guess}

@@ -9,6 +9,7 @@ from torch import Tensor
 from sorespot.core.data import Source
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
+from sorespot.core.model import Subject
 from sorespot.core.model.heads import Head
 from sorespot.core.passes import Runner
 from sorespot.core.passes.runner import Measure
@@ -24,6 +25,8 @@ class Task:
     originals: Source | None = None
     needed: int = 0
     """How many rows from the top of the ranking will be used, counting those answered."""
+    encoder: Subject | None = None
+    """A pretrained one, for a second opinion."""
 
     @property
     def sources(self) -> list[Source]:
@@ -58,6 +61,8 @@ class Ranking:
     """Near-duplicates share a number."""
     revise: "Callable[[Mapping[int, int]], Ranking] | None" = None
     """Where the method can learn: the ranking after these answers, each a row's class."""
+    weights: Mapping[str, float] | None = None
+    """Where the method weighs several signals."""
 
     @classmethod
     def of(cls, records: Records, score: np.ndarray) -> "Ranking":

@@ -1,0 +1,68 @@
+"""`auto` at one pass for each input: the model's doubt, a linear probe and neighbours, stacked."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.neural.neighbours import near_duplicates, projected
+from sorespot.core.passes import Outputs, Runner
+from sorespot.core.store import Records
+from sorespot.features.select.encoders import AsSeen
+from sorespot.features.select.signals import NAMES, Signals
+from sorespot.features.select.stacking import stacked
+from sorespot.features.select.task import Ranking, Task, outcome
+
+_WIDEST = 2048
+_DUPLICATE_COSINE = 0.98
+
+
+def _embedded(seen: Outputs) -> dict[str, Tensor]:
+    return {"logits": seen.logits, "embedding": projected(seen.values, _WIDEST)}
+
+
+def _columns(task: Task, source: Source, rows: np.ndarray | None, role: str) -> Records:
+    """The model's logits and embedding, and the encoder's embedding, for the rows that both can answer."""
+    records = task.runner.measure(source, _embedded, role, rows, column="embedding")
+    if task.encoder:
+        runner = Runner(task.encoder, cached=task.runner.cached)
+        shown = AsSeen(source, task.runner.subject.card, task.encoder.medium)
+        second = runner.measure(shown, _embedded, f"{role}, by the encoder", records["row"], column="embedding")
+        kept = np.isin(records["row"], second["row"])
+        records = {name: values[kept] for name, values in records.items()} | {"encoder": second["embedding"]}
+    return records
+
+
+def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor) -> Ranking:
+    """`logits` and `rows` are the pool's, and `labels` the reference's."""
+    said = {name: values.numpy() for name, values in outcome(signals.head, logits).items()}
+
+    def given(answers: Mapping[int, int]) -> Ranking:
+        y = torch.tensor([answers.get(row, -1) for row in rows.tolist()])
+        found = stacked(signals, torch.cat([y, labels]))
+        risk, suspected = signals.head.doubt(found.probabilities.double(), torch.from_numpy(said["predicted"]))
+        group = near_duplicates(signals.points[: len(rows)].numpy(), risk.numpy(), _DUPLICATE_COSINE)
+        weights = {name: round(weight, 3) for name, weight in zip(NAMES, found.weights)}
+        return Ranking(
+            rows, said["predicted"], said["confidence"], risk.numpy(), suspected.numpy(), group, None, weights
+        )
+
+    return replace(given({}), revise=given)
+
+
+def one_pass(task: Task) -> Ranking:
+    subject, reference = task.runner.subject, task.reference
+    if subject.encoder.embedding is None and not task.encoder:
+        notices.skip("embedding", "the model's cannot be read, so its outputs stand in. An --encoder would do better")
+    parts, labels = [_columns(task, task.pool, None, "pool")], np.zeros(0, int)
+    if reference:
+        parts.append(_columns(task, reference.source, reference.rows, "reference"))
+        labels = reference.y[parts[1]["row"]]
+    rows, names = parts[0]["row"], ["logits", "embedding", *["encoder"] * bool(task.encoder)]
+    logits, *embeddings = (torch.from_numpy(np.concatenate([part.pop(name) for part in parts])) for name in names)
+    signals = Signals.of(subject.head, logits, embeddings, len(rows))
+    return ranked(signals, logits[: len(rows)], rows, torch.from_numpy(labels))

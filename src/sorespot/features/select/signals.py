@@ -1,0 +1,104 @@
+"""What can be said for each class of each input from one pass: by the model, by a linear probe, and by neighbours.
+
+Rows are the pool's, and then the reference's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from sorespot.core.data.classes import OTHER
+from sorespot.core.model.heads import Head
+from sorespot.core.neural.neighbours import nearest
+
+NAMES = ("model", "probe", "model among neighbours", "probe among neighbours", "class mix")
+# All tuned on half of the photo panel.
+_AXES, _RIDGE = 192, 0.3
+_NEIGHBOURS, _REACH, _ONE_SIDED = 10, 0.1, 0.2
+"""A neighbour's weight falls by e with each `_REACH` of cosine, and is less where it has nearer ones of its own."""
+_OWN_WEIGHT, _ANSWER_WEIGHT, _ROUNDS = 0.02, 1.0, 10
+_LEAST_LOG = -12.0
+_STAND_INS = 4
+
+
+def whitened(embedding: Tensor) -> Tensor:
+    """Unit length along the principal axes, half whitened. The square root keeps a few strong neurons from ruling."""
+    values = embedding.sign() * embedding.abs().sqrt()
+    values -= values.mean(0)
+    variances, axes = torch.linalg.eigh(values.T @ values)
+    scales = variances[-_AXES:].clamp_min(1e-6 * variances[-1] + 1e-12) ** 0.25
+    return F.normalize(values @ (axes[:, -_AXES:] / scales), dim=1)
+
+
+def _graph(points: Tensor, pool_size: int) -> csr_array:
+    """Each row's weights on its nearest rows of the pool."""
+    own = np.where(np.arange(len(points)) < pool_size, np.arange(len(points)), -1)
+    cosines, positions = nearest(points.numpy(), _NEIGHBOURS, points[:pool_size].numpy(), own)
+    mutual = cosines >= cosines.min(1, initial=1)[positions] - 1e-6
+    weights = np.exp((cosines - 1) / _REACH) * np.where(mutual, 1, _ONE_SIDED)
+    starts = np.arange(len(points) + 1) * positions.shape[1]
+    return csr_array((weights.astype(np.float32).ravel(), positions.ravel(), starts), shape=(len(points),) * 2)
+
+
+@dataclass(frozen=True)
+class Signals:
+    head: Head
+    log_p: Tensor
+    points: Tensor
+    graph: csr_array
+    pool_size: int
+
+    @classmethod
+    def of(cls, head: Head, logits: Tensor, embeddings: Sequence[Tensor], pool_size: int) -> "Signals":
+        points = torch.cat([whitened(embedding) for embedding in embeddings], 1) / len(embeddings) ** 0.5
+        log_p = head.probabilities(logits).log().clamp_min(_LEAST_LOG)
+        return cls(head, log_p, points, _graph(points, pool_size), pool_size)
+
+    def given(self, y: Tensor) -> list[Tensor]:
+        """In the order of `NAMES`, each (rows, classes). `y` is negative where the class is not known."""
+        known = (y >= 0) | (y == OTHER)
+        targets = self.head.certainty(y.clamp_min(0)) * (y >= 0)[:, None]
+        answered = known & (torch.arange(len(y)) < self.pool_size)
+        model = self._spread(self.log_p, answered, (1 - targets) * _LEAST_LOG / 2)
+        stand_ins = self._stand_ins(model, ~targets.any(0)) * ~known[:, None]
+        taught = known | stand_ins.any(1)
+        x, ridge = self.points[taught], _RIDGE * torch.eye(self.points.shape[1])
+        probe = self.points @ torch.linalg.solve(x.T @ x + ridge, x.T @ (targets + stand_ins)[taught])
+        mix = self._class_mix(probe, targets[self.pool_size :].sum(0)).expand_as(probe)
+        return [self.log_p, probe, model, self._spread(probe, answered, targets), mix]
+
+    def _spread(self, scores: Tensor, answered: Tensor, answers: Tensor) -> Tensor:
+        """Label propagation. A row without near neighbours keeps its own scores."""
+        own = np.where(answered[:, None], _ANSWER_WEIGHT, _OWN_WEIGHT).astype(np.float32)
+        spread = torch.where(answered[:, None], answers, scores).numpy()
+        anchor, total = own * spread, own + self.graph.sum(1)[:, None]
+        for _ in range(_ROUNDS):
+            spread = (anchor + self.graph @ spread) / total
+        return torch.from_numpy(spread)
+
+    def _stand_ins(self, model: Tensor, absent: Tensor) -> Tensor:
+        """For a class without labels, the pool rows that the model and their neighbours are surest of."""
+        said = self.head.certainty(self.head.decide(self.log_p)) * absent
+        said[self.pool_size :] = 0
+        sureness = (model + self.log_p).masked_fill(said == 0, -torch.inf)
+        return said * (sureness >= sureness.topk(min(_STAND_INS, len(said)), 0).values[-1])
+
+    def _class_mix(self, probe: Tensor, labelled: Tensor) -> Tensor:
+        """What to add to each class's logit so that the model leans to none: Sinkhorn's scaling.
+
+        Rows on which the model and the probe agree show the pool's own mix. The rest are taken to be mixed as the
+        reference is.
+        """
+        log_p, decide = self.log_p[: self.pool_size], self.head.decide
+        agree = decide(probe[: self.pool_size]) == decide(log_p)
+        usual = torch.where(labelled > 0, (labelled + 3) / (labelled + 3).sum(), log_p.exp().mean(0))
+        expected = self.head.certainty(decide(log_p)[agree]).sum(0) + (~agree).sum() * usual / usual.sum() + 0.01
+        offset = torch.zeros(log_p.shape[1])
+        for _ in range(_ROUNDS):
+            offset += (expected / self.head.probabilities(log_p + offset).sum(0)).log()
+        return offset

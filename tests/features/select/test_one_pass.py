@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import predictions
+from networks import Around
+from sklearn.linear_model import Ridge
+from torch import nn
+
+import sorespot
+from sorespot.core.data.classes import OTHER, Classes
+from sorespot.core.model.heads.classification import Classification
+from sorespot.features.select import ranker
+from sorespot.features.select.one_pass import ranked
+from sorespot.features.select.signals import Signals
+
+CLASSES, POOL = 12, 600
+HEAD = Classification(Classes(map(str, range(CLASSES))))
+
+
+def world(model_sees, probe_sees, lean=0.0, labelled=240):
+    """Classes are clouds of points. The model and the embedding each see them through noise of their own."""
+    y = torch.randint(CLASSES, (POOL + labelled,))
+    logits = model_sees * (model_sees * torch.eye(CLASSES)[y] + torch.randn(len(y), CLASSES))
+    logits[:, :2] += lean
+    points = probe_sees * torch.randn(CLASSES, 40)[y] / 40**0.5 + torch.randn(len(y), 40)
+    signals = Signals.of(HEAD, logits, [points], POOL)
+    return ranked(signals, logits[:POOL], np.arange(POOL), y[POOL:]), y[:POOL].numpy(), logits[:POOL], signals
+
+
+def errors_in_top(score, wrong, count=60):
+    return wrong[np.argsort(-np.asarray(score))[:count]].mean()
+
+
+def test_the_probe_is_ridge_regression():
+    signals, y = world(2, 4)[3], torch.cat([torch.full((POOL,), -1), torch.arange(240) % CLASSES])
+    peer = Ridge(0.3, fit_intercept=False).fit(signals.points[POOL:], np.eye(CLASSES)[y[POOL:]])
+    assert np.allclose(signals.given(y)[1], peer.predict(signals.points), atol=1e-4)
+
+
+def test_labels_shift_the_weight_to_whichever_signal_is_right():
+    biased, y, _, _ = world(1.5, 6, lean=4)
+    wrong = biased.predicted != y
+    assert wrong.mean() > 0.5 and ((biased.score > 0.5) == wrong).mean() > 0.95
+    assert (biased.suspected == y)[wrong].mean() > 0.9
+
+    blind, y, logits, _ = world(3, 0)
+    wrong = blind.predicted != y
+    assert errors_in_top(blind.score, wrong) >= errors_in_top(-logits.softmax(1).amax(1), wrong) - 0.05
+    assert blind.weights["model"] > biased.weights["model"] and blind.weights["probe"] < biased.weights["probe"]
+
+
+@pytest.mark.parametrize(("model_sees", "probe_sees"), [(2, 3), (3, 2), (1.5, 4)])
+def test_risks_add_up_to_the_errors(model_sees, probe_sees):
+    ranking, y, _, _ = world(model_sees, probe_sees)
+    assert ranking.score.sum() == pytest.approx((ranking.predicted != y).sum(), rel=0.25)
+
+
+def test_answers_teach_it_without_a_reference():
+    first, y, _, _ = world(1.5, 6, lean=3, labelled=0)
+    later, wrong = first.given({row: int(y[row]) for row in range(150)} | {150: OTHER}), (first.predicted != y)[151:]
+    before, after = (np.mean((ranking.score[151:] - wrong) ** 2) for ranking in (first, later))
+    assert after < before / 2
+
+
+@pytest.fixture
+def dear(monkeypatch):
+    monkeypatch.setattr(ranker, "DEAR_PASS_VALUES", 0)
+
+
+@pytest.mark.parametrize(("size", "labelled"), [(1, 0), (2, 3), (12, 1), (60, 40)])
+def test_a_dear_model_runs_each_input_once_however_few_there_are(digits, dear, size, labelled):
+    seen, reference = [], tuple(values[:labelled] for values in digits.reference) if labelled else None
+    net = Around(digits.net, before=lambda x: seen.extend(x[x.flatten(1).amin(1) == 0]) or x)  # probes have no black
+    result = sorespot.select(net, digits.pool[0][200 + size : 200 + 2 * size], budget=size, reference=reference)
+    assert len(result.ids) == size and size <= len(seen) <= size + labelled
+    assert all(0 <= score <= 1 for score in result.scores)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_encoder_gives_torchscript_an_embedding(digits, dear):
+    """The model is blind to the upper half of each digit, and the encoder is not."""
+    (x, y), blind = digits.fresh, Around(digits.net, before=lambda x: x * (torch.arange(28) > 11)[:, None])
+    torch.jit.trace(blind, torch.zeros(1, 1, 28, 28)).save("blind.pt")
+    wrong = predictions(blind, x) != y
+
+    def found(**options):
+        picks = sorespot.select("blind.pt", x, reference=digits.reference, budget=int(wrong.sum()), **options)
+        assert ("embedding" in picks.summary["not_checked"]) == (not options)
+        return wrong[list(map(int, picks.ids))].mean()
+
+    assert found(encoder=digits.card) > max(0.9, found() + 0.02)
+
+
+def test_hugging_face_encoders_for_images_and_for_clips(digits, voices, dear, tmp_path):
+    small = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    transformers.Dinov2Model(transformers.Dinov2Config(image_size=16, patch_size=8, **small)).save_pretrained("eyes")
+    (tmp_path / "eyes/preprocessor_config.json").write_text('{"image_processor_type": "ViTImageProcessor", "size": 16}')
+    waves = {"conv_dim": (8, 8), "conv_stride": (5, 8), "conv_kernel": (10, 8), "num_conv_pos_embedding_groups": 2}
+    transformers.Wav2Vec2Model(transformers.Wav2Vec2Config(**waves, **small)).save_pretrained("ears")
+    transformers.Wav2Vec2FeatureExtractor(sampling_rate=8000).save_pretrained("ears")
+    for card, pool, encoder in ((digits.card, digits.pool[0][:30], "eyes"), (voices.card, voices.x[:30], "ears")):
+        plain, helped = (sorespot.select(card, pool, budget=5, encoder=e) for e in (None, encoder))
+        assert len(helped.ids) == 5 and helped.scores != plain.scores
+    with pytest.raises(sorespot.InputError, match="does not take image inputs"):
+        sorespot.select(digits.card, digits.pool, encoder="ears")
+
+
+def test_a_cheap_model_keeps_its_mutants_beside_an_encoder(digits):
+    x, pixels = digits.pool[0][:50], nn.Flatten()
+    plain, helped = (sorespot.select(digits.card, x, budget=50, encoder=encoder) for encoder in (None, pixels))
+    risks = np.array(
+        [[dict(zip(result.ids, result.scores))[sample] for sample in plain.ids] for result in (plain, helped)]
+    )
+    assert 0.7 < np.corrcoef(risks)[0, 1] < 0.9999
