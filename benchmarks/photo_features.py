@@ -1,4 +1,4 @@
-"""Three backbones' neurons on the grocery photos, as they are and under two heavy shifts. Each pass is kept on disk."""
+"""Three backbones' outputs on the grocery photos, as they are and under two heavy shifts. Each pass is kept on disk."""
 
 import csv
 import io
@@ -12,11 +12,12 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 from sorespot.core.data import open_data
 from sorespot.core.model import Recipe
-from sorespot.core.model.pooled_neurons import _summary, feature_layers
 
 GROCERY = "grocery-resnet18"
 HUB = {"resnet50": "microsoft/resnet-50", "vit": "facebook/dinov2-small"}
 TRAINING_PHOTOS = 810
+WITH_MUTANTS = {(GROCERY, None, 1), (GROCERY, "webcam", 1), ("resnet50", None, 1), ("vit", None, 1)}
+"""The backbones, shifts and halves on which baselines also get mutants. Each costs three more passes."""
 
 
 def night(photo):
@@ -67,15 +68,18 @@ def half(size, side):
     return np.flatnonzero(np.random.default_rng(0).permutation(size) % 2 == side)
 
 
+def has_mutants(name, shift, side):
+    return (name, shift, side) in WITH_MUTANTS
+
+
 def features(shared, name, part, shift=None, side=None, mutant=None):
-    """ "row", "logits", "embedding" and "neurons", of one `side` of the part or of all, or of their `mutant`s."""
+    """Rows, logits and embeddings: of one `side` of the part or of all, or of their `mutant`s."""
     path = WORK / "photos" / f"{name}-{part}-{shift}-{side}-{mutant}.npz"
     if not path.exists():
         subject, (source, y, _), columns = backbone(shared, name), photos(shared, part), []
         rows = np.arange(len(y)) if side is None else half(len(y), side)
         if part == "train":
             rows = np.sort(np.random.default_rng(0).permutation(rows)[:TRAINING_PHOTOS])
-        layers = [*feature_layers(subject), subject.encoder.embedding]
         for batch in source.batches(rows, 32):
             x = batch.x
             if shift:
@@ -83,8 +87,7 @@ def features(shared, name, part, shift=None, side=None, mutant=None):
                 x = subject.medium.from_array(np.stack(shifted)).x
             if mutant is not None:
                 x = mutants(subject.medium, x, source.keys(batch.rows, 0))[mutant]
-            seen = subject.trace(x, layers, reduce=_summary)
-            columns.append([seen.logits, seen.values[-1], torch.cat(seen.values[:-1], 1).half()])
+            columns.append(subject.embed(x))
         path.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(path, row=rows, **dict(zip(("logits", "embedding", "neurons"), map(torch.cat, zip(*columns)))))
+        np.savez(path, row=rows, **dict(zip(("logits", "embedding"), map(torch.cat, zip(*columns)))))
     return dict(np.load(path))

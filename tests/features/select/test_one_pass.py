@@ -24,7 +24,7 @@ def world(model_sees, probe_sees, lean=0.0, labelled=240):
     logits = model_sees * (model_sees * torch.eye(CLASSES)[y] + torch.randn(len(y), CLASSES))
     logits[:, :2] += lean
     points = probe_sees * torch.randn(CLASSES, 40)[y] / 40**0.5 + torch.randn(len(y), 40)
-    signals = Signals.of(HEAD, logits, [points], POOL)
+    signals = Signals.of(HEAD, logits, [points], y[POOL:])
     return ranked(signals, logits[:POOL], np.arange(POOL), y[POOL:]), y[:POOL].numpy(), logits[:POOL], signals
 
 
@@ -61,6 +61,13 @@ def test_answers_teach_it_without_a_reference():
     later, wrong = first.given({row: int(y[row]) for row in range(150)} | {150: OTHER}), (first.predicted != y)[151:]
     before, after = (np.mean((ranking.score[151:] - wrong) ** 2) for ranking in (first, later))
     assert after < before / 2
+
+
+def test_a_useless_embedding_is_given_little_weight():
+    y = torch.arange(300) % CLASSES
+    good, other = (torch.eye(CLASSES)[y] + 0.2 * torch.randn(300, CLASSES) for _ in range(2))
+    assert Signals.of(HEAD, good, [good, other], y[100:]).shares == [0.5, 0.5]
+    assert Signals.of(HEAD, good, [good, torch.randn(300, 30)], y[100:]).shares[1] < 0.02
 
 
 @pytest.fixture

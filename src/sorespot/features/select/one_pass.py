@@ -64,5 +64,9 @@ def one_pass(task: Task) -> Ranking:
         labels = reference.y[parts[1]["row"]]
     rows, names = parts[0]["row"], ["logits", "embedding", *["encoder"] * bool(task.encoder)]
     logits, *embeddings = (torch.from_numpy(np.concatenate([part.pop(name) for part in parts])) for name in names)
-    signals = Signals.of(subject.head, logits, embeddings, len(rows))
+    signals = Signals.of(subject.head, logits, embeddings, torch.from_numpy(labels))
+    if task.encoder and signals.shares[1] < 0.25:
+        notices.skip(
+            "encoder", "it tells the reference's classes apart far worse than the model does, and counts little"
+        )
     return ranked(signals, logits[: len(rows)], rows, torch.from_numpy(labels))

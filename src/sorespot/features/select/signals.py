@@ -35,6 +35,15 @@ def whitened(embedding: Tensor) -> Tensor:
     return F.normalize(values @ (axes[:, -_AXES:] / scales), dim=1)
 
 
+def _shares(spaces: Sequence[Tensor], labels: np.ndarray) -> list[float]:
+    """Equal, unless one embedding is clearly worse at placing a labelled input next to one of its class."""
+    hits = np.ones(len(spaces))
+    if len(spaces) > 1 and len(labels) > 1:
+        hits = np.array([(labels[nearest(space.numpy(), 1)[1][:, 0]] == labels).sum() for space in spaces]) + 5.0
+    weights = np.minimum(1, hits / (0.7 * hits.max())) ** 3
+    return [float(weight) for weight in weights / weights.sum()]
+
+
 def _graph(points: Tensor, pool_size: int) -> csr_array:
     """Each row's weights on its nearest rows of the pool."""
     own = np.where(np.arange(len(points)) < pool_size, np.arange(len(points)), -1)
@@ -52,12 +61,17 @@ class Signals:
     points: Tensor
     graph: csr_array
     pool_size: int
+    shares: list[float]
+    """Each embedding's part in `points`."""
 
     @classmethod
-    def of(cls, head: Head, logits: Tensor, embeddings: Sequence[Tensor], pool_size: int) -> "Signals":
-        points = torch.cat([whitened(embedding) for embedding in embeddings], 1) / len(embeddings) ** 0.5
+    def of(cls, head: Head, logits: Tensor, embeddings: Sequence[Tensor], labels: Tensor) -> "Signals":
+        """`labels` are the reference's."""
+        spaces, pool_size = [whitened(embedding) for embedding in embeddings], len(logits) - len(labels)
+        shares = _shares([space[pool_size:] for space in spaces], labels.numpy())
+        points = torch.cat([space * share**0.5 for space, share in zip(spaces, shares)], 1)
         log_p = head.probabilities(logits).log().clamp_min(_LEAST_LOG)
-        return cls(head, log_p, points, _graph(points, pool_size), pool_size)
+        return cls(head, log_p, points, _graph(points, pool_size), pool_size, shares)
 
     def given(self, y: Tensor) -> list[Tensor]:
         """In the order of `NAMES`, each (rows, classes). `y` is negative where the class is not known."""

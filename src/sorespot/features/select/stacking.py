@@ -10,9 +10,9 @@ from torch import Tensor
 from sorespot.core.model.heads import Head
 from sorespot.features.select.signals import Signals
 
-WEIGHTS = (-0.17, 3.2, 0.76, 3.5, 0.36)
-UNLABELLED_WEIGHTS = (-0.04, 1.5, 1.09, -1.1, 0.23)
-"""Fitted to half of the photo panel, with a reference and without. Each is worth `_PRIOR_ROWS` labelled rows."""
+WEIGHTS = (-0.17, 2.62, 0.85, 3.19, 0.61)
+_UNLABELLED_WEIGHTS = (-0.15, 1.87, 1.2, -2.0, 0.65)
+"""Fitted to half of the photo panel: where every class has labels, and where none has. They are worth `_PRIOR_ROWS`."""
 _PRIOR_ROWS, _PRIOR_SAMPLE = 12, 300
 _FOLDS, _MOST_EVIDENCE = 5, 2000
 
@@ -27,7 +27,7 @@ class Stacked:
 def _relevance(signals: Signals) -> float:
     """How far the reference speaks for the pool: fully where the model doubts it as much, and little where far less."""
     doubt = signals.head.doubt(signals.log_p.exp(), signals.head.decide(signals.log_p))[0] + 1e-3
-    return min(1, 1.25 * float(doubt[signals.pool_size :].mean() / doubt[: signals.pool_size].mean())) ** 4
+    return min(1, 1.25 * float(doubt[signals.pool_size :].mean() / doubt[: signals.pool_size].mean())) ** 6
 
 
 def _out_of_fold(signals: Signals, y: Tensor, rows: Tensor) -> Tensor:
@@ -53,8 +53,8 @@ def _fitted(head: Head, x: Tensor, targets: Tensor, worth: Tensor, start: Tensor
 def stacked(signals: Signals, y: Tensor) -> Stacked:
     """`y` holds the pool's answers so far and then the reference's labels, and is negative elsewhere."""
     head, size, generator = signals.head, signals.pool_size, torch.Generator().manual_seed(0)
-    found, weights = signals.given(y), torch.tensor(WEIGHTS if len(y) > size else UNLABELLED_WEIGHTS)
-    rows = (y >= 0).nonzero()[:, 0]
+    found, rows = signals.given(y), (y >= 0).nonzero()[:, 0]
+    weights = torch.tensor(_UNLABELLED_WEIGHTS).lerp(torch.tensor(WEIGHTS), len(y[rows].unique()) / head.ways)
     rows = rows[torch.randperm(len(rows), generator=generator)[:_MOST_EVIDENCE]]
     worth = torch.where(rows < size, 1.0, _relevance(signals) if len(y) > size else 0.0)
     if len(rows):
