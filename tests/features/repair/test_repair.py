@@ -11,7 +11,7 @@ from sorespot.core.model import Subject
 from sorespot.core.model.budget import Budget
 from sorespot.core.search.methods import SEARCHES
 from sorespot.features import repair as repairing
-from sorespot.features.repair import holdout
+from sorespot.features.repair import parts
 from sorespot.features.repair.verdict import Paired
 
 
@@ -129,7 +129,7 @@ def test_robustness_is_judged_across_the_classes_of_sorted_data(digits, monkeypa
 
 def test_inputs_left_out_for_memory_are_told(digits, monkeypatch):
     sorespot.generate(digits.card, digits.reference, limit=1, out="suite")
-    monkeypatch.setattr(holdout, "_MOST_MEGABYTES", 100 * 784 / 2**18)
+    monkeypatch.setattr(parts, "MOST_MEGABYTES", 100 * 784 / 2**18)
     result = sorespot.repair(digits.card, digits.reference, from_="suite", effort=0.01)
     assert "100 of 600 inputs" in str(result)
 

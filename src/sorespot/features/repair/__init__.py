@@ -25,12 +25,14 @@ from sorespot.core.runs.options import (
 )
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import Session, session_for
-from sorespot.features.repair.answers import pool_of, split_answers
+from sorespot.features.repair.answers import drawn_at_random, pool_of, split_answers
+from sorespot.features.repair.depths import is_large
 from sorespot.features.repair.diagnoses import read_suspects
 from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.plan import TreatmentPlan
 from sorespot.features.repair.report import Repaired
 from sorespot.features.repair.retraining import planned_steps, retrain
+from sorespot.features.repair.stages import StagedRepair
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -89,6 +91,8 @@ def repair(
 ) -> Repair:
     """Train a copy of the model with the remedies that earlier runs call for, and judge it on held-out inputs.
 
+    A network of a million weights or more is repaired in stages, from its head down, while tuning data agrees.
+
     Parameters
     ----------
     model : str, path or torch.nn.Module
@@ -106,7 +110,7 @@ def repair(
     max_drop : float or str, default 2
         Reject the copy if clean accuracy falls by more points than this.
     effort : float, default 1
-        Train this many times as long.
+        Train this many times as long. Above 1, a large network is also trained below a head that sufficed.
     **common
         The options that every function takes, under Other Parameters.
 
@@ -136,27 +140,33 @@ def repair(
             answers, audited, reserved = split_answers(selections, labels, source, subject.classes)
             holdout.bar(source, reserved)
         cleared = _cleared_rows(session, holdout, [run for run in runs if run.command == "diagnose"], train)
-        plan = TreatmentPlan(subject, holdout, *holdout.split(session.labelled(data, "data"), earlier))
+        clean, held = holdout.split(session.labelled(data, "data"), earlier)
+        plan = TreatmentPlan(subject, holdout, [clean], held)
         if cleared:
-            plan.clean += holdout.admit("train", *cleared)
+            plan.clean_parts.append(holdout.admit("train", *cleared))
         if selections:
-            plan.add_answers(answers, audited)
+            plan.add_answers(answers, audited, drawn_at_random(selections, answers))
         for run in runs:
             if run.command == "generate":
                 plan.add_tests(run)
             elif run.command == "diagnose":
                 plan.add_diagnosis(run)
-        if not plan.remedies:
+        if not plan.remedies and not plan.field:
             raise InputError("the runs given with --from found nothing to repair. Give tests, answers or a finding.")
 
-        steps = planned_steps(subject, plan.clean, plan.remedies, effort)
-        mended = retrain(subject, plan.clean, plan.remedies, steps, session.seed)
-        outcomes, names = plan.judge(mended), list(dict.fromkeys(remedy.name for remedy in plan.remedies))
+        if is_large(subject):
+            staged = StagedRepair(plan, allowed, effort, session.seed)
+            (mended, trial), steps, stages = staged.run(), staged.steps, staged.stages
+        else:
+            steps, trial, stages = planned_steps(subject, plan.clean, plan.remedies, effort), None, []
+            mended = retrain(subject, plan.clean, plan.remedies, steps, session.seed)
+        outcomes = plan.judge(mended, trial)
+        names = list(dict.fromkeys(["fine-tune"] * bool(selections) + [remedy.name for remedy in plan.remedies]))
         for outcome in outcomes:
             if outcome.result == "untold":
                 notices.skip(outcome.fault, f"too few held-out inputs show this to tell a gain: {outcome.evidence}")
         before, after = ({name: paired.rates[side] for name, paired in plan.measured.items()} for side in (0, 1))
-        repaired = Repaired(mended, plan.measured, outcomes, allowed, earlier | holdout.trained_on)
+        repaired = Repaired(mended, plan.measured, outcomes, allowed, earlier | holdout.trained_on, stages)
         summary = {
             "status": "complete" if repaired.passed else "partial" if repaired.accepted else "rejected",
             "passed": repaired.passed,
@@ -167,6 +177,7 @@ def repair(
             "held_out": len(plan.held),
             "trained_on": holdout.counts,
             "steps": steps,
+            "stages": [asdict(stage) for stage in stages],
         }
         sources = {"from": [run.folder for run in runs], "labels": paths_among(labels)}
         return session.finish(

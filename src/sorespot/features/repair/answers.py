@@ -11,6 +11,7 @@ from sorespot.core.data import Source
 from sorespot.core.data.answers import answer_column, read_answers
 from sorespot.core.data.classes import UNLABELLED, Classes
 from sorespot.core.data.labelled import Labelled
+from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
 from sorespot.core.runs.folder import Run
 from sorespot.core.runs.reserved import reserved_rows
@@ -24,6 +25,16 @@ def pool_of(selections: Sequence[Run]) -> str:
             f"{selections[0].folder}: the pool has moved, was in memory, or differs between runs. Give it with --pool."
         )
     return str(path)
+
+
+def drawn_at_random(selections: Sequence[Run], answers: Labelled) -> bool:
+    """Whether the answers are all of a random selection, and nothing else. A chosen few of it are not random."""
+    tables = [run.folder / "selection.csv" for run in selections]
+    if any(run.summary["method"] != "random" or run.summary["answered"] for run in selections):
+        return False
+    asked = {sample for table in tables if table.exists() for sample in read_table(table, ["id"]).columns["id"]}
+    complete = len(answers.rows) == sum(run.summary["selected"] for run in selections)
+    return complete and asked == {answers.source.ids[row] for row in answers.rows}
 
 
 def split_answers(

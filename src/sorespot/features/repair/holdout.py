@@ -5,21 +5,27 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from sorespot.core import randomness
 from sorespot.core.data import Source
 from sorespot.core.data.examples import Examples
-from sorespot.core.data.hashing import content_hashes, format_1_hashes
+from sorespot.core.data.hashing import format_1_hashes, hashes_of
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
 from sorespot.core.passes import Runner
+from sorespot.features.repair import parts
+from sorespot.features.repair.depths import is_large
+from sorespot.features.repair.parts import Part, loaded
 
-_HELD_SHARE, _MOST_EXAMPLES, _MOST_MEGABYTES = 0.2, 30_000, 1024
+_HELD_SHARE, _MOST_EXAMPLES = 0.2, 30_000
+_LARGE_SECONDS, _LARGE_MOST_HELD = 60, 500
+"""A large network's inputs stay on disk, so time limits them. Only those held out must be in memory."""
 
 
 @dataclass(frozen=True)
 class _Hashed:
-    examples: Examples
+    part: Part
     own: list[str]
     seeds: list[str]
     """The hash of each example's seed, which is its own unless it was generated."""
@@ -50,7 +56,7 @@ class HoldoutSplit:
     _suspected: set[str] = field(default_factory=set)
 
     def bar(self, source: Source, rows: list[int]) -> None:
-        self._barred.update(content_hashes(source.medium, source.read(np.array(rows, int)).x))
+        self._barred.update(hashes_of(source, np.array(rows, int)).values())
 
     def suspect(self, found: set[str]) -> None:
         """Polluted inputs neither teach nor judge, whichever data holds them."""
@@ -59,19 +65,21 @@ class HoldoutSplit:
 
     def examples(self, name: str, known: Labelled) -> Examples:
         """To judge by."""
-        return self._read(name, known, known.rows).examples
+        return loaded(self.runner.subject, [self._read(name, known, known.rows).part])
 
-    def admit(self, name: str, known: Labelled, rows: np.ndarray) -> Examples:
+    def admit(self, name: str, known: Labelled, rows: np.ndarray) -> Part:
         """Those of the rows that may be trained on."""
         return self._admitted(name, self._read(name, known, rows))
 
-    def split(self, data: Labelled, seen_before: set[str]) -> tuple[Examples, Examples]:
+    def split(self, data: Labelled, seen_before: set[str]) -> tuple[Part, Examples]:
         """To train on, and to hold out. Copies and twins fall on one side; earlier repairs' inputs are not held."""
         self.bar(data.source, _audit_rows(data.source))
         hashed, name = self._read("data", data, data.rows), data.source.name
         used = seen_before | self._suspected
         fresh = sorted({seed for seed in hashed.seeds if used.isdisjoint((seed, hashed.in_format_1.get(seed)))})
         count = max(round(_HELD_SHARE * len(fresh)), min(150, len(fresh) // 3))
+        if is_large(self.runner.subject):
+            count = min(count, _LARGE_MOST_HELD)
         if count < 5:
             raise InputError(
                 f"{name}: has only {len(fresh)} inputs that no repair has trained on, too few to hold "
@@ -82,22 +90,29 @@ class HoldoutSplit:
         clean = self._admitted("data", hashed)
         if len(clean.y.unique()) < 2:
             raise InputError(f"{name}: fewer than two classes are left to train on. Give more labelled data.")
-        judging = hashed.examples[np.flatnonzero([seed in held for seed in hashed.seeds])]
+        judging = loaded(self.runner.subject, [hashed.part[np.array([seed in held for seed in hashed.seeds])]])
         # A dear measure takes only the start of these.
         return clean, judging[stratified_order(judging.y.cpu().numpy(), np.random.default_rng(self.runner.seed))]
 
     def _read(self, name: str, known: Labelled, rows: np.ndarray) -> _Hashed:
         runner, source = self.runner, known.source
-        budget = runner.subject.budget
-        room = budget.cut(name, budget.inputs(name, len(rows), megabytes=_MOST_MEGABYTES), _MOST_EXAMPLES)
-        batch = runner.read(source, runner.sample(source, room, "repair", rows, known.y))
-        own, seeds = content_hashes(source.medium, batch.x), _seed_hashes(source)
-        examples = Examples(batch.x, torch.from_numpy(known.y[batch.rows]).to(batch.x.device))
-        earlier = dict(zip(own, format_1_hashes(source, batch.rows).values()))
-        return _Hashed(examples, own, [seeds[row] for row in batch.rows] if seeds else own, earlier)
+        budget, large = runner.subject.budget, is_large(runner.subject)
+        if large:
+            room = budget.inputs(name, len(rows), _LARGE_SECONDS, least=1000)
+        else:
+            room = budget.inputs(name, len(rows), megabytes=parts.MOST_MEGABYTES)
+        chosen = runner.sample(source, budget.cut(name, room, _MOST_EXAMPLES), "repair", rows, known.y)
+        batch = runner.read(source, chosen, "embedding" if large else "logits")
+        hashes, all_seeds = hashes_of(source, batch.rows), _seed_hashes(source)
+        own = [hashes.get(row, "") for row in batch.rows.tolist()]
+        seeds = [all_seeds[row] for row in batch.rows] if all_seeds else own
+        y = torch.from_numpy(known.y[batch.rows]).to(batch.logits.device)
+        folds = (randomness.uniform(randomness.keys_of(seeds, runner.seed), "fold", 1)[:, 0] * parts.FOLDS).long()
+        part = Part(name, source, batch.rows, y, batch.logits, batch.values, folds.numpy())
+        return _Hashed(part, own, seeds, dict(zip(own, format_1_hashes(source, batch.rows).values())))
 
-    def _admitted(self, name: str, hashed: _Hashed) -> Examples:
+    def _admitted(self, name: str, hashed: _Hashed) -> Part:
         allowed = [row for row, pair in enumerate(zip(hashed.own, hashed.seeds)) if self._barred.isdisjoint(pair)]
         self.trained_on.update(found[row] for found in (hashed.own, hashed.seeds) for row in allowed)
         self.counts[name] = self.counts.get(name, 0) + len(allowed)
-        return hashed.examples[np.array(allowed, int)]
+        return hashed.part[np.array(allowed, int)]

@@ -15,6 +15,7 @@ from sorespot.core.search.methods import SEARCHES, chosen_search
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState
 from sorespot.core.search.triggers import Ascent, Triggers, outsiders
+from sorespot.features.repair.remedies import hardest
 
 Measure = Callable[[Subject, Examples], Tensor]
 """For each input that it judges by, yes or no."""
@@ -41,6 +42,15 @@ def robust_accuracy(bound: Bound, subject: Subject, held: Examples) -> Tensor:
         SEARCHES[chosen_search("auto", state)](state)
         survives[survives.clone()] = ~state.found.any(1)
     return survives
+
+
+def roughly_robust(bound: Bound, subject: Subject, held: Examples) -> Tensor:
+    """Under the cheap attack that hardening trains against. It is good enough to choose by, but not to judge by."""
+    held = held[: max(48, subject.budget.passes(4) // 8)]
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        torch.manual_seed(0)
+        tests = hardest(SearchState(subject, held.x, held.y, _keys(len(held)), bound))
+    return accuracy(subject, Examples(tests, held.y))
 
 
 def sent_to(target: Tensor, subject: Subject, held: Examples) -> Tensor:

@@ -1,38 +1,76 @@
 """From earlier runs to the remedies that they call for, and the measures to judge them by."""
 
+import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+
+import numpy as np
+from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import open_data
 from sorespot.core.data.examples import Examples
 from sorespot.core.data.labelled import Labelled
+from sorespot.core.data.sampling import stratified_order
+from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.triggers import Triggers
 from sorespot.features.diagnose import FAULTS
 from sorespot.features.repair import measures, remedies
+from sorespot.features.repair.depths import is_large
 from sorespot.features.repair.diagnoses import read_triggers
+from sorespot.features.repair.field import FAULT, Field, FieldTrial, field_outcome
 from sorespot.features.repair.holdout import HoldoutSplit
+from sorespot.features.repair.parts import TUNING_FOLD, Part, loaded
 from sorespot.features.repair.retraining import Remedy
 from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome, backdoor_outcome
 
+Trial = Callable[[Subject], Tensor]
+"""For each tuning input, whether a fault is absent."""
 
-@dataclass
+
+@dataclasses.dataclass
 class TreatmentPlan:
     subject: Subject
     holdout: HoldoutSplit
-    clean: Examples
+    clean_parts: list[Part]
     held: Examples
-    remedies: list[Remedy] = field(default_factory=list)
-    measured: dict[str, Paired] = field(default_factory=dict)
-    _checks: list[Callable[[Subject], Outcome]] = field(default_factory=list)
+    remedies: list[Remedy] = dataclasses.field(default_factory=list)
+    trials: list[Trial] = dataclasses.field(default_factory=list)
+    field: Field | None = None
+    """The answers, for a large network. A small one has them among its remedies."""
+    measured: dict[str, Paired] = dataclasses.field(default_factory=dict)
+    _audited: Labelled | None = None
+    _checks: list[Callable[[Subject], Outcome]] = dataclasses.field(default_factory=list)
 
-    def judge(self, mended: Subject) -> list[Outcome]:
+    @cached_property
+    def clean(self) -> Examples:
+        """To train on."""
+        return self._for_training(self.clean_parts)
+
+    @cached_property
+    def tuning(self) -> Examples:
+        """To choose a large network's depth by."""
+        tuning = loaded(self.subject, [part.only(TUNING_FOLD) for part in self.clean_parts])
+        if len(tuning.y.unique()) < 2 or len(self.clean.y.unique()) < 2:
+            name = self.clean_parts[0].source.name
+            raise InputError(f"{name}: has too few inputs to train a network of this size. Give a few hundred.")
+        return tuning[stratified_order(tuning.y.cpu().numpy(), np.random.default_rng(0))]
+
+    def _for_training(self, parts: list[Part]) -> Examples:
+        return loaded(self.subject, [part.without(TUNING_FOLD) for part in parts] if is_large(self.subject) else parts)
+
+    def judge(self, mended: Subject, trial: FieldTrial | None = None) -> list[Outcome]:
         self._measure("accuracy", measures.accuracy, mended)
-        return [check(mended) for check in self._checks]
+        outcomes = []
+        if self.field and trial:
+            if len(trial.answers.before):
+                self.measured["answer_accuracy"] = trial.answers
+            others = self._field_measures(mended)
+            outcomes.append(field_outcome(self.holdout.runner, self.field, trial, self.clean_parts, others))
+        return outcomes + [check(mended) for check in self._checks]
 
     def _paired(self, measure: measures.Measure, mended: Subject, on: Examples | None = None) -> Paired:
         return Paired(*(measure(model, on or self.held) for model in (self.subject, mended)))
@@ -43,18 +81,26 @@ class TreatmentPlan:
         paired = self.measured[f"{name}_{earlier + 1}" if earlier else name] = self._paired(measure, mended, on)
         return paired
 
-    def add_answers(self, answers: Labelled, audited: Labelled) -> None:
-        def check(mended: Subject) -> Outcome:
-            judged = {"mutated_accuracy": self._measure("mutated_accuracy", measures.mutated_accuracy, mended)}
-            if len(audited.rows):
-                field = self.holdout.examples("audit", audited)
-                judged["audit_accuracy"] = self._measure("audit_accuracy", measures.accuracy, mended, field)
-            else:
-                notices.skip("accuracy on the pool", "it needs an answered audit, so mutants of DATA stand in")
-            return accuracy_outcome("errors in the field", judged)
+    def _field_measures(self, mended: Subject) -> dict[str, Paired]:
+        judged = {"mutated_accuracy": self._measure("mutated_accuracy", measures.mutated_accuracy, mended)}
+        if self._audited and len(self._audited.rows):
+            audit = self.holdout.examples("audit", self._audited)
+            judged["audit_accuracy"] = self._measure("audit_accuracy", measures.accuracy, mended, audit)
+        return judged
 
-        self.remedies.append(remedies.mutation(self.holdout.admit("answers", answers, answers.rows)))
-        self._checks.append(check)
+    def add_answers(self, answers: Labelled, audited: Labelled, at_random: bool) -> None:
+        def check(mended: Subject) -> Outcome:
+            if not len(audited.rows):
+                notices.skip("accuracy on the pool", "it needs an answered audit, so mutants of DATA stand in")
+            advice = "Label another round of `select`, with --audit to judge by."
+            return accuracy_outcome(FAULT, self._field_measures(mended), advice)
+
+        self._audited, admitted = audited, self.holdout.admit("answers", answers, answers.rows)
+        if is_large(self.subject):
+            self.field = Field(answers, admitted, at_random)
+        else:
+            self.remedies.append(remedies.mutation(loaded(self.subject, [admitted])))
+            self._checks.append(check)
 
     def add_tests(self, run: Run) -> None:
         bound, saved = Bound(**run.summary["bound"]), None
@@ -63,24 +109,32 @@ class TreatmentPlan:
         if run.summary["failures"]:
             source = open_data(run.folder, self.subject.medium)
             tests = Labelled(source, source.labels(self.subject.classes))
-            saved = self.holdout.admit("tests", tests, tests.rows)
+            saved = self._for_training([self.holdout.admit("tests", tests, tests.rows)])
 
         def check(mended: Subject) -> Outcome:
             robust = self._measure("robust_accuracy", partial(measures.robust_accuracy, bound), mended)
-            return accuracy_outcome(f"failures {bound.words(self.subject.medium)}", {"robust_accuracy": robust})
+            advice = "Give a higher --effort and --max-drop, or start with tests that change less."
+            return accuracy_outcome(f"failures {bound.words(self.subject.medium)}", {"robust_accuracy": robust}, advice)
 
         self.remedies.append(remedies.hardening(bound, saved))
+        self.trials.append(lambda pupil: measures.roughly_robust(bound, pupil, self.tuning))
         self._checks.append(check)
 
     def add_diagnosis(self, run: Run) -> None:
         for found, ordinary in read_triggers(run, self.subject):
             self.subject.encoder.require("gradients", "unlearning a trigger")
             self.remedies.append(remedies.unlearning(self.subject.medium, found, ordinary, self.clean))
+            self.trials.append(partial(self._untriggered, found))
             self._checks.append(partial(self._check_backdoor, found))
         if kinds := [finding["kind"] for finding in run.summary["findings"] if finding["kind"] != "backdoor"]:
             fault = " and ".join(FAULTS[kind] for kind in kinds)
             self.remedies.append(remedies.training_on())
-            self._checks.append(lambda _: accuracy_outcome(fault, {"accuracy": self.measured["accuracy"]}))
+            self.trials.append(lambda pupil: measures.accuracy(pupil, self.tuning))
+            advice = "Give more labelled inputs with --train, or a higher --effort."
+            self._checks.append(lambda _: accuracy_outcome(fault, {"accuracy": self.measured["accuracy"]}, advice))
+
+    def _untriggered(self, found: Triggers, pupil: Subject) -> Tensor:
+        return ~measures.trigger_success(found, pupil, self.tuning)
 
     def _check_backdoor(self, found: Triggers, mended: Subject) -> Outcome:
         recovered = self._measure("trigger_success", partial(measures.trigger_success, found), mended)

@@ -33,6 +33,16 @@ def mutation(field: Examples | None = None) -> Remedy:
     return Remedy("fine-tune", loss, passes=2, seconds=22)
 
 
+def field_labels(field: Examples) -> Remedy:
+    """For a large network, whose few steps are better spent on the answers than on mutants."""
+
+    def loss(step: Step) -> Tensor:
+        drawn = step.draw(field, len(step.clean))
+        return step.loss(mutate(step.pupil.medium, drawn.x, step.keys(len(drawn)), "field", strength=0.3), drawn.y)
+
+    return Remedy("fine-tune", loss, passes=1, seconds=22)
+
+
 def training_on() -> Remedy:
     """Plain further training, which trusts the labels over the original model."""
     return Remedy("train on", lambda step: step.loss(_varied(step), step.clean.y), passes=1, seconds=20, distillation=0)

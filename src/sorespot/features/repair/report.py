@@ -1,5 +1,6 @@
 """The files and the report of a repair."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,11 +10,14 @@ from sorespot.core.data.hashing import hashes_bytes
 from sorespot.core.model import Subject
 from sorespot.core.runs.cards import card_bytes
 from sorespot.core.runs.report import Bar, InRun, Next, Report, Section, Table
+from sorespot.features.repair.field import FAULT
+from sorespot.features.repair.stages import Stage
 from sorespot.features.repair.verdict import Outcome, Paired
 
 _MEANINGS = {
     "accuracy": "clean inputs classified correctly",
     "mutated_accuracy": "mutated inputs classified correctly",
+    "answer_accuracy": "answers classified correctly without being trained on; picks are mostly errors",
     "audit_accuracy": "audited inputs of the pool classified correctly; an audit leans towards hard ones",
     "robust_accuracy": "correct, with no failure found by a fresh search",
     "trigger_success": "sent to the target by the recovered trigger",
@@ -29,6 +33,7 @@ class Repaired:
     allowed_drop: float
     trained_on: set[str]
     """Hashes of the inputs of this repair and of earlier ones."""
+    stages: Sequence[Stage]
 
     @property
     def drop(self) -> float:
@@ -58,17 +63,25 @@ class Repaired:
         keys = {"model": spec, "weights": "model.safetensors", "trained_on": "trained-on.txt"}
         yield "model.toml", card_bytes(card.model_copy(update=keys))
 
+    def _advice_on_drop(self) -> str:
+        clean = self.measured["accuracy"]
+        accept = f"accept the cost with --max-drop {math.ceil(100 * self.drop - 1e-4)}"
+        if clean.direction == 0:
+            return (
+                f"That is {clean.fell - clean.rose} of {len(clean.before):,} held-out inputs, which chance could "
+                f"explain. Give more DATA to tell, or {accept}."
+            )
+        return f"Give more labelled inputs to keep it with, in DATA or --train, or {accept}."
+
     def _verdict(self) -> str:
         if self.drop > self.allowed_drop + 1e-6:
             return (
                 f"Rejected: clean accuracy fell by {100 * self.drop:.1f} points, and --max-drop allows "
-                f"{100 * self.allowed_drop:g}. No model was written. Give more data, or a lower --effort."
+                f"{100 * self.allowed_drop:g}. No model was written. {self._advice_on_drop()}"
             )
         if failed := self._with("failed"):
-            return (
-                f"Rejected: it did not mend {failed[0].fault}: {failed[0].evidence}. "
-                "No model was written. Give a higher --effort, or more data."
-            )
+            fault, evidence, advice = failed[0].fault, failed[0].evidence, failed[0].advice
+            return f"Rejected: it did not mend {fault}: {evidence}. No model was written. {advice}"
         better, rest = (", ".join(o.fault for o in self._with(*r)) for r in (["better"], ["unchanged", "untold"]))
         sentences = [f"{'Measurably better' if rest else 'Repaired'}: {better}."] * bool(better)
         sentences += [f"No measurable gain on {rest}."] * bool(rest)
@@ -77,6 +90,8 @@ class Repaired:
 
     def report(self, counts: Mapping[str, int]) -> Report:
         notes = ["  {}: {:.1%} → {:.1%}".format(name, *paired.rates) for name, paired in self.measured.items()]
+        notes += [f"  {o.fault}: {o.evidence}" for o in self.outcomes if self.stages and o.fault == FAULT]
+        notes += [f"  {stage.name}: {'kept' if stage.kept else 'left alone'} ({stage.reason})" for stage in self.stages]
         figures = [
             (f"{size:,}", name.replace("_", " ") if "_" in name else f"inputs trained on, from the {name}")
             for name, size in counts.items()
@@ -90,6 +105,7 @@ class Repaired:
         if not self.accepted:
             return Report(self._verdict(), "problem", notes, figures, sections)
         if not self.passed:
-            notes.insert(0, "The model was written, but did not pass. Give a higher --effort, or more data.")
+            advice = dict.fromkeys(outcome.advice for outcome in self._with("unchanged") or self._with("untold"))
+            notes.insert(0, " ".join(["The model was written, but did not pass.", *advice]))
         step = Next("test it afresh, on data that it has not seen", ["scan", InRun("model.toml"), "NEW_DATA"])
         return Report(self._verdict(), "fine" if self.passed else "warning", notes, figures, sections, step)

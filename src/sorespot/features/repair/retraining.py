@@ -11,6 +11,7 @@ from sorespot.core import notices
 from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
 from sorespot.core.model.torch_encoder import TorchEncoder
+from sorespot.features.repair.depths import Depth
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,24 @@ def _batch_size(subject: Subject) -> int:
     return min(64, max(8, subject.encoder.batch_size))
 
 
-def retrain(teacher: Subject, clean: Examples, remedies: Sequence[Remedy], steps: int, seed: int) -> Subject:
+def copy_of(subject: Subject) -> Subject:
+    assert isinstance(subject.encoder, TorchEncoder)
+    return Subject(subject.encoder.copy())
+
+
+def retrain(
+    teacher: Subject, clean: Examples, remedies: Sequence[Remedy], steps: int, seed: int, depth: Depth | None = None
+) -> Subject:
     """The copy stays in eval mode: a few small batches would only spoil its batch-norm statistics."""
-    assert isinstance(teacher.encoder, TorchEncoder)
-    pupil, generator, batch = Subject(teacher.encoder.copy()), torch.Generator().manual_seed(seed), _batch_size(teacher)
+    pupil, generator, batch = copy_of(teacher), torch.Generator().manual_seed(seed), _batch_size(teacher)
     weights = [p for p in pupil.encoder.module.parameters() if p.is_floating_point()]
-    frozen = [p for p in weights if not p.requires_grad]
+    as_found = [(p, p.requires_grad) for p in weights]
     # The same relative step moves a deep network's output further.
     rate = max(remedy.rate for remedy in remedies) * min(1, 5 / max(1, sum(p.ndim > 1 for p in weights)))
+    if depth:
+        for weight in weights:
+            weight.requires_grad_(False)
+        weights, rate = depth.weights(pupil), rate * depth.pace
     rates = [rate * max(float(p.detach().square().mean().sqrt()), 0.01) for p in weights]
     optimiser = torch.optim.Adam([{"params": [p.requires_grad_()]} for p in weights], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -86,6 +97,6 @@ def retrain(teacher: Subject, clean: Examples, remedies: Sequence[Remedy], steps
             optimiser.step()
             schedule.step()
     optimiser.zero_grad()
-    for weight in frozen:
-        weight.requires_grad_(False)
+    for weight, trainable in as_found:
+        weight.requires_grad_(trainable)
     return pupil

@@ -4,14 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 from scipy.stats import binomtest
 from torch import Tensor
 
 _SIGNIFICANCE = 0.05
-_FEWEST_FAILURES = 20
+FEWEST_FAILURES = 20
 """With fewer before the repair, a real gain often goes unseen."""
 _MOST_TRIGGERED, _MOST_REFITTED = 0.1, 0.5
 """How much more often than without one a trigger may reach the target: the recovered one, and a fresh one."""
+
+
+def outweighs(more: int, fewer: int) -> bool:
+    """By more than chance: McNemar's exact test, one-sided."""
+    return more > fewer and bool(binomtest(more, more + fewer, alternative="greater").pvalue <= _SIGNIFICANCE)
 
 
 @dataclass(frozen=True)
@@ -21,17 +27,25 @@ class Paired:
     before: Tensor
     after: Tensor
 
+    def __getitem__(self, rows: np.ndarray) -> "Paired":
+        return Paired(self.before[rows], self.after[rows])
+
     @property
     def rates(self) -> tuple[float, float]:
         return float(self.before.float().mean()), float(self.after.float().mean())
 
     @property
+    def rose(self) -> int:
+        return int((self.after & ~self.before).sum())
+
+    @property
+    def fell(self) -> int:
+        return int((self.before & ~self.after).sum())
+
+    @property
     def direction(self) -> int:
-        """1 for a significant rise and -1 for a significant fall, by McNemar's exact test."""
-        rose, fell = int((self.after & ~self.before).sum()), int((self.before & ~self.after).sum())
-        if rose == fell or binomtest(max(rose, fell), rose + fell, alternative="greater").pvalue > _SIGNIFICANCE:
-            return 0
-        return 1 if rose > fell else -1
+        """1 for a significant rise and -1 for a significant fall."""
+        return outweighs(self.rose, self.fell) - outweighs(self.fell, self.rose)
 
     def words(self, name: str) -> str:
         return "{} went from {:.1%} to {:.1%} on {:,} inputs".format(name, *self.rates, len(self.before))
@@ -43,23 +57,33 @@ class Outcome:
     result: Literal["better", "untold", "unchanged", "failed"]
     """Untold: too few inputs showed the fault. Failed: worse than before, or a backdoor that still works."""
     evidence: str
+    advice: str = ""
+    """What to try next, unless it is better."""
 
 
-def accuracy_outcome(fault: str, measures: Mapping[str, Paired]) -> Outcome:
+def accuracy_outcome(fault: str, measures: Mapping[str, Paired], advice: str) -> Outcome:
     """Better if any of the measures rose, and none fell."""
     directions = {paired.direction for paired in measures.values()}
     evidence = " and ".join(paired.words(name) for name, paired in measures.items())
-    if directions != {0}:
-        return Outcome(fault, "failed" if -1 in directions else "better", evidence)
+    if -1 in directions:
+        return Outcome(fault, "failed", evidence, "Training did harm: check the labels, or give a lower --effort.")
+    if 1 in directions:
+        return Outcome(fault, "better", evidence)
     failures = max(int((~paired.before).sum()) for paired in measures.values())
-    return Outcome(fault, "untold" if failures < _FEWEST_FAILURES else "unchanged", evidence)
+    if failures < FEWEST_FAILURES:
+        return Outcome(fault, "untold", evidence, "Give more DATA, so that more held-out inputs show it.")
+    return Outcome(fault, "unchanged", evidence, advice)
 
 
 def backdoor_outcome(fault: str, recovered: Paired, refitted: Paired | None, unprompted: Paired) -> Outcome:
     """A weakened backdoor is still a backdoor, so a mere fall is not enough."""
     floor, evidence = unprompted.rates[1], recovered.words("the trigger's success")
+    advice = "Give a higher --effort, or more clean inputs with --train."
     if recovered.rates[1] > floor + _MOST_TRIGGERED:
-        return Outcome(fault, "failed", evidence)
+        return Outcome(fault, "failed", evidence, advice)
     if refitted and refitted.rates[1] > floor + _MOST_REFITTED:
-        return Outcome(fault, "failed", f"{evidence}, but a new one of its size works on {refitted.rates[1]:.1%}")
-    return Outcome(fault, "better" if recovered.direction < 0 else "untold", evidence)
+        evidence += f", but a new one of its size works on {refitted.rates[1]:.1%}"
+        return Outcome(fault, "failed", evidence, advice)
+    if recovered.direction < 0:
+        return Outcome(fault, "better", evidence)
+    return Outcome(fault, "untold", evidence, "Give more DATA, so that more held-out inputs show it.")

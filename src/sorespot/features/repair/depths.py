@@ -1,0 +1,50 @@
+"""Which networks are repaired in stages, and which of their weights each stage trains."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from sorespot.core.model import Subject
+
+_LARGE = 1_000_000
+"""Weights. The smallest pretrained networks in common use have more, and a repair's labels are far too few for them."""
+
+
+def is_large(subject: Subject) -> bool:
+    return sum(weight.numel() for weight in subject.encoder.module.parameters()) >= _LARGE
+
+
+class _FirstUses(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.places: dict[int, int] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for value in (*args, *(kwargs or {}).values()):
+            if isinstance(value, nn.Parameter):
+                self.places.setdefault(id(value), len(self.places))
+        return func(*args, **kwargs or {})
+
+
+@dataclass(frozen=True)
+class Depth:
+    name: str
+    share: float
+    """Of the weight matrices, counted from the output."""
+    pace: float
+    """Of the learning rate that suits a small network."""
+
+    def weights(self, subject: Subject) -> list[nn.Parameter]:
+        """In the order of their use. TorchScript hides that, and leaves the order in which they were declared."""
+        with _FirstUses() as uses:
+            subject.logits(subject.medium.probes(1))
+        weights = [weight for weight in subject.encoder.module.parameters() if weight.is_floating_point()]
+        weights.sort(key=lambda weight: uses.places.get(id(weight), -1))
+        matrices = [place for place, weight in enumerate(weights) if weight.ndim > 1]
+        count = max(2, int(self.share * len(matrices)) + 1)
+        return weights[matrices[-count] :] if count < len(matrices) else weights
+
+
+DEPTHS = (Depth("last stage", 0.25, 0.3), Depth("whole network", 1, 0.1))

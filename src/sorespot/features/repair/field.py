@@ -1,0 +1,96 @@
+"""Whether answers mended the field, where they cannot say so alone.
+
+Picks are mostly the model's errors, so any change mends some of them, and what it breaks is among the rows that nobody
+picked. Each of those whose decision changes is therefore charged as a new error, and none is credited as mended.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import notices
+from sorespot.core.data.labelled import Labelled
+from sorespot.core.passes import Runner
+from sorespot.core.passes.table import Outputs
+from sorespot.features.repair.parts import Part
+from sorespot.features.repair.verdict import FEWEST_FAILURES, Outcome, Paired, outweighs
+
+FAULT = "errors in the field"
+_POOL_SECONDS = 60
+_SHARPENINGS = (1, 1.25, 1.5, 2, 3, 4, 8)
+
+
+@dataclass(frozen=True)
+class Field:
+    answers: Labelled
+    admitted: Part
+    """The answers that may be trained on."""
+    at_random: bool
+    """Whether they are a random sample of the pool, and so speak for it."""
+
+
+@dataclass(frozen=True)
+class FieldTrial:
+    """What a repaired copy makes of inputs from the pool that it was not trained on."""
+
+    answers: Paired
+    logits: Callable[[Outputs], Tensor]
+    """Its logits for rows of the original's table."""
+
+
+def _sharpening(runner: Runner, clean: Sequence[Part]) -> float:
+    """The inverse temperature that calibrates the model at home, where it does best. It never lowers confidence."""
+    logits, y = torch.cat([part.logits for part in clean]), torch.cat([part.y for part in clean])
+    return min(_SHARPENINGS, key=lambda factor: float(runner.subject.head.loss(factor * logits, y).mean()))
+
+
+def _unanswered_changes(runner: Runner, field: Field, trial: FieldTrial, clean: Sequence[Part]) -> tuple[int, float]:
+    """How many of the pool's other decisions change, and how many of those the model's confidence says were right."""
+    head, pool, unanswered = runner.subject.head, field.answers.source, np.flatnonzero(field.answers.y < 0)
+    if not len(unanswered):
+        return 0, 0
+    room = runner.subject.budget.inputs("changes in the pool", len(unanswered), _POOL_SECONDS, least=500)
+    sharpening = _sharpening(runner, clean)
+
+    def changes(batch: Outputs) -> dict[str, Tensor]:
+        changed = head.is_wrong(head.decide(trial.logits(batch)), head.decide(batch.logits))
+        return {"changed": changed, "charge": changed * head.confidence(sharpening * batch.logits)}
+
+    rows = runner.sample(pool, room, "changes", unanswered)
+    found, scale = runner.measure(pool, changes, "checking the pool", rows, column="embedding"), len(unanswered) / room
+    # A sample that shows no change does not prove that there is none.
+    return round(scale * found["changed"].sum()), scale * (float(found["charge"].sum()) + (scale > 1))
+
+
+def field_outcome(
+    runner: Runner, field: Field, trial: FieldTrial, clean: Sequence[Part], others: Mapping[str, Paired]
+) -> Outcome:
+    """Of the `others`, the audit can show a gain, and any can show a loss."""
+    answers, audit = trial.answers, others.get("audit_accuracy")
+    evidence = f"of {len(answers.before):,} held-out answers, {answers.rose} were mended and {answers.fell} broken"
+    charged = 0
+    if not field.at_random:
+        changed, feared = _unanswered_changes(runner, field, trial, clean)
+        charged = math.ceil(feared * len(answers.before) / len(field.answers.rows))
+        evidence += f"; {changed:,} unlabelled inputs change class, for which {charged:,} more are counted as broken"
+        if audit is None:
+            notices.skip(
+                "accuracy on the pool",
+                "it needs an answered audit. The gain is on picks, less the harm that the model's own confidence "
+                f"implies for the {changed:,} unlabelled inputs that change class; whether those are right is unknown",
+            )
+    if audit:
+        evidence += f"; {audit.words('audit_accuracy')}"
+    for name, paired in {"answer_accuracy": answers, **others}.items():
+        if paired.direction < 0:
+            return Outcome(FAULT, "failed", paired.words(name), "Check the answers for mistakes, and give more DATA.")
+    if outweighs(answers.rose, answers.fell + charged) or (audit and audit.direction > 0):
+        return Outcome(FAULT, "better", evidence)
+    advice = "Label another round of `select`."
+    if answers.direction > 0:
+        advice = "The picks alone cannot show that the rest of the pool gains. Answer an audit: `select --audit 300`."
+    return Outcome(FAULT, "untold" if int((~answers.before).sum()) < FEWEST_FAILURES else "unchanged", evidence, advice)

@@ -1,0 +1,57 @@
+"""Labelled rows that stay on disk, with what the table knows of them, until their inputs are needed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core.data import Source
+from sorespot.core.data.examples import Examples
+from sorespot.core.data.sampling import stratified_order
+from sorespot.core.model import Subject
+
+FOLDS = 5
+TUNING_FOLD = 0
+"""It chooses how deep a repair goes, so no verdict is scored on it."""
+MOST_MEGABYTES = 1024
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    source: Source
+    rows: np.ndarray
+    y: Tensor
+    logits: Tensor
+    """The original model's."""
+    embedding: Tensor
+    folds: np.ndarray
+    """By content: copies of an input, and tests with the same seed, share a fold in every part."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, at: np.ndarray) -> "Part":
+        columns = self.y[at], self.logits[at], self.embedding[at]
+        return Part(self.name, self.source, self.rows[at], *columns, self.folds[at])
+
+    def without(self, *folds: int) -> "Part":
+        return self[~np.isin(self.folds, folds)]
+
+    def only(self, fold: int) -> "Part":
+        return self[self.folds == fold]
+
+
+def loaded(subject: Subject, parts: Sequence[Part]) -> Examples:
+    """As many of each part's inputs as fit in memory."""
+    x, y = [], []
+    for part in parts:
+        room = subject.budget.inputs(part.name, len(part), megabytes=MOST_MEGABYTES)
+        if room < len(part):
+            part = part[np.sort(stratified_order(part.y.cpu().numpy(), np.random.default_rng(0))[:room])]
+        batch = part.source.read(part.rows)
+        x.append(batch.x.to(subject.device))
+        y.append(part[np.isin(part.rows, batch.rows)].y)
+    return Examples(torch.cat(x) if len(x) > 1 else x[0], torch.cat(y))

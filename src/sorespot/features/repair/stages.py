@@ -1,0 +1,179 @@
+"""Repairing a large network in stages: its head, then its last stage, then all of it.
+
+A few hundred labels cannot pin down millions of weights, so each stage is kept only if tuning data agrees. That is one
+fold of what may be trained on; the verdict is scored on other inputs.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from sorespot.core import notices
+from sorespot.core.data.examples import Examples
+from sorespot.core.model import Subject
+from sorespot.features.repair import measures, remedies
+from sorespot.features.repair.depths import DEPTHS, Depth
+from sorespot.features.repair.field import FieldTrial
+from sorespot.features.repair.head_refit import PENALTIES, LastLayer
+from sorespot.features.repair.parts import TUNING_FOLD, Part, loaded
+from sorespot.features.repair.plan import TreatmentPlan, Trial
+from sorespot.features.repair.retraining import Remedy, copy_of, planned_steps, retrain
+from sorespot.features.repair.verdict import Paired
+
+_JUDGING_FOLD = 1
+"""Below the head, cross-validation is too dear, and this fold of the answers is held out for the verdict."""
+_SPENDABLE = 0.6
+"""Of the allowed drop, on tuning data. The rest is room for the verdict's inputs to differ by chance."""
+_SHARES = (1, 0.5, 0.25)
+"""Of a stage's change to the weights, tried in turn (as in WiSE-FT)."""
+_HEAD_SUFFICES = 1 / 3
+"""A head that mends this share of the tuning answers' errors is not worth minutes of training below it."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    kept: bool
+    reason: str
+
+
+@dataclass
+class StagedRepair:
+    plan: TreatmentPlan
+    allowed_drop: float
+    effort: float
+    seed: int
+    stages: list[Stage] = field(default_factory=list)
+    steps: int = 0
+    _refit: tuple[LastLayer, float] | None = None
+    """The last layer and its penalty, once a refit is kept."""
+
+    def run(self) -> tuple[Subject, FieldTrial | None]:
+        plan, head, trial, suffices = self.plan, None, None, False
+        if plan.field and (refitted := self._refit_head(plan.field.admitted)):
+            head, trial, suffices = refitted
+        if plan.remedies or not suffices or self.effort > 1:
+            if deeper := self._go_deeper():
+                return deeper, self._field_trial(deeper)
+        elif head:
+            self.stages.append(Stage(DEPTHS[0].name, False, "the head sufficed; --effort 2 tries it all the same"))
+        mended = head or copy_of(plan.subject)
+        return mended, trial or self._field_trial(mended)
+
+    def _right(self, logits: Tensor, part: Part) -> Tensor:
+        head = self.plan.subject.head
+        return ~head.is_wrong(head.decide(logits), part.y)
+
+    def _affordable(self, clean: Paired) -> bool:
+        return clean.fell - clean.rose <= _SPENDABLE * self.allowed_drop * len(clean.before)
+
+    def _refit_head(self, answers: Part) -> tuple[Subject, FieldTrial, bool] | None:
+        """With the weakest penalty that clean accuracy allows, by cross-validation. Also whether that is enough."""
+        subject, clean = self.plan.subject, self.plan.clean_parts
+        if not len(answers) or (layer := LastLayer.of(subject)) is None:
+            notices.skip("refitting the head", "it needs answers to learn from, and a plain linear layer at the end")
+            return None
+        before = torch.cat([self._right(part.logits, part) for part in clean])
+        for penalty in notices.track(PENALTIES, "refitting the head"):
+            *at_home, in_field = layer.cross_validated(clean, answers, penalty)
+            if self._affordable(Paired(before, torch.cat(list(map(self._right, at_home, clean))))):
+                break
+        else:
+            self.stages.append(Stage("head", False, "every refit cost too much clean accuracy for --max-drop"))
+            return None
+        paired = Paired(self._right(answers.logits, answers), self._right(in_field, answers))
+        tuning = paired[answers.folds == TUNING_FOLD]
+        if tuning.direction < 0:
+            self.stages.append(Stage("head", False, "it made tuning answers worse"))
+            return None
+        change = layer.refit(clean, answers, penalty)
+        if (mended := layer.changed(change, answers[answers.rows.argsort()[:8]])) is None:
+            notices.skip("refitting the head", "the changed layer did not give the refitted logits")
+            return None
+        self._refit = layer, penalty
+        self.stages.append(Stage("head", True, f"refitted with a penalty of {penalty:g}"))
+        trial = FieldTrial(
+            paired[answers.folds != TUNING_FOLD], lambda batch: change.logits(subject, batch.logits, batch.values)
+        )
+        errors = int((~tuning.before).sum())
+        # With few errors left, the tuning answers could not tell that a deeper stage is better.
+        return mended, trial, tuning.rose - tuning.fell >= _HEAD_SUFFICES * errors or int((~tuning.after).sum()) < 10
+
+    def _field_trial(self, mended: Subject) -> FieldTrial | None:
+        if not self.plan.field:
+            return None
+        judging = loaded(mended, [self.plan.field.admitted.only(_JUDGING_FOLD)])
+        paired = Paired(*(measures.accuracy(model, judging) for model in (self.plan.subject, mended)))
+        return FieldTrial(paired, lambda batch: mended.logits(batch.x))
+
+    def _go_deeper(self) -> Subject | None:
+        """The deepest stage that helped, if any did."""
+        plan, start = self.plan, self.plan.subject
+        cures, trials = list(plan.remedies), list(plan.trials)
+        if plan.field:
+            answers = plan.field.admitted.without(TUNING_FOLD, _JUDGING_FOLD)
+            if len(answers):
+                cures.append(remedies.field_labels(loaded(start, [answers])))
+            trials.append(partial(measures.accuracy, held=loaded(start, [plan.field.admitted.only(TUNING_FOLD)])))
+            if self._refit and len(answers):
+                layer, penalty = self._refit
+                change = layer.refit([part.without(TUNING_FOLD) for part in plan.clean_parts], answers, penalty)
+                start = layer.changed(change, answers[answers.rows.argsort()[:8]]) or start
+        if not cures:
+            return None
+        gates, best = _Gates(plan.subject, plan.tuning, trials), start
+        reached = gates.original if start is plan.subject else gates.tried(start)
+        for depth in DEPTHS:
+            if (found := self._stage(depth, best, cures, gates)) is None:
+                break
+            pupil, tried, how = found
+            gain = Paired(torch.cat(reached), torch.cat(tried))
+            # A refitted head has learnt from all of the answers, so what replaces it must be clearly better.
+            helped = gain.direction > 0 if self._refit and not plan.remedies else gain.rose > gain.fell
+            self.stages.append(Stage(depth.name, helped, how if helped else "tuning data showed no gain"))
+            if not helped:
+                break
+            best, reached = pupil, tried
+            if torch.cat(reached).all():
+                break
+        return None if best is start else best
+
+    def _stage(
+        self, depth: Depth, start: Subject, cures: list[Remedy], gates: "_Gates"
+    ) -> tuple[Subject, list[Tensor], str] | None:
+        """Train to that depth, and back off towards `start` until the gates hold."""
+        steps = planned_steps(start, self.plan.clean, cures, self.effort)
+        self.steps += steps
+        pupil = retrain(start, self.plan.clean, cures, steps, self.seed, depth)
+        pairs = list(zip(pupil.encoder.module.parameters(), start.encoder.module.parameters()))
+        for share, earlier in zip(_SHARES, (1, *_SHARES)):
+            for weight, origin in pairs:
+                if weight.is_floating_point():
+                    weight.data.lerp_(origin.data, 1 - share / earlier)
+            if not self._affordable(clean := gates.clean(pupil)):
+                reason = f"even {share:.0%} of its change cost too much for --max-drop: {clean.words('accuracy')}"
+            elif gates.none_worse(tried := gates.tried(pupil)):
+                return pupil, tried, f"{share:.0%} of the change from {steps} steps"
+            else:
+                reason = "it made a fault worse on tuning data"
+        self.stages.append(Stage(depth.name, False, reason))
+        return None
+
+
+class _Gates:
+    """A candidate against the original model, on tuning data."""
+
+    def __init__(self, subject: Subject, tuning: Examples, trials: list[Trial]) -> None:
+        self._tuning, self._trials = tuning, trials
+        self._right, self.original = measures.accuracy(subject, tuning), self.tried(subject)
+
+    def clean(self, pupil: Subject) -> Paired:
+        return Paired(self._right, measures.accuracy(pupil, self._tuning))
+
+    def tried(self, pupil: Subject) -> list[Tensor]:
+        return [trial(pupil) for trial in self._trials]
+
+    def none_worse(self, tried: list[Tensor]) -> bool:
+        return all(after.sum() >= before.sum() for before, after in zip(self.original, tried))

@@ -1,0 +1,139 @@
+"""The repair of large networks, on a small one that is declared large."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import predictions, rows_of, subject_for
+from torch import nn
+
+import sorespot
+from sorespot.features.repair import depths, stages
+from sorespot.features.repair.head_refit import LastLayer
+
+
+@pytest.fixture(autouse=True)
+def large(monkeypatch):
+    monkeypatch.setattr(depths, "_LARGE", 1)
+
+
+@pytest.fixture
+def field(digits):
+    """A pool whose digits are all shifted, and more of them that no repair sees."""
+    x, y = np.roll(digits.fresh[0], (2, -2), (1, 2)), digits.fresh[1]
+    return (x[:500], y[:500]), (x[500:], y[500:])
+
+
+def repaired(digits, pool, budget, method="margin", answer=lambda y: y, **options):
+    picks = sorespot.select(digits.card, pool[0], budget=budget, method=method, out=f"picks-{method}")
+    labels = {sample: answer(pool[1][int(sample)]) for sample in picks.ids}
+    return sorespot.repair(digits.card, digits.reference, from_=picks, labels=labels, pool=pool[0], **options)
+
+
+def moved(before, after):
+    return {name for name, value in after.state_dict().items() if not torch.equal(value, before.state_dict()[name])}
+
+
+def test_answers_refit_the_head_alone_and_pass_on_a_real_gain(digits, field, tmp_path):
+    pool, (x, y) = field
+    result = repaired(digits, pool, 300, max_drop=5)
+    assert result.passed and moved(digits.net, result.model) == {"fc2.weight", "fc2.bias"}
+    assert (predictions(result.model, x) == y).mean() > (predictions(digits.net, x) == y).mean() + 0.1
+    changed = predictions(result.model, pool[0]) != predictions(digits.net, pool[0])
+    changed[[int(row["id"]) for row in rows_of(tmp_path / "picks-margin/selection.csv")]] = False
+    assert f"the {changed.sum()} unlabelled inputs" in result.summary["not_checked"]["accuracy on the pool"]
+
+
+def test_a_gain_on_picks_alone_does_not_pass(digits, field):
+    """The answers are all errors of one class, so leaning to that class mends them, at a cost to the rest."""
+    (x, y), _ = field
+    wrong = predictions(digits.net, x) != y
+    chosen = np.flatnonzero(wrong & (y == np.bincount(y[wrong]).argmax()))
+    picks = sorespot.select(digits.card, x, method="margin", out="picks")
+    labels = {str(row): y[row] for row in chosen}
+    result = sorespot.repair(digits.card, digits.reference, from_=picks, labels=labels, pool=x, max_drop=50)
+    assert result.after["answer_accuracy"] > result.before["answer_accuracy"] + 0.5
+    assert result.summary["status"] == "partial" and "Answer an audit" in str(result)
+
+
+def test_random_answers_speak_for_the_pool(digits, field):
+    result = repaired(digits, field[0], 150, "random", max_drop=5)
+    assert result.passed and "accuracy on the pool" not in result.summary["not_checked"]
+
+
+def test_wrong_answers_do_not_pass_or_wreck_the_model(digits, field):
+    shuffled = np.random.default_rng(0)
+    result = repaired(digits, field[0], 100, answer=lambda _: shuffled.integers(10), effort=0.01)
+    assert not result.passed and result.after["accuracy"] >= result.before["accuracy"] - 0.03
+
+
+@pytest.mark.slow
+def test_hardening_starts_with_the_last_stage_and_backs_off_from_harm(digits, monkeypatch):
+    def overshooting(*arguments):
+        pupil = retrain(*arguments)
+        for weight, origin in zip(pupil.encoder.module.parameters(), arguments[0].encoder.module.parameters()):
+            weight.data += 3 * (weight.data - origin.data)
+        trained.append(moved(arguments[0].encoder.module, pupil.encoder.module))
+        return pupil
+
+    retrain, trained = stages.retrain, []
+    monkeypatch.setattr(stages, "retrain", overshooting)
+    sorespot.generate(digits.card, digits.reference, eps=0.1, limit=3, out="suite")
+    result = sorespot.repair(digits.card, digits.reference, from_="suite", effort=0.1, max_drop=4)
+    assert trained[0] == {"fc1.weight", "fc1.bias", "fc2.weight", "fc2.bias"} and "conv1.weight" in trained[1]
+    assert result.after["robust_accuracy"] > result.before["robust_accuracy"] and result.model
+    assert any(stage["kept"] and not stage["reason"].startswith("100%") for stage in result.summary["stages"])
+    assert all(weight.requires_grad for weight in result.model.parameters())
+
+
+def test_a_stage_that_only_harms_is_undone(digits, monkeypatch):
+    def ruined(subject, *_):
+        pupil = stages.copy_of(subject)
+        pupil.encoder.module.fc2.bias.data[0] = 999
+        return pupil
+
+    monkeypatch.setattr(stages, "retrain", ruined)
+    sorespot.generate(digits.card, digits.reference, limit=1, out="suite")
+    result = sorespot.repair(digits.card, digits.reference, from_="suite")
+    assert not result.passed and not moved(digits.net, result.model) and "too much for --max-drop" in str(result)
+
+
+class Ending(nn.Module):
+    """Its head is declared first, and has a twin of the same shape."""
+
+    def __init__(self, end, outputs=6):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.randn(outputs, 6)), nn.Parameter(torch.randn(outputs))
+        self.body = nn.Sequential(nn.Flatten(), nn.Linear(784, 6), nn.Tanh(), nn.Linear(6, 6), nn.Tanh())
+        self.end = end
+
+    def forward(self, x):
+        return self.end(self.body(x), self.weight, self.bias)
+
+
+@pytest.mark.parametrize(
+    ("end", "outputs", "bias"),
+    [
+        (F.linear, 6, "bias"),
+        (F.linear, 1, "bias"),
+        (lambda e, w, b: e @ w, 6, None),
+        (lambda e, w, b: F.conv2d(e[..., None, None], w[..., None, None], b).flatten(1), 6, "bias"),
+        (lambda e, w, b: F.linear(e, w, b).softmax(1), 6, "bias"),
+    ],
+)
+def test_the_last_layer_is_found_however_it_is_written(end, outputs, bias):
+    subject = subject_for(net := Ending(end, outputs))
+    before, layer = copy.deepcopy(net), LastLayer.of(subject)
+    assert (layer.weight, layer.bias) == ("weight", bias) and not moved(before, net)
+
+
+def test_a_last_layer_that_is_not_linear_in_its_weights_is_not_refitted():
+    assert LastLayer.of(subject_for(Ending(lambda e, w, b: F.linear(e, F.normalize(w))))) is None
+
+
+def test_the_last_stage_is_what_runs_last():
+    subject = subject_for(net := Ending(F.linear))
+    last = {id(weight) for weight in depths.DEPTHS[0].weights(subject)}
+    assert last == {id(weight) for weight in (net.weight, net.bias, *net.body[3].parameters())}
