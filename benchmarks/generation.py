@@ -19,7 +19,7 @@ from sorespot.core.search import steering
 from sorespot.core.search.methods import SEARCHES
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState
-from sorespot.features.generate.verification import excitement_thresholds
+from sorespot.features.generate.excitement import excitement_thresholds
 
 ROWS = {
     "mnist-lenet5": (200, Bound("linf", 25 / 255)),

@@ -30,6 +30,8 @@ class Change:
     axes: int = 1
     damage: bool = False
     """Outside the benign mutations: what sensors and channels do. Only the ranker trains on it."""
+    natural_only: bool = False
+    """Never a mutation, whatever the card says."""
 
 
 def damage(
@@ -53,6 +55,8 @@ def configured(defaults: Mapping[str, Change], card: Card) -> dict[str, Change]:
             if name not in changes:
                 raise InputError(f'[{table}] in the card: "{given}" is unknown. {suggestion(name, changes)}')
             change = changes[name]
+            if span and change.natural_only and table == "mutations":
+                raise InputError(f"[mutations] in the card: {name} is not a mutation. Give its range under [natural].")
             if span and change.signed and span[0] == -span[1]:
                 span = (0, span[1])
             low, high = change.allowed

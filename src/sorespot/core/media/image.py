@@ -16,6 +16,7 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.card import Card, ImageCard
 from sorespot.core.errors import InputError, UnreadableError
+from sorespot.core.media.camera_changes import camera_changes
 from sorespot.core.media.changes import configured
 from sorespot.core.media.image_changes import CHANGES, GEOMETRY, warp
 from sorespot.core.media.image_files import MAX_PIXELS, WHITES, eight_bit, is_deep, open_image, upright, white_of
@@ -36,7 +37,7 @@ class Images(Medium):
     def __init__(self, spec: ImageCard, card: Card) -> None:
         self.spec = spec
         self.shape = (spec.channels, *spec.size)
-        self.changes = configured(CHANGES, card)
+        self.changes = configured(CHANGES | camera_changes(self.shape), card)
         self._format_1 = False
         self._white: int | None = None
         """Of the data's 16 and 32-bit files, where some were seen."""

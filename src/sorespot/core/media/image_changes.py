@@ -11,11 +11,11 @@ from sorespot.core import randomness
 from sorespot.core.media.changes import Change, damage, percent
 
 
-def _each(amount: Tensor) -> Tensor:
+def each(amount: Tensor) -> Tensor:
     return amount.reshape(-1, 1, 1, 1)
 
 
-def _coordinates(x: Tensor) -> tuple[Tensor, Tensor]:
+def coordinates(x: Tensor) -> tuple[Tensor, Tensor]:
     """Pixel centres from -1 to 1, down and across."""
     down, across = ((torch.arange(side, device=x.device) * 2 + 1) / side - 1 for side in x.shape[2:])
     return down, across
@@ -31,7 +31,7 @@ def warp(x: Tensor, amounts: Mapping[str, Tensor], dice: Tensor) -> Tensor:
     cos, sin, aspect = angle.cos() / zoom, angle.sin() / zoom, x.shape[2] / x.shape[3]
     from_across = torch.stack([cos + slant * sin, sin / aspect], 1)
     from_down = torch.stack([(slant * cos - sin) * aspect, cos], 1)
-    down, across = _coordinates(x)
+    down, across = coordinates(x)
     along_rows = (across - shift[:, :1])[:, :, None] * from_across[:, None]
     along_columns = (down - shift[:, 1:])[:, :, None] * from_down[:, None]
     grid = along_rows[:, None] + along_columns[:, :, None]
@@ -44,11 +44,11 @@ def warp(x: Tensor, amounts: Mapping[str, Tensor], dice: Tensor) -> Tensor:
 
 
 def _brightness(x: Tensor, factor: Tensor, dice: Tensor) -> Tensor:
-    return x * _each(factor)
+    return x * each(factor)
 
 
 def _contrast(x: Tensor, factor: Tensor, dice: Tensor) -> Tensor:
-    return torch.lerp(x.mean((1, 2, 3), keepdim=True), x, _each(factor))
+    return torch.lerp(x.mean((1, 2, 3), keepdim=True), x, each(factor))
 
 
 def _smoothed(x: Tensor, weights_down: Tensor, weights_across: Tensor) -> Tensor:
@@ -65,22 +65,22 @@ def _blur(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
 
 
 def _noise(x: Tensor, sigma: Tensor, dice: Tensor) -> Tensor:
-    return x + _each(sigma) * randomness.noise(dice[:, 0], x.shape[1:])
+    return x + each(sigma) * randomness.noise(dice[:, 0], x.shape[1:])
 
 
 def _dropout(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
     """Pixels stuck at black or white."""
     draw = torch.special.ndtr(randomness.noise(dice[:, 0], (1, *x.shape[2:])))
-    return torch.where(draw < _each(share), (draw < _each(share) * _each(dice[:, 1])).to(x.dtype), x)
+    return torch.where(draw < each(share), (draw < each(share) * each(dice[:, 1])).to(x.dtype), x)
 
 
 def _erase(x: Tensor, side: Tensor, dice: Tensor) -> Tensor:
-    down, across = _coordinates(x)
+    down, across = coordinates(x)
     stretch = 2 ** (dice[:, 2:3] * 2 - 1)
     rows = (down - (dice[:, :1] * 1.6 - 0.8)).abs() < side * stretch
     columns = (across - (dice[:, 1:2] * 1.6 - 0.8)).abs() < side / stretch
     fill = (dice[:, 3] * 1.6 - 0.3).clamp(0, 1)
-    return torch.where(rows[:, None, :, None] & columns[:, None, None], _each(fill), x)
+    return torch.where(rows[:, None, :, None] & columns[:, None, None], each(fill), x)
 
 
 def _resolution(x: Tensor, kept: Tensor, dice: Tensor) -> Tensor:
@@ -91,13 +91,13 @@ def _resolution(x: Tensor, kept: Tensor, dice: Tensor) -> Tensor:
 
 def _thickness(x: Tensor, amount: Tensor, dice: Tensor) -> Tensor:
     """Bright regions bleed into dark ones, or the reverse."""
-    sign = _each(amount.sign())
+    sign = each(amount.sign())
     spread = sign * F.max_pool2d(sign * x, 3, 1, 1)
-    return torch.lerp(x, spread, _each(amount.abs()))
+    return torch.lerp(x, spread, each(amount.abs()))
 
 
 def _gamma(x: Tensor, stops: Tensor, dice: Tensor) -> Tensor:
-    return x.clamp(1e-6, 1) ** _each(2**stops)
+    return x.clamp(1e-6, 1) ** each(2**stops)
 
 
 def _smooth_field(x: Tensor, die: Tensor, channels: int) -> Tensor:
@@ -105,14 +105,14 @@ def _smooth_field(x: Tensor, die: Tensor, channels: int) -> Tensor:
 
 
 def _elastic(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
-    down, across = _coordinates(x)
+    down, across = coordinates(x)
     still = torch.stack(torch.meshgrid(across, down, indexing="xy"), 2)
-    grid = still + 2 * _each(share) * _smooth_field(x, dice[:, 0], 2).permute(0, 2, 3, 1)
+    grid = still + 2 * each(share) * _smooth_field(x, dice[:, 0], 2).permute(0, 2, 3, 1)
     return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
 
 def _haze(x: Tensor, amount: Tensor, dice: Tensor) -> Tensor:
-    return torch.lerp(x, (0.5 + 0.3 * _smooth_field(x, dice[:, 0], 1)).expand_as(x), _each(amount))
+    return torch.lerp(x, (0.5 + 0.3 * _smooth_field(x, dice[:, 0], 1)).expand_as(x), each(amount))
 
 
 def _shift_words(across: float, down: float) -> str:

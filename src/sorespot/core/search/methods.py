@@ -5,14 +5,17 @@ from functools import partial
 
 from sorespot.core import notices
 from sorespot.core.errors import InputError, suggestion
+from sorespot.core.model import Subject
 from sorespot.core.neural.excitable import require_shapley
-from sorespot.core.search import natural, steering, swarm
+from sorespot.core.search import natural, relay, steering, swarm
 from sorespot.core.search.spaces import Natural
 from sorespot.core.search.state import SearchState
 
 SEARCHES: dict[str, Callable[..., None]] = {
     "race": steering.race,
+    "relay": relay.relay,
     "climb": natural.mildest_failures,
+    "greedy": natural.simplest_failures,
     "deepsensor": partial(swarm.swarm, swarm.excitable_count),
     "coverage": partial(swarm.swarm, swarm.neuron_coverage),
     "swarm": partial(swarm.swarm, swarm.loss),
@@ -20,6 +23,13 @@ SEARCHES: dict[str, Callable[..., None]] = {
     "random": swarm.random_search,
 }
 METHODS = ("auto", "deepsensor", "pgd", "random", "swarm", "coverage")
+_THOROUGH_PASSES = 300
+"""About what the race or the climb spends on a seed."""
+
+
+def is_costly(subject: Subject) -> bool:
+    """Whether a thorough search would take over a second for each seed."""
+    return subject.budget.passes(1) < _THOROUGH_PASSES
 
 
 def check_method(method: str) -> None:
@@ -41,7 +51,7 @@ def chosen_search(method: str, sample: SearchState) -> str:
     if method != "auto":
         return method
     if is_natural:
-        return "climb"
+        return "greedy" if is_costly(subject) else "climb"
     problem = subject.encoder.lacks.get("gradients") or (
         steering.gradients_mislead(sample) and "its gradients are masked"
     )
@@ -51,4 +61,5 @@ def chosen_search(method: str, sample: SearchState) -> str:
             "That finds far fewer failures: a low count says little about robustness."
         )
         notices.skip("gradient search", f"{problem}, so the much weaker swarm searched instead")
-    return "swarm" if problem else "race"
+        return "swarm"
+    return "relay" if is_costly(subject) else "race"

@@ -3,10 +3,13 @@
 import torch
 from torch import Tensor
 
+from sorespot.core.search.greedy import WIDTH, forward_selection
 from sorespot.core.search.state import Find, SearchState
 
 STEPS = 10
 _CORNERS, _BROOD, _TARGETS = 32, 4, 3
+_FEW_DIMENSIONS = 8
+"""With more, a random corner piles up so many changes that shrinking seldom gets back to one or two."""
 
 
 def climb(state: SearchState, steps: int = STEPS) -> None:
@@ -35,38 +38,70 @@ def climb(state: SearchState, steps: int = STEPS) -> None:
         positions = (parents + jump * moved).clamp(space.lower, space.upper)
 
 
+class _Shrinking:
+    """Moves each failure towards its seed, for as long as it fails in the same way."""
+
+    def __init__(self, state: SearchState) -> None:
+        self.state = state
+        self.owner, self.way = torch.tensor(list(state.finds), device=state.subject.device).T
+        self.position = torch.stack([find.position for find in state.finds.values() if find.position is not None])
+        self.axes = torch.eye(self.position.shape[1], device=self.position.device)
+
+    def adopt(self, trial: Tensor, among: Tensor | bool = True) -> None:
+        state, pairs = self.state, list(self.state.finds)
+        rows = ((trial != self.position).any(1) & trial.any(1) & among).nonzero()[:, 0]
+        if not len(rows):
+            return
+        owner = self.owner[rows]
+        logits = state.subject.logits(x := state.space.inputs(owner, trial[rows]))
+        state.evaluations += len(rows)
+        fails = (state.head.way(logits, state.y[owner]) == self.way[rows]) & state.fails(owner, logits)
+        self.position[rows[fails]] = trial[rows[fails]]
+        for row, milder in zip(rows[fails].tolist(), x[fails]):
+            state.finds[pairs[row]] = Find(milder, trial[row].clone())
+
+    def drop(self, among: Tensor) -> None:
+        """Until none of these failures has a part that it can do without."""
+        while among.any():
+            before = self.position.clone()
+            for axis in self.state.steps(len(self.axes)):
+                self.adopt(self.position * (1 - self.axes[axis]), among)
+            among = (self.position != before).any(1)
+
+    def bisect(self, columns: Tensor, halvings: int) -> None:
+        start = self.position * columns
+        for halving in self.state.steps(halvings):
+            self.adopt(self.position - start * 0.5 ** (halving + 1))
+
+
 def shrink(state: SearchState) -> None:
     """Drop the parts that are not needed, scale the rest down together, then trim each alone."""
     if not state.finds:
         return
-    owner, wrong = torch.tensor(list(state.finds), device=state.subject.device).T
-    x = torch.stack([find.x for find in state.finds.values()])
-    position = torch.stack([find.position for find in state.finds.values() if find.position is not None])
-
-    def adopt(trial: Tensor) -> None:
-        rows = (trial != position).any(1).nonzero()[:, 0]
-        if len(rows):
-            candidates = state.space.inputs(owner[rows], trial[rows])
-            logits = state.subject.logits(candidates)
-            state.evaluations += len(rows)
-            fails = (state.head.way(logits, state.y[owner[rows]]) == wrong[rows]) & state.fails(owner[rows], logits)
-            x[rows[fails]], position[rows[fails]] = candidates[fails], trial[rows[fails]]
-
-    def bisect(columns: Tensor, halvings: int) -> None:
-        start = position * columns
-        for halving in state.steps(halvings):
-            adopt(position - start * 0.5 ** (halving + 1))
-
-    axes = torch.eye(position.shape[1], device=position.device)
-    for axis in state.steps(len(axes)):
-        adopt(position * (1 - axes[axis]))
-    bisect(axes.sum(0), 4)
-    for axis in state.steps(len(axes)):
-        adopt(position * (1 - axes[axis]))
-        bisect(axes[axis], 3)
-    state.finds = {pair: Find(x[row], position[row]) for row, pair in enumerate(state.finds)}
+    failures = _Shrinking(state)
+    for axis in state.steps(len(failures.axes)):
+        failures.adopt(failures.position * (1 - failures.axes[axis]))
+    failures.bisect(failures.axes.sum(0), 4)
+    for axis in state.steps(len(failures.axes)):
+        failures.adopt(failures.position * (1 - failures.axes[axis]))
+        failures.bisect(failures.axes[axis], 3)
 
 
 def mildest_failures(state: SearchState, steps: int = STEPS) -> None:
+    if len(state.space.upper) > _FEW_DIMENSIONS:
+        forward_selection(state)
     climb(state, steps)
     shrink(state)
+
+
+def simplest_failures(state: SearchState, steps: int = WIDTH) -> None:
+    """For costly models. Each part of a failure is needed, and is trimmed in quarters of its range."""
+    forward_selection(state, steps)
+    if not state.finds:
+        return
+    failures = _Shrinking(state)
+    failures.drop(failures.position.count_nonzero(1) > 2)  # the parts of a pair were tried alone
+    untrimmed = failures.position.clone()
+    for axis in failures.axes:
+        failures.bisect(axis, 2)
+    failures.drop((failures.position != untrimmed).any(1))

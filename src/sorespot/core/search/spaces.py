@@ -55,6 +55,9 @@ class _Region:
         self.upper = seeds.new_ones(seeds[0].numel())
         self.lower = -self.upper
 
+    def parts(self, position: Tensor | None) -> list[str]:
+        return []
+
     def describe(self, position: Tensor | None) -> str:
         return ""
 
@@ -79,9 +82,9 @@ class Box(_Region):
     def on_grid(self, owner: Tensor, x: Tensor) -> Tensor:
         return self.medium.to_grid(x)
 
-    def step(self, owner: Tensor, x: Tensor, slope: Tensor, share: float) -> Tensor:
+    def step(self, owner: Tensor, x: Tensor, slope: Tensor, share: float | Tensor) -> Tensor:
         """Uphill, by `share` of the radius."""
-        return self._inside(owner, x.add(slope.sign(), alpha=share * self.radius))
+        return self._inside(owner, slope.sign().mul_(share * self.radius).add_(x))
 
     def room(self, owner: Tensor, x: Tensor, slope: Tensor) -> Tensor:
         """How much more a linear function with this slope could gain inside the ball."""
@@ -117,7 +120,7 @@ class Ball(_Region):
             scale = torch.where(_norms(self.medium.to_grid(seeds + trial * change) - seeds) <= radii, trial, scale)
         return self.medium.to_grid(seeds + scale * change)
 
-    def step(self, owner: Tensor, x: Tensor, slope: Tensor, share: float) -> Tensor:
+    def step(self, owner: Tensor, x: Tensor, slope: Tensor, share: float | Tensor) -> Tensor:
         seeds = self.seeds[owner]
         change = (x + share * self._along(owner, slope)).clamp(self.medium.low, self.medium.high) - seeds
         return seeds + change * (self.radii[owner] / _norms(change).clamp_min(1e-30)).clamp_max(1)
@@ -161,14 +164,15 @@ class Natural:
         distance = (x - self.seeds[owner]).flatten(1).abs().amax(1)
         return distance, torch.ones_like(distance, dtype=torch.bool)
 
+    def parts(self, position: Tensor | None) -> list[str]:
+        """The changes that are in use, by their names in the card."""
+        assert position is not None
+        return [name for name, columns in self._columns.items() if position[columns].any()]
+
     def describe(self, position: Tensor | None) -> str:
         assert position is not None
-        amounts = self._amounts(position)
-        return ", ".join(
-            self.medium.changes[name].words(*amounts[columns].tolist())
-            for name, columns in self._columns.items()
-            if position[columns].any()
-        )
+        amounts, changes = self._amounts(position), self.medium.changes
+        return ", ".join(changes[name].words(*amounts[self._columns[name]].tolist()) for name in self.parts(position))
 
 
 Space = Box | Ball | Natural

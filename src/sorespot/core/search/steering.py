@@ -16,7 +16,7 @@ Slope = Callable[[SearchState, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 """From particles' owners, target classes and inputs to their logits and the gradient that steers them."""
 
 
-def _ball(state: SearchState) -> Box | Ball:
+def ball_of(state: SearchState) -> Box | Ball:
     assert not isinstance(state.space, Natural)
     return state.space
 
@@ -28,7 +28,7 @@ def _loss_slope(state: SearchState, owner: Tensor, x: Tensor) -> tuple[Tensor, T
 
 def pgd(state: SearchState, steps: int = PGD_STEPS) -> None:
     """Untargeted, from a random start, with steps of a quarter of the radius. A seed stops at its first failure."""
-    space, owner = _ball(state), state.everyone
+    space, owner = ball_of(state), state.everyone
     x = space.inputs(owner, state.scatter(state.generators("pgd"), 1)[:, 0])
     for _ in state.steps(steps + 1):
         rounded = space.on_grid(owner, x)
@@ -47,7 +47,7 @@ def target_slope(state: SearchState, owner: Tensor, target: Tensor, x: Tensor) -
 
 def race(state: SearchState, steps: int = RACE_STEPS, slope_of: Slope = target_slope) -> None:
     """One particle for each of a seed's likeliest rival classes. Each retires as it succeeds or falls behind."""
-    space, count = _ball(state), min(RIVALS, state.head.rival_count)
+    space, count = ball_of(state), min(RIVALS, state.head.rival_count)
     target = state.head.rivals(state.subject.logits(state.seeds), state.y).topk(count).indices.flatten()
     owner = state.everyone.repeat_interleave(count)
     x = state.seeds[owner]
@@ -69,7 +69,7 @@ def race(state: SearchState, steps: int = RACE_STEPS, slope_of: Slope = target_s
 
 def gradients_mislead(state: SearchState) -> bool:
     """Masked gradients: along them, the loss rises no more than it does in a random direction."""
-    space, owner, loss = _ball(state), state.everyone, state.head.log_odds
+    space, owner, loss = ball_of(state), state.everyone, state.head.log_odds
     logits, slope = _loss_slope(state, owner, state.seeds)
     guess = state.scatter(state.generators("masking"), 1).view_as(slope)
 

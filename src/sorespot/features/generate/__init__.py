@@ -22,6 +22,7 @@ from sorespot.core.search.state import Stop
 from sorespot.features.generate.campaign import run_campaign
 from sorespot.features.generate.causes import find_causes
 from sorespot.features.generate.report import Tests
+from sorespot.features.generate.weaknesses import sizes, weaknesses
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -113,7 +114,8 @@ def generate(
     snr : float, optional
         For audio: keep this signal-to-noise ratio, in dB. The default is 30.
     natural : bool, default False
-        Combine natural changes, within the card's ranges, in place of a radius.
+        Combine natural changes, within the card's ranges, in place of a radius. On photos they include what a
+        camera does, such as glare and motion blur.
     norm : {"linf", "l2"}, default "linf"
         What `eps` measures.
     method : str, default "auto"
@@ -172,6 +174,8 @@ def generate(
             "broken_seeds": suite.broken_seeds,
             "failures": len(suite),
             "fault_types": suite.fault_types,
+            "median_changes": float(np.median(sizes(suite))) if natural and len(suite) else None,
+            "changes": [asdict(weakness) for weakness in weaknesses(suite)],
             "evaluations": suite.evaluations,
             "search_seconds": round(suite.seconds, 4),
             "causes": [

@@ -26,7 +26,8 @@ class Suite:
     """Verified tests, one for each pair of seed and wrong class, in the order of their seeds."""
 
     tests: Records
-    """row (the seed's), grid, length, y, predicted, confidence, distance, change, excitable, shapley, seed_mark"""
+    """row (the seed's), grid, length, y, predicted, confidence, distance, seed_mark; a natural change in words, its
+    parts and its strength; and the columns of `excitement`."""
     search: str
     seeds: int
     """Those classified correctly, and so worth searching from."""
@@ -109,6 +110,8 @@ def run_campaign(
     if stop.deadline < float("inf"):  # time may run out, so the seeds nearest to failing go first
         seeds = seeds[standing["margin"][correct].argsort(kind="stable")]
     size = max(1, min(256, 2**18 // prod(subject.medium.shape), subject.budget.passes(0.05)))
+    if search in ("relay", "greedy"):  # one seed alone does not fill a batch
+        size = max(size, 4)
     job = partial(_search_chunk, search, steps, bound, y, stop, runner.seed)
     key = runner.cache_key([source], y, search, steps, bound)
     parts, cut_short = [], False

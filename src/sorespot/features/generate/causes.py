@@ -11,8 +11,8 @@ from torch import Tensor
 
 from sorespot.core.data import Source
 from sorespot.core.model import Subject
-from sorespot.core.model.layers import channel_means, override
 from sorespot.core.passes import Runner
+from sorespot.core.search.methods import is_costly
 from sorespot.features.generate.campaign import Suite
 
 _MAX_GROUPS, _GROUP_SIZE, _NEURON_SHARE, _RANDOM_DRAWS = 8, 16, 0.05, 5
@@ -62,25 +62,24 @@ def _cause(runner: Runner, source: Source, suite: Suite, members: np.ndarray) ->
     if chooses.all():
         return Cause(members, layer.name, tuple(neurons.tolist()), None)
 
-    def pairs(half: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
-        most = subject.budget.inputs("test of the causes", min(100, len(half)), 0.3, least=4, megabytes=256)
-        tests = np.sort(np.random.default_rng(runner.seed).permutation(half)[:most])
-        seeds = source.read(suite.tests["row"][tests]).x.to(subject.device)
-        return seeds, suite.inputs(subject.medium.levels, tests), torch.from_numpy(suite.tests["y"][tests])
-
-    before, after = (subject.trace(x, [layer]).values[0] for x in pairs(members[chooses])[:2])
-    moved_most = channel_means((after - before).abs()).mean(0).topk(count).indices
+    moved_most = torch.from_numpy(suite.tests["moved"][members[chooses]]).mean(0).topk(count).indices
+    costly, held_out = is_costly(subject), members[~chooses]
+    most = subject.budget.inputs(
+        "test of the causes", min(100, len(held_out)), 0.3, each=10 if costly else 1, least=4, megabytes=256
+    )
+    tests = np.sort(np.random.default_rng(runner.seed).permutation(held_out)[:most])
     generator = torch.Generator().manual_seed(runner.seed)
-    draws = [torch.randperm(layer.channels, generator=generator)[:count] for _ in range(_RANDOM_DRAWS)]
-    held_out = pairs(members[~chooses])
-    excitable, moved, *random = _undone(subject, *held_out, [neurons, moved_most.cpu(), *draws])
-    undone = Undone(len(held_out[2]), excitable, moved, float(np.mean(random)))
+    draws = [torch.randperm(layer.channels, generator=generator)[:count] for _ in range(1 if costly else _RANDOM_DRAWS)]
+    seeds, y = source.read(suite.tests["row"][tests]).x, torch.from_numpy(suite.tests["y"][tests])
+    twins = suite.inputs(subject.medium.levels, tests)
+    excitable, moved, *random = _undone(subject, seeds, twins, y, [neurons, moved_most, *draws])
+    undone = Undone(len(tests), excitable, moved, float(np.mean(random)))
     return Cause(members, layer.name, tuple(neurons.tolist()), undone)
 
 
 def _undone(subject: Subject, seeds: Tensor, tests: Tensor, y: Tensor, choices: list[Tensor]) -> list[float]:
     layer, head = subject.encoder.key_layers[-1], subject.head
-    calm = subject.trace(seeds, [layer]).values[0]
-    masks = (F.one_hot(neurons, layer.channels).sum(0).expand(len(y), -1) for neurons in choices)
-    restored = (subject.trace(tests, edits=[override(layer, calm, mask)]).logits for mask in masks)
+    calm, moved = subject.trace(torch.cat([seeds, tests]), [layer]).values[0].chunk(2)
+    places = (neurons.to(calm.device) for neurons in choices)
+    restored = (subject.logits_given(tests, layer, moved.index_copy(1, put, calm[:, put])) for put in places)
     return [1 - float(head.is_wrong(head.decide(logits).cpu(), y).float().mean()) for logits in restored]

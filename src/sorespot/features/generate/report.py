@@ -17,6 +17,7 @@ from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile, c
 from sorespot.core.search.spaces import Bound
 from sorespot.features.generate.campaign import Suite
 from sorespot.features.generate.causes import Cause, Undone
+from sorespot.features.generate.weaknesses import simplest_first, sizes, weaknesses
 
 
 def _are_causes(checks: Sequence[Undone]) -> str:
@@ -85,10 +86,11 @@ class Tests:
                     path,
                     "true",
                     str(tests["seed_mark"][test]),
+                    str(tests["parts"][test]),
                 ]
             )
         header = ["id", "seed_id", "label", "predicted", "confidence", "distance", "excitable"]
-        yield "tests.csv", csv_bytes([*header, "cause", "change", "path", "fitted", "seed_mark"], rows)
+        yield "tests.csv", csv_bytes([*header, "cause", "change", "path", "fitted", "seed_mark", "needs"], rows)
         buffer = io.BytesIO()
         np.savez(buffer, x=self.x, y=tests["y"], id=np.array(self.ids, str), seed_id=np.array(self.seed_ids, str))
         yield "tests.npz", buffer.getvalue()
@@ -99,7 +101,9 @@ class Tests:
         for test in members[first_of_seed[:most]].tolist():
             seed = self.seeds.read(tests["row"][test : test + 1]).x[0]
             twin = self.suite.inputs(medium.levels, np.array([test]))[0]
-            views = {"seed": seed, "test": twin, "change, amplified": medium.difference(seed, twin)}
+            views = {"seed": seed, "test": twin}
+            if self.bound.kind != "natural" or medium.has_snr:  # a natural change to a picture is plain to see
+                views["change, amplified"] = medium.difference(seed, twin)
             detail = str(tests["change"][test]) or f"distance {tests['distance'][test]:.3g}"
             yield Tile(
                 [(name, medium.preview(x, tests["length"][test])) for name, x in views.items()],
@@ -126,7 +130,28 @@ class Tests:
             (str(suite.fault_types), "fault types: distinct pairs of true and wrong class"),
         ]
         verdict = f"Broke {broken:,} of {searched}, with {count(len(suite), 'failing test')}."
-        return Report(verdict, "warning", notes, figures, self._sections(), step)
+        if self.bound.kind != "natural":
+            return Report(verdict, "warning", notes, figures, self._sections(), step)
+        worst = ", ".join(f"{weakness.change} ({count(weakness.seeds, 'seed')})" for weakness in weaknesses(suite)[:3])
+        notes.append(f"The changes most often needed: {worst}.")
+        figures.append((f"{np.median(sizes(suite)):g}", "changes in the median failure"))
+        sections = [self._changes(), *(self._sections() if self.causes else [])]
+        return Report(verdict, "warning", notes, figures, sections, step)
+
+    def _changes(self) -> Section:
+        searched = self.suite.searched
+        rows = [
+            [w.change, Bar(w.seeds / searched, f"{w.seeds:,}"), Bar(w.alone / searched, f"{w.alone:,}"), w.mildest]
+            for w in weaknesses(self.suite)
+        ]
+        return Section(
+            "Which changes break it?",
+            "Where a change happens in the field, add it to your training augmentation, or prevent it at capture. "
+            "Where it cannot happen, or would fool a person too, narrow it or set it to false under `[natural]` in the "
+            "card. The simplest failures are shown first.",
+            table=Table(["Change", "Seeds broken with it", "By it alone", "Its simplest failure"], rows),
+            tiles=partial(self.tiles, simplest_first(self.suite), 12 if self.causes else 24),
+        )
 
     def _sections(self) -> list[Section]:
         if not self.causes:

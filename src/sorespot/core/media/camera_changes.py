@@ -1,0 +1,102 @@
+"""What cameras and their surroundings do to a photo. Only searches for natural failures use these."""
+
+import io
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from sorespot.core.card import Span
+from sorespot.core.media.changes import Change, percent
+from sorespot.core.media.image_changes import coordinates, each
+
+_SMALLEST_PHOTO = 64
+"""Pixels on the shorter side. Below that a JPEG block is a large part of the object, and a shake less than a pixel."""
+_GLARE_WIDTH, _PENUMBRA = 0.3, 0.06
+"""As shares of half the side."""
+
+
+def _towards(x: Tensor, die: Tensor) -> Tensor:
+    """(inputs, 1, height, width): how far each pixel lies from the centre, in the direction that the die gives."""
+    down, across = coordinates(x)
+    angle = each(die * 2 * torch.pi)
+    return down[:, None] * angle.sin() + across * angle.cos()
+
+
+def _occlusion(x: Tensor, area: Tensor, dice: Tensor) -> Tensor:
+    """A plain card, twice as long as it is deep, reaches in from one edge. So the middle is the last to be hidden."""
+    down, across = coordinates(x)
+    edge, depth = each((dice[:, 0] * 4).long()), each(area / 2).sqrt()
+    inward = torch.where(edge < 2, down[:, None], across) * (1 - edge % 2 * 2)
+    along = torch.where(edge < 2, across, down[:, None]) - each(dice[:, 1] * 2 - 1) * (1 - 2 * depth)
+    return torch.where((inward + 1 < 2 * depth) & (along.abs() < 2 * depth), each(0.2 + 0.7 * dice[:, 2]), x)
+
+
+def _shadow(x: Tensor, depth: Tensor, dice: Tensor) -> Tensor:
+    return x * (1 - each(depth) * (_towards(x, dice[:, 3]) / _PENUMBRA).sigmoid())
+
+
+def _glare(x: Tensor, strength: Tensor, dice: Tensor) -> Tensor:
+    down, across = coordinates(x)
+    apart = (down[:, None] - each(dice[:, 4] - 0.5)) ** 2 + (across - each(dice[:, 2] - 0.5)) ** 2
+    return x + (1 - x) * each(strength) * (-0.5 * apart / _GLARE_WIDTH**2).exp()
+
+
+def _cast(x: Tensor, warmth: Tensor, dice: Tensor) -> Tensor:
+    """A wrong white balance trades red for blue. A grey image has neither."""
+    return x * (1 + each(warmth) * x.new_tensor([1, 0, -1] if x.shape[1] == 3 else [0]).view(-1, 1, 1))
+
+
+def _motion(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
+    """The mean along a straight line, which is a sinc in the spectrum."""
+    length, angle, margin = each(share) * min(x.shape[2:]), each(dice[:, 1] * torch.pi), min(x.shape[2:]) // 14 + 1
+    padded = F.pad(x, [margin] * 4, "replicate")
+    down, across = torch.fft.fftfreq(padded.shape[2]).to(x), torch.fft.rfftfreq(padded.shape[3]).to(x)
+    response = torch.sinc(length * (down[:, None] * angle.sin() + across * angle.cos()))
+    return torch.fft.irfft2(torch.fft.rfft2(padded) * response, padded.shape[2:])[..., margin:-margin, margin:-margin]
+
+
+def _jpeg(x: Tensor, quality: Tensor, dice: Tensor) -> Tensor:
+    def saved(pixels: Tensor, level: float) -> Tensor:
+        Image.fromarray(pixels.squeeze(2).numpy()).save(file := io.BytesIO(), "JPEG", quality=round(level))
+        return torch.from_numpy(np.array(Image.open(file))).view(pixels.shape)
+
+    pictures = (x * 255).round().byte().permute(0, 2, 3, 1).cpu()
+    return torch.stack(list(map(saved, pictures, quality.flatten().tolist()))).permute(0, 3, 1, 2).to(x) / 255
+
+
+def _camera(
+    apply: Callable[[Tensor, Tensor, Tensor], Tensor],
+    span: Span,
+    words: Callable[[float], str],
+    allowed: Span = (0, 1),
+    *,
+    neutral: float = 0,
+    signed: bool = False,
+) -> Change:
+    def where_wanted(x: Tensor, amount: Tensor, dice: Tensor) -> Tensor:
+        rows = (amount[:, 0] != neutral).nonzero()[:, 0]
+        return x.index_copy(0, rows, apply(x[rows].clamp(0, 1), amount[rows], dice[rows])) if len(rows) else x
+
+    return Change(where_wanted, neutral, None, span, words, allowed, signed, natural_only=True)
+
+
+# In the order in which light meets them.
+_CHANGES = {
+    "occlusion": _camera(_occlusion, (0, 0.2), "{:.0%} covered at one edge".format, (0, 0.5)),
+    "shadow": _camera(_shadow, (0, 0.7), "half in a shadow {:.0%} darker".format),
+    "glare": _camera(_glare, (0, 0.9), "a spot of {:.0%} glare".format),
+    "cast": _camera(_cast, (0, 0.15), lambda a: f"colours {percent(a, 'cooler', 'warmer')}", signed=True),
+    "motion": _camera(_motion, (0, 0.04), "motion blur over {:.1%} of its side".format, (0, 0.14)),
+    "jpeg": _camera(_jpeg, (15, 100), "saved at JPEG quality {:.0f}".format, (1, 100), neutral=100),
+}
+
+
+def camera_changes(shape: tuple[int, ...]) -> dict[str, Change]:
+    """On by default for colour images that are large enough to show them. A card can turn them on for any."""
+    is_photo = shape[0] == 3 and min(shape[1:]) >= _SMALLEST_PHOTO
+    return {name: change if is_photo else replace(change, natural=None) for name, change in _CHANGES.items()}
