@@ -1,8 +1,10 @@
 """Generation on photos, where a pass is dear. Times are of the processor, on one thread."""
 
+import os
 import tempfile
 import time
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -40,7 +42,7 @@ def without_camera(shared):
 
 def whole_command(subject, x, y, **search):
     """With verification, causes, files and the report, for a model that is already loaded."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, XDG_CACHE_HOME=folder):
         started = time.process_time()
         summary = sorespot.generate(subject, (x, y), out=f"{folder}/run", quiet=True, **search).summary
         seconds = time.process_time() - started

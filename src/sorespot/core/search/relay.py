@@ -1,4 +1,4 @@
-"""A search inside a ball for costly models: one particle for each seed visits its likeliest rivals in turn.
+"""A search inside a ball for costly models: one particle for each seed goes from one rival class to the next.
 
 Most of the way to any rival is spent weakening the true class. The race pays for that once for each rival, and the
 relay once for each seed.
@@ -7,48 +7,45 @@ relay once for each seed.
 import torch
 from torch import Tensor
 
-from sorespot.core.search.state import CLEAR_LEAD, SearchState
-from sorespot.core.search.steering import RIVALS, ball_of
+from sorespot.core.search.state import SearchState
+from sorespot.core.search.steering import RIVALS, ball_of, within_reach
 
 PATIENCE = 20
 _MISSES = 2
-"""Rivals out of reach before a seed is left: those after them are further still."""
+"""Rivals out of reach before a seed is left: the rest are further still."""
 
 
 def relay(state: SearchState, steps: int = PATIENCE) -> None:
-    """`steps` is the most that one rival gets."""
-    space, head, count = ball_of(state), state.head, min(RIVALS, state.head.rival_count)
-    likely = head.rivals(state.subject.logits(state.seeds), state.y).topk(count).indices
-    waiting = torch.zeros_like(state.found).scatter(1, likely, True)
+    """The next rival is the nearest that has not won yet, and gets `steps` at most. A seed stops at nine failures."""
+    space, head, wanted = ball_of(state), state.head, min(RIVALS, state.head.rival_count)
     owner, x, momentum = state.everyone, state.seeds, torch.zeros_like(state.seeds)
-    target, age, misses = likely[:, 0].clone(), torch.zeros_like(owner), torch.zeros_like(owner)
+    target, age, misses = (torch.zeros_like(owner) for _ in range(3))
+    settled = torch.zeros_like(state.found)
 
-    def next_lead(logits: Tensor, rows: slice) -> Tensor:
+    def lead_of_target(logits: Tensor, rows: slice) -> Tensor:
         """The target is chosen between the forward and the backward pass, so none is spent on a rival that has won."""
         seeds, seen = owner[rows], logits.detach()
         y = state.y[seeds]
-        waiting[seeds, head.way(seen, y)] &= head.margin(seen, y) >= -CLEAR_LEAD
-        done = ~waiting[seeds, target[seeds]]
-        nearest = head.rivals(seen, y).masked_fill(~waiting[seeds], -torch.inf).max(1).indices
-        target[seeds[done]], age[seeds[done]] = nearest[done], 0
+        settled[seeds, head.way(seen, y)] |= state.fails(seeds, seen)
+        free = settled[seeds, target[seeds]] | (age[seeds] == 0)
+        nearest = head.rivals(seen, y).masked_fill(settled[seeds], -torch.inf).max(1).indices
+        target[seeds[free]], age[seeds[free]] = nearest[free], 0
         return -head.log_odds(logits, head.aim(y, target[seeds]))
 
-    for _ in state.steps(count * steps + 1):
+    for _ in state.steps((wanted + _MISSES) * (steps + 1)):
         rounded = space.on_grid(owner, x)
-        logits, slope = state.subject.gradient(rounded, next_lead)
+        logits, slope = state.subject.gradient(rounded, lead_of_target)
         state.offer(owner, rounded, logits)
         aimed, tries = target[owner], age[owner]
-        behind = -head.margin(logits, head.aim(state.y[owner], aimed))
-        hope = space.room(owner, x, slope) * (1.25 + 1 / (1 + tries))
-        lost = (hope <= behind) | (tries >= steps)
-        waiting[owner[lost], aimed[lost]] = False
-        misses[owner] += lost
+        missed = ~within_reach(state, owner, aimed, x, logits, slope, tries) | (tries >= steps)
+        settled[owner[missed], aimed[missed]] = True
+        misses[owner] += missed
         age[owner] += 1
         # Each new rival starts afresh: no momentum, and a step of the whole radius.
         tries = tries.view(-1, *[1] * (x.ndim - 1))
         momentum = slope + 0.5 * (tries > 0) * momentum
         x = space.step(owner, x, momentum, 0.1 + 0.9 * torch.exp(-tries / 4))
-        going = (waiting[owner].any(1) & (misses[owner] < _MISSES)).nonzero()[:, 0]
-        if not len(going):
+        going = (state.found.sum(1) < wanted) & (misses < _MISSES) & (settled.sum(1) < head.rival_count)
+        owner, x, momentum = (t[going[owner]] for t in (owner, x, momentum))
+        if not len(owner):
             return
-        owner, x, momentum = (t.index_select(0, going) for t in (owner, x, momentum))

@@ -45,6 +45,15 @@ def target_slope(state: SearchState, owner: Tensor, target: Tensor, x: Tensor) -
     return state.subject.gradient(x, lambda logits, rows: -state.head.log_odds(logits, aim[rows]))
 
 
+def within_reach(
+    state: SearchState, owner: Tensor, target: Tensor, x: Tensor, logits: Tensor, slope: Tensor, age: Tensor | int
+) -> Tensor:
+    """Whether the room left in its ball could get each particle to its target."""
+    behind = -state.head.margin(logits, state.head.aim(state.y[owner], target))
+    # Early on, the gradient understates what a particle can reach, since its neurons have yet to switch.
+    return ball_of(state).room(owner, x, slope) * (1.25 + 1 / (1 + age)) > behind
+
+
 def race(state: SearchState, steps: int = RACE_STEPS, slope_of: Slope = target_slope) -> None:
     """One particle for each of a seed's likeliest rival classes. Each retires as it succeeds or falls behind."""
     space, count = ball_of(state), min(RIVALS, state.head.rival_count)
@@ -56,10 +65,8 @@ def race(state: SearchState, steps: int = RACE_STEPS, slope_of: Slope = target_s
         rounded = space.on_grid(owner, x)
         logits, slope = slope_of(state, owner, target, rounded)
         state.offer(owner, rounded, logits)
-        behind = -state.head.margin(logits, state.head.aim(state.y[owner], target))
-        # Early on, the gradient understates what a particle can reach, since its neurons have yet to switch.
-        hope = space.room(owner, x, slope) * (1.25 + 1 / (1 + step))
-        going = ((hope > behind) & ~state.found[owner, target]).nonzero()[:, 0]
+        hopeful = within_reach(state, owner, target, x, logits, slope, step)
+        going = (hopeful & ~state.found[owner, target]).nonzero()[:, 0]
         if not len(going):
             return
         owner, target, x, slope, momentum = (t.index_select(0, going) for t in (owner, target, x, slope, momentum))

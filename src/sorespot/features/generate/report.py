@@ -181,4 +181,5 @@ class Tests:
             f"Commonest confusions: {'; '.join(f'{pair} ({size})' for pair, size in confusions)}."
         )
         title = f"Group {number}: {count(len(cause.members), 'failure')}"
-        return Section(title, text, tiles=partial(self.tiles, cause.members, 4 if len(self.causes) > 2 else 12))
+        few = len(self.causes) > 2 or self.bound.kind == "natural"
+        return Section(title, text, tiles=partial(self.tiles, cause.members, 4 if few else 12))
