@@ -29,7 +29,7 @@ _THOROUGH_PASSES = 300
 
 def is_costly(subject: Subject) -> bool:
     """Whether a thorough search would take over a second for each seed."""
-    return subject.budget.passes(1) < _THOROUGH_PASSES
+    return _THOROUGH_PASSES * subject.budget.pass_values > subject.budget.values_a_second
 
 
 def check_method(method: str) -> None:
