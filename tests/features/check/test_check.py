@@ -132,3 +132,26 @@ def test_an_input_without_an_answer_is_named(digits, fail):
     net = Around(digits.net, before=lambda x: fail(x) if (x.flatten(1).amin(1) == 1).any() or x.min() < 0 else x)
     result = sorespot.check(net, (x, y))
     assert kinds(result) == ["nan"] and '1 of the 60 inputs tried. "17" is one' in result.problems[0]
+
+
+def test_init_renames_many_classes_without_trying_other_cards_or_a_second_pass(tmp_path, monkeypatch):
+    (tmp_path / "spots.py").write_text("import torch\nnet = torch.nn.Flatten()\n")
+    y, order = np.arange(160) % 16, np.random.default_rng(0).permutation(16)
+    x, names = np.eye(16, dtype=np.float32)[order[y]].reshape(-1, 4, 4), np.array(list("abcdefghijklmnop"))
+    np.savez("data.npz", x=x, y=names[y])
+    monkeypatch.setattr("sorespot.core.model.budget.Budget.passes", lambda self, seconds: int(60 * seconds))
+    seen = []
+    with nn.modules.module.register_module_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0])):
+        made = sorespot.init("spots.py:net", "data.npz", mean=0, std=1, card={"output": "logits"})
+    assert tomllib.loads(made.card)["classes"] == names[order.argsort()].tolist()
+    assert made.summary["accuracy"] == 1 and sum(bool(((x == 0) | (x == 1)).all()) for x in seen) == 160
+    numbered = sorespot.init("spots.py:net", (x, y), mean=0, std=1, card={"output": "logits"})
+    assert tomllib.loads(numbered.card)["classes"] == list(map(str, range(16))) and "by name" in str(numbered)
+
+
+def test_a_costly_model_is_cured_by_heats(digits, monkeypatch):
+    monkeypatch.setattr("sorespot.core.model.budget.Budget.passes", lambda self, seconds: int(100 * seconds))
+    x, y = digits.reference
+    assert sorespot.check(digits.card, (x, y)).passed
+    assert "invert = true" in sorespot.check(digits.card, (255 - x, y)).problems[0]
+    assert kinds(sorespot.check(digits.card, (x, y), mean=0.9, std=0.2)) == ["normalisation"]

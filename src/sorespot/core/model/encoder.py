@@ -1,12 +1,13 @@
 """The network under test: from inputs to raw outputs and neurons. What the outputs mean is the head's business."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -69,6 +70,12 @@ class Encoder(ABC):
     def unseen_by_format_1(self) -> Sequence[str]:
         """Digests of whatever else decides its predictions. They must be the same on every machine."""
         return ()
+
+    def with_card(self, card: Card) -> Self:
+        """The same network, not examined again. So `card` may differ only in class names and in pixel values."""
+        twin = copy.copy(self)
+        twin.origin, twin.card, twin.medium = replace(self.origin, card=card), card, medium_of(card)
+        return twin
 
     def _finish(self, outputs: Tensor, ending: str | None, ending_removed: bool) -> None:
         """`outputs` are those on the probes. `ending` is "sigmoid", "softmax" or "log_softmax", if it ends in one."""

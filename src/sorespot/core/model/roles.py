@@ -17,11 +17,12 @@ def crossed_activations(encoder: "Encoder") -> tuple[Layer, ...]:
     if not encoder.can("overrides"):
         return encoder.activations
     x = encoder.medium.probes(2)
-    first, second = encoder.outputs(x)
+    (first,), ((second,), values) = encoder.outputs(x[:1]), encoder.trace(x[1:], encoder.activations)
+    values_of_second = dict(zip(encoder.activations, values))
 
     def is_crossed(layer: Layer) -> bool:
         """If so, giving it another input's values gives that input's output."""
-        swapped = encoder.outputs(x[:1], [override(layer, encoder.trace(x[1:], [layer])[1][0])])[0]
+        swapped = encoder.outputs(x[:1], [override(layer, values_of_second[layer])])[0]
         return bool((swapped - second).abs().max() <= 1e-2 * (first - second).abs().max())
 
     crossed = tuple(filter(is_crossed, encoder.activations))

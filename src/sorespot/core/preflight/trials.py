@@ -1,7 +1,9 @@
 """The usual mistakes in a card, found by trying the alternatives on a sample of inputs."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,9 @@ _FIT, _MISFIT, _GROSS_MISFIT = 0.45, 0.6, 2.5
 """Of batch norm. On photos, ResNets measure 0.2 to 0.4 with their own normalisation, and 0.7 up with another."""
 _FEWEST_LABELS, _FEWEST_IMAGES = 20, 8
 _HEAT, _FINALISTS = 24, 2
-"""A costly model tries each alternative on this many inputs, and only the best few on the rest."""
+"""A costly model tries alternatives on this many inputs at a time, and only the best few on the whole sample."""
+_MANY_CLASSES, _FAR_BETTER = 10, 5
+"""No mistake in [image] permutes more classes than this so neatly that renaming them multiplies accuracy by that."""
 _SYMPTOMS = {
     "inverted": "the images look inverted",
     "channel-order": "the channel order looks wrong",
@@ -46,6 +50,8 @@ class Problem:
     message: str
     cure: dict[str, Any] = field(default_factory=dict)
     """Card keys that would mend it."""
+    logits: Tensor | None = field(default=None, compare=False)
+    """The sample's once it is cured, where the trial has shown them."""
 
 
 def card_problems(
@@ -62,9 +68,11 @@ def card_problems(
         notices.skip("accuracy", "no input has a label, so neither accuracy nor the order of the classes is known")
         return trial.by_batch_norm_alone() if trial else []
     y, own = y[order], answers(subject.head, logits[order], y[order])
-    found = [_class_order(subject, own, y), trial.by_labels(own, y) if trial else None]
+    renaming, is_beyond_doubt = _class_order(subject, own, y)
+    found = [renaming, trial.by_labels(own, y) if trial and not is_beyond_doubt else None]
     if cures := [cure for cure in found if cure]:
-        return [max(cures, key=lambda cure: cure[0])[1]]
+        problem = max(cures, key=lambda cure: cure[0])[1]
+        return [replace(problem, logits=logits if problem.logits is None else problem.logits[order.argsort()])]
     if problems := _chance(subject, own, y):
         return problems
     if trial:
@@ -79,11 +87,17 @@ class _Trial:
         self._subject, self._spec, self._x, self._guessed = subject, spec, x, guessed
         self._others = list(alternatives(spec, x))
         self._tried: dict[Alternative, Answers] = {}
+        self._logits: dict[Alternative, Tensor] = {}
         self._misfits: dict[Alternative, float] = {}
         misfit = batch_norm_misfit(subject, x[:_HEAT]) if len(x) >= _FEWEST_IMAGES else None
         self._fits, self._misfit = misfit is not None and misfit <= _FIT, misfit or 0.0
-        self._remembered = [o for o in self._others if self._misfit >= _MISFIT and self._misfit_of(o) <= _FIT]
-        """Those that suit the batch norm, if the card's own does not."""
+
+    def _is_remembered(self, other: Alternative) -> bool:
+        """Whether it suits the batch norm, while the card's own does not."""
+        return self._misfit >= _MISFIT and self._misfit_of(other) <= _FIT
+
+    def _remembered(self) -> Iterator[Alternative]:
+        return filter(self._is_remembered, self._others)
 
     def _misfit_of(self, other: Alternative) -> float:
         if other.kind != "normalisation":
@@ -105,7 +119,7 @@ class _Trial:
 
     def by_batch_norm_alone(self) -> list[Problem]:
         # The data's own statistics would suit a batch norm under any change of lighting.
-        named = [other for other in self._remembered if "data" not in other.name]
+        named = [other for other in self._remembered() if "data" not in other.name]
         if named and (self._guessed or self._misfit >= _GROSS_MISFIT):
             return [_problem(named[0], "the model's batch norm was trained on other values")]
         self._leave_open(named or self._rivals(), "inputs without labels")
@@ -119,8 +133,9 @@ class _Trial:
         elif self._guessed:
             entrants = [other for other in self._others if not self._is_unlike_training(other)]
         # Batch norm's commonest choice goes first and alone: among its near twins, a few labels choose by chance.
-        for group in (self._remembered[:1], entrants):
-            finalists = self._race(group, own, y)
+        favourite = list(islice(self._remembered(), 1))
+        for group in (favourite, entrants):
+            finalists = self._race(group, favourite, own, y)
             if better := [other for other in finalists if self._is_better(other, own, y)]:
                 break
         else:
@@ -135,35 +150,49 @@ class _Trial:
             self._skip([other for other in level if other is not chosen], "labelled inputs", chosen.name)
         accuracy = float(self._tried[chosen].right.mean())
         evidence = f"accuracy is {own.right.mean():.1%}, and would be {accuracy:.1%}"
-        evidence += ", and its batch norm agrees" * (chosen in self._remembered)
-        return accuracy, _problem(chosen, evidence)
+        evidence += ", and its batch norm agrees" * self._is_remembered(chosen)
+        return accuracy, replace(_problem(chosen, evidence), logits=self._logits[chosen])
 
-    def _race(self, entrants: list[Alternative], own: Answers, y: np.ndarray) -> list[Alternative]:
+    def _race(
+        self, entrants: list[Alternative], favourite: list[Alternative], own: Answers, y: np.ndarray
+    ) -> list[Alternative]:
         """Those that were tried on the whole sample."""
-
-        def run(other: Alternative, rows: slice) -> Tensor:
-            return logits_if_accepted(self._subject, as_if(self._spec, other.keys, self._x[rows]))
-
         heat = max(_HEAT, self._subject.budget.passes(6) // max(1, len(entrants)))
-        logits = {other: run(other, slice(heat)) for other in entrants}
-        self._tried |= {other: answers(self._subject.head, values, y) for other, values in logits.items()}
         if heat >= len(y):
-            return entrants
-        best = sorted(entrants, key=lambda other: self._tried[other].losses.mean())[:_FINALISTS]
-        best = [other for other in best if lead(self._tried[other], own) > 0] + self._remembered[:1]
-        finalists = [other for other in entrants if other in best]
-        for other in finalists:
-            self._tried[other] = answers(
-                self._subject.head, torch.cat([logits[other], run(other, slice(heat, None))]), y
-            )
-        return finalists
+            return self._try(entrants, len(y), y)
+        hopeful = entrants
+        for size in [*range(_HEAT, heat, _HEAT), heat]:
+            hopeful = [other for other in self._try(hopeful, size, y) if self._may_win(other, own)]
+        best = sorted(hopeful, key=lambda other: self._tried[other].losses.mean())[:_FINALISTS]
+        best = [other for other in best if lead(self._tried[other], own) > 0] + favourite
+        return self._try([other for other in entrants if other in best], len(y), y)
+
+    def _try(self, others: list[Alternative], size: int, y: np.ndarray) -> list[Alternative]:
+        """On the first `size` inputs, of which none is run twice."""
+        for other in others:
+            parts = [self._logits[other]] if other in self._logits else []
+            if len(x := self._x[sum(map(len, parts)) : size]):
+                parts.append(logits_if_accepted(self._subject, as_if(self._spec, other.keys, x)))
+                self._logits[other] = torch.cat(parts)
+                self._tried[other] = answers(self._subject.head, self._logits[other], y)
+        return others
+
+    def _is_as_likely(self, other: Alternative) -> bool:
+        """As the card's own, before any label is seen."""
+        return self._guessed and not other.is_twin and not self._is_unlike_training(other)
+
+    def _may_win(self, other: Alternative, own: Answers) -> bool:
+        """Not if it is clearly behind already, or if mending every error would be too small a gain."""
+        needed = 0 if self._is_as_likely(other) else _LIKELY**2
+        has_room = self._is_remembered(other) or int((~own.right).sum()) > needed
+        return has_room and lead(own, self._tried[other]) < _LIKELY
 
     def _is_better(self, other: Alternative, own: Answers, y: np.ndarray) -> bool:
         theirs = self._tried[other]
         ahead, (gain, error) = lead(theirs, own), accuracy_gain(theirs.right, own.right)
-        if other in self._remembered and ahead > (-_LEANING if self._guessed else _LEANING):
+        if self._is_remembered(other) and ahead > (-_LEANING if self._guessed else _LEANING):
             return True
-        if self._guessed and not other.is_twin and not self._is_unlike_training(other):
+        if self._is_as_likely(other):
             likelier = ahead > _LIKELY + 0.5 and gain > 0
         else:
             likelier = ahead > _CLEAR and gain >= _SMALL_GAIN and gain > _LIKELY * error
@@ -178,7 +207,7 @@ class _Trial:
         self._leave_open(list(filter(is_open, self._rivals())), "labelled inputs")
 
     def _leave_open(self, rivals: list[Alternative], inputs: str) -> None:
-        if suspects := [other for other in rivals if other in self._remembered]:
+        if suspects := [other for other in rivals if self._is_remembered(other)]:
             notices.warn(_problem(suspects[0], "so says the model's batch norm, unless this data is unusual").message)
         if rivals:
             self._skip(suspects or rivals, inputs, "the card's")
@@ -213,21 +242,24 @@ def _best_renaming(predicted: np.ndarray, y: np.ndarray, classes: int) -> np.nda
     return np.asarray(linear_sum_assignment(together, maximize=True)[1])
 
 
-def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[float, Problem] | None:
+def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[tuple[float, Problem] | None, bool]:
+    """A problem with the accuracy once it is cured, and whether nothing else could explain it."""
     names, predicted = subject.classes.names, own.predicted
     # Each half is renamed by what the other half suggests; fitted to itself, a renaming always gains.
     half, renamed = np.arange(len(y)) % 2 == 0, predicted.copy()
     for side in (half, ~half):
         renamed[side] = _best_renaming(predicted[~side], y[~side], len(names))[predicted[side]]
     if not _is_clear(*accuracy_gain(renamed == y, own.right)) or not _tells_classes_apart(renamed, y):
-        return None
+        return None, False
     cure = {"classes": [names[position] for position in _best_renaming(predicted, y, len(names))]}
     accuracy = float((renamed == y).mean())
     message = (
         f"the classes look out of order: accuracy is {own.right.mean():.1%}, and would be {accuracy:.1%}. "
         f"Set in the card: {_toml(cure)}"
     )
-    return accuracy, Problem("class-order", message, cure)
+    mended = len(set(y[(renamed == y) & ~own.right]))
+    is_beyond_doubt = mended > _MANY_CLASSES and accuracy > _FAR_BETTER * float(own.right.mean())
+    return (accuracy, Problem("class-order", message, cure)), is_beyond_doubt
 
 
 def _chance(subject: Subject, own: Answers, y: np.ndarray) -> list[Problem]:

@@ -3,13 +3,13 @@
 import os
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
 from sorespot.core import card as cards
 from sorespot.core import notices, store
-from sorespot.core.data import open_data
+from sorespot.core.data import Source, open_data
 from sorespot.core.data.guessing import class_names, guessed_keys
 from sorespot.core.errors import InputError
 from sorespot.core.model import Recipe, Subject
@@ -60,6 +60,10 @@ def _other_medium(guess: Mapping[str, Any], known: Mapping[str, Any]) -> bool:
     return ("image" in guess and "audio" in known) or ("audio" in guess and "image" in known)
 
 
+def _same_labels(source: Source, one: Subject, other: Subject) -> bool:
+    return bool((source.labels(one.classes) == source.labels(other.classes)).all())
+
+
 def _seal(content: bytes) -> bytes:
     return f"\n# Written by sorespot init, checksum {store.fingerprint(content)[:12]}\n".encode()
 
@@ -82,7 +86,7 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
     Parameters
     ----------
     spec : str or path
-        Such as "net.py:Net", "hf:ORG/NAME" or "model.onnx".
+        Such as "net.py:Net", "timm:NAME", "hf:ORG/NAME" or "model.onnx".
     data : path, array, (x, y), dict or dataset, optional
         Inputs that show the shape. With labels, mistakes in the card are corrected by trial.
     **common
@@ -109,26 +113,31 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
         subject = _first_that_runs(recipe, data)
 
         def amended(keys: Mapping[str, Any]) -> Subject:
-            overrides = cards.merged(subject.card.model_dump(exclude_unset=True), keys)
-            return replace(recipe, overrides=overrides).build()
+            card = cards.validated(cards.merged(subject.card.model_dump(exclude_unset=True), keys), subject.name)
+            return Subject(subject.encoder.with_card(card))
 
         if subject.card.classes is None:
             names = class_names(data)
             known = len(names) == len(subject.classes.names)
             subject = amended({"classes": names if known else subject.classes.names})
             notes += [] if known else ["The classes are only numbered. Name them in the card."]
-        accuracy, image = None, subject.card.image
+        accuracy, cured, image = None, None, subject.card.image
         guessed = image is not None and not image.model_fields_set & {"scale", "mean", "std"}
         for attempt in range(_MOST_CURES + 1) if data is not None else ():
             with notices.listening(noticed.quiet) as latest:  # what an earlier card left open no longer holds
-                accuracy, _, problems = examined(Runner(subject), open_data(data, subject.medium), guessed=guessed)
-            if not problems or not problems[0].cure or attempt == _MOST_CURES:
+                source = open_data(data, subject.medium)
+                accuracy, _, problems = examined(Runner(subject), source, guessed=guessed, cured=cured)
+            mended = amended(problems[0].cure) if problems and problems[0].cure else None
+            if mended and problems[0].kind == "class-order" and _same_labels(source, subject, mended):
+                mended = None
+                notes.append("The data's labels are positions, which no names in a card reorder. Label it by name.")
+            if not mended or attempt == _MOST_CURES:
                 notes += [problem.message for problem in problems]
                 noticed.not_checked |= latest.not_checked
                 noticed.warnings += latest.warnings
                 break
             notes.append(f"Corrected by trial on the data: the {problems[0].kind.replace('-', ' ')}.")
-            subject = amended(problems[0].cure)
+            subject, cured = mended, problems[0]
         if data is None:
             notices.skip("accuracy", "no data was given, so the order of the classes is not known")
             if guessed:
