@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 FLOORS ?= .venv-floors
+TIMM ?= .venv-timm
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet -c constraints.txt
 
-.PHONY: demo test test-all test-floors lint bench bench-selection bench-faults bench-timed
+.PHONY: demo test test-all test-floors test-timm lint bench bench-selection bench-faults bench-timed
 .SECONDARY:
 
 demo: $(VENV)/.demo
@@ -23,6 +24,15 @@ test-floors: $(BIN)/pip
 	grep -oE '[a-z0-9-]+(\[data\])?>=[0-9.]+' pyproject.toml | sed 's/\[data\]//; s/>=/==/' > $(FLOORS)/floors.txt
 	$(BIN)/uv pip install --quiet --python $(FLOORS) -c $(FLOORS)/floors.txt -e ".[dev]"
 	$(FLOORS)/bin/pytest -q $(TESTS)
+
+# torchvision does not load beside the torch of constraints.txt. The second run is on timm's floor.
+test-timm:
+	$(PYTHON) -m venv $(TIMM)
+	$(TIMM)/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1
+	$(TIMM)/bin/pip install --quiet --upgrade -e ".[demo,timm]" timm hypothesis pytest
+	$(TIMM)/bin/pytest -q tests/core/model/test_timm.py
+	$(TIMM)/bin/pip install --quiet $$(grep -oE 'timm>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
+	$(TIMM)/bin/pytest -q tests/core/model/test_timm.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from PIL import Image
+from transformer_checks import check_transformer
 
 import sorespot
 from sorespot.core.model import Recipe
@@ -128,3 +129,9 @@ def test_a_short_clip_is_answered_as_it_is_unpadded(family, norm):
 def test_padding_that_cannot_be_masked_is_named():
     audio_model("Data2VecAudio")
     assert "cannot mask" in sorespot.check("net", seconds=0.5).summary["not_checked"]["preprocessing"]
+
+
+def test_a_vit_with_fused_attention():
+    config = transformers.ViTConfig(image_size=32, patch_size=8, num_labels=5, attn_implementation="sdpa", **SMALL)
+    net = transformers.ViTForImageClassification(config)
+    check_transformer(net, net.classifier)
