@@ -11,7 +11,7 @@ from sorespot.cli.running import run
 from sorespot.features import COMMANDS
 
 _CARD = {
-    "--weights FILE": "Weights for a FILE.py:FACTORY or MODULE:FACTORY model.",
+    "--weights FILE": "Weights for a FILE.py:FACTORY, MODULE:FACTORY or timm:NAME model.",
     "--classes A,B": "Class names, in the order of the model's outputs.",
     "--channels N": "Images: 1 or 3.",
     "--size H,W": "Images: the size that the model takes.",
@@ -32,6 +32,7 @@ _RUN = {
     "--seed N": "Default: 0.",
     "--device NAME": "cpu, cuda, cuda:1, ... Default: cuda where present.",
     "--batch-size N": "Default: by the model's size.",
+    "--precision NAME": "fp32, or bf16 where the device has it and a sample's answers agree. Default: fp32.",
     "--quiet": "No progress bars.",
     "--json": "Print only the content of summary.json.",
 }
@@ -53,7 +54,7 @@ def main() -> None:
     """Test a trained image or speaker classifier from the inside.
 
     Start with `sorespot demo`, or with `sorespot scan MODEL DATA`. MODEL is a model card (see `init`),
-    FILE.py:FACTORY, hf:ORG/NAME, or a .pt2, .onnx or .keras file.
+    FILE.py:FACTORY, timm:NAME, hf:ORG/NAME, or a .pt2, .onnx or .keras file.
     """
 
 

@@ -1,4 +1,6 @@
 from collections import Counter
+from itertools import pairwise
+from queue import Queue
 
 import numpy as np
 import pytest
@@ -47,3 +49,12 @@ def test_the_budget_records_each_cut():
         assert budget.inputs("slow", 50, 1, each=4) == 25 and budget.inputs("large", 50, megabytes=30) == 30
         assert not budget.allows("dear", 250, 1, effort=1)
     assert list(noticed.not_checked) == ["slow", "large", "dear"] and "--effort 3" in noticed.not_checked["dear"]
+
+
+def test_the_next_batch_is_decoded_while_the_model_runs(digits):
+    source, decoded = open_data(digits.pool[0], digits.subject.medium), Queue()
+    read = source.read
+    source.read = lambda rows: decoded.put(len(rows)) or read(rows)
+    batches = source.batches(np.arange(50), 16, first=4)
+    assert len(next(batches).rows) == 4 and [decoded.get(timeout=60) for _ in range(2)] == [4, 8]
+    assert [batch.rows.tolist() for batch in batches] == [list(range(*ends)) for ends in pairwise((4, 12, 28, 44, 50))]

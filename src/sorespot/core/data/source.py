@@ -89,9 +89,15 @@ class Source(ABC):
         self.skipped |= dict.fromkeys(batch.rows[~finite].tolist(), "holds NaN or infinite values.")
         return Batch(batch.rows[finite], batch.x[finite], batch.lengths[finite])
 
-    def batches(self, rows: np.ndarray, size: int) -> Iterator[Batch]:
-        """The next batch is decoded while the caller works on this one."""
-        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+    def batches(self, rows: np.ndarray, size: int, first: int | None = None) -> Iterator[Batch]:
+        """The next batch is decoded while the caller works on this one.
+
+        Nothing runs beside the first, so it may be smaller: sizes then double from `first` up to `size`.
+        """
+        parts, step = [], first or size
+        while len(rows):
+            parts.append(rows[:step])
+            rows, step = rows[step:], min(2 * step, size)
         with ThreadPoolExecutor(1) as reader:
             pending = [reader.submit(self.read, part) for part in parts[:1]]
             for following in [*parts[1:], None] if parts else []:

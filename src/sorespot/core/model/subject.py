@@ -26,6 +26,8 @@ class Subject:
         self.encoder, self.head, self.budget = encoder, head_for(encoder), Budget.of(encoder)
         self.card, self.name, self.device, self.medium = encoder.card, encoder.name, encoder.device, encoder.medium
         self.classes = self.head.classes
+        self.precision = "fp32"
+        """What is asked of the table of outputs. The methods here compute in the model's own."""
 
     def trace(
         self,

@@ -63,7 +63,9 @@ class TorchEncoder(Encoder):
         self._finish(anatomy.scores, anatomy.ending, self._squash is not None)
         x = self.medium.probes(len(anatomy.scores))[:2].to(self.device)
         self._try_gradients(x)
-        if len(self.medium.shape) == 3 and not last and self.device.type == "cpu" and not self.fixed_batch:
+        # A ViT leaves the picture behind at its first layer, and gains nothing.
+        gains = not self.layers or sum(len(layer.shape) == 3 for layer in self.layers) > 1
+        if gains and len(self.medium.shape) == 3 and not last and self.device.type == "cpu" and not self.fixed_batch:
             self._try_channels_last(x, anatomy.scores[:2])
 
     def _discover(self, last: bool) -> Anatomy:

@@ -1,8 +1,9 @@
 """Running a job over a source, chunk by chunk, and keeping each finished chunk."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from sorespot.core import notices, randomness, store
 from sorespot.core.data import Source
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.model import Subject
+from sorespot.core.passes import precision
 from sorespot.core.passes.answering import is_out_of_memory
 from sorespot.core.passes.table import Column, Outputs, OutputTable, block_rows
 from sorespot.core.store import Records
@@ -74,6 +76,7 @@ class Runner:
     seed: int = 0
     cached: bool = False
     workers: Workers | None = None
+    _trials: dict[tuple[Subject, Source], precision.Trial] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def local(self) -> "Runner":
@@ -93,7 +96,18 @@ class Runner:
         return np.sort(rows[stratified_order(y[rows], generator)[:count]])
 
     def table(self, source: Source) -> OutputTable:
-        return OutputTable(replace(self, seed=0).cache_key([source], "outputs", source.fitted), self.seed)
+        unseeded = replace(self, seed=0)
+        used = unseeded._precision_for(source)
+        return OutputTable(unseeded._key([source], "outputs", source.fitted, used), self.seed, used)
+
+    def _precision_for(self, source: Source) -> str:
+        if self.subject.precision == "fp32":
+            return "fp32"
+        if (pair := (self.subject, source)) not in self._trials:
+            rows = self.sample(source, precision.sample_size(self.subject), "precision")
+            self._trials[pair] = precision.tried(*pair, rows)
+        notices.skip(f"bf16 on {Path(source.name).name}", self._trials[pair].finding)
+        return self.subject.precision if self._trials[pair].agrees else "fp32"
 
     def read(self, source: Source, rows: np.ndarray, column: Column = "logits") -> Outputs:
         """Those of the rows that can be read, and that the model can answer."""
@@ -104,6 +118,9 @@ class Runner:
 
     def cache_key(self, sources: Iterable[Source | None], *options: object) -> str | None:
         """None where the work must not be cached."""
+        return self._key(sources, self.subject.precision, *options)
+
+    def _key(self, sources: Iterable[Source | None], *options: object) -> str | None:
         if not self.cached or self.subject.encoder.random_outputs:
             return None
         prints = ["" if source is None else source.fingerprint for source in sources]

@@ -20,6 +20,7 @@ from sorespot.core.data import Batch, Source
 from sorespot.core.model import Subject
 from sorespot.core.model.pooled_neurons import pooled_neurons
 from sorespot.core.passes.answering import attempted
+from sorespot.core.passes.precision import computing_in
 
 MOST_BLOCK_ROWS = 2**14
 _ALWAYS_KEPT_BYTES, _DEAR_PASS = 2**27, 40
@@ -81,6 +82,7 @@ class OutputTable:
     key: str | None
     """None where nothing may be kept."""
     seed: int
+    precision: str = "fp32"
 
     def read(self, subject: Subject, source: Source, rows: np.ndarray, column: Column = "logits") -> Outputs:
         """`rows` are distinct and in order."""
@@ -93,10 +95,12 @@ class OutputTable:
                 source.cut.update(kept["row"][wanted & kept["cut"]].tolist())
 
         def work(batch: Batch) -> dict[str, Tensor]:
-            return dict(zip(("logits", column), _READERS[column](subject, batch.x)))
+            with computing_in(self.precision, subject):
+                found = _READERS[column](subject, batch.x)
+            return {name: values.float() for name, values in zip(("logits", column), found)}
 
         missing = ~(columns["logits"].known & columns[column].known)
-        for batch in source.batches(rows[missing], subject.encoder.read_size):
+        for batch in source.batches(rows[missing], subject.encoder.read_size, subject.encoder.batch_size):
             batch, fresh = attempted(subject, source, batch, work)
             for name, values in fresh.items():
                 columns[name].fill(batch.rows, values.cpu().numpy())

@@ -39,6 +39,8 @@ class Common(TypedDict, total=False):
         By default CUDA where it is present.
     batch_size : int, optional
         By default it follows the model's size.
+    precision : {"fp32", "bf16"}, default "fp32"
+        "bf16" speeds up the pass over your data, if the device has it and a sample's answers agree.
     quiet : bool, default False
         No progress bars.
     weights, classes, layer : optional
@@ -69,6 +71,7 @@ class Common(TypedDict, total=False):
     seed: int
     device: str | torch.device | None
     batch_size: int | None
+    precision: str | None
     quiet: bool
     out: PathLike | None
     overwrite: bool

@@ -20,7 +20,7 @@ from sorespot.core.data.hashing import format_1_hashes, hashes_of, read_hashes
 from sorespot.core.data.labelled import Labelled, labelled
 from sorespot.core.errors import InputError, first_few, suggestion
 from sorespot.core.model import Recipe, Subject
-from sorespot.core.passes import Runner
+from sorespot.core.passes import Runner, precision
 from sorespot.core.passes.answering import is_out_of_memory
 from sorespot.core.runs.folder import FORMAT, Files, check_free
 from sorespot.core.runs.options import Common, at_least
@@ -43,6 +43,8 @@ class Session:
         has_card = str(model).lower().endswith(".toml") if isinstance(model, str | os.PathLike) else False
         guess = None if has_card else lambda known: guessed_keys(example, known)
         self.subject = model if isinstance(model, Subject) else self.recipe.build(guess)
+        if asked := common.get("precision"):  # else a subject that is handed on keeps its own
+            self.subject.precision = precision.granted(self.subject, asked)
         self.runner = Runner(self.subject, self.seed, cached=True)
 
     def data(self, data: Any, role: str) -> Source:
@@ -146,6 +148,7 @@ def working(common: Common) -> Iterator[notices.Notices]:
     for name in common.keys() - Common.__annotations__.keys():
         raise TypeError(f'"{name}" is not an option. {suggestion(name, Common.__annotations__)}')
     at_least(1, batch_size=common.get("batch_size"))
+    precision.check_name(common.get("precision"))
     at_least(0, seed=common.get("seed"))
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
