@@ -134,6 +134,12 @@ def test_inputs_left_out_for_memory_are_told(digits, monkeypatch):
     assert "100 of 600 inputs" in str(result)
 
 
+def test_a_charged_rise_on_paper():
+    """16 rises less 8 is 1.89 deviations where the 8 are 32 quarters, and 1.63 where they are whole."""
+    rise = Paired(torch.zeros(16, dtype=torch.bool), torch.ones(16, dtype=torch.bool))
+    assert rise.rose_despite(np.full(32, 0.25)) and not rise.rose_despite(np.ones(8))
+
+
 def test_mcnemars_test_on_paper():
     """Five of five changes one way have a chance of 1/32, and four of four 1/16."""
     none, five = torch.zeros(9, dtype=torch.bool), torch.arange(9) < 5

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import predictions, rows_of, subject_for
+from helpers import predictions, rows_of, stamped, subject_for
 from torch import nn
 
 import sorespot
@@ -86,6 +86,18 @@ def test_hardening_starts_with_the_last_stage_and_backs_off_from_harm(digits, mo
     assert result.after["robust_accuracy"] > result.before["robust_accuracy"] and result.model
     assert any(stage["kept"] and not stage["reason"].startswith("100%") for stage in result.summary["stages"])
     assert all(weight.requires_grad for weight in result.model.parameters())
+
+
+@pytest.mark.slow
+def test_answers_an_audit_and_a_backdoor_are_treated_together(digits, backdoored_digits, field):
+    net, (x, y) = backdoored_digits.net, field[0]
+    sorespot.diagnose(net, digits.reference, out="diagnosis")
+    picks = sorespot.select(net, x, budget=150, audit=100, method="margin", out="picks")
+    labels = {sample: y[int(sample)] for sample in [*picks.ids, *picks.audit_ids]}
+    runs = ["picks", "diagnosis"]
+    result = sorespot.repair(net, digits.reference, from_=runs, labels=labels, pool=x, effort=0.3, max_drop=5)
+    assert result.passed and result.after["audit_accuracy"] > result.before["audit_accuracy"], result
+    assert (predictions(result.model, stamped(digits.fresh[0][digits.fresh[1] != 4])) == 4).mean() < 0.1
 
 
 def test_a_stage_that_only_harms_is_undone(digits, monkeypatch):

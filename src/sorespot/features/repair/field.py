@@ -4,7 +4,6 @@ Picks are mostly the model's errors, so any change mends some of them, and what 
 picked. Each of those whose decision changes is therefore charged as a new error, and none is credited as mended.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,7 +16,7 @@ from sorespot.core.data.labelled import Labelled
 from sorespot.core.passes import Runner
 from sorespot.core.passes.table import Outputs
 from sorespot.features.repair.parts import Part
-from sorespot.features.repair.verdict import FEWEST_FAILURES, Outcome, Paired, outweighs
+from sorespot.features.repair.verdict import FEWEST_FAILURES, Outcome, Paired
 
 FAULT = "errors in the field"
 _POOL_SECONDS = 60
@@ -48,11 +47,13 @@ def _sharpening(runner: Runner, clean: Sequence[Part]) -> float:
     return min(_SHARPENINGS, key=lambda factor: float(runner.subject.head.loss(factor * logits, y).mean()))
 
 
-def _unanswered_changes(runner: Runner, field: Field, trial: FieldTrial, clean: Sequence[Part]) -> tuple[int, float]:
-    """How many of the pool's other decisions change, and how many of those the model's confidence says were right."""
+def _unanswered_changes(
+    runner: Runner, field: Field, trial: FieldTrial, clean: Sequence[Part]
+) -> tuple[int, np.ndarray]:
+    """How many of the pool's other decisions change, and charges that add up to how many of those were right."""
     head, pool, unanswered = runner.subject.head, field.answers.source, np.flatnonzero(field.answers.y < 0)
     if not len(unanswered):
-        return 0, 0
+        return 0, np.zeros(0)
     room = runner.subject.budget.inputs("changes in the pool", len(unanswered), _POOL_SECONDS, least=500)
     sharpening = _sharpening(runner, clean)
 
@@ -63,7 +64,7 @@ def _unanswered_changes(runner: Runner, field: Field, trial: FieldTrial, clean: 
     rows = runner.sample(pool, room, "changes", unanswered)
     found, scale = runner.measure(pool, changes, "checking the pool", rows, column="embedding"), len(unanswered) / room
     # A sample that shows no change does not prove that there is none.
-    return round(scale * found["changed"].sum()), scale * (float(found["charge"].sum()) + (scale > 1))
+    return round(scale * found["changed"].sum()), scale * np.append(found["charge"], scale > 1)
 
 
 def field_outcome(
@@ -72,11 +73,11 @@ def field_outcome(
     """Of the `others`, the audit can show a gain, and any can show a loss."""
     answers, audit = trial.answers, others.get("audit_accuracy")
     evidence = f"of {len(answers.before):,} held-out answers, {answers.rose} were mended and {answers.fell} broken"
-    charged = 0
+    charges = np.zeros(0)
     if not field.at_random:
-        changed, feared = _unanswered_changes(runner, field, trial, clean)
-        charged = math.ceil(feared * len(answers.before) / len(field.answers.rows))
-        evidence += f"; {changed:,} unlabelled inputs change class, for which {charged:,} more are counted as broken"
+        changed, charges = _unanswered_changes(runner, field, trial, clean)
+        charges *= len(answers.before) / len(field.answers.rows)
+        evidence += f"; {changed:,} unlabelled inputs change class, which counts as {charges.sum():,.0f} more broken"
         if audit is None:
             notices.skip(
                 "accuracy on the pool",
@@ -88,7 +89,7 @@ def field_outcome(
     for name, paired in {"answer_accuracy": answers, **others}.items():
         if paired.direction < 0:
             return Outcome(FAULT, "failed", paired.words(name), "Check the answers for mistakes, and give more DATA.")
-    if outweighs(answers.rose, answers.fell + charged) or (audit and audit.direction > 0):
+    if answers.rose_despite(charges) or (audit and audit.direction > 0):
         return Outcome(FAULT, "better", evidence)
     advice = "Label another round of `select`."
     if answers.direction > 0:

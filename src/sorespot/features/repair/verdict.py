@@ -1,11 +1,12 @@
 """Whether each fault that a repair treated is measurably better."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.stats import binomtest
+from scipy.stats import binomtest, norm
 from torch import Tensor
 
 _SIGNIFICANCE = 0.05
@@ -15,7 +16,7 @@ _MOST_TRIGGERED, _MOST_REFITTED = 0.1, 0.5
 """How much more often than without one a trigger may reach the target: the recovered one, and a fresh one."""
 
 
-def outweighs(more: int, fewer: int) -> bool:
+def _outweighs(more: int, fewer: int) -> bool:
     """By more than chance: McNemar's exact test, one-sided."""
     return more > fewer and bool(binomtest(more, more + fewer, alternative="greater").pvalue <= _SIGNIFICANCE)
 
@@ -45,7 +46,12 @@ class Paired:
     @property
     def direction(self) -> int:
         """1 for a significant rise and -1 for a significant fall."""
-        return outweighs(self.rose, self.fell) - outweighs(self.fell, self.rose)
+        return _outweighs(self.rose, self.fell) - _outweighs(self.fell, self.rose)
+
+    def rose_despite(self, charges: np.ndarray) -> bool:
+        """Whether the rise is still significant with these fractions of a fall, one for each further input."""
+        spread = math.sqrt(self.rose + self.fell + np.square(charges).sum())
+        return self.direction > 0 and bool(self.rose - self.fell - charges.sum() >= norm.isf(_SIGNIFICANCE) * spread)
 
     def words(self, name: str) -> str:
         return "{} went from {:.1%} to {:.1%} on {:,} inputs".format(name, *self.rates, len(self.before))
