@@ -22,18 +22,17 @@ def _selection_rows(shared):
     def fdr(pair, method):
         return np.mean([selection.result(shared, *pair, method, seed)["fdr"][0] for seed in selection.SEEDS])
 
-    def row(title, auto, baseline, which="the best baseline on each"):
-        measured = f"of the 5% selected, {percent(auto)}% are errors"
-        return [f"[`select`](docs/selection.md), {title}", measured, f"{percent(baseline)}% for {which}"]
+    def row(title, auto, baseline, budget=5):
+        measured = f"of the {budget}% selected, {percent(auto)}% are errors"
+        return [f"[`select`](docs/selection.md), {title}", measured, f"{percent(baseline)}% for the best baseline on each"]
 
     rows = []
-    if found := {method: record["fdr"][0] for method, record in photos.results(shared).items()}:
-        auto, best = found.pop("auto"), max(found, key=found.get)
-        rows.append(row("grocery photos, not tuned on", auto, found[best], f"`{best}`, the best baseline"))
+    if photos.available(shared):
+        rows.append(row("five photo models and pools that it was not tuned on", *photos.held_out_means(shared), budget=10))
     damage = selection.held_out(shared).reshape(-1, 2)
-    rows.append(row(f"{len(damage)} pools with damage that it was not tuned on", *damage.mean(0)[::-1]))
+    rows.append(row(f"{len(damage)} small-model pools with damage that it was not tuned on", *damage.mean(0)[::-1]))
     tuned = [[fdr(pair, "auto"), max(fdr(pair, method) for method in selection.BASELINES)] for pair in PANEL]
-    return [*rows, row(f"the {len(PANEL)} pools that it was tuned on", *np.mean(tuned, 0))]
+    return [*rows, row(f"the {len(PANEL)} small-model pools that it was tuned on", *np.mean(tuned, 0))]
 
 
 def headlines(shared):
