@@ -52,6 +52,7 @@ bench: $(VENV)/.bench
 	$(call BENCH,plots)
 
 bench-selection:
+	$(call BENCH,photos)
 	$(call BENCH,selection)
 
 bench-faults:
@@ -62,6 +63,9 @@ bench-faults:
 # These compare times, so they need the machine to themselves.
 bench-timed:
 	$(call BENCH,speed)
+	$(call BENCH,photo_speed)
+	$(call BENCH,photo_generation)
+	$(call BENCH,photo_repair)
 	$(call BENCH,peers)
 	$(call BENCH,generation) attacks shapley_in_the_race
 	$(call BENCH,repair) hardening_sources

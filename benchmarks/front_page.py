@@ -24,11 +24,17 @@ def _selection_rows(shared):
 
     def row(title, auto, baseline, budget=5):
         measured = f"of the {budget}% selected, {percent(auto)}% are errors"
-        return [f"[`select`](docs/selection.md), {title}", measured, f"{percent(baseline)}% for the best baseline on each"]
+        return [
+            f"[`select`](docs/selection.md), {title}",
+            measured,
+            f"{percent(baseline)}% for the best baseline on each",
+        ]
 
     rows = []
     if photos.available(shared):
-        rows.append(row("five photo models and pools that it was not tuned on", *photos.held_out_means(shared), budget=10))
+        rows.append(
+            row("five photo models and pools that it was not tuned on", *photos.held_out_means(shared), budget=10)
+        )
     damage = selection.held_out(shared).reshape(-1, 2)
     rows.append(row(f"{len(damage)} small-model pools with damage that it was not tuned on", *damage.mean(0)[::-1]))
     tuned = [[fdr(pair, "auto"), max(fdr(pair, method) for method in selection.BASELINES)] for pair in PANEL]

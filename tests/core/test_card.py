@@ -54,3 +54,8 @@ def test_a_task_that_is_not_supported_is_named(tmp_path, task):
 
 def test_classification_is_the_default_task(tmp_path):
     assert read(tmp_path, f'task = "classification"\n{CLEAN}').model_dump() == read(tmp_path, CLEAN).model_dump()
+
+
+def test_a_stated_default_is_written(tmp_path):
+    card = validated({"model": "hf:org/bicubic", "image": {"size": 8, "interpolation": "bilinear"}}, "card")
+    assert 'interpolation = "bilinear"' in card_bytes(card).decode()

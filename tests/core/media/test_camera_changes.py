@@ -12,6 +12,7 @@ from sorespot.core.card import validated
 from sorespot.core.media import medium_of
 from sorespot.core.media.changes import DICE
 from sorespot.core.media.mutations import roughen
+from sorespot.core.search.spaces import Natural
 
 CAMERA = {"glare", "cast", "shadow", "occlusion", "jpeg", "motion"}
 
@@ -79,3 +80,10 @@ def test_jpeg_is_the_real_codec():
     Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=20)
     ours = changed(torch.tensor(pixels).permute(2, 0, 1)[None] / 255, "jpeg", 20)
     assert np.array_equal(medium_for().export(ours)[0], Image.open(file))
+
+
+def test_a_corner_to_train_on_has_one_of_them_at_most():
+    torch.manual_seed(0)
+    space = Natural(medium_for(), torch.rand(1, 3, 80, 100), keys(1))
+    used = [CAMERA.intersection(space.parts(corner)) for corner in space.corners(200)]
+    assert max(map(len, used)) == 1 and set().union(*used) == CAMERA

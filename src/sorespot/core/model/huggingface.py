@@ -19,7 +19,7 @@ def load(name: str) -> tuple[nn.Module, dict[str, Any]]:
     """The model, and the card keys that its configs imply. No code from the repository is run."""
     transformers = import_extra("transformers", "hf")
     try:
-        with _without_progress_bars(transformers):
+        with without_progress_bars(transformers):
             return _load(transformers, name)
     except InputError:
         raise
@@ -31,7 +31,7 @@ def load(name: str) -> tuple[nn.Module, dict[str, Any]]:
 
 
 @contextmanager
-def _without_progress_bars(transformers: Any) -> Iterator[None]:
+def without_progress_bars(transformers: Any) -> Iterator[None]:
     """The switch of transformers also throws the hub's, so both are put back."""
     own, hub = transformers.utils.logging, import_extra("huggingface_hub.utils", "hf")
     with ExitStack() as restore:

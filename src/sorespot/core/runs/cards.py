@@ -10,7 +10,7 @@ import tomli_w
 from sorespot.core.card import Card
 
 _COMMENTS = {
-    "model": "FILE.py:FACTORY, MODULE:FACTORY, hf:ORG/NAME or a model file. Paths are relative to this card.",
+    "model": "FILE.py:FACTORY, MODULE:FACTORY, hf:ORG/NAME, timm:NAME or a file. Paths are relative to this card.",
     "weights": "A .safetensors file or a PyTorch checkpoint.",
     "classes": "In the order of the model's outputs.",
     "trained_on": "Marks of the inputs that a repair trained on; commands warn when they are given those.",
@@ -30,7 +30,8 @@ def card_bytes(card: Card, folder: Path | None = None, closing: str = "") -> byt
     keys: dict[str, Any] = card.model_dump(exclude_defaults=True)
     for medium in ("image", "audio"):
         if table := getattr(card, medium):
-            keys[medium] = table.model_dump(include=_ALWAYS_SHOWN | keys[medium].keys())
+            # A stated default is kept: it may overrule the preprocessing that comes with the model.
+            keys[medium] = table.model_dump(include=_ALWAYS_SHOWN | table.model_fields_set, exclude_none=True)
     for key in ("model", "weights", "trained_on"):
         if folder and key in keys and Path(keys[key]).is_relative_to(folder.absolute().parent):
             keys[key] = Path(os.path.relpath(keys[key], folder.absolute())).as_posix()

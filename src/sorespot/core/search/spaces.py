@@ -152,6 +152,16 @@ class Natural:
         self._below, self._neutral, self._above = seeds.new_tensor(ends).T
         self.lower, self.upper = self._below.sign(), self._above.sign()
 
+    def corners(self, count: int) -> Tensor:
+        """Random positions with each change at an end of its range, but one at most of the camera's."""
+        corners = torch.where(torch.rand(count, len(self.upper)).to(self.upper) < 0.5, self.lower, self.upper)
+        camera = [columns for name, columns in self._columns.items() if self.medium.changes[name].natural_only]
+        if camera:  # several at full strength leave nothing to recognise
+            kept = torch.randint(len(camera), (count, 1)).to(corners.device)
+            for index, columns in enumerate(camera):
+                corners[:, columns] *= kept == index
+        return corners
+
     def _amounts(self, positions: Tensor) -> Tensor:
         return self._neutral + positions * torch.where(positions > 0, self._above, -self._below)
 

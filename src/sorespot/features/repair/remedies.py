@@ -60,8 +60,7 @@ def hardest(state: SearchState) -> Tensor:
     space, subject, owner = state.space, state.subject, state.everyone
     if isinstance(space, Natural):
         owner = owner.repeat_interleave(8)
-        corners = torch.where(torch.rand(len(owner), len(space.upper)).to(space.upper) < 0.5, space.lower, space.upper)
-        x = space.inputs(owner, corners)
+        x = space.inputs(owner, space.corners(len(owner)))
         losses = state.head.log_odds(subject.logits(x), state.y[owner]).view(len(state.y), -1)
         return x.unflatten(0, losses.shape)[state.everyone, losses.argmax(1)]
     x = space.step(owner, state.seeds, torch.randn_like(state.seeds), 0.5)

@@ -10,13 +10,14 @@ from sorespot.core.runs.options import Common, Data, Model, with_common_options
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
+from sorespot.core.search.methods import is_costly
 from sorespot.features.check import check
 from sorespot.features.diagnose import diagnose
 from sorespot.features.generate import generate
 from sorespot.features.scan.report import scan_report
 from sorespot.features.select import estimate, select
 
-_SEARCH_SECONDS, _SEARCH_PASSES = 20, 300
+_SEARCH_SECONDS, _SEARCH_PASSES, _BRIEF_SEARCH_PASSES = 20, 300, 60
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -61,9 +62,8 @@ def scan(
         trained = None if train is None else session.data(train, "train")
         shared: Common = {"seed": session.seed, "quiet": common.get("quiet", False)}
         reference = known if (known.labels(subject.classes) >= 0).any() else None
-        seeds = subject.budget.inputs(
-            "natural changes", min(200, len(known)), _SEARCH_SECONDS, each=_SEARCH_PASSES, least=2
-        )
+        passes = _BRIEF_SEARCH_PASSES if is_costly(subject) else _SEARCH_PASSES
+        seeds = subject.budget.inputs("natural changes", min(200, len(known)), _SEARCH_SECONDS, each=passes, least=2)
         calls: dict[str, Callable[[], Result]] = {"check": lambda: check(subject, known, pool=field, **shared)}
         not_run = (
             {} if field else dict.fromkeys(("select", "estimate"), "it needs unlabelled inputs, given with --pool.")

@@ -17,7 +17,7 @@ from sorespot.core.errors import InputError, first_line, import_extra
 from sorespot.core.media import Medium
 from sorespot.core.model import Recipe, Subject, timm_models
 from sorespot.core.model.hf_images import image_keys
-from sorespot.core.model.huggingface import _without_progress_bars
+from sorespot.core.model.huggingface import without_progress_bars
 from sorespot.core.runs.options import Model
 
 
@@ -40,7 +40,7 @@ class Pooled(nn.Module):
 def _hugging_face(name: str) -> tuple[nn.Module, dict[str, Any]]:
     transformers = import_extra("transformers", "hf")
     try:
-        with _without_progress_bars(transformers):
+        with without_progress_bars(transformers):
             network = transformers.AutoModel.from_pretrained(name, trust_remote_code=False)
         network = getattr(network, "vision_model", network)  # CLIP and its like have two towers
         if network.main_input_name == "pixel_values":
