@@ -1,4 +1,4 @@
-"""The README's headline figures, from the kept results, and its picture of the demo's report."""
+"""The README's headline figures, from the kept results, and its picture of a report on the grocery photos."""
 
 import shutil
 import tempfile
@@ -10,6 +10,7 @@ import numpy as np
 import photos
 import selection
 from common import PANEL, ROOT, main, percent, publish, recalled
+from photo_repair import SPLITS
 from playwright.sync_api import sync_playwright
 from zoo import FAULTS
 
@@ -24,21 +25,41 @@ def _selection_rows(shared):
 
     def row(title, auto, baseline, budget=5):
         measured = f"of the {budget}% selected, {percent(auto)}% are errors"
-        return [
-            f"[`select`](docs/selection.md), {title}",
-            measured,
-            f"{percent(baseline)}% for the best baseline on each",
-        ]
+        return [f"[`select`](docs/selection.md), {title}", measured, f"{percent(baseline)}% for the best baseline"]
 
     rows = []
     if photos.available(shared):
         rows.append(
             row("five photo models and pools that it was not tuned on", *photos.held_out_means(shared), budget=10)
         )
+        grocery = photos.result(shared, photos.Pair(side=photos.REPORTED))
+        title = "the grocery model, tuned on the other half of its pool"
+        rows += [row(title, grocery["auto"][1], photos.best_baseline(grocery)[0], budget=10), *_photo_rows()]
     damage = selection.held_out(shared).reshape(-1, 2)
     rows.append(row(f"{len(damage)} small-model pools with damage that it was not tuned on", *damage.mean(0)[::-1]))
     tuned = [[fdr(pair, "auto"), max(fdr(pair, method) for method in selection.BASELINES)] for pair in PANEL]
     return [*rows, row(f"the {len(PANEL)} small-model pools that it was tuned on", *np.mean(tuned, 0))]
+
+
+def _photo_rows():
+    changes = recalled("photo-greedy")
+    runs = {way: [recalled(f"photo-repair-{way}-{split}") for split in range(SPLITS)] for way in ("auto", "random")}
+    before, after, by_chance = (
+        percent(np.mean([run[side] for run in runs[way]]))
+        for way, side in (("auto", "before"), ("auto", "after"), ("random", "after"))
+    )
+    return [
+        [
+            "[`repair`](docs/repair.md#on-photos) from 250 picks, on grocery photos set aside",
+            f"accuracy goes from {before}% to {after}%",
+            f"{by_chance}% from 250 random labels",
+        ],
+        [
+            "[`generate --natural`](docs/generation.md#on-photos), grocery photos",
+            f"breaks {changes['broken_seeds']} of {changes['seeds']}, typically with {changes['median_changes']:g} changes",
+            f"{recalled('photo-greedy-plain')['broken_seeds']} without a camera's changes",
+        ],
+    ]
 
 
 def headlines(shared):

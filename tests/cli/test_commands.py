@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import fill_in
+from PIL import Image
 
 import sorespot
 from sorespot.cli import main
@@ -105,3 +106,15 @@ def test_the_speaker_tutorial(voices, cli, tmp_path):
     shutil.copytree(voices.folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model.toml"))
     assert run_tutorial("tutorial-speakers.md", cli, lambda sample: voices.names[voices.y[int(sample[:3])]]) > 3
     assert 'classes = ["ann", "bo", "cy"]' in Path("model.toml").read_text()
+
+
+@pytest.mark.slow
+def test_the_photo_tutorial(digits, cli):
+    """With digits in the photos' place."""
+    Path("net.py").write_text((digits.folder / "networks.py").read_text() + "\nResNet18 = LeNet\n")
+    shutil.copy(digits.folder / "weights.safetensors", "net.safetensors")
+    shutil.copytree(digits.folder / "images", "labelled")
+    Path("field").mkdir()
+    for row, image in enumerate(digits.pool[0]):
+        Image.fromarray(image).save(f"field/{row:03}.png")
+    assert run_tutorial("tutorial-photos.md", cli, lambda sample: digits.pool[1][int(sample[:3])]) == 6

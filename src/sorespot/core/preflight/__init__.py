@@ -12,7 +12,12 @@ _MOST_INPUTS = 1000
 
 
 def examined(
-    runner: Runner, source: Source, use_labels: bool = True, guessed: bool = False, cured: Problem | None = None
+    runner: Runner,
+    source: Source,
+    use_labels: bool = True,
+    guessed: bool = False,
+    renamed: bool = False,
+    cured: Problem | None = None,
 ) -> tuple[float | None, int, list[Problem]]:
     """On a sample: the accuracy if there are labels, the sample's size, and what seems wrong with the card.
 
@@ -43,4 +48,4 @@ def examined(
         return None, len(seen.rows), problems
     known = None if among is None else y[seen.rows]
     accuracy = None if known is None else float((subject.head.decide(seen.logits).cpu().numpy() == known).mean())
-    return accuracy, len(seen.rows), card_problems(subject, seen.x, seen.logits, known, guessed) + problems
+    return accuracy, len(seen.rows), card_problems(subject, seen.x, seen.logits, known, guessed, renamed) + problems

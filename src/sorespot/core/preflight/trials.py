@@ -55,11 +55,12 @@ class Problem:
 
 
 def card_problems(
-    subject: Subject, x: Tensor, logits: Tensor, y: np.ndarray | None, guessed: bool = False
+    subject: Subject, x: Tensor, logits: Tensor, y: np.ndarray | None, guessed: bool = False, renamed: bool = False
 ) -> list[Problem]:
     """The one change to the card that the sample calls for most, if any. What stays open goes to `notices.skip`.
 
-    A `guessed` normalisation has nobody's word behind it, and gives way to any that is likelier.
+    A `guessed` normalisation has nobody's word behind it, and gives way to any that is likelier. So does the
+    order of classes that an earlier trial `renamed`, perhaps while the inputs were still wrong.
     """
     order = np.random.default_rng(0).permutation(len(x))
     spec = subject.card.image
@@ -75,6 +76,8 @@ def card_problems(
         return [replace(problem, logits=logits if problem.logits is None else problem.logits[order.argsort()])]
     if problems := _chance(subject, own, y):
         return problems
+    if renamed and (problems := _order_again(subject, own, y)):
+        return [replace(problems[0], logits=logits)]
     if trial:
         trial.note_rivals(own)
     return []
@@ -260,6 +263,19 @@ def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[tuple[f
     mended = len(set(y[(renamed == y) & ~own.right]))
     is_beyond_doubt = mended > _MANY_CLASSES and accuracy > _FAR_BETTER * float(own.right.mean())
     return (accuracy, Problem("class-order", message, cure)), is_beyond_doubt
+
+
+def _order_again(subject: Subject, own: Answers, y: np.ndarray) -> list[Problem]:
+    """Any order that is right more often, or else a notice of the names that the sample does not bear out."""
+    names = subject.classes.names
+    renaming = _best_renaming(own.predicted, y, len(names))
+    if (renaming[own.predicted] == y).sum() > own.right.sum():
+        cure = {"classes": [names[position] for position in renaming]}
+        return [Problem("class-order", f"some classes look out of order. Set in the card: {_toml(cure)}", cure)]
+    right, inputs = (np.bincount(labels, minlength=len(names)) for labels in (y[own.right], y))
+    if unsure := [name for name, doubt in zip(names, 2 * right <= inputs) if doubt]:
+        notices.skip("class order", f"the places of {first_few(unsure, 5)} are a guess (compare the training code)")
+    return []
 
 
 def _chance(subject: Subject, own: Answers, y: np.ndarray) -> list[Problem]:

@@ -23,7 +23,7 @@ from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, recipe_of, working
 
 _USUAL_SIZES = (224, 32, 28, 64, 96, 128, 48, 256, 299)
-_MOST_CURES = 3
+_MOST_CURES = 4
 """Mending one mistake can uncover another."""
 
 
@@ -121,12 +121,12 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
             known = len(names) == len(subject.classes.names)
             subject = amended({"classes": names if known else subject.classes.names})
             notes += [] if known else ["The classes are only numbered. Name them in the card."]
-        accuracy, cured, image = None, None, subject.card.image
+        accuracy, cured, renamed, image = None, None, False, subject.card.image
         guessed = image is not None and not image.model_fields_set & {"scale", "mean", "std"}
         for attempt in range(_MOST_CURES + 1) if data is not None else ():
             with notices.listening(noticed.quiet) as latest:  # what an earlier card left open no longer holds
                 source = open_data(data, subject.medium)
-                accuracy, _, problems = examined(Runner(subject), source, guessed=guessed, cured=cured)
+                accuracy, _, problems = examined(Runner(subject), source, guessed=guessed, renamed=renamed, cured=cured)
             mended = amended(problems[0].cure) if problems and problems[0].cure else None
             if mended and problems[0].kind == "class-order" and _same_labels(source, subject, mended):
                 mended = None
@@ -136,8 +136,10 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
                 noticed.not_checked |= latest.not_checked
                 noticed.warnings += latest.warnings
                 break
-            notes.append(f"Corrected by trial on the data: the {problems[0].kind.replace('-', ' ')}.")
             subject, cured = mended, problems[0]
+            note = f"Corrected by trial on the data: the {cured.kind.replace('-', ' ')}."
+            notes += [note] * (note not in notes)
+            renamed |= cured.kind == "class-order"
         if data is None:
             notices.skip("accuracy", "no data was given, so the order of the classes is not known")
             if guessed:
