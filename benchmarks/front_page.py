@@ -9,7 +9,8 @@ import diagnosis
 import numpy as np
 import photos
 import selection
-from common import PANEL, ROOT, main, percent, publish, recalled
+from common import PANEL, ROOT, card_of, main, percent, publish, recalled
+from photo_features import GROCERY
 from photo_repair import SPLITS
 from playwright.sync_api import sync_playwright
 from zoo import FAULTS
@@ -95,15 +96,26 @@ def headlines(shared):
     publish("headlines", ["Command", "Measured", "For comparison"], rows)
 
 
-def picture(shared):
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        # A relative folder, since the report shows commands with its path in them.
-        with chdir(folder):
-            sorespot.demo(out="demo", quiet=True)
+def screenshot(report):
+    with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_context(offline=True, viewport={"width": 1120, "height": 1500}).new_page()
-        page.goto(Path(folder, "demo", "report.html").as_uri())
-        page.screenshot(path=ROOT / "docs" / "report.png")
+        page = browser.new_context(offline=True, viewport={"width": 1120, "height": 988}).new_page()
+        page.goto(report.as_uri())
+        page.screenshot(path=ROOT / "docs" / "report.jpg", quality=85)
+
+
+def picture(shared):
+    """The tutorial's selection. The report shows commands, so its paths are short and relative."""
+    if not photos.available(shared):
+        return
+    card, data = card_of(shared.absolute(), GROCERY), shared.absolute() / "data" / "grocery"
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for file in card.parent.iterdir():
+            Path("model.toml" if file == card else file.name).symlink_to(file)
+        Path("field").symlink_to(data / "pool")
+        Path("labelled").symlink_to(data / "reference")
+        sorespot.select("model.toml", "field", reference="labelled", budget=250, audit=100, out="round1", quiet=True)
+        screenshot(Path(folder, "round1", "report.html"))
 
 
 if __name__ == "__main__":
