@@ -20,7 +20,7 @@ from sorespot.core.search import natural, steering
 from sorespot.core.search.spaces import Bound
 
 MODEL = "grocery-resnet18"
-RADIUS_PHOTOS, NATURAL_PHOTOS = 10, 24
+RADIUS_PHOTOS, PGD_PHOTOS, NATURAL_PHOTOS = 50, 10, 24
 """The first of a fixed shuffle. The searches and ranges were tuned on photos from the 100th on."""
 
 
@@ -66,7 +66,7 @@ def radius(shared):
     def pgd():
         broken = failures = 0
         started = time.process_time()
-        for seeds, classes in zip(x.split(4), y.split(4)):
+        for seeds, classes in zip(x[:PGD_PHOTOS].split(4), y[:PGD_PHOTOS].split(4)):
             pgd_to_rivals(state := state_among(subject, seeds, classes, Bound("linf", 1 / 255)))
             broken, failures = broken + int(state.found.any(1).sum()), failures + len(state.finds)
         return [broken, failures, time.process_time() - started]
@@ -74,10 +74,10 @@ def radius(shared):
     ours = kept("photo-relay", lambda: whole_command(subject, x, y, eps="1/255"))
     *found, seconds = kept("photo-pgd", pgd)
     rows = [
-        ["`generate --eps 1/255`", ours["broken_seeds"], ours["failures"], f"{ours['seconds'] / len(y):.1f}"],
-        ["20 steps of PGD to each of the nine likeliest rivals", *found, f"{seconds / len(y):.1f}"],
+        ["`generate --eps 1/255`", len(y), ours["broken_seeds"], ours["failures"], f"{ours['seconds'] / len(y):.1f}"],
+        ["20 steps of PGD to each of the nine likeliest rivals", PGD_PHOTOS, *found, f"{seconds / PGD_PHOTOS:.1f}"],
     ]
-    publish("photo-radius", [f"{len(y)} photos", "Broken seeds", "Failures", "Seconds for each"], rows)
+    publish("photo-radius", ["", "Photos", "Broken seeds", "Failures", "Seconds for each"], rows)
 
 
 def natural_changes(shared):

@@ -36,8 +36,9 @@ def moved(before, after):
     return {name for name, value in after.state_dict().items() if not torch.equal(value, before.state_dict()[name])}
 
 
-def test_answers_refit_the_head_alone_and_pass_on_a_real_gain(digits, field, tmp_path):
-    pool, (x, y) = field
+def test_answers_refit_the_head_alone_and_pass_on_a_real_gain(digits, tmp_path):
+    shifted, labels = np.roll(digits.fresh[0], 3, 2), digits.fresh[1]  # sideways, which a head can learn without harm
+    pool, (x, y) = (shifted[:500], labels[:500]), (shifted[500:], labels[500:])
     result = repaired(digits, pool, 300, max_drop=5)
     assert result.passed and moved(digits.net, result.model) == {"fc2.weight", "fc2.bias"}
     assert (predictions(result.model, x) == y).mean() > (predictions(digits.net, x) == y).mean() + 0.1

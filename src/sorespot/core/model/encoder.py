@@ -120,9 +120,10 @@ class Encoder(ABC):
             torch.manual_seed(0)
             return self.outputs(x)
 
-    def _fastest_batch(self) -> int:
-        """On a CPU, one whose widest layer fits in the cache."""
-        widest = max(prod(shape) for shape in [self.medium.shape, *(layer.shape for layer in self.layers)])
+    def _fastest_batch(self, start: Layer | None = None) -> int:
+        """On a CPU, one whose widest layer fits in the cache: of them all, or of those from `start` on."""
+        shapes = [layer.shape for layer in self.layers if not start or layer.call >= start.call]
+        widest = max(map(prod, [start.shape if start else self.medium.shape, *shapes]))
         room = 2**20 if self.device.type == "cpu" else 2**25
         return min(max(room // widest, 4), 4096)
 

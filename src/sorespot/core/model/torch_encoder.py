@@ -200,8 +200,9 @@ class TorchEncoder(Encoder):
             self._resumable[layer] = self._can_resume_at(layer)
         if not self._resumable[layer]:
             return super().outputs_given(x, layer, values, grad)
+        size = self.origin.batch_size or self._fastest_batch(layer)
         with torch.set_grad_enabled(grad):
-            return torch.cat([self._resumed(layer, part) for part in values.split(self.batch_size)])
+            return torch.cat([self._resumed(layer, part) for part in values.split(size)])
 
     def _resumed(self, layer: Layer, values: Tensor) -> Tensor:
         """Only the layers after this one see the whole batch. Two probes carry the model up to it."""

@@ -60,7 +60,7 @@ def excitement(state: SearchState, owner: Tensor, x: Tensor, wrong: Tensor, afte
 def _last_layer_values(state: SearchState, owner: Tensor, before: Tensor, after: Tensor, wrong: Tensor) -> list[Tensor]:
     """One step of `Games.path` from values already read: for the loss, and for the lead of `wrong`."""
     subject, y, parts = state.subject, state.y[owner], []
-    for rows in torch.arange(len(owner)).split(subject.encoder.batch_size):
+    for rows in torch.arange(len(owner)).split(subject.encoder.read_size):
         with torch.enable_grad():
             middle = before[rows].lerp(after[rows], 0.5).requires_grad_()
             logits = subject.logits_given(state.seeds[owner[rows]], subject.encoder.key_layers[-1], middle, grad=True)
