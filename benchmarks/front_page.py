@@ -57,7 +57,7 @@ def _photo_rows():
         ],
         [
             "[`generate --natural`](docs/generation.md#on-photos), grocery photos",
-            f"breaks {changes['broken_seeds']} of {changes['seeds']}, typically with {changes['median_changes']:g} changes",
+            "breaks {broken_seeds} of {seeds}, typically with {median_changes:g} changes".format(**changes),
             f"{recalled('photo-greedy-plain')['broken_seeds']} without a camera's changes",
         ],
     ]
