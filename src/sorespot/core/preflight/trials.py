@@ -76,8 +76,8 @@ def card_problems(
         return [replace(problem, logits=logits if problem.logits is None else problem.logits[order.argsort()])]
     if problems := _chance(subject, own, y):
         return problems
-    if renamed and (problems := _order_again(subject, own, y)):
-        return [replace(problems[0], logits=logits)]
+    if renamed and (reordering := _order_again(subject, own, y)):
+        return [replace(reordering, logits=logits)]
     if trial:
         trial.note_rivals(own)
     return []
@@ -265,17 +265,17 @@ def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[tuple[f
     return (accuracy, Problem("class-order", message, cure)), is_beyond_doubt
 
 
-def _order_again(subject: Subject, own: Answers, y: np.ndarray) -> list[Problem]:
+def _order_again(subject: Subject, own: Answers, y: np.ndarray) -> Problem | None:
     """Any order that is right more often, or else a notice of the names that the sample does not bear out."""
     names = subject.classes.names
     renaming = _best_renaming(own.predicted, y, len(names))
     if (renaming[own.predicted] == y).sum() > own.right.sum():
         cure = {"classes": [names[position] for position in renaming]}
-        return [Problem("class-order", f"some classes look out of order. Set in the card: {_toml(cure)}", cure)]
+        return Problem("class-order", f"some classes look out of order. Set in the card: {_toml(cure)}", cure)
     right, inputs = (np.bincount(labels, minlength=len(names)) for labels in (y[own.right], y))
     if unsure := [name for name, doubt in zip(names, 2 * right <= inputs) if doubt]:
         notices.skip("class order", f"the places of {first_few(unsure, 5)} are a guess (compare the training code)")
-    return []
+    return None
 
 
 def _chance(subject: Subject, own: Answers, y: np.ndarray) -> list[Problem]:
