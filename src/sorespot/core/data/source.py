@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,6 +55,10 @@ class Source(ABC):
     @abstractmethod
     def labels(self, classes: Classes) -> np.ndarray:
         """Each row's class position, negative where it has none."""
+
+    def metadata(self) -> Mapping[str, Sequence[str]]:
+        """The further columns of its table, as text, by lower-case heading. A missing value is empty."""
+        return {}
 
     @cached_property
     def fingerprint(self) -> str | None:
