@@ -104,6 +104,7 @@ class Card(_Table):
     weights: str | None = None
     arguments: dict[str, Any] = {}
     task: Annotated[Literal["classification"], _Lower] = "classification"
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     classes: Annotated[tuple[str, ...] | None, BeforeValidator(_names)] = None
     output: Annotated[Literal["auto", "logits", "probabilities"], _Lower] = "auto"
     layer: str | None = None

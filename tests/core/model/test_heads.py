@@ -38,6 +38,9 @@ class Switches(Head):
     def decide(self, logits):
         return (logits > 0).long()
 
+    def likeliest(self, probabilities):
+        return (probabilities > 0.5).long()
+
     def margin(self, logits, y):
         return (logits * (2 * y - 1)).amin(1)
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from sorespot.core.data.arrays import ArraySource, open_arrays
+from sorespot.core.data.arrays import ArraySource, metadata_in, open_arrays
 from sorespot.core.data.files import FileSource, list_files, open_folder, open_manifest
 from sorespot.core.data.numpy_files import SUITE_KEYS
 from sorespot.core.data.objects import ItemSource, as_array
@@ -33,7 +34,11 @@ def _open(data: Any, medium: Medium, role: str) -> StoredSource:
     if isinstance(data, str | os.PathLike):
         return _open_path(Path(data).expanduser(), medium)
     if (arrays := arrays_in(data)) is not None:
-        return ArraySource(role, medium, *arrays)
+        source = ArraySource(role, medium, *arrays)
+        if isinstance(data, Mapping):
+            further = {key: data[key] for key in data if isinstance(key, str) and key not in ("x", "y")}
+            source.read_metadata = partial(metadata_in, further, len(source))
+        return source
     if isinstance(data, Mapping) or not (hasattr(data, "__getitem__") or hasattr(data, "__iter__")):
         raise InputError(
             f"{role}: cannot read a {type(data).__name__}. Give a path, an array, (x, y), "

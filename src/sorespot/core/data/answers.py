@@ -11,6 +11,7 @@ from sorespot.core import notices
 from sorespot.core.data.classes import UNLABELLED, UNSURE, Classes
 from sorespot.core.data.entries import Entry, entries, several
 from sorespot.core.data.ids import RowFinder
+from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.source import Source
 
 
@@ -26,7 +27,10 @@ class Answers:
 
 
 def read_answers(files: Any, pool: Source, classes: Classes) -> Answers:
-    """`files` is a path or a mapping from id to class, or several. A row marked `settles` outranks the others."""
+    """`files` is a path or a mapping from id to class, or several. A row marked `settles` outranks the others.
+
+    The further columns of the tables join the pool's metadata.
+    """
     said: dict[int, list[tuple[int, Entry]]] = defaultdict(list)
     finder = RowFinder(pool)
     for file in several(files):
@@ -49,7 +53,19 @@ def read_answers(files: Any, pool: Source, classes: Classes) -> Answers:
         notices.warn(f'{len(conflicts)} answers conflict and are left out. "{pool.ids[row]}" is {" and ".join(sides)}.')
     settled = frozenset(row for row, votes in said.items() if any(entry.settles for _, entry in votes))
     audit = frozenset(row for row, votes in said.items() if any(entry.audit for _, entry in votes))
+    pool.annotations = _annotations(said, pool)
     return Answers(labels, conflicts, settled, audit)
+
+
+def _annotations(said: Mapping[int, list[tuple[int, Entry]]], pool: Source) -> Metadata:
+    """The further columns of the answers' tables, laid over the pool's own."""
+    columns: dict[str, list[str]] = {}
+    for row, votes in said.items():
+        for heading, text in (fact for _, entry in votes for fact in entry.metadata.items() if fact[1]):
+            if heading not in columns:
+                columns[heading] = list(pool.metadata().get(heading) or [""] * len(pool))
+            columns[heading][row] = text
+    return columns
 
 
 def answer_column(answers: Mapping[int, int], pool_size: int) -> np.ndarray:

@@ -1,20 +1,23 @@
 """Inputs that are the rows of an array, in memory or in a file."""
 
-from functools import cached_property
+from collections.abc import Mapping
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sorespot.core import store
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.labels import typed_labels
-from sorespot.core.data.numpy_files import DiskArray, holds_tests, read_arrays
+from sorespot.core.data.metadata import Metadata, as_texts, further, heading_of
+from sorespot.core.data.numpy_files import DiskArray, further_arrays, holds_tests, read_arrays
 from sorespot.core.data.source import Batch, RowNumbers
 from sorespot.core.data.stored import FittedArray, StoredSource
 from sorespot.core.errors import InputError
 from sorespot.core.media import Medium
 
-__all__ = ["ArraySource", "FittedArray", "open_arrays"]
+__all__ = ["ArraySource", "FittedArray", "metadata_in", "open_arrays"]
 
 
 class ArraySource(StoredSource):
@@ -53,7 +56,18 @@ class ArraySource(StoredSource):
 
 def open_arrays(path: Path, medium: Medium) -> ArraySource:
     x, y, ids = read_arrays(path)
-    return ArraySource(str(path), medium, x, y, ids, path.resolve(), fitted=holds_tests(path))
+    source = ArraySource(str(path), medium, x, y, ids, path.resolve(), fitted=holds_tests(path))
+    source.read_metadata = partial(_metadata_in_file, path.resolve(), len(source))
+    return source
+
+
+def _metadata_in_file(path: Path, count: int) -> Metadata:
+    return metadata_in(further_arrays(path, count), count)
+
+
+def metadata_in(arrays: Mapping[str, Any], count: int) -> Metadata:
+    columns = {name: np.asarray(arrays[name], object) for name in further(list(map(str, arrays)), ("x", "y"))}
+    return {heading_of(name): as_texts(column.tolist()) for name, column in columns.items() if column.shape == (count,)}
 
 
 def _ids(ids: object, count: int, name: str) -> RowNumbers | list[str]:

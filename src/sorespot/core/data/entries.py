@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ class Entry:
     digest: str = ""
     settles: bool = False
     audit: bool = False
+    metadata: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 def several(values: Any) -> Sequence[Any]:
@@ -46,9 +47,11 @@ def _table(path: Path) -> Iterator[Entry]:
         raise InputError(f'{path}: no column is headed "label", only {", ".join(table.columns)}. Add or rename one.')
     blank = [""] * len(ids)
     digests, settles, audit = (table.column(name) or blank for name in ("digest", "settles", "audit"))
+    columns = table.metadata(_NAME_HEADINGS, _LABEL_HEADINGS)
     for index, (sample, label) in enumerate(zip(ids, labels)):
         in_audit = _ticked(audit[index]) or path.name == "audit.csv"
-        yield Entry(table.where(index), sample, label, digests[index], _ticked(settles[index]), in_audit)
+        facts = {heading: texts[index] for heading, texts in columns.items()}
+        yield Entry(table.where(index), sample, label, digests[index], _ticked(settles[index]), in_audit, facts)
 
 
 def _ticked(cell: object) -> bool:

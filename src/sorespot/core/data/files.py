@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -109,4 +109,6 @@ def open_manifest(path: Path, medium: Medium) -> FileSource:
     ids = [given or file for given, file in zip(table.column("id") or [""] * len(files), _as_listed(table))]
     texts = table.column(*LABEL_HEADINGS) or [""] * len(files)
     fitted = {cell.lower() for cell in table.column("fitted") or []} == {"true"}
-    return FileSource(path, medium, ids, files, lambda classes: named_labels(texts, classes, table.where), fitted)
+    source = FileSource(path, medium, ids, files, lambda classes: named_labels(texts, classes, table.where), fitted)
+    source.read_metadata = partial(table.metadata, PATH_HEADINGS, LABEL_HEADINGS)
+    return source

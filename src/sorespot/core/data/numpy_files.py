@@ -5,6 +5,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -57,6 +58,19 @@ def read_arrays(path: Path) -> tuple[np.ndarray | DiskArray, np.ndarray | None, 
             f"{path}: cannot be read ({first_line(error)}). "
             "Save it again with NumPy, as plain numbers and strings, not Python objects."
         ) from error
+
+
+def further_arrays(path: Path, count: int) -> dict[str, np.ndarray]:
+    """The other arrays of a readable file that have one plain value for each row."""
+    if path.suffix.lower() != ".npz":
+        return {}
+    found = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            with suppress(*_CORRUPT), archive.open(member) as file:  # pickled, or no array
+                if _header(file, member.file_size)[0] == (count,):
+                    found[member.filename.removesuffix(".npy")] = _whole(archive, member)
+    return found
 
 
 def holds_tests(path: Path) -> bool:

@@ -13,6 +13,7 @@ from torch.utils import data as torch_data
 
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.labels import by_name, label_column, typed_labels, warn_of_positions
+from sorespot.core.data.metadata import Metadata, as_texts, further, heading_of
 from sorespot.core.data.source import Batch, RowNumbers
 from sorespot.core.data.stored import FittedArray, Stored, StoredSource, are_fitted
 from sorespot.core.errors import InputError
@@ -20,6 +21,7 @@ from sorespot.core.media.image_files import as_file
 from sorespot.core.media.medium import Fitted, Medium
 
 _INPUT_KEYS = ("x", "image", "img", "audio", "pixel_values", "input_values", "path")
+_PLAIN_KINDS = ("int", "uint", "float", "bool", "string", "large_string", "date", "timestamp")
 _LABEL_KEYS = ("y", "label", "labels", "target")
 
 
@@ -114,6 +116,16 @@ class ItemSource(StoredSource):
         self._features = getattr(self._items, "features", None) if hasattr(self._items, "cast_column") else None
         has_ids = self._features is not None and "id" in self._features
         super().__init__(name, medium, list(map(str, self._items["id"])) if has_ids else RowNumbers(len(self._items)))
+        self.read_metadata = self._columns
+
+    def _columns(self) -> Metadata:
+        features = self._features or {}
+        kinds = {
+            name: str(getattr(features[name], "dtype", "")) for name in further(features, _INPUT_KEYS + _LABEL_KEYS)
+        }
+        plain = [name for name, kind in kinds.items() if kind.startswith(_PLAIN_KINDS)]
+        table = self._items.with_format(None) if plain else {}
+        return {heading_of(name): as_texts(table[name], self._class_lists.get(name)) for name in plain}
 
     def _stored(self, row: int) -> Stored:
         return stored(split_item(self._items[row])[0])

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.data.files import FileSource
 from sorespot.core.data.labels import by_name, label_column, typed_labels
 from sorespot.core.data.listed import Spellings, stamps
+from sorespot.core.data.metadata import Metadata, as_texts, further, heading_of
 from sorespot.core.data.source import Batch, RowNumbers
 from sorespot.core.data.stored import StoredSource
 from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS
@@ -78,6 +79,19 @@ class _Shard:
         return {
             column: names for column, names in lists.items() if isinstance(names, list) and column in self.schema.names
         }
+
+    def metadata(self) -> Metadata:
+        types, lists = pyarrow.types, self.class_lists()
+        plain = (types.is_primitive, types.is_string, types.is_large_string, types.is_dictionary)
+        names = further(self.schema.names, [self.inputs, self.heading(*LABEL_HEADINGS)])
+        names = [name for name in names if any(is_kind(self.schema.field(name).type) for is_kind in plain)]
+        return {heading_of(name): as_texts(self.column(name).to_pylist(), lists.get(name)) for name in names}
+
+
+def _metadata(shards: Sequence[_Shard]) -> Metadata:
+    parts = [shard.metadata() for shard in shards]
+    shared = [name for name in parts[0] if all(name in part for part in parts)]
+    return {name: [text for part in parts for text in part[name]] for name in shared}
 
 
 class _Labels:
@@ -158,6 +172,12 @@ def open_parquet(path: Path, medium: Medium, shard_names: Sequence[str] = ()) ->
     for shard in shards:
         if (set(shard.schema.names), shard.lists_files) != (set(shards[0].schema.names), shards[0].lists_files):
             raise InputError(f"{shard.name}: its columns differ from those of {shards[0].name}. Move it away.")
+    source = _source_of(path, medium, shards, shard_names)
+    source.read_metadata = partial(_metadata, shards)
+    return source
+
+
+def _source_of(path: Path, medium: Medium, shards: Sequence[_Shard], shard_names: Sequence[str]) -> StoredSource:
     ids = [given for shard in shards for given in shard.ids()]
     if shards[0].lists_files:
         folders = [name.rpartition("/")[0] for name in shard_names] or [""]

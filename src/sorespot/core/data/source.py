@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from sorespot.core import randomness, store
 from sorespot.core.data.classes import Classes
+from sorespot.core.data.metadata import Metadata, MetadataReader
 from sorespot.core.errors import InputError, UnreadableError
 from sorespot.core.media.medium import Fitted, Medium
 
@@ -41,6 +42,8 @@ class Source(ABC):
         self.name, self.medium, self.ids, self.path = name, medium, ids, path
         self.skipped: dict[int, str] = {}
         self.cut: set[int] = set()
+        self.read_metadata: MetadataReader = dict
+        self.annotations: Metadata = {}
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -56,9 +59,13 @@ class Source(ABC):
     def labels(self, classes: Classes) -> np.ndarray:
         """Each row's class position, negative where it has none."""
 
-    def metadata(self) -> Mapping[str, Sequence[str]]:
-        """The further columns of its table, as text, by lower-case heading. A missing value is empty."""
-        return {}
+    def metadata(self) -> Metadata:
+        """The further columns of its table, and of the tables that gave its labels."""
+        return {**self._metadata, **self.annotations}
+
+    @cached_property
+    def _metadata(self) -> Metadata:
+        return self.read_metadata()
 
     @cached_property
     def fingerprint(self) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import charset_normalizer
 
+from sorespot.core.data.metadata import Metadata, further, heading_of
 from sorespot.core.errors import InputError
 
 PATH_HEADINGS = ("path", "image", "audio", "file", "file_name", "filename", "file_path", "filepath")
@@ -46,6 +47,11 @@ class Table:
     def column(self, *headings: str) -> list[str] | None:
         return next((self.columns[heading] for heading in headings if heading in self.columns), None)
 
+    def metadata(self, *used: Sequence[str]) -> Metadata:
+        """Of each list of headings in `used`, the first that it has was read as something else."""
+        taken = [next((heading for heading in headings if heading in self.columns), None) for headings in used]
+        return {heading: self.columns[heading] for heading in further(self.columns, taken)}
+
 
 def read_text(path: Path) -> str:
     try:
@@ -66,7 +72,7 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
         lines = list(_parse(text, separator))
     except _CSV.Error as error:
         raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
-    header = [_heading(cell) for cell in lines[header_row]]
+    header = [heading_of(cell) for cell in lines[header_row]]
     for heading in header:
         if heading and header.count(heading) > 1:
             raise InputError(f'{path}: two columns are headed "{heading}". Remove or rename one.')
@@ -74,7 +80,7 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
     rows = []
     for number, line in enumerate(lines[header_row + 1 :], header_row + 2):
         cells = [cell.strip() for cell in line]
-        if not any(cells) or cells == ["```"] or [_heading(cell) for cell in cells] == header:
+        if not any(cells) or cells == ["```"] or [heading_of(cell) for cell in cells] == header:
             continue
         if any(0 < cell.count("\n") * max(1, len(header) - 1) <= cell.count(separator) for cell in cells):
             raise InputError(f"{path}, row {number}: a quote is never closed, and swallows the rows below. Close it.")
@@ -94,16 +100,12 @@ def _parse(text: str, separator: str) -> Iterable[list[str]]:
     return _CSV.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
-def _heading(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.strip("\ufeff").strip().lower())
-
-
 def _find_header(path: Path, text: str, key_headings: Collection[str]) -> tuple[str, int]:
     candidates = [
         (len(set(filter(None, line))) < 2, row, separator)
         for separator in ",;\t|"
         for row, line in zip(range(_HEADER_WITHIN), _parse(text[:100_000], separator))
-        if any(_heading(cell) in key_headings for cell in line)
+        if any(heading_of(cell) in key_headings for cell in line)
     ]
     if not candidates:
         raise InputError(f'{path}: no column is headed "{next(iter(key_headings))}". Add a header row with it.')

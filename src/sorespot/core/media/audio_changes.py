@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sorespot.core import randomness
 from sorespot.core.media.changes import Change, damage, percent
+from sorespot.core.media.channel_changes import LOWEST_BIT_RATE, NO_CODEC, codec
 
 _NO_NOISE = 60.0
 """The signal-to-noise ratio, in dB, at which no noise is added."""
@@ -115,6 +116,15 @@ def changes(rate: int) -> dict[str, Change]:
             partial(_reverb, rate=rate), 0, (0.03, 0.25), (0, 0.2), "{:.2f} s of reverberation".format, (0, 10)
         ),
         "noise": Change(_noise, _NO_NOISE, (20, 40), (25, _NO_NOISE), "noise at {:.0f} dB SNR".format, (-20, 120)),
+        "codec": Change(
+            partial(codec, rate=rate),
+            NO_CODEC,
+            None,
+            None,
+            "coded by Opus at {:.0f} kbit/s".format,
+            (LOWEST_BIT_RATE, NO_CODEC),
+            natural_only=True,
+        ),
         "colour": damage(_colour, (2, 8), "its spectrum coloured by {:.1f} dB", allowed=(0, 40)),
         "clipping": damage(_clipping, (0.1, 0.7), "the top {:.0%} of its peaks clipped"),
         "erase": damage(_erase, (0.1, 0.6), "{:.0%} cut out"),

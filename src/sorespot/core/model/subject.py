@@ -91,6 +91,8 @@ class Subject:
         inputs = self.card.image or self.card.audio
         assert inputs
         settings = sorted(inputs.model_dump(exclude_defaults=True, exclude={"crop_rounding"}).items())
+        if self.card.threshold is not None:
+            settings.append(("threshold", self.card.threshold))
         return store.fingerprint(self.encoder.weights_fingerprint(), self.classes.names, settings)
 
     @cached_property

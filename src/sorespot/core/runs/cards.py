@@ -13,6 +13,7 @@ _COMMENTS = {
     "model": "FILE.py:FACTORY, MODULE:FACTORY, hf:ORG/NAME, timm:NAME or a file. Paths are relative to this card.",
     "weights": "A .safetensors file or a PyTorch checkpoint.",
     "classes": "In the order of the model's outputs.",
+    "threshold": "The second class is chosen where its probability is above this.",
     "trained_on": "Marks of the inputs that a repair trained on; commands warn when they are given those.",
     "size": "Height and width, as the model takes them.",
     "resize": "The shorter side is scaled to this, and then the centre is cropped to size.",

@@ -60,7 +60,7 @@ def beliefs(runner: Runner, train: Labelled, clean: Labelled, rows: np.ndarray) 
         # Where the model fits every label it says nothing against any, so the neighbours must speak.
         weight = 0.7 if (known["predicted"] == labels).mean() > 0.99 else 0.1
         belief, y = torch.from_numpy((1 - weight) * seen["p"] + weight * votes).double(), torch.from_numpy(given)
-        said = (head.is_wrong(head.decide(belief), y), *head.doubt(belief, y))
+        said = (head.is_wrong(head.likeliest(belief), y), *head.doubt(belief, y))
         return Beliefs(
             seen["row"], given, seen["predicted"], said[0].numpy(), said[1].numpy(), said[2].numpy(), seen["hash"]
         )

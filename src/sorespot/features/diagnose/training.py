@@ -18,7 +18,9 @@ _LEAST_GAIN, _LEAST_GAP = 0.03, 0.04
 def undertrained(head: Head, logits: Tensor, neurons: Tensor, y: Tensor) -> Finding | None:
     """A few hundred examples should not beat a finished model, even on a hard task."""
     logits, neurons, y = (values[:_PROBE_ROWS] for values in (logits, neurons, y))
-    model, probe = (~head.is_wrong(head.decide(z), y) for z in (logits, leave_one_out(neurons, head.certainty(y))))
+    # The probe has no threshold, so the model's is left aside too: a cautious one is no fault of training.
+    beliefs = head.probabilities(logits), leave_one_out(neurons, head.certainty(y))
+    model, probe = (~head.is_wrong(head.likeliest(belief), y) for belief in beliefs)
     accuracy, reachable, confidence = (float(v.float().mean()) for v in (model, probe, head.confidence(logits)))
     gain = reachable - accuracy
     clear = gain >= _LEAST_GAIN and gain * len(y) >= 2.5 * math.sqrt(int((model != probe).sum()))

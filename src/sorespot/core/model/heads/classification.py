@@ -1,4 +1,6 @@
-"""One class of many: a softmax over the logits, and the largest wins."""
+"""One class of many: a softmax over the logits, and the largest wins. Between two, a threshold may decide."""
+
+import math
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +22,8 @@ def _others(logits: Tensor, y: Tensor) -> Tensor:
 
 
 class Classification(Head):
-    def __init__(self, classes: Classes, gives_probabilities: bool = False) -> None:
+    def __init__(self, classes: Classes, gives_probabilities: bool = False, threshold: float | None = None) -> None:
+        self._handicap = math.log(threshold / (1 - threshold)) if threshold else 0
         self.classes, self._gives_probabilities = classes, gives_probabilities
         self.ways, self.rival_count = len(classes.names), len(classes.names) - 1
 
@@ -34,8 +37,14 @@ class Classification(Head):
                 f"{encoder.name}: the model tells {count} classes apart, but {len(names)} are named. "
                 "Name one for each output, in order."
             )
+        if card.threshold is not None and count > 2:
+            raise InputError(f"{encoder.name}: a threshold decides between two classes, but it has {count}. Remove it.")
         said = card.output == "probabilities" or (card.output == "auto" and are_probabilities(outputs))
-        return cls(Classes(names), not encoder.ending_removed and (said or encoder.ending == "sigmoid"))
+        return cls(Classes(names), not encoder.ending_removed and (said or encoder.ending == "sigmoid"), card.threshold)
+
+    def _judged(self, logits: Tensor) -> Tensor:
+        """Logits whose largest is the decision."""
+        return logits - logits.new_tensor([0, self._handicap]) if self._handicap else logits
 
     def logits(self, outputs: Tensor) -> Tensor:
         if outputs.shape[1] > 1:
@@ -49,18 +58,24 @@ class Classification(Head):
         return F.one_hot(y, self.ways).float()
 
     def decide(self, logits: Tensor) -> Tensor:
-        return logits.argmax(-1)
+        return self._judged(logits).argmax(-1)
+
+    def likeliest(self, probabilities: Tensor) -> Tensor:
+        return probabilities.argmax(-1)
 
     def margin(self, logits: Tensor, y: Tensor) -> Tensor:
+        logits = self._judged(logits)
         return _own(logits, y) - _others(logits, y).amax(1)
 
     def log_odds(self, logits: Tensor, y: Tensor) -> Tensor:
+        logits = self._judged(logits)
         return _others(logits, y).logsumexp(1) - _own(logits, y)
 
     def loss(self, logits: Tensor, target: Tensor) -> Tensor:
         return F.cross_entropy(logits, target, reduction="none")
 
     def rivals(self, logits: Tensor, y: Tensor) -> Tensor:
+        logits = self._judged(logits)
         return _others(logits - logits.amax(1, keepdim=True), y)
 
     def aim(self, y: Tensor, way: Tensor) -> Tensor:

@@ -28,14 +28,19 @@ class Head(ABC):
 
     @abstractmethod
     def probabilities(self, logits: Tensor) -> Tensor:
-        """Along the last axis. They may be averaged, and `decide` and `doubt` still apply."""
+        """Along the last axis. They may be averaged, and `likeliest` and `doubt` still apply."""
 
     @abstractmethod
     def certainty(self, y: Tensor) -> Tensor:
         """The probabilities that are sure of `y`."""
 
     @abstractmethod
-    def decide(self, logits: Tensor) -> Tensor: ...
+    def decide(self, logits: Tensor) -> Tensor:
+        """The model's answer, by the card's threshold if it has one."""
+
+    @abstractmethod
+    def likeliest(self, probabilities: Tensor) -> Tensor:
+        """The best guess at the truth, whatever the threshold."""
 
     @abstractmethod
     def margin(self, logits: Tensor, y: Tensor) -> Tensor:

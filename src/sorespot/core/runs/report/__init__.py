@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 
 from sorespot.core.errors import count as count
 from sorespot.core.media.medium import Preview
+from sorespot.core.runs.report.charts import Chart, chart_uri
 
 Level = Literal["problem", "warning", "fine", "note"]
 LEVELS: tuple[Level, ...] = ("problem", "warning", "note", "fine")
@@ -70,6 +71,9 @@ class Section:
     tiles: Callable[[], Iterable[Tile]] = tuple
     links: Sequence[tuple[str, str]] = ()
     next: Next | None = None
+    charts: Sequence[Chart] = ()
+    folded: str = ""
+    """Where the table repeats a chart at length: the words that unfold it."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,7 @@ def templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("sorespot.core.runs.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["with_code"] = _with_code
+    environment.filters["chart_uri"] = chart_uri
     return environment
 
 

@@ -1,0 +1,35 @@
+"""The further columns of a table: what is known of each row besides its input and its label."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+Metadata = Mapping[str, Sequence[str]]
+"""By lower-case heading, a text for each row. A missing value is empty."""
+MetadataReader = Callable[[], Metadata]
+
+_BOOKKEEPING = {"id", "sample_id", "fitted", "digest", "audit", "settles", "seed_mark"}
+_OUR_FINDINGS = {"rank", "predicted", "confidence", "score", "suspected", "answers", "old", "new"}
+
+
+def heading_of(name: str) -> str:
+    return "_".join(name.strip("\ufeff").lower().replace("-", " ").split())
+
+
+def further(headings: Collection[str], used: Iterable[str | None]) -> list[str]:
+    """In a table that a run wrote, the model's own answers are no facts about the rows."""
+    is_ours = "digest" in headings or "seed_mark" in headings
+    taken = {*used, *_BOOKKEEPING, *(_OUR_FINDINGS if is_ours else ())}
+    return [name for name in headings if name not in taken and heading_of(name) not in taken]
+
+
+def as_texts(values: Iterable[object], names: Sequence[str] | None = None) -> list[str]:
+    """Typed values as a CSV would hold them. With `names`, each is a position in that list."""
+
+    def text(value: object) -> str:
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return ""
+        if names and isinstance(value, int):
+            return names[value] if 0 <= value < len(names) else ""
+        return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+    return list(map(text, values))

@@ -1,0 +1,35 @@
+"""What a line does to speech on its way."""
+
+import io
+
+import numpy as np
+import soundfile
+import soxr
+import torch
+from torch import Tensor
+
+NO_CODEC = 64.0
+"""The bit rate, in kbit/s, at which speech is left as it is."""
+LOWEST_BIT_RATE = 6.0
+_OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
+
+
+def _through_opus(wave: np.ndarray, rate: int, kilobits: float) -> np.ndarray:
+    coded_rate = next((allowed for allowed in _OPUS_RATES if allowed >= rate), _OPUS_RATES[-1])
+    level = 1 - (kilobits - LOWEST_BIT_RATE) / 250  # libsndfile's levels run evenly from 256 to 6 kbit/s
+    file = io.BytesIO()
+    soundfile.write(
+        file, soxr.resample(wave, rate, coded_rate), coded_rate, "OPUS", format="OGG", compression_level=level
+    )
+    heard = soxr.resample(soundfile.read(io.BytesIO(file.getvalue()), dtype="float32")[0], coded_rate, rate)[
+        : len(wave)
+    ]
+    return np.pad(heard, (0, len(wave) - len(heard)))
+
+
+def codec(x: Tensor, kilobits: Tensor, dice: Tensor, *, rate: int) -> Tensor:
+    waves = [
+        _through_opus(wave, rate, amount) if amount < NO_CODEC else wave
+        for wave, amount in zip(x.detach().cpu().numpy(), kilobits.flatten().tolist())
+    ]
+    return torch.from_numpy(np.stack(waves)).to(x)
