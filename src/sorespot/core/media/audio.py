@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from sorespot.core.media.audio_changes import changes, clip_lengths
 from sorespot.core.media.changes import configured
 from sorespot.core.media.image import picture_uri
 from sorespot.core.media.medium import Fitted, Medium, Preview
+from sorespot.core.media.properties import Property, of_clips
 
 MAX_CLIP_SECONDS = 2 * 3600
 UNKNOWN_FRAMES = 2**63 - 1
@@ -119,6 +120,9 @@ class Audio(Medium):
         """The fine detail of the spectrum: a shift in time keeps it, and saying a word again does not."""
         spectrum = torch.fft.rfft(x).abs().sqrt()[:, None]
         return (spectrum - F.avg_pool1d(spectrum, 15, 1, 7, count_include_pad=False))[:, 0, :: 1 + x.shape[1] // 16384]
+
+    def measured(self, x: Tensor, lengths: np.ndarray, files: Sequence[Path | None]) -> dict[Property, Tensor]:
+        return of_clips(x, lengths, self.spec.sample_rate)
 
     def export(self, x: Tensor) -> np.ndarray:
         return self.to_grid(x).cpu().numpy()

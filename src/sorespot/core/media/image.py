@@ -3,7 +3,7 @@
 import base64
 import copy
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from sorespot.core.media.changes import configured
 from sorespot.core.media.image_changes import CHANGES, GEOMETRY, warp
 from sorespot.core.media.image_files import MAX_PIXELS, WHITES, eight_bit, is_deep, open_image, upright, white_of
 from sorespot.core.media.medium import Fitted, Medium, Preview
+from sorespot.core.media.properties import Property, of_images
 
 _PREVIEW_SIDE, _LABELLING_SIDE = 224, 448
 
@@ -152,6 +153,9 @@ class Images(Medium):
     def sketch(self, x: Tensor) -> Tensor:
         coarse = F.adaptive_avg_pool2d(x, 7).flatten(1)
         return coarse - coarse.mean(1, keepdim=True)
+
+    def measured(self, x: Tensor, lengths: np.ndarray, files: Sequence[Path | None]) -> dict[Property, Tensor]:
+        return of_images(x, files)
 
     def export(self, x: Tensor) -> np.ndarray:
         return _bytes(x).permute(0, 2, 3, 1).squeeze(3).numpy()

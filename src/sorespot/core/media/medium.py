@@ -1,7 +1,7 @@
 """What images and audio have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.media.changes import Change
+from sorespot.core.media.properties import Property
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,10 @@ class Medium(ABC):
     @abstractmethod
     def sketch(self, x: Tensor) -> Tensor:
         """(inputs, a few numbers), which point the same way for near-duplicates."""
+
+    @abstractmethod
+    def measured(self, x: Tensor, lengths: np.ndarray, files: Sequence[Path | None]) -> dict[Property, Tensor]:
+        """The same properties for any batch, with a value for each input."""
 
     @abstractmethod
     def export(self, x: Tensor) -> np.ndarray:

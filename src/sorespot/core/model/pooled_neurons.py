@@ -1,5 +1,6 @@
 """An input as the model's own neurons see it: a few layers from several depths, each pooled."""
 
+from collections.abc import Callable, Collection, Sequence
 from math import isqrt
 
 import torch
@@ -11,6 +12,8 @@ from sorespot.core.model.subject import Subject
 
 _LAYER_WIDTH = 640
 _DEPTHS = 4
+_PROFILE_DEPTHS = (0, 0.2, 0.4, 0.7, 1)
+_PROFILE_CHANNELS, _PROFILE_CELLS = 128, 4
 
 
 def feature_layers(subject: Subject) -> list[Layer]:
@@ -49,3 +52,71 @@ def pooled_neurons(subject: Subject, x: Tensor) -> tuple[Tensor, Tensor]:
     """Logits, and (inputs, features), the last of which are the centred logits."""
     trace = subject.trace(x, feature_layers(subject), reduce=_summary)
     return trace.logits, torch.cat([*trace.values, trace.logits - trace.logits.mean(1, keepdim=True)], 1)
+
+
+def profile_layers(subject: Subject) -> list[Layer]:
+    """From the first to the last. Early ones tell of the conditions in which an input was taken."""
+    layers = subject.encoder.activations if subject.encoder.can("neurons") else ()
+    spread = [layer for layer in layers if layer.positions > 1] or layers
+    return list(dict.fromkeys(spread[round(depth * (len(spread) - 1))] for depth in _PROFILE_DEPTHS)) if spread else []
+
+
+def _profiled_channels(channels: int) -> slice:
+    return slice(0, channels, -(-channels // _PROFILE_CHANNELS))
+
+
+def _profile(values: Tensor) -> Tensor:
+    """(inputs, statistics, channels): the maximum, the root mean square and the mean, by region if channels are few."""
+    values = values[:, _profiled_channels(values.shape[1])]
+    if values.ndim == 2:
+        return values[:, None]
+    flat = values.flatten(2)
+    cells = min(_PROFILE_CELLS, isqrt(_PROFILE_CHANNELS // values.shape[1]), *values.shape[2:])
+    means = F.adaptive_avg_pool2d(values, cells).flatten(2) if values.ndim == 4 and cells > 1 else flat.mean(2, True)
+    return torch.cat([flat.amax(2)[:, None], flat.square().mean(2).sqrt()[:, None], means.mT], 1)
+
+
+def profiled_neurons(subject: Subject) -> list[tuple[str, int]]:
+    """The layer and the channel behind each value of a profile."""
+    return [
+        (layer.name, channel)
+        for layer in profile_layers(subject)
+        for _ in range(_profile(torch.zeros(1, *layer.shape)).shape[1])
+        for channel in range(layer.channels)[_profiled_channels(layer.channels)]
+    ]
+
+
+def pooled(subject: Subject, x: Tensor, views: Collection[str]) -> dict[str, Tensor]:
+    """The "logits", and from the same pass the `views` that are named: "embedding", "neurons" and "profile"."""
+    embedding = subject.encoder.embedding
+    poolings: dict[str, tuple[list[Layer], Callable[[Tensor], Tensor]]] = {
+        "embedding": ([embedding] if embedding else [], lambda values: values),
+        "neurons": (feature_layers(subject) if "neurons" in views else [], _summary),
+        "profile": (profile_layers(subject) if "profile" in views else [], _profile),
+    }
+    poolings = {view: pooling for view, pooling in poolings.items() if view in views}
+
+    # A layer is pooled as soon as it appears, when only its shape says which it is.
+    def views_of(shape: Sequence[int]) -> list[str]:
+        return [view for view, (layers, _) in poolings.items() if any(tuple(shape) == one.shape for one in layers)]
+
+    widths: dict[tuple[int, ...], list[int]] = {}
+
+    def reduce(values: Tensor) -> Tensor:
+        parts = [poolings[view][1](values).flatten(1) for view in views_of(values.shape[1:])]
+        widths[tuple(values.shape[1:])] = [part.shape[1] for part in parts]
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+    read = list(dict.fromkeys(layer for layers, _ in poolings.values() for layer in layers))
+    trace = subject.trace(x, read, reduce=reduce)
+    seen = {
+        layer: dict(zip(views_of(layer.shape), values.split(widths[layer.shape], 1)))
+        for layer, values in zip(read, trace.values)
+    }
+    found = {"logits": trace.logits}
+    for view, (layers, _) in poolings.items():
+        parts = [seen[layer][view] for layer in layers]
+        if view == "neurons" or (view == "embedding" and not layers):
+            parts.append(trace.logits - trace.logits.mean(1, keepdim=True))
+        found[view] = torch.cat(parts, 1) if parts else trace.logits[:, :0]
+    return found

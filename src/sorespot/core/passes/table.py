@@ -18,20 +18,36 @@ from torch import Tensor
 from sorespot.core import store
 from sorespot.core.data import Batch, Source
 from sorespot.core.model import Subject
-from sorespot.core.model.pooled_neurons import pooled_neurons
+from sorespot.core.model.pooled_neurons import pooled, pooled_neurons
 from sorespot.core.passes.answering import attempted
 from sorespot.core.passes.precision import computing_in
 
 MOST_BLOCK_ROWS = 2**14
 _ALWAYS_KEPT_BYTES, _DEAR_PASS = 2**27, 40
 """A larger column is kept only where a pass computes this many values for each of its own. Else disk is slower."""
+SMALL_SOURCE, _SLOW_MODEL = 12_000, 1000
+"""Up to this many rows, or below this many passes a second, a profile is worth taking along with other neurons."""
 
-Column = Literal["logits", "embedding", "neurons"]
-_READERS: dict[Column, Callable[[Subject, Tensor], tuple[Tensor, Tensor]]] = {
+Column = Literal["logits", "embedding", "neurons", "profile"]
+"""A profile is pooled neurons from every depth, and then the medium's measured properties."""
+_READERS: dict[str, Callable[[Subject, Tensor], tuple[Tensor, Tensor]]] = {
     "logits": lambda subject, x: (logits := subject.logits(x), logits),
     "embedding": Subject.embed,
     "neurons": pooled_neurons,
 }
+
+
+def _computed(subject: Subject, source: Source, batch: Batch, names: list[str], precision: str) -> dict[str, Tensor]:
+    """`names` begin with "logits"."""
+    with computing_in(precision, subject):
+        if "profile" in names:
+            found = pooled(subject, batch.x, names)
+        else:
+            found = dict(zip(names, _READERS[names[-1]](subject, batch.x)))
+    if "profile" in names:
+        measured = subject.medium.measured(batch.x, batch.lengths, [source.file(row) for row in batch.rows.tolist()])
+        found["profile"] = torch.cat([found["profile"].float().cpu(), torch.stack([*measured.values()], 1)], 1)
+    return {name: values.float() for name, values in found.items()}
 
 
 def block_rows(subject: Subject) -> int:
@@ -94,10 +110,10 @@ class OutputTable:
                 columns[name].fill(kept["row"][wanted], kept["values"][wanted])
                 source.cut.update(kept["row"][wanted & kept["cut"]].tolist())
 
+        columns |= {name: _Filling(rows) for name in self._taken_along(subject, source, column)}
+
         def work(batch: Batch) -> dict[str, Tensor]:
-            with computing_in(self.precision, subject):
-                found = _READERS[column](subject, batch.x)
-            return {name: values.float() for name, values in zip(("logits", column), found)}
+            return _computed(subject, source, batch, list(columns), self.precision)
 
         missing = ~(columns["logits"].known & columns[column].known)
         for batch in source.batches(rows[missing], subject.encoder.read_size, subject.encoder.batch_size):
@@ -107,11 +123,18 @@ class OutputTable:
         answered = columns["logits"].known & columns[column].known
         for name, number in product(columns, np.unique(block[missing & answered]).tolist()):
             if self._keeps(subject, len(source), columns[name].values.shape[1]):
-                at = answered & (block == number)
+                at = columns[name].known & answered & (block == number)
                 _add(f"{self.key} {name} {number}", source, rows[at], columns[name].values[at])
         kept_rows = slice(None) if answered.all() else answered
         found = (torch.from_numpy(columns[name].values[kept_rows]).to(subject.device) for name in ("logits", column))
         return Outputs(subject, source, self.seed, rows[answered], *found)
+
+    def _taken_along(self, subject: Subject, source: Source, column: Column) -> list[Column]:
+        """Columns that cost little in the same pass, and would cost a pass of their own later."""
+        is_slow = subject.budget.passes(1) < _SLOW_MODEL
+        if not self.key or column == "logits" or not (is_slow or len(source) <= SMALL_SOURCE):
+            return []
+        return ["embedding"] if column == "profile" else ["profile"]
 
     def _keeps(self, subject: Subject, rows: int, width: int) -> bool:
         size, is_dear = 4 * rows * width, subject.budget.pass_values > _DEAR_PASS * width

@@ -1,0 +1,99 @@
+"""The files and the report sections of weak slices."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from sorespot.core.data import Source
+from sorespot.core.data.tables import csv_bytes
+from sorespot.core.runs.labelling import previews
+from sorespot.core.runs.report import Bar, Level, Section, Table, Tile, count
+from sorespot.core.slices import Slice
+
+_SHOWN, _TILES = 5, 12
+
+
+def slice_files(source: Source, slices: Sequence[Slice]) -> Iterator[tuple[str, bytes]]:
+    """Both tables, even if they are empty."""
+    header = ["rank", "name", "source", "size", "error", "low", "high", "expected"]
+    ranked = list(enumerate(slices, 1))
+    rows = ([rank, s.name, s.source, len(s.rows), s.error, s.low, s.high, s.expected] for rank, s in ranked)
+    yield "slices.csv", csv_bytes(header, rows)
+    members = ([rank, source.ids[row]] for rank, s in ranked for row in s.rows.tolist())
+    yield "slice-members.csv", csv_bytes(["rank", "id"], members)
+
+
+def _tiles(source: Source, found: Slice, caption: Callable[[int], str]) -> Iterator[Tile]:
+    """At random, so that a burst of shots does not fill the row; and those with the event first."""
+    order = np.random.default_rng(0).permutation(len(found.rows))
+    rows = found.rows[order[np.argsort(~found.wrong[order], kind="stable")][:_TILES]].tolist()
+    for row, view in zip(rows, previews(source, rows)):
+        yield Tile([("", view)], caption(row), f"id {source.ids[row]}")
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
+
+
+def _described(found: Slice, event: str) -> str:
+    text = (
+        f"{count(len(found.rows), 'input')}. {event.capitalize()}: {_percent(found.error)} "
+        f"({_percent(found.low)} to {_percent(found.high)}), where its classes explain {_percent(found.expected)}."
+    )
+    if found.neurons:
+        neurons = ", ".join(f"`{n.layer}` channel {n.channel} ({n.shift:+.1f})" for n in found.neurons)
+        text += f" The neurons that set it apart, with their shifts in standard deviations: {neurons}."
+    return text
+
+
+def slice_sections(
+    source: Source,
+    slices: Sequence[Slice],
+    caption: Callable[[int], str],
+    event: str = "error",
+    title: str = "Weak slices",
+    text: str = "",
+    level: Level | None = "warning",
+) -> list[Section]:
+    """A table of the slices, and then the first few, each with its pictures or clips.
+
+    Parameters
+    ----------
+    source : Source
+        The inputs.
+    slices : list of Slice
+        From `find_slices`.
+    caption : function
+        From a row of the source to the text under its picture.
+    event : str, default "error"
+        What was counted, as the heading of a column: "error" or "regressed", say.
+    title, text, level : str, optional
+        Of the section with the table. `text` replaces the words on how the slices were found.
+    """
+    if not slices:
+        none = "No slice was confirmed: no group by metadata, measured property or neurons stands out from its classes."
+        return [Section(title, f"{none} A small or mild one may need more data to show.")]
+    text = text or (
+        "Groups that do worse than their classes explain. Each was found on one half of the data and confirmed on "
+        "the other, with the number of tries allowed for."
+    )
+    header = ["Slice", "Found by", "Inputs", event.capitalize(), "95% interval", "Its classes explain"]
+    rows = [
+        [
+            f"{rank}. {s.name}",
+            s.source,
+            f"{len(s.rows):,}",
+            Bar(s.error, _percent(s.error)),
+            f"{_percent(s.low)} to {_percent(s.high)}",
+            _percent(s.expected),
+        ]
+        for rank, s in enumerate(slices, 1)
+    ]
+    return [
+        Section(title, text, level, Table(header, rows)),
+        *(
+            Section(f"Slice {rank}: {s.name}", _described(s, event), tiles=partial(_tiles, source, s, caption))
+            for rank, s in enumerate(slices[:_SHOWN], 1)
+        ),
+    ]

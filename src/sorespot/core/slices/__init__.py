@@ -1,0 +1,144 @@
+"""Weak slices: groups with more errors than their classes explain, confirmed on rows that did not suggest them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import notices, randomness
+from sorespot.core.data import Source
+from sorespot.core.data.sampling import stratified_order
+from sorespot.core.intervals import wilson
+from sorespot.core.media.properties import Property
+from sorespot.core.model import Subject
+from sorespot.core.model.pooled_neurons import profiled_neurons
+from sorespot.core.passes import Outputs, Runner
+from sorespot.core.passes.table import SMALL_SOURCE
+from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, Origin, by_metadata, by_properties
+from sorespot.core.slices.confirming import confirmed
+from sorespot.core.slices.describing import Neuron, apart, likeness
+from sorespot.core.slices.directions import Space, by_neurons
+from sorespot.core.slices.evidence import Errors
+
+__all__ = ["Neuron", "Slice", "find_slices"]
+
+SAMPLE_ROWS = SMALL_SOURCE
+_FEWEST_INPUTS, _FEWEST_ERRORS = 60, 6
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    name: str
+    source: Origin
+    rows: np.ndarray
+    """Its members, as rows of the source, in order."""
+    wrong: np.ndarray
+    """A bool for each member."""
+    error: float
+    """Over all its members."""
+    low: float
+    high: float
+    """A 95% interval, from the half of the rows that had no part in choosing the slice, widened to hold `error`."""
+    expected: float
+    """The error that its strata explain."""
+    neurons: tuple[Neuron, ...] = ()
+    """Those that set it apart most."""
+
+
+def properties_of(subject: Subject) -> list[Property]:
+    return list(subject.medium.measured(subject.medium.probes(1), np.ones(1), [None]))
+
+
+def _profile(seen: Outputs) -> dict[str, Tensor]:
+    return {"profile": seen.values.nan_to_num(0, 0, 0)}
+
+
+def _along(weights: Tensor, seen: Outputs) -> dict[str, Tensor]:
+    return {"along": _profile(seen)["profile"].cpu().double() @ weights.T}
+
+
+def _sample(wrong: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Places, in order. Errors are favoured up to a quarter of them, since they may be rare. The test allows that."""
+    order = generator.permutation(len(wrong))
+    favoured = wrong[order] & (wrong[order].cumsum() <= SAMPLE_ROWS // 4) & (wrong.mean() < 0.25)
+    rest = ~favoured & ~(wrong[order] & favoured.any())
+    return np.sort(np.concatenate([order[favoured], order[rest], order[~favoured & ~rest]])[:SAMPLE_ROWS])
+
+
+def _members(
+    runner: Runner, source: Source, rows: np.ndarray, strata: np.ndarray, found: Sequence[Candidate]
+) -> list[np.ndarray]:
+    """Each one's mask over all the rows."""
+    cuts = [one.rule for one in found if isinstance(one.rule, Cut)]
+    beyond = np.zeros((len(cuts), len(rows)), bool)
+    if cuts:
+        weights = torch.from_numpy(np.stack([cut.weights for cut in cuts]))
+        records = runner.measure(source, partial(_along, weights), "members of slices", rows, column="profile")
+        at = np.searchsorted(rows, records["row"])
+        beyond[:, at] = np.stack([cut.thresholds[strata[at]] for cut in cuts]) < records["along"].T
+    masks = iter(beyond)
+    return [next(masks) if isinstance(one.rule, Cut) else one.rule() for one in found]
+
+
+def find_slices(runner: Runner, source: Source, rows: np.ndarray, wrong: np.ndarray, strata: np.ndarray) -> list[Slice]:
+    """The confirmed slices, most important first.
+
+    Parameters
+    ----------
+    runner : Runner
+        Its table's "profile" column is read.
+    source : Source
+        The inputs, and their metadata.
+    rows : array of int
+        The rows of the source to search, distinct and in order.
+    wrong : array of bool
+        For each of `rows`, whether it is an error, or whatever other event is being explained.
+    strata : array of int
+        For each of `rows`, its class. Errors that the strata explain make no slice.
+    """
+    subject, wrong = runner.subject, np.asarray(wrong, bool)
+    rarer = min(wrong.sum(), (~wrong).sum())
+    if len(rows) < _FEWEST_INPUTS or rarer < _FEWEST_ERRORS:
+        if rarer:
+            notices.skip("slices", f"{wrong.sum():,} of {len(rows):,} inputs are too few to confirm any")
+        return []
+    errors = Errors(wrong, np.unique(strata, return_inverse=True)[1])
+    generator = np.random.default_rng(randomness.keys_of(["slices"], runner.seed))
+    order, half = stratified_order(errors.strata, generator), np.empty(len(rows), int)
+    half[order[errors.strata[order].argsort(kind="stable")]] = np.arange(len(rows)) % 2
+
+    if len(rows) > SAMPLE_ROWS:
+        notices.skip("slices", f"they were sought among {SAMPLE_ROWS:,} of {len(rows):,} inputs")
+    records = runner.measure(source, _profile, "slices", rows[_sample(wrong, generator)], column="profile")
+    sample, profiles = np.searchsorted(rows, records["row"]), records["profile"]
+    neurons, properties = profiled_neurons(subject), properties_of(subject)
+    space = Space.of(profiles, errors.strata[sample], len(errors.sizes))
+    candidates = [
+        *by_metadata(source.metadata(), rows, sample),
+        *(plain := list(by_properties(profiles, properties, len(errors.sizes)))),
+    ]
+    if not neurons:
+        notices.skip("slices by neurons", subject.encoder.lacks["neurons"])
+    elif len(sample) >= _FEWEST_INPUTS:
+        seeds = [one.inside for one in plain if 0.025 < one.inside.mean() < 0.06]
+        candidates += by_neurons(space, errors.strata[sample], seeds, int(generator.integers(2**31)))
+    candidates = [one for one in candidates if FEWEST_ROWS <= one.inside.sum() <= len(sample) - FEWEST_ROWS]
+    if not candidates:
+        return []
+    chosen = confirmed(candidates, errors[sample], half[sample])
+    found = [one for one, _ in chosen]
+    whole = len(sample) == len(rows)
+    masks = [one.inside for one in found] if whole else _members(runner, source, rows, errors.strata, found)
+
+    slices = []
+    for number, ((one, side), inside) in enumerate(zip(chosen, masks), 1):
+        shifts = space.shifts(one.inside)
+        fresh = wrong[inside & (half == side)]
+        low, high = wilson([fresh.sum(), wrong[inside].sum()], [len(fresh), inside.sum()])
+        name = one.name or f"group {number}{likeness(shifts[len(neurons) :], properties)}"
+        rates = float(wrong[inside].mean()), float(low.min()), float(high.max()), errors.expected(inside)
+        slices.append(Slice(name, one.source, rows[inside], wrong[inside], *rates, apart(shifts, neurons)))
+    return slices

@@ -1,0 +1,37 @@
+"""What sets a slice apart from the other inputs of its classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sorespot.core.media.properties import Property
+
+_NEURONS, _WORDS = 5, 2
+_FAINT, _PLAIN = 0.5, 1.0
+"""In standard deviations: a shift that is not worth showing, and one that earns a word in a name."""
+
+
+@dataclass(frozen=True)
+class Neuron:
+    layer: str
+    channel: int
+    shift: float
+    """From the other inputs of the same classes, in standard deviations."""
+
+
+def apart(shifts: np.ndarray, neurons: Sequence[tuple[str, int]]) -> tuple[Neuron, ...]:
+    """`neurons` are the layer and channel of the first of the `shifts`, and repeat for each statistic."""
+    found: dict[tuple[str, int], Neuron] = {}
+    for place in np.argsort(-np.abs(shifts[: len(neurons)]), kind="stable"):
+        if len(found) == _NEURONS or abs(shifts[place]) < _FAINT:
+            break
+        found.setdefault(neurons[place], Neuron(neurons[place][0], neurons[place][1], float(shifts[place])))
+    return tuple(found.values())
+
+
+def likeness(shifts: np.ndarray, properties: Sequence[Property]) -> str:
+    """The end of a name, where a property fits."""
+    clear = [place for place in np.argsort(-np.abs(shifts))[:_WORDS] if abs(shifts[place]) >= _PLAIN]
+    words = [properties[place].low if shifts[place] < 0 else properties[place].high for place in clear]
+    return f", tending to be {' and '.join(words)}" if words else ""

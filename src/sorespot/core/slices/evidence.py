@@ -1,0 +1,67 @@
+"""Whether a group of rows holds more errors than its strata explain."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.special import gammaln, xlogy
+
+
+def _hypergeometric(size: int, errors: int, drawn: int) -> tuple[int, np.ndarray]:
+    """The fewest errors that are worth counting among those drawn, and the chances from there on."""
+    k = np.arange(max(0, drawn + errors - size), min(drawn, errors) + 1)
+    logs = -gammaln([k + 1, errors - k + 1, drawn - k + 1, size - errors - drawn + k + 1]).sum(0)
+    kept = logs > logs.max() - 50
+    chances = np.exp(logs[kept] - logs.max())
+    return int(k[kept][0]), chances / chances.sum()
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Groups are masks over these rows: one, or a column for each."""
+
+    wrong: np.ndarray
+    strata: np.ndarray
+    """Numbered from 0."""
+
+    def __getitem__(self, rows: np.ndarray) -> "Errors":
+        return Errors(self.wrong[rows], self.strata[rows])
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.strata)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.strata, self.wrong).astype(int)
+
+    def _by_stratum(self, values: np.ndarray) -> np.ndarray:
+        rows = np.arange(len(self.strata))
+        return sparse.csr_array((np.ones(len(rows), np.float32), (self.strata, rows))) @ values
+
+    def z_scores(self, groups: np.ndarray) -> np.ndarray:
+        """Mantel and Haenszel's, as the signed root of a deviance, so that a few rare errors do not look like many."""
+        drawn, sizes = self._by_stratum(groups), np.maximum(self.sizes, 1)[:, None]
+        rates = self.counts[:, None] / sizes
+        excess = groups[self.wrong].sum(0) - (drawn * rates).sum(0)
+        spreads = drawn * (sizes - drawn) / np.maximum(sizes - 1, 1) * rates * (1 - rates)
+        variance = spreads.sum(0) + 1e-9
+        lean = np.maximum((spreads * (1 - 2 * rates) * (1 - 2 * drawn / sizes)).sum(0) / variance, 0.01)
+        # A Poisson count with the same variance and skew.
+        mean = variance / lean**2
+        seen = np.maximum(mean + excess / lean, 0)
+        return np.sign(excess) * np.sqrt(2 * np.maximum(xlogy(seen, seen / mean) - seen + mean, 0))
+
+    def p_value(self, group: np.ndarray) -> float:
+        """Exact: the chance of as many errors in the group, if each stratum's errors fell on its rows at random."""
+        drawn = np.bincount(self.strata[group], minlength=len(self.sizes))
+        fewest, chances = 0, np.ones(1)
+        for stratum in np.flatnonzero((drawn > 0) & (self.counts > 0)):
+            least, own = _hypergeometric(self.sizes[stratum], self.counts[stratum], drawn[stratum])
+            fewest, chances = fewest + least, np.convolve(chances, own)
+        return float(chances[max(0, int(self.wrong[group].sum()) - fewest) :].sum())
+
+    def expected(self, group: np.ndarray) -> float:
+        """The group's error rate, if each of its rows had that of its stratum."""
+        return float((self.counts / np.maximum(self.sizes, 1))[self.strata[group]].mean())
