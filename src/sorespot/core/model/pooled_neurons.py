@@ -13,7 +13,8 @@ from sorespot.core.model.subject import Subject
 _LAYER_WIDTH = 640
 _DEPTHS = 4
 _PROFILE_DEPTHS = (0, 0.2, 0.4, 0.7, 1)
-_PROFILE_CHANNELS, _PROFILE_CELLS = 128, 4
+_PROFILE_CHANNELS, _PROFILE_CELLS, _MAP_CELLS = 128, 4, 7
+"""They hold a profile to about 2,000 values, whatever the model."""
 
 
 def feature_layers(subject: Subject) -> list[Layer]:
@@ -65,7 +66,7 @@ def _profiled_channels(channels: int) -> slice:
     return slice(0, channels, -(-channels // _PROFILE_CHANNELS))
 
 
-def _profile(values: Tensor) -> Tensor:
+def _by_channel(values: Tensor) -> Tensor:
     """(inputs, statistics, channels): the maximum, the root mean square and the mean, by region if channels are few."""
     values = values[:, _profiled_channels(values.shape[1])]
     if values.ndim == 2:
@@ -73,17 +74,30 @@ def _profile(values: Tensor) -> Tensor:
     flat = values.flatten(2)
     cells = min(_PROFILE_CELLS, isqrt(_PROFILE_CHANNELS // values.shape[1]), *values.shape[2:])
     means = F.adaptive_avg_pool2d(values, cells).flatten(2) if values.ndim == 4 and cells > 1 else flat.mean(2, True)
-    return torch.cat([flat.amax(2)[:, None], flat.square().mean(2).sqrt()[:, None], means.mT], 1)
+    rms = torch.linalg.vector_norm(flat, dim=2, keepdim=True) / flat.shape[2] ** 0.5
+    return torch.cat([flat.amax(2, True), rms, means], 2).mT
 
 
-def profiled_neurons(subject: Subject) -> list[tuple[str, int]]:
-    """The layer and the channel behind each value of a profile."""
-    return [
-        (layer.name, channel)
-        for layer in profile_layers(subject)
-        for _ in range(_profile(torch.zeros(1, *layer.shape)).shape[1])
-        for channel in range(layer.channels)[_profiled_channels(layer.channels)]
-    ]
+def _by_place(values: Tensor) -> Tensor:
+    """Where in a picture the layer is active, whatever the channel."""
+    if values.ndim < 4:
+        return values.flatten(1)[:, :0]
+    cells = (min(_MAP_CELLS, values.shape[2]), min(_MAP_CELLS, values.shape[3]))
+    return F.adaptive_avg_pool2d(values.mean(1), cells).flatten(1)
+
+
+def _profile(values: Tensor) -> Tensor:
+    return torch.cat([_by_channel(values).flatten(1), _by_place(values)], 1)
+
+
+def profiled_neurons(subject: Subject) -> list[tuple[str, int | None]]:
+    """The layer and the channel behind each value of a profile. A place in the layer has no channel."""
+    found: list[tuple[str, int | None]] = []
+    for layer in profile_layers(subject):
+        blank, channels = torch.zeros(1, *layer.shape), range(layer.channels)[_profiled_channels(layer.channels)]
+        found += [(layer.name, channel) for channel in channels] * _by_channel(blank).shape[1]
+        found += [(layer.name, None)] * _by_place(blank).shape[1]
+    return found
 
 
 def pooled(subject: Subject, x: Tensor, views: Collection[str]) -> dict[str, Tensor]:

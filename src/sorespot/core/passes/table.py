@@ -27,6 +27,7 @@ _ALWAYS_KEPT_BYTES, _DEAR_PASS = 2**27, 40
 """A larger column is kept only where a pass computes this many values for each of its own. Else disk is slower."""
 SMALL_SOURCE, _SLOW_MODEL = 12_000, 1000
 """Up to this many rows, or below this many passes a second, a profile is worth taking along with other neurons."""
+_PROFILE_WIDTH = 2200
 
 Column = Literal["logits", "embedding", "neurons", "profile"]
 """A profile is pooled neurons from every depth, and then the medium's measured properties."""
@@ -37,7 +38,7 @@ _READERS: dict[str, Callable[[Subject, Tensor], tuple[Tensor, Tensor]]] = {
 }
 
 
-def _computed(subject: Subject, source: Source, batch: Batch, names: list[str], precision: str) -> dict[str, Tensor]:
+def computed(subject: Subject, source: Source, batch: Batch, names: list[str], precision: str) -> dict[str, Tensor]:
     """`names` begin with "logits"."""
     with computing_in(precision, subject):
         if "profile" in names:
@@ -113,7 +114,7 @@ class OutputTable:
         columns |= {name: _Filling(rows) for name in self._taken_along(subject, source, column)}
 
         def work(batch: Batch) -> dict[str, Tensor]:
-            return _computed(subject, source, batch, list(columns), self.precision)
+            return computed(subject, source, batch, list(columns), self.precision)
 
         missing = ~(columns["logits"].known & columns[column].known)
         for batch in source.batches(rows[missing], subject.encoder.read_size, subject.encoder.batch_size):
@@ -131,10 +132,14 @@ class OutputTable:
 
     def _taken_along(self, subject: Subject, source: Source, column: Column) -> list[Column]:
         """Columns that cost little in the same pass, and would cost a pass of their own later."""
-        is_slow = subject.budget.passes(1) < _SLOW_MODEL
-        if not self.key or column == "logits" or not (is_slow or len(source) <= SMALL_SOURCE):
+        if column == "logits" or not self.keeps_profiles(subject, source):
             return []
         return ["embedding"] if column == "profile" else ["profile"]
+
+    def keeps_profiles(self, subject: Subject, source: Source) -> bool:
+        """Whether a pass that reads neurons leaves every row's profile in the cache."""
+        is_slow = subject.budget.passes(1) < _SLOW_MODEL
+        return (is_slow or len(source) <= SMALL_SOURCE) and self._keeps(subject, len(source), _PROFILE_WIDTH)
 
     def _keeps(self, subject: Subject, rows: int, width: int) -> bool:
         size, is_dear = 4 * rows * width, subject.budget.pass_values > _DEAR_PASS * width

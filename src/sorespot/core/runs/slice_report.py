@@ -24,10 +24,11 @@ def slice_files(source: Source, slices: Sequence[Slice]) -> Iterator[tuple[str, 
     yield "slice-members.csv", csv_bytes(["rank", "id"], members)
 
 
-def _tiles(source: Source, found: Slice, caption: Callable[[int], str]) -> Iterator[Tile]:
+def _tiles(source: Source, found: Slice, caption: Callable[[int], str], events_only: bool) -> Iterator[Tile]:
     """At random, so that a burst of shots does not fill the row; and those with the event first."""
     order = np.random.default_rng(0).permutation(len(found.rows))
-    rows = found.rows[order[np.argsort(~found.wrong[order], kind="stable")][:_TILES]].tolist()
+    order = order[np.argsort(~found.wrong[order], kind="stable")]
+    rows = found.rows[order[: found.wrong.sum() if events_only else None][:_TILES]].tolist()
     for row, view in zip(rows, previews(source, rows)):
         yield Tile([("", view)], caption(row), f"id {source.ids[row]}")
 
@@ -36,15 +37,21 @@ def _percent(share: float) -> str:
     return f"{share:.1%}" if share < 0.1 else f"{share:.0%}"
 
 
-def _described(found: Slice, event: str) -> str:
-    text = (
+def pictured(
+    source: Source, found: Slice, title: str, facts: str, caption: Callable[[int], str], events_only: bool = False
+) -> Section:
+    """One slice, with its neurons and its pictures or clips."""
+    if found.neurons:
+        neurons = ", ".join(f"`{n.layer}` channel {n.channel} ({n.shift:+.1f})" for n in found.neurons)
+        facts += f" The neurons that set it apart, with their shifts in standard deviations: {neurons}."
+    return Section(f"{title}: {found.name}", facts, tiles=partial(_tiles, source, found, caption, events_only))
+
+
+def _facts(found: Slice, event: str) -> str:
+    return (
         f"{count(len(found.rows), 'input')}. {event.capitalize()}: {_percent(found.error)} "
         f"({_percent(found.low)} to {_percent(found.high)}), where its classes explain {_percent(found.expected)}."
     )
-    if found.neurons:
-        neurons = ", ".join(f"`{n.layer}` channel {n.channel} ({n.shift:+.1f})" for n in found.neurons)
-        text += f" The neurons that set it apart, with their shifts in standard deviations: {neurons}."
-    return text
 
 
 def slice_sections(
@@ -92,8 +99,5 @@ def slice_sections(
     ]
     return [
         Section(title, text, level, Table(header, rows)),
-        *(
-            Section(f"Slice {rank}: {s.name}", _described(s, event), tiles=partial(_tiles, source, s, caption))
-            for rank, s in enumerate(slices[:_SHOWN], 1)
-        ),
+        *(pictured(source, s, f"Slice {rank}", _facts(s, event), caption) for rank, s in enumerate(slices[:_SHOWN], 1)),
     ]

@@ -23,7 +23,7 @@ from sorespot.core.slices.describing import Neuron, apart, likeness
 from sorespot.core.slices.directions import Space, by_neurons
 from sorespot.core.slices.evidence import Errors
 
-__all__ = ["Neuron", "Slice", "find_slices"]
+__all__ = ["SAMPLE_ROWS", "Neuron", "Slice", "can_confirm", "find_slices"]
 
 SAMPLE_ROWS = SMALL_SOURCE
 _FEWEST_INPUTS, _FEWEST_ERRORS = 60, 6
@@ -83,6 +83,10 @@ def _members(
     return [next(masks) if isinstance(one.rule, Cut) else one.rule() for one in found]
 
 
+def can_confirm(wrong: np.ndarray) -> bool:
+    return len(wrong) >= _FEWEST_INPUTS and min(wrong.sum(), (~wrong).sum()) >= _FEWEST_ERRORS
+
+
 def find_slices(runner: Runner, source: Source, rows: np.ndarray, wrong: np.ndarray, strata: np.ndarray) -> list[Slice]:
     """The confirmed slices, most important first.
 
@@ -100,9 +104,8 @@ def find_slices(runner: Runner, source: Source, rows: np.ndarray, wrong: np.ndar
         For each of `rows`, its class. Errors that the strata explain make no slice.
     """
     subject, wrong = runner.subject, np.asarray(wrong, bool)
-    rarer = min(wrong.sum(), (~wrong).sum())
-    if len(rows) < _FEWEST_INPUTS or rarer < _FEWEST_ERRORS:
-        if rarer:
+    if not can_confirm(wrong):
+        if wrong.any() and not wrong.all():
             notices.skip("slices", f"{wrong.sum():,} of {len(rows):,} inputs are too few to confirm any")
         return []
     errors = Errors(wrong, np.unique(strata, return_inverse=True)[1])

@@ -20,13 +20,15 @@ class Neuron:
     """From the other inputs of the same classes, in standard deviations."""
 
 
-def apart(shifts: np.ndarray, neurons: Sequence[tuple[str, int]]) -> tuple[Neuron, ...]:
+def apart(shifts: np.ndarray, neurons: Sequence[tuple[str, int | None]]) -> tuple[Neuron, ...]:
     """`neurons` are the layer and channel of the first of the `shifts`, and repeat for each statistic."""
     found: dict[tuple[str, int], Neuron] = {}
     for place in np.argsort(-np.abs(shifts[: len(neurons)]), kind="stable"):
         if len(found) == _NEURONS or abs(shifts[place]) < _FAINT:
             break
-        found.setdefault(neurons[place], Neuron(neurons[place][0], neurons[place][1], float(shifts[place])))
+        layer, channel = neurons[place]
+        if channel is not None:
+            found.setdefault((layer, channel), Neuron(layer, channel, float(shifts[place])))
     return tuple(found.values())
 
 

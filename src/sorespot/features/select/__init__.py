@@ -24,6 +24,7 @@ from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.estimating import Estimate, estimate
 from sorespot.features.select.methods import method_named
 from sorespot.features.select.report import Picks
+from sorespot.features.select.suspected_slices import suspected_slices
 from sorespot.features.select.task import Task
 
 __all__ = ["Comparison", "Estimate", "Selection", "compare", "estimate", "select"]
@@ -131,7 +132,8 @@ def select(
             Question(row, source.ids[row], source.digest(row), classes.names[predicted], classes.names[suspected], sure)
             for row, predicted, suspected, sure in zip(*(column[chosen].tolist() for column in columns))
         ]
-        picks = Picks(source, classes, questions, ranking.score[chosen].tolist(), method, answers, design)
+        slices = suspected_slices(session.runner, source, ranking, chosen, order[wanted:]) if method == "auto" else None
+        picks = Picks(source, classes, questions, ranking.score[chosen].tolist(), method, answers, design, slices)
 
         summary = {
             "method": method,
@@ -143,6 +145,8 @@ def select(
         }
         if picks.expected_faults is not None:
             summary["expected_faults"] = picks.expected_faults
+        if slices:
+            summary["suspected_slices"] = len(slices.found)
         if ranking.weights:
             summary["weights"] = ranking.weights
 

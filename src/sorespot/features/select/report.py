@@ -14,9 +14,14 @@ from sorespot.core.runs.labelling import Question, labelling_files, page_names, 
 from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile, count
 from sorespot.core.runs.reserved import DESIGN
 from sorespot.features.select import audit_design
+from sorespot.features.select.suspected_slices import SuspectedSlices
 from sorespot.features.select.task import Ranking
 
 _SHOWN = 48
+
+
+def _caption(question: Question) -> str:
+    return f"{question.predicted} → {question.suspected}?"
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Picks:
     method: str
     answers: Answers
     design: audit_design.Design | None
+    slices: SuspectedSlices | None = None
 
     @property
     def audit_questions(self) -> list[Question]:
@@ -49,6 +55,8 @@ class Picks:
         yield "selection.csv", csv_bytes(header, rows)
         asked = self.audit_questions
         yield from labelling_files(self.pool, self.classes.names, {"selection": self.questions, "audit": asked})
+        if self.slices:
+            yield from self.slices.files()
         if self.design:
             yield "audit.csv", csv_bytes(["id", "digest", "label"], ([q.id, q.digest, ""] for q in asked))
             yield DESIGN, self.design.model_dump_json().encode()
@@ -90,6 +98,8 @@ class Picks:
         if self.expected_faults is not None:
             verdict += f"; the ranker expects about {self.expected_faults:,} to be model errors"
             figures.append((f"{ranking.score.mean():.1%}", "the ranker's guess at the pool's error rate; no guarantee"))
+        if self.slices and (found := self.slices.found):
+            notes.append(f"{count(len(found), 'suspected slice')} among the picks. The first: {found[0].name}.")
         if self.answers.labels:
             notes.append(f"{count(len(self.answers.labels), 'answer')} given, and left out of the selection.")
         if self.answers.conflicts:
@@ -100,7 +110,7 @@ class Picks:
         shown = self.questions[:_SHOWN]
         for question, score, view in zip(shown, self.scores, previews(self.pool, [q.row for q in shown])):
             risk = f"risk {min(score, 0.99):.0%}" if self.method == "auto" else f"score {score:.3g}"
-            yield Tile([("", view)], f"{question.predicted} → {question.suspected}?", f"{risk} · id {question.id}")
+            yield Tile([("", view)], _caption(question), f"{risk} · id {question.id}")
 
     def _links(self, stem: str, size: int) -> list[tuple[str, str]]:
         pages = page_names(self.pool, stem, size)
@@ -135,6 +145,9 @@ class Picks:
                 "Label them all: `sorespot estimate` then gives the pool's accuracy with a 95% interval."
             )
             sections.append(Section("Audit", text, links=self._links("audit", drawn)))
+        if self.slices:
+            asked_of = {question.row: question for question in self.questions}
+            sections += self.slices.sections(lambda row: _caption(asked_of[row]))
         if conflicts := self.answers.conflicts:
             text = "These are left out. To settle them, fill in the labels of conflicts.csv before the next command."
             table = Table(
