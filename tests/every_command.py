@@ -36,6 +36,7 @@ def run_all(card, data, device):
         assert generate(eps=1, norm="l2", method=method).summary["evaluations"]
     runs = [picks, tests, generate(natural=True, out="natural"), run("diagnose", data, train=data, out="diagnosis")]
     repaired = run("repair", data, from_=runs, labels=answers, pool=few[0], effort=0.001, max_drop=100, out="repair")
+    assert run("diff", "repair/model.toml" if repaired.model else card, data).layers
     assert {"fine-tune", "harden", "unlearn"} <= set(repaired.summary["remedies"])
 
 

@@ -8,7 +8,8 @@ Metadata = Mapping[str, Sequence[str]]
 MetadataReader = Callable[[], Metadata]
 
 _BOOKKEEPING = {"id", "sample_id", "fitted", "digest", "audit", "settles", "seed_mark"}
-_OUR_FINDINGS = {"rank", "predicted", "confidence", "score", "suspected", "answers", "old", "new"}
+_OUR_FINDINGS = {"rank", "predicted", "confidence", "score", "suspected", "answers"}
+_OUR_FINDINGS |= {"old", "new", "old_confidence", "new_confidence", "outcome"}
 
 
 def heading_of(name: str) -> str:

@@ -1,5 +1,6 @@
 """Inputs with ids and perhaps labels, read a batch at a time."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -71,6 +73,16 @@ class Source(ABC):
     def fingerprint(self) -> str | None:
         """Changes when the inputs do. None where that cannot be known, which rules out caching."""
         return None
+
+    def for_medium(self, medium: Medium) -> Self:
+        """The same rows, as another model takes them."""
+        twin = copy.copy(self)
+        twin.medium, twin.skipped, twin.cut = medium, {}, set()
+        twin.suit_medium()
+        return twin
+
+    def suit_medium(self) -> None:  # noqa: B027
+        """Adapt the medium to the way in which these inputs are stored."""
 
     def file(self, row: int) -> Path | None:
         return None

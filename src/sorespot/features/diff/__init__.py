@@ -1,0 +1,236 @@
+"""`diff`: whether a new model may replace an old one."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data.answers import read_answers
+from sorespot.core.data.entries import several
+from sorespot.core.errors import InputError
+from sorespot.core.passes.cluster import on_cluster
+from sorespot.core.passes.table import SMALL_SOURCE
+from sorespot.core.runs.folder import read_run, write_file
+from sorespot.core.runs.junit import check_replaceable
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Labels,
+    Model,
+    PathLike,
+    Saved,
+    amount,
+    number,
+    paths_among,
+    positive,
+    with_common_options,
+)
+from sorespot.core.runs.report import InRun
+from sorespot.core.runs.result import Result, saved_folder
+from sorespot.core.runs.saved_answers import answer_files
+from sorespot.core.runs.session import Session, session_for
+from sorespot.features.diff.blame import blame_layers
+from sorespot.features.diff.changes import Changes, compared_rows
+from sorespot.features.diff.costs import costs_of
+from sorespot.features.diff.groups import by_class, by_slice
+from sorespot.features.diff.report import Findings
+from sorespot.features.diff.versions import Version, class_order, new_model
+
+_MOST_ASKED = 10_000
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Diff(Result):
+    """`change` is the new accuracy minus the old, and None until a disagreement has a label."""
+
+    verdict: str
+    change: float | None
+    low: float
+    high: float
+    fixed: tuple[str, ...]
+    regressed: tuple[str, ...]
+    to_label: tuple[str, ...]
+    layers: dict[str, float]
+    """Each layer's share of the blame, highest first. Empty where the weights cannot be mixed."""
+
+
+def _share(tolerance: float | str | None) -> float:
+    points = 1 if tolerance is None else number(str(tolerance).strip().removesuffix("%"), "--tolerance")
+    if not 0 <= points <= 100:
+        raise InputError(f"--tolerance is {tolerance}. Give points of accuracy, from 0 to 100.")
+    return float(points / 100)
+
+
+def _name(model: Model, session: Session) -> str:
+    return os.fspath(model) if isinstance(model, str | os.PathLike) else session.subject.name
+
+
+def _asked(changes: Changes, budget: int | str | None) -> np.ndarray:
+    if budget is None and len(changes.open) > _MOST_ASKED:
+        notices.skip("labelling pages", f"they hold {_MOST_ASKED:,} of {len(changes.open):,}; --budget sets the number")
+    return changes.open[: _MOST_ASKED if budget is None else amount(budget, len(changes.disagreements), "--budget")]
+
+
+def _summary(findings: Findings) -> dict[str, Any]:
+    changes, tally = findings.changes, findings.changes.tally
+    sides = zip((findings.old, findings.new), (changes.old, changes.new), findings.costs)
+    return {
+        "verdict": findings.verdict,
+        "passed": findings.passed,
+        "change": tally.change,
+        "low": tally.interval[0],
+        "high": tally.interval[1],
+        "p_value": tally.p_value,
+        "inputs": tally.inputs,
+        "disagreements": tally.disagreements,
+        "fixed": changes.fixed.sum(),
+        "regressed": changes.regressed.sum(),
+        "unlabelled": changes.unanswered,
+        "selected": len(findings.asked),
+        "sample_seed": changes.seed,
+        "by_class": {one.name: {"fixed": one.fixed, "regressed": one.regressed} for one in findings.classes},
+        "worse_classes": [one.name for one in findings.harmed],
+        "slices": len(findings.weak_slices),
+        **{
+            version.role: {
+                "name": version.name,
+                "fingerprint": version.subject.fingerprint,
+                "accuracy": changes.accuracy(said),
+                **asdict(cost),
+            }
+            for version, said, cost in sides
+        },
+    }
+
+
+@with_common_options
+def diff(
+    old: Model,
+    new: Model,
+    data: Data,
+    *,
+    labels: Labels | None = None,
+    from_: Saved | None = None,
+    budget: int | str | None = None,
+    tolerance: float | str | None = None,
+    effort: float = 1,
+    junit: PathLike | None = None,
+    ray: str | None = None,
+    **common: Unpack[Common],
+) -> Diff:
+    """Say whether a new model may replace an old one, and what it fixes and breaks.
+
+    Parameters
+    ----------
+    old, new : str, path or torch.nn.Module
+        Cards, specs or modules with the same class names. `new` may also be a .safetensors file for the old card.
+    data : path, array, (x, y), dict or dataset
+        Inputs that neither was trained on. Only those on which they disagree need labels.
+    labels : path, saved Diff, dict, or a list of these, optional
+        Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
+    from_ : path or saved Diff, optional
+        An earlier diff, whose answers and sample are continued.
+    budget : int or str, optional
+        Ask for at most this many labels: a count, or a percentage of the disagreements.
+    tolerance : float, optional
+        The change that does not matter, in points of accuracy; by default 1. If it is given, "undecided" fails too.
+    effort : float, default 1
+        Spend this many times as long on finding the layer to blame.
+    junit : str or path, optional
+        Also write JUnit XML to this file.
+    ray : str, optional
+        Run the passes on Ray: "local", or the address of a cluster.
+    **common
+        The options that every function takes, under Other Parameters. `weights` and `layer` are the old model's.
+
+    Returns
+    -------
+    Diff
+        The `verdict`; the `change` in accuracy, from `low` to `high`; the ids that were `fixed`, that `regressed`, and
+        those still `to_label`; and the `layers` to blame.
+
+    Examples
+    --------
+    >>> result = sorespot.diff("model.toml", "repaired/model.safetensors", "pool.npz")
+    >>> result.passed, result.low <= result.change <= result.high
+    (True, True)
+    """
+    share = _share(tolerance)
+    amount(budget or 0, 0, "--budget")
+    positive(effort=effort)
+    if junit is not None:
+        check_replaceable(Path(junit))
+    earlier = None if from_ is None else read_run(saved_folder(from_), "diff")
+    data = saved_folder(data) if isinstance(data, Result) else data
+    with session_for("diff", old, data, common) as session:
+        model, options = new_model(old, new, common)
+        other = Session("diff", model, data, options, session.noticed)
+        order, source = class_order(session.subject, other.subject), session.data(data, "data")
+        twin, classes = source.for_medium(other.subject.medium), session.subject.classes
+        if session.subject.behaviour == other.subject.behaviour:
+            notices.warn("OLD and NEW have the same weights and settings. Unless only code changed, check their paths.")
+            # The cache cannot tell them apart.
+            session.runner, other.runner = (replace(s.runner, cached=False) for s in (session, other))
+        session.warn_if_trained_on(source)
+        other.warn_if_trained_on(twin)
+        y = source.labels(classes).copy()
+        answers = read_answers(answer_files([*several(labels), *several(earlier and earlier.folder)]), source, classes)
+        y[list(answers.labels)] = list(answers.labels.values())
+        seed = earlier.summary["sample_seed"] if earlier else session.seed
+
+        with on_cluster(session.runner, session.recipe, ray) as one, on_cluster(other.runner, other.recipe, ray) as two:
+            before = Version("old", _name(old, session), one, source, np.arange(len(order)))
+            after = Version("new", _name(new, other), two, twin, order)
+            # Slices are sought by the old model's neurons, which would otherwise cost a second pass.
+            said = (
+                before.said("profile" if len(source) <= SMALL_SOURCE and source.fingerprint else "logits"),
+                after.said(),
+            )
+            changes = Changes(source, session.subject.head, compared_rows(before, after, *said), *said, y, seed)
+            slices = by_slice(one, changes)
+        if changes.unanswered:
+            notices.skip(
+                "labels",
+                f"{changes.unanswered:,} of {len(changes.disagreements):,} disagreements have none. The interval "
+                "allows for that; the counts of fixed and regressed inputs leave them out",
+            )
+        findings = Findings(
+            before,
+            after,
+            changes,
+            share,
+            tolerance is not None,
+            answers,
+            _asked(changes, budget),
+            by_class(changes),
+            slices,
+            blame_layers(before, after, changes, effort),
+            costs_of([before, after], np.flatnonzero(said[0].answered & said[1].answered)),
+        )
+        step = None
+        if len(findings.asked):
+            purpose = "label selection.csv (or use the pages in the report), then go on"
+            named = new if isinstance(new, str | os.PathLike) else "NEW"
+            step = session.next(purpose, "diff", named, data, from_=InRun(), budget=budget, tolerance=tolerance)
+        chosen = {"budget": budget, "tolerance": tolerance, "effort": effort, "junit": junit, "ray": ray}
+        result = session.finish(
+            Diff,
+            findings.report(step),
+            _summary(findings),
+            {"labels": paths_among(labels), "from": earlier and earlier.folder, **chosen},
+            findings.files,
+            verdict=findings.verdict,
+            change=changes.tally.change,
+            low=changes.tally.interval[0],
+            high=changes.tally.interval[1],
+            fixed=tuple(source.ids[row] for row in np.flatnonzero(changes.fixed).tolist()),
+            regressed=tuple(source.ids[row] for row in np.flatnonzero(changes.regressed).tolist()),
+            to_label=tuple(source.ids[row] for row in findings.asked.tolist()),
+            layers=findings.blame.shares if findings.blame else {},
+        )
+        if junit is not None:
+            write_file(Path(junit), findings.junit())
+        return result

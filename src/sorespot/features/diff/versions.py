@@ -1,0 +1,111 @@
+"""One of the two models, with the data as it takes it, and its answers in the old model's class order."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.errors import InputError, first_few
+from sorespot.core.model import Subject
+from sorespot.core.passes import Outputs, Runner
+from sorespot.core.passes.table import Column
+from sorespot.core.runs.options import Common
+
+
+def new_model(old: Any, new: Any, common: Common) -> tuple[Any, Common]:
+    """What to load as the new model. The flags that name a part of one network are the old model's alone."""
+    options = common | Common(weights=None, layer=None)
+    if isinstance(new, str | os.PathLike) and Path(new).suffix.lower() == ".safetensors":
+        if not isinstance(old, str | os.PathLike):
+            raise InputError(f"{new}: weights alone can be NEW only if OLD is a card or a spec. Give a model.")
+        return old, options | Common(weights=new)
+    return new, options
+
+
+def class_order(old: Subject, new: Subject) -> np.ndarray:
+    """For each of the new model's classes, its position in the old one's."""
+    if old.medium.name != new.medium.name:
+        raise InputError(f"{old.name} takes {old.medium.name}, and {new.name} {new.medium.name}. Give two of a kind.")
+    found = [old.classes.find(name) for name in new.classes.names]
+    order = [position for position in found if position is not None and position >= 0]
+    if len(order) == len(found) and sorted(order) == list(range(len(old.classes.names))):
+        return np.array(order)
+    if old.classes.are_named != new.classes.are_named and len(found) == len(old.classes.names):
+        named, bare = (old, new) if old.classes.are_named else (new, old)
+        raise InputError(
+            f"{bare.name}: its classes have no names, so they cannot be matched to those of {named.name}. "
+            "Give it a card with its classes and preprocessing: `sorespot init` writes one."
+        )
+    only = {
+        "OLD": [name for position, name in enumerate(old.classes.names) if position not in order],
+        "NEW": [name for name, position in zip(new.classes.names, found) if position not in order],
+    }
+    sides = "; ".join(f"only {model} has {first_few(names, 5)}" for model, names in only.items() if names)
+    raise InputError(f"the two models' classes differ ({sides}). Name the same classes in both cards, in any order.")
+
+
+def _answers(seen: Outputs) -> dict[str, Tensor]:
+    return {"decided": seen.subject.head.decide(seen.logits), "confidence": seen.subject.head.confidence(seen.logits)}
+
+
+@dataclass(frozen=True)
+class Said:
+    """For every row of the data."""
+
+    decided: np.ndarray
+    confidence: np.ndarray
+    answered: np.ndarray
+
+
+@dataclass(frozen=True)
+class Version:
+    role: str
+    name: str
+    runner: Runner
+    source: Source
+    order: np.ndarray
+    """For each of its classes, the position in the old model's."""
+
+    @property
+    def subject(self) -> Subject:
+        return self.runner.subject
+
+    def said(self, column: Column = "logits") -> Said:
+        records = self.runner.measure(self.source, _answers, f"the {self.role} model", column=column)
+        columns = [self.order[records["decided"]], records["confidence"], np.ones(len(records["row"]), bool)]
+        whole = [np.zeros((len(self.source), *values.shape[1:]), values.dtype) for values in columns]
+        for room, values in zip(whole, columns):
+            room[records["row"]] = values
+        return Said(*whole)
+
+    def own(self, decisions: np.ndarray) -> np.ndarray:
+        """Decisions in the old model's class order, put into its own."""
+        return np.argsort(self.order)[decisions]
+
+    def failed_on(self, rows: np.ndarray) -> np.ndarray:
+        """Of rows without its answer, those that could be read. That is the model's fault, and counts as wrong."""
+        failed = np.concatenate([rows[:0], *(batch.rows for batch in self.source.batches(rows, 16))])
+        if reasons := [self.source.skipped.pop(row) for row in failed.tolist()]:
+            named = first_few([self.source.ids[row] for row in failed[:4].tolist()], 3)
+            notices.skip(
+                f"answers of the {self.role} model",
+                f"it gave none to {len(failed):,} inputs ({named}), which count as its errors. The first: {reasons[0]}",
+            )
+        return failed
+
+
+def card_differences(old: Subject, new: Subject) -> list[str]:
+    """The settings that differ, in words. They are the commonest cause of a surprise."""
+
+    def settings(subject: Subject) -> dict[str, Any]:
+        inputs = subject.card.image or subject.card.audio
+        assert inputs
+        return inputs.model_dump(exclude={"layout"}) | {"threshold": subject.card.threshold}
+
+    before, after = settings(old), settings(new)
+    return [f"{key} {before[key]} → {after[key]}" for key in before if before[key] != after[key]]

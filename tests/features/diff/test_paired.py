@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, stats
+
+from sorespot.features.diff.paired import Tally, mcnemar, tally_of
+
+
+def whole(inputs, fixed, regressed, neither=0):
+    return Tally(inputs, fixed + regressed + neither, fixed + regressed + neither, fixed, regressed)
+
+
+@given(st.integers(0, 300), st.integers(1, 300))
+def test_mcnemar_is_scipys_binomial_test(fixed, regressed):
+    assert mcnemar(fixed, regressed) == pytest.approx(stats.binomtest(fixed, fixed + regressed).pvalue)
+
+
+@pytest.mark.parametrize("counts", [(21, 7, 1), (44, 0, 1), (5000, 112, 330), (30, 0, 0), (10, 4, 6), (12, 11, 0)])
+def test_the_limits_are_where_tangos_score_is_significant(counts):
+    """The restricted estimate comes from an optimiser here, and not from the closed form."""
+    size, fixed, regressed = counts
+
+    def score(change):
+        def surprise(lost):
+            shares = np.maximum([lost + change, lost, 1 - 2 * lost - change], 1e-300)
+            return -np.log(shares) @ [fixed, regressed, size - fixed - regressed]
+
+        bounds = max(0, -change), (1 - change) / 2
+        lost = optimize.minimize_scalar(surprise, bounds=bounds, options={"xatol": 1e-12}).x
+        return (fixed - regressed - size * change) / np.sqrt(size * (2 * lost + change * (1 - change)))
+
+    assert [score(limit) for limit in whole(*counts).interval] == pytest.approx([1.95996, -1.95996], abs=1e-3)
+
+
+def test_coverage_by_enumeration():
+    size = 25
+    tables = [(a, b, size - a - b) for a in range(size + 1) for b in range(size + 1 - a)]
+    low, high = np.array([whole(size, a, b).interval for a, b, _ in tables]).T
+    for won, lost in [(0.02, 0.02), (0.1, 0.3), (0.2, 0.05), (0.4, 0.4)]:
+        chances = stats.multinomial(size, [won, lost, 1 - won - lost]).pmf(tables)
+        assert 0.935 < chances[(low <= won - lost) & (won - lost <= high)].sum() < 0.9999
+
+
+def test_a_sample_is_wider_and_nearly_all_of_them_is_nearly_tangos():
+    exact = whole(5000, 300, 200, 100).interval
+    assert Tally(5000, 600, 599, 300, 200).interval == pytest.approx(exact, abs=1e-4)
+    low, high = Tally(5000, 600, 60, 30, 20).interval
+    assert (high - low) / (exact[1] - exact[0]) == pytest.approx(10**0.5, rel=0.1)
+
+
+@given(st.lists(st.sampled_from("frn?"), max_size=30), st.sampled_from([0, 1, 10**7]))
+def test_any_answers_give_an_interval_around_the_change(marks, agreements):
+    marks = np.array(marks, str)
+    tally = tally_of(max(1, len(marks) + agreements), marks == "f", marks == "r", marks != "?")
+    low, high = tally.interval
+    assert -1 <= low <= (tally.change or 0) <= high <= 1 and low < high and 0 <= tally.p_value <= 1
+
+
+@pytest.mark.parametrize("picked", ["from the top", "for being fixed"])
+def test_partial_answers_cover_the_truth(picked):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(100):
+        kinds = random.choice(4, 2000, p=[0.04, 0.08, 0.03, 0.85])
+        kinds = kinds[kinds < 3]
+        answered = np.arange(len(kinds)) < 40 if picked == "from the top" else kinds == 0
+        low, high = tally_of(2000, (kinds == 0) & answered, (kinds == 1) & answered, answered).interval
+        covered.append(low <= -0.04 <= high)
+    assert np.mean(covered) >= 0.9
+
+
+def test_the_verdicts():
+    verdicts = [whole(10_000, *counts).verdict(0.01) for counts in [(5, 30), (50, 300), (300, 50), (1500, 1500)]]
+    assert verdicts == ["equivalent", "worse", "better", "undecided"]
