@@ -64,6 +64,7 @@ bench-faults:
 bench-timed:
 	$(call BENCH,speed)
 	$(call BENCH,photo_speed)
+	$(call BENCH,evaluation)
 	$(call BENCH,photo_generation)
 	$(call BENCH,photo_repair)
 	$(call BENCH,peers)

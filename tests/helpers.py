@@ -1,4 +1,5 @@
 import csv
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ def keys(count):
 
 
 def rows_of(path):
-    with path.open(newline="", encoding="utf-8-sig") as file:
+    with Path(path).open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
 

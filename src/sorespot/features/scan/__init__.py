@@ -6,13 +6,14 @@ from typing import Any, Unpack
 
 from sorespot.core import notices
 from sorespot.core.errors import InputError
-from sorespot.core.runs.options import Common, Data, Model, with_common_options
+from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.core.search.methods import is_costly
 from sorespot.features.check import check
 from sorespot.features.diagnose import diagnose
+from sorespot.features.evaluate import evaluate
 from sorespot.features.generate import generate
 from sorespot.features.scan.report import scan_report
 from sorespot.features.select import estimate, select
@@ -29,9 +30,15 @@ class Scan(Result):
 
 @with_common_options
 def scan(
-    model: Model, data: Data, *, pool: Data | None = None, train: Data | None = None, **common: Unpack[Common]
+    model: Model,
+    data: Data,
+    *,
+    pool: Data | None = None,
+    train: Data | None = None,
+    effort: float = 1,
+    **common: Unpack[Common],
 ) -> Scan:
-    """Check, select, estimate, generate and diagnose, at an effort that suits the model's cost.
+    """Check, evaluate, select, estimate, generate and diagnose, at an effort that suits the model's cost.
 
     Parameters
     ----------
@@ -43,6 +50,8 @@ def scan(
         Unlabelled inputs from the field, for `select` and `estimate`.
     train : path, array, (x, y), dict or dataset, optional
         The labelled inputs that the model was trained on.
+    effort : float, default 1
+        Scales the searches for natural changes and for backdoors.
     **common
         The options that every function takes, under Other Parameters.
 
@@ -54,8 +63,9 @@ def scan(
     Examples
     --------
     >>> list(sorespot.scan("model.toml", "reference.npz").steps)
-    ['check', 'generate', 'diagnose']
+    ['check', 'evaluate', 'generate', 'diagnose']
     """
+    positive(effort=effort)
     with session_for("scan", model, data, common) as session:
         subject, known = session.subject, session.data(data, "data")
         field = None if pool is None else session.data(pool, "pool")
@@ -63,8 +73,10 @@ def scan(
         shared: Common = {"seed": session.seed, "quiet": common.get("quiet", False)}
         reference = known if (known.labels(subject.classes) >= 0).any() else None
         passes = _BRIEF_SEARCH_PASSES if is_costly(subject) else _SEARCH_PASSES
-        seeds = subject.budget.inputs("natural changes", min(200, len(known)), _SEARCH_SECONDS, each=passes, least=2)
+        wanted = min(max(2, round(200 * effort)), len(known))
+        seeds = subject.budget.inputs("natural changes", wanted, effort * _SEARCH_SECONDS, each=passes, least=2)
         calls: dict[str, Callable[[], Result]] = {"check": lambda: check(subject, known, pool=field, **shared)}
+        calls["evaluate"] = lambda: evaluate(subject, known, **shared)
         not_run = (
             {} if field else dict.fromkeys(("select", "estimate"), "it needs unlabelled inputs, given with --pool.")
         )
@@ -73,7 +85,7 @@ def scan(
             calls["select"] = lambda: select(subject, field, reference=reference, budget=budget, **shared)
             calls["estimate"] = lambda: estimate(subject, field, reference=reference, **shared)
         calls["generate"] = lambda: generate(subject, known, natural=True, sample=seeds, **shared)
-        calls["diagnose"] = lambda: diagnose(subject, known, train=trained, effort=0.25, **shared)
+        calls["diagnose"] = lambda: diagnose(subject, known, train=trained, effort=effort / 4, **shared)
         steps: dict[str, Result] = {}
         for name in notices.track(calls, "scanning"):
             try:
@@ -105,7 +117,7 @@ def scan(
             "findings": steps["diagnose"].summary["findings"] if "diagnose" in steps else [],
         }
         report = scan_report(steps, not_run, _repair_step(session, steps, data, train))
-        return session.finish(Scan, report, summary, {}, parts=steps, steps=steps, not_run=not_run)
+        return session.finish(Scan, report, summary, {"effort": effort}, parts=steps, steps=steps, not_run=not_run)
 
 
 def _repair_step(session: Session, steps: Mapping[str, Result], data: Any, train: Any) -> Next | None:

@@ -8,6 +8,7 @@ from sorespot.core.runs.result import Result
 
 _TITLES = {
     "check": "The model and its data",
+    "evaluate": "Where it is weak",
     "select": "Inputs to label",
     "estimate": "Accuracy on the pool",
     "generate": "Natural changes that break it",
@@ -26,6 +27,8 @@ def _sections(name: str, report: Report) -> list[Section]:
     lead = Section(_TITLES[name], text, report.level, links=whole, next=step)
     if name == "diagnose":
         return [replace(lead, text=f"{text} {report.sections[-1].text}", table=report.sections[-1].table, next=None)]
+    if name == "evaluate":
+        lead = replace(lead, charts=report.sections[0].charts)
     pictured = [section for section in report.sections if section.tiles is not tuple]
     each = {"select": 16, "check": 8}.get(name, max(1, 8 // max(1, len(pictured))))
     links = [(label, f"{name}/{target}") for section in pictured for label, target in section.links]

@@ -74,6 +74,8 @@ class Picks:
             for row, x, length in zip(batch.rows.tolist(), batch.x, batch.lengths.tolist()):
                 paths[row] = f"labelled/{row}{pool.medium.test_suffix}"
                 yield paths[row], pool.medium.encode(x, length)
+        header = ["id", "label", "digest", "path", "fitted", "audit", "settles"]
+        further = {name: values for name, values in pool.metadata().items() if name not in header}
         rows = (
             [
                 pool.ids[row],
@@ -83,10 +85,11 @@ class Picks:
                 "" if has_files and not pool.fitted else "true",
                 "yes" if row in answers.audit else "",
                 "yes" if row in answers.settled else "",
+                *(values[row] for values in further.values()),
             ]
             for row, label in answers.labels.items()
         )
-        yield "labelled.csv", csv_bytes(["id", "label", "digest", "path", "fitted", "audit", "settles"], rows)
+        yield "labelled.csv", csv_bytes([*header, *further], rows)
 
     def report(self, ranking: Ranking, step: Next) -> Report:
         selected, notes = len(self.questions), []

@@ -1,0 +1,157 @@
+"""`evaluate`: how good a model is on labelled data, where it is weak, and whether that is good enough."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.data.answers import read_answers
+from sorespot.core.data.classes import OTHER, Classes
+from sorespot.core.data.entries import several
+from sorespot.core.data.labelled import no_labels
+from sorespot.core.errors import InputError, first_few
+from sorespot.core.passes.cluster import on_cluster
+from sorespot.core.runs.folder import write_file
+from sorespot.core.runs.junit import check_replaceable, junit_bytes
+from sorespot.core.runs.options import Common, Data, Labels, Model, PathLike, paths_among, positive, with_common_options
+from sorespot.core.runs.result import Result
+from sorespot.core.runs.saved_answers import answer_files
+from sorespot.core.runs.session import session_for
+from sorespot.core.slices import find_slices
+from sorespot.features.evaluate.conditions import measured_conditions
+from sorespot.features.evaluate.groups import column_named, groups_of
+from sorespot.features.evaluate.one_of_many import OneOfMany
+from sorespot.features.evaluate.report import Findings
+from sorespot.features.evaluate.rules import Outcome, Rule, read_rule
+from sorespot.features.evaluate.scorecard import Scorecard
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Evaluation(Result):
+    accuracy: float
+    low: float
+    high: float
+    recall: dict[str, float]
+    """Of each class that the data has."""
+    slices: dict[str, tuple[str, ...]]
+    """The ids of each confirmed slice by its name, most important first."""
+    broken: tuple[str, ...]
+    """The rules that do not hold."""
+
+
+def _labels(source: Source, classes: Classes, labels: Labels | None) -> tuple[np.ndarray, np.ndarray]:
+    """Every row's label, and the rows that have one. An input that is none of the classes is always an error."""
+    y = source.labels(classes).copy()
+    for row, label in read_answers(answer_files(labels), source, classes).labels.items():
+        y[row] = label
+    rows = np.flatnonzero((y >= 0) | (y == OTHER))
+    if not len(rows):
+        raise no_labels(source, classes)
+    if len(rows) < len(y):
+        notices.skip(
+            "unlabelled rows",
+            f"{len(y) - len(rows):,} of {len(y):,} have no label. The figures hold for all only if the labelled "
+            "ones are a random sample; `select`'s picks are not",
+        )
+    return y, rows
+
+
+def _judged(rules: Sequence[Rule], card: Scorecard, y: np.ndarray, rows: np.ndarray) -> list[Outcome]:
+    if rules and len(unanswered := np.setdiff1d(rows, card.rows)):
+        notices.skip("rules", f"the {len(unanswered):,} labelled inputs that were skipped count as errors in them")
+        card = card.with_unanswered(unanswered, y)
+    return [rule.judged(card) for rule in rules]
+
+
+@with_common_options
+def evaluate(
+    model: Model,
+    data: Data,
+    *,
+    labels: Labels | None = None,
+    by: str | Sequence[str] | None = None,
+    conditions: bool = False,
+    effort: float = 1,
+    require: str | Sequence[str] | None = None,
+    junit: PathLike | None = None,
+    ray: str | None = None,
+    **common: Unpack[Common],
+) -> Evaluation:
+    """Measure a model on labelled data, find where it is weak, and gate on it.
+
+    Parameters
+    ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    data : path, array, (x, y), dict or dataset
+        Labelled inputs that the model was not trained on.
+    labels : path, saved Selection, dict or list of them, optional
+        Labels for the inputs. They win over the data's own.
+    by : str or list of str, optional
+        Columns of the data's table. Each value gets its own accuracy.
+    conditions : bool, default False
+        Also measure accuracy under blur, darkness, noise and the like, at five strengths.
+    effort : float, default 1
+        Scales the sample that `conditions` uses.
+    require : str or list of str, optional
+        Rules, such as "accuracy>=0.9", "recall[*]>=50%" or "accuracy[aisle=Fruit]>=0.8".
+    junit : str or path, optional
+        Also write the rules' outcomes to this file, as JUnit XML.
+    ray : str, optional
+        Run on Ray: "local", or the address of a cluster.
+    **common
+        The options that every function takes, under Other Parameters.
+
+    Returns
+    -------
+    Evaluation
+        The `accuracy` with its 95% interval from `low` to `high`, each class's `recall`, the weak `slices`, and the
+        rules that are `broken`. It `passed` if none is.
+
+    Examples
+    --------
+    >>> result = sorespot.evaluate("model.toml", "reference.npz", require=["accuracy>=50%", "recall[*]>0"])
+    >>> result.passed, result.broken
+    (True, ())
+    """
+    positive(effort=effort)
+    if junit is not None:
+        check_replaceable(Path(junit))
+        if not require:
+            raise InputError('--junit reports on rules, and there is none. Add one, such as --require "accuracy>=0.9".')
+    with session_for("evaluate", model, data, common) as session:
+        subject, source, kind = session.subject, session.data(data, "data"), OneOfMany
+        y, rows = _labels(source, subject.classes, labels)
+        columns = dict.fromkeys(column_named(source, name, "--by") for name in several(by))
+        rules = [read_rule(text, kind, subject.classes, source) for text in several(require)]
+        session.warn_if_trained_on(source)
+        with on_cluster(session.runner, session.recipe, ray) as runner:
+            records = runner.measure(source, partial(kind.recorded, y), "evaluating", rows, column="profile")
+            card = kind(subject, source, records)
+            slices = find_slices(runner, source, card.rows, ~card.correct, card.strata)
+            curves = measured_conditions(runner, card, effort) if conditions else []
+        if absent := [name for name, size in zip(subject.classes.names, card.class_counts()[1]) if not size]:
+            notices.skip("classes", f"{len(absent):,} have no input here ({first_few(absent, 3)})")
+        groups = {column: groups_of(card, column) for column in columns}
+        findings = Findings(card, slices, groups, curves, _judged(rules, card, y, rows))
+        options: dict[str, Any] = {"labels": paths_among(labels), "by": list(columns), "conditions": conditions}
+        options |= {"effort": effort, "require": [rule.text for rule in rules], "junit": junit, "ray": ray}
+        summary = findings.summary()
+        result = session.finish(
+            Evaluation,
+            findings.report(),
+            summary,
+            options,
+            findings.files,
+            **{name: summary[name] for name in ("accuracy", "low", "high", "recall")},
+            slices={found.name: tuple(source.ids[row] for row in found.rows.tolist()) for found in slices},
+            broken=tuple(outcome.rule for outcome in findings.broken),
+        )
+        if junit is not None:
+            write_file(Path(junit), junit_bytes([outcome.case for outcome in findings.outcomes]))
+        return result

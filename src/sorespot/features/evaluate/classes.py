@@ -1,0 +1,90 @@
+"""Each class's recall and precision, worst first."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sorespot.core.data.tables import csv_bytes
+from sorespot.core.intervals import wilson
+from sorespot.core.runs.report import Bar, Section, Table
+from sorespot.core.runs.report.charts import Ranges
+from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio, with_interval
+
+FEW_ROWS = 20
+"""Below this, an interval is 20 points wide or more."""
+CHARTED, LISTED = 25, 1000
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    name: str
+    size: int
+    recall: tuple[float, float, float]
+    called: int
+    precision: tuple[float, float, float]
+
+
+def _rates(hits: np.ndarray, size: np.ndarray) -> list[tuple[float, float, float]]:
+    return list(zip(ratio(hits, size).tolist(), *(side.tolist() for side in wilson(hits, size))))
+
+
+def class_results(card: Scorecard) -> list[ClassResult]:
+    """Those that some row has, or is called."""
+    hits, size, called = card.class_counts()
+    columns = card.subject.classes.names, size.tolist(), _rates(hits, size), called.tolist(), _rates(hits, called)
+    results = [ClassResult(*values) for values in zip(*columns)]
+    return sorted((r for r in results if r.size or r.called), key=lambda r: (r.recall[0] if r.size else 2, -r.size))
+
+
+def overall_recall(card: Scorecard) -> float:
+    hits, size, _ = card.class_counts()
+    return float(ratio(hits.sum(), size.sum()))
+
+
+def weak_classes(card: Scorecard) -> list[ClassResult]:
+    overall = overall_recall(card)
+    return [result for result in class_results(card) if result.size and result.recall[2] < overall]
+
+
+def classes_csv(card: Scorecard) -> bytes:
+    header = ["class", "size", "recall", "low", "high", "predicted", "precision", "precision_low", "precision_high"]
+    blank = ("", "", "")
+    rows = (
+        [r.name, r.size, *(r.recall if r.size else blank), r.called, *(r.precision if r.called else blank)]
+        for r in class_results(card)
+    )
+    return csv_bytes(header, rows)
+
+
+def class_section(card: Scorecard, title: str = "Classes, worst first") -> Section:
+    results, weak = class_results(card), weak_classes(card)
+    tested = [result for result in results if result.size]
+    if not tested:
+        return Section(title, "No row has one of them.")
+    text = "Recall is the share of a class that the model finds; precision is how often it is right when it names one. "
+    if weak:
+        text += f"The whole interval is below the overall recall for {len(weak)} of them. "
+    if few := sum(result.size < FEW_ROWS for result in tested):
+        text += f"Grey marks those with fewer than {FEW_ROWS} inputs, which are uncertain: {few} of {len(tested)}. "
+    shown = tested[:CHARTED]
+    chart = Ranges(
+        "Recall, with 95% intervals" if shown == tested else f"Recall of the worst {len(shown)}",
+        [f"{r.name} ({r.size:,})" for r in shown],
+        [r.recall for r in shown],
+        overall_recall(card),
+        [r.size < FEW_ROWS for r in shown],
+    )
+    rows = [
+        [
+            r.name,
+            f"{r.size:,}" + (" (uncertain)" if 0 < r.size < FEW_ROWS else ""),
+            Bar(r.recall[0], percent(r.recall[0])) if r.size else "–",
+            f"{percent(r.recall[1])} to {percent(r.recall[2])}" if r.size else "",
+            with_interval(*r.precision),
+        ]
+        for r in results[:LISTED]
+    ]
+    table = Table(["Class", "Inputs", "Recall", "95% interval", "Precision"], rows)
+    folded = f"Recall and precision of {len(rows):,} classes" if len(rows) > 4 else ""
+    links = [("classes.csv", "classes.csv")]
+    return Section(title, text, "warning" if weak else None, table, links=links, charts=[chart], folded=folded)

@@ -1,0 +1,107 @@
+"""The report and the files of an evaluation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass
+from typing import Any
+
+import numpy as np
+
+from sorespot.core.data.tables import csv_bytes
+from sorespot.core.errors import first_few
+from sorespot.core.runs.folder import Files
+from sorespot.core.runs.report import Level, Report, Section, Table, count
+from sorespot.core.runs.slice_report import slice_files, slice_sections
+from sorespot.core.slices import Slice
+from sorespot.features.evaluate.classes import classes_csv, weak_classes
+from sorespot.features.evaluate.conditions import Curve, conditions_csv, conditions_section
+from sorespot.features.evaluate.groups import Group, group_section
+from sorespot.features.evaluate.rules import Outcome
+from sorespot.features.evaluate.scorecard import Scorecard, percent
+
+_PREDICTIONS = ("id", "label", "predicted", "confidence", "correct")
+
+
+@dataclass(frozen=True)
+class Findings:
+    card: Scorecard
+    slices: Sequence[Slice]
+    groups: Mapping[str, Sequence[Group]]
+    curves: Sequence[Curve]
+    outcomes: Sequence[Outcome]
+
+    @property
+    def broken(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if not outcome.passed]
+
+    def summary(self) -> dict[str, Any]:
+        card = self.card
+        summary: dict[str, Any] = dict(zip(("accuracy", "low", "high"), card.accuracy()))
+        summary |= {"inputs": len(card), "errors": (~card.correct).sum(), **card.summary(), "slices": len(self.slices)}
+        for measure in ("recall", "precision"):
+            rates = zip(card.subject.classes.names, card.by_class(measure))
+            summary[measure] = {name: rate for name, rate in rates if not np.isnan(rate)}
+        if self.outcomes:
+            summary |= {"rules": [asdict(outcome) for outcome in self.outcomes], "passed": not self.broken}
+        return summary
+
+    def _predictions(self) -> bytes:
+        card = self.card
+        further = {name: values for name, values in card.source.metadata().items() if name not in _PREDICTIONS}
+        columns = card.rows.tolist(), card.records["confidence"].tolist(), card.correct.tolist()
+        rows = (
+            [card.source.ids[row], *card.said(place), confidence, int(correct), *(v[row] for v in further.values())]
+            for place, (row, confidence, correct) in enumerate(zip(*columns))
+        )
+        return csv_bytes([*_PREDICTIONS, *further], rows)
+
+    def files(self) -> Files:
+        yield "predictions.csv", self._predictions()
+        yield "classes.csv", classes_csv(self.card)
+        yield from slice_files(self.card.source, self.slices)
+        if self.groups:
+            rows = (astuple(group) for groups in self.groups.values() for group in groups)
+            yield "groups.csv", csv_bytes(["column", "value", "size", "accuracy", "low", "high"], rows)
+        if self.curves:
+            yield "conditions.csv", conditions_csv(self.curves)
+
+    def _notes(self) -> list[str]:
+        notes = [f"Broken: {outcome.rule} ({outcome.finding})." for outcome in self.broken]
+        if weak := weak_classes(self.card):
+            notes.append(f"Lowest recall: {first_few([f'{r.name} {r.recall[0]:.0%}' for r in weak[:3]], 3)}.")
+        for column, groups in self.groups.items():
+            ends = [groups[0], groups[-1]][: len(groups)]
+            notes.append(f"By {column}: {' to '.join(f'{percent(g.accuracy)} ({g.value})' for g in ends)}.")
+        if self.slices:
+            named = [f"{s.name} ({s.error:.0%} wrong)" for s in self.slices[:3]]
+            notes.append(
+                f"{count(len(self.slices), 'weak slice')}{', led by' * (len(self.slices) > 3)}: {first_few(named, 3)}."
+            )
+        if self.curves:
+            worst = min(self.curves, key=lambda curve: curve.accuracy.mean())
+            notes.append(
+                f"Of the conditions, {worst.condition.name} costs most, down to {percent(worst.accuracy.min())}."
+            )
+        return notes
+
+    def _gate(self) -> list[Section]:
+        rows = [[o.rule, "holds" if o.passed else "broken", o.finding] for o in self.outcomes]
+        table = Table(["Rule", "Outcome", "Measured"], rows)
+        return [Section("Rules", level="problem" if self.broken else "fine", table=table)] if rows else []
+
+    def report(self) -> Report:
+        card, (accuracy, low, high) = self.card, self.card.accuracy()
+        verdict = card.headline()
+        if self.outcomes:
+            verdict = f"{len(self.outcomes) - len(self.broken)} of {count(len(self.outcomes), 'rule')} held. {verdict}"
+        first, *rest = card.sections()
+        sections = [
+            *self._gate(),
+            first,
+            *(group_section(groups, accuracy) for groups in self.groups.values()),
+            *slice_sections(card.source, self.slices, card.caption),
+            *rest,
+            *([conditions_section(self.curves)] if self.curves else []),
+        ]
+        level: Level = "problem" if self.broken else "warning" if self.slices else "fine" if self.outcomes else "note"
+        figures = [(percent(accuracy), f"accuracy ({low:.1%} to {high:.1%}), {len(card):,} inputs"), *card.figures()]
+        return Report(verdict, level, self._notes(), figures, sections)

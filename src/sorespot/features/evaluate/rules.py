@@ -1,0 +1,111 @@
+"""The rules of `--require`: reading them, and judging a scorecard by them."""
+
+import operator
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.data.classes import Classes
+from sorespot.core.errors import InputError, first_few, suggestion
+from sorespot.core.runs.junit import Case
+from sorespot.core.runs.options import number
+from sorespot.features.evaluate.groups import column_named, loosely, split_by
+from sorespot.features.evaluate.scorecard import Scorecard
+
+_RULE = re.compile(r"([^\[\]<>=≥≤]+)(?:\[(.*)\]\s*)?(>=|<=|≥|≤|>|<)([^<>=\[\]]+)", re.DOTALL)
+_SIGNS = {">=": operator.ge, "≥": operator.ge, "<=": operator.le, "≤": operator.le, ">": operator.gt, "<": operator.lt}
+_NOT_RATES = ("log_loss", "min_dcf")
+EVERY = "*"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    rule: str
+    passed: bool
+    value: float
+    """The worst, where the rule is about several classes or groups. NaN where no row could test it."""
+    finding: str
+
+    @property
+    def case(self) -> Case:
+        return Case(self.rule, "sorespot.evaluate", "passed" if self.passed else "failure", self.finding)
+
+
+@dataclass(frozen=True)
+class Rule:
+    text: str
+    measure: str
+    sign: str
+    bound: float
+    column: str | None = None
+    subject: str | None = None
+    """A class, a value of the column, or every one of them."""
+
+    def _values(self, card: Scorecard) -> dict[str, float]:
+        if self.subject is None:
+            return {"": card.measure(self.measure)}
+        if self.column:
+            parts = split_by(card, self.column)
+            return {v: part.measure(self.measure) for v, part in parts if self.subject in (EVERY, loosely(v))}
+        names, (_, size, called) = card.subject.classes.names, card.class_counts()
+        values = dict(zip(names, card.by_class(self.measure).tolist()))
+        if self.subject != EVERY:
+            return {self.subject: values[self.subject]}
+        counted = size + called * (self.measure == "precision")
+        if absent := [name for name, rows in zip(names, counted) if not rows]:
+            notices.skip(self.text, f"no row could test it on {len(absent):,} classes ({first_few(absent, 3)})")
+        return {name: values[name] for name, rows in zip(names, counted) if rows}
+
+    def _shown(self, name: str, value: float) -> str:
+        text = (
+            "no row could test it"
+            if np.isnan(value)
+            else f"{value:.4g}"
+            if self.measure in _NOT_RATES
+            else f"{value:.2%}"
+        )
+        return f"{text} for {name or '(empty)'}" if self.subject == EVERY else text
+
+    def judged(self, card: Scorecard) -> Outcome:
+        if not (values := self._values(card)):
+            known = first_few(sorted({value for value, _ in split_by(card, self.column)}), 8) if self.column else ""
+            return Outcome(
+                self.text, False, np.nan, "no row could test it" + (known and f"; {self.column} has {known}")
+            )
+        side = 1 if self.sign[0] in ">≥" else -1
+        worst = sorted(values, key=lambda name: np.nan_to_num(side * values[name], nan=-np.inf))
+        broken = [name for name in worst if not _SIGNS[self.sign](values[name], self.bound)]
+        finding = first_few([self._shown(name, values[name]) for name in broken or worst[:1]], 5)
+        return Outcome(self.text, not broken, values[worst[0]], finding)
+
+
+def read_rule(text: str, kind: type[Scorecard], classes: Classes, source: Source) -> Rule:
+    where = f'--require "{text}"'
+    if not (match := _RULE.fullmatch(text := text.strip())):
+        raise InputError(f'{where}: write a rule like "accuracy>=0.9" or "recall[*]>=50%", with the quotes.')
+    typed, inside, sign, limit = match.groups()
+    measure = re.sub(r"^top_", "top", "_".join(typed.lower().replace("-", " ").split()))
+    whole = kind.knows(measure)
+    if not whole and measure not in kind.CLASS_MEASURES:
+        known = list(dict.fromkeys([*kind.MEASURES, *kind.CLASS_MEASURES]))
+        raise InputError(f"{where}: this model's measures are {', '.join(known)}. {suggestion(measure, known)}")
+    bound = number(limit, f"{where}: the limit")
+    if not 0 <= bound <= (1e9 if measure in _NOT_RATES else 1):
+        raise InputError(f"{where}: the limit is out of range. Write a rate like 0.9 or 90%.")
+    rule = text, measure, sign, float(bound)
+    if inside is None:
+        if not whole:
+            raise InputError(f"{where}: name a class, as in {measure}[{classes.names[-1]}], or all with {measure}[*].")
+        return Rule(*rule)
+    inside = inside.strip()
+    if "=" in inside and whole and classes.find(inside) is None:
+        column, _, value = inside.partition("=")
+        return Rule(*rule, column_named(source, column, where), loosely(value))
+    if measure not in kind.CLASS_MEASURES:
+        raise InputError(f"{where}: for one class, use recall[CLASS]; for one group, accuracy[COLUMN=VALUE].")
+    if inside != EVERY and classes.position(inside, where) < 0:
+        raise InputError(f"{where}: name one of the model's classes between the brackets.")
+    return Rule(*rule, None, EVERY if inside == EVERY else classes.names[classes.position(inside, where)])

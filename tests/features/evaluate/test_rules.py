@@ -1,0 +1,96 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import torch
+from helpers import rows_of
+from PIL import Image
+
+import sorespot
+
+CLASSES = ["Lemon", "Lime [ripe]", "a=b"]
+SAID, LABELS = np.array([0] * 7 + [1] * 2 + [0]), np.array([0] * 6 + [1] * 4)
+DATA = {"x": np.tile(SAID[:, None, None] * 100, (1, 4, 4)).astype(np.uint8), "y": LABELS}
+DATA["aisle"] = ["Fruit"] * 5 + ["fruit "] * 2 + ["Veg"] * 3
+
+
+class Brightness(torch.nn.Module):
+    def forward(self, x):
+        return -((x.flatten(1).mean(1, keepdim=True) * 2.55 - torch.arange(3)) ** 2)
+
+
+def evaluate(data=DATA, **options):
+    return sorespot.evaluate(Brightness(), data, classes=CLASSES, **options)
+
+
+def test_rules_worked_out_on_paper():
+    holding = {
+        "accuracy>=0.8": 0.8,
+        " Accuracy ≥ 80 % ": 0.8,
+        "recall[lemon]>=100%": 1,
+        "recall[Lime [ripe]]<=0.5": 0.5,
+        "recall[*]>=0.5": 0.5,
+        "precision[*]>=3/4": 0.75,
+        "accuracy[Aisle=FRUIT]>=0.85": 6 / 7,
+        "accuracy[aisle=*]>0.6": 2 / 3,
+        "top-2>=1": 1,
+    }
+    broken = {"accuracy>0.8": 0.8, "recall[*]<=0.9": 1, "f1[Lemon]>=0.9": 12 / 14}
+    untestable = dict.fromkeys(["recall[a=b]>=0", "accuracy[aisle=Dairy]>=0", "auroc>=0"])
+    result = evaluate(require=[*holding, *broken, *untestable], junit="rules.xml")
+    assert result.broken == (*broken, *untestable) and not result.passed
+    assert [rule["value"] for rule in result.summary["rules"]] == [*(holding | broken | untestable).values()]
+    assert "a=b" in result.summary["not_checked"]["recall[*]>=0.5"]
+    cases = ElementTree.parse("rules.xml").getroot()
+    assert tuple(case.get("name") for case in cases if len(case)) == result.broken
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ("accuracy", "with the quotes"),
+        ("accuracy=0.9", "with the quotes"),
+        ("acuracy>=0.9", 'Did you mean "accuracy"'),
+        ("accuracy>=90", "0.9 or 90%"),
+        ("accuracy>=high", "not a number"),
+        ("recall>=0.9", "name a class"),
+        ("recall[Lemmon]>=0.9", 'Did you mean "Lemon"'),
+        ("recall[]>=0.9", "name one of"),
+        ("accuracy[Lemon]>=0.9", "use recall"),
+        ("accuracy[shelf=1]>=0.9", 'no further column "shelf"'),
+    ],
+)
+def test_a_rule_that_cannot_be_read_is_refused(rule, cause):
+    with pytest.raises(sorespot.InputError, match=cause):
+        evaluate(require=rule)
+
+
+def test_a_model_that_always_says_one_class_fails():
+    always = {**DATA, "x": np.zeros_like(DATA["x"])}
+    assert len(evaluate(always, require=["recall[*]>=0.1", "precision[*]>=0.1"]).broken) == 2
+
+
+def test_skipped_inputs_count_against_the_rules_and_other_is_an_error():
+    for name in "abc":
+        Image.fromarray(DATA["x"][0]).save(f"{name}.png")
+    Path("d.png").write_text("broken")
+    Path("t.csv").write_text(
+        "Shelf test\n\nPath;Label;Shop\na.png;lemon;=1+1\nb.png;Lemon;x\nc.png;_other;x\nd.png;Lemon;x\n"
+    )
+    result = evaluate("t.csv", require=["accuracy>=0.6", "recall[Lemon]>=0.6", "ece<=1"], by="shop", out="run")
+    assert result.accuracy == 2 / 3 and result.recall == {"Lemon": 1}
+    assert [rule["value"] for rule in result.summary["rules"]][:2] == [0.5, 2 / 3]
+    assert [row["value"] for row in rows_of("run/groups.csv")] == ["x", "'=1+1"]
+
+
+def test_labels_bring_their_columns():
+    Path("labels.csv").write_text("id,label,shop\n0,Lemon,north\n7,Lemon,south\n")
+    result = evaluate(DATA["x"], labels="labels.csv", require="accuracy[shop=north]>=1")
+    assert result.passed and result.accuracy == 0.5
+    assert "8 of 10" in result.summary["not_checked"]["unlabelled rows"]
+
+
+def test_exit_status(cli, digits):
+    for rule, status in (("accuracy>=50%", 0), ("accuracy>=100%", 1), ("speed>=1", 2)):
+        cli("evaluate", digits.card, digits.folder / "images", "--require", rule, status=status)
