@@ -17,11 +17,12 @@ from sorespot.core.model import Subject
 from sorespot.core.model.pooled_neurons import profiled_neurons
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.passes.table import SMALL_SOURCE
-from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, Origin, by_metadata, by_properties
+from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, Origin
 from sorespot.core.slices.confirming import confirmed
 from sorespot.core.slices.describing import Neuron, apart, likeness
-from sorespot.core.slices.directions import Space, by_neurons
+from sorespot.core.slices.directions import Standard, by_neurons
 from sorespot.core.slices.evidence import Errors
+from sorespot.core.slices.named import by_metadata, by_properties
 
 __all__ = ["SAMPLE_ROWS", "Neuron", "Slice", "can_confirm", "find_slices"]
 
@@ -56,8 +57,11 @@ def _profile(seen: Outputs) -> dict[str, Tensor]:
     return {"profile": seen.values.nan_to_num(0, 0, 0)}
 
 
-def _along(weights: Tensor, seen: Outputs) -> dict[str, Tensor]:
-    return {"along": _profile(seen)["profile"].cpu().double() @ weights.T}
+def _beyond(cuts: Sequence[Cut], standard: Standard, stratum_of_row: Tensor, seen: Outputs) -> dict[str, Tensor]:
+    profiles = _profile(seen)["profile"].cpu()
+    views = profiles.double(), standard(profiles, stratum_of_row[seen.rows]).double()
+    inside = [views[cut.standard] @ torch.from_numpy(cut.weights).double() > cut.threshold for cut in cuts]
+    return {"inside": torch.stack(inside, 1)}
 
 
 def _sample(wrong: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -69,16 +73,17 @@ def _sample(wrong: np.ndarray, generator: np.random.Generator) -> np.ndarray:
 
 
 def _members(
-    runner: Runner, source: Source, rows: np.ndarray, strata: np.ndarray, found: Sequence[Candidate]
+    runner: Runner, source: Source, rows: np.ndarray, strata: np.ndarray, standard: Standard, found: Sequence[Candidate]
 ) -> list[np.ndarray]:
     """Each one's mask over all the rows."""
     cuts = [one.rule for one in found if isinstance(one.rule, Cut)]
     beyond = np.zeros((len(cuts), len(rows)), bool)
     if cuts:
-        weights = torch.from_numpy(np.stack([cut.weights for cut in cuts]))
-        records = runner.measure(source, partial(_along, weights), "members of slices", rows, column="profile")
-        at = np.searchsorted(rows, records["row"])
-        beyond[:, at] = np.stack([cut.thresholds[strata[at]] for cut in cuts]) < records["along"].T
+        stratum_of_row = torch.zeros(len(source), dtype=torch.long)
+        stratum_of_row[rows] = torch.from_numpy(strata)
+        measure = partial(_beyond, cuts, standard, stratum_of_row)
+        records = runner.measure(source, measure, "members of slices", rows, column="profile")
+        beyond[:, np.searchsorted(rows, records["row"])] = records["inside"].T
     masks = iter(beyond)
     return [next(masks) if isinstance(one.rule, Cut) else one.rule() for one in found]
 
@@ -118,30 +123,28 @@ def find_slices(runner: Runner, source: Source, rows: np.ndarray, wrong: np.ndar
     records = runner.measure(source, _profile, "slices", rows[_sample(wrong, generator)], column="profile")
     sample, profiles = np.searchsorted(rows, records["row"]), records["profile"]
     neurons, properties = profiled_neurons(subject), properties_of(subject)
-    space = Space.of(profiles, errors.strata[sample], len(errors.sizes))
-    candidates = [
-        *by_metadata(source.metadata(), rows, sample),
-        *(plain := list(by_properties(profiles, properties, len(errors.sizes)))),
-    ]
+    sampled = torch.from_numpy(profiles), torch.from_numpy(errors.strata[sample])
+    standard = Standard.of(*sampled)
+    values = standard(*sampled)
+    tails = [*by_properties(profiles, properties, False), *by_properties(values.numpy(), properties, True)]
+    candidates = [*by_metadata(source.metadata(), rows, sample), *tails]
     if not neurons:
         notices.skip("slices by neurons", subject.encoder.lacks["neurons"])
     elif len(sample) >= _FEWEST_INPUTS:
-        seeds = [one.inside for one in plain if 0.025 < one.inside.mean() < 0.06]
-        candidates += by_neurons(space, errors.strata[sample], seeds, int(generator.integers(2**31)))
+        seeds = [one.inside for one in tails if 0.025 < one.inside.mean() < 0.06]
+        candidates += by_neurons(values, len(properties), seeds, int(generator.integers(2**31)))
     candidates = [one for one in candidates if FEWEST_ROWS <= one.inside.sum() <= len(sample) - FEWEST_ROWS]
-    if not candidates:
-        return []
     chosen = confirmed(candidates, errors[sample], half[sample])
     found = [one for one, _ in chosen]
     whole = len(sample) == len(rows)
-    masks = [one.inside for one in found] if whole else _members(runner, source, rows, errors.strata, found)
+    masks = [one.inside for one in found] if whole else _members(runner, source, rows, errors.strata, standard, found)
 
     slices = []
     for number, ((one, side), inside) in enumerate(zip(chosen, masks), 1):
-        shifts = space.shifts(one.inside)
+        shifts = (values[one.inside].mean(0) - values[~one.inside].mean(0)).numpy()
         fresh = wrong[inside & (half == side)]
         low, high = wilson([fresh.sum(), wrong[inside].sum()], [len(fresh), inside.sum()])
-        name = one.name or f"group {number}{likeness(shifts[len(neurons) :], properties)}"
+        name = one.name or f"neuron group {number}{likeness(shifts[len(neurons) :], properties)}"
         rates = float(wrong[inside].mean()), float(low.min()), float(high.max()), errors.expected(inside)
         slices.append(Slice(name, one.source, rows[inside], wrong[inside], *rates, apart(shifts, neurons)))
     return slices

@@ -8,45 +8,51 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut
+from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, edge_worth
 
-AXES, SEEDS, ROUNDS = 128, 64, 10
-_LARGEST_SHARE = 0.2
+_SEEDS, _ROUNDS = 64, 10
+_VIEWS = ((1.0, 256), (0.4, 128))
+"""Each a share of the profile, from the first layer on, and its axes. In all of it, the content drowns a faint flaw."""
+_LARGEST_SHARE, _PRIOR_ROWS = 0.2, 20
 
 
 @dataclass(frozen=True)
-class Space:
-    """Profiles less the mean of their stratum."""
+class Standard:
+    """Each stratum's mean and spread of every value, drawn towards those of all where its rows are few."""
 
+    strata: Tensor
+    """Those of the sample, in order. The tables have one more row, for any other."""
     centres: Tensor
-    spread: Tensor
-    standard: Tensor
-    """(rows, values), each value in standard deviations."""
+    spreads: Tensor
 
     @classmethod
-    def of(cls, profiles: np.ndarray, strata: np.ndarray, count: int) -> "Space":
-        values, y = torch.from_numpy(profiles), torch.from_numpy(strata)
-        mean = values.mean(0)
-        sums = values.new_zeros(count, values.shape[1]).index_add_(0, y, values - mean)
-        centres = mean + sums / (y.bincount(minlength=count)[:, None] + 1)
-        centred = values - centres[y]
-        spread = centred.square().mean(0).sqrt()
-        spread = spread.where(spread > 1e-5 * mean.abs() + 1e-12, torch.inf)
-        return cls(centres, spread, centred / spread)
+    def of(cls, profiles: Tensor, strata: Tensor) -> "Standard":
+        present, y = strata.unique(return_inverse=True)
+        mean, sizes = profiles.mean(0), y.bincount(minlength=len(present) + 1)[:, None]
 
-    def shifts(self, group: np.ndarray) -> np.ndarray:
-        """How far each value lies from that of the other rows, in standard deviations."""
-        return (self.standard[group].mean(0) - self.standard[~group].mean(0)).numpy()
+        def sums(values: Tensor) -> Tensor:
+            return values.new_zeros(len(sizes), values.shape[1]).index_add_(0, y, values)
 
-    def whitening(self, generator: torch.Generator) -> Tensor:
-        """(values, axes): onto the main axes, each of unit variance."""
-        x = self.standard
-        axes = min(AXES, x.shape[1], max(2, len(x) // 10))
-        basis = torch.randn(x.shape[1], axes, generator=generator)
-        for _ in range(2):
-            basis = torch.linalg.qr(x.T @ (x @ basis)).Q
-        variances, turn = torch.linalg.eigh((x @ basis).T.cov(correction=0).reshape(axes, axes))
-        return basis @ turn / (variances.clamp_min(0) + 1e-2).sqrt()
+        centres = mean + sums(profiles - mean) / (sizes + 1)
+        squares = (profiles - centres[y]).square_()
+        usual = squares.mean(0)
+        spreads = ((sums(squares) + _PRIOR_ROWS * usual) / (sizes + _PRIOR_ROWS)).sqrt()
+        return cls(present, centres, spreads.where(usual.sqrt() > 1e-5 * mean.abs() + 1e-12, torch.inf))
+
+    def __call__(self, profiles: Tensor, strata: Tensor) -> Tensor:
+        """Each value in standard deviations from the mean of its stratum."""
+        y = torch.searchsorted(self.strata, strata).where(torch.isin(strata, self.strata), -1)
+        return (profiles - self.centres[y]).div_(self.spreads[y])
+
+
+def _whitening(x: Tensor, axes: int, generator: torch.Generator) -> Tensor:
+    """(values, axes): onto the main axes, each of unit variance."""
+    axes = min(axes, x.shape[1], max(2, len(x) // 6))
+    basis = torch.randn(x.shape[1], axes, generator=generator)
+    for _ in range(2):
+        basis = torch.linalg.qr(x.T @ (x @ basis)).Q
+    variances, turn = torch.linalg.eigh((x @ basis).T.cov(correction=0).reshape(axes, axes))
+    return basis @ turn / (variances.clamp_min(0) + 1e-2).sqrt()
 
 
 def _split(scores: Tensor) -> Tensor:
@@ -63,25 +69,31 @@ def _split(scores: Tensor) -> Tensor:
     return (top.gather(1, at) + top.gather(1, at + 1)) / 2
 
 
-def by_neurons(space: Space, strata: np.ndarray, seeds: list[np.ndarray], seed: int) -> Iterator[Candidate]:
+def _directions(z: Tensor, seeds: list[np.ndarray], generator: torch.Generator) -> Tensor:
     """Each seed, and the neighbourhoods of some rows, grows into the group that a plane best sets apart."""
-    generator = torch.Generator().manual_seed(seed)
-    whitening = space.whitening(generator)
-    z = space.standard @ whitening
     unit = F.normalize(z)
-    near = unit[torch.randperm(len(z), generator=generator)[:SEEDS]] @ unit.T
+    near = unit[torch.randperm(len(z), generator=generator)[:_SEEDS]] @ unit.T
     groups = near >= near.topk(max(FEWEST_ROWS, len(z) // 30), 1).values[:, -1:]
     groups = torch.cat([groups, *(torch.from_numpy(mask)[None] for mask in seeds)])
     own = z.square().sum(1)
-    for _ in range(ROUNDS):
-        sums = groups.float() @ z
+    for _ in range(_ROUNDS):
         # A row's own pull on the direction is left out, or any group would confirm itself.
-        scores = sums @ z.T - groups * own
+        scores = groups.float() @ z @ z.T - groups * own
         groups = scores > _split(scores)
-    directions = F.normalize(groups.float() @ z)
-    scores = directions @ z.T
-    thresholds = _split(scores)
-    weights = (directions @ whitening.T / space.spread).double()
-    offsets = weights @ space.centres.double().T + thresholds
-    for inside, along, offset in zip((scores > thresholds).numpy(), weights.numpy(), offsets.numpy()):
-        yield Candidate("", "neurons", inside, Cut(along, offset))
+    return F.normalize(groups.float() @ z)
+
+
+def by_neurons(values: Tensor, properties: int, seeds: list[np.ndarray], seed: int) -> Iterator[Candidate]:
+    """`values` are standard profiles, which end in that many properties."""
+    generator, places = torch.Generator().manual_seed(seed), torch.arange(values.shape[1])
+    for share, axes in _VIEWS:
+        used = (places < share * len(places)) | (places >= len(places) - properties)
+        x = values if used.all() else values[:, used]
+        z = x @ (whitening := _whitening(x, axes, generator))
+        directions = _directions(z, seeds, generator)
+        thresholds = _split(scores := directions @ z.T)
+        weights = torch.zeros(len(directions), len(places)).index_copy_(1, places[used], directions @ whitening.T)
+        for beyond, along, threshold in zip(
+            (scores - thresholds).numpy(), weights.numpy(), thresholds.flatten().tolist()
+        ):
+            yield Candidate("", "neurons", beyond > 0, Cut(along, threshold, True), edge_worth(beyond[beyond > 0]))
