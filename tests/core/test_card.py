@@ -46,10 +46,13 @@ def test_a_written_card_reads_back(tmp_path_factory, names):
     assert read(tmp_path_factory.getbasetemp(), card_bytes(card).decode()) == card
 
 
-@pytest.mark.parametrize("task", ["verification", "multi-label"])
-def test_a_task_that_is_not_supported_is_named(tmp_path, task):
-    with pytest.raises(InputError, match=f'task = "{task}" is not supported yet'):
-        read(tmp_path, f'threshold = 0.6\ntask = "{task}"\n{CLEAN}')
+@pytest.mark.parametrize(
+    ("task", "threshold", "cause"),
+    [("classification", -0.2, "probability"), ("verification", 64, "cosine"), ("verification", [0.5], "one number")],
+)
+def test_a_threshold_suits_its_task(task, threshold, cause):
+    with pytest.raises(InputError, match=cause):
+        validated({"task": task, "threshold": threshold, "image": {"size": 8}}, "card")
 
 
 def test_classification_is_the_default_task(tmp_path):

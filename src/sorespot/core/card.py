@@ -1,5 +1,6 @@
 """The model card: where a model is, and what it expects as input."""
 
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
@@ -44,6 +45,7 @@ def _names(value: Any) -> Any:
 
 
 _Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_Task = BeforeValidator(lambda value: re.sub(r"multi[_ ]?label", "multi-label", str(value).strip().lower()))
 _Side = Annotated[int, Field(gt=0, le=MAX_INPUT_SIDE)]
 Span = tuple[float, float]
 
@@ -103,8 +105,8 @@ class Card(_Table):
     model: str | None = None
     weights: str | None = None
     arguments: dict[str, Any] = {}
-    task: Annotated[Literal["classification"], _Lower] = "classification"
-    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    task: Annotated[Literal["classification", "verification", "multi-label"], _Task] = "classification"
+    threshold: float | tuple[float, ...] | dict[str, float] | None = None
     classes: Annotated[tuple[str, ...] | None, BeforeValidator(_names)] = None
     output: Annotated[Literal["auto", "logits", "probabilities"], _Lower] = "auto"
     layer: str | None = None
@@ -114,17 +116,6 @@ class Card(_Table):
     mutations: dict[str, Span | Literal[False]] = {}
     natural: dict[str, Span | Literal[False]] = {}
 
-    @model_validator(mode="before")
-    @classmethod
-    def _supported_task(cls, given: Any) -> Any:
-        """Ahead of the other keys, which may belong to that task."""
-        task = str(given.get("task")).strip().lower().replace("_", "-") if isinstance(given, dict) else None
-        if task in ("verification", "multi-label"):
-            raise ValueError(
-                f'task = "{task}" is not supported yet. Give a classifier that picks one class for each input.'
-            )
-        return given
-
     @field_validator("classes")
     @classmethod
     def _distinct(cls, classes: tuple[str, ...] | None) -> tuple[str, ...] | None:
@@ -132,6 +123,24 @@ class Card(_Table):
             if count > 1 or not name.strip() or name in ("_other", "_unsure"):
                 raise ValueError(f'"{name}" is repeated, empty or reserved. Give each class its own name.')
         return classes
+
+    @model_validator(mode="after")
+    def _suits_task(self) -> Self:
+        given = self.threshold
+        if isinstance(given, tuple | dict) and self.task != "multi-label":
+            raise ValueError('threshold: give one number. Only task = "multi-label" has one for each label.')
+        kind, least = ("cosine", -1) if self.task == "verification" else ("probability", 0)
+        values = given.values() if isinstance(given, dict) else given if isinstance(given, tuple) else [given]
+        if given is not None and not all(least < value < 1 for value in values):  # type: ignore[operator]
+            raise ValueError(f"threshold: it is a {kind}, so give a number between {least} and 1.")
+        if self.task == "multi-label" and any(";" in name or name == "_none" for name in self.classes or ()):
+            raise ValueError('classes: ";" joins the labels of an input, and "_none" means none. Rename that label.')
+        return self
+
+    @property
+    def one_threshold(self) -> float | None:
+        assert not isinstance(self.threshold, tuple | dict)
+        return self.threshold
 
     @model_validator(mode="after")
     def _one_medium(self) -> Self:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+TARGET_PRIOR = 0.01
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -55,3 +57,36 @@ class Sweep:
     @property
     def average_precision(self) -> float:
         return float(np.diff(self.recall, prepend=0) @ self.precision) if self.has_both_kinds else np.nan
+
+    def between(self, at: int) -> float:
+        """A short number that accepts the same rows as the threshold there."""
+        top = float(self.thresholds[at])
+        return shortest_between(float(self.thresholds[at + 1]) if at + 1 < len(self.thresholds) else top - 0.01, top)
+
+    @property
+    def equal_error_at(self) -> int:
+        return int(np.abs(1 - self.recall - self.false_alarm_rate).argmin())
+
+    @property
+    def eer(self) -> float:
+        """Where the line through the rates of misses and false alarms crosses the diagonal."""
+        if not self.has_both_kinds:
+            return np.nan
+        false_alarms, misses = np.append(0, self.false_alarm_rate), np.append(1, 1 - self.recall)
+        return float(np.interp(0, false_alarms - misses, false_alarms))
+
+    @property
+    def costs(self) -> np.ndarray:
+        """Kaldi's detection cost, as a share of that of rejecting everything."""
+        return 1 - self.recall + (1 - TARGET_PRIOR) / TARGET_PRIOR * self.false_alarm_rate
+
+    @property
+    def min_dcf(self) -> float:
+        return float(self.costs.min(initial=1)) if self.has_both_kinds else np.nan
+
+
+def shortest_between(low: float, high: float) -> float:
+    """It keeps clear of both, so that rounding cannot move them across it."""
+    middle = (low + high) / 2
+    short = (float(f"{middle:.{digits}g}") for digits in range(2, 17))
+    return next((number for number in short if abs(number - middle) < (high - low) / 4), middle)

@@ -26,6 +26,9 @@ def _loose(text: str) -> object:
 
 
 class Classes:
+    is_open = False
+    """Whether any name will do."""
+
     def __init__(self, names: Iterable[str]) -> None:
         self.names: Sequence[str] = tuple(names)
         self._exact = {name: position for position, name in enumerate(self.names)}
@@ -58,3 +61,21 @@ class Classes:
 
     def name(self, position: int) -> str:
         return self.names[position] if position >= 0 else {v: k for k, v in _SPECIAL.items()}[position]
+
+
+class Speakers(Classes):
+    """Whoever or whatever the labels name. Each new name takes the next position."""
+
+    is_open = True
+
+    def __init__(self) -> None:
+        super().__init__(())
+        self.names: list[str] = []
+
+    def find(self, text: str) -> int:
+        if (special := _SPECIAL.get(text.strip().lower())) is not None:
+            return special
+        if (key := _loose(text)) not in self._loose:
+            self._loose[key] = [len(self.names)]
+            self.names.append(text)
+        return self._loose[key][0]

@@ -11,7 +11,7 @@ from sorespot.core.data.source import RowNumbers, Source
 from sorespot.core.errors import InputError
 
 
-def _loose(sample: str) -> str | Decimal:
+def loose_id(sample: str) -> str | Decimal:
     """What is left of an id after a spreadsheet or another system has had it."""
     number = as_number(sample)
     return (
@@ -32,11 +32,11 @@ class RowFinder:
     def _loosely(self) -> dict[str | Decimal, list[int]]:
         rows = defaultdict(list)
         for row, sample in enumerate(self._pool.ids):
-            rows[_loose(sample)].append(row)
+            rows[loose_id(sample)].append(row)
         return rows
 
     def _candidates(self, sample: str) -> list[int]:
-        key = _loose(sample)
+        key = loose_id(sample)
         if not isinstance(self._pool.ids, RowNumbers):
             return self._loosely.get(key, [])
         return [int(key)] if isinstance(key, Decimal) and 0 <= key < len(self._pool) and key == int(key) else []

@@ -22,6 +22,11 @@ class Labelled:
 
 
 def no_labels(source: Source, classes: Classes) -> InputError:
+    if source.single is not source:
+        return InputError(
+            f"{source.name}: has no labels, and they are needed here. Give each speaker a subfolder, add a label "
+            "column or a y array of speakers, or give --trials with their answers."
+        )
     return InputError(
         f"{source.name}: has no labels, and they are needed here. Put the files in subfolders named for "
         f"the model's classes ({first_few(classes.names, 3)}), or add a label column or a y array."

@@ -24,6 +24,8 @@ def typed_labels(values: object, count: int, classes: Classes, name: str) -> np.
         ]
         return named_labels(texts, classes, lambda row: f"{name}, row {row}")
     y = np.nan_to_num(y.astype(np.float64), nan=UNLABELLED)
+    if classes.is_open:
+        return named_labels([f"{number:.0f}" if number >= 0 else "" for number in y.tolist()], classes, str)
     wrong = np.flatnonzero((y != y.round()) | (y < UNLABELLED) | (y >= len(classes.names)))
     if len(wrong):
         raise InputError(

@@ -61,6 +61,11 @@ class Source(ABC):
     def labels(self, classes: Classes) -> np.ndarray:
         """Each row's class position, negative where it has none."""
 
+    @property
+    def single(self) -> "Source":
+        """The images or clips themselves, where its rows are trials."""
+        return self
+
     def metadata(self) -> Metadata:
         """The further columns of its table, and of the tables that gave its labels."""
         return {**self._metadata, **self.annotations}

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -32,14 +31,14 @@ class Preview:
 
 
 class Medium(ABC):
-    name: ClassVar[str]
-    suffixes: ClassVar[frozenset[str]]
-    test_suffix: ClassVar[str]
-    has_snr: ClassVar[bool] = False
-    levels: ClassVar[int]
+    name: str
+    suffixes: frozenset[str]
+    test_suffix: str
+    has_snr = False
+    levels: int
     """Grid steps in one input unit."""
-    low: ClassVar[float]
-    high: ClassVar[float]
+    low: float
+    high: float
     shape: tuple[int, ...]
     changes: Mapping[str, Change]
 
@@ -84,6 +83,19 @@ class Medium(ABC):
     @abstractmethod
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         """The change, amplified into an input that can be previewed."""
+
+    @property
+    def single(self) -> "Medium":
+        """That of one image or clip, where an input is a pair."""
+        return self
+
+    def changeable(self, x: Tensor) -> Tensor:
+        """The part of each input that mutations and searches change, as inputs of `single`."""
+        return x
+
+    def as_saved(self, x: Tensor, length: int) -> Tensor:
+        """One input after a round trip through its file."""
+        return self.decode(self.encode(x, length), fitted=True).x[0]
 
     def suited_to(self, examples: Iterable[Path | bytes | np.ndarray], name: str) -> "Medium":
         """The medium for the data called `name`, given a few of its inputs. It warns of what they leave in doubt."""

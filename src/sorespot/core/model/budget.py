@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from torch import nn
+
 from sorespot.core import notices
 from sorespot.core.model.encoder import Encoder
 
@@ -18,9 +20,13 @@ class Budget:
 
     @classmethod
     def of(cls, encoder: Encoder) -> "Budget":
-        inputs, inside = math.prod(encoder.medium.shape), sum(math.prod(layer.shape) for layer in encoder.layers)
+        inputs, inside = math.prod(encoder.medium.single.shape), sum(math.prod(layer.shape) for layer in encoder.layers)
+        # A recurrent layer shows few of the values that it computes, and uses all its weights at every step.
+        recurrent = (part for part in encoder.module.modules() if isinstance(part, nn.RNNBase))
+        steps = max((layer.positions for layer in encoder.layers if layer.kind == "recurrent"), default=0)
+        inside += steps * sum(weights.numel() for part in recurrent for weights in part.parameters()) // 200
         speed = _VALUES_A_SECOND.get(encoder.device.type, _VALUES_A_SECOND["other"])
-        return cls(inputs, inside + 4 * inputs if inside else 100 * inputs, speed)
+        return cls(math.prod(encoder.medium.shape), inside + 4 * inputs if inside else 100 * inputs, speed)
 
     def passes(self, seconds: float) -> int:
         """For sizing work that is then done in full."""

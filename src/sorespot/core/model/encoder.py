@@ -187,7 +187,7 @@ class Encoder(ABC):
     @cached_property
     def activations(self) -> tuple[Layer, ...]:
         """The layers that are neurons in the usual sense, or failing those, any."""
-        return tuple(layer for layer in self.layers if layer.kind == "activation") or self.layers
+        return tuple(layer for layer in self.layers if layer.kind in ("activation", "recurrent")) or self.layers
 
     @cached_property
     def key_layers(self) -> tuple[Layer, ...]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sorespot.core import store
 from sorespot.core.model.budget import Budget
+from sorespot.core.model.comparer import Comparer
 from sorespot.core.model.encoder import Encoder, Reduce
 from sorespot.core.model.heads import head_for
 from sorespot.core.model.layers import Edit, Layer
@@ -22,12 +23,34 @@ class Trace:
 
 
 class Subject:
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, single: bool = False) -> None:
+        """A verification model judges pairs, unless it is asked for `single` inputs."""
+        if encoder.card.task == "verification" and not single and not isinstance(encoder, Comparer):
+            encoder = Comparer(encoder)
         self.encoder, self.head, self.budget = encoder, head_for(encoder), Budget.of(encoder)
         self.card, self.name, self.device, self.medium = encoder.card, encoder.name, encoder.device, encoder.medium
         self.classes = self.head.classes
         self.precision = "fp32"
         """What is asked of the table of outputs. The methods here compute in the model's own."""
+
+    @property
+    def compares(self) -> bool:
+        """Whether its inputs are trials."""
+        return isinstance(self.encoder, Comparer)
+
+    @cached_property
+    def single(self) -> "Subject":
+        """What takes one image or clip: for verification the embedding model, whatever the threshold."""
+        if not isinstance(self.encoder, Comparer):
+            return self
+        return Subject(self.encoder.single.with_card(self.card.model_copy(update={"threshold": None})), single=True)
+
+    def adopt_threshold(self, threshold: float) -> None:
+        self.card = self.card.model_copy(update={"threshold": threshold})
+        self.encoder = self.encoder.with_card(self.card)
+        self.head = head_for(self.encoder)
+        for stale in ("fingerprint", "format_1_fingerprint", "behaviour"):
+            vars(self).pop(stale, None)
 
     def trace(
         self,
@@ -93,6 +116,8 @@ class Subject:
         settings = sorted(inputs.model_dump(exclude_defaults=True, exclude={"crop_rounding"}).items())
         if self.card.threshold is not None:
             settings.append(("threshold", self.card.threshold))
+        if self.card.task != "classification":
+            settings.append(("task", self.card.task))
         return store.fingerprint(self.encoder.weights_fingerprint(), self.classes.names, settings)
 
     @cached_property

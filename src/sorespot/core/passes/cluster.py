@@ -11,7 +11,7 @@ import torch
 
 from sorespot.core.data import Source
 from sorespot.core.errors import InputError, import_extra
-from sorespot.core.model import Recipe
+from sorespot.core.model import Recipe, Subject
 from sorespot.core.passes.allocator import keep_freed_memory
 from sorespot.core.passes.ray_connection import connected
 from sorespot.core.passes.runner import Job, Runner, run_chunk
@@ -44,15 +44,18 @@ class _Worker:
 class _Cluster:
     ray: Any
     recipe: Recipe
+    subject: Subject
     workers: int
     gpus_each: int
 
     def map(self, job: Job, source: Source, chunks: Mapping[int, np.ndarray]) -> Iterator[tuple[int, Records]]:
         ray = self.ray
+        # The driver's card is complete, with whatever was guessed or measured from the data.
+        recipe = replace(self.recipe, overrides=self.subject.card.model_dump(exclude_unset=True))
         numbers = ray.data.from_items([{"chunk": number} for number in chunks], override_num_blocks=len(chunks))
         results = numbers.map_batches(
             _Worker,
-            fn_constructor_args=(self.recipe, ray.put((job, source, chunks))),
+            fn_constructor_args=(recipe, ray.put((job, source, chunks))),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=min(self.workers, len(chunks))),
             num_cpus=1,
@@ -74,8 +77,6 @@ def on_cluster(runner: Runner, recipe: Recipe, address: str | None) -> Iterator[
     with connected(address) as ray:
         resources = ray.cluster_resources()
         gpus = 0 if str(recipe.device) == "cpu" else int(resources.get("GPU", 0))
-        # The driver's card is complete, with whatever was guessed from the data.
-        card = runner.subject.card.model_dump(exclude_unset=True)
-        recipe = replace(recipe, overrides=card, device="cuda" if gpus else "cpu")
+        recipe = replace(recipe, device="cuda" if gpus else "cpu")
         workers = gpus or max(1, int(resources.get("CPU", 1)))
-        yield replace(runner, workers=_Cluster(ray, recipe, workers, min(1, gpus)))
+        yield replace(runner, workers=_Cluster(ray, recipe, runner.subject, workers, min(1, gpus)))

@@ -61,7 +61,7 @@ def _whole_previews(source: Source, rows: Sequence[int]) -> list[Preview]:
 
 def page_names(source: Source, stem: str, count: int) -> dict[str, slice]:
     """Pages stay small enough to send by mail."""
-    size = 250 if len(source.medium.shape) > 1 else max(10, min(250, 4_000_000 // prod(source.medium.shape)))
+    size = 250 if source.medium.name == "image" else max(10, min(250, 4_000_000 // prod(source.medium.shape)))
     return {f"{stem}-{start // size + 1:03}": slice(start, start + size) for start in range(0, count, size)}
 
 

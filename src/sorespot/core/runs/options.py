@@ -20,6 +20,7 @@ from sorespot.core.runs.result import Result
 PathLike = str | os.PathLike[str]
 Model = PathLike | torch.nn.Module | Subject
 Data = PathLike | np.ndarray | torch.Tensor | Dataset[Any] | Iterable[object] | Source
+TrialList = PathLike | Iterable[Sequence[object]]
 Saved = PathLike | Result
 Runs = Saved | Sequence[Saved]
 Labels = Saved | Mapping[Any, object] | Sequence[Saved | Mapping[Any, object]]
@@ -130,3 +131,7 @@ def positive(**values: float | None) -> None:
 def paths_among(labels: Any) -> list[str]:
     """For the summary's options: answers held in memory are not copied into it."""
     return [str(value) for value in several(labels) if isinstance(value, str | os.PathLike)]
+
+
+def path_of(value: Any) -> str | None:
+    return str(value) if isinstance(value, str | os.PathLike) else None

@@ -18,6 +18,7 @@ from sorespot.core.data import Source, open_data
 from sorespot.core.data.guessing import guessed_keys
 from sorespot.core.data.hashing import format_1_hashes, hashes_of, read_hashes
 from sorespot.core.data.labelled import Labelled, labelled
+from sorespot.core.data.trials import Trials
 from sorespot.core.errors import InputError, first_few, suggestion
 from sorespot.core.model import Recipe, Subject
 from sorespot.core.passes import Runner, precision
@@ -26,6 +27,7 @@ from sorespot.core.runs.folder import FORMAT, Files, check_free
 from sorespot.core.runs.options import Common, at_least
 from sorespot.core.runs.report import InRun, Next, Report
 from sorespot.core.runs.result import Output, Result
+from sorespot.core.runs.verification import settle_threshold, trials_of
 
 R = TypeVar("R", bound=Result)
 _RUN_OPTIONS = ("card", "seed", "device", "batch_size", "quiet", "out", "overwrite")
@@ -47,9 +49,29 @@ class Session:
             self.subject.precision = precision.granted(self.subject, asked)
         self.runner = Runner(self.subject, self.seed, cached=True)
 
-    def data(self, data: Any, role: str) -> Source:
-        self._sources[role] = open_data(data, self.subject.medium, role)
+    def single_inputs(self, data: Any, role: str) -> Source:
+        """Images or clips, even for a model that judges pairs of them."""
+        self._sources[role] = open_data(data, self.subject.medium.single, role).single
         return self._sources[role]
+
+    def data(self, data: Any, role: str, trials: Any = None, settle: bool = True) -> Source:
+        """What the model judges. A pool's labels are not read. With `settle`, other labels may set the threshold."""
+        source = open_data(data, self.subject.medium.single, role)
+        if self.subject.compares:
+            source = trials_of(self.runner, data, source, trials, by_speaker=role != "pool")
+            if settle and role != "pool":
+                self.settle(source)
+        elif trials is not None:
+            raise InputError(
+                f'--trials is for an embedding model. If {self.subject.name} is one, set task = "verification".'
+            )
+        self._sources[role] = source
+        return source
+
+    def settle(self, source: Source, y: np.ndarray | None = None, runner: Runner | None = None) -> None:
+        """Gives a verification model without a threshold the one that suits these labelled trials."""
+        if isinstance(source, Trials):
+            settle_threshold(runner or self.runner, source, source.labels() if y is None else y)
 
     def labelled(self, data: Any, role: str) -> Labelled:
         return labelled(self.data(data, role), self.subject.classes)
@@ -62,6 +84,7 @@ class Session:
 
     def warn_if_trained_on(self, source: Source) -> None:
         if trained_on := read_hashes(self.subject.card.trained_on):
+            source = source.single
             rows = self.runner.sample(source, 20_000, "overlap")
             found, earlier = hashes_of(source, rows), format_1_hashes(source, rows)
             if seen := sum(
@@ -95,7 +118,7 @@ class Session:
         **fields: Any,
     ) -> R:
         subject, sources = self.subject, self._sources
-        if cut := sum(len(source.cut) for source in sources.values()):
+        if cut := sum(len(source.single.cut) for source in sources.values()):
             notices.warn(f"{cut} clips are longer than the card's seconds, and were cut. Its crop says where.")
         skipped = [
             {"id": source.ids[row], "reason": reason, "data": role}
@@ -115,6 +138,7 @@ class Session:
             "status": "complete",
             "not_checked": self.noticed.not_checked,
             "seconds": round(time.perf_counter() - self.started, 3),
+            **({"threshold_in_use": subject.card.threshold} if subject.compares else {}),
             **summary,
             "skipped": skipped,
             "cut": cut,

@@ -27,7 +27,7 @@ class Bound:
         if self.kind == "natural":
             return Natural(medium, seeds, keys)
         if self.kind == "snr":
-            return Ball(medium, seeds, _norms(seeds) * 10 ** (-self.size / 20))
+            return Ball(medium, seeds, _norms(seeds * medium.support(seeds)) * 10 ** (-self.size / 20))
         if self.kind == "l2":
             return Ball(medium, seeds, torch.full_like(_norms(seeds), self.size))
         return Box(medium, seeds, self.size)

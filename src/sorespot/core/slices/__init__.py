@@ -109,6 +109,9 @@ def find_slices(runner: Runner, source: Source, rows: np.ndarray, wrong: np.ndar
         For each of `rows`, its class. Errors that the strata explain make no slice.
     """
     subject, wrong = runner.subject, np.asarray(wrong, bool)
+    if subject.compares:
+        notices.skip("slices", "trials share their inputs, so one half of them cannot confirm what the other suggests")
+        return []
     if not can_confirm(wrong):
         if wrong.any() and not wrong.all():
             notices.skip("slices", f"{wrong.sum():,} of {len(rows):,} inputs are too few to confirm any")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -18,7 +17,19 @@ from sorespot.core.errors import InputError, first_few
 from sorespot.core.passes.cluster import on_cluster
 from sorespot.core.runs.folder import write_file
 from sorespot.core.runs.junit import check_replaceable, junit_bytes
-from sorespot.core.runs.options import Common, Data, Labels, Model, PathLike, paths_among, positive, with_common_options
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Labels,
+    Model,
+    PathLike,
+    TrialList,
+    number,
+    path_of,
+    paths_among,
+    positive,
+    with_common_options,
+)
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
@@ -28,7 +39,10 @@ from sorespot.features.evaluate.groups import column_named, groups_of
 from sorespot.features.evaluate.one_of_many import OneOfMany
 from sorespot.features.evaluate.report import Findings
 from sorespot.features.evaluate.rules import Outcome, Rule, read_rule
+from sorespot.features.evaluate.same_or_different import SameOrDifferent
 from sorespot.features.evaluate.scorecard import Scorecard
+
+_SCORECARDS: dict[str, type[Scorecard]] = {"classification": OneOfMany, "verification": SameOrDifferent}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -49,7 +63,7 @@ def _labels(source: Source, classes: Classes, labels: Labels | None) -> tuple[np
     y = source.labels(classes).copy()
     for row, label in read_answers(answer_files(labels), source, classes).labels.items():
         y[row] = label
-    rows = np.flatnonzero((y >= 0) | (y == OTHER))
+    rows = np.flatnonzero((y >= 0) | ((y == OTHER) & (source.single is source)))
     if not len(rows):
         raise no_labels(source, classes)
     if len(rows) < len(y):
@@ -74,6 +88,8 @@ def evaluate(
     data: Data,
     *,
     labels: Labels | None = None,
+    trials: TrialList | None = None,
+    far: float | str | Sequence[float | str] | None = None,
     by: str | Sequence[str] | None = None,
     conditions: bool = False,
     effort: float = 1,
@@ -92,6 +108,10 @@ def evaluate(
         Labelled inputs that the model was not trained on.
     labels : path, saved Selection, dict or list of them, optional
         Labels for the inputs. They win over the data's own.
+    trials : path or list of (answer, a, b), optional
+        For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
+    far : float, str or list of them, optional
+        For a verification model: also give the threshold for this rate of false accepts, such as "0.5%".
     by : str or list of str, optional
         Columns of the data's table. Each value gets its own accuracy.
     conditions : bool, default False
@@ -120,19 +140,26 @@ def evaluate(
     (True, ())
     """
     positive(effort=effort)
+    rates = [float(number(rate, "--far")) for rate in several(far)]
+    if not all(0 < rate < 1 for rate in rates):
+        raise InputError("--far is a rate. Write it like 0.005 or 0.5%.")
     if junit is not None:
         check_replaceable(Path(junit))
         if not require:
             raise InputError('--junit reports on rules, and there is none. Add one, such as --require "accuracy>=0.9".')
     with session_for("evaluate", model, data, common) as session:
-        subject, source, kind = session.subject, session.data(data, "data"), OneOfMany
+        subject, source = session.subject, session.data(data, "data", trials, settle=False)
+        kind = _SCORECARDS[subject.card.task]
+        if rates and not subject.compares:
+            raise InputError("--far is for a verification model. Leave it out.")
         y, rows = _labels(source, subject.classes, labels)
         columns = dict.fromkeys(column_named(source, name, "--by") for name in several(by))
         rules = [read_rule(text, kind, subject.classes, source) for text in several(require)]
         session.warn_if_trained_on(source)
         with on_cluster(session.runner, session.recipe, ray) as runner:
-            records = runner.measure(source, partial(kind.recorded, y), "evaluating", rows, column="profile")
-            card = kind(subject, source, records)
+            session.settle(source, y, runner)
+            card = kind.measured(runner, source, y, rows)
+            card = card.wanting(rates) if isinstance(card, SameOrDifferent) else card
             slices = find_slices(runner, source, card.rows, ~card.correct, card.strata)
             curves = measured_conditions(runner, card, effort) if conditions else []
         if absent := [name for name, size in zip(subject.classes.names, card.class_counts()[1]) if not size]:
@@ -141,6 +168,7 @@ def evaluate(
         findings = Findings(card, slices, groups, curves, _judged(rules, card, y, rows))
         options: dict[str, Any] = {"labels": paths_among(labels), "by": list(columns), "conditions": conditions}
         options |= {"effort": effort, "require": [rule.text for rule in rules], "junit": junit, "ray": ray}
+        options |= {"trials": path_of(trials), "far": rates}
         summary = findings.summary()
         result = session.finish(
             Evaluation,

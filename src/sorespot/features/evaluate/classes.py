@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.errors import first_few
 from sorespot.core.intervals import wilson
 from sorespot.core.runs.report import Bar, Section, Table
 from sorespot.core.runs.report.charts import Ranges
@@ -46,6 +47,11 @@ def weak_classes(card: Scorecard) -> list[ClassResult]:
     return [result for result in class_results(card) if result.size and result.recall[2] < overall]
 
 
+def weak_class_notes(card: Scorecard) -> list[str]:
+    weak = [f"{result.name} {result.recall[0]:.0%}" for result in weak_classes(card)[:3]]
+    return [f"Lowest recall: {first_few(weak, 3)}."] if weak else []
+
+
 def classes_csv(card: Scorecard) -> bytes:
     header = ["class", "size", "recall", "low", "high", "predicted", "precision", "precision_low", "precision_high"]
     blank = ("", "", "")
@@ -70,7 +76,9 @@ def class_section(card: Scorecard, title: str = "Classes, worst first") -> Secti
     chart = Ranges(
         "Recall, with 95% intervals" if shown == tested else f"Recall of the worst {len(shown)}",
         [f"{r.name} ({r.size:,})" for r in shown],
-        [r.recall for r in shown],
+        [r.recall[0] for r in shown],
+        [r.recall[1] for r in shown],
+        [r.recall[2] for r in shown],
         overall_recall(card),
         [r.size < FEW_ROWS for r in shown],
     )

@@ -1,7 +1,7 @@
 """Accuracy against one condition at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,6 @@ import torch
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.tables import csv_bytes
-from sorespot.core.intervals import wilson
 from sorespot.core.media.conditions import Condition, conditions_of
 from sorespot.core.model import Subject
 from sorespot.core.passes import Runner
@@ -51,19 +50,21 @@ def _decisions(seed: int, subject: Subject, source: Source, rows: np.ndarray) ->
 def measured_conditions(runner: Runner, card: Scorecard, effort: float) -> list[Curve]:
     subject, conditions = runner.subject, conditions_of(runner.subject.card)
     fitting = subject.budget.passes(_SECONDS) // sum(len(condition.strengths) for condition in conditions)
-    rows = runner.sample(
-        card.source, max(1, round(effort * min(_MOST, max(_FEWEST, fitting)))), "conditions", card.rows
-    )
+    rows = card.sample(runner, max(1, round(effort * min(_MOST, max(_FEWEST, fitting)))))
     if len(rows) < len(card):
-        notices.skip("conditions", f"they were measured on {len(rows):,} of {len(card):,} inputs; --effort raises that")
+        notices.skip(
+            "conditions", f"they were measured on {len(rows):,} of {len(card):,} {card.NOUN}s; --effort raises that"
+        )
     key, job = runner.cache_key([card.source], conditions), partial(_decisions, runner.seed)
     records = joined(list(runner.chunks(card.source, job, "conditions", rows, _CHUNK, key)))
     sample = card[np.searchsorted(card.rows, records["row"])]
     y = torch.from_numpy(sample.records["y"])
     wrong = np.stack([subject.head.is_wrong(d, y) for d in torch.from_numpy(records["decided"]).unbind(1)], 1)
-    hits = (~wrong & records["answered"]).sum(0).reshape(len(conditions), -1)
-    hits = np.insert(hits, 0, sample.correct.sum(), 1)
-    return [Curve(c, len(sample), h / len(sample), *wilson(h, len(sample))) for c, h in zip(conditions, hits)]
+    rates = [
+        replace(sample, records=sample.records | {"correct": c}).accuracy() for c in (~wrong & records["answered"]).T
+    ]
+    curves = np.insert(np.reshape(rates, (len(conditions), -1, 3)), 0, sample.accuracy(), 1)
+    return [Curve(condition, len(sample), *curve.T) for condition, curve in zip(conditions, curves)]
 
 
 def conditions_csv(curves: Sequence[Curve]) -> bytes:
@@ -80,7 +81,7 @@ def _first_to_cost(curve: Curve, points: float) -> str:
     return f"{curve.condition.strengths[costly[0]]:g}" if len(costly) else "none tried"
 
 
-def conditions_section(curves: Sequence[Curve]) -> Section:
+def conditions_section(curves: Sequence[Curve], card: Scorecard) -> Section:
     charts = [
         Curves(
             c.condition.name.replace("jpeg", "JPEG"),
@@ -95,8 +96,10 @@ def conditions_section(curves: Sequence[Curve]) -> Section:
     ]
     rows = [[c.condition.name, c.condition.unit, _first_to_cost(c, 5), _first_to_cost(c, 20)] for c in curves]
     text = (
-        f"One at a time, on {curves[0].size:,} inputs, of which {percent(curves[0].accuracy[0])} are right as they "
-        "are. Each is applied at the model's own input size. A harsh one may defeat people too."
+        f"One at a time, on {curves[0].size:,} {card.NOUN}s, of which {percent(curves[0].accuracy[0])} are right as "
+        "they are. Each is applied at the model's own input size. A harsh one may defeat people too."
     )
+    if card.subject.compares:
+        text += " Half of the trials are of each kind, and only the second half of a trial is changed."
     table = Table(["Condition", "Unit", "First to cost 5 points", "First to cost 20"], rows)
     return Section("Conditions", text, table=table, charts=charts)

@@ -1,6 +1,6 @@
 """Accuracy for each value of a column of the data's table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,12 @@ class Group:
     accuracy: float
     low: float
     high: float
+    further: Mapping[str, float]
+
+    @property
+    def row(self) -> list[object]:
+        further = ("" if np.isnan(value) else value for value in self.further.values())
+        return [self.column, self.value, self.size, self.accuracy, self.low, self.high, *further]
 
 
 def column_named(source: Source, name: str, where: str) -> str:
@@ -49,7 +55,10 @@ def split_by(card: Scorecard, column: str) -> Iterator[tuple[str, Scorecard]]:
 
 
 def groups_of(card: Scorecard, column: str) -> list[Group]:
-    groups = [Group(column, value, len(part), *part.accuracy()) for value, part in split_by(card, column)]
+    groups = [
+        Group(column, value, len(part), *part.accuracy(), {m: part.measure(m) for m in card.GROUP_MEASURES})
+        for value, part in split_by(card, column)
+    ]
     return sorted(groups, key=lambda group: (group.accuracy, -group.size, group.value))
 
 
@@ -58,15 +67,26 @@ def group_section(groups: Sequence[Group], overall: float) -> Section:
     chart = Ranges(
         "Accuracy, with 95% intervals" if len(shown) == len(groups) else f"The worst {len(shown)} of {len(groups):,}",
         [f"{name} ({g.size:,})" for name, g in zip(names, shown)],
-        [(g.accuracy, g.low, g.high) for g in shown],
+        [g.accuracy for g in shown],
+        [g.low for g in shown],
+        [g.high for g in shown],
         overall,
         [g.size < FEW_ROWS for g in shown],
     )
     rows = [
-        [name, f"{g.size:,}", Bar(g.accuracy, percent(g.accuracy)), f"{percent(g.low)} to {percent(g.high)}"]
+        [
+            name,
+            f"{g.size:,}",
+            Bar(g.accuracy, percent(g.accuracy)),
+            f"{percent(g.low)} to {percent(g.high)}",
+            *map(percent, g.further.values()),
+        ]
         for name, g in zip(names, groups)
     ]
     weak = [name for name, g in zip(names, groups) if g.high < overall]
     text = f"The whole interval is below the overall accuracy for {len(weak):,} of them." if weak else ""
-    table, folded = Table([column, "Inputs", "Accuracy", "95% interval"], rows), "The table" * (len(rows) > 6)
+    further = [
+        name.replace("_", " ").capitalize().replace("Eer", "EER").replace("F1", "Mean F1") for name in groups[0].further
+    ]
+    table, folded = Table([column, "Size", "Accuracy", "95% interval", *further], rows), "The table" * (len(rows) > 6)
     return Section(f"By {column}", text, "warning" if weak else None, table, charts=[chart], folded=folded)

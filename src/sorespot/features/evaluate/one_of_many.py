@@ -14,7 +14,7 @@ from sorespot.core.intervals import wilson
 from sorespot.core.passes import Outputs
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Section, Table, Tile
-from sorespot.features.evaluate.classes import class_section
+from sorespot.features.evaluate.classes import class_section, weak_class_notes
 from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
 from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio, with_interval
 from sorespot.features.evaluate.two_classes import sweep_of, threshold_sections
@@ -95,6 +95,9 @@ class OneOfMany(Scorecard):
     def headline(self) -> str:
         top = [f" Top-{k} is {with_interval(*self.top(k))}." for k in self._ks()[:1]]
         return "".join([super().headline(), *top])
+
+    def notes(self) -> list[str]:
+        return weak_class_notes(self)
 
     def _confused_tiles(self, pairs: list[tuple[int, int]]) -> Iterator[Tile]:
         for label, predicted in pairs:

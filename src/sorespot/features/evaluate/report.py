@@ -1,7 +1,7 @@
 """The report and the files of an evaluation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import Level, Report, Section, Table, count
 from sorespot.core.runs.slice_report import slice_files, slice_sections
 from sorespot.core.slices import Slice
-from sorespot.features.evaluate.classes import classes_csv, weak_classes
+from sorespot.features.evaluate.classes import classes_csv
 from sorespot.features.evaluate.conditions import Curve, conditions_csv, conditions_section
 from sorespot.features.evaluate.groups import Group, group_section
 from sorespot.features.evaluate.rules import Outcome
+from sorespot.features.evaluate.same_or_different import SameOrDifferent
 from sorespot.features.evaluate.scorecard import Scorecard, percent
 
 _PREDICTIONS = ("id", "label", "predicted", "confidence", "correct")
@@ -46,7 +47,8 @@ class Findings:
 
     def _predictions(self) -> bytes:
         card = self.card
-        further = {name: values for name, values in card.source.metadata().items() if name not in _PREDICTIONS}
+        further: dict[str, Any] = {"score": card.scores_by_row()} if isinstance(card, SameOrDifferent) else {}
+        further |= {name: v for name, v in card.source.metadata().items() if name not in (*_PREDICTIONS, *further)}
         columns = card.rows.tolist(), card.records["confidence"].tolist(), card.correct.tolist()
         rows = (
             [card.source.ids[row], *card.said(place), confidence, int(correct), *(v[row] for v in further.values())]
@@ -59,15 +61,17 @@ class Findings:
         yield "classes.csv", classes_csv(self.card)
         yield from slice_files(self.card.source, self.slices)
         if self.groups:
-            rows = (astuple(group) for groups in self.groups.values() for group in groups)
-            yield "groups.csv", csv_bytes(["column", "value", "size", "accuracy", "low", "high"], rows)
+            rows = (group.row for groups in self.groups.values() for group in groups)
+            yield (
+                "groups.csv",
+                csv_bytes(["column", "value", "size", "accuracy", "low", "high", *self.card.GROUP_MEASURES], rows),
+            )
         if self.curves:
             yield "conditions.csv", conditions_csv(self.curves)
 
     def _notes(self) -> list[str]:
         notes = [f"Broken: {outcome.rule} ({outcome.finding})." for outcome in self.broken]
-        if weak := weak_classes(self.card):
-            notes.append(f"Lowest recall: {first_few([f'{r.name} {r.recall[0]:.0%}' for r in weak[:3]], 3)}.")
+        notes += self.card.notes()
         for column, groups in self.groups.items():
             ends = [groups[0], groups[-1]][: len(groups)]
             notes.append(f"By {column}: {' to '.join(f'{percent(g.accuracy)} ({g.value})' for g in ends)}.")
@@ -98,10 +102,13 @@ class Findings:
             *self._gate(),
             first,
             *(group_section(groups, accuracy) for groups in self.groups.values()),
-            *slice_sections(card.source, self.slices, card.caption),
+            *([] if card.subject.compares else slice_sections(card.source, self.slices, card.caption)),
             *rest,
-            *([conditions_section(self.curves)] if self.curves else []),
+            *([conditions_section(self.curves, card)] if self.curves else []),
         ]
         level: Level = "problem" if self.broken else "warning" if self.slices else "fine" if self.outcomes else "note"
-        figures = [(percent(accuracy), f"accuracy ({low:.1%} to {high:.1%}), {len(card):,} inputs"), *card.figures()]
+        figures = [
+            (percent(accuracy), f"accuracy ({low:.1%} to {high:.1%}), {count(len(card), card.NOUN)}"),
+            *card.figures(),
+        ]
         return Report(verdict, level, self._notes(), figures, sections)

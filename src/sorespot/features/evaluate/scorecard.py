@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 from sorespot.core.data import Source
 from sorespot.core.intervals import wilson
 from sorespot.core.model import Subject
-from sorespot.core.passes import Outputs
+from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.report import Section
 from sorespot.core.store import Records
 
@@ -39,6 +40,9 @@ class Scorecard(ABC):
 
     MEASURES: ClassVar[Sequence[str]] = ("accuracy",)
     CLASS_MEASURES: ClassVar[Sequence[str]] = ("recall", "precision", "f1")
+    GROUP_MEASURES: ClassVar[Sequence[str]] = ()
+    """Given for each group, besides its accuracy."""
+    NOUN: ClassVar[str] = "input"
     UNANSWERED: ClassVar[Mapping[str, float]] = {"correct": False, "predicted": -1}
     """The records of a row that the model gave no answer to. The others are NaN."""
 
@@ -49,6 +53,15 @@ class Scorecard(ABC):
         decided = head.decide(seen.logits)
         correct, confidence = ~head.is_wrong(decided, truth), head.confidence(seen.logits)
         return {"y": truth, "predicted": decided, "correct": correct, "confidence": confidence}
+
+    @classmethod
+    def measured(cls, runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray) -> Self:
+        # Slices are sought in the profiles, which would otherwise cost a second pass.
+        return cls(
+            runner.subject,
+            source,
+            runner.measure(source, partial(cls.recorded, y), "evaluating", rows, column="profile"),
+        )
 
     @classmethod
     def knows(cls, measure: str) -> bool:
@@ -120,6 +133,12 @@ class Scorecard(ABC):
 
     @abstractmethod
     def sections(self) -> list[Section]: ...
+
+    def notes(self) -> list[str]:
+        return []
+
+    def sample(self, runner: Runner, size: int) -> np.ndarray:
+        return runner.sample(self.source, size, "conditions", self.rows)
 
     def headline(self) -> str:
         return f"Accuracy is {with_interval(*self.accuracy())} on {len(self):,} inputs."

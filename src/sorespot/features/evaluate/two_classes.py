@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from sorespot.core.runs.report import Section, Table
 from sorespot.core.runs.report.charts import Curves, Line
-from sorespot.core.thresholds import Sweep
+from sorespot.core.thresholds import Sweep, shortest_between
 from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio
 
 
@@ -20,8 +20,7 @@ def _between(sweep: Sweep, at: int) -> str:
     """A short probability that accepts the same rows as the threshold there."""
     top = float(expit(np.float64(sweep.thresholds[at])))
     bottom = float(expit(np.float64(sweep.thresholds[at + 1]))) if at + 1 < len(sweep.thresholds) else 0
-    texts = [f"{(top + bottom) / 2:.{digits}g}" for digits in range(2, 18)]
-    return next((text for text in texts if bottom < float(text) < top), texts[-1])
+    return str(shortest_between(bottom, top))
 
 
 def threshold_sections(card: Scorecard) -> list[Section]:

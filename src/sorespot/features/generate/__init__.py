@@ -9,10 +9,21 @@ import numpy as np
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.arrays import FittedArray
+from sorespot.core.data.trials import Trials
 from sorespot.core.errors import InputError
 from sorespot.core.media import Medium
 from sorespot.core.passes.cluster import on_cluster
-from sorespot.core.runs.options import Common, Data, Model, at_least, number, positive, with_common_options
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Model,
+    TrialList,
+    at_least,
+    number,
+    path_of,
+    positive,
+    with_common_options,
+)
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -62,9 +73,9 @@ def bound_of(
 
 
 def first_rows(source: Source, y: np.ndarray, limit: int | None) -> np.ndarray:
-    """A folder is sorted by class, so there the classes take turns."""
+    """A folder is sorted by class, so there the classes take turns. So do the two kinds of trial."""
     rows = np.arange(len(source))
-    if limit is not None and source.path and source.path.is_dir():
+    if limit is not None and (isinstance(source, Trials) or (source.path and source.path.is_dir())):
         turn = np.zeros(len(y), int)
         for label in np.unique(y):
             turn[y == label] = np.arange((y == label).sum())
@@ -75,6 +86,9 @@ def first_rows(source: Source, y: np.ndarray, limit: int | None) -> np.ndarray:
 def _seed_rows(session: Session, source: Source, y: np.ndarray, limit: int | None, sample: int | None) -> np.ndarray:
     if sample is not None:
         return session.runner.sample(source, sample, "seeds", y=y)
+    if limit is None and isinstance(source, Trials) and source.drawn and len(source) > len(source.clips):
+        limit = len(source.clips)
+        notices.skip("trials drawn", f"{limit:,} of {len(source):,} were seeds; --limit sets that")
     rows = first_rows(source, y, limit)
     reached, present = len(np.unique(y[rows])), len(np.unique(y))
     if 2 * reached <= min(present, len(rows)):
@@ -99,6 +113,7 @@ def generate(
     steps: int | None = None,
     time_limit: float | None = None,
     ray: str | None = None,
+    trials: TrialList | None = None,
     **common: Unpack[Common],
 ) -> Generation:
     """Search near each seed for inputs that the model gets wrong. Ctrl-C keeps what was found.
@@ -121,7 +136,8 @@ def generate(
     method : str, default "auto"
         Or "deepsensor", "pgd", "random", "swarm" or "coverage".
     limit : int, optional
-        Use the first so many seeds; of a labelled folder, an even spread over the classes.
+        Use the first so many seeds; of a labelled folder, an even spread over the classes. Trials are half
+        of each kind.
     sample : int, optional
         Use so many seeds, drawn across the data and its classes.
     steps : int, optional
@@ -130,6 +146,8 @@ def generate(
         Stop after this many seconds, and keep what was found.
     ray : str, optional
         Run the passes on Ray: "local", or the address of a cluster.
+    trials : path or list of (answer, a, b), optional
+        For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
     **common
         The options that every function takes, under Other Parameters.
 
@@ -150,7 +168,7 @@ def generate(
         raise InputError("--limit takes the first seeds, and --sample draws them. Give one of the two.")
     positive(time_limit=time_limit)
     with session_for("generate", model, seeds, common) as session:
-        subject, source = session.subject, session.data(seeds, "seeds")
+        subject, source = session.subject, session.data(seeds, "seeds", trials)
         bound, y = bound_of(subject.medium, eps, snr, natural, norm), source.labels(subject.classes)
         session.warn_if_trained_on(source)
         with on_cluster(session.runner, session.recipe, ray) as runner:
@@ -160,7 +178,9 @@ def generate(
             )
         if suite.partial:
             notices.skip("seeds", f"the search was stopped early, after reaching {suite.searched} of {suite.seeds}")
-        tests = Tests(suite, source, subject.classes, bound, find_causes(session.runner, source, suite))
+        tests = Tests(
+            suite, source, subject.classes, bound, find_causes(session.runner, source, suite), subject.card.threshold
+        )
         summary = {
             "status": "partial" if suite.partial else "complete",
             "interrupted": stop.interrupted,
@@ -188,12 +208,15 @@ def generate(
                 for c in tests.causes
             ],
         }
+        if subject.compares:
+            summary |= tests.by_kind()
         options = {"eps": eps, "snr": snr, "natural": natural, "norm": norm, "method": method, "limit": limit}
         return session.finish(
             Generation,
             tests.report(session.next("record a baseline, to catch regressions in later models", "replay", InRun())),
             summary,
-            options | {"sample": sample, "steps": steps, "time_limit": time_limit, "ray": ray},
+            options
+            | {"sample": sample, "steps": steps, "time_limit": time_limit, "ray": ray, "trials": path_of(trials)},
             tests.files,
             x=tests.x.view(FittedArray),
             y=suite.tests["y"],

@@ -1,6 +1,8 @@
 """A search over many seeds, a chunk at a time."""
 
 import time
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -32,6 +34,7 @@ class Suite:
     seeds: int
     """Those classified correctly, and so worth searching from."""
     searched: int
+    seeds_by_class: Mapping[int, int]
     misclassified: int
     unlabelled: int
     evaluations: int
@@ -133,6 +136,7 @@ def run_campaign(
         search,
         len(seeds),
         int(searched),
+        Counter(y[seeds].tolist()),
         int((~correct).sum()),
         int(unlabelled.sum()),
         int(evaluations),

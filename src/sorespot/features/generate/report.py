@@ -5,13 +5,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+import torch
 
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.sampling import stratified_order
+from sorespot.core.data.saved_trials import AGAINST_PATH, AGAINST_X
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.data.trials import Trials
 from sorespot.core.errors import first_few
 from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile, count
 from sorespot.core.search.spaces import Bound
@@ -47,6 +51,7 @@ class Tests:
     classes: Classes
     bound: Bound
     causes: Sequence[Cause]
+    threshold: object = None
 
     @cached_property
     def ids(self) -> list[str]:
@@ -54,7 +59,30 @@ class Tests:
 
     @cached_property
     def seed_ids(self) -> list[str]:
-        return [self.seeds.ids[row] for row in self.suite.tests["row"].tolist()]
+        """Of a trial, the half that was changed."""
+        rows = self.suite.tests["row"]
+        rows = self.seeds.pairs[rows, 1] if isinstance(self.seeds, Trials) else rows
+        return [self.seeds.single.ids[row] for row in rows.tolist()]
+
+    def by_kind(self) -> dict[str, int]:
+        """Of trials: the tests of each kind, and the seeds that they were sought from."""
+        tests, seeds = self.suite.tests["y"], self.suite.seeds_by_class
+        counts = int((tests == 0).sum()), int((tests == 1).sum()), seeds.get(0, 0), seeds.get(1, 0)
+        return dict(zip(("false_accepts", "false_rejects", "different_seeds", "same_seeds"), counts))
+
+    def _other_halves(self, trials: Trials) -> tuple[dict[str, list[object]], np.ndarray, list[tuple[str, bytes]]]:
+        """The further columns of tests.csv, the further array of tests.npz, and the further files."""
+        rows, single = self.suite.tests["row"], trials.medium.single
+        x = self.suite.inputs(single.levels)[:, 1]
+        against = trials.pairs[rows, 0].tolist()
+        paths = [f"against/{clip}{single.test_suffix}" for clip in against]
+        columns: dict[str, list[object]] = {
+            "against": [trials.clips.ids[clip] for clip in against],
+            AGAINST_PATH: [*paths],
+            "trial": [trials.ids[row] for row in rows.tolist()],
+            "threshold": [repr(self.threshold)] * len(rows),
+        }
+        return columns, single.export(x), [(path, single.encode(half)) for path, half in dict(zip(paths, x)).items()]
 
     @cached_property
     def x(self) -> np.ndarray:
@@ -67,6 +95,12 @@ class Tests:
     def files(self) -> Iterator[tuple[str, bytes]]:
         tests, medium, names = self.suite.tests, self.seeds.medium, self.classes.names
         cause_of = {test: number for number, cause in enumerate(self.causes, 1) for test in cause.members.tolist()}
+        further: dict[str, list[object]] = {}
+        arrays: dict[str, Any] = {"x": self.x, "y": tests["y"], "id": np.array(self.ids, str)}
+        if isinstance(self.seeds, Trials):
+            further, arrays[AGAINST_X], halves = self._other_halves(self.seeds)
+            arrays |= {name: np.array(further[name], str) for name in ("against", "threshold")}
+            yield from halves
         rows = []
         for test, name in enumerate(self.ids):
             path = f"tests/{name}{medium.test_suffix}"
@@ -87,26 +121,31 @@ class Tests:
                     "true",
                     str(tests["seed_mark"][test]),
                     str(tests["parts"][test]),
+                    *(values[test] for values in further.values()),
                 ]
             )
         header = ["id", "seed_id", "label", "predicted", "confidence", "distance", "excitable"]
-        yield "tests.csv", csv_bytes([*header, "cause", "change", "path", "fitted", "seed_mark", "needs"], rows)
+        yield (
+            "tests.csv",
+            csv_bytes([*header, "cause", "change", "path", "fitted", "seed_mark", "needs", *further], rows),
+        )
         buffer = io.BytesIO()
-        np.savez(buffer, x=self.x, y=tests["y"], id=np.array(self.ids, str), seed_id=np.array(self.seed_ids, str))
+        np.savez(buffer, **arrays, seed_id=np.array(self.seed_ids, str))
         yield "tests.npz", buffer.getvalue()
 
     def tiles(self, members: np.ndarray, most: int) -> Iterator[Tile]:
-        tests, medium = self.suite.tests, self.seeds.medium
+        tests, whole, medium = self.suite.tests, self.seeds.medium, self.seeds.medium.single
         first_of_seed = np.sort(np.unique(tests["row"][members], return_index=True)[1])
         for test in members[first_of_seed[:most]].tolist():
-            seed = self.seeds.read(tests["row"][test : test + 1]).x[0]
-            twin = self.suite.inputs(medium.levels, np.array([test]))[0]
+            before = self.seeds.read(tests["row"][test : test + 1]).x
+            seed, twin = whole.changeable(torch.cat([before, self.suite.inputs(medium.levels, np.array([test]))]))
             views = {"seed": seed, "test": twin}
             if self.bound.kind != "natural" or medium.has_snr:  # a natural change to a picture is plain to see
                 views["change, amplified"] = medium.difference(seed, twin)
             detail = str(tests["change"][test]) or f"distance {tests['distance'][test]:.3g}"
+            against = [] if whole is medium else [("against", medium.preview(before[0, 1]))]
             yield Tile(
-                [(name, medium.preview(x, tests["length"][test])) for name, x in views.items()],
+                against + [(name, medium.preview(x, tests["length"][test])) for name, x in views.items()],
                 f"{self.confusion(test)} ({tests['confidence'][test]:.0%} sure)",
                 f"{detail} · seed {self.seed_ids[test]}",
             )
@@ -130,6 +169,12 @@ class Tests:
             (str(suite.fault_types), "fault types: distinct pairs of true and wrong class"),
         ]
         verdict = f"Broke {broken:,} of {searched}, with {count(len(suite), 'failing test')}."
+        if isinstance(self.seeds, Trials):
+            accepts, rejects, different, same = self.by_kind().values()
+            notes.insert(
+                0, f"It let in {accepts:,} of {different:,} impostors, and shut out {rejects:,} of {same:,} others."
+            )
+            figures[1:] = [(f"{accepts:,}", "false accepts"), (f"{rejects:,}", "false rejects")]
         if self.bound.kind != "natural":
             return Report(verdict, "warning", notes, figures, self._sections(), step)
         worst = ", ".join(f"{weakness.change} ({count(weakness.seeds, 'seed')})" for weakness in weaknesses(suite)[:3])

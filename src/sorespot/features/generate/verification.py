@@ -13,8 +13,8 @@ def verified(state: SearchState, lengths: np.ndarray) -> Records:
     """The tests that are inside their bound and still fail. "owner" is each one's seed in the search."""
     subject, medium, pairs = state.subject, state.subject.medium, sorted(state.finds)
     owner = torch.tensor([seed for seed, _ in pairs], dtype=torch.long, device=subject.device)
-    files = [medium.encode(state.finds[pair].x, int(lengths[pair[0]])) for pair in pairs]
-    x = torch.cat([state.seeds[:0].cpu(), *(medium.decode(file, fitted=True).x for file in files)]).to(subject.device)
+    saved = [medium.as_saved(state.finds[pair].x, int(lengths[pair[0]]))[None] for pair in pairs]
+    x = torch.cat([state.seeds[:0].cpu(), *saved]).to(subject.device)
     seen = subject.trace(x, subject.encoder.key_layers[-1:] if has_shapley(subject) else ())
     head, logits, y = subject.head, seen.logits, state.y[owner]
     confidence, predicted, way = head.confidence(logits), head.decide(logits), owner.new_tensor([w for _, w in pairs])

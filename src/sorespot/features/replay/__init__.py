@@ -15,7 +15,17 @@ from sorespot.core.errors import first_few
 from sorespot.core.passes import Outputs
 from sorespot.core.runs.folder import write_file
 from sorespot.core.runs.junit import check_replaceable
-from sorespot.core.runs.options import Common, Data, Model, PathLike, Saved, amount, with_common_options
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Model,
+    PathLike,
+    Saved,
+    TrialList,
+    amount,
+    path_of,
+    with_common_options,
+)
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import session_for
@@ -62,6 +72,7 @@ def replay(
     baseline: Saved | None = None,
     max_failures: int | str | None = None,
     junit: PathLike | None = None,
+    trials: TrialList | None = None,
     **common: Unpack[Common],
 ) -> Replay:
     """Run saved tests against a model, and gate on them.
@@ -78,6 +89,8 @@ def replay(
         The gate: a count, or a percentage of the tests.
     junit : str or path, optional
         Also write JUnit XML to this file.
+    trials : path or list of (answer, a, b), optional
+        For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
     **common
         The options that every function takes, under Other Parameters.
 
@@ -98,7 +111,7 @@ def replay(
     if junit is not None:
         check_replaceable(Path(junit))
     with session_for("replay", model, data, common) as session:
-        source, classes = session.data(data, "data"), session.subject.classes
+        source, classes = session.data(data, "data", trials), session.subject.classes
         y = source.labels(classes)
         # An input that is none of the classes is a test too: whatever the model calls it is wrong.
         rows = np.flatnonzero((y >= 0) | (y == OTHER))
@@ -121,12 +134,19 @@ def replay(
             summary["regressed_by_class"] = outcomes.regressed_by_class
         if allowed is not None:
             summary["passed"] = outcomes.gate_holds
-        step = session.next("gate a later model on regressions", "replay", data, baseline=InRun(), max_failures=0)
+        step = session.next(
+            "gate a later model on regressions", "replay", data, trials=trials, baseline=InRun(), max_failures=0
+        )
         result = session.finish(
             Replay,
             outcomes.report(step),
             summary,
-            {"baseline": baseline and saved_folder(baseline), "max_failures": max_failures, "junit": junit},
+            {
+                "baseline": baseline and saved_folder(baseline),
+                "max_failures": max_failures,
+                "junit": junit,
+                "trials": path_of(trials),
+            },
             outcomes.files,
             failed=tuple(test.id for test in outcomes.failed),
             fixed=tuple(test.id for test in outcomes.fixed),

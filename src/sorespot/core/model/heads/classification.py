@@ -40,7 +40,9 @@ class Classification(Head):
         if card.threshold is not None and count > 2:
             raise InputError(f"{encoder.name}: a threshold decides between two classes, but it has {count}. Remove it.")
         said = card.output == "probabilities" or (card.output == "auto" and are_probabilities(outputs))
-        return cls(Classes(names), not encoder.ending_removed and (said or encoder.ending == "sigmoid"), card.threshold)
+        return cls(
+            Classes(names), not encoder.ending_removed and (said or encoder.ending == "sigmoid"), card.one_threshold
+        )
 
     def _judged(self, logits: Tensor) -> Tensor:
         """Logits whose largest is the decision."""

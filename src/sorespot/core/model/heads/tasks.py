@@ -35,8 +35,9 @@ def require_classifier(name: str, card: Card, scores: Tensor, ending: str | None
     if not named and (unit_length or (wide and headless)):
         sign = "have unit length" if unit_length else "come from no linear layer"
         raise UnsupportedError(
-            f"{name}: its outputs {sign} and are not named as classes, so it is an embedding model, and only "
-            f"classifiers can be tested. Give it a head. {way_out} or name the classes in the card."
+            f"{name}: its outputs {sign} and are not named as classes, so it is an embedding model. Set "
+            f'task = "verification" in the card. '
+            f"{way_out} or name the classes in the card."
         )
     if wide and not card.classes:
         notices.warn(

@@ -82,8 +82,9 @@ class Ranges:
 
     title: str
     names: Sequence[str]
-    rates: Sequence[tuple[float, float, float]]
-    """Each with its interval's ends."""
+    rates: Numbers
+    low: Numbers
+    high: Numbers
     overall: float
     uncertain: Sequence[bool] = ()
 
@@ -92,11 +93,11 @@ class Ranges:
         return 7.0, 0.9 + 0.21 * len(self.names)
 
     def draw(self, axes: "Axes") -> None:
-        places, (rates, low, high) = np.arange(len(self.names)), np.transpose(self.rates)
+        places = np.arange(len(self.names))
         colours = [_GREY if unsure else _BLUE for unsure in self.uncertain] or _BLUE
         axes.axvline(self.overall, color=_GREY, linestyle="--")
-        axes.hlines(places, low, high, colours, alpha=0.6)
-        axes.scatter(rates, places, 22, colours, zorder=3)
+        axes.hlines(places, self.low, self.high, colours, alpha=0.6)
+        axes.scatter(self.rates, places, 22, colours, zorder=3)
         axes.set_yticks(places, [_shortened(name) for name in self.names])
         axes.set_ylim(len(places) - 0.4, -0.6)
         _scale(axes, "x", "percent")

@@ -1,0 +1,47 @@
+"""The unit embeddings of a source's clips or images, from which trials are scored without the model."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core.data.trials import Trials
+from sorespot.core.model import Subject
+from sorespot.core.passes.table import Column, Outputs
+from sorespot.core.store import Records
+
+
+class Embeddings:
+    def __init__(self, size: int, width: int) -> None:
+        self.values = torch.zeros(size, width)
+        """For every row of the source, and zero where it is not known."""
+        self._known, self._asked = np.zeros(size, bool), np.zeros(size, bool)
+
+    @staticmethod
+    def recorded(seen: Outputs) -> dict[str, Tensor]:
+        return {"embedding": seen.logits}
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(self._known)
+
+    def missing(self, rows: np.ndarray) -> np.ndarray:
+        """Those that were not asked for before. One that cannot be read is not tried twice."""
+        before = self._asked.copy()
+        self._asked[rows] = True
+        return np.flatnonzero(self._asked & ~before)
+
+    def fill(self, records: Records) -> None:
+        if len(rows := records["row"]):
+            self.values[rows], self._known[rows] = torch.from_numpy(records["embedding"]), True
+
+    def cosines(self, pairs: np.ndarray) -> np.ndarray:
+        parts = torch.from_numpy(pairs).split(4096)
+        return torch.cat([torch.linalg.vecdot(*(self.values[half] for half in part.T)) for part in parts]).numpy()
+
+    def compared(self, subject: Subject, trials: Trials, seed: int, rows: np.ndarray, column: Column) -> Outputs:
+        """A trial's own embedding is the product of its halves', whose sum is its score."""
+        pairs = trials.pairs[rows]
+        values = logits = subject.head.logits(torch.from_numpy(self.cosines(pairs))[:, None].to(subject.device))
+        if column == "embedding":
+            values = (self.values[pairs[:, 0]] * self.values[pairs[:, 1]]).to(subject.device)
+        return Outputs(subject, trials, seed, rows, logits, values)

@@ -1,0 +1,59 @@
+"""What a verification model needs before a command can treat it as any other: trials, and a threshold."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.data.saved_trials import saved_threshold, saved_trials
+from sorespot.core.data.trial_draws import drawn_by_likeness, drawn_by_speaker
+from sorespot.core.data.trial_lists import read_trials
+from sorespot.core.data.trials import Trials, speakers_of
+from sorespot.core.errors import InputError
+from sorespot.core.neural.neighbours import nearest
+from sorespot.core.passes import Runner
+from sorespot.core.thresholds import Sweep
+
+_NEAREST = 3
+
+
+def trials_of(runner: Runner, data: Any, source: Source, listed: Any, by_speaker: bool) -> Trials:
+    """`source` is `data`, opened. Without `by_speaker`, the clips' labels have no part in the draw."""
+    if listed is not None:
+        return read_trials(listed, source.single)
+    if isinstance(source, Trials):
+        return source
+    if saved := saved_trials(data, source):
+        return saved
+    if by_speaker and ((speaker := speakers_of(source)[0]) >= 0).any():
+        return drawn_by_speaker(source, speaker)
+    embeddings = runner.embeddings(source)
+    if len(rows := embeddings.rows) < 2:
+        raise InputError(f"{source.name}: a trial needs two inputs that can be read. Give more.")
+    notices.skip(
+        "trials",
+        f"no --trials were given, so each input is paired with the {_NEAREST} that the model finds nearest, and "
+        f"{_NEAREST} at random. Rates on those say little of the trials that you meet",
+    )
+    return drawn_by_likeness(source, rows, rows[nearest(embeddings.values[rows].numpy(), _NEAREST)[1]])
+
+
+def settle_threshold(runner: Runner, trials: Trials, y: np.ndarray) -> None:
+    """Where the card has none, and these trials can tell one. `y` holds their answers."""
+    subject = runner.subject
+    if subject.card.threshold is not None:
+        return
+    threshold, origin = saved_threshold(trials), "the one that was saved with"
+    if threshold is None and (y == 0).any() and (y == 1).any():
+        embeddings = runner.embeddings(trials.clips, trials.pairs[y >= 0])
+        rows = trials.usable(np.flatnonzero(y >= 0), embeddings.rows)
+        sweep = Sweep.of(embeddings.cosines(trials.pairs[rows]), y[rows] == 1)
+        origin = "that of the equal error rate on"
+        threshold = min(sweep.between(sweep.equal_error_at), 1 - 1e-7) if sweep.has_both_kinds else None
+    if threshold is not None:
+        subject.adopt_threshold(threshold)
+        notices.skip(
+            f"threshold of {Path(subject.name).name}", f"it has none, so {threshold:g} is used: {origin} {trials.name}"
+        )
