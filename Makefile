@@ -54,6 +54,7 @@ bench: $(VENV)/.bench
 bench-selection:
 	$(call BENCH,photos)
 	$(call BENCH,selection)
+	$(call BENCH,versions)
 
 bench-faults:
 	$(call BENCH,diagnosis)

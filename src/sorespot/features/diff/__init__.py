@@ -212,7 +212,8 @@ def diff(
         )
         step = None
         if len(findings.asked):
-            purpose = "label selection.csv (or use the pages in the report), then go on"
+            aim = "to reach a verdict" if findings.verdict == "undecided" else "to narrow the interval"
+            purpose = f"{aim}, label selection.csv (or use the pages in the report), then go on"
             named = new if isinstance(new, str | os.PathLike) else "NEW"
             step = session.next(purpose, "diff", named, data, from_=InRun(), budget=budget, tolerance=tolerance)
         chosen = {"budget": budget, "tolerance": tolerance, "effort": effort, "junit": junit, "ray": ray}

@@ -28,7 +28,7 @@ _LEVELS: dict[Verdict, Level] = {"better": "fine", "equivalent": "fine", "undeci
 
 
 def _points(change: float) -> str:
-    return f"{100 * change:+.2f}".replace("-", "−")
+    return f"{100 * change:+z.2f}".replace("-", "−")
 
 
 def _bytes(size: int | None) -> str:
@@ -176,7 +176,7 @@ class Findings:
                 "were right and are now wrong: the negative flip rate",
             )
         if tally.fixed + tally.regressed:
-            yield "p < 0.001" if tally.p_value < 0.001 else f"p = {tally.p_value:.2g}", "McNemar's exact test"
+            yield "< 0.001" if tally.p_value < 0.001 else f"{tally.p_value:.2g}", "the p-value of McNemar's exact test"
         if old.file_bytes and new.file_bytes:
             yield f"{new.file_bytes / old.file_bytes:.2f}×", "the old model's size on disk"
         yield f"{new.seconds_per_input / old.seconds_per_input:.2f}×", "the old model's time for an input"
@@ -209,7 +209,7 @@ class Findings:
                 "the models agree, a label cannot change the difference. Answer from the top, and stop when you like: "
                 "each one that you pass over widens the interval. On each page, press Save CSV."
             )
-            yield Section("Label these", text, links=links)
+            yield Section("Label these" if self.verdict == "undecided" else "To narrow the interval", text, links=links)
 
     def _by_class(self) -> Iterator[Section]:
         if not self.classes:
@@ -229,7 +229,10 @@ class Findings:
             "The greatest loss first. Beyond chance means McNemar's test at 5%, with the number of classes allowed for."
         )
         charts = self._class_chart()
-        folded = f"All {count(len(rows), 'class', 'classes')} with a change" if charts else ""
+        folded = f"All {count(len(rows), 'class', 'classes')} with a change" if charts or len(rows) > _CHARTED else ""
+        if folded and not charts:
+            losses = [f"{one.name} ({one.fixed - one.regressed})" for one in self.classes if one.regressed > one.fixed]
+            text += f" So far: {first_few(losses, 6)}" * bool(losses)
         level: Level | None = "warning" if self.harmed else None
         yield Section("By class", text, level, table, charts=charts, folded=folded)
 
@@ -279,9 +282,9 @@ class Findings:
                 "So the shares say little."
             )
         rows = [
-            [layer, Bar(min(max(share, 0), 1), f"{share:.0%}"), blame.undone.get(layer, "")]
+            [layer, Bar(min(max(share, 0), 1), f"{share:z.0%}"), blame.undone.get(layer, "")]
             for layer, share in list(blame.shares.items())[:_LAYERS]
-            if share
+            if abs(share) >= 0.005
         ]
         table = Table(["Layer", "Share", "Inputs won back with its old weights"], rows)
         yield Section("Which layer is to blame", text, table=table)
