@@ -141,6 +141,10 @@ def blame_layers(old: Version, new: Version, changes: Changes, effort: float) ->
     shares |= dict(zip(layers, (values / lost).tolist()))
     shares = dict(sorted(shares.items(), key=lambda item: -item[1]))
     is_tangled = max(start - float(margins.mean()) for margins in mixes.seen.values()) > _TANGLED * lost
+    if is_tangled:
+        notices.skip(
+            "layer shares", "they say little, since mixes of old and new layers do far worse than either model"
+        )
     undone = {
         layer: int((mixes.margins(tuple(other != layer for other in layers)) > 0).sum())
         for layer in [layer for layer in shares if layer in layers][:_RESTORED]

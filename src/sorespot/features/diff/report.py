@@ -163,7 +163,7 @@ class Findings:
             return f"{count(self.changes.unanswered, 'answer')} of `_unsure` may go either way, and widen the interval."
         low, high = self.changes.tally.interval
         enough = np.ceil(1e3 * max(-low, high)) / 10
-        return f"More data would narrow the interval. It lies within a tolerance of {enough:g} points."
+        return f"More data would narrow the interval. As it is, it would pass `--tolerance {enough:g}`."
 
     def _figures(self) -> Iterator[tuple[str, str]]:
         changes, tally, (old, new) = self.changes, self.changes.tally, self.costs

@@ -30,7 +30,7 @@ def new_model(old: Any, new: Any, common: Common) -> tuple[Any, Common]:
 def class_order(old: Subject, new: Subject) -> np.ndarray:
     """For each of the new model's classes, its position in the old one's."""
     if old.medium.name != new.medium.name:
-        raise InputError(f"{old.name} takes {old.medium.name}, and {new.name} {new.medium.name}. Give two of a kind.")
+        raise InputError(f"{old.name} and {new.name}: one takes images, and the other audio. Check the two paths.")
     found = [old.classes.find(name) for name in new.classes.names]
     order = [position for position in found if position is not None and position >= 0]
     if len(order) == len(found) and sorted(order) == list(range(len(old.classes.names))):
