@@ -22,6 +22,7 @@ Records = dict[str, np.ndarray]
 def fingerprint(*parts: object) -> str:
     digest = hashlib.sha256()
     for part in parts:
+        part = part.tolist() if isinstance(part, np.ndarray) and part.dtype == object else part
         if isinstance(part, np.ndarray):
             digest.update(f"{part.dtype}{part.shape}".encode())
             for block in np.array_split(np.atleast_1d(part), 1 + part.nbytes // 2**26):

@@ -34,7 +34,7 @@ def read_answers(files: Any, pool: Source, classes: Classes) -> Answers:
     said: dict[int, list[tuple[int, Entry]]] = defaultdict(list)
     finder = RowFinder(pool)
     for file in several(files):
-        given = [(classes.position(entry.label, entry.where), entry) for entry in entries(file)]
+        given = [(classes.position(entry.label, entry.where), entry) for entry in entries(file, classes)]
         given = [(label, entry) for label, entry in given if label != UNLABELLED]
         if not given and not isinstance(file, Mapping):
             notices.warn(f"{file}: holds no answers yet. Fill in its label column, and save it.")
@@ -70,6 +70,6 @@ def _annotations(said: Mapping[int, list[tuple[int, Entry]]], pool: Source) -> M
 
 def answer_column(answers: Mapping[int, int], pool_size: int) -> np.ndarray:
     """Each row's answer, and UNSURE where it has none."""
-    column = np.full(pool_size, UNSURE)
+    column = np.full(pool_size, UNSURE, object if max(answers.values(), default=0) >> 62 > 0 else np.int64)
     column[list(answers)] = list(answers.values())
     return column

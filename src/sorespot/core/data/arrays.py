@@ -44,7 +44,7 @@ class ArraySource(StoredSource):
     def _stored(self, row: int) -> np.ndarray:
         return self._x[row]
 
-    def labels(self, classes: Classes) -> np.ndarray:
+    def _read_labels(self, classes: Classes) -> np.ndarray:
         return typed_labels(self._y, len(self), classes, self.name)
 
     @cached_property

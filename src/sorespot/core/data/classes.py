@@ -4,6 +4,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal, InvalidOperation
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from sorespot.core.errors import InputError, suggestion
 
 UNLABELLED, OTHER, UNSURE = -1, -2, -3
@@ -28,6 +32,8 @@ def _loose(text: str) -> object:
 class Classes:
     is_open = False
     """Whether any name will do."""
+    dtype: type = np.int64
+    """Of an array with a label for each row."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names: Sequence[str] = tuple(names)
@@ -58,6 +64,18 @@ class Classes:
             cure = f"In a text table a label is a name, not a position. {cure}"
         shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
         raise InputError(f'{where}: "{shown}" is not one of the model\'s classes. {cure}')
+
+    def tensor(self, y: np.ndarray) -> Tensor:
+        """Labels as the head takes them."""
+        return torch.from_numpy(y)
+
+    @staticmethod
+    def codes(decisions: np.ndarray) -> np.ndarray:
+        """The head's decisions as labels, one number for each row. A row of 0 and 1 becomes a bit mask."""
+        if decisions.ndim == 1:
+            return decisions
+        packed = np.packbits(decisions > 0, 1, bitorder="little")
+        return np.array([int.from_bytes(row.tobytes(), "little") for row in packed], object)
 
     def name(self, position: int) -> str:
         return self.names[position] if position >= 0 else {v: k for k, v in _SPECIAL.items()}[position]

@@ -3,10 +3,14 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_sets import NONE, LabelSets
 from sorespot.core.data.tables import PATH_HEADINGS, read_table, read_text
 from sorespot.core.errors import InputError
 
@@ -31,45 +35,61 @@ def several(values: Any) -> Sequence[Any]:
     return values if isinstance(values, list | tuple) else [] if values is None else [values]
 
 
-def entries(file: Any) -> Iterator[Entry]:
+def entries(file: Any, classes: Classes | None = None) -> Iterator[Entry]:
+    sets = classes if isinstance(classes, LabelSets) else None
     if isinstance(file, Mapping):
-        return (Entry("labels", str(key), str(label)) for key, label in file.items())
+        return (Entry("labels", str(key), _joined(label) if sets else str(label)) for key, label in file.items())
     if not isinstance(file, str | os.PathLike):
         raise InputError(f"labels: cannot read a {type(file).__name__}. Give a path, or a dict from id to class.")
     path = Path(file).expanduser()
-    return _label_studio(path) if path.suffix.lower() == ".json" else _table(path)
+    return _label_studio(path, bool(sets)) if path.suffix.lower() == ".json" else _table(path, sets)
 
 
-def _table(path: Path) -> Iterator[Entry]:
+def _joined(labels: object) -> str:
+    return (";".join(map(str, labels)) or NONE) if isinstance(labels, list | tuple | set) else str(labels)
+
+
+def _table(path: Path, sets: LabelSets | None) -> Iterator[Entry]:
     table = read_table(path, (*_ID_HEADINGS, *PATH_HEADINGS))
     ids, labels = table.column("sample_id", "id", *_NAME_HEADINGS), table.column(*_LABEL_HEADINGS)
+    columns = table.metadata(_NAME_HEADINGS, _LABEL_HEADINGS)
+    if sets and not any(labels or ()) and (ticked := sets.from_columns(table.columns, table.where)) is not None:
+        labels = [sets.name(code) for code in ticked]
+        columns = {heading: columns[heading] for heading in columns.keys() - set(sets.headings())}
+    elif sets and labels:  # Label Studio's CSV holds several choices as JSON
+        labels = [_choices(cell) for cell in labels]
     if ids is None or labels is None:
         raise InputError(f'{path}: no column is headed "label", only {", ".join(table.columns)}. Add or rename one.')
     blank = [""] * len(ids)
     digests, settles, audit = (table.column(name) or blank for name in ("digest", "settles", "audit"))
-    columns = table.metadata(_NAME_HEADINGS, _LABEL_HEADINGS)
     for index, (sample, label) in enumerate(zip(ids, labels)):
         in_audit = _ticked(audit[index]) or path.name == "audit.csv"
         facts = {heading: texts[index] for heading, texts in columns.items()}
         yield Entry(table.where(index), sample, label, digests[index], _ticked(settles[index]), in_audit, facts)
 
 
+def _choices(cell: str) -> str:
+    with suppress(ValueError, KeyError, TypeError):
+        return _joined(json.loads(cell)["choices"])
+    return cell
+
+
 def _ticked(cell: object) -> bool:
     return str(cell).lower() not in ("", "0", "no", "false", "none")
 
 
-def _label_studio(path: Path) -> Iterator[Entry]:
+def _label_studio(path: Path, several_apply: bool) -> Iterator[Entry]:
     text = read_text(path)
     try:
         for number, task in enumerate(json.loads(text), 1):
             data = task.get("data", task)
             if "annotations" in task:
                 results = [r for note in task["annotations"] if not note.get("was_cancelled") for r in note["result"]]
-                labels = [label for result in results for label in result["value"].get("choices", [])]
+                chosen = [result["value"].get("choices", []) for result in results]
             else:
                 flat: Any = next((task[key] for key in _LABEL_HEADINGS if task.get(key) is not None), [])
-                labels = list(several(flat.get("choices") if isinstance(flat, dict) else flat))
-            for label in labels:
+                chosen = [several(flat.get("choices") if isinstance(flat, dict) else flat)]
+            for label in map(_joined, filter(None, chosen)) if several_apply else chain.from_iterable(chosen):
                 sample = data["sample_id" if "sample_id" in data or "annotation_id" in task else "id"]
                 digest, audit = data.get("digest", ""), _ticked(data.get("audit"))
                 yield Entry(f"{path}, task {number}", str(sample), str(label), digest, audit=audit)

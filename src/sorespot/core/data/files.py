@@ -44,7 +44,7 @@ class FileSource(StoredSource):
     def _stored(self, row: int) -> Path:
         return self.file(row)
 
-    def labels(self, classes: Classes) -> np.ndarray:
+    def _read_labels(self, classes: Classes) -> np.ndarray:
         return self._labels(classes)
 
     @cached_property

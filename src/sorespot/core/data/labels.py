@@ -7,6 +7,7 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data.classes import UNLABELLED, Classes
+from sorespot.core.data.label_sets import LabelSets
 from sorespot.core.errors import InputError, first_few, suggestion
 
 
@@ -14,6 +15,8 @@ def typed_labels(values: object, count: int, classes: Classes, name: str) -> np.
     """Labels from a typed column: an integer is a class's position, and text is its name."""
     if values is None:
         return np.full(count, UNLABELLED)
+    if isinstance(classes, LabelSets):
+        return classes.typed(values, count, name)
     y = _one_each(values)
     if y.size != count:
         raise InputError(f"{name}: {count} inputs, but labels of shape {y.shape}. Give one for each input.")
@@ -48,13 +51,15 @@ def named_labels(texts: Sequence[str], classes: Classes, where: Callable[[int], 
     for row, text in enumerate(texts):
         if text not in positions:
             positions[text] = classes.position(text, where(row))
-    return np.array([positions[text] for text in texts], np.int64)
+    return np.array([positions[text] for text in texts], classes.dtype)
 
 
 def by_name(positions: Any, names: Sequence[str] | None, classes: Classes, source: str) -> Any:
     """Labels that are positions in a data set's own list of `names`, whose order may not be the model's."""
     if not names:
         return positions
+    if isinstance(classes, LabelSets):
+        return [classes.name(code) for code in classes.typed(positions, len(positions), source, names)]
     numbers = _one_each(positions)
     if numbers.dtype == object and all(value is None or isinstance(value, int) for value in numbers.flat):
         numbers = numbers.astype(np.float64)

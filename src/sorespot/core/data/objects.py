@@ -139,7 +139,7 @@ class ItemSource(StoredSource):
     def _load(self, rows: np.ndarray) -> Batch:
         return self._one_by_one(rows, self._fitted)
 
-    def labels(self, classes: Classes) -> np.ndarray:
+    def _read_labels(self, classes: Classes) -> np.ndarray:
         column = next((key for key in _LABEL_KEYS if key in (self._features or self._class_lists)), None)
         values: Any = None
         if self._features is not None:

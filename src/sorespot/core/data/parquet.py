@@ -150,7 +150,7 @@ class EmbeddedSource(StoredSource):
         shard, cell = self._cell(row)
         return self.digest(row) if isinstance(cell, bytes) else "h" + store.fingerprint(shard.path.parent / cell)[:11]
 
-    def labels(self, classes: Classes) -> np.ndarray:
+    def _read_labels(self, classes: Classes) -> np.ndarray:
         return _Labels(self.name, self._shards)(classes)
 
     @cached_property

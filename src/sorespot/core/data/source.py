@@ -46,6 +46,8 @@ class Source(ABC):
         self.cut: set[int] = set()
         self.read_metadata: MetadataReader = dict
         self.annotations: Metadata = {}
+        self.label_headings: Sequence[str] = ()
+        """Further columns that turned out to hold labels."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -68,7 +70,8 @@ class Source(ABC):
 
     def metadata(self) -> Metadata:
         """The further columns of its table, and of the tables that gave its labels."""
-        return {**self._metadata, **self.annotations}
+        columns = {**self._metadata, **self.annotations}
+        return {heading: values for heading, values in columns.items() if heading not in self.label_headings}
 
     @cached_property
     def _metadata(self) -> Metadata:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_sets import LabelSets
 from sorespot.core.data.source import Source
 from sorespot.core.errors import InputError, UnreadableError
 
@@ -32,6 +34,18 @@ def are_fitted(rows: object) -> bool:
 class StoredSource(Source):
     @abstractmethod
     def _stored(self, row: int) -> Stored: ...
+
+    @abstractmethod
+    def _read_labels(self, classes: Classes) -> np.ndarray: ...
+
+    def labels(self, classes: Classes) -> np.ndarray:
+        y: np.ndarray = self._read_labels(classes).astype(classes.dtype, copy=False)
+        if isinstance(classes, LabelSets) and (y < 0).all():
+            ticked = classes.from_columns(self._metadata, lambda row: f'{self.name}, at "{self.ids[row]}"')
+            if ticked is not None:
+                self.label_headings = classes.headings()
+                return ticked
+        return y
 
     def _raw(self, row: int) -> object:
         try:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from os.path import normpath
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +10,8 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from sorespot.core.data import Source
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_sets import NONE, LabelSets
 from sorespot.core.media.medium import Preview
 
 if TYPE_CHECKING:
@@ -17,8 +19,9 @@ if TYPE_CHECKING:
 
 
 class LabelStudio:
-    def __init__(self, pool: Source, classes: Sequence[str]) -> None:
+    def __init__(self, pool: Source, classes: Classes) -> None:
         self._pool, self._classes, self._kind = pool, classes, pool.medium.name
+        self._several = isinstance(classes, LabelSets)
         self._root = pool.path and (pool.path if pool.path.is_dir() else pool.path.parent)
         self._tasks: dict[str, list[dict[str, object]]] = defaultdict(list)
         self._storages: set[Path] = set()
@@ -29,7 +32,7 @@ class LabelStudio:
         if question.predicted is None:
             self._tasks[stem].append({"data": data | {"audit": "yes"}})
             return
-        value = {"choices": [question.predicted]}
+        value = {"choices": question.predicted.split(";") if self._several else [question.predicted]}
         choice = {"from_name": "label", "to_name": self._kind, "type": "choices", "value": value}
         prediction = {"model_version": "sorespot", "score": question.confidence, "result": [choice]}
         self._tasks[stem].append({"data": data, "predictions": [prediction]})
@@ -54,8 +57,9 @@ class LabelStudio:
     def _config(self) -> bytes:
         view = ElementTree.Element("View")
         ElementTree.SubElement(view, self._kind.capitalize(), name=self._kind, value=f"${self._kind}")
-        choices = ElementTree.SubElement(view, "Choices", name="label", toName=self._kind, choice="single")
-        for name in [*self._classes, "_other", "_unsure"]:
+        how, none = ("multiple", NONE) if self._several else ("single", "_other")
+        choices = ElementTree.SubElement(view, "Choices", name="label", toName=self._kind, choice=how)
+        for name in [*self._classes.names, none, "_unsure"]:
             ElementTree.SubElement(choices, "Choice", value=name)
         ElementTree.indent(view)
         return bytes(ElementTree.tostring(view, "utf-8"))

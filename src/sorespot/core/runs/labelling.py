@@ -12,6 +12,8 @@ import numpy as np
 
 from sorespot.core import notices, store
 from sorespot.core.data import Source
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_sets import LabelSets
 from sorespot.core.media.medium import Preview
 from sorespot.core.runs.label_studio import LabelStudio
 from sorespot.core.runs.report import templates
@@ -66,7 +68,7 @@ def page_names(source: Source, stem: str, count: int) -> dict[str, slice]:
 
 
 def labelling_files(
-    source: Source, classes: Sequence[str], asked: Mapping[str, Sequence[Question]]
+    source: Source, classes: Classes, asked: Mapping[str, Sequence[Question]]
 ) -> Iterator[tuple[str, bytes]]:
     """`asked` holds the questions of "selection" and of "audit", in the order in which their pages follow."""
     parts = [
@@ -78,13 +80,14 @@ def labelling_files(
     studio = LabelStudio(source, classes)
     for stem, name, questions in notices.track(parts, "labelling pages"):
         shown = list(zip(questions, _whole_previews(source, [question.row for question in questions]), strict=True))
-        key = store.fingerprint(classes, [(question.id, question.digest) for question in questions])
+        key = store.fingerprint(classes.names, [(question.id, question.digest) for question in questions])
         page = {
             "name": name,
             "key": key,
             "saves_as": f"{name}-{key[:6]}",
             "next": following.get(name),
-            "classes": classes,
+            "classes": classes.names,
+            "several": isinstance(classes, LabelSets),
             "audit": stem == "audit",
             "items": [asdict(question) | asdict(preview) for question, preview in shown],
         }

@@ -103,7 +103,7 @@ class Findings:
         if questions := self._questions:
             rows = ([rank, question.id, question.digest, ""] for rank, question in enumerate(questions, 1))
             yield "selection.csv", csv_bytes(["rank", "id", "digest", "label"], rows)
-            yield from labelling_files(source, classes.names, {"selection": questions})
+            yield from labelling_files(source, classes, {"selection": questions})
         if self.answers.labels:
             given = (
                 [source.ids[row], classes.name(label), source.digest(row), "yes" * (row in self.answers.settled)]

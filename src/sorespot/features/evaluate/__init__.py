@@ -41,8 +41,13 @@ from sorespot.features.evaluate.report import Findings
 from sorespot.features.evaluate.rules import Outcome, Rule, read_rule
 from sorespot.features.evaluate.same_or_different import SameOrDifferent
 from sorespot.features.evaluate.scorecard import Scorecard
+from sorespot.features.evaluate.several_labels import SeveralLabels
 
-_SCORECARDS: dict[str, type[Scorecard]] = {"classification": OneOfMany, "verification": SameOrDifferent}
+_SCORECARDS: dict[str, type[Scorecard]] = {
+    "classification": OneOfMany,
+    "verification": SameOrDifferent,
+    "multi-label": SeveralLabels,
+}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

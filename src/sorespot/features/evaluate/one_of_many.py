@@ -16,14 +16,10 @@ from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Section, Table, Tile
 from sorespot.features.evaluate.classes import class_section, weak_class_notes
 from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
-from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio, with_interval
+from sorespot.features.evaluate.scorecard import Scorecard, mean_of_known, percent, ratio, with_interval
 from sorespot.features.evaluate.two_classes import sweep_of, threshold_sections
 
 _TOP_K, _CONFUSIONS, _PICTURED, _EACH = (3, 5), 10, 6, 4
-
-
-def _mean(values: np.ndarray) -> float:
-    return float(ratio(np.nansum(values, dtype=float), (~np.isnan(values)).sum()))
 
 
 class OneOfMany(Scorecard):
@@ -58,11 +54,11 @@ class OneOfMany(Scorecard):
             case "accuracy":
                 return self.accuracy()[0]
             case "balanced_accuracy" | "f1":
-                return _mean(self.by_class("f1" if name == "f1" else "recall"))
+                return mean_of_known(self.by_class("f1" if name == "f1" else "recall"))
             case "ece":
                 return Reliability.of(self).ece
             case "log_loss":
-                return _mean(self.records["loss"])
+                return mean_of_known(self.records["loss"])
             case "auroc" | "average_precision":
                 return getattr(sweep_of(self), name) if "score" in self.records else np.nan
         return self.top(int(name.removeprefix("top")))[0]

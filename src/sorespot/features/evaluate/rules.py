@@ -100,7 +100,7 @@ def read_rule(text: str, kind: type[Scorecard], classes: Classes, source: Source
         if not whole:
             raise InputError(f"{where}: name a class, as in {measure}[{classes.names[-1]}], or all with {measure}[*].")
         return Rule(*rule)
-    inside = inside.strip()
+    inside, classes = inside.strip(), Classes(classes.names)
     if "=" in inside and whole and classes.find(inside) is None:
         column, _, value = inside.partition("=")
         return Rule(*rule, column_named(source, column, where), loosely(value))

@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from sorespot.core.data import Source
+from sorespot.core.data.classes import Classes
 from sorespot.core.intervals import wilson
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
@@ -21,6 +21,10 @@ from sorespot.core.store import Records
 def ratio(hits: Any, size: Any) -> Any:
     """NaN where there is nothing to count."""
     return np.where(size > 0, hits / np.maximum(size, 1), np.nan)[()]
+
+
+def mean_of_known(values: np.ndarray) -> float:
+    return float(ratio(np.nansum(values, dtype=float), (~np.isnan(values)).sum()))
 
 
 def percent(share: float) -> str:
@@ -49,7 +53,7 @@ class Scorecard(ABC):
     @classmethod
     def recorded(cls, y: np.ndarray, seen: Outputs) -> dict[str, Tensor]:
         """A few numbers for each input. `y` is for the whole source."""
-        head, truth = seen.subject.head, torch.from_numpy(y[seen.rows]).to(seen.logits.device)
+        head, truth = seen.subject.head, seen.subject.classes.tensor(y[seen.rows]).to(seen.logits.device)
         decided = head.decide(seen.logits)
         correct, confidence = ~head.is_wrong(decided, truth), head.confidence(seen.logits)
         return {"y": truth, "predicted": decided, "correct": correct, "confidence": confidence}
@@ -80,6 +84,11 @@ class Scorecard(ABC):
         """A number for each row. Errors that these explain make no slice."""
         return self.records["y"]
 
+    @cached_property
+    def codes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The labels and the answers, as one number for each row."""
+        return Classes.codes(self.records["y"]), Classes.codes(self.records["predicted"])
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -88,7 +97,7 @@ class Scorecard(ABC):
 
     def with_unanswered(self, rows: np.ndarray, y: np.ndarray) -> Self:
         """Those rows count as errors."""
-        given = {"row": rows, "y": y[rows]}
+        given = {"row": rows, "y": self.subject.classes.tensor(y[rows]).numpy()}
 
         def added(name: str, like: np.ndarray) -> np.ndarray:
             blank = self.UNANSWERED.get(name, np.nan)
@@ -104,8 +113,8 @@ class Scorecard(ABC):
 
     def said(self, place: int) -> tuple[str, str]:
         """A row's label and the model's answer, in words."""
-        name = self.subject.classes.name
-        return name(self.records["y"][place]), name(self.records["predicted"][place])
+        name, (y, predicted) = self.subject.classes.name, self.codes
+        return name(y[place]), name(predicted[place])
 
     def caption(self, row: int) -> str:
         label, predicted = self.said(place := int(np.searchsorted(self.rows, row)))

@@ -16,11 +16,11 @@ def sweep_of(card: Scorecard) -> Sweep:
     return Sweep.of(scores[known], y[known] == 1)
 
 
-def _between(sweep: Sweep, at: int) -> str:
+def probability_between(sweep: Sweep, at: int) -> float:
     """A short probability that accepts the same rows as the threshold there."""
     top = float(expit(np.float64(sweep.thresholds[at])))
     bottom = float(expit(np.float64(sweep.thresholds[at + 1]))) if at + 1 < len(sweep.thresholds) else 0
-    return str(shortest_between(bottom, top))
+    return shortest_between(bottom, top)
 
 
 def threshold_sections(card: Scorecard) -> list[Section]:
@@ -36,7 +36,10 @@ def threshold_sections(card: Scorecard) -> list[Section]:
         choices |= {f"false alarms within {most:.0%}": at for at in np.flatnonzero(sweep.false_alarm_rate <= most)[-1:]}
     rates = sweep.recall, sweep.precision, sweep.false_alarm_rate
     rows = [["in use", f"{card.subject.card.threshold or 0.5:g}", *map(percent, now)]]
-    rows += [[aim, _between(sweep, at), *(percent(rate[at]) for rate in rates)] for aim, at in choices.items()]
+    rows += [
+        [aim, str(probability_between(sweep, at)), *(percent(rate[at]) for rate in rates)]
+        for aim, at in choices.items()
+    ]
     roc = [Line(np.append(0, rates[2]), np.append(0, rates[0])), Line([0, 1], [0, 1], is_guide=True)]
     chance = Line([0, 1], [positive.mean()] * 2, is_guide=True)
     charts = [

@@ -222,5 +222,5 @@ def generate(
             y=suite.tests["y"],
             ids=tuple(tests.ids),
             seed_ids=tuple(tests.seed_ids),
-            predicted=tuple(subject.classes.names[wrong] for wrong in suite.tests["predicted"]),
+            predicted=tuple(map(subject.classes.name, suite.predicted)),
         )

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data import Source
-from sorespot.core.data.classes import UNLABELLED, UNSURE
+from sorespot.core.data.classes import UNLABELLED, UNSURE, Classes
 from sorespot.core.data.hashing import content_hashes
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
@@ -44,13 +44,21 @@ class Suite:
     def __len__(self) -> int:
         return len(self.tests["row"])
 
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return Classes.codes(self.tests["y"])
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        return Classes.codes(self.tests["predicted"])
+
     @property
     def broken_seeds(self) -> int:
         return len(np.unique(self.tests["row"]))
 
     @property
     def fault_types(self) -> int:
-        return len(set(zip(self.tests["y"].tolist(), self.tests["predicted"].tolist())))
+        return len(set(zip(self.labels.tolist(), self.predicted.tolist())))
 
     def inputs(self, levels: int, rows: np.ndarray | slice = slice(None)) -> Tensor:
         return torch.from_numpy(self.tests["grid"][rows]) / levels
@@ -74,12 +82,13 @@ def _search_chunk(
 ) -> Records:
     batch = source.read(rows)
     started = time.perf_counter()
-    state = SearchState(subject, batch.x, torch.from_numpy(y[batch.rows]), source.keys(batch.rows, seed), bound, stop)
+    truth = subject.classes.tensor(y[batch.rows])
+    state = SearchState(subject, batch.x, truth, source.keys(batch.rows, seed), bound, stop)
     SEARCHES[search](state, *([steps] if steps else []))
     seconds = time.perf_counter() - started
     tests = verified(state, batch.lengths)
     owner = tests.pop("owner")
-    tests |= {"row": batch.rows[owner], "length": batch.lengths[owner], "y": y[batch.rows[owner]]}
+    tests |= {"row": batch.rows[owner], "length": batch.lengths[owner], "y": truth.numpy()[owner]}
     tests["seed_mark"] = np.array(content_hashes(subject.medium, batch.x[owner]), str)
     tests["effort"] = np.array([[len(batch.rows) if state.evaluations else 0, state.evaluations, seconds]])
     return tests | ({"partial": np.ones(1)} if state.cut_short else {})
@@ -101,6 +110,7 @@ def run_campaign(
         source, _standing, "seeds", rows
     )
     rows, y = standing["row"], labels.copy()
+    standing["predicted"] = subject.classes.codes(standing["predicted"])
     unlabelled = np.isin(labels[rows], (UNLABELLED, UNSURE))
     y[rows] = np.where(unlabelled, standing["predicted"], labels[rows])
     correct = y[rows] == standing["predicted"]
@@ -109,7 +119,9 @@ def run_campaign(
     tried = min(16, max(4, subject.budget.passes(0.5)))
     sample = runner.read(source, runner.sample(source, tried, "gradients", seeds if len(seeds) else rows, y))
     y[rows] = np.where(y[rows] < 0, standing["predicted"], y[rows])  # `_other` names no output
-    search = chosen_search(method, SearchState(subject, sample.x, torch.from_numpy(y[sample.rows]), sample.keys, bound))
+    search = chosen_search(
+        method, SearchState(subject, sample.x, subject.classes.tensor(y[sample.rows]), sample.keys, bound)
+    )
     if stop.deadline < float("inf"):  # time may run out, so the seeds nearest to failing go first
         seeds = seeds[standing["margin"][correct].argsort(kind="stable")]
     size = max(1, min(256, 2**18 // prod(subject.medium.shape), subject.budget.passes(0.05)))

@@ -64,7 +64,7 @@ def _last_layer_values(state: SearchState, owner: Tensor, before: Tensor, after:
         with torch.enable_grad():
             middle = before[rows].lerp(after[rows], 0.5).requires_grad_()
             logits = subject.logits_given(state.seeds[owner[rows]], subject.encoder.key_layers[-1], middle, grad=True)
-            lead = logits.gather(1, torch.stack([y[rows], wrong[rows]], 1)).diff()
+            lead = state.head.lead(logits, y[rows], wrong[rows])
             # The empty term keeps a gradient, of zero, where the layer does not lead to the output.
             losses = (loss.sum() + 0 * middle.sum() for loss in (state.head.log_odds(logits, y[rows]), lead))
             slopes = [torch.autograd.grad(loss, middle, retain_graph=True)[0].nan_to_num(0, 0, 0) for loss in losses]

@@ -89,11 +89,11 @@ class Tests:
         return self.seeds.medium.export(self.suite.inputs(self.seeds.medium.levels))
 
     def confusion(self, test: int) -> str:
-        true, wrong = (self.classes.names[self.suite.tests[key][test]] for key in ("y", "predicted"))
+        true, wrong = (self.classes.name(codes[test]) for codes in (self.suite.labels, self.suite.predicted))
         return f"{true} → {wrong}"
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        tests, medium, names = self.suite.tests, self.seeds.medium, self.classes.names
+        tests, medium = self.suite.tests, self.seeds.medium
         cause_of = {test: number for number, cause in enumerate(self.causes, 1) for test in cause.members.tolist()}
         further: dict[str, list[object]] = {}
         arrays: dict[str, Any] = {"x": self.x, "y": tests["y"], "id": np.array(self.ids, str)}
@@ -110,8 +110,8 @@ class Tests:
                 [
                     name,
                     self.seed_ids[test],
-                    names[tests["y"][test]],
-                    names[tests["predicted"][test]],
+                    self.classes.name(self.suite.labels[test]),
+                    self.classes.name(self.suite.predicted[test]),
                     float(tests["confidence"][test]),
                     float(tests["distance"][test]),
                     excitable if excitable >= 0 else "",
@@ -201,7 +201,7 @@ class Tests:
     def _sections(self) -> list[Section]:
         if not self.causes:
             text = "Each seed beside its failing twin, and their difference, amplified."
-            everything = partial(self.tiles, stratified_order(self.suite.tests["y"], np.random.default_rng(0)), 24)
+            everything = partial(self.tiles, stratified_order(self.suite.labels, np.random.default_rng(0)), 24)
             return [Section("Failures", text, tiles=everything)]
         checked = [(number, cause.undone) for number, cause in enumerate(self.causes, 1) if cause.undone]
         groups = [self._section(number, cause) for number, cause in enumerate(self.causes, 1)]

@@ -122,8 +122,8 @@ def replay(
         session.warn_if_trained_on(source)
         records = session.runner.measure(source, _predictions, "replaying", rows)
         tests = [
-            Outcome(row, source.ids[row], source.digest(row), classes.name(y[row]), classes.names[predicted], None)
-            for row, predicted in zip(records["row"].tolist(), records["predicted"].tolist())
+            Outcome(row, source.ids[row], source.digest(row), classes.name(y[row]), classes.name(predicted), None)
+            for row, predicted in zip(records["row"].tolist(), classes.codes(records["predicted"]).tolist())
         ]
         tests, gone = _compared(before, tests, source, classes) if before else (tests, [])
         allowed = None if max_failures is None else amount(max_failures, len(tests), "--max-failures")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sorespot.core.data import Source
-from sorespot.core.data.classes import OTHER, Classes
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.tables import csv_bytes, read_table
 from sorespot.core.errors import InputError
@@ -18,7 +18,7 @@ from sorespot.core.runs.junit import Case, junit_bytes
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile, count
 
-_SHOWN = 32
+_SHOWN, _LISTED = 32, 2000
 
 
 @dataclass(frozen=True)
@@ -131,10 +131,10 @@ class Outcomes:
     def _sections(self) -> Iterator[Section]:
         total, failing = (Counter(test.label for test in group) for group in (self.tests, self.failed))
         regressed, columns = self.regressed_by_class, 4 if self.has_baseline else 3
+        order = {name: position for position, name in enumerate(self.classes.names)}
         rows = [
             [name, total[name], Bar(failing[name] / total[name]), regressed.get(name, 0)][:columns]
-            for name in [*self.classes.names, self.classes.name(OTHER)]
-            if total[name]
+            for name in sorted(total, key=lambda name: order.get(name, len(order)))[:_LISTED]
         ]
         yield Section("By class", table=Table(["Class", "Tests", "Failing", "Regressed"][:columns], rows))
         if self.gated:

@@ -13,7 +13,18 @@ from sorespot.core.errors import InputError
 from sorespot.core.passes.cluster import on_cluster
 from sorespot.core.runs import reserved
 from sorespot.core.runs.labelling import Question
-from sorespot.core.runs.options import Common, Data, Labels, Model, amount, budget_of, paths_among, with_common_options
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Labels,
+    Model,
+    TrialList,
+    amount,
+    budget_of,
+    path_of,
+    paths_among,
+    with_common_options,
+)
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.saved_answers import answer_files
@@ -55,6 +66,7 @@ def select(
     originals: Data | None = None,
     ray: str | None = None,
     encoder: Model | None = None,
+    trials: TrialList | None = None,
     **common: Unpack[Common],
 ) -> Selection:
     """Choose the inputs of an unlabelled pool that the model most likely gets wrong.
@@ -81,6 +93,8 @@ def select(
         Run the passes on Ray: "local", or the address of a cluster.
     encoder : str, path or torch.nn.Module, optional
         For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
+    trials : path or list of (a, b), optional
+        For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
     **common
         The options that every function takes, under Other Parameters.
 
@@ -101,7 +115,7 @@ def select(
     if encoder is not None and method != "auto":
         raise InputError("--encoder is for --method auto. Leave one of them out.")
     with session_for("select", model, pool, common) as session:
-        source, classes = session.data(pool, "pool"), session.subject.classes
+        source, classes = session.data(pool, "pool", trials), session.subject.classes
         wanted, audited = budget_of(budget, len(source)), amount(audit, len(source), "--audit")
         answers = read_answers(files := answer_files(labels), source, classes)
         out = [Path(folder).expanduser() for folder in [common.get("out")] if folder is not None]
@@ -113,7 +127,7 @@ def select(
             None if reference is None else session.unseen(reference, "reference"),
             None if originals is None else session.data(originals, "originals"),
             needed=wanted + len(answers.labels.keys() | earlier),
-            encoder=None if encoder is None else load_encoder(encoder, session.subject),
+            encoder=None if encoder is None else load_encoder(encoder, session.subject.single),
         )
         with on_cluster(session.runner, session.recipe, ray) as runner:
             ranking = rank(replace(task, runner=runner)).given(answers.labels)
@@ -129,10 +143,12 @@ def select(
             notices.warn(f"only {len(chosen)} inputs are left to select, and the budget was {wanted}.")
         columns = (ranking.rows, ranking.predicted, ranking.suspected, ranking.confidence)
         questions = [
-            Question(row, source.ids[row], source.digest(row), classes.names[predicted], classes.names[suspected], sure)
+            Question(row, source.ids[row], source.digest(row), classes.name(predicted), classes.name(suspected), sure)
             for row, predicted, suspected, sure in zip(*(column[chosen].tolist() for column in columns))
         ]
-        slices = suspected_slices(session.runner, source, ranking, chosen, order[wanted:]) if method == "auto" else None
+        slices = None
+        if method == "auto" and not session.subject.compares:
+            slices = suspected_slices(session.runner, source, ranking, chosen, order[wanted:])
         picks = Picks(source, classes, questions, ranking.score[chosen].tolist(), method, answers, design, slices)
 
         summary = {
@@ -158,12 +174,21 @@ def select(
         if design:
             purpose = "label both tables (or use the pages in the report), then estimate the accuracy"
             step = session.next(
-                purpose, "estimate", pool, reference=reference, encoder=encoder, labels=InRun(), from_=InRun()
+                purpose,
+                "estimate",
+                pool,
+                reference=reference,
+                encoder=encoder,
+                trials=trials,
+                labels=InRun(),
+                from_=InRun(),
             )
         else:
             purpose = "label selection.csv (or use the pages in the report), then select another round"
             same = {"reference": reference, "originals": originals, "method": None if method == "auto" else method}
-            step = session.next(purpose, "select", pool, budget=budget, **same, encoder=encoder, labels=InRun())
+            step = session.next(
+                purpose, "select", pool, budget=budget, **same, encoder=encoder, trials=trials, labels=InRun()
+            )
         return session.finish(
             Selection,
             picks.report(ranking, step),
@@ -174,6 +199,7 @@ def select(
                 "audit": audit,
                 "labels": paths_among(labels),
                 "ray": ray,
+                "trials": path_of(trials),
                 "encoder": next(iter(paths_among(encoder)), None),
             },
             run_files,

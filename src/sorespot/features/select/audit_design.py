@@ -26,8 +26,8 @@ class Rows(BaseModel):
     probability: list[float]
 
     def wrong(self, answers: Mapping[int, int]) -> np.ndarray:
-        labels = np.array([answers.get(row, UNSURE) for row in self.row])
-        return np.where(labels == UNSURE, np.nan, labels != np.array(self.predicted))
+        labels = np.array([answers.get(row, UNSURE) for row in self.row], object)
+        return np.where(labels == UNSURE, np.nan, labels != np.array(self.predicted, object))
 
 
 class Design(BaseModel):

@@ -12,7 +12,18 @@ from sorespot.core.data import Source
 from sorespot.core.data.answers import read_answers
 from sorespot.core.data.classes import UNLABELLED, UNSURE, Classes
 from sorespot.core.errors import InputError
-from sorespot.core.runs.options import Common, Data, Labels, Model, at_least, budget_of, listed, with_common_options
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Labels,
+    Model,
+    TrialList,
+    at_least,
+    budget_of,
+    listed,
+    path_of,
+    with_common_options,
+)
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
@@ -53,6 +64,7 @@ def compare(
     originals: Data | None = None,
     labels: Labels | None = None,
     encoder: Model | None = None,
+    trials: TrialList | None = None,
     **common: Unpack[Common],
 ) -> Comparison:
     """Score selection methods on a pool whose labels are known.
@@ -77,6 +89,8 @@ def compare(
         Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
     encoder : str, path or torch.nn.Module, optional
         For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
+    trials : path or list of (a, b), optional
+        For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
     **common
         The options that every function takes, under Other Parameters.
 
@@ -93,11 +107,14 @@ def compare(
     """
     at_least(1, rounds=rounds)
     with session_for("compare", model, pool, common) as session:
-        subject, source = session.subject, session.data(pool, "pool")
+        subject, source = session.subject, session.data(pool, "pool", trials)
         unusable = NEED_REFERENCE * (reference is None) + ("nss",) * (not subject.encoder.can("neurons"))
+        if subject.card.task == "multi-label":
+            unusable = tuple(dict.fromkeys(NEED_REFERENCE + unusable))
         names = listed(methods) if methods else [name for name in METHODS if name not in unusable]
         for name in () if methods else unusable:
-            notices.skip(name, "it needs --reference" if name in NEED_REFERENCE else subject.encoder.lacks["neurons"])
+            need = "it needs one class for each input" if subject.card.task == "multi-label" else "it needs --reference"
+            notices.skip(name, need if name in NEED_REFERENCE else subject.encoder.lacks["neurons"])
         rankers = {name: method_named(name) for name in names}
         counts = {str(budget): budget_of(budget, len(source), "--budgets") for budget in listed(budgets) or [""]}
         y = _all_labels(source, labels, subject.classes)
@@ -107,8 +124,9 @@ def compare(
             None if reference is None else session.unseen(reference, "reference"),
             None if originals is None else session.data(originals, "originals"),
             needed=max(counts.values()),
-            encoder=None if encoder is None else load_encoder(encoder, session.subject),
+            encoder=None if encoder is None else load_encoder(encoder, subject.single),
         )
+        session.settle(source, y)
         for name in rankers.keys() & NEED_REFERENCE:
             task.require_reference(name)
         rows = []
@@ -120,13 +138,13 @@ def compare(
 
         pool_error, best = float((y[ranking.rows] != ranking.predicted).mean()), leaderboard(rows)[0]
         step = session.next(
-            "select with it", "select", pool, budget=best.budget, method=best.method, reference=reference
+            "select with it", "select", pool, budget=best.budget, method=best.method, reference=reference, trials=trials
         )
         return session.finish(
             Comparison,
             comparison_report(rows, pool_error, len(ranking.rows), step),
             {"pool_error": pool_error, "pool_size": len(source), "comparison": [asdict(row) for row in rows]},
-            {"methods": names, "budgets": list(counts), "rounds": rounds},
+            {"methods": names, "budgets": list(counts), "rounds": rounds, "trials": path_of(trials)},
             lambda: comparison_files(rows),
             rows=tuple(rows),
             pool_error=pool_error,

@@ -13,7 +13,17 @@ from sorespot.core.data.classes import UNSURE
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
 from sorespot.core.runs.folder import read_run
-from sorespot.core.runs.options import Common, Data, Labels, Model, Runs, paths_among, with_common_options
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Labels,
+    Model,
+    Runs,
+    TrialList,
+    path_of,
+    paths_among,
+    with_common_options,
+)
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
@@ -80,6 +90,7 @@ def estimate(
     labels: Labels | None = None,
     from_: Runs | None = None,
     encoder: Model | None = None,
+    trials: TrialList | None = None,
     **common: Unpack[Common],
 ) -> Estimate:
     """Estimate the accuracy on a pool from an answered audit, or else guess it.
@@ -98,6 +109,8 @@ def estimate(
         The selections that drew an audit.
     encoder : str, path or torch.nn.Module, optional
         For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
+    trials : path or list of (a, b), optional
+        For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
     **common
         The options that every function takes, under Other Parameters.
 
@@ -115,11 +128,14 @@ def estimate(
     folders = list(dict.fromkeys(saved_folder(run).resolve() for run in several(from_)))
     tables = paths_among(labels)
     with session_for("estimate", model, pool, common) as session:
-        source, subject = session.data(pool, "pool"), session.subject
+        source, subject = session.data(pool, "pool", trials), session.subject
         answers = read_answers(answer_files(labels), source, subject.classes).labels
-        designs = {folder: read_design(read_run(folder, "select"), source, subject) for folder in folders}
+        runs = {folder: read_run(folder, "select") for folder in folders}
+        if subject.compares and subject.card.threshold is None and runs:  # an audit is of the decisions that it saw
+            subject.adopt_threshold(runs[folders[0]].summary.get("threshold_in_use", 0))
+        designs = {folder: read_design(run, source, subject) for folder, run in runs.items()}
         known = None if reference is None else session.unseen(reference, "reference")
-        second = None if encoder is None else load_encoder(encoder, subject)
+        second = None if encoder is None else load_encoder(encoder, subject.single)
         ranking = auto(Task(session.runner, source, known, needed=len(answers), encoder=second)).given(answers)
         audited, guess = _audited(designs, ranking, answers), _guessed_accuracy(ranking, answers, len(source))
 
@@ -130,6 +146,10 @@ def estimate(
             summary |= {"audit_answered": audited.answered, "audit_unanswered": audited.unanswered}
             step = session.next("learn from the answers", "repair", reference, from_=folders, labels=tables)
         else:
-            step = session.next("draw an audit, and label it", "select", pool, budget=1, audit=200, reference=reference)
+            step = session.next(
+                "draw an audit, and label it", "select", pool, budget=1, audit=200, reference=reference, trials=trials
+            )
         report = estimate_report(guess, len(ranking.rows), audited, step)
-        return session.finish(Estimate, report, values | summary, {"labels": tables, "from": folders}, **values)
+        return session.finish(
+            Estimate, report, values | summary, {"labels": tables, "from": folders, "trials": path_of(trials)}, **values
+        )

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from sorespot.core.data import Source
 from sorespot.core.data.answers import Answers
 from sorespot.core.data.classes import Classes
+from sorespot.core.data.saved_trials import AGAINST_PATH
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.data.trials import Trials
 from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
 from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile, count
 from sorespot.core.runs.reserved import DESIGN
@@ -54,7 +57,7 @@ class Picks:
         )
         yield "selection.csv", csv_bytes(header, rows)
         asked = self.audit_questions
-        yield from labelling_files(self.pool, self.classes.names, {"selection": self.questions, "audit": asked})
+        yield from labelling_files(self.pool, self.classes, {"selection": self.questions, "audit": asked})
         if self.slices:
             yield from self.slices.files()
         if self.design:
@@ -75,7 +78,13 @@ class Picks:
                 paths[row] = f"labelled/{row}{pool.medium.test_suffix}"
                 yield paths[row], pool.medium.encode(x, length)
         header = ["id", "label", "digest", "path", "fitted", "audit", "settles"]
-        further = {name: values for name, values in pool.metadata().items() if name not in header}
+        further: dict[str, Any] = {name: values for name, values in pool.metadata().items() if name not in header}
+        if isinstance(pool, Trials):
+            further[AGAINST_PATH] = {row: f"labelled/{row}-against{pool.medium.test_suffix}" for row in paths}
+            for batch in pool.batches(np.array(list(paths), int), 64):
+                yield from zip(
+                    map(further[AGAINST_PATH].get, batch.rows.tolist()), map(pool.clips.medium.encode, batch.x[:, 1])
+                )
         rows = (
             [
                 pool.ids[row],
@@ -88,6 +97,7 @@ class Picks:
                 *(values[row] for values in further.values()),
             ]
             for row, label in answers.labels.items()
+            if has_files or row in paths
         )
         yield "labelled.csv", csv_bytes([*header, *further], rows)
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core import notices
+from sorespot.core.errors import UnsupportedError
 from sorespot.core.passes import Outputs
 from sorespot.features.select.task import Ranking, Task, outcome
 
@@ -81,6 +82,8 @@ def _scored(scorer: Scorer, seen: Outputs) -> dict[str, Tensor]:
 
 def by_surprise(fit: type[Dsa | Mdsa | Datis], task: Task) -> Ranking:
     name = fit.__name__.lower()
+    if task.runner.subject.card.task == "multi-label":
+        raise UnsupportedError(f"{name} needs one class for each input. Use --method auto.")
     reference = task.require_reference(name)
     known = task.runner.read(reference.source, reference.rows, "embedding")
     y = torch.from_numpy(reference.y[known.rows])

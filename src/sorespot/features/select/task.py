@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from sorespot.core.data import Source
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
@@ -66,7 +67,8 @@ class Ranking:
 
     @classmethod
     def of(cls, records: Records, score: np.ndarray) -> "Ranking":
-        return cls(records["row"], records["predicted"], records["confidence"], score, records["runner_up"])
+        predicted, runner_up = (Classes.codes(records[name]) for name in ("predicted", "runner_up"))
+        return cls(records["row"], predicted, records["confidence"], score, runner_up)
 
     def given(self, answers: Mapping[int, int]) -> "Ranking":
         return self.revise(answers) if self.revise and answers else self
@@ -86,5 +88,8 @@ def outcome(head: Head, logits: Tensor) -> dict[str, Tensor]:
     """The records that every method keeps."""
     if not logits.isfinite().all():
         raise InputError("the model's outputs are NaN or infinite, though not on any input alone. Try --batch-size 1.")
-    runner_up = head.way(logits, predicted := head.decide(logits))
-    return {"predicted": predicted.int(), "runner_up": runner_up.int(), "confidence": head.confidence(logits)}
+    predicted = head.decide(logits)
+    decisions = {"predicted": predicted, "runner_up": head.aim(predicted, head.way(logits, predicted))}
+    return {name: v.int() if v.ndim == 1 else v for name, v in decisions.items()} | {
+        "confidence": head.confidence(logits)
+    }

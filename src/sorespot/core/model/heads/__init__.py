@@ -1,10 +1,10 @@
 """What a model's outputs mean. A new kind of model is one more `Head`, chosen in `head_for`."""
 
-from sorespot.core.errors import InputError
 from sorespot.core.model.comparer import Comparer
 from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.heads.classification import Classification
 from sorespot.core.model.heads.head import Head
+from sorespot.core.model.heads.multi_label import MultiLabel
 from sorespot.core.model.heads.verification import Embedding, Verification
 
 __all__ = ["Head", "head_for"]
@@ -15,5 +15,5 @@ def head_for(encoder: Encoder) -> Head:
         is_pair = isinstance(encoder, Comparer)
         return Verification(encoder.name, encoder.card.one_threshold) if is_pair else Embedding(encoder)
     if encoder.card.task == "multi-label":
-        raise InputError(f"{encoder.name}: multi-label models are not supported yet.")
+        return MultiLabel.of(encoder)
     return Classification.of(encoder)

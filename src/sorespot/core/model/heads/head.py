@@ -8,6 +8,7 @@ a way to fail    another class         one label flipped        the other answer
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor
 
 from sorespot.core.data.classes import Classes
@@ -65,6 +66,10 @@ class Head(ABC):
     @abstractmethod
     def doubt(self, probabilities: Tensor, decided: Tensor) -> tuple[Tensor, Tensor]:
         """The probability that the decision is wrong, and the likeliest way."""
+
+    def lead(self, logits: Tensor, y: Tensor, other: Tensor) -> Tensor:
+        """How much the logits favour the decision `other` over `y`."""
+        return logits.gather(1, torch.stack([y, other], 1)).diff()[:, 0]
 
     def is_wrong(self, decided: Tensor, y: Tensor) -> Tensor:
         return (decided != y)[..., None].flatten(1).any(1)

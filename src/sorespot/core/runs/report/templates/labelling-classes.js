@@ -1,6 +1,7 @@
 // Finding a class: by search, or by a key that cannot be the start of a search.
-const SPECIAL = new Map([["_other", "none of these"], ["_unsure", "unsure"]]);
-const titleOf = (label) => SPECIAL.get(label) ?? label;
+const NONE = page.several ? "_none" : "_other";
+const SPECIAL = new Map([[NONE, "none of these"], ["_unsure", "unsure"]]);
+const titleOf = (label) => SPECIAL.get(label) ?? (page.several ? label.replaceAll(";", " + ") : label);
 
 const FEW = page.classes.length <= 10;
 const LISTED = FEW ? page.classes : [...page.classes].sort(new Intl.Collator("en", { numeric: true }).compare);
@@ -13,7 +14,7 @@ function classKeys() {
 
 const freeKey = (keys) => [...keys].find((key) => !page.classes.some((name) => name.startsWith(key)));
 const ACCEPT_KEY = freeKey("=+*");
-const KEYS = new Map([...classKeys(), ["_other", freeKey("-#~")], ["_unsure", freeKey("?!^")]]);
+const KEYS = new Map([...classKeys(), [NONE, freeKey("-#~")], ["_unsure", freeKey("?!^")]]);
 
 // Letters whose accent is not a separate mark.
 const PLAIN = { ß: "ss", æ: "ae", œ: "oe", ø: "o", ł: "l", đ: "d", ı: "i", ς: "σ" };
@@ -24,7 +25,7 @@ function wordsOf(text) {
 }
 
 const SEARCHED = [...LISTED, ...SPECIAL.keys()].map((label) => {
-  const words = wordsOf(label === "_other" ? "none of these, other" : label);
+  const words = wordsOf(label === NONE ? "none of these, other" : label);
   return { label, words, joined: words.join(""), sorted: [...words].sort().join(" ") };
 });
 

@@ -9,13 +9,14 @@ let current = 0;
 let listed = [];
 let picked = 0;
 let lastClick;
+let ticked = new Set(); // where several labels may apply: those chosen so far
 
 const query = () => $("search").value.trim();
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const count = (number, noun, plural = `${noun}s`) => `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
 
 function answerButton(label, key, role) {
-  const button = element("button", { textContent: titleOf(label), title: titleOf(label), onclick: () => answer(label) });
+  const button = element("button", { textContent: titleOf(label), title: titleOf(label), onclick: () => (role ? answer : choose)(label) });
   if (role) button.prepend(element("small", { textContent: role }));
   if (key) button.prepend(element("kbd", { textContent: key }));
   button.dataset.label = label;
@@ -57,8 +58,10 @@ function showAnswers() {
   $("forgetful").hidden = !unkept.size;
   $("given").textContent = labels[current] ? `✓ ${titleOf(labels[current])}` : "";
   for (const button of [...BUTTONS.values(), ...$("quick").children]) {
-    button.setAttribute("aria-pressed", button.dataset.label === labels[current]);
+    const isTick = page.several && button === BUTTONS.get(button.dataset.label) && !SPECIAL.has(button.dataset.label);
+    button.setAttribute("aria-pressed", isTick ? ticked.has(button.dataset.label) : button.dataset.label === labels[current]);
   }
+  if (page.several) $("done").textContent = `Answer: ${titleOf(tickedAnswer())} ↵`;
   [...$("strip").children].forEach((mark, index) => {
     mark.className = index === current ? "here" : labels[index] ? "done" : "";
   });
@@ -88,6 +91,8 @@ function show(index) {
     if (item.sound) $("sound").src = item.sound;
     $("id").textContent = $("id").title = `id ${item.id}`;
     $("back").disabled = current === 0;
+    const start = page.several ? recall(answerKey(current)) || item.predicted || "" : "";
+    ticked = new Set(start.split(";").filter((label) => page.classes.includes(label)));
     const hints = item.predicted === null ? [] : [[item.predicted, ACCEPT_KEY, "model"], [item.suspected, "", "suspected"]];
     const specials = [...SPECIAL.keys()].map((label) => [label, KEYS.get(label)]);
     $("quick").replaceChildren(...[...specials, ...hints].map((choice) => answerButton(...choice)));
@@ -128,6 +133,17 @@ function answer(label) {
   move(label ? unansweredFrom(current + 1) : current);
 }
 
+const tickedAnswer = () => page.classes.filter((label) => ticked.has(label)).join(";") || NONE;
+
+function choose(label) {
+  if (!page.several || SPECIAL.has(label)) return answer(label);
+  if (!ticked.delete(label)) ticked.add(label);
+  $("search").value = "";
+  showClasses();
+  showAnswers();
+  takeKeys();
+}
+
 function undo() {
   const last = changes.pop();
   if (!last) return;
@@ -147,16 +163,17 @@ function actionOf({ key, ctrlKey, metaKey, altKey, shiftKey, target }) {
   if (target.matches("button, a") && (key === "Enter" || key === " ")) return null;
   if (query()) {
     return {
-      Enter: () => listed.length && answer(listed[picked]),
+      Enter: () => listed.length && choose(listed[picked]),
       ArrowDown: () => pick(picked + 1),
       ArrowUp: () => pick(picked - 1),
-      Escape: () => show(current),
+      Escape: () => (($("search").value = ""), showClasses()),
     }[key];
   }
   const predicted = key === ACCEPT_KEY ? page.items[current]?.predicted : null;
   const label = predicted ?? [...KEYS].find(([, own]) => own === key)?.[0];
-  if (label) return () => answer(label);
+  if (label) return () => (predicted ? answer : choose)(label);
   return {
+    Enter: page.several && (() => answer(tickedAnswer())),
     ArrowLeft: () => move(current - 1),
     ArrowRight: () => move(current + 1),
     Delete: () => answer(""),
@@ -196,6 +213,7 @@ $("back").onclick = $("review").onclick = () => move(current - 1);
 $("forward").onclick = () => move(current + 1);
 $("skipped").onclick = () => move(unansweredFrom(0));
 $("undo").onclick = undo;
+if (page.several) $("done").onclick = () => answer(tickedAnswer());
 $("save").onclick = () => {
   save();
   takeKeys();

@@ -1,0 +1,144 @@
+"""The scorecard of a multi-label model. Its accuracy counts an input as right only if all its labels are."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from sorespot.core.model.heads.multi_label import MultiLabel
+from sorespot.core.passes import Outputs
+from sorespot.core.runs.labelling import previews
+from sorespot.core.runs.report import Section, Table, Tile
+from sorespot.core.thresholds import Sweep
+from sorespot.features.evaluate.classes import LISTED, class_section, weak_class_notes
+from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
+from sorespot.features.evaluate.scorecard import Scorecard, mean_of_known, percent, ratio, with_interval
+from sorespot.features.evaluate.two_classes import probability_between
+
+_COMMON_SET, _MISTAKES, _PICTURED, _EACH = 10, 10, 6, 4
+
+
+class SeveralLabels(Scorecard):
+    MEASURES = ("accuracy", "f1", "micro_f1", "label_accuracy", "average_precision", "auroc", "ece")
+    GROUP_MEASURES = ("f1",)
+
+    @classmethod
+    def recorded(cls, y: np.ndarray, seen: Outputs) -> dict[str, Tensor]:
+        return super().recorded(y, seen) | {"score": seen.logits}
+
+    @property
+    def strata(self) -> np.ndarray:
+        """A common set of labels is a stratum of its own. The other rows go by their rarest label."""
+        y = self.records["y"]
+        _, kind, sizes = np.unique(self.codes[0], return_inverse=True, return_counts=True)
+        rarest = np.where(y > 0, y.sum(0, np.int32), len(y) + 1).argmin(1)
+        return np.where(sizes[kind] >= _COMMON_SET, y.shape[1] + kind, rarest)
+
+    def class_counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        applies, called = self.records["y"] == 1, self.records["predicted"] == 1
+        return (applies & called).sum(0), applies.sum(0), called.sum(0)
+
+    @cached_property
+    def by_label(self) -> dict[str, np.ndarray]:
+        """What needs each label's whole curve. NaN for a label that no row has, or that all do."""
+        known, found = ~np.isnan(self.records["confidence"]), []
+        for scores, y in zip(self.records["score"].T, self.records["y"].T):
+            sweep = Sweep.of(scores[known], y[known] == 1)
+            best = (
+                (probability_between(sweep, int(sweep.f1.argmax())), sweep.f1.max())
+                if sweep.has_both_kinds
+                else (np.nan,) * 2
+            )
+            found.append((sweep.average_precision, sweep.auroc, *best))
+        return dict(zip(("average_precision", "auroc", "best_threshold", "best_f1"), np.transpose(found)))
+
+    def measure(self, name: str) -> float:
+        hits, size, called = self.class_counts()
+        match name:
+            case "accuracy":
+                return self.accuracy()[0]
+            case "f1":
+                return mean_of_known(self.by_class("f1"))
+            case "micro_f1":
+                return float(ratio(2 * hits.sum(), (size + called).sum()))
+            case "label_accuracy":
+                return float((self.records["y"] == self.records["predicted"]).mean())
+            case "ece":
+                return Reliability.of(self).ece
+        return mean_of_known(self.by_label[name])
+
+    def summary(self) -> dict[str, Any]:
+        best = zip(self.subject.classes.names, self.by_label["best_threshold"])
+        summary: dict[str, Any] = {name: self.measure(name) for name in self.MEASURES[1:]}
+        return summary | {"best_thresholds": dict(best), "acceptance": acceptance(self)}
+
+    def headline(self) -> str:
+        right = f"All labels are right on {with_interval(*self.accuracy())} of {len(self):,} inputs"
+        return f"{right}, and the labels' mean F1 is {percent(self.measure('f1'))}."
+
+    def notes(self) -> list[str]:
+        return weak_class_notes(self)
+
+    def figures(self) -> list[tuple[str, str]]:
+        names = {"f1": "mean F1 of the labels", "average_precision": "mean average precision"}
+        return [(percent(self.measure(name)), words) for name, words in names.items()]
+
+    def caption(self, row: int) -> str:
+        place, names = int(np.searchsorted(self.rows, row)), np.array(self.subject.classes.names)
+        change = self.records["predicted"][place] - self.records["y"][place]
+        parts = [
+            f"{verb} {', '.join(names[change == sign][:4])}"
+            for verb, sign in (("misses", -1), ("adds", 1))
+            if sign in change
+        ]
+        return "; ".join(parts) or self.said(place)[0]
+
+    def _tiles(self, mistakes: list[tuple[int, int, int]]) -> Iterator[Tile]:
+        shown = np.zeros(len(self), bool)
+        for _, label, sign in mistakes:
+            places = np.flatnonzero(
+                (self.records["predicted"][:, label] - self.records["y"][:, label] == sign) & ~shown
+            )
+            places = places[np.argsort(-sign * self.records["score"][places, label], kind="stable")[:_EACH]]
+            shown[places] = True
+            for row, view in zip(self.rows[places].tolist(), previews(self.source, self.rows[places])):
+                yield Tile([("", view)], self.caption(row), f"id {self.source.ids[row]}")
+
+    def _mistake_sections(self) -> list[Section]:
+        (hits, size, called), names = self.class_counts(), self.subject.classes.names
+        counts = [
+            (int(n), label, sign) for sign, v in ((-1, size), (1, called)) for label, n in enumerate(v - hits) if n
+        ]
+        if not (mistakes := sorted(counts, reverse=True)[:_MISTAKES]):
+            return []
+        rows = [[names[label], "added" if sign > 0 else "missed", f"{n:,}"] for n, label, sign in mistakes]
+        table, tiles = Table(["Label", "Mistake", "Inputs"], rows), partial(self._tiles, mistakes[:_PICTURED])
+        return [Section("The commonest mistakes", "The surest of each are shown.", table=table, tiles=tiles)]
+
+    def _threshold_section(self) -> Section:
+        assert isinstance(self.subject.head, MultiLabel)
+        found, f1, thresholds = self.by_label, self.by_class("f1"), self.subject.head.thresholds
+        rows = [
+            [
+                self.subject.classes.names[at],
+                percent(found["average_precision"][at]),
+                f"{thresholds[at]:g}",
+                percent(f1[at]),
+                f"{found['best_threshold'][at]:g}",
+                percent(found["best_f1"][at]),
+            ]
+            for at in np.argsort(f1 - found["best_f1"])[:LISTED]
+            if not np.isnan(found["best_f1"][at])
+        ]
+        text = (
+            "The card's `threshold` may hold one for each label. The best were chosen on this data, so expect less of "
+            "them elsewhere, above all for a rare label."
+        )
+        header = ["Label", "Average precision", "Threshold", "F1", "Best threshold", "F1 there"]
+        return Section("Thresholds", text, table=Table(header, rows), folded="The table" * (len(rows) > 12))
+
+    def sections(self) -> list[Section]:
+        labels = class_section(self, "Labels, worst first")
+        return [labels, *self._mistake_sections(), self._threshold_section(), confidence_section(self)]
