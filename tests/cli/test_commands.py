@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from helpers import fill_in
 from PIL import Image
+from safetensors.torch import save_file
 
 import sorespot
 from sorespot.cli import main
@@ -91,7 +92,7 @@ def run_tutorial(name, cli, label=None):
         if words[0] == "repair":  # too brief to be sure of a measurable gain
             assert "Clean accuracy went" in cli(*words, "--effort", 0.05, "--max-drop", 100, status=(0, 1)).stdout
         else:
-            cli(*words)
+            cli(*words, status=(0, 1) if words[0] == "diff" else 0)
     return len(commands)
 
 
@@ -113,8 +114,11 @@ def test_the_photo_tutorial(digits, cli):
     """With digits in the photos' place."""
     Path("net.py").write_text((digits.folder / "networks.py").read_text() + "\nResNet18 = LeNet\n")
     shutil.copy(digits.folder / "weights.safetensors", "net.safetensors")
+    save_file(
+        {name: (8 * value).round() / 8 for name, value in digits.net.state_dict().items()}, "net-8bit.safetensors"
+    )
     shutil.copytree(digits.folder / "images", "labelled")
     Path("field").mkdir()
     for row, image in enumerate(digits.pool[0]):
         Image.fromarray(image).save(f"field/{row:03}.png")
-    assert run_tutorial("tutorial-photos.md", cli, lambda sample: digits.pool[1][int(sample[:3])]) == 6
+    assert run_tutorial("tutorial-photos.md", cli, lambda sample: digits.pool[1][int(sample[:3])]) == 8
