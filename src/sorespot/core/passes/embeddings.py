@@ -10,6 +10,11 @@ from sorespot.core.passes.table import Column, Outputs
 from sorespot.core.store import Records
 
 
+def cosines_of(points: Tensor, pairs: np.ndarray) -> np.ndarray:
+    parts = torch.from_numpy(pairs).split(1024)
+    return torch.cat([torch.linalg.vecdot(*(points[half] for half in part.T)) for part in parts]).numpy()
+
+
 class Embeddings:
     def __init__(self, size: int, width: int) -> None:
         self.values = torch.zeros(size, width)
@@ -35,8 +40,7 @@ class Embeddings:
             self.values[rows], self._known[rows] = torch.from_numpy(records["embedding"]), True
 
     def cosines(self, pairs: np.ndarray) -> np.ndarray:
-        parts = torch.from_numpy(pairs).split(4096)
-        return torch.cat([torch.linalg.vecdot(*(self.values[half] for half in part.T)) for part in parts]).numpy()
+        return cosines_of(self.values, pairs)
 
     def compared(self, subject: Subject, trials: Trials, seed: int, rows: np.ndarray, column: Column) -> Outputs:
         """A trial's own embedding is the product of its halves', whose sum is its score."""

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from sorespot.core.errors import InputError
+from sorespot.core.errors import InputError, UnsupportedError
 from sorespot.core.preflight import examined
 from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
-from sorespot.core.runs.session import session_for
+from sorespot.core.runs.session import Session, session_for
+from sorespot.features.diagnose import speakers
 from sorespot.features.diagnose.examination import BLIND_SPOTS, examine
 from sorespot.features.diagnose.findings import FAULTS, Finding
 from sorespot.features.diagnose.report import Findings
@@ -26,11 +27,36 @@ class Diagnosis(Result):
     """The ids of all training rows, worst first. Empty without `train`."""
 
 
+def _of_speakers(session: Session, data: Data, train: Data | None, effort: float) -> Diagnosis:
+    """The labels of `train` are checked if it is given, and else those of `data`."""
+    clips = session.single_inputs(data, "data")
+    if train is not None:
+        clips = session.single_inputs(train, "train")
+    check = speakers.SpeakerCheck.of(session.runner, clips)
+    summary = {
+        "findings": [finding.summary() for finding in check.findings],
+        "checked": ["label-noise"],
+        "blind_spots": speakers.BLIND_SPOTS,
+        "inputs": len(check.rows),
+    }
+    return session.finish(
+        Diagnosis,
+        check.report(session.next("find trials that break it", "generate", data, limit=40)),
+        summary,
+        {"effort": effort},
+        check.files,
+        findings=tuple(check.findings),
+        suspects=tuple(clips.ids[row] for row in check.rows[check.order].tolist()),
+    )
+
+
 @with_common_options
 def diagnose(
     model: Model, data: Data, *, train: Data | None = None, effort: float = 1, **common: Unpack[Common]
 ) -> Diagnosis:
     """Look for a backdoor and for undertraining; with `train`, also for overfitting and wrong labels.
+
+    For a verification model, look for inputs filed under the wrong speaker: in `train`, or else in `data`.
 
     Parameters
     ----------
@@ -58,6 +84,13 @@ def diagnose(
     """
     positive(effort=effort)
     with session_for("diagnose", model, data, common) as session:
+        if session.subject.compares:
+            return _of_speakers(session, data, train, effort)
+        if session.subject.card.task == "multi-label":
+            raise UnsupportedError(
+                f"{session.subject.name}: the checks of diagnose need one class for each input. "
+                "`sorespot evaluate` shows where a multi-label model is weak."
+            )
         clean, trained = session.unseen(data, "data"), None if train is None else session.labelled(train, "train")
         if session.subject.encoder.random_outputs:
             raise InputError(f"{session.subject.name}: nothing is diagnosed while its outputs are random in eval mode.")

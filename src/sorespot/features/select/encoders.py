@@ -18,7 +18,11 @@ from sorespot.core.media import Medium
 from sorespot.core.model import Recipe, Subject, timm_models
 from sorespot.core.model.hf_images import image_keys
 from sorespot.core.model.huggingface import without_progress_bars
+from sorespot.core.neural.neighbours import projected
+from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.options import Model
+from sorespot.core.store import Records
+from sorespot.features.select.task import Task
 
 
 class Pooled(nn.Module):
@@ -99,3 +103,17 @@ class AsSeen(Source):
     def fingerprint(self) -> str | None:
         inner = self._inner
         return inner.fingerprint and store.fingerprint(inner.fingerprint, inner.fitted, self._crop)
+
+
+_WIDEST = 2048
+
+
+def embedded(seen: Outputs) -> dict[str, Tensor]:
+    return {"logits": seen.logits, "embedding": projected(seen.values, _WIDEST)}
+
+
+def second_embeddings(task: Task, source: Source, rows: np.ndarray, role: str) -> Records:
+    assert task.encoder
+    shown = AsSeen(source, task.runner.subject.card, task.encoder.medium)
+    runner = Runner(task.encoder, cached=task.runner.cached)
+    return runner.measure(shown, embedded, f"{role}, by the encoder", rows, column="embedding")

@@ -9,29 +9,22 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.neural.neighbours import near_duplicates, projected
-from sorespot.core.passes import Outputs, Runner
+from sorespot.core.model.heads import Head
+from sorespot.core.neural.neighbours import near_duplicates
 from sorespot.core.store import Records
-from sorespot.features.select.encoders import AsSeen
+from sorespot.features.select.encoders import embedded, second_embeddings
 from sorespot.features.select.signals import NAMES, Signals
 from sorespot.features.select.stacking import stacked
 from sorespot.features.select.task import Ranking, Task, outcome
 
-_WIDEST = 2048
 _DUPLICATE_COSINE = 0.98
-
-
-def _embedded(seen: Outputs) -> dict[str, Tensor]:
-    return {"logits": seen.logits, "embedding": projected(seen.values, _WIDEST)}
 
 
 def _columns(task: Task, source: Source, rows: np.ndarray | None, role: str) -> Records:
     """The model's logits and embedding, and the encoder's embedding, for the rows that both can answer."""
-    records = task.runner.measure(source, _embedded, role, rows, column="embedding")
+    records = task.runner.measure(source, embedded, role, rows, column="embedding")
     if task.encoder:
-        runner = Runner(task.encoder, cached=task.runner.cached)
-        shown = AsSeen(source, task.runner.subject.card, task.encoder.medium)
-        second = runner.measure(shown, _embedded, f"{role}, by the encoder", records["row"], column="embedding")
+        second = second_embeddings(task, source, records["row"], role)
         kept = np.isin(records["row"], second["row"])
         records = {name: values[kept] for name, values in records.items()} | {"encoder": second["embedding"]}
     return records
@@ -54,7 +47,8 @@ def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor) -
     return replace(given({}), revise=given)
 
 
-def one_pass(task: Task) -> Ranking:
+def one_pass_outputs(task: Task) -> tuple[np.ndarray, Tensor, list[Tensor], np.ndarray]:
+    """The pool's rows; logits and embeddings of the pool and then of the reference; and the reference's labels."""
     subject, reference = task.runner.subject, task.reference
     if subject.encoder.embedding is None and not task.encoder:
         notices.skip("embedding", "the model's cannot be read, so its outputs stand in. An --encoder would do better")
@@ -64,7 +58,17 @@ def one_pass(task: Task) -> Ranking:
         labels = reference.y[parts[1]["row"]]
     rows, names = parts[0]["row"], ["logits", "embedding", *["encoder"] * bool(task.encoder)]
     logits, *embeddings = (torch.from_numpy(np.concatenate([part.pop(name) for part in parts])) for name in names)
-    signals = Signals.of(subject.head, logits, embeddings, torch.from_numpy(labels))
+    return rows, logits, embeddings, labels
+
+
+def one_pass(task: Task) -> Ranking:
+    return ranked_outputs(task, task.runner.subject.head, *one_pass_outputs(task))
+
+
+def ranked_outputs(
+    task: Task, head: Head, rows: np.ndarray, logits: Tensor, embeddings: list[Tensor], labels: np.ndarray
+) -> Ranking:
+    signals = Signals.of(head, logits, embeddings, torch.from_numpy(labels))
     if task.encoder and signals.shares[1] < 0.25:
         notices.skip(
             "encoder", "it tells the reference's classes apart far worse than the model does, and counts little"

@@ -5,6 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logit
 
+from sorespot.core.model.heads.multi_label import MultiLabel
+from sorespot.features.select.of_label_sets import of_label_sets
+from sorespot.features.select.of_trials import of_trials
 from sorespot.features.select.one_pass import one_pass
 from sorespot.features.select.task import Ranking, Task
 from sorespot.features.select.with_mutants import with_mutants
@@ -21,6 +24,12 @@ def _averaged(first: Ranking, second: Ranking) -> Ranking:
 
 
 def auto(task: Task) -> Ranking:
-    if task.runner.subject.budget.pass_values > DEAR_PASS_VALUES:
+    subject = task.runner.subject
+    is_dear = subject.budget.pass_values > DEAR_PASS_VALUES
+    if subject.compares:
+        return of_trials(task)
+    if isinstance(subject.head, MultiLabel):
+        return of_label_sets(task, None if is_dear else auto)
+    if is_dear:
         return one_pass(task)
     return _averaged(with_mutants(task), one_pass(task)) if task.encoder else with_mutants(task)

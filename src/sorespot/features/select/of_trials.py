@@ -1,0 +1,67 @@
+"""`auto` for trials: a second score from whitened embeddings and their neighbours, turned into a probability."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.special import expit, logit
+
+from sorespot.core.data.trials import Trials
+from sorespot.core.neural.logistic import logistic_near
+from sorespot.core.neural.voices import half_whitened, with_neighbours
+from sorespot.core.passes import Outputs
+from sorespot.core.passes.embeddings import cosines_of
+from sorespot.features.select.encoders import second_embeddings
+from sorespot.features.select.task import Ranking, Task, outcome
+
+_WEIGHTS = np.array([13, 1, -4.6])
+"""Of the score with neighbours, the score without, and 1: the log likelihood ratio of "same". Tuned on half of the
+benchmark's speakers."""
+_PULL, _MOST_EVIDENCE = 0.5, 5000
+
+
+def _signals(task: Task, trials: Trials, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that can be used, and their signals. Only the inputs that those trials name are embedded."""
+    embeddings = task.runner.embeddings(trials.clips, trials.pairs[rows])
+    clips = embeddings.rows
+    spaces = [embeddings.values[clips]]
+    if task.encoder:
+        second = second_embeddings(task, trials.clips, clips, "trials")
+        clips = second["row"]
+        spaces = [embeddings.values[clips], torch.from_numpy(second["embedding"])]
+    points = torch.cat([half_whitened(space) for space in spaces], 1) / len(spaces) ** 0.5
+    pairs = np.searchsorted(clips, trials.pairs[rows := trials.usable(rows, clips)])
+    scores = [cosines_of(space, pairs) for space in (with_neighbours(points), points)]
+    return rows, np.stack([*scores, np.ones(len(rows))], 1)
+
+
+def _log_prior(ratios: np.ndarray) -> float:
+    """The log odds of "same" among these trials, by expectation-maximisation: a list may hold half, or one in 200."""
+    prior = 0.0
+    for _ in range(30):
+        prior = logit((expit(ratios + prior).sum() + 0.5) / (len(ratios) + 1))
+    return prior
+
+
+def _said(seen: Outputs) -> dict[str, torch.Tensor]:
+    return outcome(seen.subject.head, seen.logits)
+
+
+def of_trials(task: Task) -> Ranking:
+    pool, reference, weights = task.pool, task.reference, _WEIGHTS
+    assert isinstance(pool, Trials)
+    if reference and isinstance(reference.source, Trials):
+        rows, x = _signals(task, reference.source, reference.rows)
+        y, kept = reference.y[rows], np.random.default_rng(0).permutation(len(rows))[:_MOST_EVIDENCE]
+        weights = logistic_near(weights, x[kept], y[kept], _PULL, logit((y.sum() + 0.5) / (len(y) + 1)))
+    rows, x = _signals(task, pool, np.arange(len(pool)))
+    said, prior = task.runner.measure(pool, _said, "trials", rows), _log_prior(x @ weights)
+
+    def given(answers: Mapping[int, int]) -> Ranking:
+        known = np.flatnonzero(np.isin(rows, [row for row, answer in answers.items() if answer >= 0]))
+        y = np.array([answers[row] for row in rows[known].tolist()])
+        same = x @ logistic_near(weights, x[known], y, _PULL, prior) + prior
+        return Ranking.of(said, expit(np.where(said["predicted"] == 1, -same, same)))
+
+    return replace(given({}), revise=given)
