@@ -12,6 +12,7 @@ from sorespot.features import COMMANDS
 
 _CARD = {
     "--weights FILE": "Weights for a FILE.py:FACTORY, MODULE:FACTORY or timm:NAME model.",
+    "--task NAME": "classification, verification (an embedding model) or multi-label.",
     "--classes A,B": "Class names, in the order of the model's outputs.",
     "--channels N": "Images: 1 or 3.",
     "--size H,W": "Images: the size that the model takes.",
@@ -51,7 +52,7 @@ def _option(usage: str, text: str) -> click.Option:
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__)
 def main() -> None:
-    """Test a trained image or speaker classifier from the inside.
+    """Test a trained image or speaker model from the inside.
 
     Start with `sorespot demo`, or with `sorespot scan MODEL DATA`. MODEL is a model card (see `init`),
     FILE.py:FACTORY, timm:NAME, hf:ORG/NAME, or a .pt2, .onnx or .keras file.

@@ -66,6 +66,8 @@ class _Table(BaseModel):
                 raise ValueError(f'"{key}" belongs at the top of the card, above any [table].')
             if cls is Card and key in ImageCard.model_fields | AudioCard.model_fields:
                 raise ValueError(f'"{key}" belongs under [image] or [audio].')
+            if cls in (Card, AudioCard) and key in FeaturesCard.model_fields:
+                raise ValueError(f'"{key}" belongs under [features].')
             raise ValueError(f'"{key}" is not a key. {suggestion(key, cls.model_fields)}')
         return table
 
@@ -101,6 +103,91 @@ class AudioCard(_Table):
     normalize: bool = False
 
 
+def _logarithm(value: Any) -> Any:
+    text = str(value).strip().lower()
+    return {"true": True, "ln": True, "log": True, "false": False, "none": False}.get(text, text)
+
+
+_Dashed = BeforeValidator(lambda value: str(value).strip().lower().replace("_", "-").replace("hanning", "hann"))
+_Count = Annotated[int, Field(ge=0, le=2**16)]
+_WESPEAKER = {
+    "scale": 32768,
+    "preemphasis": 0.97,
+    "window": "hamming",
+    "edges": "none",
+    "mel_scale": "htk",
+    "low_hz": 20,
+    "floor": 2**-23,
+    "remove_mean": True,
+    "padding": "repeat",
+}
+
+
+class FeaturesCard(_Table):
+    """In the order in which they are applied. The defaults are those of "mel", and are part of every fingerprint."""
+
+    kind: Annotated[Literal["mel", "kaldi-fbank"], _Dashed] = "mel"
+    scale: PositiveFloat = 1.0
+    preemphasis: Annotated[float, Field(ge=0, le=1)] = 0.0
+    window_ms: Annotated[PositiveFloat, Field(le=2000)] = 25.0
+    hop_ms: PositiveFloat = 10.0
+    window: Annotated[Literal["hann", "hamming", "povey", "blackman", "rectangular"], _Dashed] = "hann"
+    edges: Annotated[Literal["zeros", "reflect", "none"], _Lower] = "zeros"
+    fft: _Count = 0
+    power: Literal[1, 2] = 2
+    bands: Annotated[PositiveInt, Field(le=1024)] = 80
+    low_hz: Annotated[float, Field(ge=0)] = 0.0
+    high_hz: float = 0.0
+    mel_scale: Annotated[Literal["slaney", "htk"], _Lower] = "slaney"
+    equal_area: bool = True
+    log: Annotated[Literal[True, False, "log10", "db"], BeforeValidator(_logarithm)] = True
+    offset: Annotated[float, Field(ge=0)] = 0.0
+    floor: Annotated[float, Field(ge=1e-37)] = 1e-10
+    top_db: Annotated[float, Field(ge=0)] = 0.0
+    remove_mean: bool = False
+    unit_variance: bool = False
+    padding: Annotated[Literal["silence", "repeat", "zeros"], _Lower] = "silence"
+    frames: _Count = 0
+    mean: float = 0.0
+    std: PositiveFloat = 1.0
+    stack: Annotated[PositiveInt, Field(le=16)] = 1
+    layout: Annotated[Literal["time-first", "bands-first"], _Dashed] = "time-first"
+    channel: Annotated[Literal["none", "first", "last"], _Lower] = "none"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_kind(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        table = {key.lower().replace("-", "_"): value for key, value in given.items()}
+        implied = dict(_WESPEAKER) if str(table.get("kind")).strip().lower().startswith("kaldi") else {}
+        if str((implied | table).get("mel_scale")).strip().lower() == "htk":
+            implied["equal_area"] = False
+        return {key: value for key, value in implied.items() if key not in table} | given
+
+    def samples(self, rate: int) -> tuple[int, int, int]:
+        """In a window, in a hop, and in the Fourier transform. Kaldi rounds the first two down, and the last up."""
+        is_kaldi = self.kind == "kaldi-fbank"
+        window, hop = (int(ms * rate / 1000 + (1e-6 if is_kaldi else 0.5)) for ms in (self.window_ms, self.hop_ms))
+        return window, hop, self.fft or (1 << (window - 1).bit_length() if is_kaldi else window)
+
+    def top_hz(self, rate: int) -> float:
+        return self.high_hz if self.high_hz > 0 else rate / 2 + self.high_hz
+
+    def check_against(self, audio: AudioCard) -> None:
+        rate, (window, hop, fft) = audio.sample_rate, self.samples(audio.sample_rate)
+        if window < 2 or hop < 1 or fft / hop > 256:
+            raise ValueError("features: window_ms or hop_ms is too short. They are in milliseconds, such as 25 and 10.")
+        if fft < window:
+            raise ValueError(f"features: fft must be at least the window's {window} samples.")
+        if fft + (self.stack - 1) * hop > audio.seconds * rate:
+            raise ValueError("features: one window is longer than the clip's seconds. window_ms is in milliseconds.")
+        if not self.low_hz < self.top_hz(rate) <= rate / 2:
+            raise ValueError(f"features: low_hz must be below high_hz, and that at most {rate / 2:g}, half the rate.")
+        if 0 < self.frames < self.stack:
+            raise ValueError("features: frames must be at least stack.")
+
+
 class Card(_Table):
     model: str | None = None
     weights: str | None = None
@@ -113,6 +200,7 @@ class Card(_Table):
     trained_on: str | None = None
     image: ImageCard | None = None
     audio: AudioCard | None = None
+    features: FeaturesCard | None = None
     mutations: dict[str, Span | Literal[False]] = {}
     natural: dict[str, Span | Literal[False]] = {}
 
@@ -144,6 +232,10 @@ class Card(_Table):
 
     @model_validator(mode="after")
     def _one_medium(self) -> Self:
+        if self.features and not self.audio:
+            raise ValueError("[features] are computed from a waveform. Add [audio], with sample_rate and seconds.")
+        if self.features and self.audio:
+            self.features.check_against(self.audio)
         if (self.image is None) == (self.audio is None):
             raise ValueError(
                 "say what the model takes, with either [image] (--channels, --size) "
@@ -207,4 +299,5 @@ def validated(keys: Mapping[str, Any], where: str) -> Card:
 
 def check_spelling(keys: Mapping[str, Any], where: str) -> None:
     """Check the top-level keys alone, before the model's file can supply its input's shape."""
-    validated({key: value for key, value in keys.items() if key != "audio"} | {"image": {"size": 1}}, where)
+    top = {key: value for key, value in keys.items() if key not in ("audio", "features")}
+    validated(top | {"image": {"size": 1}}, where)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from PIL import Image
 from transformer_checks import check_transformer
 
 import sorespot
+from sorespot.core import notices
 from sorespot.core.model import Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -73,20 +75,77 @@ def test_keys_that_were_right_stay_as_fingerprints_hold_them(tmp_path):
     }  # fmt: skip
 
 
-def test_other_tasks_are_refused_by_name_and_one_logit_is_two_classes(tmp_path):
-    def check(**config):
-        return sorespot.check(image_model(tmp_path / "net", processor("ViT", size=SQUARE), **config))
+def test_the_task_follows_the_config_and_one_logit_is_two_classes(tmp_path):
+    def built(**config):
+        return Recipe(image_model(tmp_path / "net", processor("ViT", size=SQUARE), **config)).build()
 
-    with pytest.raises(sorespot.InputError, match="multi-label model"):
-        check(num_labels=3, problem_type="multi_label_classification")
+    assert built(num_labels=3, problem_type="multi_label_classification").card.task == "multi-label"
     with pytest.raises(sorespot.InputError, match="regression"):
-        check(num_labels=1, problem_type="regression")
-    with pytest.raises(sorespot.InputError, match=r"embedding model \(ResNetModel\)"):
-        check(kind=transformers.ResNetModel)
-    transformers.WavLMForXVector(transformers.WavLMConfig(**WAVES, **SMALL)).save_pretrained("xvector")
-    with pytest.raises(sorespot.InputError, match=r"embedding model \(WavLMForXVector\)"):
-        sorespot.check("xvector")
-    assert check(num_labels=1).summary["classes"] == ["0", "1"]
+        built(num_labels=1, problem_type="regression")
+    assert built(num_labels=1).classes.names == ("0", "1")
+    transformers.WavLMModel(transformers.WavLMConfig(**WAVES, **SMALL)).save_pretrained("frames")
+    with pytest.raises(sorespot.InputError, match="no embedding of a whole clip"):
+        sorespot.check("frames")
+
+
+PATCHES = SMALL | {"image_size": 56, "patch_size": 14}
+TOWERS = {"vision_config": PATCHES, "text_config": SMALL | {"vocab_size": 8}, "projection_dim": 6}
+
+
+@pytest.mark.parametrize(
+    ("make", "embed", "keys"),
+    [
+        (lambda t: t.Dinov2Model(t.Dinov2Config(**PATCHES)), lambda net, x: net(x).pooler_output, {}),
+        (lambda t: t.ViTModel(t.ViTConfig(**PATCHES), False), lambda net, x: net(x).last_hidden_state[:, 0], {}),
+        (
+            lambda t: t.CLIPModel(t.CLIPConfig(**TOWERS)),
+            lambda net, x: net(torch.zeros(1, 2).long(), x).image_embeds,
+            {},
+        ),
+        (
+            lambda t: t.ResNetForImageClassification(t.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])),
+            lambda net, x: net.resnet(x).pooler_output.flatten(1),
+            {"task": "verification"},
+        ),
+    ],
+)
+def test_an_image_encoder_gives_the_librarys_embedding(make, embed, keys):
+    net, prepare = make(transformers).eval(), processor("ViT", size=SQUARE)
+    net.save_pretrained("net")
+    Path("net/preprocessor_config.json").write_text(json.dumps(prepare))
+    subject, x = Recipe("net", keys).build(), torch.rand(2, 3, 56, 56)
+    assert subject.compares and subject.encoder.can("gradients")
+    assert torch.allclose(subject.single.logits(x), F.normalize(embed(net, 2 * x - 1)), atol=1e-5)
+
+
+XVECTOR = {"tdnn_dim": (8, 8), "tdnn_kernel": (3, 3), "tdnn_dilation": (1, 3), "xvector_output_dim": 12}
+WHISPER = {"d_model": 16, "encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 8, "init_std": 0.3}
+WIDE = SMALL | {"initializer_range": 0.3}
+
+
+@pytest.mark.parametrize(
+    ("model", "config", "extractor", "settings"),
+    [
+        ("WavLMForXVector", WIDE | WAVES | XVECTOR, "Wav2Vec2", {}),
+        ("Wav2Vec2BertForXVector", WIDE | XVECTOR, "SeamlessM4T", {}),
+        ("ASTForAudioClassification", WIDE | {"max_length": 100}, "AST", {"max_length": 100}),
+        ("WhisperForAudioClassification", WHISPER | {"max_source_positions": 50}, "Whisper", {"chunk_length": 1}),
+    ],
+)
+def test_x_vectors_and_spectrogram_models_answer_as_in_the_library(model, config, extractor, settings):
+    net = (kind := getattr(transformers, model))(kind.config_class(**config)).eval()
+    extractor = getattr(transformers, f"{extractor}FeatureExtractor")(**settings)
+    for part in (net, extractor):
+        part.save_pretrained("net")
+    clips = [0.2 * torch.randn(length).cumsum(0).sin() for length in (7000, 11_200, 16_000)]
+    theirs = [net(**extractor(clip.numpy(), sampling_rate=16000, return_tensors="pt")) for clip in clips]
+    embeds = "XVector" in model
+    with notices.listening(True) as noticed:
+        subject = Recipe("net", {"audio": {"seconds": 1}} if embeds else {}).build()
+    wanted = torch.cat([F.normalize(output.embeddings) if embeds else output.logits for output in theirs])
+    x = torch.stack([F.pad(clip, (0, subject.medium.shape[-1] - len(clip))) for clip in clips])
+    assert torch.allclose(subject.single.logits(x), wanted, atol=2e-3)
+    assert subject.compares == embeds and subject.encoder.can("gradients") and not noticed.not_checked
 
 
 def test_progress_bars_are_left_as_found(tmp_path):

@@ -57,3 +57,26 @@ def test_doubtful_outputs_are_warned_of(outputs, after, kind, caplog):
 def test_one_sigmoid_in_torchscript_is_a_probability():
     net = dense(1, lambda z: z.sigmoid().squeeze(1))
     assert torch.allclose(subject_for(torch.jit.trace(net, X), 4).logits(X).softmax(1)[:, 1], net(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda z: z[:, None],
+        lambda z: (torch.tensor(0.0), z),
+        lambda z: (z, z[:, :5]),
+        lambda z: {"logits": z.flip(1), "embeddings": z, "frames": z[:, None].expand(-1, 3, -1)},
+    ],
+)
+def test_the_embedding_is_found_among_the_outputs(wrap):
+    net = dense(64, wrap)
+    plain = dense(64)
+    plain.load_state_dict(net.state_dict())
+    assert torch.allclose(subject_for(net, 4, task="verification").single.logits(X), F.normalize(plain(X)), atol=1e-6)
+
+
+def test_frames_are_no_embedding_and_a_named_one_is_no_classifier():
+    with pytest.raises(sorespot.InputError, match="pool any frames"):
+        subject_for(dense(64, lambda z: z.view(-1, 4, 16)), 4, task="verification")
+    with pytest.raises(UnsupportedError, match="--task verification"):
+        subject_for(dense(10, lambda z: {"embs": z}), 4)

@@ -96,10 +96,20 @@ def test_own_weights_give_the_number_of_classes_and_imagenets_keep_their_names(p
     assert subject.classes.names[1].startswith("goldfish")
 
 
-@pytest.mark.parametrize(("count", "cause"), [(7, "no weights for 7 classes"), (0, "embedding model")])
-def test_a_head_without_weights_is_refused(count, cause):
-    with pytest.raises(sorespot.InputError, match=cause):
-        sorespot.check(published()[1], card={"arguments": {"num_classes": count}})
+def test_a_head_without_weights_is_refused():
+    with pytest.raises(sorespot.InputError, match="no weights for 7 classes"):
+        sorespot.check(published()[1], card={"arguments": {"num_classes": 7}})
+
+
+@pytest.mark.parametrize("keys", [{"arguments": {"num_classes": 0}}, {"task": "verification"}])
+def test_a_model_without_its_head_is_an_embedding_model(keys):
+    net, spec = published()
+    subject = Recipe(spec, keys).build()
+    x = subject.single.medium.probes(2)
+    wanted = net.eval().forward_head(net.forward_features(subject.single.medium.normalise(x)), pre_logits=True)
+    assert subject.compares and torch.allclose(
+        subject.single.logits(x), torch.nn.functional.normalize(wanted), atol=1e-5
+    )
 
 
 def test_an_unknown_name_is_refused_and_timms_own_factory_is_still_one():

@@ -20,6 +20,7 @@ from sorespot.core.media.changes import configured
 from sorespot.core.media.image import picture_uri
 from sorespot.core.media.medium import Fitted, Medium, Preview
 from sorespot.core.media.properties import Property, of_clips
+from sorespot.core.media.spectrograms import spectrogram
 
 MAX_CLIP_SECONDS = 2 * 3600
 UNKNOWN_FRAMES = 2**63 - 1
@@ -49,7 +50,7 @@ class Audio(Medium):
     levels, low, high = 32768, -1.0, 32767 / 32768
 
     def __init__(self, spec: AudioCard, card: Card) -> None:
-        self.spec = spec
+        self.spec, self._features = spec, card.features
         self.shape = (max(1, round(spec.sample_rate * spec.seconds)),)
         self.changes = configured(changes(spec.sample_rate), card)
 
@@ -99,8 +100,10 @@ class Audio(Medium):
         return torch.from_numpy(np.pad(kept, (0, samples - len(kept))))
 
     def normalise(self, x: Tensor) -> Tensor:
-        if not self.spec.normalize:
-            return x
+        wave = self._standardised(x) if self.spec.normalize else x
+        return spectrogram(self._features, self.spec.sample_rate, wave, clip_lengths(x)) if self._features else wave
+
+    def _standardised(self, x: Tensor) -> Tensor:
         inside = self.support(x)
         count = inside.sum(1, keepdim=True).clamp_min(1)
         centred = (x - x.sum(1, keepdim=True) / count) * inside

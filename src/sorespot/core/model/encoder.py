@@ -48,6 +48,8 @@ class Encoder(ABC):
     smallest_batch = 1
     largest_batch: int | None = None
     random_outputs = False
+    names_an_embedding = False
+    """Whether the model itself calls its output so."""
     batch_dependent = False
     """Whether the model's answer depends on the rest of its batch. If so, each input is run alone."""
     _rounding = 1e-3
@@ -76,6 +78,17 @@ class Encoder(ABC):
         twin = copy.copy(self)
         twin.origin, twin.card, twin.medium = replace(self.origin, card=card), card, medium_of(card)
         return twin
+
+    @property
+    def _shape_advice(self) -> str:
+        if self.card.image:
+            return "Check the card's channels, size and layout."
+        if self.card.features:
+            return "Check bands, layout, channel and frames under [features], and the card's seconds."
+        return (
+            "Check the card's sample_rate and seconds. A model that takes a spectrogram needs [features], "
+            "which `sorespot init MODEL DATA` writes."
+        )
 
     def _finish(self, outputs: Tensor, ending: str | None, ending_removed: bool) -> None:
         """`outputs` are those on the probes. `ending` is "sigmoid", "softmax" or "log_softmax", if it ends in one."""

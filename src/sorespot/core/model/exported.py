@@ -23,6 +23,8 @@ class Loaded:
     largest_batch: int | None = None
     imports: Callable[[], AbstractContextManager[None]] = nullcontext
     """Where the module's code finds its neighbours."""
+    sides: Sequence[int | None] | None = None
+    """Of the input, where the file states them. None is a free one."""
 
 
 def keys_from_shape(shape: Sequence[Any]) -> dict[str, Any]:
@@ -50,6 +52,7 @@ def load_program(path: Path, device: str) -> Loaded:
     first = program.graph_signature.user_inputs[0]
     shape = next(node for node in program.graph.nodes if node.name == first).meta["val"].shape
     loaded = Loaded(program.module(), keys_from_shape(shape), untrainable="an exported program is for inference")
+    loaded = replace(loaded, sides=[side if isinstance(side, int) else None for side in shape])
     if isinstance(shape[0], int):
         return replace(loaded, fixed_batch=shape[0])
     allowed = program.range_constraints[shape[0].node.expr]

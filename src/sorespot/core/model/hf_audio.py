@@ -1,8 +1,10 @@
-"""Making a Hugging Face audio model answer a padded clip as it answers the clip alone.
+"""A Hugging Face audio model's card keys, and making it answer a padded clip as it answers the clip alone.
 
-Hooks do it, so that module paths and weights keep their names, and copies behave alike.
+Hooks do the latter, so that module paths and weights keep their names, and copies behave alike.
 """
 
+from functools import partial
+from operator import add
 from typing import Any
 
 import torch
@@ -11,15 +13,34 @@ from torch import Tensor, nn
 
 from sorespot.core import notices
 from sorespot.core.media.audio_changes import clip_lengths
+from sorespot.core.model.hf_spectrograms import spectrogram_keys
+
+_DEFAULT_SECONDS = 4.0
 
 
-def mask_padding(module: Any, name: str) -> None:
+def audio_keys(transformers: Any, name: str, module: Any) -> dict[str, Any]:
+    """The module is also given its hooks."""
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+    if hasattr(module, "tdnn"):
+        # The library's own count leaves out the dilation, and so pools frames that saw the padding.
+        module._get_tdnn_output_lengths = partial(add, -_tdnn_context(module))
+    audio = {"sample_rate": extractor.sampling_rate, "seconds": _DEFAULT_SECONDS}
+    if hasattr(module.config, "conv_kernel") and extractor.feature_size == 1:
+        _mask_padding(module, name)
+        return {"audio": audio | {"normalize": extractor.do_normalize}}
+    if hasattr(extractor, "stride"):
+        module.register_forward_pre_hook(_mask_empty_frames, with_kwargs=True)
+    return spectrogram_keys(extractor, audio, name)
+
+
+def _mask_padding(module: Any, name: str) -> None:
     module.register_forward_pre_hook(_add_attention_mask, with_kwargs=True)
     first = module.base_model.feature_extractor.conv_layers[0]
     if isinstance(getattr(first, "layer_norm", None), nn.GroupNorm):
         first.register_forward_pre_hook(_count_frames)
         first.layer_norm.register_forward_hook(_normalise_without_padding)
-    clip = torch.randn(1, 20 * _shortest_clip(module.config), generator=torch.Generator().manual_seed(0))
+    length = max(20 * _samples(module.config, 1), 2 * _shortest_clip(module))
+    clip = torch.randn(1, length, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         alone, padded = (module(x.to(module.dtype)).logits for x in (clip, F.pad(clip, (0, clip.shape[1]))))
     if (alone - padded).abs().max() > max(1e-3, 10 * torch.finfo(module.dtype).eps) * alone.abs().max():
@@ -30,17 +51,37 @@ def mask_padding(module: Any, name: str) -> None:
         )
 
 
-def _shortest_clip(config: Any) -> int:
-    """The samples that make one frame."""
-    samples = 1
+def _tdnn_context(module: Any) -> int:
+    """The frames that an x-vector head uses up."""
+    config = module.config
+    return sum((kernel - 1) * dilation for kernel, dilation in zip(config.tdnn_kernel, config.tdnn_dilation))
+
+
+def _fewest_frames(module: Any) -> int:
+    """An x-vector takes the spread of at least two."""
+    return _tdnn_context(module) + 2 if hasattr(module, "tdnn") else 1
+
+
+def _samples(config: Any, frames: int) -> int:
     for kernel, stride in zip(reversed(config.conv_kernel), reversed(config.conv_stride)):
-        samples = (samples - 1) * stride + kernel
-    return samples
+        frames = (frames - 1) * stride + kernel
+    return frames
+
+
+def _shortest_clip(module: Any) -> int:
+    return _samples(module.config, _fewest_frames(module))
+
+
+def _mask_empty_frames(module: Any, args: tuple[Tensor], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """A stack of frames is padding if its last one is."""
+    (x,) = args or (kwargs["input_features"],)
+    lengths = clip_lengths(x[..., -8:].abs().sum(2)).clamp_min(_fewest_frames(module))
+    return args, {"attention_mask": (torch.arange(x.shape[1], device=x.device) < lengths).long()} | kwargs
 
 
 def _add_attention_mask(module: Any, args: tuple[Tensor], kwargs: dict[str, Any]) -> tuple[Any, Any]:
     (x,) = args or (kwargs["input_values"],)
-    inside = torch.arange(x.shape[1], device=x.device) < clip_lengths(x).clamp_min(_shortest_clip(module.config))
+    inside = torch.arange(x.shape[1], device=x.device) < clip_lengths(x).clamp_min(_shortest_clip(module))
     return args, {"attention_mask": inside.long()} | kwargs
 
 

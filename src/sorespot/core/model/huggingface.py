@@ -1,31 +1,31 @@
-"""Hugging Face image and audio classifiers, with classes and preprocessing from their configs."""
+"""Hugging Face image and audio models, with their task, classes and preprocessing from their configs."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from sorespot.core.errors import InputError, first_line, import_extra
-from sorespot.core.model.hf_audio import mask_padding
+from sorespot.core.model.hf_audio import audio_keys
 from sorespot.core.model.hf_images import image_keys
 
-_DEFAULT_SECONDS = 4.0
-_RIVALS = "Give a classifier that picks one class for each input."
 
+def load(name: str, embeds: bool = False) -> tuple[nn.Module, dict[str, Any]]:
+    """The model, and the card keys that its configs imply. No code from the repository is run.
 
-def load(name: str) -> tuple[nn.Module, dict[str, Any]]:
-    """The model, and the card keys that its configs imply. No code from the repository is run."""
+    With `embeds`, an image classifier is loaded without its head.
+    """
     transformers = import_extra("transformers", "hf")
     try:
         with without_progress_bars(transformers):
-            return _load(transformers, name)
+            return _load(transformers, name, embeds)
     except InputError:
         raise
     except (OSError, ValueError, RuntimeError, ImportError) as error:
         raise InputError(
-            f"{name}: cannot be loaded as an image or audio classifier ({first_line(error)}). Check the name, "
+            f"{name}: cannot be loaded as an image or audio model ({first_line(error)}). Check the name, "
             "and that it has a preprocessor_config.json. A model that needs remote code must be given as a factory."
         ) from error
 
@@ -41,33 +41,57 @@ def without_progress_bars(transformers: Any) -> Iterator[None]:
         yield
 
 
-def _load(transformers: Any, name: str) -> tuple[nn.Module, dict[str, Any]]:
+class ImageTower(nn.Module):
+    """Of CLIP and its like."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: Tensor) -> Any:
+        return self.network.get_image_features(pixel_values=pixels)
+
+
+def _load(transformers: Any, name: str, embeds: bool) -> tuple[nn.Module, dict[str, Any]]:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     architecture = (config.architectures or [""])[0]
-    embeds = f"{name}: is an embedding model ({architecture}), which is not supported yet. {_RIVALS}"
-    if architecture.endswith("XVector"):
-        raise InputError(embeds)
-    if config.problem_type == "regression":
-        raise InputError(f'{name}: is a regression model (problem_type = "regression"). {_RIVALS}')
-    if config.problem_type == "multi_label_classification" and config.num_labels > 1:
-        raise InputError(f"{name}: is a multi-label model (its problem_type), which is not supported yet. {_RIVALS}")
     sees = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
-    auto = transformers.AutoModelForImageClassification if sees else transformers.AutoModelForAudioClassification
+    keys: dict[str, Any] = {"task": "verification"}
+    if architecture.endswith("XVector"):
+        auto = transformers.AutoModelForAudioXVector
+    elif architecture.endswith("WithProjection"):
+        auto, sees = getattr(transformers, architecture, transformers.AutoModel), True
+    elif embeds or architecture.endswith(("Model", "ForPreTraining")):
+        if type(config) in transformers.MODEL_FOR_AUDIO_CLASSIFICATION_MAPPING:
+            raise InputError(
+                f"{name}: {architecture} gives no embedding of a whole clip. Give an x-vector model, "
+                "or a factory whose module pools its frames."
+            )
+        auto, sees = transformers.AutoModel, True
+    else:
+        auto = transformers.AutoModelForImageClassification if sees else transformers.AutoModelForAudioClassification
+        keys = _classifier_keys(config, name)
     module, loading = auto.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
-    if untrained := sorted(key for key in loading["missing_keys"] if "masked_spec" not in key):
-        if architecture.endswith("Model"):
-            raise InputError(embeds)
-        raise InputError(f"{name}: has no weights for {untrained[0]}. Give a model that was trained to classify.")
-    # One logit tells two classes apart, and the config names only one of them.
-    keys: dict[str, Any] = {"classes": distinct_names(config.id2label)} if config.num_labels > 1 else {}
-    if sees:
-        return module, keys | {"image": image_keys(transformers, name, config)}
-    extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
-    if module.main_input_name != "input_values" or extractor.feature_size != 1:
-        raise InputError(f"{name}: takes spectrograms. Give a factory whose module computes them from a waveform.")
-    mask_padding(module, name)
-    audio = {"sample_rate": extractor.sampling_rate, "seconds": _DEFAULT_SECONDS, "normalize": extractor.do_normalize}
-    return module, keys | {"audio": audio}
+    untrained = sorted(key for key in loading["missing_keys"] if "masked_spec" not in key)
+    if auto is transformers.AutoModel and untrained and all(key.startswith("pooler.") for key in untrained):
+        module.pooler, untrained = None, []  # its class token is the embedding
+    if untrained:
+        raise InputError(f"{name}: has no weights for {untrained[0]}. Give a model that was trained for its task.")
+    if not sees:
+        return module, keys | audio_keys(transformers, name, module)
+    has_towers = hasattr(module, "get_image_features") and "task" in keys
+    if not has_towers and module.main_input_name != "pixel_values":
+        raise InputError(f"{name}: {architecture} takes neither images nor sound. Give a model that does.")
+    return ImageTower(module).eval() if has_towers else module, keys | {"image": image_keys(transformers, name, config)}
+
+
+def _classifier_keys(config: Any, name: str) -> dict[str, Any]:
+    if config.problem_type == "regression":
+        raise InputError(f'{name}: is a regression model (problem_type = "regression"). Give a classifier.')
+    if config.num_labels == 1:  # one logit tells two classes apart, and the config names only one of them
+        return {}
+    task = {"task": "multi-label"} if config.problem_type == "multi_label_classification" else {}
+    return task | {"classes": distinct_names(config.id2label)}
 
 
 def distinct_names(id2label: dict[int, str]) -> list[str]:

@@ -71,7 +71,8 @@ def _check_h5(path: Path, version: str) -> None:
 def wrap(network: Any, device: str) -> Loaded:
     shape = network.input_shape
     keys = keys_from_shape((shape[0], 1, *shape[1:]) if len(shape) == 3 and shape[-1] != 1 else shape)
-    return Loaded(KerasNetwork(network, device), keys, untrainable="weights cannot be written back to a Keras file")
+    untrainable = "weights cannot be written back to a Keras file"
+    return Loaded(KerasNetwork(network, device), keys, untrainable=untrainable, sides=shape)
 
 
 def with_scale(loaded: Loaded, given: Mapping[str, Any], name: str, device: str) -> dict[str, Any]:

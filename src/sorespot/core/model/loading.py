@@ -1,8 +1,9 @@
 """From a card, a spec or a module to a `Subject`."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,39 @@ def chosen_device(device: object = None) -> str:
         raise InputError(f'the device "{device}" is not available here. Use --device cpu.') from error
 
 
+Guess = Callable[[Mapping[str, Any]], Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A model in memory that has not run yet, so that several cards can be tried on it."""
+
+    name: str
+    keys: Mapping[str, Any]
+    """Those that the user gave."""
+    implied: Mapping[str, Any]
+    """Those that the model's own files give."""
+    examine: Callable[[cards.Card], Encoder]
+    sides: Sequence[int | None] | None
+    loaded: Loaded | None = None
+
+    @property
+    def known(self) -> dict[str, Any]:
+        # The shape of a spectrogram looks like that of an image.
+        hears = self.sides is not None and {"audio", "features"} & self.keys.keys()
+        return cards.merged({k: v for k, v in self.implied.items() if not (hears and k == "image")}, self.keys)
+
+    def given(self, keys: Mapping[str, Any]) -> "Opened":
+        return replace(self, keys=cards.merged(self.keys, keys))
+
+    def encoder(self, guess: Guess | None = None) -> Encoder:
+        known = self.known
+        encoder = self.examine(cards.validated(cards.merged(guess(known), known) if guess else known, self.name))
+        if encoder.card.layer:
+            encoder.layer(encoder.card.layer)
+        return encoder
+
+
 @dataclass(frozen=True)
 class Recipe:
     """All that is needed to build a subject, here or on a worker."""
@@ -57,30 +91,30 @@ class Recipe:
     folder: Path = Path()
     """What relative paths start from."""
 
-    def build(self, guess: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None) -> Subject:
+    def build(self, guess: Guess | None = None) -> Subject:
         """`guess` is given the keys so far, and supplies those that are still missing."""
+        return Subject(self.opened().encoder(guess))
+
+    def opened(self) -> Opened:
         device = chosen_device(self.device)
         name, path, keys = self._card_keys()
-        spec = keys.get("model")
-        encoder: Encoder
-
-        def origin(implied: Mapping[str, Any]) -> Origin:
-            known = cards.merged(implied, keys)
-            card = cards.validated(cards.merged(guess(known), known) if guess else known, name)
-            return Origin(card, name, path, device, self.batch_size)
-
+        spec, origin = (
+            keys.get("model"),
+            partial(Origin, name=name, path=path, device=device, batch_size=self.batch_size),
+        )
         if spec and spec.lower().endswith(".onnx"):
             graph = onnx_encoder.read_graph(_existing(spec))
-            encoder = onnx_encoder.OnnxEncoder(graph, origin(exported.keys_from_shape(onnx_encoder.input_shape(graph))))
-        else:
-            if path and path.suffix.lower() == ".toml":
-                # A misspelt key is reported as such, and not as whatever its absence causes.
-                cards.check_spelling(keys, name)
-            loaded = self._load(keys, name, path, device)
-            encoder = TorchEncoder(loaded.module, origin(keras_models.with_scale(loaded, keys, name, device)), loaded)
-        if encoder.card.layer:
-            encoder.layer(encoder.card.layer)
-        return Subject(encoder)
+            implied = exported.keys_from_shape(onnx_encoder.input_shape(graph))
+            sides = onnx_encoder.declared_sides(graph)
+            return Opened(name, keys, implied, lambda card: onnx_encoder.OnnxEncoder(graph, origin(card)), sides)
+        if path and path.suffix.lower() == ".toml":
+            # A misspelt key is reported as such, and not as whatever its absence causes.
+            cards.check_spelling(keys, name)
+        loaded = self._load(keys, name, path, device)
+        implied = keras_models.with_scale(loaded, keys, name, device)
+        return Opened(
+            name, keys, implied, lambda card: TorchEncoder(loaded.module, origin(card), loaded), loaded.sides, loaded
+        )
 
     def _card_keys(self) -> tuple[str, Path | None, dict[str, Any]]:
         """The model's name, its file, and its keys with every path made absolute."""
@@ -109,11 +143,16 @@ class Recipe:
             is_keras = hasattr(self.model, "input_shape") and hasattr(self.model, "get_config")
             return keras_models.wrap(self.model, device) if is_keras else Loaded(self.model)
         folder, arguments = path.parent if path else self.folder, keys.get("arguments", {})
+        embeds = (
+            cards.validated({"task": keys.get("task", "classification"), "image": {"size": 1}}, name).task
+            == "verification"
+        )
         if timm_name := timm_models.name_in(spec):
             file = Path(weights) if weights else None
+            arguments = {"num_classes": 0} | arguments if embeds and not file else arguments
             loaded = Loaded(*timm_models.load(timm_name, False, arguments, file, _given_size(keys, name)))
         elif spec.startswith("hf:") or (Path(spec) / "config.json").exists():
-            loaded = Loaded(*huggingface.load(spec.removeprefix("hf:")))
+            loaded = Loaded(*huggingface.load(spec.removeprefix("hf:"), embeds))
         elif load := _FILE_FORMATS.get(Path(spec).suffix.lower()):
             loaded = load(_existing(spec), device)
         elif ":" in Path(spec).name:

@@ -1,5 +1,6 @@
 """An ONNX file as an encoder: its neurons can be read, but not overridden or differentiated."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from sorespot.core.errors import InputError, first_line, import_extra
 from sorespot.core.model.encoder import Encoder, Origin, Reduce, Traced
 from sorespot.core.model.layers import Edit, Layer
 from sorespot.core.model.onnx_graph import Graph
+from sorespot.core.model.scores import embeddings
 
 _TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}
 
@@ -31,17 +33,17 @@ def _input(model: Any) -> Any:
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
     if len(inputs) != 1:
-        raise ValueError(f"it has {len(inputs)} inputs, and a classifier must have one")
+        raise ValueError(f"it has {len(inputs)} inputs, and must have one")
     return inputs[0]
 
 
-def _sides(model: Any) -> list[int | None]:
+def declared_sides(model: Any) -> list[int | None]:
     return [side.dim_value if side.dim_value > 0 else None for side in _input(model).type.tensor_type.shape.dim]
 
 
 def input_shape(model: Any) -> list[int | None]:
     """With the channel axis that grey images of shape (N, H, W) lack."""
-    sides = _sides(model)
+    sides = declared_sides(model)
     is_image = len(sides) == 3 and all(side and side > 1 for side in sides[1:])
     return [sides[0], 1, *sides[1:]] if is_image else sides
 
@@ -50,7 +52,7 @@ class OnnxEncoder(Encoder):
     def __init__(self, model: Any, origin: Origin) -> None:
         super().__init__(origin)
         self.lacks = dict.fromkeys(("overrides", "gradients", "training"), "ONNX Runtime only runs a model forwards")
-        self._model, self._sides = model, _sides(model)
+        self._model, self._sides = model, declared_sides(model)
         self.fixed_batch = self._sides[0] if self._sides else None
         self._input = _input(model).name
         self._dtype = _TYPES.get(_input(model).type.tensor_type.elem_type, np.float32)
@@ -58,7 +60,11 @@ class OnnxEncoder(Encoder):
             raise InputError(f"{self.name}: takes whole numbers in 0..255. Set scale = 255 under [image].")
         self._sessions: dict[tuple[str, ...], Any] = {}
         graph = Graph(model.graph, self._input)
-        self._scores, ending = graph.scores(len(self.card.classes or ()), self.name)
+        self.names_an_embedding = graph.names_an_embedding
+        if self.card.task == "verification":
+            self._scores, ending = graph.embedding(self.name), None
+        else:
+            self._scores, ending = graph.scores(len(self.card.classes or ()), self.name)
         self._examine(graph, ending)
 
     def _examine(self, graph: Graph, ending: str | None) -> None:
@@ -72,9 +78,11 @@ class OnnxEncoder(Encoder):
         except Exception as error:
             raise InputError(
                 f"{self.name}: the model takes {self._sides}, and fails on inputs of shape "
-                f"{tuple(self.medium.normalise(x).shape)}: {first_line(error)}. Check the card's size and layout."
+                f"{tuple(self.medium.normalise(x).shape)}: {first_line(error)}. {self._shape_advice}"
             ) from error
         self._sessions.clear()
+        if self.card.task == "verification":
+            embeddings(scores, len(x), self.name)  # frames or tokens are refused, and not flattened
         layers, axes = [], graph.channel_axes(bool(self.card.image and self.card.image.layout == "channels_last"))
         for call, ((name, kind), value) in enumerate(zip(found, values)):
             if value.ndim > 1 and len(value) == len(x):
@@ -89,23 +97,34 @@ class OnnxEncoder(Encoder):
         """One for each set of outputs, since an exposed tensor cannot be fused away."""
         if outputs not in self._sessions:
             runtime = import_extra("onnxruntime", "onnx")
-            del self._model.graph.output[:]
-            for name in outputs:
-                self._model.graph.output.add().name = name
             options = runtime.SessionOptions()
             options.log_severity_level = 4
             options.intra_op_num_threads = torch.get_num_threads()
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch shares the cores
             wanted = ["CUDAExecutionProvider"] * (self.device.type == "cuda") + ["CPUExecutionProvider"]
             providers = [name for name in wanted if name in runtime.get_available_providers()]
-            self._sessions[outputs] = runtime.InferenceSession(self._model.SerializeToString(), options, providers)
+            self._sessions[outputs] = runtime.InferenceSession(self._serialised(outputs), options, providers)
         return self._sessions[outputs]
+
+    def _serialised(self, outputs: tuple[str, ...]) -> bytes:
+        """The model keeps its own outputs, since it may be examined again under another card."""
+        listed = self._model.graph.output
+        own = [copy.deepcopy(output) for output in listed]
+        del listed[:]
+        for name in outputs:
+            listed.add().name = name
+        content: bytes = self._model.SerializeToString()
+        del listed[:]
+        listed.extend(own)
+        return content
 
     def _in_rank(self, ready: Tensor) -> Tensor:
         """Graphs differ in whether one channel gets an axis, and some take an image as one row."""
         match ready.ndim, len(self._sides):
             case 2, 3:
                 return ready.unsqueeze(2 if self._sides[2] == 1 else 1)
+            case 3, 4:
+                return ready.unsqueeze(3 if self._sides[3] == 1 else 1)
             case 4, 3:
                 return ready.squeeze((1, 3))
             case 4, 2:
@@ -113,7 +132,7 @@ class OnnxEncoder(Encoder):
         return ready
 
     def _run(self, x: Tensor, tensors: Sequence[str]) -> list[Tensor]:
-        ready = self._in_rank(self.medium.normalise(x).cpu())
+        ready = self._in_rank(self.medium.normalise(x).detach().cpu())
         ready = ready.round() if self._dtype is np.uint8 else ready
         outputs = tuple(dict.fromkeys([self._scores, *tensors]))
         results = dict(zip(outputs, self._session(outputs).run(None, {self._input: ready.numpy().astype(self._dtype)})))

@@ -6,6 +6,7 @@ from typing import Any
 
 from sorespot.core import notices
 from sorespot.core.model.layers import Kind
+from sorespot.core.model.scores import is_embedding_name, likeliest_embedding
 
 _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 _ACTIVATIONS = "Relu LeakyRelu PRelu Elu Selu Celu Gelu HardSwish Swish Mish Clip Tanh Sigmoid HardSigmoid Softplus"
@@ -63,6 +64,18 @@ class Graph:
         """What the last linear layer before `scores` reads."""
         heads = [node for node in self._leading_to(scores) if node.op_type in ("Gemm", "MatMul")]
         return self._operands(heads[-1])[0] if heads else None
+
+    @property
+    def names_an_embedding(self) -> bool:
+        return all(is_embedding_name(output.name) for output in self._outputs)
+
+    def embedding(self, name: str) -> str:
+        def sides(output: Any) -> list[int]:
+            return [side.dim_value for side in output.type.tensor_type.shape.dim[1:] if side.dim_value != 1]
+
+        floats = [output for output in self._outputs if output.type.tensor_type.elem_type in _FLOATS]
+        flat = [output for output in floats if len(sides(output)) == 1] or self._outputs
+        return likeliest_embedding({output.name: max(sides(output), default=0) for output in flat}, name, warn=True)
 
     def scores(self, classes: int, name: str) -> tuple[str, str | None]:
         """The tensor of logits, and the ending that was taken off it. `classes` is 0 where the card names none."""

@@ -114,6 +114,8 @@ class Subject:
         inputs = self.card.image or self.card.audio
         assert inputs
         settings = sorted(inputs.model_dump(exclude_defaults=True, exclude={"crop_rounding"}).items())
+        if self.card.features:
+            settings.append(("features", sorted(self.card.features.model_dump(exclude_defaults=True).items())))
         if self.card.threshold is not None:
             settings.append(("threshold", self.card.threshold))
         if self.card.task != "classification":

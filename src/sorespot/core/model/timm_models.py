@@ -51,11 +51,8 @@ def load(
     if headless:
         return module, keys
     if not module.num_classes:
-        raise InputError(
-            f"{name}: is an embedding model, with no classes. Give one that was trained to classify, "
-            "or its fine-tuned --weights with num_classes under [arguments]."
-        )
-    if module.num_classes == module.pretrained_cfg.get("num_classes"):
+        keys["task"] = "verification"
+    elif module.num_classes == module.pretrained_cfg.get("num_classes"):
         keys |= {"classes": names} if (names := _class_names(timm, module)) else {}
     elif not weights and arguments.get("pretrained", True):
         raise InputError(f"{name}: has no weights for {module.num_classes} classes. Give your own with --weights.")

@@ -1,7 +1,7 @@
 """A `torch.nn.Module` as an encoder. The module is left as it was found."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
@@ -18,7 +18,7 @@ from sorespot.core.model.encoder import Encoder, Origin, Reduce, Traced
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.hidden_state import hidden_state
 from sorespot.core.model.layers import Edit, Layer
-from sorespot.core.model.scores import class_scores
+from sorespot.core.model.scores import class_scores, embeddings, is_embedding_name
 from sorespot.core.model.taps import Tap, Watcher
 
 # A module may be written for one batch size without saying so. The limit keeps a wrong card quick to refuse.
@@ -90,8 +90,7 @@ class TorchEncoder(Encoder):
             shape = tuple(self.medium.normalise(self.medium.probes(sizes[0])).shape)
             raise InputError(
                 f"{self.name}: the model fails on inputs of shape {shape}: {first_line(error)}. "
-                "Check the card's channels, size and layout, or its sample_rate and seconds. "
-                "If it takes one batch size only, give that as --batch-size."
+                f"{self._shape_advice} If it takes one batch size only, give that as --batch-size."
             ) from error
 
     def _slope(self, x: Tensor) -> Tensor:
@@ -157,6 +156,10 @@ class TorchEncoder(Encoder):
         ready = torch.empty_like(ready, dtype=self._dtype, memory_format=layout).copy_(ready)
         with self._evaluating():
             output = self.module(ready)
+        if warn and isinstance(output, Mapping):
+            self.names_an_embedding = all(is_embedding_name(str(key)) for key in output)
+        if self.card.task == "verification":
+            return embeddings(output, count or len(x), self.name, warn)
         return class_scores(output, count or len(x), len(self.card.classes or ()), self.name, warn)
 
     def _forward(self, x: Tensor, read: Sequence[Layer], edits: Sequence[Edit], reduce: Reduce | None) -> Traced:

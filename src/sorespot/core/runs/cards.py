@@ -13,7 +13,7 @@ _COMMENTS = {
     "model": "FILE.py:FACTORY, MODULE:FACTORY, hf:ORG/NAME, timm:NAME or a file. Paths are relative to this card.",
     "weights": "A .safetensors file or a PyTorch checkpoint.",
     "classes": "In the order of the model's outputs.",
-    "threshold": "The second class is chosen where its probability is above this.",
+    "task": "classification, verification or multi-label.",
     "trained_on": "Marks of the inputs that a repair trained on; commands warn when they are given those.",
     "size": "Height and width, as the model takes them.",
     "resize": "The shorter side is scaled to this, and then the centre is cropped to size.",
@@ -23,6 +23,24 @@ _COMMENTS = {
     "seconds": "Shorter clips are padded, and longer ones are cut.",
     "crop": "What to keep of a long clip: start, center or loudest.",
 }
+_THRESHOLDS = {
+    "classification": "The second class is chosen where its probability is above this.",
+    "verification": "Two inputs are taken for the same where the cosine of their embeddings is above this.",
+    "multi-label": "A label applies where its probability is above this.",
+}
+_TABLE_COMMENTS = {
+    "image": _COMMENTS,
+    "audio": _COMMENTS,
+    "features": {
+        "kind": "The spectrogram that the model is given: mel or kaldi-fbank.",
+        "scale": "The waveform, in -1..1, is first multiplied by this.",
+        "log": 'true for the natural logarithm, "log10", "db" or false.',
+        "remove_mean": "Whether each band loses its mean over the clip.",
+        "padding": "What follows a short clip: silence, repeat or zeros.",
+        "layout": "time-first or bands-first.",
+    },
+}
+_FEATURES_SHOWN = {"kind", "scale", "bands", "window_ms", "hop_ms", "log", "remove_mean", "layout"}
 _ALWAYS_SHOWN = {"channels", "size", "scale", "mean", "std", "sample_rate", "seconds", "crop"}
 
 
@@ -33,23 +51,27 @@ def card_bytes(card: Card, folder: Path | None = None, closing: str = "") -> byt
         if table := getattr(card, medium):
             # A stated default is kept: it may overrule the preprocessing that comes with the model.
             keys[medium] = table.model_dump(include=_ALWAYS_SHOWN | table.model_fields_set, exclude_none=True)
+    if card.features:
+        keys["features"] = card.features.model_dump(include=_FEATURES_SHOWN | card.features.model_fields_set)
     for key in ("model", "weights", "trained_on"):
         if folder and key in keys and Path(keys[key]).is_relative_to(folder.absolute().parent):
             keys[key] = Path(os.path.relpath(keys[key], folder.absolute())).as_posix()
     tables = {key: keys.pop(key) for key in list(keys) if isinstance(keys[key], Mapping)}
-    blocks = [_lines(keys)]
+    blocks = [_lines(keys, _COMMENTS | {"threshold": _THRESHOLDS[card.task]})]
     blocks += [
-        tomli_w.dumps({name: table}) if name == "arguments" else f"[{name}]\n{_lines(table)}"
+        tomli_w.dumps({name: table})
+        if name == "arguments"
+        else f"[{name}]\n{_lines(table, _TABLE_COMMENTS.get(name, {}))}"
         for name, table in tables.items()
     ]
     return "\n".join([*blocks, closing]).encode()
 
 
-def _lines(keys: Mapping[str, Any]) -> str:
+def _lines(keys: Mapping[str, Any], comments: Mapping[str, str]) -> str:
     lines = ""
     for key, value in keys.items():
         line = tomli_w.dumps({key: value})
         if len(line) < 250:
             line = line.replace("[\n    ", "[").replace(",\n    ", ", ").replace(",\n]", "]")
-        lines += (f"# {_COMMENTS[key]}\n" if key in _COMMENTS else "") + line
+        lines += (f"# {comments[key]}\n" if key in comments else "") + line
     return lines

@@ -29,8 +29,8 @@ class Classification(Head):
 
     @classmethod
     def of(cls, encoder: Encoder) -> "Classification":
-        card, outputs, headless = encoder.card, encoder.probed, bool(encoder.layers) and encoder.embedding is None
-        require_classifier(encoder.name, card, outputs, encoder.ending, headless)
+        card, outputs = encoder.card, encoder.probed
+        require_classifier(encoder)
         count = max(2, outputs.shape[1])
         if len(names := card.classes or tuple(map(str, range(count)))) != count:
             raise InputError(

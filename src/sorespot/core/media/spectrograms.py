@@ -1,0 +1,128 @@
+"""The card's [features]: from waveforms to what a spectrogram model takes, with gradients.
+
+No operation here is one that `taps` watches, so the front end adds no layers to the model.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sorespot.core.card import FeaturesCard
+
+_SLANEY_STEP = math.log(6.4) / 27
+_LOG_UNITS = {True: 1.0, "log10": 1 / math.log(10), "db": 10 / math.log(10)}
+_CHANCE_ZEROS = 8
+"""A clip that fills its input may end in so many zeros without being a short one."""
+
+
+def _mels(hertz: np.ndarray, scale: str) -> np.ndarray:
+    if scale == "htk":
+        return 1127 * np.log1p(hertz / 700)
+    return np.where(hertz < 1000, hertz * 3 / 200, 15 + np.log(np.maximum(hertz, 1) / 1000) / _SLANEY_STEP)
+
+
+def _hertz(mels: np.ndarray, scale: str) -> np.ndarray:
+    if scale == "htk":
+        return 700 * np.expm1(mels / 1127)
+    return np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(_SLANEY_STEP * (mels - 15)))
+
+
+def _filters(spec: FeaturesCard, rate: int) -> np.ndarray:
+    """(bands, frequencies). Kaldi's are triangles along the mel scale, and the others' along the frequency."""
+    ends = _mels(np.array([spec.low_hz, spec.top_hz(rate)]), spec.mel_scale)
+    corners = np.linspace(ends[0], ends[1], spec.bands + 2)[:, None]
+    bins, hertz = np.fft.rfftfreq(spec.samples(rate)[2], 1 / rate), _hertz(corners, spec.mel_scale)
+    at, corners = (_mels(bins, spec.mel_scale), corners) if spec.kind == "kaldi-fbank" else (bins, hertz)
+    widths = np.diff(corners, axis=0)
+    triangles = np.minimum((at - corners[:-2]) / widths[:-1], (corners[2:] - at) / widths[1:]).clip(0)
+    return np.asarray(triangles * 2 / (hertz[2:] - hertz[:-2]) if spec.equal_area else triangles)
+
+
+def _window(spec: FeaturesCard, length: int) -> np.ndarray:
+    """Kaldi's are symmetric, and the others' periodic."""
+    angles = 2 * np.pi * np.arange(length) / (length - (spec.kind == "kaldi-fbank"))
+    hann = 0.5 - 0.5 * np.cos(angles)
+    return {
+        "hann": hann,
+        "hamming": 0.08 + 0.92 * hann,
+        "povey": hann**0.85,
+        "blackman": hann + 0.08 * (np.cos(2 * angles) - 1),
+        "rectangular": np.ones(length),
+    }[spec.window]
+
+
+@lru_cache(64)
+def _constants(spec: FeaturesCard, rate: int) -> tuple[np.ndarray, np.ndarray]:
+    length, _, fft = spec.samples(rate)
+    window = _window(spec, length)
+    if spec.kind == "mel":
+        window = np.pad(window, ((fft - length) // 2, (fft - length + 1) // 2))
+    return window.astype(np.float32), _filters(spec, rate).astype(np.float32)
+
+
+def _energies(spec: FeaturesCard, rate: int, x: Tensor) -> Tensor:
+    """(inputs, frames, bands)."""
+    window, filters = (torch.from_numpy(values).to(x.device) for values in _constants(spec, rate))
+    _, hop, fft = spec.samples(rate)
+    x = x * spec.scale
+    if spec.kind == "mel" and spec.preemphasis:
+        x = x - spec.preemphasis * F.pad(x, (1, -1))
+    if spec.edges != "none":
+        x = F.pad(x, (len(window) // 2,) * 2, "reflect" if spec.edges == "reflect" else "constant")
+    frames = x.unfold(1, len(window), hop)
+    if spec.kind == "kaldi-fbank":
+        frames = frames - frames.mean(2, keepdim=True)
+        frames = frames - spec.preemphasis * torch.cat([frames[..., :1], frames[..., :-1]], 2)
+    spectrum = torch.fft.rfft(frames * window, fft)
+    strengths = spectrum.abs() if spec.power == 1 else spectrum.real.square() + spectrum.imag.square()
+    return torch.einsum("ntf,bf->ntb", strengths, filters)
+
+
+def _own_frames(spec: FeaturesCard, rate: int, lengths: Tensor, samples: int) -> Tensor:
+    """(inputs, 1, 1): how many frames each clip would have without its padding."""
+    window, hop, fft = spec.samples(rate)
+    span = fft if spec.kind == "mel" else window
+    lengths = torch.where(lengths >= samples - _CHANCE_ZEROS, samples, lengths).long()
+    return ((lengths - (span if spec.edges == "none" else span % 2)) // hop + 1).clamp_min(1)[:, None]
+
+
+def spectrogram(spec: FeaturesCard, rate: int, x: Tensor, lengths: Tensor) -> Tensor:
+    """`lengths` is (inputs, 1), in samples."""
+    with torch.autocast(x.device.type, enabled=False):
+        values = _energies(spec, rate, x.float())[:, : spec.frames or None]
+    times = torch.arange(values.shape[1], device=x.device)[:, None]
+    count = times.new_full((len(x), 1, 1), len(times))
+    if spec.padding != "silence":
+        count = count.minimum(_own_frames(spec, rate, lengths, x.shape[1]))
+    inside = times < count
+    if spec.log:
+        values = (values + spec.offset).clamp_min(spec.floor).log()
+        if spec.top_db:
+            peak = values.masked_fill(~inside, -torch.inf).amax((1, 2), keepdim=True)
+            values = values.maximum(peak - spec.top_db * spec.power / 2 / _LOG_UNITS["db"])
+        values = values * (_LOG_UNITS[spec.log] * (2 / spec.power if spec.log == "db" else 1))
+    if spec.remove_mean or spec.unit_variance:
+        centred = values - (values * inside).sum(1, keepdim=True) / count
+        values = centred if spec.remove_mean else values
+        if spec.unit_variance:
+            values = (
+                values * ((centred.square() * inside).sum(1, keepdim=True) / (count - 1).clamp_min(1) + 1e-7).rsqrt()
+            )
+    wanted = spec.frames or len(times)
+    if spec.padding == "repeat":
+        source = torch.arange(wanted, device=x.device)[:, None] % count
+        values = values.gather(1, source.expand(-1, -1, spec.bands))
+    else:
+        values = F.pad(values * inside, (0, 0, 0, wanted - len(times)))
+    return _arranged(spec, (values - spec.mean) / spec.std)
+
+
+def _arranged(spec: FeaturesCard, values: Tensor) -> Tensor:
+    steps = values.shape[1] // spec.stack
+    values = values[:, : steps * spec.stack].reshape(len(values), steps, spec.stack * spec.bands)
+    values = values.mT if spec.layout == "bands-first" else values
+    return values if spec.channel == "none" else values.unsqueeze(1 if spec.channel == "first" else -1)
