@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import rows_of
+from helpers import rows_of, subject_for
 from PIL import Image
 from sklearn import metrics
 from torch import nn
@@ -142,3 +142,15 @@ def test_generate_and_replay(tags, options):
     assert np.array_equal(tests.y, tags.y[list(map(int, tests.seed_ids))])
     for suite in ("suite", "suite/tests.npz"):
         assert sorespot.replay(tags.net, suite, card=CARD).failed == tests.ids
+
+
+def test_diff_with_the_labels_in_another_order(tags, digits):
+    turned = Tagger(digits.net)
+    turned.members = turned.members[:, [1, 2, 0]]
+    old = subject_for(tags.net, **CARD | {"threshold": 0.5})
+    new = subject_for(turned, **CARD | {"threshold": 0.9, "classes": ["big", "Has loop", "even"]})
+    result = sorespot.diff(old, new, (tags.x, tags.y), out="run")
+    before, after = (((tags.p(tags.x) > bar) == tags.y).all(1) for bar in (0.5, 0.9))
+    assert list(map(int, result.regressed)) == np.flatnonzero(before & ~after).tolist() != []
+    assert list(map(int, result.fixed)) == np.flatnonzero(after & ~before).tolist()
+    assert result.summary["by_class"]["big"]["regressed"] == (before & ~after & (tags.y[:, 1] == 1)).sum()

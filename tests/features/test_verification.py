@@ -1,5 +1,6 @@
 """An embedding model through every command. Its "speakers" are patterns, and each input is one of them with noise."""
 
+import copy
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from sklearn.metrics import roc_curve
 from torch import nn
 
 import sorespot
+from sorespot.features.diff.paired import design_effect
 from sorespot.features.evaluate.speaker_bootstrap import rate_with_interval
 
 TASK = {"task": "verification"}
@@ -194,3 +196,23 @@ def test_a_recurrent_voice_model(voices):
     sorespot.select(net, voices.folder / "pool", **options, budget=2, out="picks")
     page = json.loads(Path("picks/label/selection-001.html").read_text().split('id="page">')[1].split("</script>")[0])
     assert page["classes"] == ["different", "same"] and len(page["items"][0]["sound"]) > 2 * 2 * 1000 * 4 / 3
+
+
+def test_diff(faces):
+    new = copy.deepcopy(faces.net)
+    new[3].weight.data[8:] = 0
+    result = sorespot.diff(faces.net, new, faces.x, card=faces.card, trials=faces.trials, out="run")
+    after = sorespot.evaluate(new, faces.x, card=faces.card, trials=faces.trials).accuracy
+    assert result.change == pytest.approx(after - ((faces.scores > 0.3) == faces.same).mean())
+    assert (result.verdict, next(iter(result.layers))) == ("worse", "3")
+    asked = sorespot.diff(faces.net, new, faces.x, card=faces.card, trials=[trial[1:] for trial in faces.trials])
+    assert set(asked.to_label) == {*result.fixed, *result.regressed}
+
+
+def test_the_design_effect_equals_enumeration():
+    generator = np.random.default_rng(0)
+    speakers = generator.integers(12, size=(80, 2))
+    gains = (speakers < 3).any(1) * 1.0
+    share = np.array([[bool(set(one) & set(other)) for other in speakers] for one in speakers])
+    residuals = gains - gains.mean()
+    assert design_effect(gains, speakers) == pytest.approx(residuals @ share @ residuals / (residuals @ residuals))

@@ -22,8 +22,10 @@ from sorespot.core.runs.options import (
     Model,
     PathLike,
     Saved,
+    TrialList,
     amount,
     number,
+    path_of,
     paths_among,
     positive,
     with_common_options,
@@ -99,6 +101,7 @@ def _summary(findings: Findings) -> dict[str, Any]:
                 "name": version.name,
                 "fingerprint": version.subject.fingerprint,
                 "accuracy": changes.accuracy(said),
+                "threshold": version.subject.card.threshold,
                 **asdict(cost),
             }
             for version, said, cost in sides
@@ -119,6 +122,7 @@ def diff(
     effort: float = 1,
     junit: PathLike | None = None,
     ray: str | None = None,
+    trials: TrialList | None = None,
     **common: Unpack[Common],
 ) -> Diff:
     """Say whether a new model may replace an old one, and what it fixes and breaks.
@@ -143,6 +147,8 @@ def diff(
         Also write JUnit XML to this file.
     ray : str, optional
         Run the passes on Ray: "local", or the address of a cluster.
+    trials : path or list of (answer, a, b), optional
+        For verification models: a VoxCeleb or Kaldi list of trials. By default they are drawn.
     **common
         The options that every function takes, under Other Parameters. `weights` and `layer` are the old model's.
 
@@ -168,8 +174,9 @@ def diff(
     with session_for("diff", old, data, common) as session:
         model, options = new_model(old, new, common)
         other = Session("diff", model, data, options, session.noticed)
-        order, source = class_order(session.subject, other.subject), session.data(data, "data")
+        order, source = class_order(session.subject, other.subject), session.data(data, "data", trials)
         twin, classes = source.for_medium(other.subject.medium), session.subject.classes
+        other.settle(twin)
         if session.subject.behaviour == other.subject.behaviour:
             notices.warn("OLD and NEW have the same weights and settings. Unless only code changed, check their paths.")
             # The cache cannot tell them apart.
@@ -215,8 +222,17 @@ def diff(
             aim = "to reach a verdict" if findings.verdict == "undecided" else "to narrow the interval"
             purpose = f"{aim}, label selection.csv (or use the pages in the report), then go on"
             named = new if isinstance(new, str | os.PathLike) else "NEW"
-            step = session.next(purpose, "diff", named, data, from_=InRun(), budget=budget, tolerance=tolerance)
-        chosen = {"budget": budget, "tolerance": tolerance, "effort": effort, "junit": junit, "ray": ray}
+            step = session.next(
+                purpose, "diff", named, data, from_=InRun(), budget=budget, tolerance=tolerance, trials=trials
+            )
+        chosen = {
+            "budget": budget,
+            "tolerance": tolerance,
+            "effort": effort,
+            "junit": junit,
+            "ray": ray,
+            "trials": path_of(trials),
+        }
         result = session.finish(
             Diff,
             findings.report(step),

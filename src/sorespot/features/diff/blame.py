@@ -14,6 +14,7 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.model import Subject
+from sorespot.core.model.comparer import Comparer
 from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.core.neural.shapley import exact_values, sampled_values
 from sorespot.features.diff.changes import Changes
@@ -75,8 +76,9 @@ class _Mixes:
     """The margins of some inputs, under any mix of old and new layers."""
 
     def __init__(self, old: Subject, new: Weights, layers: list[str], x: Tensor, y: Tensor) -> None:
-        assert isinstance(old.encoder, TorchEncoder)
-        self._mix, self._x, self._y = Subject(old.encoder.copy()), x, y
+        encoder = old.encoder.single if isinstance(old.encoder, Comparer) else old.encoder
+        assert isinstance(encoder, TorchEncoder)
+        self._mix, self._x, self._y = Subject(encoder.copy()), x, y
         self._sides, self._own = (_weights(old), new), _weights(self._mix)
         self._names = [[name for name in new if _layer_of(name) == layer] for layer in layers]
         self._holds = (False,) * len(layers)
@@ -98,8 +100,7 @@ class _Mixes:
 
 def _margin(version: Version, rows: np.ndarray, y: np.ndarray) -> float:
     subject = version.subject
-    own = torch.from_numpy(version.own(y)).to(subject.device)
-    return float(subject.head.margin(subject.logits(version.source.read(rows).x), own).mean())
+    return float(subject.head.margin(subject.logits(version.source.read(rows).x), version.own(y)).mean())
 
 
 def blame_layers(old: Version, new: Version, changes: Changes, effort: float) -> Blame | None:
@@ -126,7 +127,7 @@ def blame_layers(old: Version, new: Version, changes: Changes, effort: float) ->
         notices.skip("layers", f"they were weighed on {size} of {len(rows):,} {event} inputs; --effort allows more")
     rows = old.runner.sample(old.source, size, "layers", rows)
     y = changes.old.decided[rows]  # on a regression, that is the label
-    mixes = _Mixes(old.subject, after, layers, old.source.read(rows).x, torch.from_numpy(y).to(old.subject.device))
+    mixes = _Mixes(old.subject, after, layers, old.source.read(rows).x, old.own(y))
     orders = None
     if players <= _MOST_EXACT and 2**players <= max(passes // size, 2 * players):
         values = exact_values(mixes.worth, players)

@@ -1,16 +1,16 @@
 """Where two models disagree, and which of them is right there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from sorespot.core import randomness
 from sorespot.core.data import Source
 from sorespot.core.data.classes import UNLABELLED, UNSURE
+from sorespot.core.data.trials import Trials
 from sorespot.core.model.heads import Head
-from sorespot.features.diff.paired import Tally, tally_of
+from sorespot.features.diff.paired import Tally, design_effect, tally_of
 from sorespot.features.diff.versions import Said, Version
 
 
@@ -39,9 +39,6 @@ class Changes:
     seed: int
     """Of the order in which labels are asked for."""
 
-    def _differ(self, decided: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return self.head.is_wrong(torch.from_numpy(decided), torch.from_numpy(other)).numpy()
-
     @cached_property
     def labelled(self) -> np.ndarray:
         return (self.y != UNLABELLED) & (self.y != UNSURE)
@@ -49,11 +46,11 @@ class Changes:
     @cached_property
     def disagreements(self) -> np.ndarray:
         """Rows, in order."""
-        differ = self._differ(self.new.decided, self.old.decided) | (self.old.answered != self.new.answered)
+        differ = (self.new.decided != self.old.decided) | (self.old.answered != self.new.answered)
         return self.rows[differ[self.rows]]
 
     def is_right(self, said: Said) -> np.ndarray:
-        return self.labelled & said.answered & ~self._differ(said.decided, self.y)
+        return self.labelled & said.answered & (said.decided == self.y)
 
     def _won_by(self, winner: Said) -> np.ndarray:
         won = np.zeros(len(self.y), bool)
@@ -76,7 +73,11 @@ class Changes:
 
     @cached_property
     def tally(self) -> Tally:
-        return tally_of(len(self.rows), *(mask[self.shuffled] for mask in (self.fixed, self.regressed, self.labelled)))
+        tally = tally_of(len(self.rows), *(mask[self.shuffled] for mask in (self.fixed, self.regressed, self.labelled)))
+        if not isinstance(self.source, Trials) or not (self.fixed | self.regressed).any():
+            return tally
+        speakers = self.source.speakers(self.y).speaker[self.source.pairs[self.rows]]
+        return replace(tally, widening=design_effect((1.0 * self.fixed - self.regressed)[self.rows], speakers) ** 0.5)
 
     @cached_property
     def unanswered(self) -> int:

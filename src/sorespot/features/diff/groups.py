@@ -33,17 +33,20 @@ def _holm(p_values: np.ndarray) -> np.ndarray:
 
 def by_class(changes: Changes) -> list[ClassChange]:
     """The classes with a change, the greatest loss first."""
-    names, y = changes.head.classes.names, changes.y
-    fixed, regressed = (np.bincount(y[mask], minlength=len(names)) for mask in (changes.fixed, changes.regressed))
-    known = y[changes.rows]
-    sizes = np.bincount(known[known >= 0], minlength=len(names)) if changes.labelled[changes.rows].all() else None
+    names = changes.head.classes.names
+
+    def counted(rows: np.ndarray) -> np.ndarray:
+        """An input with several labels counts for each."""
+        y = changes.head.classes.tensor(changes.y[rows][changes.y[rows] >= 0]).numpy()
+        return np.bincount(y, minlength=len(names)) if y.ndim == 1 else y.sum(0)
+
+    fixed, regressed = counted(changes.fixed), counted(changes.regressed)
+    sizes = counted(changes.rows) if changes.labelled[changes.rows].all() else None
     moved = np.flatnonzero(fixed + regressed)
     moved = moved[np.lexsort((-regressed[moved], (fixed - regressed)[moved]))].tolist()
     # Answers outside the random sample may have been picked for being one model's errors.
     sample = changes.shuffled[: changes.tally.sampled]
-    won, lost = (
-        np.bincount(y[sample[mask[sample]]], minlength=len(names)) for mask in (changes.fixed, changes.regressed)
-    )
+    won, lost = (counted(sample[mask[sample]]) for mask in (changes.fixed, changes.regressed))
     stands = _holm(np.array([mcnemar(won[c], lost[c]) for c in moved]))
     return [
         ClassChange(names[c], int(fixed[c]), int(regressed[c]), None if sizes is None else int(sizes[c]), bool(sure))

@@ -37,6 +37,8 @@ class Tally:
     fixed: int
     regressed: int
     unanswered: int = 0
+    widening: float = 1
+    """Of the interval, where the inputs are not independent."""
 
     @property
     def change(self) -> float | None:
@@ -68,7 +70,8 @@ class Tally:
         change, edge = self.change or 0.0, 1e-10
         if self._misfit(-1 + edge) <= Z**2:
             return -1.0
-        return float(brentq(lambda tried: self._misfit(tried) - Z**2, -1 + edge, change - edge, xtol=1e-11))
+        limit = brentq(lambda tried: self._misfit(tried) - Z**2, -1 + edge, change - edge, xtol=1e-11)
+        return max(-1.0, change + self.widening * (float(limit) - change))
 
     def _misfit(self, change: float) -> float:
         """Pearson's statistic for the likeliest population with this change."""
@@ -105,3 +108,15 @@ def tally_of(inputs: int, fixed: np.ndarray, regressed: np.ndarray, answered: np
     sizes = np.arange(1, len(answered) + 1)
     size = int(np.argmin((~answered).cumsum() / sizes + Z / np.sqrt(sizes))) + 1 if len(answered) else 0
     return Tally(inputs, len(answered), size, *(int(marks[:size].sum()) for marks in (fixed, regressed, ~answered)))
+
+
+def design_effect(gains: np.ndarray, speakers: np.ndarray) -> float:
+    """How many times larger the variance of the mean gain is for trials that share speakers, (trials, 2), at least 1.
+
+    It is the dyadic cluster-robust variance: the sum of products of residuals over all trials with a speaker in common.
+    """
+    residuals, (low, high) = gains - gains.mean(), np.sort(speakers, 1).T
+    two = low != high
+    by_speaker = np.bincount(np.append(low, high[two]), np.append(residuals, residuals[two]))
+    by_pair = np.bincount(np.unique(low[two] * (high.max() + 1) + high[two], return_inverse=True)[1], residuals[two])
+    return max(1.0, float((by_speaker @ by_speaker - by_pair @ by_pair) / max(residuals @ residuals, 1e-12)))

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
+from sorespot.core.data.classes import Classes
 from sorespot.core.errors import InputError, first_few
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
@@ -31,7 +33,9 @@ def class_order(old: Subject, new: Subject) -> np.ndarray:
     """For each of the new model's classes, its position in the old one's."""
     if old.medium.name != new.medium.name:
         raise InputError(f"{old.name} and {new.name}: one takes images, and the other audio. Check the two paths.")
-    found = [old.classes.find(name) for name in new.classes.names]
+    if old.card.task != new.card.task:
+        raise InputError(f"{old.name} is for {old.card.task}, and {new.name} for {new.card.task}. Give two of a kind.")
+    found = list(map(Classes(old.classes.names).find, new.classes.names))
     order = [position for position in found if position is not None and position >= 0]
     if len(order) == len(found) and sorted(order) == list(range(len(old.classes.names))):
         return np.array(order)
@@ -47,6 +51,11 @@ def class_order(old: Subject, new: Subject) -> np.ndarray:
     }
     sides = "; ".join(f"only {model} has {first_few(names, 5)}" for model, names in only.items() if names)
     raise InputError(f"the two models' classes differ ({sides}). Name the same classes in both cards, in any order.")
+
+
+def _reordered(decisions: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Each class or label goes to its place in `order`."""
+    return order[decisions] if decisions.ndim == 1 else decisions[:, np.argsort(order)]
 
 
 def _answers(seen: Outputs) -> dict[str, Tensor]:
@@ -77,15 +86,17 @@ class Version:
 
     def said(self, column: Column = "logits") -> Said:
         records = self.runner.measure(self.source, _answers, f"the {self.role} model", column=column)
-        columns = [self.order[records["decided"]], records["confidence"], np.ones(len(records["row"]), bool)]
+        decided = Classes.codes(_reordered(records["decided"], self.order))
+        columns = [decided, records["confidence"], np.ones(len(records["row"]), bool)]
         whole = [np.zeros((len(self.source), *values.shape[1:]), values.dtype) for values in columns]
         for room, values in zip(whole, columns):
             room[records["row"]] = values
         return Said(*whole)
 
-    def own(self, decisions: np.ndarray) -> np.ndarray:
-        """Decisions in the old model's class order, put into its own."""
-        return np.argsort(self.order)[decisions]
+    def own(self, labels: np.ndarray) -> Tensor:
+        """Labels in the old model's class order, as its own head takes them."""
+        decisions = _reordered(self.subject.classes.tensor(labels).numpy(), np.argsort(self.order))
+        return torch.from_numpy(decisions).to(self.subject.device)
 
     def failed_on(self, rows: np.ndarray) -> np.ndarray:
         """Of rows without its answer, those that could be read. That is the model's fault, and counts as wrong."""
