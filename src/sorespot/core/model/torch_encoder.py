@@ -96,7 +96,8 @@ class TorchEncoder(Encoder):
     def _slope(self, x: Tensor) -> Tensor:
         with torch.enable_grad():
             outputs = self.outputs(point := x[:1].clone().requires_grad_(), grad=True)[0]
-            return torch.autograd.grad(outputs[0] - outputs[1:2].sum(), point)[0]
+            # A mix of all outputs: after a ReLU, any two of an embedding may be dead.
+            return torch.autograd.grad((outputs * torch.arange(len(outputs)).cos().to(outputs)).sum(), point)[0]
 
     def _try_gradients(self, x: Tensor) -> None:
         try:
