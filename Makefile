@@ -54,6 +54,7 @@ bench: $(VENV)/.bench
 bench-selection:
 	$(call BENCH,photos)
 	$(call BENCH,selection)
+	$(call BENCH,label_sets)
 	$(call BENCH,versions)
 
 bench-faults:
@@ -66,6 +67,7 @@ bench-timed:
 	$(call BENCH,speed)
 	$(call BENCH,photo_speed)
 	$(call BENCH,evaluation)
+	$(call BENCH,voices)
 	$(call BENCH,photo_generation)
 	$(call BENCH,photo_repair)
 	$(call BENCH,peers)

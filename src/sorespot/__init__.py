@@ -1,4 +1,4 @@
-"""Test a trained image or speaker classifier from the inside."""
+"""Test a trained image or speaker model from the inside."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

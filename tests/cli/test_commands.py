@@ -92,7 +92,7 @@ def run_tutorial(name, cli, label=None):
         if words[0] == "repair":  # too brief to be sure of a measurable gain
             assert "Clean accuracy went" in cli(*words, "--effort", 0.05, "--max-drop", 100, status=(0, 1)).stdout
         else:
-            cli(*words, status=(0, 1) if words[0] == "diff" else 0)
+            cli(*words, status=(0, 1) if words[0] in ("diff", "evaluate") else 0)
     return len(commands)
 
 
@@ -121,4 +121,6 @@ def test_the_photo_tutorial(digits, cli):
     Path("field").mkdir()
     for row, image in enumerate(digits.pool[0]):
         Image.fromarray(image).save(f"field/{row:03}.png")
-    assert run_tutorial("tutorial-photos.md", cli, lambda sample: digits.pool[1][int(sample[:3])]) == 8
+    lines = (f"field/{row:03}.png,{label},{row % 3}\n" for row, label in enumerate(digits.pool[1][:100]))
+    Path("field.csv").write_text("".join(["path,label,aisle\n", *lines]))
+    assert run_tutorial("tutorial-photos.md", cli, lambda sample: digits.pool[1][int(sample[:3])]) == 9

@@ -13,6 +13,7 @@ from sorespot.core.search.state import SearchState
 
 SEARCHES: dict[str, Callable[..., None]] = {
     "race": steering.race,
+    "duel": steering.duel,
     "relay": relay.relay,
     "climb": natural.mildest_failures,
     "greedy": natural.simplest_failures,
@@ -62,4 +63,6 @@ def chosen_search(method: str, sample: SearchState) -> str:
         )
         notices.skip("gradient search", f"{problem}, so the much weaker swarm searched instead")
         return "swarm"
+    if subject.head.rival_count == 1:
+        return "duel"
     return "relay" if is_costly(subject) else "race"

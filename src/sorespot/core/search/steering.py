@@ -11,6 +11,8 @@ from sorespot.core.search.state import SearchState
 
 RIVALS = 9
 PGD_STEPS, RACE_STEPS = 20, 30
+_NEAR_MISS = 0.15
+"""The share of a seed's margin that is left, beyond what its last gradient promised."""
 
 Slope = Callable[[SearchState, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 """From particles' owners, target classes and inputs to their logits and the gradient that steers them."""
@@ -26,10 +28,10 @@ def _loss_slope(state: SearchState, owner: Tensor, x: Tensor) -> tuple[Tensor, T
     return state.subject.gradient(x, lambda logits, rows: state.head.log_odds(logits, y[rows]))
 
 
-def pgd(state: SearchState, steps: int = PGD_STEPS) -> None:
+def pgd(state: SearchState, steps: int = PGD_STEPS, among: Tensor | None = None) -> None:
     """Untargeted, from a random start, with steps of a quarter of the radius. A seed stops at its first failure."""
-    space, owner = ball_of(state), state.everyone
-    x = space.inputs(owner, state.scatter(state.generators("pgd"), 1)[:, 0])
+    space, owner = ball_of(state), state.everyone if among is None else among
+    x = space.inputs(owner, state.scatter(state.generators("pgd"), 1)[owner, 0])
     for _ in state.steps(steps + 1):
         rounded = space.on_grid(owner, x)
         logits, slope = _loss_slope(state, owner, rounded)
@@ -72,6 +74,22 @@ def race(state: SearchState, steps: int = RACE_STEPS, slope_of: Slope = target_s
         owner, target, x, slope, momentum = (t.index_select(0, going) for t in (owner, target, x, slope, momentum))
         momentum = slope.add_(momentum, alpha=0.5)
         x = space.step(owner, x, momentum, 0.08 + 0.92 * math.exp(-step / 6))
+
+
+def duel(state: SearchState, steps: int = RACE_STEPS) -> None:
+    """With one rival, the race is cheap and stakes all on one start. A seed that came close gets PGD from another."""
+    first, least = (state.seeds.new_full((len(state.y),), torch.nan) for _ in range(2))
+
+    def watched(state: SearchState, owner: Tensor, target: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        logits, slope = target_slope(state, owner, target, x)
+        margin = state.head.margin(logits, state.y[owner])
+        first[owner] = first[owner].where(~first[owner].isnan(), margin)
+        least[owner] = margin - ball_of(state).room(owner, x, slope)
+        return logits, slope
+
+    race(state, steps, watched)
+    if len(close := (~state.found.any(1) & (least < _NEAR_MISS * first)).nonzero()[:, 0]):
+        pgd(state, among=close)
 
 
 def gradients_mislead(state: SearchState) -> bool:

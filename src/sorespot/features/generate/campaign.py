@@ -125,8 +125,8 @@ def run_campaign(
     if stop.deadline < float("inf"):  # time may run out, so the seeds nearest to failing go first
         seeds = seeds[standing["margin"][correct].argsort(kind="stable")]
     size = max(1, min(256, 2**18 // prod(subject.medium.shape), subject.budget.passes(0.05)))
-    if search in ("relay", "greedy"):  # one seed alone does not fill a batch
-        size = max(size, 4)
+    if search in ("relay", "greedy", "duel"):  # one seed alone does not fill a batch
+        size = max(size, 16 if search == "duel" else 4)
     job = partial(_search_chunk, search, steps, bound, y, stop, runner.seed)
     key = runner.cache_key([source], y, search, steps, bound)
     parts, cut_short = [], False
