@@ -165,6 +165,16 @@ class FeaturesCard(_Table):
             implied["equal_area"] = False
         return {key: value for key, value in implied.items() if key not in table} | given
 
+    def usual(self) -> dict[str, Any]:
+        """What its kind and its mel scale leave each key at."""
+        keys = FeaturesCard(kind=self.kind, mel_scale=self.mel_scale).model_dump()
+        return keys | {"kind": "mel", "mel_scale": FeaturesCard(kind=self.kind).mel_scale}
+
+    def tidied(self) -> "FeaturesCard":
+        """The same, stating no more than it must."""
+        usual = self.usual()
+        return FeaturesCard(**{key: value for key, value in self.model_dump().items() if value != usual[key]})
+
     def samples(self, rate: int) -> tuple[int, int, int]:
         """In a window, in a hop, and in the Fourier transform. Kaldi rounds the first two down, and the last up."""
         is_kaldi = self.kind == "kaldi-fbank"

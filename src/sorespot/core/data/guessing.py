@@ -12,6 +12,7 @@ import soundfile
 
 from sorespot.core.data import arrays_in
 from sorespot.core.data.files import list_files, listed_files
+from sorespot.core.data.label_sets import TICKS
 from sorespot.core.data.numpy_files import read_arrays
 from sorespot.core.data.objects import split_item, stored
 from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS, read_table
@@ -21,9 +22,11 @@ from sorespot.core.media.image import Images, channels_first
 from sorespot.core.media.image_files import open_image
 
 _LOOKED_AT = 50
+_LONGEST_VOICE = 10.0
+"""In seconds. More speech adds little but cost."""
 
 
-def guessed_keys(data: Any, known: Mapping[str, Any], mixed: bool = False) -> dict[str, Any]:
+def guessed_keys(data: Any, known: Mapping[str, Any], mixed: bool = False, embeds: bool = False) -> dict[str, Any]:
     """Card keys that `known` lacks. Files of several sizes say nothing, unless `mixed` allows the commonest."""
     image, audio = known.get("image", {}), known.get("audio", {})
     if data is None or {"size", "channels"} <= image.keys() or {"sample_rate", "seconds"} <= audio.keys():
@@ -47,9 +50,18 @@ def guessed_keys(data: Any, known: Mapping[str, Any], mixed: bool = False) -> di
     if clips and not image and (audio or len(clips) > len(shapes)):
         keys = {"sample_rate": Counter(clip.samplerate for clip in clips).most_common(1)[0][0]}
         if mixed and (durations := [clip.duration for clip in clips if clip.frames != UNKNOWN_FRAMES]):
-            keys["seconds"] = float(np.ceil(np.quantile(durations, 0.9) * 2) / 2)
+            keys["seconds"] = _seconds(durations, embeds)
         return {"audio": keys} if mixed or audio else {}
     return _image_keys(shapes, mixed) if shapes and not audio else {}
+
+
+def _seconds(durations: Sequence[float], embeds: bool) -> float:
+    """Few clips are cut for a classifier, and few are padded for a model that `embeds`, as padding blurs a voice."""
+    if len(durations) > 1 and min(durations) == max(durations) <= _LONGEST_VOICE:
+        return round(durations[0], 6)
+    if embeds:
+        return float(np.clip(np.floor(np.quantile(durations, 0.1) * 10) / 10, 0.1, _LONGEST_VOICE))
+    return float(np.ceil(np.quantile(durations, 0.9) * 2) / 2)
 
 
 def _image_keys(shapes: Sequence[tuple[int, ...]], mixed: bool) -> dict[str, Any]:
@@ -95,3 +107,21 @@ def class_names(data: Any) -> list[str]:
         return sorted(set(read_table(path, PATH_HEADINGS).column(*LABEL_HEADINGS) or []) - {"", "_other", "_unsure"})
     y = read_arrays(path)[1] if path.suffix.lower() == ".npz" else None
     return sorted(set(y.astype(str).tolist())) if y is not None and y.dtype.kind in "US" else []
+
+
+def label_names(data: Any, count: int) -> list[str] | None:
+    """The names of a model's `count` labels, if an input of the data has several. Empty where it does not name them."""
+    path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else Path()
+    if path.suffix.lower() in (".csv", ".tsv"):
+        table = read_table(path, PATH_HEADINGS)
+        if table.column(*LABEL_HEADINGS) is None:
+            ticked = [
+                h for h, cells in table.columns.items() if any(cells) and set(map(str.lower, cells)) <= set(TICKS)
+            ]
+            return ticked if len(ticked) == count > 1 else None
+    texts = class_names(data)
+    if any(";" in text for text in texts):
+        names = sorted({name.strip() for text in texts for name in text.split(";")} - {"", "_none"})
+        return None if len(texts) == count != len(names) else names
+    y = np.asarray(read_arrays(path)[1] if path.suffix.lower() == ".npz" else (arrays_in(data) or [None] * 2)[1])
+    return [] if y.shape[1:] == (count,) and count > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) != 1).any() else None

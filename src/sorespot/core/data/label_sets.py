@@ -13,8 +13,8 @@ from sorespot.core.data.metadata import Metadata, heading_of
 from sorespot.core.errors import InputError, first_few
 
 NONE = "_none"
-_TICKS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), 1)
-_TICKS |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", ""), 0)
+TICKS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), 1)
+TICKS |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n", ""), 0)
 
 
 class LabelSets(Classes):
@@ -110,7 +110,7 @@ class LabelSets(Classes):
         found = []
         for index, cells in enumerate(zip(*(columns[heading] for heading in self.headings()))):
             for name, cell in zip(self.names, cells):
-                if cell.lower() not in _TICKS:
+                if cell.lower() not in TICKS:
                     raise InputError(f'{where(index)}: "{cell}" under {name} is neither 0 nor 1. Correct it.')
-            found.append(sum(_TICKS[c.lower()] << bit for bit, c in enumerate(cells)) if any(cells) else UNLABELLED)
+            found.append(sum(TICKS[c.lower()] << bit for bit, c in enumerate(cells)) if any(cells) else UNLABELLED)
         return np.array(found, object)

@@ -113,7 +113,9 @@ class Audio(Medium):
         for name, amount in amounts.items():
             change = self.changes[name]
             assert change.apply
-            x = torch.where(amount == change.neutral, x, change.apply(x, amount, dice) * self.support(x))
+            if len(rows := (amount != change.neutral).expand(len(x), 1).nonzero()[:, 0]):
+                changed = change.apply(x[rows], amount.expand(len(x), 1)[rows], dice[rows])
+                x = x.index_copy(0, rows, changed * self.support(x[rows]))
         return x.clamp(-1, 1)
 
     def support(self, x: Tensor) -> Tensor:

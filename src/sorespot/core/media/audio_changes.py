@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from sorespot.core import randomness
+from sorespot.core.media.babble import murmur
 from sorespot.core.media.changes import Change, damage, percent
-from sorespot.core.media.channel_changes import LOWEST_BIT_RATE, NO_CODEC, codec
+from sorespot.core.media.channel_changes import LOWEST_BIT_RATE, NO_CODEC, bit_rate, codec
 
 _NO_NOISE = 60.0
 """The signal-to-noise ratio, in dB, at which no noise is added."""
+_TELEPHONE_RATE, _TELEPHONE_BAND = 8000, (300, 3400)
 
 
 def clip_lengths(x: Tensor) -> Tensor:
@@ -54,11 +56,30 @@ def _speed(x: Tensor, factor: Tensor, dice: Tensor) -> Tensor:
     return played * (source < 4 * clip_lengths(x))
 
 
-def _noise(x: Tensor, snr: Tensor, dice: Tensor) -> Tensor:
+def _mixed(x: Tensor, hiss: Tensor, snr: Tensor) -> Tensor:
     lengths = clip_lengths(x)
-    hiss = randomness.noise(dice[:, 0], x.shape[1:]) * (_times(x) < lengths)
+    hiss = hiss * (_times(x) < lengths)
     level = _loudness(x, lengths) * 10 ** (-snr / 20) * (snr < _NO_NOISE)
     return x + level * hiss / _loudness(hiss, lengths).clamp_min(1e-9)
+
+
+def _noise(x: Tensor, snr: Tensor, dice: Tensor) -> Tensor:
+    return _mixed(x, randomness.noise(dice[:, 0], x.shape[1:]), snr)
+
+
+def _babble(x: Tensor, snr: Tensor, dice: Tensor, *, rate: int) -> Tensor:
+    return _mixed(x, murmur(dice[:, 2], x.shape[1], rate), snr)
+
+
+def _telephone(x: Tensor, decibels: Tensor, dice: Tensor, *, rate: int) -> Tensor:
+    """What lies outside the band loses so many decibels. The band's edges are 100 Hz wide below, and 200 above."""
+    low, high = _TELEPHONE_BAND
+
+    def response(shares: Tensor) -> Tensor:
+        outside = torch.maximum((low - shares * rate / 2) / 100, (shares * rate / 2 - high) / 200).clamp(0, 1)
+        return 10 ** (-decibels * outside / 20)
+
+    return _filtered(x, response)
 
 
 def _band(x: Tensor, cut: Tensor, dice: Tensor) -> Tensor:
@@ -97,7 +118,18 @@ def _erase(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
 
 
 def changes(rate: int) -> dict[str, Change]:
+    is_speech = rate >= _TELEPHONE_RATE
     return {
+        # First, so that the coded seed can be kept while a search varies the rest.
+        "codec": Change(
+            partial(codec, rate=rate),
+            NO_CODEC,
+            None,
+            (12, NO_CODEC) if is_speech else None,
+            lambda a: f"coded by Opus at {bit_rate(a):.0f} kbit/s",
+            (LOWEST_BIT_RATE, NO_CODEC),
+            natural_only=True,
+        ),
         "gain": Change(
             _gain,
             0,
@@ -116,13 +148,22 @@ def changes(rate: int) -> dict[str, Change]:
             partial(_reverb, rate=rate), 0, (0.03, 0.25), (0, 0.2), "{:.2f} s of reverberation".format, (0, 10)
         ),
         "noise": Change(_noise, _NO_NOISE, (20, 40), (25, _NO_NOISE), "noise at {:.0f} dB SNR".format, (-20, 120)),
-        "codec": Change(
-            partial(codec, rate=rate),
-            NO_CODEC,
+        "babble": Change(
+            partial(_babble, rate=rate),
+            _NO_NOISE,
             None,
+            (15, _NO_NOISE) if is_speech else None,
+            "babble at {:.0f} dB SNR".format,
+            (-20, 120),
+            natural_only=True,
+        ),
+        "telephone": Change(
+            partial(_telephone, rate=rate),
+            0,
             None,
-            "coded by Opus at {:.0f} kbit/s".format,
-            (LOWEST_BIT_RATE, NO_CODEC),
+            (0, 30) if is_speech else None,
+            "{:.0f} dB weaker outside the telephone band".format,
+            (0, 120),
             natural_only=True,
         ),
         "colour": damage(_colour, (2, 8), "its spectrum coloured by {:.1f} dB", allowed=(0, 40)),

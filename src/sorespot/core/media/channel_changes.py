@@ -1,6 +1,7 @@
 """What a line does to speech on its way."""
 
 import io
+from functools import lru_cache
 
 import numpy as np
 import soundfile
@@ -11,10 +12,18 @@ from torch import Tensor
 NO_CODEC = 64.0
 """The bit rate, in kbit/s, at which speech is left as it is."""
 LOWEST_BIT_RATE = 6.0
+_BIT_RATES = (LOWEST_BIT_RATE, 8, 10, 12, 16, 24, 32, 48, NO_CODEC)
 _OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 
 
-def _through_opus(wave: np.ndarray, rate: int, kilobits: float) -> np.ndarray:
+def bit_rate(kilobits: float) -> float:
+    """The next usual one up. With so few, a search codes each seed only a few times."""
+    return next((usual for usual in _BIT_RATES if usual > kilobits - 0.01), NO_CODEC)
+
+
+@lru_cache(256)
+def _through_opus(samples: bytes, rate: int, kilobits: float) -> np.ndarray:
+    wave = np.frombuffer(samples, np.float32).copy()
     coded_rate = next((allowed for allowed in _OPUS_RATES if allowed >= rate), _OPUS_RATES[-1])
     level = 1 - (kilobits - LOWEST_BIT_RATE) / 250  # libsndfile's levels run evenly from 256 to 6 kbit/s
     file = io.BytesIO()
@@ -29,7 +38,7 @@ def _through_opus(wave: np.ndarray, rate: int, kilobits: float) -> np.ndarray:
 
 def codec(x: Tensor, kilobits: Tensor, dice: Tensor, *, rate: int) -> Tensor:
     waves = [
-        _through_opus(wave, rate, amount) if amount < NO_CODEC else wave
-        for wave, amount in zip(x.detach().cpu().numpy(), kilobits.flatten().tolist())
+        _through_opus(wave.tobytes(), rate, amount) if amount < NO_CODEC else wave
+        for wave, amount in zip(x.detach().cpu().float().numpy(), map(bit_rate, kilobits.flatten().tolist()))
     ]
     return torch.from_numpy(np.stack(waves)).to(x)

@@ -32,13 +32,14 @@ _SAME, _TWINS = 0.01, 0.3
 
 @dataclass(frozen=True, eq=False)
 class Alternative:
-    """A change to the card's [image]."""
+    """A change to one of the card's tables."""
 
     kind: str
     name: str
     keys: dict[str, Any]
     is_twin: bool = False
     """It gives the network nearly what the card does."""
+    table: str = "image"
 
 
 def alternatives(spec: ImageCard, x: Tensor) -> Iterator[Alternative]:

@@ -40,7 +40,10 @@ _MANY_CLASSES, _FAR_BETTER = 10, 5
 _SYMPTOMS = {
     "inverted": "the images look inverted",
     "channel-order": "the channel order looks wrong",
-    "normalisation": "the normalisation looks wrong, and {} suits it",
+    **{
+        kind: f"the {kind.replace('-', ' ')} looks wrong, and {{}} suits it"
+        for kind in ("normalisation", "scale", "logarithm", "mean-removal", "layout", "padding", "front-end")
+    },
 }
 
 
@@ -66,7 +69,9 @@ def card_problems(
     spec = subject.card.image
     trial = _Trial(subject, spec, x[order], guessed) if spec else None
     if y is None:
-        notices.skip("accuracy", "no input has a label, so neither accuracy nor the order of the classes is known")
+        embeds = subject.card.task == "verification"
+        unknown = "the error rate is not" if embeds else "neither accuracy nor the order of the classes is"
+        notices.skip("accuracy", f"no input has a label, so {unknown} known")
         return trial.by_batch_norm_alone() if trial else []
     y, own = y[order], answers(subject.head, logits[order], y[order])
     renaming, is_beyond_doubt = _class_order(subject, own, y)
@@ -81,6 +86,15 @@ def card_problems(
     if trial:
         trial.note_rivals(own)
     return []
+
+
+def by_batch_norm(
+    subject: Subject, spec: ImageCard, x: Tensor, guessed: bool
+) -> tuple[list[Problem], list[Alternative]]:
+    """What the model's batch norm finds wrong, and the alternatives that it leaves for labels to judge."""
+    trial = _Trial(subject, spec, x, guessed)
+    with notices.skips():
+        return trial.by_batch_norm_alone(), trial.entrants()
 
 
 class _Trial:
@@ -120,11 +134,15 @@ class _Trial:
             return [other for other in others if not self._is_unlike_training(other)]
         return [] if self._fits else [other for other in others if not other.is_twin]
 
+    def entrants(self) -> list[Alternative]:
+        rivals = self._rivals()
+        return [other for other in self._others if other.kind != "normalisation" or other in rivals]
+
     def by_batch_norm_alone(self) -> list[Problem]:
         # The data's own statistics would suit a batch norm under any change of lighting.
         named = [other for other in self._remembered() if "data" not in other.name]
         if named and (self._guessed or self._misfit >= _GROSS_MISFIT):
-            return [_problem(named[0], "the model's batch norm was trained on other values")]
+            return [problem_of(named[0], "the model's batch norm was trained on other values")]
         self._leave_open(named or self._rivals(), "inputs without labels")
         return []
 
@@ -154,7 +172,7 @@ class _Trial:
         accuracy = float(self._tried[chosen].right.mean())
         evidence = f"accuracy is {own.right.mean():.1%}, and would be {accuracy:.1%}"
         evidence += ", and its batch norm agrees" * self._is_remembered(chosen)
-        return accuracy, replace(_problem(chosen, evidence), logits=self._logits[chosen])
+        return accuracy, replace(problem_of(chosen, evidence), logits=self._logits[chosen])
 
     def _race(
         self, entrants: list[Alternative], favourite: list[Alternative], own: Answers, y: np.ndarray
@@ -211,7 +229,7 @@ class _Trial:
 
     def _leave_open(self, rivals: list[Alternative], inputs: str) -> None:
         if suspects := [other for other in rivals if self._is_remembered(other)]:
-            notices.warn(_problem(suspects[0], "so says the model's batch norm, unless this data is unusual").message)
+            notices.warn(problem_of(suspects[0], "so says the model's batch norm, unless this data is unusual").message)
         if rivals:
             self._skip(suspects or rivals, inputs, "the card's")
 
@@ -223,10 +241,10 @@ class _Trial:
         )
 
 
-def _problem(other: Alternative, evidence: str) -> Problem:
+def problem_of(other: Alternative, evidence: str) -> Problem:
     symptom = _SYMPTOMS[other.kind].format(other.name)
-    message = f"{symptom}: {evidence}. Set under [image] in the card: {_toml(other.keys)}"
-    return Problem(other.kind, message, {"image": other.keys})
+    message = f"{symptom}: {evidence}. Set under [{other.table}] in the card: {as_toml(other.keys)}"
+    return Problem(other.kind, message, {other.table: other.keys})
 
 
 def _is_clear(gain: float, error: float) -> bool:
@@ -258,7 +276,7 @@ def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[tuple[f
     accuracy = float((renamed == y).mean())
     message = (
         f"the classes look out of order: accuracy is {own.right.mean():.1%}, and would be {accuracy:.1%}. "
-        f"Set in the card: {_toml(cure)}"
+        f"Set in the card: {as_toml(cure)}"
     )
     mended = len(set(y[(renamed == y) & ~own.right]))
     is_beyond_doubt = mended > _MANY_CLASSES and accuracy > _FAR_BETTER * float(own.right.mean())
@@ -271,7 +289,7 @@ def _order_again(subject: Subject, own: Answers, y: np.ndarray) -> Problem | Non
     renaming = _best_renaming(own.predicted, y, len(names))
     if (renaming[own.predicted] == y).sum() > own.right.sum():
         cure = {"classes": [names[position] for position in renaming]}
-        return Problem("class-order", f"some classes look out of order. Set in the card: {_toml(cure)}", cure)
+        return Problem("class-order", f"some classes look out of order. Set in the card: {as_toml(cure)}", cure)
     right, inputs = (np.bincount(labels, minlength=len(names)) for labels in (y[own.right], y))
     if unsure := [name for name, doubt in zip(names, 2 * right <= inputs) if doubt]:
         notices.skip("class order", f"the places of {first_few(unsure, 5)} are a guess (compare the training code)")
@@ -303,5 +321,5 @@ def _chance(subject: Subject, own: Answers, y: np.ndarray) -> list[Problem]:
     return []
 
 
-def _toml(keys: dict[str, Any]) -> str:
+def as_toml(keys: dict[str, Any]) -> str:
     return ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())

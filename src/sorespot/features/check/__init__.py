@@ -7,7 +7,7 @@ from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.hashing import hashes_of
 from sorespot.core.model.encoder import Capability
-from sorespot.core.preflight import Problem, examined
+from sorespot.core.preflight import Finding, Problem, examined
 from sorespot.core.runs.options import Common, Data, Model, with_common_options
 from sorespot.core.runs.report import count
 from sorespot.core.runs.result import Result
@@ -72,7 +72,8 @@ def check(
     Returns
     -------
     Check
-        `problems`, `layers` and the `accuracy` on a sample. It `passed` if there is no problem.
+        `problems`, `layers` and the `accuracy` on a sample. It `passed` if there is no problem. For an embedding
+        model, its `summary` has `eer` and `threshold` instead of an accuracy.
 
     Examples
     --------
@@ -92,26 +93,31 @@ def check(
         for capability, loss in _WITHOUT.items():
             if reason := subject.encoder.lacks.get(capability):
                 notices.warn(f"{subject.name}: {reason}, so {loss}.")
-        sources = {role: session.data(value, role) for role, value in given.items()}
+        sources = {role: session.single_inputs(value, role) for role, value in given.items()}
         for role, source in sources.items():
-            score, size, found = examined(session.runner, source, use_labels=role != "pool")
-            problems += [Problem(p.kind, f"{source.name}: {p.message}", p.cure) for p in found]
-            if score is not None:
+            found = examined(session.runner, source, use_labels=role != "pool")
+            problems += [Problem(p.kind, f"{source.name}: {p.message}", p.cure) for p in found.problems]
+            if found.is_scored:
                 session.warn_if_trained_on(source)
-            checked.append(CheckedData(role, source, session.runner.sample(source, 8, "shown"), score, size))
+            checked.append(CheckedData(role, source, session.runner.sample(source, 8, "shown"), found))
         if len(sources) > 1:
             problems += _overlap(session, *list(sources.values())[-2:])
 
-        accuracy = next((one.accuracy for one in checked if one.accuracy is not None), None)
-        if accuracy is None:
+        first = next((one.found for one in checked if one.found.is_scored), Finding(None, 0, []))
+        accuracy = first.accuracy
+        if not first.is_scored:
             notices.skip("accuracy", "no labelled data was given, so the card was not tried against labels")
         messages = [problem.message for problem in problems]
         step = session.next("run every test", "scan", None if accuracy is None else data, pool=pool)
+        if subject.compares:
+            step = session.next("choose a threshold", "evaluate", data if first.is_scored else None)
         report = check_report(subject, checked, messages, session.noticed.not_checked, step)
         summary = {
             "passed": not problems,
             "problems": [{"kind": problem.kind, "message": problem.message} for problem in problems],
+            "task": subject.card.task,
             "accuracy": accuracy,
+            **({"eer": first.eer, "threshold": first.threshold} if subject.compares else {}),
             "classes": subject.classes.names,
             "layers": [{"name": layer.name, "shape": layer.shape} for layer in subject.encoder.layers],
             "default_layer": subject.encoder.default_layer.name if subject.encoder.layers else None,

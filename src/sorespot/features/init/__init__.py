@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -10,19 +10,18 @@ from typing import Any, Unpack
 from sorespot.core import card as cards
 from sorespot.core import notices, store
 from sorespot.core.data import Source, open_data
-from sorespot.core.data.guessing import class_names, guessed_keys
 from sorespot.core.errors import InputError
-from sorespot.core.model import Recipe, Subject
+from sorespot.core.model import Subject
 from sorespot.core.passes import Runner
-from sorespot.core.preflight import examined
+from sorespot.core.preflight import Finding, examined
 from sorespot.core.runs.cards import card_bytes
 from sorespot.core.runs.folder import write_file
 from sorespot.core.runs.options import Common, Data, PathLike, with_common_options
 from sorespot.core.runs.report import Report
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, recipe_of, working
+from sorespot.features.init.tasks import recognised
 
-_USUAL_SIZES = (224, 32, 28, 64, 96, 128, 48, 256, 299)
 _MOST_CURES = 4
 """Mending one mistake can uncover another."""
 
@@ -31,33 +30,6 @@ _MOST_CURES = 4
 class Initialisation(Result):
     card: str
     """The card's text."""
-
-
-def _guesses(found: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """What the data suggests first, and then the usual shapes."""
-    if "image" not in found:
-        yield found
-        return
-    channels, size = found["image"].get("channels", 3), found["image"].get("size")
-    for side in (size, *_USUAL_SIZES) if size else _USUAL_SIZES:
-        for count in (channels, 4 - channels):
-            yield {"image": {"channels": count, "size": side}}
-
-
-def _first_that_runs(recipe: Recipe, data: Any) -> Subject:
-    failures: list[InputError] = []
-    for guess in _guesses(guessed_keys(data, recipe.overrides, mixed=True)):
-        try:
-            return recipe.build(lambda known, guess=guess: {} if _other_medium(guess, known) else guess)  # type: ignore[misc]
-        except InputError as error:
-            failures.append(error)
-            if "fails on inputs" not in str(error):
-                break
-    raise failures[0]
-
-
-def _other_medium(guess: Mapping[str, Any], known: Mapping[str, Any]) -> bool:
-    return ("image" in guess and "audio" in known) or ("audio" in guess and "image" in known)
 
 
 def _same_labels(source: Source, one: Subject, other: Subject) -> bool:
@@ -81,7 +53,7 @@ def _check_free(path: Path, overwrite: bool) -> None:
 
 @with_common_options
 def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> Initialisation:
-    """Make a card, from what can be found of a model's input and classes. `out` is its file, and not a folder.
+    """Make a card, from what can be found of a model's input, task and classes. `out` is its file, and not a folder.
 
     Parameters
     ----------
@@ -109,24 +81,25 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
     if path:
         _check_free(path, common.get("overwrite", False))
     with working(common) as noticed:
-        recipe, notes = recipe_of(spec, common), []
-        subject = _first_that_runs(recipe, data)
+        opened = recipe_of(spec, common).opened()
+        encoder, notes = recognised(opened, data)
 
         def amended(keys: Mapping[str, Any]) -> Subject:
-            card = cards.validated(cards.merged(subject.card.model_dump(exclude_unset=True), keys), subject.name)
-            return Subject(subject.encoder.with_card(card))
+            card = cards.validated(cards.merged(encoder.card.model_dump(exclude_unset=True), keys), encoder.name)
+            return Subject(encoder.with_card(card))
 
-        if subject.card.classes is None:
-            names = class_names(data)
-            known = len(names) == len(subject.classes.names)
-            subject = amended({"classes": names if known else subject.classes.names})
-            notes += [] if known else ["The classes are only numbered. Name them in the card."]
-        accuracy, cured, renamed, image = None, None, False, subject.card.image
+        subject, image = amended({}), encoder.card.image
+        found, cured, renamed = Finding(None, 0, []), None, False
         guessed = image is not None and not image.model_fields_set & {"scale", "mean", "std"}
+        if encoder.card.features and "features" not in opened.known:
+            guessed = True
+            notes.append("The model takes a spectrogram, which [features] computes.")
+            notices.skip("features", "the sample rate, the window and the hop are guesses (compare the training code)")
         for attempt in range(_MOST_CURES + 1) if data is not None else ():
             with notices.listening(noticed.quiet) as latest:  # what an earlier card left open no longer holds
-                source = open_data(data, subject.medium)
-                accuracy, _, problems = examined(Runner(subject), source, guessed=guessed, renamed=renamed, cured=cured)
+                source = open_data(data, subject.medium.single)
+                found = examined(Runner(subject), source, guessed=guessed, renamed=renamed, cured=cured)
+            problems = found.problems
             mended = amended(problems[0].cure) if problems and problems[0].cure else None
             if mended and problems[0].kind == "class-order" and _same_labels(source, subject, mended):
                 mended = None
@@ -137,13 +110,24 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
                 noticed.warnings += latest.warnings
                 break
             subject, cured = mended, problems[0]
+            encoder = subject.single.encoder.with_card(subject.card)
             note = f"Corrected by trial on the data: the {cured.kind.replace('-', ' ')}."
             notes += [note] * (note not in notes)
             renamed |= cured.kind == "class-order"
         if data is None:
-            notices.skip("accuracy", "no data was given, so the order of the classes is not known")
-            if guessed:
+            unknown = "the error rate" if subject.compares else "the order of the classes"
+            notices.skip("accuracy", f"no data was given, so {unknown} is not known")
+            if guessed and image:
                 notices.skip("normalisation", "no data was given (set scale, mean and std as in the training code)")
+        if guessed and subject.card.features:
+            encoder = encoder.with_card(subject.card.model_copy(update={"features": subject.card.features.tidied()}))
+            subject = amended({})
+        if subject.compares and subject.card.threshold is None:
+            if found.threshold is None or found.problems:
+                notices.skip("threshold", "it takes labelled speakers and a sound card, so none is written")
+            else:
+                subject = amended({"threshold": found.threshold})
+                notes.append(f"The threshold is that of the equal error rate on all pairs of {found.size:,} inputs.")
 
         ranges = [
             f"# {name} = {list(c.mutation)}\n"
@@ -160,11 +144,16 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
             write_file(path, content + _seal(content))
         session = Session("init", subject, None, common, noticed)
         verdict = f"Wrote {path}." if path else "Made a card."
-        verdict += "" if accuracy is None else f" Accuracy on a sample of the data is {accuracy:.1%}."
-        notes += [
-            f"Next: sorespot scan {shlex.join([str(path), str(data) if accuracy is not None else 'LABELLED_DATA'])}"
-        ] * bool(path)
-        summary = {"card": path, "accuracy": accuracy}
+        verdict += "" if found.accuracy is None else f" Accuracy on a sample of the data is {found.accuracy:.1%}."
+        verdict += "" if found.eer is None else f" The equal error rate on a sample of the data is {found.eer:.1%}."
+        step = [
+            "evaluate" if subject.compares else "scan",
+            str(path),
+            str(data) if found.is_scored else "LABELLED_DATA",
+        ]
+        notes += [f"Next: sorespot {shlex.join(step)}"] * bool(path)
+        summary: dict[str, Any] = {"card": path, "task": subject.card.task, "accuracy": found.accuracy}
+        summary |= {"eer": found.eer, "threshold": subject.card.threshold} if subject.compares else {}
         return session.finish(
             Initialisation,
             Report(verdict, notes=notes),

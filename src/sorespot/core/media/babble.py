@@ -1,0 +1,44 @@
+"""A crowd's murmur, synthesised: voices of wandering pitch whose vowels change with each syllable."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_SECONDS, _CONTROL_RATE = 6, 200
+_PITCHES = (95, 115, 135, 175, 205, 235)
+_SYLLABLES_A_SECOND = 4.5
+_FORMANTS = ((300, 800, 90), (900, 2200, 120), (2300, 3100, 170))
+"""The range of each one's centre, and its width, in Hz."""
+_HIGHEST = 5000
+
+
+def _voice(pitch: float, rate: int, generator: np.random.Generator) -> np.ndarray:
+    ticks = np.arange(_SECONDS * _CONTROL_RATE + 1) / _CONTROL_RATE
+    syllables = np.cumsum(generator.uniform(0.5, 1.5, 3 * _SECONDS * int(_SYLLABLES_A_SECOND))) / _SYLLABLES_A_SECOND
+
+    def wandering(low: float, high: float) -> np.ndarray:
+        return np.interp(ticks, syllables, generator.uniform(low, high, len(syllables)))
+
+    pitches, times = pitch * wandering(0.85, 1.2), np.arange(_SECONDS * rate) / rate
+    hertz = np.arange(1, 1 + int(min(_HIGHEST, rate / 2) / (1.2 * pitch)))[:, None] * pitches
+    vowel = sum(1 / (1 + np.square((hertz - wandering(low, high)) / width)) for low, high, width in _FORMANTS)
+    strengths = (vowel + 0.05) * pitch / hertz * wandering(-0.3, 1).clip(0)
+    phase = 2 * np.pi * np.interp(times, ticks, pitches).cumsum() / rate
+    wave = np.zeros_like(times)
+    for harmonic, strength in enumerate(strengths, 1):
+        wave += np.interp(times, ticks, strength) * np.sin(harmonic * phase)
+    return np.asarray(wave / (wave.std() + 1e-12))
+
+
+@cache
+def _tape(rate: int) -> Tensor:
+    generator = np.random.default_rng(0)
+    return torch.tensor(sum(_voice(pitch, rate, generator) for pitch in _PITCHES), dtype=torch.float32)
+
+
+def murmur(die: Tensor, samples: int, rate: int) -> Tensor:
+    """(inputs, samples), each from its own place on one looped tape."""
+    tape = _tape(rate)
+    return tape[((die.cpu() * len(tape)).long()[:, None] + torch.arange(samples)) % len(tape)].to(die.device)
