@@ -10,12 +10,14 @@ import pytest
 import soundfile
 import torch
 import torch.nn.functional as F
-from helpers import rows_of
+from helpers import rows_of, subject_for
 from PIL import Image
 from sklearn.metrics import roc_curve
 from torch import nn
 
 import sorespot
+from sorespot.core.data import open_data
+from sorespot.core.data.trials import speakers_of
 from sorespot.features.diff.paired import design_effect
 from sorespot.features.evaluate.speaker_bootstrap import rate_with_interval
 
@@ -92,6 +94,7 @@ def folder(faces):
         "1 p 0/0.png p 0/1.png\n0 p 0/0.png p 1/7.png\n",
         "My trials\r\n\r\np 0/0\tp 0/1\tTarget\r\np 0/0\tp 1/7\tnontarget",
         'label;enrol;test\n1;"P 0\\0.PNG";./p 0/1.png\n;;\n0;p 0/0.png;p 1/7.png\n0;p 0/0.png;p 1/7.png',
+        "1,p 0/0.png,p 0/1.png,checked\n0,p 0/0.png,p 1/7.png,odd",
         "data/p 0/0.png,data/p 0/1.png\ndata/p 0/0.png,data/p 1/7.png",
     ],
 )
@@ -108,6 +111,7 @@ def test_lists_as_people_save_them(faces, folder, text):
         ("1 0 1\n0 0 999", 'line 2: "999" is not in|line 2: not a trial'),
         ("1 5 777\n0 0 7", "line 1"),
         ("1 2 3\n0 2 3", "two answers"),
+        ("#N/A,0,1\n0,0,7", "line 1"),
         ("", "no trials"),
     ],
 )
@@ -216,3 +220,11 @@ def test_the_design_effect_equals_enumeration():
     share = np.array([[bool(set(one) & set(other)) for other in speakers] for one in speakers])
     residuals = gains - gains.mean()
     assert design_effect(gains, speakers) == pytest.approx(residuals @ share @ residuals / (residuals @ residuals))
+
+
+def test_speakers_are_numbered_as_they_come(faces):
+    """Trials are drawn by those numbers, and every process must draw the same."""
+    for name in "abcdefgh":
+        Path(name).mkdir()
+        Image.fromarray(faces.x[0]).save(f"{name}/0.png")
+    assert speakers_of(open_data(".", subject_for(faces.net, 8, **TASK).single.medium))[1] == list("abcdefgh")

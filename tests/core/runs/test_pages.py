@@ -287,3 +287,15 @@ def test_label_studio_is_served_only_the_pool(digits, tmp_path):
     assert len(tasks) == 3 and links == ["/data/local-files/?d=monday/a b.png"]
     steps = Path("run/label-studio/README.txt").read_text()
     assert f"DOCUMENT_ROOT={tmp_path / 'pool'}\n" in steps and f" {tmp_path / 'pool/monday'}\n" in steps
+
+
+def test_several_labels_are_ticked_and_then_answered(browser):
+    net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(16, 3))
+    net[1].weight.data[:], net[1].bias.data[:] = 0, torch.tensor([1.0, -1, -1])
+    x, card = torch.rand(4, 1, 4, 4), {"task": "multi-label", "classes": ["cat", "dog", "out of doors"]}
+    sorespot.select(net, x, card=card, budget=4, method="margin", out="run")
+    page = opened(browser, Path("run/label/selection-001.html").resolve())
+    page.keyboard.type("doors\n")
+    assert page.inner_text("#done").startswith("Answer: cat + out of doors")
+    page.keyboard.type("\n12\n1\n=")
+    assert saved(page) == ["cat;out of doors", "dog", "_none", "cat"]

@@ -75,7 +75,7 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
 def open_folder(folder: Path, medium: Medium, files: Sequence[str], fitted: bool = False) -> FileSource:
     def labels(classes: Classes) -> np.ndarray:
         subfolders = [file.partition("/")[0] if "/" in file else "" for file in files]
-        found = {name: classes.find(name) if name else None for name in set(subfolders)}
+        found = {name: classes.find(name) if name else None for name in dict.fromkeys(subfolders)}
         if all(position is None for position in found.values()):
             return np.full(len(files), UNLABELLED)
         if "" in found:

@@ -87,10 +87,11 @@ def _parsed(lines: list[str], clips: _Clips, answer_at: int) -> tuple[list[int],
     found: list[int] = []
     for place, line in enumerate(lines):
         trial = _trial(line.split(), clips, answer_at)
-        if not trial and line.strip(" \t,;|") and not line.lstrip().startswith("#"):
-            trial = next(filter(None, (_trial(cells, clips, answer_at) for cells in _splittings(line))), None)
+        if not trial and not line.lstrip().startswith(("# ", "```")) and line.strip(" \t,;|"):
+            trial = next(filter(None, (_trial(cells[:3], clips, answer_at) for cells in _splittings(line))), None)
             words = re.split(r"[\s,;|]+", line.strip())
-            seems_one = len(words) <= 3 and any(w.lower() in _ANSWERS or clips.row(w) is not None for w in words)
+            has_answer = len(words) <= 3 and any(word.lower() in _ANSWERS for word in words)
+            seems_one = has_answer or any(clips.row(word.strip('"')) is not None for word in words)
             if not trial and (found or place >= _TITLE_WITHIN or seems_one):
                 return found, place
         found += trial or ()
