@@ -54,6 +54,7 @@ bench: $(VENV)/.bench
 bench-selection:
 	$(call BENCH,photos)
 	$(call BENCH,selection)
+	$(call BENCH,front_ends)
 	$(call BENCH,label_sets)
 	$(call BENCH,versions)
 

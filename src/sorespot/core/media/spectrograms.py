@@ -68,7 +68,8 @@ def _energies(spec: FeaturesCard, rate: int, x: Tensor) -> Tensor:
     """(inputs, frames, bands)."""
     window, filters = (torch.from_numpy(values).to(x.device) for values in _constants(spec, rate))
     _, hop, fft = spec.samples(rate)
-    x = x * spec.scale
+    # Kaldi's floor is so low that single precision would show in the weakest bands.
+    x = (x.double() if spec.kind == "kaldi-fbank" and x.device.type != "mps" else x) * spec.scale
     if spec.kind == "mel" and spec.preemphasis:
         x = x - spec.preemphasis * F.pad(x, (1, -1))
     if spec.edges != "none":
@@ -79,7 +80,7 @@ def _energies(spec: FeaturesCard, rate: int, x: Tensor) -> Tensor:
         frames = frames - spec.preemphasis * torch.cat([frames[..., :1], frames[..., :-1]], 2)
     spectrum = torch.fft.rfft(frames * window, fft)
     strengths = spectrum.abs() if spec.power == 1 else spectrum.real.square() + spectrum.imag.square()
-    return torch.einsum("ntf,bf->ntb", strengths, filters)
+    return torch.einsum("ntf,bf->ntb", strengths.float(), filters)
 
 
 def _own_frames(spec: FeaturesCard, rate: int, lengths: Tensor, samples: int) -> Tensor:

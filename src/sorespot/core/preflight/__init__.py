@@ -10,9 +10,10 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.trials import speakers_of
+from sorespot.core.errors import first_few
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
-from sorespot.core.preflight.contest import contest
+from sorespot.core.preflight.contest import HEAT, contest
 from sorespot.core.preflight.front_ends import audio_alternatives
 from sorespot.core.preflight.judges import Judge, OfClasses, OfLabels, OfSpeakers
 from sorespot.core.preflight.other_tasks import at_chance, by_speaker, label_order, wrong_threshold
@@ -22,6 +23,8 @@ from sorespot.core.thresholds import Sweep
 __all__ = ["Finding", "Problem", "examined"]
 
 _MOST_INPUTS = 1000
+_FEWEST_TRIED = {False: 4, True: 6}
+"""Of the alternatives to an [image] that is stated, and to one that is guessed. The commonest come first."""
 
 
 class Finding(NamedTuple):
@@ -99,7 +102,12 @@ def _sample(runner: Runner, source: Source, y: np.ndarray) -> np.ndarray:
 def _wrong_inputs(subject: Subject, x: Tensor, logits: Tensor, judge: Judge, guessed: bool) -> Problem | None:
     if subject.card.image:
         problems, entrants = by_batch_norm(subject, subject.card.image, x, guessed)
-        return problems[0] if problems else contest(subject, x, logits, judge, entrants, guessed)
+        if problems:
+            return problems[0]
+        most = max(_FEWEST_TRIED[guessed], subject.budget.passes(6) // HEAT)
+        if untried := [other.name for other in entrants[most:]]:
+            notices.skip("normalisation", f"for a model of this size, {first_few(untried, 3)} were not tried")
+        return contest(subject, x, logits, judge, entrants[:most], guessed)
     has_short_clips = bool(subject.medium.support(x).mean() < 0.95)
     return contest(subject, x, logits, judge, list(audio_alternatives(subject.card, has_short_clips)), guessed)
 

@@ -12,7 +12,7 @@ from sorespot.core.preflight.judges import Judge, Marks
 from sorespot.core.preflight.normalisations import Alternative, as_if, logits_if_accepted
 from sorespot.core.preflight.trials import Problem, problem_of
 
-_HEAT, _MOST_INPUTS, _SURVIVORS = 24, 216, 4
+HEAT, _MOST_INPUTS, _SURVIVORS = 24, 216, 4
 _CLEAR, _LIKELY, _LEANING = 3.0, 2.0, 1.0
 """In standard errors."""
 _SMALL_GAIN, _ERRORS_MENDED = 0.02, 0.2
@@ -32,7 +32,7 @@ def contest(
 ) -> Problem | None:
     """The alternative that is clearly better, if any. Those that the sample cannot rule out go to `notices.skip`."""
     x, hopeful = x[:_MOST_INPUTS], list(entrants)
-    size = min(len(x), max(_HEAT, subject.budget.passes(2) // max(1, len(entrants))))
+    size = min(len(x), max(HEAT, subject.budget.passes(2) // max(1, len(entrants))))
     found = dict.fromkeys(entrants, logits[:0])
     marks: dict[Alternative, Marks] = {}
     leads: dict[Alternative, float] = {}
