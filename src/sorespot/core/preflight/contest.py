@@ -57,7 +57,8 @@ def contest(
     if better := list(filter(is_better, hopeful)):
         best = min((marks[other] for other in better), key=lambda one: one.losses.mean())
         chosen = next(other for other in better if best.lead(marks[other]) < _LEANING)
-        return problem_of(chosen, f"{judge.measure} is {judge.shown(own)}, and would be {judge.shown(marks[chosen])}")
+        figures = f"{judge.shown(own)}, and would be {judge.shown(marks[chosen])}"
+        return problem_of(chosen, f"{judge.measure} on {size} inputs is {figures}")
     if rivals := [other for other in entrants if leads[other] > -_LEANING and not other.is_twin]:
         notices.skip(
             "features" if subject.card.features else "normalisation",

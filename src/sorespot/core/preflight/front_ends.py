@@ -65,7 +65,11 @@ def _changes(spec: FeaturesCard, has_short_clips: bool) -> Iterator[tuple[str, s
     for group in slips:
         yield from group
     if spec.remove_mean:
-        yield "mean-removal", "the other variance", {"unit_variance": not spec.unit_variance}
+        yield (
+            "mean-removal",
+            f"the variance {'kept' if spec.unit_variance else 'set to 1'}",
+            {"unit_variance": not spec.unit_variance},
+        )
     other = "bands-first" if spec.layout == "time-first" else "time-first"
     yield "layout", f"the {other} layout", {"layout": other}
     if has_short_clips:
