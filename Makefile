@@ -71,6 +71,7 @@ bench-timed:
 	$(call BENCH,voices)
 	$(call BENCH,photo_generation)
 	$(call BENCH,photo_repair)
+	$(call BENCH,voice_repair)
 	$(call BENCH,peers)
 	$(call BENCH,generation) attacks shapley_in_the_race
 	$(call BENCH,repair) hardening_sources

@@ -10,8 +10,7 @@ from sorespot.core.data.hashing import content_hashes
 from sorespot.core.model import Subject
 from sorespot.core.model.budget import Budget
 from sorespot.core.search.methods import SEARCHES
-from sorespot.features import repair as repairing
-from sorespot.features.repair import parts
+from sorespot.features.repair import classifiers, parts
 from sorespot.features.repair.verdict import Paired
 
 
@@ -61,7 +60,7 @@ def test_a_costly_repair_writes_no_model(digits, cli, tmp_path, monkeypatch):
         pupil.encoder.module.fc2.bias.data[0] = 99
         return pupil
 
-    monkeypatch.setattr(repairing, "retrain", ruined)
+    monkeypatch.setattr(classifiers, "retrain", ruined)
     sorespot.generate(digits.card, digits.reference, limit=3, out="suite")
     output = cli(
         "repair", digits.card, digits.folder / "reference.npz", "--from", "suite", "--out", "new", "--json", status=1
@@ -111,7 +110,7 @@ def test_later_rounds_keep_clear_of_an_audit(digits, tmp_path):
 
 
 def test_a_repair_that_changes_nothing_does_not_pass(digits, monkeypatch):
-    monkeypatch.setattr(repairing, "retrain", lambda subject, *_: subject)
+    monkeypatch.setattr(classifiers, "retrain", lambda subject, *_: subject)
     sorespot.generate(digits.card, digits.reference, eps=0.1, limit=3, out="suite")
     result = sorespot.repair(digits.card, digits.reference, from_="suite")
     assert not result.passed and str(result).startswith("No measurable gain on failures within 25/255")

@@ -3,20 +3,18 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 
 from sorespot.core import randomness
 from sorespot.core.data import Source
 from sorespot.core.data.examples import Examples
 from sorespot.core.data.hashing import format_1_hashes, hashes_of
 from sorespot.core.data.labelled import Labelled
-from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
 from sorespot.core.passes import Runner
 from sorespot.features.repair import parts
 from sorespot.features.repair.depths import is_large
-from sorespot.features.repair.parts import Part, loaded
+from sorespot.features.repair.parts import Part, are_alike, in_turn, loaded
 
 _HELD_SHARE, _MOST_EXAMPLES = 0.2, 30_000
 _LARGE_SECONDS, _LARGE_MOST_HELD = 60, 500
@@ -88,11 +86,11 @@ class HoldoutSplit:
         held = set(np.random.default_rng(self.runner.seed).permutation(fresh)[:count].tolist())
         self._barred |= held | {hashed.in_format_1.get(seed, seed) for seed in held}
         clean = self._admitted("data", hashed)
-        if len(clean.y.unique()) < 2:
+        if are_alike(clean.y):
             raise InputError(f"{name}: fewer than two classes are left to train on. Give more labelled data.")
         judging = loaded(self.runner.subject, [hashed.part[np.array([seed in held for seed in hashed.seeds])]])
         # A dear measure takes only the start of these.
-        return clean, judging[stratified_order(judging.y.cpu().numpy(), np.random.default_rng(self.runner.seed))]
+        return clean, judging[in_turn(judging.y, self.runner.seed)]
 
     def _read(self, name: str, known: Labelled, rows: np.ndarray) -> _Hashed:
         runner, source = self.runner, known.source
@@ -106,7 +104,7 @@ class HoldoutSplit:
         hashes, all_seeds = hashes_of(source, batch.rows), _seed_hashes(source)
         own = [hashes.get(row, "") for row in batch.rows.tolist()]
         seeds = [all_seeds[row] for row in batch.rows] if all_seeds else own
-        y = torch.from_numpy(known.y[batch.rows]).to(batch.logits.device)
+        y = runner.subject.classes.tensor(known.y[batch.rows]).to(batch.logits.device)
         folds = (randomness.uniform(randomness.keys_of(seeds, runner.seed), "fold", 1)[:, 0] * parts.FOLDS).long()
         part = Part(name, source, batch.rows, y, batch.logits, batch.values, folds.numpy())
         return _Hashed(part, own, seeds, dict(zip(own, format_1_hashes(source, batch.rows).values())))

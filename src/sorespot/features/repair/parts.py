@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data import Source
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.examples import Examples
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.model import Subject
@@ -44,13 +45,22 @@ class Part:
         return self[self.folds == fold]
 
 
+def in_turn(y: Tensor, seed: int = 0) -> np.ndarray:
+    """An order whose every start is a stratified sample. A set of labels counts as a class."""
+    return stratified_order(Classes.codes(y.cpu().numpy()), np.random.default_rng(seed))
+
+
+def are_alike(y: Tensor) -> bool:
+    return bool((y == y[:1]).all())
+
+
 def loaded(subject: Subject, parts: Sequence[Part]) -> Examples:
     """As many of each part's inputs as fit in memory."""
     x, y = [], []
     for part in parts:
         room = subject.budget.inputs(part.name, len(part), megabytes=MOST_MEGABYTES)
         if room < len(part):
-            part = part[np.sort(stratified_order(part.y.cpu().numpy(), np.random.default_rng(0))[:room])]
+            part = part[np.sort(in_turn(part.y)[:room])]
         batch = part.source.read(part.rows)
         x.append(batch.x.to(subject.device))
         y.append(part[np.isin(part.rows, batch.rows)].y)

@@ -4,14 +4,12 @@ import dataclasses
 from collections.abc import Callable
 from functools import cached_property, partial
 
-import numpy as np
 from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import open_data
 from sorespot.core.data.examples import Examples
 from sorespot.core.data.labelled import Labelled
-from sorespot.core.data.sampling import stratified_order
 from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
@@ -23,7 +21,7 @@ from sorespot.features.repair.depths import is_large
 from sorespot.features.repair.diagnoses import read_triggers
 from sorespot.features.repair.field import FAULT, Field, FieldTrial, field_outcome
 from sorespot.features.repair.holdout import HoldoutSplit
-from sorespot.features.repair.parts import TUNING_FOLD, Part, loaded
+from sorespot.features.repair.parts import TUNING_FOLD, Part, are_alike, in_turn, loaded
 from sorespot.features.repair.retraining import Remedy
 from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome, backdoor_outcome
 
@@ -54,10 +52,10 @@ class TreatmentPlan:
     def tuning(self) -> Examples:
         """To choose a large network's depth by."""
         tuning = loaded(self.subject, [part.only(TUNING_FOLD) for part in self.clean_parts])
-        if len(tuning.y.unique()) < 2 or len(self.clean.y.unique()) < 2:
+        if are_alike(tuning.y) or are_alike(self.clean.y):
             name = self.clean_parts[0].source.name
             raise InputError(f"{name}: has too few inputs to train a network of this size. Give a few hundred.")
-        return tuning[stratified_order(tuning.y.cpu().numpy(), np.random.default_rng(0))]
+        return tuning[in_turn(tuning.y)]
 
     def _for_training(self, parts: list[Part]) -> Examples:
         return loaded(self.subject, [part.without(TUNING_FOLD) for part in parts] if is_large(self.subject) else parts)
@@ -73,7 +71,7 @@ class TreatmentPlan:
         return outcomes + [check(mended) for check in self._checks]
 
     def _paired(self, measure: measures.Measure, mended: Subject, on: Examples | None = None) -> Paired:
-        return Paired(*(measure(model, on or self.held) for model in (self.subject, mended)))
+        return Paired(measure(self.subject, on or self.held), measure(mended, on or self.held))
 
     def _measure(self, name: str, measure: measures.Measure, mended: Subject, on: Examples | None = None) -> Paired:
         """A second measure of one kind is numbered."""

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
 
 import safetensors.torch
 
@@ -12,7 +13,7 @@ from sorespot.core.runs.cards import card_bytes
 from sorespot.core.runs.report import Bar, InRun, Next, Report, Section, Table
 from sorespot.features.repair.field import FAULT
 from sorespot.features.repair.stages import Stage
-from sorespot.features.repair.verdict import Outcome, Paired
+from sorespot.features.repair.verdict import Outcome, Paired, Rates
 
 _MEANINGS = {
     "accuracy": "clean inputs classified correctly",
@@ -22,17 +23,28 @@ _MEANINGS = {
     "robust_accuracy": "correct, with no failure found by a fresh search",
     "trigger_success": "sent to the target by the recovered trigger",
     "fresh_trigger_success": "sent there by a new trigger of that size, fitted to each model",
+    "eer": "the equal error rate, over every pair of held-out inputs",
+    "false_accept_rate": "different speakers accepted, as they are or after a fresh search",
+    "false_reject_rate": "the same speaker rejected, as they are or after a fresh search",
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Repaired:
+    _COST: ClassVar = "clean accuracy fell by {:.1f} points"
+    _UNIT: ClassVar = "Inputs"
+    _NEXT: ClassVar = "scan"
+
     subject: Subject
-    measured: Mapping[str, Paired]
+    measured: Mapping[str, Paired | Rates]
     outcomes: Sequence[Outcome]
     allowed_drop: float
     trained_on: set[str]
     """Hashes of the inputs of this repair and of earlier ones."""
+    counts: Mapping[str, int]
+    held_out: int
+    remedies: Sequence[str]
+    steps: int
     stages: Sequence[Stage]
 
     @property
@@ -52,6 +64,21 @@ class Repaired:
     def passed(self) -> bool:
         return self.accepted and bool(self._with("better")) and not self._with("unchanged")
 
+    def summary(self) -> dict[str, Any]:
+        before, after = ({name: found.rates[side] for name, found in self.measured.items()} for side in (0, 1))
+        return {
+            "status": "complete" if self.passed else "partial" if self.accepted else "rejected",
+            "passed": self.passed,
+            "before": before,
+            "after": after,
+            "outcomes": [asdict(outcome) for outcome in self.outcomes],
+            "remedies": self.remedies,
+            "held_out": self.held_out,
+            "trained_on": self.counts,
+            "steps": self.steps,
+            "stages": [asdict(stage) for stage in self.stages],
+        }
+
     def files(self) -> Iterator[tuple[str, bytes]]:
         if not self.accepted:
             return
@@ -65,6 +92,7 @@ class Repaired:
 
     def _advice_on_drop(self) -> str:
         clean = self.measured["accuracy"]
+        assert isinstance(clean, Paired)
         accept = f"accept the cost with --max-drop {math.ceil(100 * self.drop - 1e-4)}"
         if clean.direction == 0:
             return (
@@ -76,7 +104,7 @@ class Repaired:
     def _verdict(self) -> str:
         if self.drop > self.allowed_drop + 1e-6:
             return (
-                f"Rejected: clean accuracy fell by {100 * self.drop:.1f} points, and --max-drop allows "
+                f"Rejected: {self._COST.format(100 * self.drop)}, and --max-drop allows "
                 f"{100 * self.allowed_drop:g}. No model was written. {self._advice_on_drop()}"
             )
         if failed := self._with("failed"):
@@ -85,27 +113,74 @@ class Repaired:
         better, rest = (", ".join(o.fault for o in self._with(*r)) for r in (["better"], ["unchanged", "untold"]))
         sentences = [f"{'Measurably better' if rest else 'Repaired'}: {better}."] * bool(better)
         sentences += [f"No measurable gain on {rest}."] * bool(rest)
-        sentences.append("Clean accuracy went from {:.1%} to {:.1%}.".format(*self.measured["accuracy"].rates))
-        return " ".join(sentences)
+        return " ".join([*sentences, self._clean_words()])
 
-    def report(self, counts: Mapping[str, int]) -> Report:
+    def _clean_words(self) -> str:
+        return "Clean accuracy went from {:.1%} to {:.1%}.".format(*self.measured["accuracy"].rates)
+
+    def _held_words(self) -> str:
+        whole = " An input is correct only if all of its labels are." * (self.subject.card.task == "multi-label")
+        return f"Neither these inputs nor their twins were trained on.{whole}"
+
+    def _notes(self) -> list[str]:
         notes = ["  {}: {:.1%} → {:.1%}".format(name, *paired.rates) for name, paired in self.measured.items()]
         notes += [f"  {o.fault}: {o.evidence}" for o in self.outcomes if self.stages and o.fault == FAULT]
         notes += [f"  {stage.name}: {'kept' if stage.kept else 'left alone'} ({stage.reason})" for stage in self.stages]
+        return notes
+
+    def report(self) -> Report:
+        notes = self._notes()
         figures = [
             (f"{size:,}", name.replace("_", " ") if "_" in name else f"inputs trained on, from the {name}")
-            for name, size in counts.items()
+            for name, size in self.counts.items()
         ]
         rows = [
-            [name, *map(Bar, paired.rates), len(paired.before), _MEANINGS[name.rstrip("_0123456789")]]
+            [name, *map(Bar, paired.rates), paired.size, _MEANINGS[name.rstrip("_0123456789")]]
             for name, paired in self.measured.items()
         ]
-        table = Table(["Measure", "Before", "After", "Inputs", "Meaning"], rows)
-        sections = [Section("Before and after", "Neither these inputs nor their twins were trained on.", table=table)]
+        table = Table(["Measure", "Before", "After", self._UNIT, "Meaning"], rows)
+        sections = [Section("Before and after", self._held_words(), table=table)]
         if not self.accepted:
             return Report(self._verdict(), "problem", notes, figures, sections)
         if not self.passed:
             advice = dict.fromkeys(outcome.advice for outcome in self._with("unchanged") or self._with("untold"))
             notes.insert(0, " ".join(["The model was written, but did not pass.", *advice]))
-        step = Next("test it afresh, on data that it has not seen", ["scan", InRun("model.toml"), "NEW_DATA"])
+        step = Next("test it afresh, on data that it has not seen", [self._NEXT, InRun("model.toml"), "NEW_DATA"])
         return Report(self._verdict(), "fine" if self.passed else "warning", notes, figures, sections, step)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairedEncoder(Repaired):
+    _COST: ClassVar = "the equal error rate rose by {:.2f} points"
+    _UNIT: ClassVar = "Trials"
+    _NEXT: ClassVar = "evaluate"
+
+    speakers: tuple[int, int]
+    """Trained on, and held out."""
+    old_threshold: float
+
+    @property
+    def drop(self) -> float:
+        before, after = self.measured["eer"].rates
+        return after - before
+
+    def summary(self) -> dict[str, Any]:
+        speakers = dict(zip(("trained_on", "held_out"), self.speakers))
+        return super().summary() | {"threshold": self.subject.card.threshold, "speakers": speakers}
+
+    def _advice_on_drop(self) -> str:
+        return (
+            f"That is on {self.speakers[1]} held-out speakers. Give more speakers or a lower --effort, or accept the "
+            f"cost with --max-drop {math.ceil(1000 * self.drop - 1e-4) / 10:g}."
+        )
+
+    def _clean_words(self) -> str:
+        before, after = self.measured["eer"].rates
+        return f"On {self.speakers[1]} held-out speakers, the equal error rate went from {before:.2%} to {after:.2%}."
+
+    def _held_words(self) -> str:
+        return f"No input of these {self.speakers[1]} speakers was trained on. Each model has its own threshold."
+
+    def _notes(self) -> list[str]:
+        threshold = f"  threshold: {self.old_threshold:g} → {self.subject.card.threshold:g}, which is as strict"
+        return [*super()._notes(), threshold] + ["Its embeddings have changed: enrol everyone again."] * self.accepted

@@ -1,6 +1,6 @@
 """One training loop. Each remedy adds its own loss to a common one that keeps clean behaviour."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,10 @@ from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.features.repair.depths import Depth
 
 
+def random_keys(count: int, generator: torch.Generator) -> np.ndarray:
+    return torch.randint(2**62, (count,), generator=generator).numpy().astype(np.uint64)
+
+
 @dataclass(frozen=True)
 class Step:
     """What a remedy is given at each step of training."""
@@ -25,7 +29,7 @@ class Step:
     generator: torch.Generator
 
     def keys(self, count: int) -> np.ndarray:
-        return torch.randint(2**62, (count,), generator=self.generator).numpy().astype(np.uint64)
+        return random_keys(count, self.generator)
 
     def draw(self, examples: Examples, count: int) -> Examples:
         return examples[torch.randint(len(examples), (count,), generator=self.generator)]
@@ -48,31 +52,33 @@ class Remedy:
 
 
 def planned_steps(subject: Subject, clean: Examples, remedies: Sequence[Remedy], effort: float) -> int:
-    batch = _batch_size(subject)
+    batch = batch_size(subject)
     affordable = subject.budget.passes(sum(remedy.seconds for remedy in remedies)) // (
         3 * batch * (1 + sum(r.passes for r in remedies))
     )
     return max(2, round(effort * max(60, min(affordable, 3000, 120 * len(clean) // batch))))
 
 
-def _batch_size(subject: Subject) -> int:
+def batch_size(subject: Subject) -> int:
     return min(64, max(8, subject.encoder.batch_size))
 
 
 def copy_of(subject: Subject) -> Subject:
     assert isinstance(subject.encoder, TorchEncoder)
-    return Subject(subject.encoder.copy())
+    return Subject(subject.encoder.copy(), single=True)
 
 
-def retrain(
-    teacher: Subject, clean: Examples, remedies: Sequence[Remedy], steps: int, seed: int, depth: Depth | None = None
-) -> Subject:
-    """The copy stays in eval mode: a few small batches would only spoil its batch-norm statistics."""
-    pupil, generator, batch = copy_of(teacher), torch.Generator().manual_seed(seed), _batch_size(teacher)
+def shuffled_batches(count: int, batch: int, steps: int, generator: torch.Generator) -> Sequence[Tensor]:
+    order = torch.cat([torch.randperm(count, generator=generator) for _ in range(steps * batch // count + 1)])
+    return order.split(batch)[:steps]
+
+
+def descend(pupil: Subject, learn: Callable[[int], None], steps: int, rate: float, depth: Depth | None) -> None:
+    """`learn` leaves a step's gradients. The pupil stays in eval mode: small batches would spoil its batch norms."""
     weights = [p for p in pupil.encoder.module.parameters() if p.is_floating_point()]
     as_found = [(p, p.requires_grad) for p in weights]
     # The same relative step moves a deep network's output further.
-    rate = max(remedy.rate for remedy in remedies) * min(1, 5 / max(1, sum(p.ndim > 1 for p in weights)))
+    rate *= min(1, 5 / max(1, sum(p.ndim > 1 for p in weights)))
     if depth:
         for weight in weights:
             weight.requires_grad_(False)
@@ -82,21 +88,40 @@ def retrain(
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, rates, total_steps=steps + 8, pct_start=0.2, cycle_momentum=False
     )
-
-    distillation = min(remedy.distillation for remedy in remedies)
-    soft = teacher.head.certainty(clean.y).lerp(teacher.head.probabilities(teacher.logits(clean.x)), distillation)
-    order = torch.cat([torch.randperm(len(clean), generator=generator) for _ in range(steps * batch // len(clean) + 1)])
     with torch.enable_grad():
-        for rows in notices.track(order.split(batch)[:steps], "repairing"):
-            step = Step(pupil, clean[rows], soft[rows], generator)
+        for step in notices.track(range(steps), "repairing"):
             optimiser.zero_grad()
-            step.loss(step.clean.x, step.soft).backward()
-            for remedy in remedies:
-                remedy.loss(step).backward()
+            learn(step)
             torch.nn.utils.clip_grad_norm_(weights, 5)
             optimiser.step()
             schedule.step()
     optimiser.zero_grad()
     for weight, trainable in as_found:
         weight.requires_grad_(trainable)
+
+
+def retrain(
+    teacher: Subject, clean: Examples, remedies: Sequence[Remedy], steps: int, seed: int, depth: Depth | None = None
+) -> Subject:
+    pupil, generator = copy_of(teacher), torch.Generator().manual_seed(seed)
+    distillation = min(remedy.distillation for remedy in remedies)
+    soft = teacher.head.certainty(clean.y).lerp(teacher.head.probabilities(teacher.logits(clean.x)), distillation)
+    batches = shuffled_batches(len(clean), batch_size(teacher), steps, generator)
+
+    def learn(number: int) -> None:
+        step = Step(pupil, clean[batches[number]], soft[batches[number]], generator)
+        step.loss(step.clean.x, step.soft).backward()
+        for remedy in remedies:
+            remedy.loss(step).backward()
+
+    descend(pupil, learn, steps, max(remedy.rate for remedy in remedies), depth)
     return pupil
+
+
+def backing_off(pupil: Subject, start: Subject, shares: Sequence[float]) -> Iterator[float]:
+    """Leaves the pupil with each falling share in turn of its change to the weights of `start` (as in WiSE-FT)."""
+    for share, earlier in zip(shares, (1, *shares)):
+        for weight, origin in zip(pupil.encoder.module.parameters(), start.encoder.module.parameters()):
+            if weight.is_floating_point():
+                weight.data.lerp_(origin.data, 1 - share / earlier)
+        yield share

@@ -19,7 +19,7 @@ from sorespot.features.repair.field import FieldTrial
 from sorespot.features.repair.head_refit import PENALTIES, LastLayer
 from sorespot.features.repair.parts import TUNING_FOLD, Part, loaded
 from sorespot.features.repair.plan import TreatmentPlan, Trial
-from sorespot.features.repair.retraining import Remedy, copy_of, planned_steps, retrain
+from sorespot.features.repair.retraining import Remedy, backing_off, copy_of, planned_steps, retrain
 from sorespot.features.repair.verdict import Paired
 
 _JUDGING_FOLD = 1
@@ -27,7 +27,7 @@ _JUDGING_FOLD = 1
 _SPENDABLE = 0.6
 """Of the allowed drop, on tuning data. The rest is room for the verdict's inputs to differ by chance."""
 _SHARES = (1, 0.5, 0.25)
-"""Of a stage's change to the weights, tried in turn (as in WiSE-FT)."""
+"""Of a stage's change to the weights, tried in turn."""
 _HEAD_SUFFICES = 1 / 3
 """A head that mends this share of the tuning answers' errors is not worth minutes of training below it."""
 
@@ -105,7 +105,7 @@ class StagedRepair:
         if not self.plan.field:
             return None
         judging = loaded(mended, [self.plan.field.admitted.only(_JUDGING_FOLD)])
-        paired = Paired(*(measures.accuracy(model, judging) for model in (self.plan.subject, mended)))
+        paired = Paired(measures.accuracy(self.plan.subject, judging), measures.accuracy(mended, judging))
         return FieldTrial(paired, lambda batch: mended.logits(batch.x))
 
     def _go_deeper(self) -> Subject | None:
@@ -147,11 +147,7 @@ class StagedRepair:
         steps = planned_steps(start, self.plan.clean, cures, self.effort)
         self.steps += steps
         pupil = retrain(start, self.plan.clean, cures, steps, self.seed, depth)
-        pairs = list(zip(pupil.encoder.module.parameters(), start.encoder.module.parameters()))
-        for share, earlier in zip(_SHARES, (1, *_SHARES)):
-            for weight, origin in pairs:
-                if weight.is_floating_point():
-                    weight.data.lerp_(origin.data, 1 - share / earlier)
+        for share in backing_off(pupil, start, _SHARES):
             if not self._affordable(clean := gates.clean(pupil)):
                 reason = f"even {share:.0%} of its change cost too much for --max-drop: {clean.words('accuracy')}"
             elif gates.none_worse(tried := gates.tried(pupil)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.stats import binomtest, norm
+from scipy.stats import binomtest, norm, t
 from torch import Tensor
 
 _SIGNIFICANCE = 0.05
@@ -21,15 +21,36 @@ def _outweighs(more: int, fewer: int) -> bool:
     return more > fewer and bool(binomtest(more, more + fewer, alternative="greater").pvalue <= _SIGNIFICANCE)
 
 
+def _holds_across(gains: np.ndarray) -> bool:
+    """Whether these gains, one for each speaker, are above zero by a one-sided t-test."""
+    return (
+        len(gains) > 1 and gains.mean() > t.isf(_SIGNIFICANCE, len(gains) - 1) * gains.std(ddof=1) / len(gains) ** 0.5
+    )
+
+
+@dataclass(frozen=True)
+class Rates:
+    """A measure that is no mean over inputs, under the model and under its repaired copy."""
+
+    rates: tuple[float, float]
+    size: int
+
+
 @dataclass(frozen=True)
 class Paired:
     """One measure's yes or no for the same inputs, under the model and under its repaired copy."""
 
     before: Tensor
     after: Tensor
+    speakers: np.ndarray | None = None
+    """Trials of one speaker are not independent, so a change must also hold across these."""
 
     def __getitem__(self, rows: np.ndarray) -> "Paired":
-        return Paired(self.before[rows], self.after[rows])
+        return Paired(self.before[rows], self.after[rows], None if self.speakers is None else self.speakers[rows])
+
+    @property
+    def size(self) -> int:
+        return len(self.before)
 
     @property
     def rates(self) -> tuple[float, float]:
@@ -46,7 +67,11 @@ class Paired:
     @property
     def direction(self) -> int:
         """1 for a significant rise and -1 for a significant fall."""
-        return _outweighs(self.rose, self.fell) - _outweighs(self.fell, self.rose)
+        sign = _outweighs(self.rose, self.fell) - _outweighs(self.fell, self.rose)
+        if self.speakers is None:
+            return sign
+        changes = (self.after.int() - self.before.int()).cpu().numpy()
+        return sign * int(_holds_across(sign * np.bincount(np.unique(self.speakers, return_inverse=True)[1], changes)))
 
     def rose_despite(self, charges: np.ndarray) -> bool:
         """Whether the rise is still significant with these fractions of a fall, one for each further input."""
@@ -54,7 +79,8 @@ class Paired:
         return self.direction > 0 and bool(self.rose - self.fell - charges.sum() >= norm.isf(_SIGNIFICANCE) * spread)
 
     def words(self, name: str) -> str:
-        return "{} went from {:.1%} to {:.1%} on {:,} inputs".format(name, *self.rates, len(self.before))
+        unit = "inputs" if self.speakers is None else "trials"
+        return "{} went from {:.1%} to {:.1%}".format(name, *self.rates) + f" on {self.size:,} {unit}"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,86 @@
+"""The repair of a model with classes or labels: from the runs to a plan, a trained copy, and its outcomes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sorespot.core.data.hashing import read_hashes
+from sorespot.core.data.labelled import Labelled
+from sorespot.core.errors import InputError
+from sorespot.core.runs.folder import Run
+from sorespot.core.runs.session import Session
+from sorespot.features.repair.answers import drawn_at_random, pool_of, split_answers
+from sorespot.features.repair.depths import is_large
+from sorespot.features.repair.diagnoses import read_suspects
+from sorespot.features.repair.holdout import HoldoutSplit
+from sorespot.features.repair.plan import TreatmentPlan
+from sorespot.features.repair.report import Repaired
+from sorespot.features.repair.retraining import planned_steps, retrain
+from sorespot.features.repair.stages import StagedRepair
+
+
+def _cleared_rows(
+    session: Session, holdout: HoldoutSplit, diagnoses: list[Run], train: Any
+) -> tuple[Labelled, np.ndarray] | None:
+    """The training data, and its rows that no diagnosis suspects."""
+    for run in diagnoses:
+        if not run.is_of(session.subject):
+            raise InputError(f"{run.folder}: is the diagnosis of another model. Run diagnose on this one.")
+    with_findings = [run for run in diagnoses if run.summary["findings"]]
+    if train is None or not with_findings:
+        return None
+    known = session.labelled(train, "train")
+    rows = known.rows
+    for run in with_findings:
+        cleared, suspected = read_suspects(run, known)
+        rows = np.intersect1d(rows, cleared)
+        holdout.suspect(suspected)
+    holdout.counts["suspects_left_out"] = len(known.rows) - len(rows)
+    return known, rows
+
+
+def repair_classifier(
+    session: Session, data: Any, runs: Sequence[Run], labels: Any, train: Any, pool: Any, allowed: float, effort: float
+) -> Repaired:
+    subject, holdout = session.subject, HoldoutSplit(session.runner)
+    selections = [run for run in runs if run.command == "select"]
+    earlier = read_hashes(subject.card.trained_on)
+    if selections:
+        source = session.data(pool_of(selections) if pool is None else pool, "pool")
+        answers, audited, reserved = split_answers(selections, labels, source, subject.classes)
+        holdout.bar(source, reserved)
+    cleared = _cleared_rows(session, holdout, [run for run in runs if run.command == "diagnose"], train)
+    clean, held = holdout.split(session.labelled(data, "data"), earlier)
+    plan = TreatmentPlan(subject, holdout, [clean], held)
+    if cleared:
+        plan.clean_parts.append(holdout.admit("train", *cleared))
+    if selections:
+        plan.add_answers(answers, audited, drawn_at_random(selections, answers))
+    for run in runs:
+        if run.command == "generate":
+            plan.add_tests(run)
+        elif run.command == "diagnose":
+            plan.add_diagnosis(run)
+    if not plan.remedies and not plan.field:
+        raise InputError("the runs given with --from found nothing to repair. Give tests, answers or a finding.")
+
+    if is_large(subject):
+        staged = StagedRepair(plan, allowed, effort, session.seed)
+        (mended, trial), steps, stages = staged.run(), staged.steps, staged.stages
+    else:
+        steps, trial, stages = planned_steps(subject, plan.clean, plan.remedies, effort), None, []
+        mended = retrain(subject, plan.clean, plan.remedies, steps, session.seed)
+    outcomes = plan.judge(mended, trial)
+    return Repaired(
+        subject=mended,
+        measured=plan.measured,
+        outcomes=outcomes,
+        allowed_drop=allowed,
+        trained_on=earlier | holdout.trained_on,
+        counts=holdout.counts,
+        held_out=len(plan.held),
+        remedies=list(dict.fromkeys(["fine-tune"] * bool(selections) + [remedy.name for remedy in plan.remedies])),
+        steps=steps,
+        stages=stages,
+    )

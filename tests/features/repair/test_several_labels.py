@@ -1,0 +1,63 @@
+"""The repair of a multi-label model, small or declared large. Its labels are tags of digits."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from helpers import tensor
+from torch import nn
+
+import sorespot
+from sorespot.features.repair import depths, stages
+
+TAGS = {"even": [0, 2, 4, 6, 8], "big": [5, 6, 7, 8, 9], "loop": [0, 6, 8, 9]}
+MEMBERS = np.array([[digit in digits for digits in TAGS.values()] for digit in range(10)], int)
+CARD = {"task": "multi-label", "classes": list(TAGS), "threshold": {"big": 0.4}, "arguments": {"classes": 3}}
+
+
+@pytest.fixture(scope="module")
+def tagger(digits):
+    torch.manual_seed(0)
+    (net := copy.deepcopy(digits.net)).fc2 = nn.Identity()
+    hidden, y = net(tensor(digits.train[0])).detach(), torch.tensor(MEMBERS[digits.train[1]]).float()
+    net.fc2 = nn.Linear(48, 3)
+    optimiser = torch.optim.Adam(net.fc2.parameters(), 0.03)
+    for _ in range(200):
+        optimiser.zero_grad()
+        nn.functional.binary_cross_entropy_with_logits(net.fc2(hidden), y).backward()
+        optimiser.step()
+    return net
+
+
+def all_right(net, x, y):
+    return ((net(tensor(x)).sigmoid().detach().numpy() > [0.5, 0.4, 0.5]) == y).all(1).mean()
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_answers_mend_the_labels_of_inputs_that_no_repair_saw(digits, tagger, large, monkeypatch):
+    monkeypatch.setattr(depths, "_LARGE", 1 if large else 10**9)
+    monkeypatch.setattr(stages, "_HEAD_SUFFICES", 0)
+    x, y, tagger = digits.fresh[0], MEMBERS[digits.fresh[1]], copy.deepcopy(tagger)
+    tagger.fc2.bias.data[2] -= 6  # it misses many loops
+    picks = sorespot.select(tagger, x[:500], card=CARD, budget=150, method="margin", out="picks")
+    labels = {row: ";".join(np.array(list(TAGS))[y[int(row)] > 0]) or "_none" for row in picks.ids}
+    data = digits.reference[0], MEMBERS[digits.reference[1]]
+    options = {"labels": labels, "pool": x[:500], "max_drop": 5, "effort": 0.04, "out": "new"}
+    result = sorespot.repair(tagger, data, card=CARD, from_=picks, **options)
+    assert result.model, str(result)
+    assert all_right(result.model, x[500:], y[500:]) > all_right(tagger, x[500:], y[500:]) + 0.05
+    assert torch.equal(result.model.fc1.weight, tagger.fc1.weight) == large
+    replayed = sorespot.replay("new/model.toml", data)
+    assert 1 - len(replayed.failed) / 600 == pytest.approx(all_right(result.model, *data))
+    assert "trained on 450 of the 600" in replayed.summary["warnings"][0]
+
+
+@pytest.mark.parametrize("large", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_hardening_fixes_a_suite(digits, tagger, large, monkeypatch):
+    monkeypatch.setattr(depths, "_LARGE", 1 if large else 10**9)
+    data = digits.reference[0], MEMBERS[digits.reference[1]]
+    tests = sorespot.generate(tagger, data, card=CARD, eps=0.08, limit=30, out="suite")
+    result = sorespot.repair(tagger, data, card=CARD, from_=tests, effort=0.08, max_drop=10, out="new")
+    assert result.passed and result.after["robust_accuracy"] > result.before["robust_accuracy"] + 0.1
+    assert len(sorespot.replay("new/model.toml", tests).failed) < len(tests.y) / 2
