@@ -57,6 +57,7 @@ bench-selection:
 	$(call BENCH,front_ends)
 	$(call BENCH,label_sets)
 	$(call BENCH,versions)
+	$(call BENCH,slices)
 
 bench-faults:
 	$(call BENCH,diagnosis)

@@ -92,7 +92,15 @@ def can_confirm(wrong: np.ndarray) -> bool:
     return len(wrong) >= _FEWEST_INPUTS and min(wrong.sum(), (~wrong).sum()) >= _FEWEST_ERRORS
 
 
-def find_slices(runner: Runner, source: Source, rows: np.ndarray, wrong: np.ndarray, strata: np.ndarray) -> list[Slice]:
+def find_slices(
+    runner: Runner,
+    source: Source,
+    rows: np.ndarray,
+    wrong: np.ndarray,
+    strata: np.ndarray,
+    *,
+    guessed_strata: bool = False,
+) -> list[Slice]:
     """The confirmed slices, most important first.
 
     Parameters
@@ -107,6 +115,8 @@ def find_slices(runner: Runner, source: Source, rows: np.ndarray, wrong: np.ndar
         For each of `rows`, whether it is an error, or whatever other event is being explained.
     strata : array of int
         For each of `rows`, its class. Errors that the strata explain make no slice.
+    guessed_strata : bool, default False
+        Whether they are the model's answers. Any error is odd for such a class, so no slice is then named for that.
     """
     subject, wrong = runner.subject, np.asarray(wrong, bool)
     if subject.compares:
@@ -129,7 +139,9 @@ def find_slices(runner: Runner, source: Source, rows: np.ndarray, wrong: np.ndar
     sampled = torch.from_numpy(profiles), torch.from_numpy(errors.strata[sample])
     standard = Standard.of(*sampled)
     values = standard(*sampled)
-    tails = [*by_properties(profiles, properties, False), *by_properties(values.numpy(), properties, True)]
+    tails = list(by_properties(profiles, properties, standard=False))
+    if not guessed_strata and len(errors.sizes) > 1:
+        tails += by_properties(values.numpy(), properties, standard=True)
     candidates = [*by_metadata(source.metadata(), rows, sample), *tails]
     if not neurons:
         notices.skip("slices by neurons", subject.encoder.lacks["neurons"])

@@ -1,6 +1,7 @@
 """Choosing among candidates on one half of the sample, and testing the chosen on the other."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from sorespot.core.slices.named import by_pairs
 FALSE_ALARMS = 0.04
 """The most that the chance of any slice may be, where errors depend on nothing but the stratum."""
 MOST_SLICES = 10
+_SMALL_SHARE, _ALIKE = 0.05, 0.85
 _TRIES, _LEAST_Z, _FURTHER_Z, _SAME, _BATCH = 20, 1.5, 3, 0.6, 256
 
 
@@ -26,7 +28,18 @@ def _evidence(candidates: Sequence[Candidate], errors: Errors, among: np.ndarray
 
 
 def _worths(candidates: Sequence[Candidate]) -> np.ndarray:
-    return np.array([one.worth for one in candidates])
+    """A small group counts a little less, or the worst corner of a slice would stand for all of it."""
+    return np.array([one.worth * min(one.inside.mean() / _SMALL_SHARE, 1) ** 0.15 for one in candidates])
+
+
+def _plainest(one: Candidate, candidates: Sequence[Candidate]) -> Candidate:
+    """A group with a plain name stands in for one of neurons that has nearly the same members."""
+    if one.source != "neurons":
+        return one
+    named = (other for other in candidates if other.source != "neurons")
+    nearest = max(named, key=lambda other: overlap(one.inside, other.inside) + 0.1 * other.worth, default=one)
+    is_alike = overlap(one.inside, nearest.inside) >= _ALIKE
+    return replace(nearest, worth=max(one.worth, nearest.worth)) if is_alike else one
 
 
 def _tries(candidates: Sequence[Candidate], errors: Errors, finding: np.ndarray) -> list[tuple[Candidate, float]]:
@@ -42,7 +55,7 @@ def _tries(candidates: Sequence[Candidate], errors: Errors, finding: np.ndarray)
         if all(overlap(candidates[place].inside, candidates[other].inside) < _SAME for other in chosen):
             chosen.append(place)
     promise = np.exp(np.minimum(z[chosen], 5) * 1.5)
-    return [(candidates[place], share) for place, share in zip(chosen, promise / promise.sum())]
+    return [(_plainest(candidates[place], candidates), share) for place, share in zip(chosen, promise / promise.sum())]
 
 
 def confirmed(candidates: Sequence[Candidate], errors: Errors, half: np.ndarray) -> list[tuple[Candidate, int]]:

@@ -11,8 +11,11 @@ from torch import Tensor
 from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, edge_worth
 
 _SEEDS, _ROUNDS = 64, 10
-_VIEWS = ((1.0, 256), (0.4, 128))
-"""Each a share of the profile, from the first layer on, and its axes. In all of it, the content drowns a faint flaw."""
+_VIEWS = ((1.0, 256), (0.4, 128), (0.4, 32))
+"""Each a share of the profile, from the first layer on, and its axes.
+
+In all of it, the content drowns a faint flaw. On many axes, a strong one falls apart into its classes.
+"""
 _LARGEST_SHARE, _PRIOR_ROWS = 0.2, 20
 
 

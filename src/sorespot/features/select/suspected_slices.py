@@ -72,5 +72,5 @@ def suspected_slices(
     if len(entries) < whole:
         sampled = f"{count(len(picks), 'pick')} and {len(others):,} other inputs"
         notices.skip("suspected slices", f"they were sought among a sample: {sampled}")
-    found = find_slices(runner, pool, ranking.rows[entries], picked, ranking.predicted[entries])
+    found = find_slices(runner, pool, ranking.rows[entries], picked, ranking.predicted[entries], guessed_strata=True)
     return SuspectedSlices(pool, found, len(picks), len(others))
