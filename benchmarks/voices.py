@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import sys
 import tempfile
 from functools import cache, partial
@@ -133,8 +134,10 @@ def million(shared):
             found = [
                 ["embedding the 1,450 clips", *process("-c", EMBEDDING_ALONE, card, table, cache=f"{scratch}/0")[:2]]
             ]
-            for command, more in (("evaluate", []), ("select", ["--threshold", 0.64, "--budget", 100])):
-                words = [command, card, table, "--trials", trials, "--quiet", "--out", Path(scratch, command), *more]
+            settled = Path(scratch, "voice.toml")
+            settled.write_text("threshold = 0.64\n" + re.sub(r'(?m)^(model|weights) = "', rf"\g<0>{card.parent}/", card.read_text()))
+            for command, more in (("evaluate", []), ("select", ["--budget", 100])):
+                words = [command, settled, table, "--trials", trials, "--quiet", "--out", Path(scratch, command), *more]
                 found.append([f"`{command}`", *process("-m", "sorespot", *words, cache=f"{scratch}/c-{command}")[:2]])
         return found
 
