@@ -166,7 +166,8 @@ def attacks(shared):
     header = ["Search", "Impostors let in", "Seconds", "Others shut out", "Seconds"]
     publish("trial-attacks", header, [row(f"`{m}`", f"{m}-40", 100, snr=40, method=m) for m in ("auto", "pgd")])
     methods = ("deepsensor", "coverage", "random", "auto")
-    publish("trial-swarms", header, [row(f"`{m}`", f"{m}-natural", 12, natural=True, method=m) for m in methods])
+    rows = [row(f"`{m}`", f"{m}-natural", 12, natural=True, method=m) for m in methods]
+    publish("trial-swarms", ["Search", *header[1::2]], [[cells[0], *cells[1::2]] for cells in rows])
 
 
 if __name__ == "__main__":

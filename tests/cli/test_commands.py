@@ -5,11 +5,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-from itertools import pairwise
+from itertools import combinations, pairwise, product
 from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
+import torch
 from helpers import fill_in
 from PIL import Image
 from safetensors.torch import save_file
@@ -90,7 +92,7 @@ def run_tutorial(name, cli, label=None):
             if flag == "--labels":
                 fill_in(Path(value), label)
         if words[0] == "repair":  # too brief to be sure of a measurable gain
-            assert "Clean accuracy went" in cli(*words, "--effort", 0.05, "--max-drop", 100, status=(0, 1)).stdout
+            assert " went from " in cli(*words, "--effort", 0.05, "--max-drop", 100, status=(0, 1)).stdout
         else:
             cli(*words, status=(0, 1) if words[0] in ("diff", "evaluate") else 0)
     return len(commands)
@@ -103,10 +105,40 @@ def test_the_image_tutorial(cli):
     assert steps["diagnose"]["findings"][0]["target"] == "7" and steps["repair"]["after"]["trigger_success"] < 0.1
 
 
-def test_the_speaker_tutorial(voices, cli, tmp_path):
-    shutil.copytree(voices.folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model.toml"))
-    assert run_tutorial("tutorial-speakers.md", cli, lambda sample: voices.names[voices.y[int(sample[:3])]]) > 3
-    assert 'classes = ["ann", "bo", "cy"]' in Path("model.toml").read_text()
+VOICE_ENCODER = """
+import torch
+
+class VoiceEncoder(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(41, 24, bias=False)
+
+    def forward(self, wave):
+        spectrum = torch.fft.rfft(wave.unfold(1, 80, 640)).abs().mean(1)
+        return torch.nn.functional.normalize(super().forward(spectrum - spectrum.mean(1, keepdim=True)))
+"""
+
+
+@pytest.mark.slow
+def test_the_speaker_tutorial(cli):
+    """Each speaker is a chord."""
+    Path("voice.py").write_text(VOICE_ENCODER)
+    save_file({"weight": torch.randn(24, 41)}, "voice.safetensors")
+    rng, times, lines = np.random.default_rng(0), np.arange(25600) / 16000, ["path,label,sex"]
+    for speaker, take in product(range(24), range(4)):
+        pitches = np.random.default_rng(speaker).uniform(200, 7000, (6, 1)) + rng.normal(0, 50, (6, 1))
+        path = Path(f"labelled/{speaker}/{take}.wav" if speaker < 12 else f"field/{speaker}-{take}.wav")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(path, np.sin(2 * np.pi * pitches * times).mean(0) / 3, 16000)
+        lines += [f"{path},{speaker},{'FM'[speaker % 2]}"] * (speaker >= 12)
+    Path("field.csv").write_text("\n".join(lines))
+    pairs = combinations((line.split(",") for line in lines[1:]), 2)
+    Path("trials.txt").write_text("".join(f"{int(a[1] == b[1])} {a[0]} {b[0]}\n" for a, b in pairs))
+
+    def answer(trial):
+        return "same" if len({clip[:2] for clip in trial.split()}) == 1 else "different"
+
+    assert run_tutorial("tutorial-speakers.md", cli, answer) == 9
+    assert 'task = "verification"' in Path("model.toml").read_text()
 
 
 @pytest.mark.slow

@@ -75,7 +75,7 @@ def test_the_same_audit_drawn_twice_counts_once(digits, tmp_path):
     design = json.loads((tmp_path / "again/audit-design.json").read_text())
     design["drawn"]["risk"][0] += 1e-7  # as another batch size rounds it
     (tmp_path / "again/audit-design.json").write_text(json.dumps(design))
-    answers = {sample: y[int(sample)] for sample in first.audit_ids}
+    answers = {sample: y[int(sample)] for sample in (*first.ids, *first.audit_ids)}  # the pick may be drawn too
     once, twice = (
         sorespot.estimate(digits.card, x, from_=runs, labels=answers) for runs in ("first", ["first", "again"])
     )
