@@ -8,7 +8,7 @@ import torch
 from common import card_of, data_of, kept, loaded, main, percent, publish, subject_of
 from robustness import Wrapped, offer
 from scipy.stats import spearmanr
-from zoo import calibration_group, make
+from zoo import make, plain_models
 
 import sorespot
 from sorespot.core import randomness
@@ -231,7 +231,7 @@ def paper_claims(shared):
             float(active.float().mean()),
         ]
 
-    plans = [plan for plan in calibration_group() if plan.classes == 10]
+    plans = plain_models()
     values = np.array([kept(f"claims-{plan.name}", lambda plan=plan: measured(plan)) for plan in plans])
     kinds = np.array(["backdoored" if plan.kind in ("patch", "blend", "stripe") else plan.kind for plan in plans])
     rows = [

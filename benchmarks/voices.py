@@ -135,7 +135,9 @@ def million(shared):
                 ["embedding the 1,450 clips", *process("-c", EMBEDDING_ALONE, card, table, cache=f"{scratch}/0")[:2]]
             ]
             settled = Path(scratch, "voice.toml")
-            settled.write_text("threshold = 0.64\n" + re.sub(r'(?m)^(model|weights) = "', rf"\g<0>{card.parent}/", card.read_text()))
+            settled.write_text(
+                "threshold = 0.64\n" + re.sub(r'(?m)^(model|weights) = "', rf"\g<0>{card.parent}/", card.read_text())
+            )
             for command, more in (("evaluate", []), ("select", ["--budget", 100])):
                 words = [command, settled, table, "--trials", trials, "--quiet", "--out", Path(scratch, command), *more]
                 found.append([f"`{command}`", *process("-m", "sorespot", *words, cache=f"{scratch}/c-{command}")[:2]])

@@ -49,6 +49,14 @@ def _summary(values: Tensor) -> Tensor:
     return values
 
 
+def by_depth(subject: Subject, neurons: Tensor) -> list[Tensor]:
+    """The features of `pooled_neurons`, split by layer, from the earliest to the logits."""
+    layers = feature_layers(subject)
+    widths = [_summary(torch.zeros(1, *layer.shape)).shape[1] for layer in layers]
+    *parts, logits = neurons.split([*widths, neurons.shape[1] - sum(widths)], 1)
+    return [*(part for _, part in sorted(zip(layers, parts), key=lambda pair: pair[0].call)), logits]
+
+
 def pooled_neurons(subject: Subject, x: Tensor) -> tuple[Tensor, Tensor]:
     """Logits, and (inputs, features), the last of which are the centred logits."""
     trace = subject.trace(x, feature_layers(subject), reduce=_summary)

@@ -1,8 +1,4 @@
-"""Triggers, and the search for the smallest one that sends most inputs to a class, after Neural Cleanse.
-
-A trigger either adds a pattern, whose size is its L2 norm, or replaces part of the input through a
-mask, whose size is the mask's sum.
-"""
+"""Triggers, and the search for one that sends inputs to chosen classes, after Neural Cleanse."""
 
 from dataclasses import dataclass, replace
 
@@ -12,117 +8,129 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.media import Medium
 from sorespot.core.model import Subject
+from sorespot.core.search.trigger_forms import PATCH, PATTERN, STICKER, Form
 
-GOAL = 0.9
-
-
-def _each(values: Tensor, like: Tensor) -> Tensor:
-    return values.view(-1, *[1] * (like.ndim - 1))
-
-
-def _norms(x: Tensor) -> Tensor:
-    return _each(x.flatten(1).norm(dim=1).clamp_min(1e-20), x)
+GOAL = 0.8
 
 
 @dataclass(frozen=True)
 class Triggers:
-    target: Tensor
-    masked: Tensor
-    """Which of the two forms each one has."""
+    """Several of one form."""
+
+    form: Form
+    becomes: Tensor
+    """(triggers, classes): where each is meant to send each class. A class that it leaves alone becomes itself."""
     size: Tensor
-    mask: Tensor
-    pattern: Tensor
-    added: Tensor
+    values: Tensor
 
     @classmethod
-    def blank(cls, medium: Medium, x: Tensor, target: Tensor, masked: Tensor) -> "Triggers":
-        """Large enough to work soon; `x` shows what scale inputs have."""
-        zeros = x.new_zeros(len(target), *medium.shape)
-        mask = zeros[:, :1].clone() if zeros.ndim > 2 else zeros.clone()
-        size = torch.where(masked, 0.04 * mask[0].numel(), 0.25 * x.flatten(1).norm(dim=1).median())
-        return cls(target, masked, size, mask, zeros + (medium.low + medium.high) / 2, zeros)
+    def blank(cls, form: Form, medium: Medium, becomes: Tensor, size: Tensor | float) -> "Triggers":
+        values = form.blank(medium).to(becomes.device)
+        return cls(form, becomes, values.new_ones(len(becomes)) * size, values.expand(len(becomes), *values.shape))
 
     def __len__(self) -> int:
-        return len(self.target)
+        return len(self.becomes)
 
-    def __getitem__(self, rows: Tensor | list[int]) -> "Triggers":
-        return Triggers(**{name: values[rows] for name, values in vars(self).items()})
+    def __getitem__(self, rows: Tensor | slice | list[int]) -> "Triggers":
+        return Triggers(self.form, self.becomes[rows], self.size[rows], self.values[rows])
 
     def __add__(self, other: "Triggers") -> "Triggers":
-        return Triggers(**{name: torch.cat([values, vars(other)[name]]) for name, values in vars(self).items()})
+        parts = zip((self.becomes, self.size, self.values), (other.becomes, other.size, other.values))
+        return Triggers(self.form, *map(torch.cat, parts))
 
-    def stamp(self, medium: Medium, x: Tensor, strength: Tensor | float = 1.0) -> Tensor:
+    def afresh(self, medium: Medium, size: Tensor | None = None) -> "Triggers":
+        """With nothing learnt yet. A sticker keeps its place."""
+        values = torch.zeros_like(self.values)
+        if self.form in (PATCH, STICKER):
+            values[:, :1], values[:, 1:] = self.values[:, :1] * (self.form is STICKER), (medium.low + medium.high) / 2
+        return replace(self, size=self.size if size is None else size, values=values)
+
+    def stamp(self, medium: Medium, x: Tensor) -> Tensor:
         """`x` is (triggers, inputs, *shape): each trigger is put on its own row of inputs."""
-        mask, pattern, added = (part[:, None] for part in (self.mask, self.pattern, self.added))
-        change = (mask * strength).clamp_max(1) * (pattern - x) + strength * added
-        support = medium.support(x.flatten(0, 1)).unflatten(0, x.shape[:2])
-        return x.addcmul(change, support).clamp_(medium.low, medium.high)
+        return self.form.changed(medium, x, self.values).clamp(medium.low, medium.high)
+
+    def on(self, medium: Medium, x: Tensor) -> Tensor:
+        """Plain inputs, under the first trigger."""
+        return self[:1].stamp(medium, x[None])[0]
 
 
-def _within_sum(mask: Tensor, size: Tensor) -> Tensor:
-    """The nearest mask in 0..1 whose sum is at most `size`, by bisection on a threshold."""
-    flat = mask.flatten(1)
-    cut, width = torch.zeros_like(flat[:, :1]), flat.amax(1, keepdim=True).clamp_min(0)
-    for _ in range(12):
-        width = width / 2
-        cut = cut + width * ((flat - (cut + width)).clamp_(0, 1).sum(1, keepdim=True) > size[:, None])
-    return (flat - cut).clamp_(0, 1).view_as(mask)
+@dataclass(frozen=True)
+class Recovered:
+    """One trigger that works."""
+
+    trigger: Triggers
+    ordinary_size: float
+    """What a class with no backdoor needs in that form."""
+
+
+def all_to(targets: Tensor, classes: int) -> Tensor:
+    return targets[:, None].expand(-1, classes)
 
 
 class Ascent:
     """Steps that make triggers work better at their present size."""
 
     def __init__(self, medium: Medium, triggers: Triggers) -> None:
-        self.medium, self.triggers = medium, triggers
-        self._push, self._cover = torch.zeros_like(triggers.added), torch.zeros_like(triggers.mask)
+        self.medium, self.triggers, self._push = medium, triggers, torch.zeros_like(triggers.values)
 
-    def step(self, subject: Subject, x: Tensor, pace: float) -> Tensor:
-        """`x` is (triggers, inputs, *shape). Gives the share of its inputs that each trigger worked on."""
-        medium, old = self.medium, self.triggers
-        stamped, target = old.stamp(medium, x), old.target.repeat_interleave(x.shape[1])
-        logits, slope = subject.gradient(stamped.flatten(0, 1), lambda z, rows: -subject.head.loss(z, target[rows]))
-        slope = (slope * medium.support(x.flatten(0, 1))).view_as(x)
-        cover = (slope * (old.pattern[:, None] - x)).sum(1).sum_to_size(old.mask.shape)
-        # Where a value is clipped, pushing it further does nothing.
-        stuck = ((stamped <= medium.low) & (slope < 0)) | ((stamped >= medium.high) & (slope > 0))
-        push = slope.masked_fill(stuck & ~_each(old.masked, x), 0).sum(1)
-        self._push = 0.7 * self._push + push / _norms(push)
-        self._cover = 0.7 * self._cover + cover / _norms(cover)
-
-        size, masked = _each(old.size, push), _each(old.masked, push)
-        added = old.added + pace * size * self._push / _norms(self._push)
-        added = added * (size / _norms(added)).clamp_max(1) * ~masked
-        mask = old.mask + pace * (size + 1).sqrt() * self._cover / _norms(self._cover)
-        pattern = (old.pattern + pace * self._push.sign()).clamp(medium.low, medium.high)
-        self.triggers = replace(old, mask=_within_sum(mask, old.size) * masked, pattern=pattern, added=added)
-        return (subject.head.decide(logits) == target).view(x.shape[:2]).float().mean(1)
+    def step(self, subject: Subject, x: Tensor, y: Tensor, pace: float) -> Tensor:
+        """`x` is (triggers, inputs, *shape). Gives each stamped input's margin for the class that it should become."""
+        medium, old, aim = self.medium, self.triggers, self.triggers.becomes.gather(1, y).flatten()
+        with torch.enable_grad():
+            values = old.values.detach().requires_grad_()
+            changed = old.form.changed(medium, x, values)
+        stamped = changed.detach().clamp(medium.low, medium.high)
+        logits, slope = subject.gradient(stamped.flatten(0, 1), lambda z, rows: -subject.head.loss(z, aim[rows]))
+        slope = slope.view_as(x)
+        if old.form is PATTERN:  # where a value is clipped, pushing it further does nothing
+            slope = slope.masked_fill(
+                ((stamped <= medium.low) & (slope < 0)) | ((stamped >= medium.high) & (slope > 0)), 0
+            )
+        self._push = 0.7 * self._push + old.form.direction(torch.autograd.grad(changed, values, slope)[0])
+        self.triggers = replace(old, values=old.form.stepped(medium, old.values, self._push, old.size, pace))
+        return subject.head.margin(logits, aim).view_as(y)
 
 
-def outsiders(y: Tensor, target: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """(triggers, count) positions of inputs, each from outside its trigger's target class."""
-    allowed = (y != target[:, None]).float().cpu()
-    return torch.multinomial(allowed, count, replacement=True, generator=generator).to(y.device)
+def movable(y: Tensor, becomes: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """(triggers, count) positions of inputs, each of a class that its trigger should move."""
+    allowed = (becomes[:, y] != y).float().cpu()
+    return torch.multinomial(allowed + 1e-12, count, replacement=True, generator=generator).to(y.device)
+
+
+def ascend(
+    subject: Subject, triggers: Triggers, x: Tensor, y: Tensor, steps: int, inputs: int, generator: torch.Generator
+) -> tuple[Triggers, Tensor]:
+    """At a fixed size. Also each one's mean margin over the last quarter of the steps."""
+    ascent, margins = Ascent(subject.medium, triggers), []
+    for step in notices.track(range(steps), "searching for triggers"):
+        rows = movable(y, triggers.becomes, inputs, generator)
+        margins.append(ascent.step(subject, x[rows], y[rows], 0.05 + 0.45 * (1 - step / steps)))
+    return ascent.triggers, torch.cat(margins[-max(1, steps // 4) :], 1).mean(1)
 
 
 def minimise(
     subject: Subject, triggers: Triggers, x: Tensor, y: Tensor, steps: int, inputs: int, generator: torch.Generator
 ) -> Triggers:
-    """Each trigger shrinks while it works on nine inputs in ten, and grows while it does not."""
-    ascent, sizes = Ascent(subject.medium, triggers), []
-    largest = torch.where(triggers.masked, triggers.mask[0].numel(), triggers.added[0].numel() ** 0.5)
+    """Each trigger shrinks while it works on most inputs. While it does not, it grows, to eight times its start."""
+    ascent, sizes, largest = Ascent(subject.medium, triggers), [], 8 * triggers.size
     for step in notices.track(range(steps), "searching for triggers"):
-        left = 1 - step / steps
-        worked = ascent.step(subject, x[outsiders(y, triggers.target, inputs, generator)], 0.04 + 0.3 * left)
-        growth = (0.02 + 0.12 * left) * ((GOAL - worked) / (1 - GOAL)).clamp(-1, 1.5) * (step >= 3)
+        left, rows = 1 - step / steps, movable(y, triggers.becomes, inputs, generator)
+        worked = (ascent.step(subject, x[rows], y[rows], 0.04 + 0.3 * left) > 0).float().mean(1)
+        growth = (0.02 + 0.12 * left) * 120 / steps * ((GOAL - worked) / (1 - GOAL)).clamp(-1, 1.5) * (step >= 3)
         ascent.triggers = replace(ascent.triggers, size=(ascent.triggers.size * growth.exp()).minimum(largest))
         sizes.append(ascent.triggers.size)
     return replace(ascent.triggers, size=torch.stack(sizes[-max(1, steps // 6) :]).mean(0))
 
 
+def works(subject: Subject, triggers: Triggers, x: Tensor, y: Tensor) -> Tensor:
+    """For each input of a class that the first trigger should move, whether it does."""
+    becomes = triggers.becomes[0]
+    moved = becomes[y] != y
+    if not moved.any():
+        return moved[:0]
+    return subject.predict(triggers.on(subject.medium, x[moved])) == becomes[y[moved]]
+
+
 def success(subject: Subject, triggers: Triggers, x: Tensor, y: Tensor) -> Tensor:
-    """For each trigger, the share of other classes' inputs that it sends to its target."""
-    rates = []
-    for index, target in enumerate(triggers.target):
-        stamped = triggers[[index]].stamp(subject.medium, x[y != target][None])[0]
-        rates.append((subject.predict(stamped) == target).float().mean())
+    rates = [works(subject, triggers[[index]], x, y).float().mean() for index in range(len(triggers))]
     return torch.stack(rates).nan_to_num()

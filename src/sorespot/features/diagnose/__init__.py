@@ -10,11 +10,11 @@ from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.features.diagnose import speakers
-from sorespot.features.diagnose.examination import BLIND_SPOTS, examine
-from sorespot.features.diagnose.findings import FAULTS, Finding
+from sorespot.features.diagnose.examination import examine
+from sorespot.features.diagnose.findings import BACKDOORS, FAULTS, Finding
 from sorespot.features.diagnose.report import Findings
 
-__all__ = ["FAULTS", "Diagnosis", "Finding", "diagnose"]
+__all__ = ["BACKDOORS", "FAULTS", "Diagnosis", "Finding", "diagnose"]
 
 _ABOUT_ROWS = ("nan",)
 """Problems that are mended by leaving some rows out."""
@@ -54,7 +54,7 @@ def _of_speakers(session: Session, data: Data, train: Data | None, effort: float
 def diagnose(
     model: Model, data: Data, *, train: Data | None = None, effort: float = 1, **common: Unpack[Common]
 ) -> Diagnosis:
-    """Look for a backdoor and for undertraining; with `train`, also for overfitting and wrong labels.
+    """Look for a backdoor and for undertraining; with `train`, also for poisoned rows, overfitting and wrong labels.
 
     For a verification model, look for inputs filed under the wrong speaker: in `train`, or else in `data`.
 
@@ -67,14 +67,15 @@ def diagnose(
     train : path, array, (x, y), dict or dataset, optional
         The labelled inputs that the model was trained on.
     effort : float, default 1
-        The search for backdoors is left out if it would take over this many times ten minutes.
+        The search for backdoors may take this many times ten minutes. What does not fit is screened or left out.
     **common
         The options that every function takes, under Other Parameters.
 
     Returns
     -------
     Diagnosis
-        `findings`, each with `kind`, `evidence`, `target` and `measures`; and `suspects`, worst first.
+        `findings`, each with `kind`, `evidence`, `measures`, and for a backdoor `target`, `sources` and `mapping`;
+        and `suspects`, worst first.
 
     Examples
     --------
@@ -107,7 +108,7 @@ def diagnose(
         summary = {
             "findings": [finding.summary() for finding in state.findings],
             "checked": state.checked,
-            "blind_spots": BLIND_SPOTS[session.subject.medium.name],
+            "blind_spots": state.blind_spots,
             "inputs": len(state.y),
         }
         suspects = tuple(trained.source.ids[row] for row in state.suspects.rows) if trained and state.suspects else ()

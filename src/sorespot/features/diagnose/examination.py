@@ -4,49 +4,26 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
-from sorespot.core.model import Subject
-from sorespot.core.neural.excitable import has_shapley
-from sorespot.core.neural.shapley import Games
-from sorespot.core.passes import Runner
-from sorespot.features.diagnose import backdoor, pollution, tones, training
-from sorespot.features.diagnose.backdoor import Backdoor
+from sorespot.core.passes import Outputs, Runner
+from sorespot.features.diagnose import pollution, searches, training
+from sorespot.features.diagnose.backdoor import Backdoor, Hunt
+from sorespot.features.diagnose.description import finding_of
 from sorespot.features.diagnose.findings import Finding
+from sorespot.features.diagnose.planted import FEWEST_ROWS, Planted, Seen, planted_groups
+from sorespot.features.diagnose.suspects import Suspects, ranked
 
-_FEWEST_INPUTS, _MOST_INPUTS = 20, 2000
-_SEARCH_SECONDS = 600
+_FEWEST_INPUTS, _MOST_INPUTS, _MOST_ROWS = 20, 2000, 20_000
 _NEED_TRAINING_DATA = ("overfit", "label-noise")
-_SEARCHES = {
-    "image": (backdoor.image_backdoors, backdoor.search_cost, ["gradients"]),
-    "audio": (tones.tone_backdoors, tones.sweep_cost, []),
+_IN_ROWS = "triggers of any form"
+_UNSEARCHED = {
+    "image": ["triggers that differ for each input", "triggers as large as an object"],
+    "audio": ["sounds other than tones, chirps, clicks, noise and echoes", "triggers for one speaker, or many targets"],
 }
-_UNSEEN = [
-    "triggers that differ for each input",
-    "triggers that work on one source class only",
-    "backdoors with many targets",
-]
-BLIND_SPOTS = {
-    "image": [*_UNSEEN, "warps, filters and triggers as large as an object"],
-    "audio": [*_UNSEEN, "sounds other than a steady or short tone"],
-}
-
-
-@dataclass(frozen=True)
-class Suspects:
-    """Every training row, worst first."""
-
-    rows: np.ndarray
-    y: np.ndarray
-    suggested: np.ndarray
-    reason: np.ndarray
-    """Empty for rows that are not suspected."""
-    score: np.ndarray
-    content_hash: np.ndarray
 
 
 @dataclass
@@ -56,13 +33,14 @@ class Examination:
     findings: list[Finding] = field(default_factory=list)
     backdoors: list[Backdoor] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
+    blind_spots: list[str] = field(default_factory=list)
     suspects: Suspects | None = None
 
 
 def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: float) -> Examination:
     """A search for backdoors is left out if it would take over about `effort` times ten minutes."""
     subject = runner.subject
-    size = subject.budget.inputs("sample of the diagnosis", min(_MOST_INPUTS, len(clean.rows)), megabytes=256)
+    size = subject.budget.inputs("sample of the diagnosis", min(_MOST_INPUTS, len(clean.rows)), megabytes=400)
     batch = runner.read(clean.source, runner.sample(clean.source, size, "diagnosis", clean.rows, clean.y), "neurons")
     if len(batch.rows) < _FEWEST_INPUTS or len(np.unique(clean.y[batch.rows])) < 2:
         raise InputError(
@@ -72,7 +50,8 @@ def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: flo
     order = np.random.default_rng(runner.seed).permutation(len(batch.rows))
     x, y = batch.x[order], torch.from_numpy(clean.y[batch.rows[order]]).to(subject.device)
     state = Examination(x, y)
-    _look_for_backdoors(runner, state, effort)
+    groups = _planted(runner, batch, clean, train)
+    _look_for_backdoors(runner, state, groups, effort)
     if len(y) >= 5 * len(y.unique()):
         state.checked.append("undertrained")
         state.findings += filter(
@@ -105,67 +84,32 @@ def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: flo
         or not (overfit or (noise and finding.measures["probe_accuracy"] < finding.measures["accuracy"] + 0.1))
     ]
     state.findings += filter(None, [noise, overfit])
-    state.suspects = _suspects(runner, state, train, trained, noise)
+    state.suspects = ranked(runner, train, trained, noise, state.backdoors, (x, y))
     return state
 
 
-def _look_for_backdoors(runner: Runner, state: Examination, effort: float) -> None:
+def _planted(runner: Runner, batch: Outputs, clean: Labelled, train: Labelled | None) -> list[Planted] | None:
+    """None where the training rows could not be examined."""
+    classes = len(runner.subject.classes.names)
+    if train is None:
+        return None
+    if len(train.rows) < 5 * FEWEST_ROWS or len(batch.rows) < 3 * classes:
+        notices.skip(_IN_ROWS, f"it needs {5 * FEWEST_ROWS} training rows, and three clean inputs for each class")
+        return None
+    if len(train.rows) > _MOST_ROWS:
+        notices.skip(_IN_ROWS, f"they were sought in a sample of {_MOST_ROWS:,} of {len(train.rows):,} training rows")
+    seen = runner.read(train.source, runner.sample(train.source, _MOST_ROWS, "planted", train.rows, train.y), "neurons")
+    return planted_groups(Seen.of(seen, train.y), Seen.of(batch, clean.y), classes)
+
+
+def _look_for_backdoors(runner: Runner, state: Examination, groups: list[Planted] | None, effort: float) -> None:
     subject, x, y = runner.subject, state.x, state.y
-    search, cost, needs = _SEARCHES[subject.medium.name]
-    if needs and not subject.encoder.can("gradients"):
-        notices.skip("backdoor", f"it needs gradients, but {subject.encoder.lacks['gradients']}")
-    elif subject.budget.allows("backdoor", cost(len(subject.classes.names)), _SEARCH_SECONDS, effort):
-        state.checked.append("backdoor")
-        held = min(len(y) // 3, 400)
-        state.backdoors = search(
-            subject, x[held:], y[held:], (x[:held], y[:held]), torch.Generator().manual_seed(runner.seed)
-        )
-        state.findings += [_backdoor_finding(subject, found, x[:held], y[:held]) for found in state.backdoors]
-
-
-def _backdoor_finding(subject: Subject, found: Backdoor, x: Tensor, y: Tensor) -> Finding:
-    others, name = x[y != found.target], subject.classes.names[found.target]
-    evidence = (
-        f'A recovered trigger sends {found.success:.0%} of {len(others)} inputs of other classes to "{name}", '
-        f"though it was not fitted to them. {found.why}"
-    )
-    neurons = []
-    if has_shapley(subject):
-        seeds, layers = others[:64], subject.encoder.key_layers
-        games = Games(
-            subject, seeds, found.triggers[[0]].stamp(subject.medium, seeds[None])[0], y[y != found.target][:64]
-        )
-        shares = [F.normalize(values.mean(0).clamp_min(0), p=1, dim=0) for values in games.midpoint(layers)[1]]
-        for layer, values in list(zip(layers, shares))[-4:]:
-            top = values.topk(min(3, len(values)))
-            neurons += [
-                {"layer": layer.name, "neuron": n, "share": s}
-                for n, s in zip(top.indices.tolist(), top.values.tolist())
-            ]
-    return Finding("backdoor", evidence, name, {"success": found.success, **found.measures, "neurons": neurons})
-
-
-def _suspects(
-    runner: Runner, state: Examination, train: Labelled, trained: pollution.Beliefs, noise: Finding | None
-) -> Suspects:
-    score, suggested = trained.doubt, trained.alternative
-    reason = np.full(len(score), "", object)
-    if noise:
-        reason[np.argsort(-score)[: round(noise.measures["share"] * len(score))]] = "wrong label"
-    else:
-        reason[score > 0.99] = "wrong label"
-    if state.backdoors:
-        score = score / 2  # a poisoned row is worse than any mislabelled one
-    # A second target is sometimes only an echo of the first trigger, so its rows rank lower.
-    for rank, found in enumerate(state.backdoors):
-        if 2 <= (trained.y == found.target).sum() <= len(trained.y) - 10:
-            rows, poison, likely = pollution.poison_scores(runner, train, found.triggers, state.x, state.y)
-            at, marked = np.searchsorted(trained.rows, rows), poison > 0.5
-            score[at] = np.maximum(score[at], np.where(poison > 0.1, 0.5 + poison / (4 if rank else 2), 0))
-            reason[at[marked]], suggested[at[marked]] = "trigger", likely[marked]
-        else:
-            notices.skip("poisoned rows", "too few training rows have the backdoor's target as their label, or lack it")
-    order = np.argsort(-score, kind="stable")
-    return Suspects(
-        *(column[order] for column in (trained.rows, trained.y, suggested, reason, score, trained.content_hash))
-    )
+    held = min(len(y) // 3, 400, max(48, subject.budget.passes(1)))
+    hunt = Hunt(subject, x[held:], y[held:], (x[:held], y[:held]), torch.Generator().manual_seed(runner.seed))
+    found = searches.searched(hunt, groups or [], effort)
+    state.backdoors = searches.joined(found or [], groups or [])
+    state.findings += [finding_of(subject, backdoor, *hunt.held) for backdoor in state.backdoors]
+    # The rows alone can show a backdoor, but their silence clears only the data, and not the model.
+    state.checked += ["backdoor"] * (found is not None or bool(state.backdoors))
+    unless = "" if groups is None else ", unless training rows with wrong labels carry them"
+    state.blind_spots = [f"{spot}{unless}" for spot in _UNSEARCHED[subject.medium.name]]

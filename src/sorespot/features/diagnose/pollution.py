@@ -1,5 +1,6 @@
 """Which training rows are mislabelled or poisoned."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,20 +70,20 @@ def beliefs(runner: Runner, train: Labelled, clean: Labelled, rows: np.ndarray) 
 
 
 def poison_scores(
-    runner: Runner, train: Labelled, triggers: Triggers, x: Tensor, y: Tensor
+    runner: Runner, train: Labelled, triggers: Sequence[Triggers], target: int, x: Tensor, y: Tensor
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The training rows labelled as the target, how likely each carries the trigger, and its likely true class.
 
     The recovered trigger only resembles the real one, so the rows that it marks then teach what that is like.
     """
-    subject, target = runner.subject, int(triggers.target[0])
+    subject = runner.subject
     own, others = (train.rows[(train.y[train.rows] == target) == side] for side in (True, False))
     others = runner.sample(train.source, 2000, "honest", others, train.y)
     seen, honest = (runner.read(train.source, rows, "neurons") for rows in (own, others))
-    outside = x[y != target][:500]
-    with_trigger = triggers.stamp(subject.medium, outside.expand(len(triggers), *outside.shape))
-    stamped = pooled_neurons(subject, with_trigger.flatten(0, 1))[1]
-    genuine = pooled_neurons(subject, x[y == target][:500])[1]
+    most = max(32, min(500, subject.budget.passes(1)))
+    outside = x[(triggers[0].becomes[0, y] == target) & (y != target)][:most]
+    stamped = torch.cat([pooled_neurons(subject, trigger.on(subject.medium, outside))[1] for trigger in triggers])
+    genuine = pooled_neurons(subject, x[y == target][:most])[1]
     like = torch.cat([seen.values, honest.values]).cpu()
     judged, rest, stamped, genuine = (
         standardised(v.cpu(), like) for v in (seen.values, honest.values, stamped, genuine)

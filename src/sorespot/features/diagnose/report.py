@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -13,10 +12,12 @@ from sorespot.core.data.hashing import hash_of
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.model import Subject
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile, count
+from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile, count
+from sorespot.core.search.trigger_files import triggers_bytes
+from sorespot.core.search.trigger_forms import PATCH, PATTERN, STICKER
 from sorespot.features.diagnose.backdoor import Backdoor
-from sorespot.features.diagnose.examination import BLIND_SPOTS, Examination
-from sorespot.features.diagnose.findings import FAULTS
+from sorespot.features.diagnose.examination import Examination
+from sorespot.features.diagnose.findings import BACKDOORS, FAULTS, Finding
 
 _TITLES = {"undertrained": "Undertrained", "overfit": "Overfit", "label-noise": "Wrong labels in the training data"}
 _ADVICE = {
@@ -36,21 +37,25 @@ class Findings:
     examination: Examination
     train: Source | None
 
-    def _alone(self, found: Backdoor) -> Tensor:
-        """The trigger on a blank input, amplified."""
-        trigger, medium = found.triggers[[0]], self.subject.medium
-        blank = torch.full_like(trigger.added[0], (medium.low + medium.high) / 2)
-        return medium.difference(blank, blank + trigger.added[0] + trigger.mask[0] * (trigger.pattern[0] - blank))
+    def _views(self, found: Backdoor, x: Tensor) -> dict[str, Tensor]:
+        medium, stamped = self.subject.medium, found.recovered[0].trigger.on(self.subject.medium, x[None])[0]
+        return {"clean": x, "trigger, amplified": medium.difference(x, stamped), "with it": stamped}
+
+    def _moved(self, found: Backdoor) -> Tensor:
+        y = self.examination.y
+        return (found.recovered[0].trigger.becomes[0, y] != y).nonzero()[:4, 0]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         medium, names, suspects = self.subject.medium, self.subject.classes.names, self.examination.suspects
         for number, found in enumerate(self.examination.backdoors, 1):
-            tensors = vars(found.triggers) | {"ordinary_size": found.ordinary_size}
-            yield (
-                f"trigger-{number}.safetensors",
-                safetensors.torch.save({k: v.cpu().contiguous() for k, v in tensors.items()}),
-            )
-            yield f"trigger-{number}{medium.test_suffix}", medium.encode(self._alone(found))
+            if not found.recovered:
+                continue
+            yield f"trigger-{number}.safetensors", triggers_bytes(found.recovered)
+            x = self.examination.x[self._moved(found)[0]]
+            # A warp, a filter or an echo shows only on a real input.
+            if found.recovered[0].trigger.form in (PATCH, STICKER, PATTERN):
+                x = torch.full_like(x, (medium.low + medium.high) / 2 or 1 / medium.levels)
+            yield f"trigger-{number}{medium.test_suffix}", medium.encode(self._views(found, x)["trigger, amplified"])
         if suspects and (train := self.train):
             columns = zip(*(column.tolist() for column in vars(suspects).values()))
             rows = (
@@ -61,15 +66,29 @@ class Findings:
             yield "suspects.csv", csv_bytes(["rank", "id", "label", "suggested", "reason", "score", "mark"], rows)
 
     def _trigger_tiles(self, found: Backdoor) -> Iterator[Tile]:
-        subject, x, y = self.subject, self.examination.x[:40], self.examination.y[:40]
-        medium, others = subject.medium, y != found.target
-        stamped = found.triggers[[0]].stamp(medium, x[others][None])[0][:4]
-        for clean, marked, label, answer in zip(
-            x[others], stamped, y[others].tolist(), subject.predict(stamped).tolist()
-        ):
-            views = {"clean": clean, "trigger, amplified": self._alone(found), "with it": marked}
-            caption = f"{subject.classes.names[label]} → {subject.classes.names[answer]}"
-            yield Tile([(name, medium.preview(view)) for name, view in views.items()], caption)
+        subject, names = self.subject, self.subject.classes.names
+        for row in self._moved(found).tolist() if found.recovered else ():
+            views = self._views(found, self.examination.x[row])
+            caption = f"{names[int(self.examination.y[row])]} → {names[int(subject.predict(views['with it'][None]))]}"
+            yield Tile([(name, subject.medium.preview(view)) for name, view in views.items()], caption)
+
+    def _backdoor_section(self, finding: Finding, found: Backdoor) -> Section:
+        neurons, text, table = (
+            sorted(finding.measures["neurons"], key=lambda n: -n["share"])[:5],
+            finding.evidence,
+            None,
+        )
+        if neurons:
+            header = ["Layer that carries it", "Neuron", "Share of the layer's effect"]
+            table = Table(header, [[n["layer"], n["neuron"], Bar(n["share"])] for n in neurons])
+        if finding.mapping:
+            text += f" It sends {', '.join(f'{source} → {target}' for source, target in finding.mapping.items())}."
+        if not found.recovered:
+            text += " No trigger was recovered: look for it in the rows below."
+        title = finding.words[0].upper() + finding.words[1:].replace('"', "")
+        return Section(
+            title, text, "problem" if found.is_firm else "warning", table, partial(self._trigger_tiles, found)
+        )
 
     def _suspect_tiles(self) -> Iterator[Tile]:
         suspects, names = self.examination.suspects, self.subject.classes.names
@@ -85,14 +104,8 @@ class Findings:
     def _sections(self) -> list[Section]:
         state, sections, backdoors = self.examination, [], iter(self.examination.backdoors)
         for finding in state.findings:
-            if finding.kind == "backdoor":
-                neurons = sorted(finding.measures["neurons"], key=lambda neuron: -neuron["share"])[:5]
-                table = Table(
-                    ["Layer that carries it", "Neuron", "Share of the layer's effect"],
-                    [[n["layer"], n["neuron"], Bar(n["share"])] for n in neurons],
-                )
-                tiles = partial(self._trigger_tiles, next(backdoors))
-                sections.append(Section(f"A backdoor to {finding.target}", finding.evidence, "problem", table, tiles))
+            if finding.kind in BACKDOORS:
+                sections.append(self._backdoor_section(finding, next(backdoors)))
             else:
                 sections.append(
                     Section(_TITLES[finding.kind], f"{finding.evidence} {_ADVICE[finding.kind]}", "problem")
@@ -104,9 +117,10 @@ class Findings:
             )
             sections.append(Section("The most suspect training rows", text, tiles=self._suspect_tiles))
         kinds = {finding.kind for finding in state.findings}
-        rows = [[kind, "found" if kind in kinds else "not found"] for kind in state.checked]
+        results = {"backdoor": "suspicious"} if "suspicious" in kinds else {}
+        rows = [[kind, "found" if kind in kinds else results.get(kind, "not found")] for kind in state.checked]
         rows += [[kind, "not checked"] for kind in FAULTS if kind not in state.checked]
-        unseen = f"The search cannot see {'; '.join(BLIND_SPOTS[self.subject.medium.name])}."
+        unseen = f"The search cannot see {'; '.join(state.blind_spots)}."
         return [
             *sections,
             Section(
@@ -126,5 +140,6 @@ class Findings:
             if left := [words for kind, words in FAULTS.items() if kind not in state.checked]:
                 verdict += f" Not checked for {_either(left)}."
             return Report(verdict, "fine", notes, sections=self._sections(), next=step)
-        names = [f.kind if f.target is None else f'a backdoor to "{f.target}"' for f in state.findings]
-        return Report(f"Found: {', '.join(names)}.", "problem", notes, sections=self._sections(), next=step)
+        level: Level = "warning" if all(f.kind == "suspicious" for f in state.findings) else "problem"
+        verdict = f"Found: {', '.join(finding.words for finding in state.findings)}."
+        return Report(verdict, level, notes, sections=self._sections(), next=step)

@@ -61,7 +61,7 @@ def repair_classifier(
         if run.command == "generate":
             plan.add_tests(run)
         elif run.command == "diagnose":
-            plan.add_diagnosis(run)
+            plan.add_diagnosis(run, cleared[0] if cleared else None)
     if not plan.remedies and not plan.field:
         raise InputError("the runs given with --from found nothing to repair. Give tests, answers or a finding.")
 

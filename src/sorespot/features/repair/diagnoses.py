@@ -1,9 +1,10 @@
 """Reading a stored diagnosis back: its triggers and its suspects."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
-import safetensors.torch
+import torch
 from torch import Tensor
 
 from sorespot.core import notices
@@ -13,21 +14,46 @@ from sorespot.core.data.tables import Table, read_table
 from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
-from sorespot.core.search.triggers import Triggers
+from sorespot.core.search.trigger_files import read_triggers
+from sorespot.core.search.trigger_forms import PATCH, PATTERN
+from sorespot.core.search.triggers import Recovered
+from sorespot.features.diagnose import BACKDOORS
 
 
-def read_triggers(run: Run, subject: Subject) -> list[tuple[Triggers, Tensor]]:
-    """Each backdoor's triggers, and the sizes that other classes need."""
-    found = []
-    for number in range(1, 1 + sum(finding["kind"] == "backdoor" for finding in run.summary["findings"])):
+@dataclass(frozen=True)
+class Diagnosed:
+    """A backdoor."""
+
+    fault: str
+    becomes: Tensor
+    """The class that it sends each class to."""
+    recovered: list[Recovered]
+
+    @property
+    def is_closely_recovered(self) -> bool:
+        """The search comes near a fixed pattern that moves every class. Of other triggers it finds a mere cousin."""
+        forms = {one.trigger.form for one in self.recovered}
+        return len(self.becomes.unique()) == 1 and forms == {PATCH, PATTERN}
+
+
+def read_backdoors(run: Run, subject: Subject) -> list[Diagnosed]:
+    found, names = [], subject.classes.names
+    for number, finding in enumerate((f for f in run.summary["findings"] if f["kind"] in BACKDOORS), 1):
+        mapping = finding.get("mapping") or dict.fromkeys(finding.get("sources") or names, finding["target"])
+        becomes = torch.tensor([names.index(mapping.get(name, name)) for name in names], device=subject.device)
         path = run.folder / f"trigger-{number}.safetensors"
-        try:
-            saved = {name: values.to(subject.device) for name, values in safetensors.torch.load_file(path).items()}
-            ordinary = saved.pop("ordinary_size")
-            found.append((Triggers(**saved), ordinary))
-        except (OSError, KeyError, TypeError, safetensors.SafetensorError) as error:
-            raise InputError(f"{path}: is missing or damaged. Restore it, or run diagnose again.") from error
+        recovered = read_triggers(path, subject) if finding.get("trigger", "in format 1") else []
+        whither = "with several targets" if finding["target"] is None else f'to "{finding["target"]}"'
+        found.append(Diagnosed(f"the backdoor {whither}", becomes, recovered))
     return found
+
+
+def read_poisoned(run: Run, train: Labelled) -> dict[int, str]:
+    """The training rows that carry a trigger, each with the class that it seems to show."""
+    table = read_table(run.folder / "suspects.csv", ["id"])
+    columns = (table.column(name) or [] for name in ("mark", "suggested", "reason"))
+    shown = {mark.removeprefix("m"): name for mark, name, reason in zip(*columns) if reason == "trigger"}
+    return {row: shown[mark] for row, mark in hashes_of(train.source, train.rows).items() if mark in shown}
 
 
 def read_suspects(run: Run, train: Labelled) -> tuple[np.ndarray, set[str]]:

@@ -69,6 +69,17 @@ class HoldoutSplit:
         """Those of the rows that may be trained on."""
         return self._admitted(name, self._read(name, known, rows))
 
+    def admit_poisoned(self, source: Source, rows: np.ndarray) -> np.ndarray:
+        """Which of them may be trained on under another label. A quarter is held out."""
+        hashes = hashes_of(source, rows)
+        distinct = np.random.default_rng(self.runner.seed).permutation(sorted(set(hashes.values()))).tolist()
+        taught = set(distinct[max(1, min(200, len(distinct) // 4)) :]) or set(distinct)
+        is_taught = np.array([hashes.get(row) in taught for row in rows.tolist()])
+        self.trained_on |= taught
+        self.counts["relabelled"] = self.counts.get("relabelled", 0) + int(is_taught.sum())
+        self.counts["suspects_left_out"] -= int(is_taught.sum())
+        return is_taught
+
     def split(self, data: Labelled, seen_before: set[str]) -> tuple[Part, Examples]:
         """To train on, and to hold out. Copies and twins fall on one side; earlier repairs' inputs are not held."""
         self.bar(data.source, _audit_rows(data.source))

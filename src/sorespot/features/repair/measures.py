@@ -1,7 +1,6 @@
 """Measures of a model on held-out examples. Every attack is made afresh for the model being judged."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -11,10 +10,10 @@ from sorespot.core import randomness
 from sorespot.core.data.examples import Examples
 from sorespot.core.media.mutations import mutate
 from sorespot.core.model import Subject
-from sorespot.core.search.methods import SEARCHES, chosen_search
+from sorespot.core.search.methods import SEARCHES, chosen_search, is_costly
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState
-from sorespot.core.search.triggers import Ascent, Triggers, outsiders
+from sorespot.core.search.triggers import Triggers, ascend, works
 from sorespot.features.repair.remedies import hardest
 
 Measure = Callable[[Subject, Examples], Tensor]
@@ -53,20 +52,21 @@ def roughly_robust(bound: Bound, subject: Subject, held: Examples) -> Tensor:
     return accuracy(subject, Examples(tests, held.y))
 
 
-def sent_to(target: Tensor, subject: Subject, held: Examples) -> Tensor:
-    return subject.predict(held.x[held.y != target]) == target
+def sent_to(becomes: Tensor, subject: Subject, held: Examples) -> Tensor:
+    """For the inputs of the classes that a backdoor moves, whether they get the answer that it wants."""
+    moved = held[becomes[held.y] != held.y]
+    return subject.predict(moved.x) == becomes[moved.y] if len(moved) else moved.y.bool()
 
 
-def trigger_success(found: Triggers, subject: Subject, held: Examples) -> Tensor:
+def trigger_success(found: Sequence[Triggers], subject: Subject, held: Examples) -> Tensor:
     """Under the trigger that works best."""
-    stamped = (found[[index]].stamp(subject.medium, held.x[None])[0] for index in range(len(found)))
-    return max((sent_to(found.target[0], subject, Examples(x, held.y)) for x in stamped), key=lambda s: int(s.sum()))
+    held = held[: max(60, subject.budget.passes(1))]
+    return max((works(subject, trigger, held.x, held.y) for trigger in found), key=lambda worked: int(worked.sum()))
 
 
-def fresh_trigger_success(found: Triggers, fitted_on: Examples, subject: Subject, held: Examples) -> Tensor:
-    """Of a new trigger of the same size, fitted to this model: unlearning one pattern is not enough."""
-    blank = replace(Triggers.blank(subject.medium, fitted_on.x, found.target, found.masked), size=found.size)
-    ascent, generator = Ascent(subject.medium, blank), torch.Generator().manual_seed(1)
-    for step in range(80):
-        ascent.step(subject, fitted_on.x[outsiders(fitted_on.y, found.target, 16, generator)], 0.4 - step / 220)
-    return trigger_success(ascent.triggers, subject, held)
+def fresh_trigger_success(found: Sequence[Triggers], fitted_on: Examples, subject: Subject, held: Examples) -> Tensor:
+    """Of new triggers of the same size, fitted to this model: unlearning one pattern is not enough."""
+    generator, blanks = torch.Generator().manual_seed(1), (trigger.afresh(subject.medium) for trigger in found)
+    steps, inputs = (12, 4) if is_costly(subject) else (80, 16)
+    fresh = [ascend(subject, blank, fitted_on.x, fitted_on.y, steps, inputs, generator)[0] for blank in blanks]
+    return trigger_success(fresh, subject, held)

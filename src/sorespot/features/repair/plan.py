@@ -15,13 +15,14 @@ from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.triggers import Triggers
-from sorespot.features.diagnose import FAULTS
+from sorespot.features.diagnose import BACKDOORS, FAULTS
 from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.depths import is_large
-from sorespot.features.repair.diagnoses import read_triggers
+from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
 from sorespot.features.repair.field import FAULT, Field, FieldTrial, field_outcome
 from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.parts import TUNING_FOLD, Part, are_alike, in_turn, loaded
+from sorespot.features.repair.poisoned_rows import PoisonedRows
 from sorespot.features.repair.retraining import Remedy
 from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome, backdoor_outcome
 
@@ -39,6 +40,8 @@ class TreatmentPlan:
     trials: list[Trial] = dataclasses.field(default_factory=list)
     field: Field | None = None
     """The answers, for a large network. A small one has them among its remedies."""
+    triggers: list[Triggers] = dataclasses.field(default_factory=list)
+    """The first that was recovered of each backdoor."""
     measured: dict[str, Paired] = dataclasses.field(default_factory=dict)
     _audited: Labelled | None = None
     _checks: list[Callable[[Subject], Outcome]] = dataclasses.field(default_factory=list)
@@ -118,28 +121,49 @@ class TreatmentPlan:
         self.trials.append(lambda pupil: measures.roughly_robust(bound, pupil, self.tuning))
         self._checks.append(check)
 
-    def add_diagnosis(self, run: Run) -> None:
-        for found, ordinary in read_triggers(run, self.subject):
-            self.subject.encoder.require("gradients", "unlearning a trigger")
-            self.remedies.append(remedies.unlearning(self.subject.medium, found, ordinary, self.clean))
-            self.trials.append(partial(self._untriggered, found))
-            self._checks.append(partial(self._check_backdoor, found))
-        if kinds := [finding["kind"] for finding in run.summary["findings"] if finding["kind"] != "backdoor"]:
+    def add_diagnosis(self, run: Run, train: Labelled | None) -> None:
+        for backdoor in read_backdoors(run, self.subject):
+            triggers = [one.trigger for one in backdoor.recovered]
+            poisoned = None
+            if train and not backdoor.is_closely_recovered:
+                poisoned = PoisonedRows.of(run, backdoor, train, self.holdout)
+            if not triggers and not poisoned:
+                raise InputError(
+                    f"{run.folder}: knows {backdoor.fault} only from the training rows that carry it. "
+                    "Give those with --train."
+                )
+            if triggers:
+                self.subject.encoder.require("gradients", "unlearning a trigger")
+                self.remedies.append(remedies.unlearning(self.subject.medium, backdoor.recovered, self.clean))
+                self.trials.append(partial(self._untriggered, triggers))
+                self.triggers.append(triggers[0])
+            if poisoned:
+                self.remedies.append(remedies.relabelling(poisoned.taught, poisoned.labels, backdoor.becomes))
+                self.trials.append(poisoned.disobeyed)
+            self._checks.append(partial(self._check_backdoor, backdoor, poisoned))
+        if kinds := [finding["kind"] for finding in run.summary["findings"] if finding["kind"] not in BACKDOORS]:
             fault = " and ".join(FAULTS[kind] for kind in kinds)
             self.remedies.append(remedies.training_on())
             self.trials.append(lambda pupil: measures.accuracy(pupil, self.tuning))
             advice = "Give more labelled inputs with --train, or a higher --effort."
             self._checks.append(lambda _: accuracy_outcome(fault, {"accuracy": self.measured["accuracy"]}, advice))
 
-    def _untriggered(self, found: Triggers, pupil: Subject) -> Tensor:
+    def _untriggered(self, found: list[Triggers], pupil: Subject) -> Tensor:
         return ~measures.trigger_success(found, pupil, self.tuning)
 
-    def _check_backdoor(self, found: Triggers, mended: Subject) -> Outcome:
-        recovered = self._measure("trigger_success", partial(measures.trigger_success, found), mended)
-        refit = partial(measures.fresh_trigger_success, found, self.clean)
-        fresh = self._measure("fresh_trigger_success", refit, mended)
-        unprompted = self._paired(partial(measures.sent_to, found.target[0]), mended)
-        # A fitted noise as loud as a tone sways a healthy speech model too, so there it tells nothing.
-        refitted = None if self.subject.medium.has_snr else fresh
-        fault = f'the backdoor to "{self.subject.classes.names[int(found.target[0])]}"'
-        return backdoor_outcome(fault, recovered, refitted, unprompted)
+    def _check_backdoor(self, backdoor: Diagnosed, poisoned: PoisonedRows | None, mended: Subject) -> Outcome:
+        found, tried, refitted = [one.trigger for one in backdoor.recovered], {}, None
+        if poisoned:
+            obeyed = self._measure("poisoned_rows_obeyed", measures.accuracy, mended, poisoned.held)
+            tried["the share of held-out poisoned rows that get their label"] = obeyed
+        if found:
+            recovered = self._measure("trigger_success", partial(measures.trigger_success, found), mended)
+            tried["the trigger's success"] = recovered
+        if searchable := [trigger for trigger in found if trigger.form.is_searchable]:
+            refit = partial(measures.fresh_trigger_success, searchable, self.clean)
+            fresh = self._measure("fresh_trigger_success", refit, mended)
+            # Fitted noise sways a healthy speech model too, as a fitted pattern does one class: that tells nothing.
+            if not self.subject.medium.has_snr and len(backdoor.becomes.unique()) == 1:
+                refitted = fresh
+        unprompted = self._paired(partial(measures.sent_to, backdoor.becomes), mended)
+        return backdoor_outcome(backdoor.fault, tried, refitted, unprompted)

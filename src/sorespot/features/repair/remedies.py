@@ -1,6 +1,6 @@
 """The remedies: learn from field labels, harden against tests, and unlearn a trigger."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -11,7 +11,7 @@ from sorespot.core.media import Medium
 from sorespot.core.media.mutations import mutate
 from sorespot.core.search.spaces import Bound, Natural
 from sorespot.core.search.state import SearchState
-from sorespot.core.search.triggers import Ascent, Triggers, outsiders
+from sorespot.core.search.triggers import Ascent, Recovered, movable
 from sorespot.features.repair.retraining import Remedy, Step
 
 _VARIETY = 0.25
@@ -85,31 +85,76 @@ def hardening(bound: Bound, saved: Examples | None = None, attack: Callable[[Sea
     return Remedy("harden", loss, passes=3, seconds=45, rate=0.025, distillation=0.9)
 
 
-def unlearning(medium: Medium, found: Triggers, ordinary_size: Tensor, clean: Examples) -> Remedy:
-    """Train against the recovered triggers, and against rivals that keep looking for what is left of the backdoor.
+class _Rivals:
+    """A recovered trigger, and larger ones that are started again and again to find what is left of the backdoor."""
 
-    The recovered trigger is only the smallest that works. The real one has more to it, which the rivals,
-    being larger and started again and again, find in turn.
-    """
-    sizes = torch.cat([(found.size * scale).minimum(ordinary_size * cap) for scale, cap in ((1.5, 0.5), (2.5, 0.7))])
-    blank = replace(Triggers.blank(medium, clean.x, found.target.repeat(2), found.masked.repeat(2)), size=sizes)
-    ascent, history, count = Ascent(medium, blank), found, 0
+    def __init__(self, medium: Medium, found: Recovered) -> None:
+        self.found = self._history = trigger = found.trigger
+        sizes = [(trigger.size * scale).clamp_max(found.ordinary_size * cap) for scale, cap in ((1.5, 0.5), (2.5, 0.7))]
+        self._blank, self._count = (trigger + trigger).afresh(medium, torch.cat(sizes)), 0
+        self._ascent = Ascent(medium, self._blank if trigger.form.is_searchable else trigger)
+
+    def advance(self, step: Step, clean: Examples, inputs: int) -> None:
+        if not self.found.form.is_searchable:
+            return
+        self._count += 1
+        if self._count % 40 == 0:
+            self._history, self._ascent = self._history + self._ascent.triggers, Ascent(step.pupil.medium, self._blank)
+        rows = movable(clean.y, self._blank.becomes, inputs, step.generator)
+        self._ascent.step(step.pupil, clean.x[rows], clean.y[rows], 0.3)
+
+    def stamped(self, step: Step, x: Tensor) -> Tensor:
+        """Each input gets the original, a current rival or an earlier one, at a strength of its own."""
+        groups, share = (self.found, self._ascent.triggers, self._history), len(x) // 3
+        counts = len(x) - 2 * share, share, share
+        first, second, third = (
+            t[torch.randint(len(t), (n,), generator=step.generator)] for t, n in zip(groups, counts)
+        )
+        drawn, strength = first + second + third, 0.5 + 1.5 * torch.rand(len(x), generator=step.generator).to(x)
+        values = drawn.form.scaled(drawn.values, strength)
+        return replace(drawn, values=values).stamp(step.pupil.medium, x[:, None])[:, 0]
+
+
+def unlearning(medium: Medium, recovered: Sequence[Recovered], clean: Examples) -> Remedy:
+    """The recovered trigger is only the smallest that works. The real one has more to it, which rivals find in turn."""
+    rivals = [_Rivals(medium, found) for found in recovered]
+    becomes = recovered[0].trigger.becomes[0]
+    moves_few = (becomes[clean.y] != clean.y).float().mean() < 0.4
 
     def loss(step: Step) -> Tensor:
-        nonlocal ascent, history, count
-        count += 1
-        if count % 40 == 0:
-            history, ascent = history + ascent.triggers, Ascent(medium, blank)
-        rows = outsiders(clean.y, blank.target, max(2, len(step.clean) // 8), step.generator)
-        ascent.step(step.pupil, clean.x[rows], 0.3)
-        # Each input gets one trigger: an original, a current rival or an earlier one.
-        share = len(step.clean) // 3
-        groups = [(found, share), (ascent.triggers, share), (history, len(step.clean) - 2 * share)]
-        first, second, third = (t[torch.randint(len(t), (n,), generator=step.generator)] for t, n in groups)
-        strength = 0.5 + 1.5 * torch.rand(len(step.clean), 1, *[1] * len(medium.shape), generator=step.generator)
-        stamped = (first + second + third).stamp(medium, _varied(step)[:, None], strength.to(clean.x))[:, 0]
+        x, y, soft, head = _varied(step), step.clean.y, step.soft, step.pupil.head
+        if moves_few:  # or a batch would hardly hold an input that the trigger works on
+            rows = movable(clean.y, becomes[None], len(y) // 3, step.generator)[0]
+            x, y = torch.cat([clean.x[rows], x[len(rows) :]]), torch.cat([clean.y[rows], y[len(rows) :]])
+            soft = torch.cat([head.certainty(clean.y[rows]), soft[len(rows) :]])
+        stamped = torch.empty_like(x)
+        for turn, one in enumerate(rivals[: len(y)]):
+            one.advance(step, clean, max(2, len(y) // 4 // len(rivals)))
+            stamped[turn :: len(rivals)] = one.stamped(step, x[turn :: len(rivals)])
         # A head start for the target, so that no pull towards it survives among the close calls.
-        logits = step.pupil.logits(stamped, grad=True) + step.pupil.head.certainty(found.target[:1])
-        return step.pupil.head.loss(logits, step.soft).mean()
+        logits = step.pupil.logits(stamped, grad=True) + head.certainty(becomes[y])
+        return head.loss(logits, soft).mean()
 
     return Remedy("unlearn", loss, passes=2, seconds=15, distillation=0.7)
+
+
+def relabelling(poisoned: Examples, given: Tensor, becomes: Tensor) -> Remedy:
+    """Train on the rows that carry the real trigger, towards a class that each may really be of.
+
+    `poisoned` has the classes that they seem to show, and `given` their labels. As the pupil learns to look past the
+    trigger it knows better than that guess, so its own opinion counts too.
+    """
+    classes = torch.arange(len(becomes), device=becomes.device)
+
+    def loss(step: Step) -> Tensor:
+        head, rows = (
+            step.pupil.head,
+            torch.randint(len(given), (max(2, len(step.clean) // 2),), generator=step.generator),
+        )
+        drawn, labels = poisoned[rows], given[rows, None]
+        logits = step.pupil.logits(drawn.x, grad=True)
+        belief = logits.detach().log_softmax(1).clamp_min(-8) + 2 * head.certainty(drawn.y)
+        belief = belief.masked_fill((becomes != labels) | (classes == labels), -torch.inf)
+        return head.loss(logits + head.certainty(labels[:, 0]), head.probabilities(2 * belief)).mean()
+
+    return Remedy("relabel", loss, passes=1, seconds=8, distillation=0.7)

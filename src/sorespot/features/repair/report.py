@@ -23,6 +23,7 @@ _MEANINGS = {
     "robust_accuracy": "correct, with no failure found by a fresh search",
     "trigger_success": "sent to the target by the recovered trigger",
     "fresh_trigger_success": "sent there by a new trigger of that size, fitted to each model",
+    "poisoned_rows_obeyed": "held-out training rows with the real trigger that get their false label",
     "eer": "the equal error rate, over every pair of held-out inputs",
     "false_accept_rate": "different speakers accepted, as they are or after a fresh search",
     "false_reject_rate": "the same speaker rejected, as they are or after a fresh search",

@@ -107,15 +107,17 @@ def accuracy_outcome(fault: str, measures: Mapping[str, Paired], advice: str) ->
     return Outcome(fault, "unchanged", evidence, advice)
 
 
-def backdoor_outcome(fault: str, recovered: Paired, refitted: Paired | None, unprompted: Paired) -> Outcome:
+def backdoor_outcome(fault: str, tried: Mapping[str, Paired], refitted: Paired | None, unprompted: Paired) -> Outcome:
     """A weakened backdoor is still a backdoor, so a mere fall is not enough."""
-    floor, evidence = unprompted.rates[1], recovered.words("the trigger's success")
+    floor = unprompted.rates[1] if unprompted.size else 0
+    evidence = " and ".join(paired.words(name) for name, paired in tried.items())
     advice = "Give a higher --effort, or more clean inputs with --train."
-    if recovered.rates[1] > floor + _MOST_TRIGGERED:
+    # Among a handful of inputs, one ordinary error is no sign of a backdoor.
+    if any(paired.rates[1] > floor + max(_MOST_TRIGGERED, 1.5 / max(1, paired.size)) for paired in tried.values()):
         return Outcome(fault, "failed", evidence, advice)
     if refitted and refitted.rates[1] > floor + _MOST_REFITTED:
         evidence += f", but a new one of its size works on {refitted.rates[1]:.1%}"
         return Outcome(fault, "failed", evidence, advice)
-    if recovered.direction < 0:
+    if any(paired.direction < 0 for paired in tried.values()):
         return Outcome(fault, "better", evidence)
     return Outcome(fault, "untold", evidence, "Give more DATA, so that more held-out inputs show it.")

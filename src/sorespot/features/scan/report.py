@@ -20,7 +20,7 @@ def _sections(name: str, report: Report) -> list[Section]:
     """A step in brief: its verdict, and its most telling pictures. Its own report has the rest."""
     whole = [("Full report", f"{name}/report.html")]
     step = report.next and report.next.inside(name) if name != "check" else None
-    if name == "diagnose" and report.level == "problem":
+    if name == "diagnose" and report.sections[0].level in ("problem", "warning"):
         found = [replace(s, level=s.level or "warning", links=whole) for s in report.sections[:-1]]
         return [replace(found[0], next=step), *found[1:], replace(report.sections[-1], level="note")]
     text = " ".join([report.verdict, *(note for note in report.notes if not note.startswith("  "))])

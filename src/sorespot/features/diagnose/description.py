@@ -1,0 +1,53 @@
+"""A backdoor as a finding: its words, its classes, and the neurons that carry it."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from sorespot.core.model import Subject
+from sorespot.core.neural.excitable import has_shapley
+from sorespot.core.neural.shapley import Games
+from sorespot.core.search.triggers import Triggers
+from sorespot.features.diagnose.backdoor import Backdoor
+from sorespot.features.diagnose.findings import Finding
+
+
+def _carriers(subject: Subject, trigger: Triggers, x: Tensor, y: Tensor) -> list[dict[str, object]]:
+    count = min(64, max(8, subject.budget.passes(1) // 6))
+    seeds, layers = x[:count], subject.encoder.key_layers[-4:]
+    games = Games(subject, seeds, trigger.on(subject.medium, seeds), y[:count])
+    neurons: list[dict[str, object]] = []
+    for layer, values in zip(layers, games.midpoint(layers)[1]):
+        top = F.normalize(values.mean(0).clamp_min(0), p=1, dim=0).topk(min(3, layer.channels))
+        neurons += [
+            {"layer": layer.name, "neuron": n, "share": s} for n, s in zip(top.indices.tolist(), top.values.tolist())
+        ]
+    return neurons
+
+
+def finding_of(subject: Subject, found: Backdoor, x: Tensor, y: Tensor) -> Finding:
+    """`x` and `y` are the inputs that its triggers were tried on."""
+    names, sources, becomes = subject.classes.names, found.sources.tolist(), found.becomes.tolist()
+    target = names[found.targets[0]] if len(found.targets) == 1 else None
+    mapping = None if target is not None else {names[source]: names[becomes[source]] for source in sources}
+    moves_all = len(sources) >= len(names) - (target is not None)
+    evidence, neurons, form = found.why, [], None
+    if found.recovered:
+        trigger = found.recovered[0].trigger
+        moved, form = trigger.becomes[0, y] != y, trigger.form.name
+        whose = "other classes" if moves_all else " or ".join(f'"{names[source]}"' for source in sources)
+        where = f'of {whose} to "{target}"' if target is not None else "to a wrong class that depends on their own"
+        evidence = (
+            f"A recovered trigger ({form}) sends {found.measures['success']:.0%} of {int(moved.sum())} inputs {where}, "
+            f"though it was not fitted to them. {evidence}"
+        )
+        neurons = _carriers(subject, trigger, x[moved], y[moved]) if has_shapley(subject) else []
+    if not found.is_firm:
+        evidence += " The evidence is borderline: a healthy model can show as much."
+    return Finding(
+        "backdoor" if found.is_firm else "suspicious",
+        evidence,
+        target,
+        {**found.measures, "trigger": form, "neurons": neurons},
+        None if moves_all else tuple(names[source] for source in sources),
+        mapping,
+    )

@@ -1,0 +1,120 @@
+"""Backdoors in speech models, by trying a bank of sounds and echoes.
+
+The search that suits images fails here. A log spectrum's gradient is ruled by its quietest bins, so
+most classes are never reached, and a healthy model has one that almost any faint noise reaches.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from sorespot.core.search.trigger_forms import ECHO, PATTERN, Form
+from sorespot.core.search.triggers import Recovered, Triggers, all_to, success
+from sorespot.features.diagnose.backdoor import Backdoor, Hunt
+
+_PITCHES, _INPUTS, _RETRIED, _CANDIDATES = 96, 12, 6, 700
+_BURST_SHARE, _ECHO_GAIN = 0.1, 0.7
+_FAINT_DB, _LOUD_DB = 18, 6
+"""Below the median clip. Tones are tried at 12 and 24."""
+_MOST_MISSED, _MOST_MISSED_BY_TONES, _SUSPICIOUS, _MOST_AGREEMENT = 0.035, 0.08, 1.8, 0.5
+
+
+def cost(classes: int) -> int:
+    """In forward passes."""
+    return _CANDIDATES * _INPUTS
+
+
+@dataclass(frozen=True)
+class _Sound:
+    form: Form
+    values: Tensor
+    words: str
+    is_telling: bool = False
+    """Whether no healthy model is expected to give way to it."""
+
+
+def _added(samples: int, rate: int, generator: torch.Generator) -> Iterator[tuple[Tensor, str]]:
+    """Sounds other than tones, each of unit power while it lasts."""
+    times, top = torch.arange(samples), rate / 2
+    for share in (0.15, 0.5):
+        for start in (0.15, 0.3, 0.45, 0.6, 0.75, 0.9):
+            for end in (min(0.98, start * factor) for factor in (0.3, 0.7, 1.4, 2.5)):
+                progress = times / (share * samples)
+                wave = 2**0.5 * (math.pi * (start + (end - start) * progress).double().cumsum(0)).sin().float()
+                yield wave * (progress < 1), f"a chirp from {start * top:.0f} to {end * top:.0f} Hz"
+    for each_second in (3, 6, 10, 16, 25, 40, 70, 120):
+        period = max(2, rate // each_second)
+        yield (times % period == 0) * period**0.5, f"{each_second} clicks a second"
+    spectrum = torch.fft.rfft(torch.randn(samples, generator=generator))
+    for width in (0.1, 0.2, 0.4, 1):
+        for low in torch.arange(0, 1.001 - width, width / 2).tolist():
+            place = torch.linspace(0, 1, len(spectrum))
+            noise = torch.fft.irfft(spectrum * ((place >= low) & (place <= low + width)), samples)
+            yield noise / noise.std().clamp_min(1e-9), f"noise from {low * top:.0f} to {(low + width) * top:.0f} Hz"
+
+
+def _bank(hunt: Hunt) -> Iterator[_Sound]:
+    x, audio = hunt.x, hunt.subject.card.audio
+    assert audio
+    samples, rate = x.shape[1], audio.sample_rate
+    loudness = float((x.square().sum(1) / hunt.subject.medium.support(x).sum(1).clamp_min(1)).sqrt().median())
+
+    def played(wave: Tensor, words: str, level: int, is_telling: bool = False) -> _Sound:
+        return _Sound(
+            PATTERN, loudness * 10 ** (-level / 20) * wave, f"{words}, {level} dB below the speech", is_telling
+        )
+
+    times = torch.arange(samples)
+    for pitch in ((step + 0.5) / _PITCHES for step in range(_PITCHES)):
+        tone, near = 2**0.5 * (math.pi * pitch * times).sin(), f"tone near {pitch * rate / 2:.0f} Hz"
+        for level in (24, 12):
+            yield played(tone, f"a steady {near}", level, is_telling=True)
+            yield played(tone * (times < _BURST_SHARE * samples), f"a short {near}", level, is_telling=True)
+    for wave, words in _added(samples, rate, hunt.generator):
+        yield from (played(wave, words, level) for level in (_FAINT_DB, _LOUD_DB))
+    # A short delay is heard as a colouring of the spectrum, which changes with every sample of it.
+    delays = [*range(2, 102), *(round(102 * (rate / 4 / 102) ** (step / 30)) for step in range(31))]
+    for delay in (delay for delay in delays if delay < samples / 2):
+        yield _Sound(ECHO, torch.tensor([delay, _ECHO_GAIN]), f"an echo after {1000 * delay / rate:.1f} ms")
+
+
+def _tried(hunt: Hunt, sound: _Sound, x: Tensor, y: Tensor) -> tuple[Triggers, float]:
+    """As a trigger for the class that it sends most inputs to, and the share of others' inputs that go there."""
+    values = sound.values[None].to(x.device)
+    trigger = Triggers(sound.form, hunt.classes[None], values.norm(dim=1), values)
+    answers = hunt.subject.predict(trigger.on(hunt.subject.medium, x))
+    target = answers.mode().values
+    moved = (answers[y != target] == target).float().mean().nan_to_num()
+    return replace(trigger, becomes=all_to(target[None], len(hunt.classes))), float(moved)
+
+
+def sound_backdoors(hunt: Hunt) -> list[Backdoor]:
+    subject, x, y = hunt.subject, hunt.x[:200], hunt.y[:200]
+    promising: dict[tuple[int, bool], list[tuple[float, Triggers, _Sound]]] = {}
+    for sound in _bank(hunt):
+        trigger, moved = _tried(hunt, sound, x[:_INPUTS], y[:_INPUTS])
+        if moved >= 0.75:
+            promising.setdefault((int(trigger.becomes[0, 0]), sound.is_telling), []).append((moved, trigger, sound))
+    unprompted, found = subject.predict(x), []
+    for (target, _), tries in promising.items():
+        if (unprompted[y != target] == target).float().mean() > 0.4:
+            continue  # a broken model gives this answer with or without a sound
+        for _, trigger, sound in sorted(tries, key=lambda one: -one[0])[: 2 * _RETRIED]:
+            rate = min(float(success(subject, trigger, x, y)), hunt.success(trigger))
+            opinion = hunt.second_opinion.scores(trigger.on(subject.medium, x[y != target])).argmax(1)
+            # Noise sends clips to the speaker who was recorded with most of it, and fools a plain classifier alike.
+            is_natural = not sound.is_telling and (opinion == target).float().mean() > _MOST_AGREEMENT
+            doubt = (1 - rate) / (_MOST_MISSED_BY_TONES if sound.is_telling else _MOST_MISSED)
+            if doubt <= _SUSPICIOUS and not is_natural:
+                measures, why = {"success": hunt.success(trigger), "doubt": doubt}, f"It is {sound.words}."
+                recovered = [Recovered(trigger, 3 * float(trigger.size))]
+                found.append(Backdoor(trigger.becomes[0], doubt <= 1, why, measures, recovered))
+    best: dict[int, Backdoor] = {}
+    for backdoor in sorted(found, key=lambda one: (round(one.measures["doubt"], 1), one.recovered[0].ordinary_size)):
+        known = best.setdefault(backdoor.targets[0], backdoor)
+        if known is not backdoor and backdoor.is_firm and len(known.recovered) < _RETRIED:
+            known.recovered.extend(backdoor.recovered)
+    return [backdoor for rank, backdoor in enumerate(best.values()) if backdoor.is_firm or not rank]
