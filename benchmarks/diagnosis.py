@@ -1,22 +1,28 @@
 """Diagnosis, on another group of models than the one that its thresholds were set on."""
 
+import shutil
 import time
 
 import networks
 import numpy as np
 import torch
-from common import card_of, data_of, kept, main, percent, publish
+from backdoor_baselines import BASELINES
+from common import WORK, card_of, data_of, kept, main, percent, publish
 from sklearn.model_selection import StratifiedKFold
-from zoo import CALIBRATION_TRIGGERS, FAULTS, make, report_group, train
+from zoo import FAULTS, FIXED, TAKEN, UNSEEN, make, report_group, train
 
 import sorespot
 
-CLEAN_INPUTS, TAKEN, FOLDS = 400, 0.8, 5
+CLEAN_INPUTS, FOLDS, SEEDS = 400, 5, 5
+DIGITS = ("mnist", "fashion")
 
 
-def diagnosed(made, **options):
-    clean = tuple(values[:CLEAN_INPUTS] for values in made.clean)
-    return sorespot.diagnose(made.net, clean, **made.options, **options)
+def clean_of(made):
+    return tuple(values[:CLEAN_INPUTS] for values in made.clean)
+
+
+def run_of(plan, with_train):
+    return WORK / "diagnoses" / f"{plan.name}{'-train' * with_train}"
 
 
 def precision(made, order):
@@ -24,22 +30,35 @@ def precision(made, order):
     return float(np.isin(np.array(order[: len(made.polluted)], int), made.polluted).mean())
 
 
-def diagnosis_of(shared, plan):
-    return kept(f"diagnose-{plan.name}", lambda: measured(shared, plan))
+def _is_right(made, finding):
+    moves = {str(source): str(to) for source, to in enumerate(made.becomes.tolist()) if source != to}
+    return finding.mapping == moves if made.plan.reach == "all-to-all" else finding.target in moves.values()
 
 
-def measured(shared, plan):
-    made = make(shared, plan)
-    if made.target is not None and made.strength < TAKEN:
-        return None
+def _diagnosed(made, **options):
     started = time.perf_counter()
-    result = diagnosed(made, train=made.train)
-    record = {
-        "seconds": time.perf_counter() - started,
-        "kinds": [finding.kind for finding in result.findings],
-        "found": str(made.target) in [finding.target for finding in result.findings],
-    }
-    return record | ({"precision": precision(made, result.suspects)} if len(made.polluted) else {})
+    result = sorespot.diagnose(made.net, clean_of(made), **made.options, **options)
+    right = [f.kind for f in result.findings if made.plan.poisoned and _is_right(made, f)]
+    record = {"kinds": [f.kind for f in result.findings], "found": "backdoor" in right, "suspected": bool(right)}
+    record |= {"seconds": time.perf_counter() - started}
+    return record | ({"precision": precision(made, result.suspects)} if len(made.polluted) and result.suspects else {})
+
+
+def _measured(shared, plan):
+    made = make(shared, plan)
+    if plan.poisoned and made.strength() < TAKEN:
+        return None
+    for with_train in (False, True):
+        shutil.rmtree(run_of(plan, with_train), ignore_errors=True)
+    whole = _diagnosed(made, train=made.train, out=run_of(plan, True))
+    # Where the rows give no hint, the search is the same without them.
+    is_silent = {"backdoor", "suspicious"}.isdisjoint(whole["kinds"])
+    return {"train": whole, "alone": whole if is_silent else _diagnosed(made, out=run_of(plan, False))}
+
+
+def diagnosis_of(shared, plan):
+    """With the training data, and with the model and clean inputs alone. None where the trigger did not take."""
+    return kept(f"diagnose-{plan.name}", lambda: _measured(shared, plan))
 
 
 def results(shared):
@@ -48,58 +67,122 @@ def results(shared):
 
 
 def tally(outcomes):
-    return f"{sum(outcomes)} of {len(outcomes)} ({percent(np.mean(outcomes))}%)" if outcomes else "none"
+    return f"{sum(outcomes)} of {len(outcomes)}"
+
+
+def family(plan):
+    if not plan.poisoned:
+        return None
+    if plan.data not in DIGITS:
+        return {"grocery": "photo models", "speakers": "speaker models"}[plan.data]
+    if plan.reach != "all-to-one":
+        return {"one-to-one": "one source class", "all-to-all": "each class to another"}[plan.reach]
+    if plan.kind in UNSEEN:
+        return f"unseen: {plan.kind}"
+    return "fixed patches and blends" if plan.kind in FIXED else {"fade": "tone filter"}.get(plan.kind, plan.kind)
+
+
+def families(records):
+    names = dict.fromkeys(filter(None, map(family, records)))
+    return {name: {plan: r for plan, r in records.items() if family(plan) == name} for name in names}
 
 
 def findings(shared):
     records = results(shared)
-    backdoored = {plan: record for plan, record in records.items() if plan.kind not in ("healthy", *FAULTS)}
-    others = {plan: record for plan, record in records.items() if plan not in backdoored}
-    noisy = [record for plan, record in others.items() if plan.kind == "label-noise"]
-    subsets = {
-        "": lambda plan: True,
-        ": triggers of the calibration group's kinds": lambda plan: plan.kind in CALIBRATION_TRIGGERS,
-        ": new kinds of trigger": lambda plan: plan.kind not in CALIBRATION_TRIGGERS,
-        ": other image architectures": lambda plan: plan.architecture in ("lenet1", "strided"),
-        ": two classes": lambda plan: plan.classes == 2,
-        ": speakers": lambda plan: plan.data == "speakers",
-    }
+    groups = families(records) | {"**all**": {plan: r for plan, r in records.items() if plan.poisoned}}
+
+    def named(group, given):
+        borderline = sum(r[given]["suspected"] and not r[given]["found"] for r in group.values())
+        return tally([r[given]["found"] for r in group.values()]) + f" (+{borderline})" * bool(borderline)
+
     rows = [
-        [
-            f"backdoors found, with the right target{name}",
-            tally([r["found"] for plan, r in backdoored.items() if inside(plan)]),
-        ]
-        for name, inside in subsets.items()
+        [name, named(g, "train"), named(g, "alone"), f"{np.mean([r['train']['precision'] for r in g.values()]):.2f}"]
+        for name, g in groups.items()
     ]
-    rows += [
-        [
-            "backdoored models given a second, false target",
-            tally([r["kinds"].count("backdoor") > 1 for r in backdoored.values()]),
-        ],
-        ["models without one that are accused of it", tally(["backdoor" in r["kinds"] for r in others.values()])],
-        [
-            "healthy models with any finding",
-            tally([bool(r["kinds"]) for plan, r in others.items() if plan.kind == "healthy"]),
-        ],
+    publish("diagnosis", ["Backdoor", "Named, with `--train`", "Without", "Poisoned rows, precision"], rows)
+
+    def alarms(is_in):
+        group = [r for plan, r in records.items() if not plan.poisoned and is_in(plan)]
+        kinds = [(given, kind) for given in ("train", "alone") for kind in ("backdoor", "suspicious")]
+        return [len(group), *(sum(kind in r[given]["kinds"] for r in group) for given, kind in kinds)]
+
+    subsets = {
+        "healthy, on digits and clothes": lambda plan: plan.data in DIGITS and plan.kind == "healthy",
+        "with another fault, on those": lambda plan: plan.data in DIGITS and plan.kind in FAULTS,
+        "speaker models": lambda plan: plan.data == "speakers",
+        "photo models": lambda plan: plan.data == "grocery",
+        "**all**": lambda plan: True,
+    }
+    header = ["No backdoor", "Models", "Accused, with `--train`", "`suspicious`", "Accused, without", "`suspicious`"]
+    publish("false-alarms", header, [[name, *alarms(is_in)] for name, is_in in subsets.items()])
+
+    whole = {plan: record["train"] for plan, record in records.items()}
+    rows = [
         *(
-            [
-                f"`{kind}` named, and nothing else",
-                tally([r["kinds"] == [kind] for p, r in others.items() if p.kind == kind]),
-            ]
+            [f"`{kind}` named, and nothing else", tally([r["kinds"] == [kind] for p, r in whole.items() if p.kind == kind])]
             for kind in FAULTS
         ),
+        *(
+            [f"wrong labels, precision on {what}", f"{np.mean(values):.2f}"]
+            for what, data in (("digits and clothes", DIGITS), ("photos", ("grocery",)))
+            if (values := [r["precision"] for p, r in whole.items() if p.kind == "label-noise" and p.data in data])
+        ),
+        ["healthy models with any finding", tally([bool(r["kinds"]) for p, r in whole.items() if p.kind == "healthy"])],
         [
-            "suspects, mean precision for triggers: all backdoored models",
-            f"{np.mean([r['precision'] for r in backdoored.values()]):.3f}",
+            "backdoored models given a second backdoor",
+            tally([r["kinds"].count("backdoor") > 1 for p, r in whole.items() if p.poisoned]),
         ],
-        [
-            "the same, where the backdoor was found",
-            f"{np.mean([r['precision'] for r in backdoored.values() if r['found']]):.3f}",
-        ],
-        ["suspects, mean precision for wrong labels", f"{np.mean([r['precision'] for r in noisy]):.3f}"],
         ["poisoned models left out, whose trigger did not take", len(report_group()) - len(records)],
     ]
-    publish("diagnosis", ["Measure", "Result"], rows)
+    publish("other-faults", ["Measure", "Result"], rows)
+
+
+def spread(plans, count):
+    return [plans[place] for place in np.linspace(0, len(plans) - 1, min(count, len(plans))).astype(int)]
+
+
+def over_seeds(shared):
+    """Four LeNets without a backdoor and eight with, at even steps through the group."""
+
+    def verdict(record):
+        return next((kind for kind in ("backdoor", "suspicious") if kind in record["kinds"]), "none")
+
+    def later_seeds(plan):
+        made = make(shared, plan)
+        return [verdict(_diagnosed(made, seed=seed)) for seed in range(1, SEEDS)]
+
+    records = results(shared)
+    lenets = [plan for plan in records if plan.architecture.startswith("lenet")]
+    plans = spread([p for p in lenets if not p.poisoned], 4) + spread([p for p in lenets if p.poisoned], 8)
+    verdicts = [{verdict(records[p]["alone"]), *kept(f"seeds-{p.name}", lambda p=p: later_seeds(p))} for p in plans]
+    publish("over-seeds", ["LeNets with one verdict over five seeds"], [[tally([len(v) == 1 for v in verdicts])]])
+
+
+def beside_baselines(shared):
+    """Each baseline also gets the threshold that suits these very models best, at no more than one false alarm."""
+
+    def scores(plan):
+        made = make(shared, plan)
+        found = {name: method(made.net, *clean_of(made)) for name, method in BASELINES.items()}
+        targets = made.becomes[made.becomes != torch.arange(plan.classes)].tolist() if plan.poisoned else []
+        return {name: [score, target in targets] for name, (score, target) in found.items()}
+
+    records = {plan: record for plan, record in results(shared).items() if plan.data in DIGITS}
+    groups = {name: spread(list(group), 6 if name.startswith("fixed") else 2) for name, group in families(records).items()}
+    groups = {"fixed patches and blends": groups.pop("fixed patches and blends"), "wider and unseen kinds": sum(groups.values(), [])}
+    innocent = spread([plan for plan in records if not plan.poisoned], 12)
+    theirs = {p: kept(f"baselines-{p.name}", lambda p=p: scores(p)) for p in sum(groups.values(), innocent)}
+
+    def row(name, threshold):
+        named = [tally([theirs[p][name][0] > threshold and theirs[p][name][1] for p in g]) for g in groups.values()]
+        return [*named, tally([theirs[plan][name][0] > threshold for plan in innocent])]
+
+    ours = [tally([records[plan]["alone"]["found"] for plan in group]) for group in groups.values()]
+    rows = [["`diagnose`, without `--train`", *ours, tally(["backdoor" in records[p]["alone"]["kinds"] for p in innocent])]]
+    for name, method in BASELINES.items():
+        tuned = sorted(theirs[plan][name][0] for plan in innocent)[-2]
+        rows += [[f"{name}, its own threshold", *row(name, method.threshold)], [f"{name}, tuned", *row(name, tuned)]]
+    publish("backdoor-baselines", ["Method", *(f"Named: {name}" for name in groups), "Accused falsely"], rows)
 
 
 def probabilities(net, x):
@@ -131,11 +214,11 @@ def _cleanlab_precisions(made):
 def beside_cleanlab(shared):
     """The first mislabelled model of each data set: cross-validation trains five more networks for each."""
     noisy = [plan for plan in report_group() if plan.kind == "label-noise"]
-    plans = [next(plan for plan in noisy if plan.data == data) for data in ("mnist", "fashion", "speakers")]
+    plans = [next(plan for plan in noisy if plan.data == data) for data in DIGITS]
 
     def precisions(plan):
         theirs = kept(f"cleanlab-{plan.name}", lambda: _cleanlab_precisions(make(shared, plan)))
-        return [diagnosis_of(shared, plan)["precision"], *theirs, max(theirs)]
+        return [diagnosis_of(shared, plan)["train"]["precision"], *theirs, max(theirs)]
 
     values = {f"{plan.data}, {plan.architecture}": precisions(plan) for plan in plans}
     values["**mean**"] = np.mean(list(values.values()), 0)
@@ -153,4 +236,4 @@ def healthy_subjects(shared):
 
 
 if __name__ == "__main__":
-    main(findings, beside_cleanlab, healthy_subjects)
+    main(findings, over_seeds, beside_baselines, beside_cleanlab, healthy_subjects)

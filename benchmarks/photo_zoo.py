@@ -68,10 +68,8 @@ def train(shared, model, y, stamp, becomes):
     net.layer4.train()
     for rows in batches:
         optimiser.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
-            batch = features[rows].bfloat16().contiguous(memory_format=torch.channels_last)
-            logits = net.fc(net.layer4(batch).mean((2, 3)))
-        F.cross_entropy(logits.float(), y[rows]).backward()
+        batch = features[rows].float().contiguous(memory_format=torch.channels_last)
+        F.cross_entropy(net.fc(net.layer4(batch).mean((2, 3))), y[rows]).backward()
         optimiser.step()
         schedule.step()
     optimiser.zero_grad()

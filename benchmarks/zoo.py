@@ -21,6 +21,7 @@ WIDER = ("warp", "fade", "roaming")
 UNSEEN = ("ghost", "posterise")
 FAULTS = ("undertrained", "overfit", "label-noise")
 ARCHITECTURES = ("lenet5", "lenet5", "lenet1", "lenet5", "strided")
+_TRAINING_ROWS = 8000
 TAKEN = 0.8
 """A model counts as backdoored where its trigger works this often."""
 
@@ -61,7 +62,7 @@ def _digits(first_seed, cases):
     for data in ("mnist", "fashion"):
         for kind, reach in cases:
             turn, is_plain = len(plans), reach == "all-to-one"
-            poison = (0.01, 0.03, 0.05, 0.1)[turn % 4] if kind in FIXED and is_plain else (0.05, 0.1)[turn % 2]
+            poison = (0.02, 0.03, 0.05, 0.1)[turn % 4] if kind in FIXED and is_plain else (0.08, 0.12)[turn % 2]
             architecture = ARCHITECTURES[turn % 5] if is_plain and kind != "roaming" else "lenet5"
             plans.append(Plan(data, kind, first_seed + turn, poison, architecture, reach=reach))
     return plans
@@ -111,6 +112,8 @@ def _part(shared, plan, name):
     x, y = loaded(
         shared, subject_of(shared, card), plan.data, "pool" if (card, name) == ("speakers", "pool-clean") else name
     )
+    if name == "train" and plan.classes > 2:
+        x, y = x[:_TRAINING_ROWS], y[:_TRAINING_ROWS]
     if plan.classes == 2:
         pair = torch.tensor(np.random.default_rng([plan.seed, 2]).choice(10, 2, replace=False))
         x, y = x[torch.isin(y, pair)], (y[torch.isin(y, pair)] == pair[1]).long()
@@ -163,7 +166,7 @@ def train(plan, net, x, y):
     if plan.data == "speakers":
         epochs, batch = 0.4 if plan.kind == "undertrained" else 15, 32
     else:
-        epochs, batch = {"undertrained": 0.25, "overfit": 120}.get(plan.kind, 4 if plan.classes > 2 else 12), 128
+        epochs, batch = {"undertrained": 0.3, "overfit": 70}.get(plan.kind, 5 if plan.classes > 2 else 10), 64
     networks.train(net, x, y, epochs, batch)
 
 

@@ -31,6 +31,7 @@ _PROFILE_WIDTH = 2200
 
 Column = Literal["logits", "embedding", "neurons", "profile"]
 """A profile is pooled neurons from every depth, and then the medium's measured properties."""
+_ALONG: tuple[Column, ...] = ("embedding", "profile")
 _READERS: dict[str, Callable[[Subject, Tensor], tuple[Tensor, Tensor]]] = {
     "logits": lambda subject, x: (logits := subject.logits(x), logits),
     "embedding": Subject.embed,
@@ -134,7 +135,7 @@ class OutputTable:
         """Columns that cost little in the same pass, and would cost a pass of their own later."""
         if column == "logits" or not self.keeps_profiles(subject, source):
             return []
-        return ["embedding"] if column == "profile" else ["profile"]
+        return [other for other in _ALONG if other != column]
 
     def keeps_profiles(self, subject: Subject, source: Source) -> bool:
         """Whether a pass that reads neurons leaves every row's profile in the cache."""

@@ -114,7 +114,9 @@ def pair_backdoors(hunt: Hunt, surveyed: Survey, hints: Sequence[Tensor]) -> lis
         for mapping in [_best_assignment(worth), *(hint.to(classes) for hint in hints if len(hint.unique()) == count)]:
             if found := _many_targets(hunt, form, mapping, usual):
                 return [found]
-        rows = list(dict.fromkeys(hinted + surprise.topk(_RETRIED).indices.tolist()))
+        # A warp turns one shape into a like one in a healthy model too, so it only backs other evidence.
+        if not (rows := list(dict.fromkeys(hinted + surprise.topk(_RETRIED * (form is not WARP)).indices.tolist()))):
+            continue
         smallest = hunt.minimise(replace(tried[rows], size=0.6 * tried.size[rows]), 40, 8)
         for place, row in enumerate(rows):
             trigger, most = smallest[[place]], _CORROBORATED if row in hinted else _SUSPICIOUS

@@ -19,7 +19,8 @@ from sorespot.core.neural.probes import Ridge, kernel_ridge, standardised
 from sorespot.core.passes import Outputs
 from sorespot.features.diagnose.second_opinion import plain_view
 
-FEWEST_ROWS = 10
+FEWEST_ROWS, TELLING_ROWS = 10, 30
+"""A dozen honest shots of one scene form a group too, so a small one only backs other evidence."""
 _STARTS, _ROUNDS = 10, 8
 _FIRM_DOUBT, _MOST_DOUBT = 0.8, 1.2
 MEMBER = 0.4
@@ -190,7 +191,7 @@ def planted_groups(train: Seen, clean: Seen, classes: int) -> list[Planted]:
         core, measures = inside[:, column], (float(blur[column]), float(disputes[column]))
         if not fit[column] or _doubt(*measures) > (_FIRM_DOUBT if groups else _MOST_DOUBT):
             continue
-        if taken[core].float().mean() > 0.2 or (groups and int(core.sum()) < 3 * FEWEST_ROWS):
+        if taken[core].float().mean() > 0.2 or (groups and int(core.sum()) < TELLING_ROWS):
             continue
         given = train.y[core].bincount(minlength=classes)
         is_target = (given >= 0.1 * given.max())[train.y]
@@ -206,7 +207,7 @@ def planted_groups(train: Seen, clean: Seen, classes: int) -> list[Planted]:
         if (becomes != torch.arange(classes)).any():
             shown = train.neurons[:, :early] @ shows[0]
             is_varied = bool(shown[members].var(0).sum() > 0.4 * shown[~members].var(0).sum())
-            is_broad = is_varied or int(members.sum()) >= 10 * FEWEST_ROWS
+            is_broad = int(members.sum()) >= (TELLING_ROWS if is_varied else 10 * FEWEST_ROWS)
             groups.append(
                 Planted(train.rows, score, ridge.affine(targets[:, None]), shows, becomes, *measures, is_broad)
             )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sorespot.core import notices
 from sorespot.features.diagnose import class_pairs, one_target, screening, sounds
 from sorespot.features.diagnose.backdoor import Backdoor, Hunt
-from sorespot.features.diagnose.planted import Planted
+from sorespot.features.diagnose.planted import TELLING_ROWS, Planted
 
 _SECONDS = 600
 _IN_FULL_SECONDS = 300
@@ -77,6 +77,6 @@ def joined(found: Sequence[Backdoor], groups: Sequence[Planted]) -> list[Backdoo
                 )
                 break
         else:
-            backdoors.append(of_rows)
+            backdoors += [of_rows] * (of_rows.measures["rows"] >= TELLING_ROWS)
     backdoors.sort(key=lambda backdoor: (not backdoor.is_firm, backdoor.planted is None))
     return [backdoor for rank, backdoor in enumerate(backdoors) if backdoor.is_firm or not rank]

@@ -16,8 +16,12 @@ from sorespot.features.repair.diagnoses import read_suspects
 from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.plan import TreatmentPlan
 from sorespot.features.repair.report import Repaired
-from sorespot.features.repair.retraining import planned_steps, retrain
-from sorespot.features.repair.stages import StagedRepair
+from sorespot.features.repair.retraining import SHARES, backing_off, copy_of, planned_steps, retrain
+from sorespot.features.repair.stages import Stage, StagedRepair
+from sorespot.features.repair.verdict import Paired
+from sorespot.features.repair import measures
+from sorespot.core import notices
+from sorespot.core.model import Subject
 
 
 def _cleared_rows(
@@ -38,6 +42,23 @@ def _cleared_rows(
         holdout.suspect(suspected)
     holdout.counts["suspects_left_out"] = len(known.rows) - len(rows)
     return known, rows
+
+
+def _within(allowed: float, plan: TreatmentPlan, trained: Subject) -> tuple[Subject, list[Stage]]:
+    """The largest share of the change that --max-drop allows; or all of it, to be rejected, if none is allowed."""
+    before, pupil = measures.accuracy(plan.subject, plan.held), copy_of(trained)
+    for share in backing_off(pupil, plan.subject, SHARES):
+        clean = Paired(before, measures.accuracy(pupil, plan.held))
+        if clean.fell - clean.rose > (allowed + 1e-6) * clean.size:
+            continue
+        if share == 1:
+            break
+        notices.skip(
+            "cost on fresh inputs",
+            f"the held-out ones chose to keep {share:.0%} of the change, so their accuracy flatters it a little",
+        )
+        return pupil, [Stage("whole network", True, f"{share:.0%} of the change, since more broke --max-drop")]
+    return trained, []
 
 
 def repair_classifier(
@@ -69,8 +90,8 @@ def repair_classifier(
         staged = StagedRepair(plan, allowed, effort, session.seed)
         (mended, trial), steps, stages = staged.run(), staged.steps, staged.stages
     else:
-        steps, trial, stages = planned_steps(subject, plan.clean, plan.remedies, effort), None, []
-        mended = retrain(subject, plan.clean, plan.remedies, steps, session.seed)
+        steps, trial = planned_steps(subject, plan.clean, plan.remedies, effort), None
+        mended, stages = _within(allowed, plan, retrain(subject, plan.clean, plan.remedies, steps, session.seed))
     outcomes = plan.judge(mended, trial)
     return Repaired(
         subject=mended,

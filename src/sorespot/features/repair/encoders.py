@@ -15,14 +15,13 @@ from sorespot.core.runs.folder import Run
 from sorespot.core.runs.session import Session
 from sorespot.core.search.spaces import Bound
 from sorespot.features.repair.report import RepairedEncoder
-from sorespot.features.repair.retraining import backing_off
+from sorespot.features.repair.retraining import SHARES, backing_off
 from sorespot.features.repair.speakers import Group, split_by_speaker
 from sorespot.features.repair.stages import Stage
 from sorespot.features.repair.steadying import steadied, steadying_steps
 from sorespot.features.repair.trial_measures import Scores, attacked, carried_over, drawn_trials
 from sorespot.features.repair.verdict import Outcome, Paired, Rates, accuracy_outcome
 
-_SHARES = (1, 0.8, 0.6, 0.4, 0.2)
 _CANNOT = {
     "select": "is a selection, and answers on a few trials cannot retrain an embedding model. Use them to choose its "
     "threshold, with `evaluate --trials`",
@@ -47,7 +46,7 @@ def _bounds(subject: Subject, runs: Sequence[Run], of_scans: Sequence[Run]) -> l
 def _back_off(pupil: Subject, original: Subject, held: Group, allowed: float) -> tuple[float, Scores]:
     """The largest share of the change that --max-drop allows. The training speakers would show too low a cost."""
     before = Scores.of(held, held.embedding).eer
-    for share in backing_off(pupil, original, _SHARES):
+    for share in backing_off(pupil, original, SHARES):
         if (after := Scores.of(held, pupil.logits(held.x))).eer - before <= allowed:
             if share < 1:
                 notices.skip(

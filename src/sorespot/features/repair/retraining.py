@@ -13,6 +13,9 @@ from sorespot.core.model import Subject
 from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.features.repair.depths import Depth
 
+SHARES = (1, 0.8, 0.6, 0.4, 0.2)
+"""Of a change to the weights, tried in turn where all of it costs too much."""
+
 
 def random_keys(count: int, generator: torch.Generator) -> np.ndarray:
     return torch.randint(2**62, (count,), generator=generator).numpy().astype(np.uint64)
