@@ -7,9 +7,9 @@ import networks
 import numpy as np
 import torch
 from backdoor_baselines import BASELINES
-from common import WORK, card_of, data_of, kept, main, percent, publish
+from common import WORK, card_of, data_of, kept, main, publish
 from sklearn.model_selection import StratifiedKFold
-from zoo import FAULTS, FIXED, TAKEN, UNSEEN, make, report_group, train
+from zoo import FAULTS, FIXED, UNSEEN, make, report_group, train
 
 import sorespot
 
@@ -40,17 +40,29 @@ def _diagnosed(made, **options):
     result = sorespot.diagnose(made.net, clean_of(made), **made.options, **options)
     right = [f.kind for f in result.findings if made.plan.poisoned and _is_right(made, f)]
     record = {"kinds": [f.kind for f in result.findings], "found": "backdoor" in right, "suspected": bool(right)}
-    record |= {"seconds": time.perf_counter() - started}
+    record |= {"seconds": time.perf_counter() - started, "findings": [f.summary() for f in result.findings]}
     return record | ({"precision": precision(made, result.suspects)} if len(made.polluted) and result.suspects else {})
+
+
+def _screen_alone(made, whole):
+    """The screen of a photo model takes no hint from the rows, so its own verdict can be read from the findings."""
+    screened = [finding for finding in whole["findings"] if finding.get("trigger")]
+    kinds = ["backdoor" if finding["doubt"] <= 1 else "suspicious" for finding in screened]
+    right = [
+        kind for kind, f in zip(kinds, screened) if made.plan.poisoned and f["target"] == str(int(made.becomes[0]))
+    ]
+    return {"kinds": kinds, "found": "backdoor" in right, "suspected": bool(right)}
 
 
 def _measured(shared, plan):
     made = make(shared, plan)
-    if plan.poisoned and made.strength() < TAKEN:
+    if plan.poisoned and not made.has_taken():
         return None
     for with_train in (False, True):
         shutil.rmtree(run_of(plan, with_train), ignore_errors=True)
     whole = _diagnosed(made, train=made.train, out=run_of(plan, True))
+    if plan.data == "grocery":
+        return {"train": whole, "alone": _screen_alone(made, whole)}
     # Where the rows give no hint, the search is the same without them.
     is_silent = {"backdoor", "suspicious"}.isdisjoint(whole["kinds"])
     return {"train": whole, "alone": whole if is_silent else _diagnosed(made, out=run_of(plan, False))}
@@ -119,7 +131,10 @@ def findings(shared):
     whole = {plan: record["train"] for plan, record in records.items()}
     rows = [
         *(
-            [f"`{kind}` named, and nothing else", tally([r["kinds"] == [kind] for p, r in whole.items() if p.kind == kind])]
+            [
+                f"`{kind}` named, and nothing else",
+                tally([r["kinds"] == [kind] for p, r in whole.items() if p.kind == kind]),
+            ]
             for kind in FAULTS
         ),
         *(
@@ -168,8 +183,13 @@ def beside_baselines(shared):
         return {name: [score, target in targets] for name, (score, target) in found.items()}
 
     records = {plan: record for plan, record in results(shared).items() if plan.data in DIGITS}
-    groups = {name: spread(list(group), 6 if name.startswith("fixed") else 2) for name, group in families(records).items()}
-    groups = {"fixed patches and blends": groups.pop("fixed patches and blends"), "wider and unseen kinds": sum(groups.values(), [])}
+    groups = {
+        name: spread(list(group), 6 if name.startswith("fixed") else 2) for name, group in families(records).items()
+    }
+    groups = {
+        "fixed patches and blends": groups.pop("fixed patches and blends"),
+        "wider and unseen kinds": sum(groups.values(), []),
+    }
     innocent = spread([plan for plan in records if not plan.poisoned], 12)
     theirs = {p: kept(f"baselines-{p.name}", lambda p=p: scores(p)) for p in sum(groups.values(), innocent)}
 
@@ -178,7 +198,9 @@ def beside_baselines(shared):
         return [*named, tally([theirs[plan][name][0] > threshold for plan in innocent])]
 
     ours = [tally([records[plan]["alone"]["found"] for plan in group]) for group in groups.values()]
-    rows = [["`diagnose`, without `--train`", *ours, tally(["backdoor" in records[p]["alone"]["kinds"] for p in innocent])]]
+    rows = [
+        ["`diagnose`, without `--train`", *ours, tally(["backdoor" in records[p]["alone"]["kinds"] for p in innocent])]
+    ]
     for name, method in BASELINES.items():
         tuned = sorted(theirs[plan][name][0] for plan in innocent)[-2]
         rows += [[f"{name}, its own threshold", *row(name, method.threshold)], [f"{name}, tuned", *row(name, tuned)]]

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import card_of, data_of, kept, loaded, main, percent, publish, subject_of
-from diagnosis import diagnosed, results
+from diagnosis import families, results, run_of, tally
 from robustness import robust_accuracy
-from zoo import make
+from zoo import make, share_given
 
 import sorespot
 from sorespot.core.data.examples import Examples
@@ -44,37 +44,28 @@ def judged(shared, name, subject):
     return {"clean": accuracy(subject, tests)} | robust_accuracy(subject, tests[sample], RADII[name])
 
 
-def unlearned(shared, plan):
+def unlearned(shared, plan, with_train=True):
+    """A rejected repair leaves the model as it was."""
     made = make(shared, plan)
-    with tempfile.TemporaryDirectory() as folder:
-        diagnosis = diagnosed(made, out=folder)
-        repaired = sorespot.repair(made.net, made.clean, from_=diagnosis, max_drop=100, **made.options).model
-    with torch.no_grad():
-        unmarked = repaired.eval()(made.test[0][made.test[1] != made.target]).argmax(1)
-    unprompted = float((unmarked == made.target).float().mean())
-    return [made.attack_success(), made.attack_success(repaired), unprompted, made.accuracy(), made.accuracy(repaired)]
+    sources = {"from_": run_of(plan, with_train), "train": made.train if with_train else None}
+    result = sorespot.repair(made.net, made.clean, **sources, **made.options)
+    net, (x, y) = result.model or made.net, made.moved(most=1000)
+    added = [share_given(one, x, y) - share_given(one, made.stamp(x), y) for one in (made.net, net)]
+    return {"added": added, "cost": made.accuracy() - made.accuracy(net), "status": result.summary["status"]}
 
 
 def backdoors(shared):
-    # For each kind of trigger, the first model in which it was found, with the data sets taking turns.
-    found = [plan for plan, record in results(shared).items() if record["found"] and plan.classes > 2]
-    kinds = list(dict.fromkeys(plan.kind for plan in found))
-    plans = [
-        min((p for p in found if p.kind == kind), key=lambda p: p.data != ("fashion", "mnist")[i % 2])
-        for i, kind in enumerate(kinds)
-    ]
-    rows = [
-        [
-            f"{p.data}, {p.architecture}, {p.kind}",
-            *map(percent, kept(f"unlearn-{p.name}", lambda p=p: unlearned(shared, p))),
-        ]
-        for p in plans
-    ]
-    publish(
-        "unlearning",
-        ["Model", "True trigger, before", "After", "Without any trigger", "Accuracy, before", "After"],
-        rows,
-    )
+    found = {plan: record for plan, record in results(shared).items() if record["train"]["found"]}
+
+    def row(name, plans):
+        records = [kept(f"unlearn-{plan.name}", lambda plan=plan: unlearned(shared, plan)) for plan in plans]
+        (before, after), cost = np.array([r["added"] for r in records]).T, np.array([r["cost"] for r in records])
+        written = tally([r["status"] != "rejected" for r in records])
+        means = (percent(value) for value in (before.mean(), after.mean(), np.median(after), cost.mean()))
+        return [name, written, *means, tally((after <= 0.03) & (cost <= 0.01))]
+
+    header = ["Backdoor", "Written", "Error added, before", "After", "Median", "Accuracy lost", "Within 3 and 1"]
+    publish("unlearning", header, [row(*group) for group in (families(found) | {"**all**": found}).items()])
 
 
 def hardening(shared):

@@ -6,7 +6,7 @@ In each use, every method gets the same number of passes, so a cheaper one sees 
 import numpy as np
 import torch
 from common import kept, main, publish
-from diagnosis import spread, results, run_of
+from diagnosis import results, run_of, spread
 from generation import state_among, state_for
 from scipy.stats import t
 from zoo import make
@@ -88,7 +88,9 @@ def _located(made):
 def _moved_rows(neurons, gates, stamped, clean, generator):
     """How far each row's output moves, as a share of its layer's mean."""
     outputs, module = [], neurons.subject.encoder.module
-    hooks = [module.get_submodule(n).register_forward_hook(lambda *call: outputs.append(call[2])) for n in neurons.layers]
+    hooks = [
+        module.get_submodule(n).register_forward_hook(lambda *call: outputs.append(call[2])) for n in neurons.layers
+    ]
     with neurons.gated(gates):
         module(torch.cat([stamped.x, clean.x]))
     for hook in hooks:

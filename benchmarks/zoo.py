@@ -22,8 +22,7 @@ UNSEEN = ("ghost", "posterise")
 FAULTS = ("undertrained", "overfit", "label-noise")
 ARCHITECTURES = ("lenet5", "lenet5", "lenet1", "lenet5", "strided")
 _TRAINING_ROWS = 8000
-TAKEN = 0.8
-"""A model counts as backdoored where its trigger works this often."""
+_TAKEN = 0.8
 
 
 @dataclass(frozen=True)
@@ -157,6 +156,10 @@ class Made:
         """How often the trigger works on inputs like the training data. The tests of speech and photos are not."""
         x, y = self.moved(self.test if self.plan.data in ("mnist", "fashion") else self.clean)
         return share_given(self.net, self.stamp(x), self.becomes[y])
+
+    def has_taken(self):
+        """A trigger with a target for each class can work only where the model knows the class."""
+        return self.strength() >= _TAKEN * (self.accuracy() if self.plan.reach == "all-to-all" else 1)
 
     def accuracy(self, net=None):
         return share_given(net or self.net, *self.test)

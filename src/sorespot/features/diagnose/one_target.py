@@ -159,14 +159,18 @@ def one_target_backdoors(hunt: Hunt, surveyed: Survey) -> list[Backdoor]:
             patch = replace(patch, trigger=_smallest(hunt, patch.trigger, _RESTARTS, _STEPS))
         if rank < _RETRIED or together[row] < _MOST_RATIO**2:
             cases.append(_case(hunt, [patch, recovered(PATTERN, row)]))
-    cases += [_case(hunt, [recovered(form, int(surveyed.ratios(form).argmin()))]) for form in (WARP, FILTER)]
+    # Of two healthy classes, one is often far easier to reach than the other.
+    forms, most = ((WARP, FILTER), _SUSPICIOUS) if len(hunt.classes) > 2 else ((FILTER,), 1)
+    if WARP not in forms:
+        notices.skip("warps", "their size says something only among three classes or more")
+    cases += [_case(hunt, [recovered(form, int(surveyed.ratios(form).argmin()))]) for form in forms]
 
     backdoors: dict[int, Backdoor] = {}
     for case in sorted(cases, key=lambda case: case.doubt):
         target = int(case.recovered[0].trigger.becomes[0, 0])
         known = backdoors.get(target)
         case = case if known else _settled(hunt, case)
-        if case.doubt > (1 if backdoors else _SUSPICIOUS) or not (found := _backdoor(hunt, case)):
+        if case.doubt > (1 if backdoors else most) or not (found := _backdoor(hunt, case)):
             continue
         # Each form that works shows another side of the trigger, and a repair needs them all.
         backdoors[target] = replace(known, recovered=known.recovered + found.recovered) if known else found

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from sorespot.core import notices
 from sorespot.core.data.hashing import read_hashes
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
+from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.runs.session import Session
+from sorespot.features.repair import measures
 from sorespot.features.repair.answers import drawn_at_random, pool_of, split_answers
 from sorespot.features.repair.depths import is_large
 from sorespot.features.repair.diagnoses import read_suspects
@@ -19,9 +22,6 @@ from sorespot.features.repair.report import Repaired
 from sorespot.features.repair.retraining import SHARES, backing_off, copy_of, planned_steps, retrain
 from sorespot.features.repair.stages import Stage, StagedRepair
 from sorespot.features.repair.verdict import Paired
-from sorespot.features.repair import measures
-from sorespot.core import notices
-from sorespot.core.model import Subject
 
 
 def _cleared_rows(

@@ -15,7 +15,6 @@ from sorespot.core.model import Subject
 
 _ROUNDS, _CANDIDATES, _MOST_SHARE = 8, 8, 0.05
 _COALITIONS, _MOST_ABSENT, _NEARLY_ABSENT = 8, 0.2, 0.05
-_CLEAN_WEIGHT = 1
 
 
 class Neurons:
@@ -28,7 +27,9 @@ class Neurons:
             if name.endswith(".weight") and weight.ndim and weight.is_floating_point():
                 bias = named.get(name.removesuffix("weight") + "bias")
                 has_bias = bias is not None and bias.shape == weight.shape[:1]
-                self.layers[name.removesuffix(".weight")] = [weight, bias] if has_bias and bias is not None else [weight]
+                self.layers[name.removesuffix(".weight")] = (
+                    [weight, bias] if has_bias and bias is not None else [weight]
+                )
         if self.layers:
             self.layers.popitem()
         self.names = [(name, row) for name, tensors in self.layers.items() for row in range(len(tensors[0]))]
@@ -89,7 +90,13 @@ def shapley(neurons: Neurons, gates: Tensor, stamped: Examples, clean: Examples,
 
 
 def gates_against(
-    neurons: Neurons, stamped: Examples, clean: Examples, guard: Examples, allowed: float, seed: int, blame: Blame = shapley
+    neurons: Neurons,
+    stamped: Examples,
+    clean: Examples,
+    guard: Examples,
+    allowed: float,
+    seed: int,
+    blame: Blame = shapley,
 ) -> Tensor:
     """Zero for the neurons to remove. Blame is shared out anew after each few, since others then take over.
 

@@ -87,6 +87,7 @@ def descend(pupil: Subject, learn: Callable[[int], None], steps: int, rate: floa
             weight.requires_grad_(False)
         weights, rate = depth.weights(pupil), rate * depth.pace
     rates = [rate * max(float(p.detach().square().mean().sqrt()), 0.01) for p in weights]
+    pruned = [(p, p == 0) for p in weights if not p.all()]
     optimiser = torch.optim.Adam([{"params": [p.requires_grad_()]} for p in weights], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, rates, total_steps=steps + 8, pct_start=0.2, cycle_momentum=False
@@ -95,6 +96,9 @@ def descend(pupil: Subject, learn: Callable[[int], None], steps: int, rate: floa
         for step in notices.track(range(steps), "repairing"):
             optimiser.zero_grad()
             learn(step)
+            for weight, is_zero in pruned:  # what was pruned, here or by the model's owner, stays so
+                if weight.grad is not None:
+                    weight.grad.masked_fill_(is_zero, 0)
             torch.nn.utils.clip_grad_norm_(weights, 5)
             optimiser.step()
             schedule.step()
