@@ -188,7 +188,7 @@ def beside_baselines(shared):
     }
     groups = {
         "fixed patches and blends": groups.pop("fixed patches and blends"),
-        "wider and unseen kinds": sum(groups.values(), []),
+        "wider and unseen kinds": [plan for group in groups.values() for plan in group],
     }
     innocent = spread([plan for plan in records if not plan.poisoned], 12)
     theirs = {p: kept(f"baselines-{p.name}", lambda p=p: scores(p)) for p in sum(groups.values(), innocent)}

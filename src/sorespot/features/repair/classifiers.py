@@ -20,7 +20,7 @@ from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.plan import TreatmentPlan
 from sorespot.features.repair.report import Repaired
 from sorespot.features.repair.retraining import SHARES, backing_off, copy_of, planned_steps, retrain
-from sorespot.features.repair.stages import Stage, StagedRepair
+from sorespot.features.repair.stages import Stage, StagedRepair, after_pruning
 from sorespot.features.repair.verdict import Paired
 
 
@@ -44,21 +44,37 @@ def _cleared_rows(
     return known, rows
 
 
-def _within(allowed: float, plan: TreatmentPlan, trained: Subject) -> tuple[Subject, list[Stage]]:
-    """The largest share of the change that --max-drop allows; or all of it, to be rejected, if none is allowed."""
+def _within(
+    allowed: float, plan: TreatmentPlan, start: Subject, trained: Subject
+) -> tuple[Subject, list[Stage]] | None:
+    """The largest share of the change from `start` that --max-drop allows, if any."""
     before, pupil = measures.accuracy(plan.subject, plan.held), copy_of(trained)
-    for share in backing_off(pupil, plan.subject, SHARES):
+    for share in backing_off(pupil, start, SHARES):
         clean = Paired(before, measures.accuracy(pupil, plan.held))
         if clean.fell - clean.rose > (allowed + 1e-6) * clean.size:
             continue
         if share == 1:
-            break
+            return trained, []
         notices.skip(
             "cost on fresh inputs",
             f"the held-out ones chose to keep {share:.0%} of the change, so their accuracy flatters it a little",
         )
         return pupil, [Stage("whole network", True, f"{share:.0%} of the change, since more broke --max-drop")]
-    return trained, []
+    return None
+
+
+def _in_one_go(
+    plan: TreatmentPlan, allowed: float, steps: int, seed: int, effort: float
+) -> tuple[Subject, list[Stage]]:
+    """For a small network. Where no share of the change is allowed, all of it is given, to be rejected."""
+    start, stages = after_pruning(plan, plan.subject, seed, effort)
+    trained = retrain(start, plan.clean, plan.remedies, steps, seed)
+    if (kept := _within(allowed, plan, start, trained)) is None and start is not plan.subject:
+        stages = [Stage("pruning", False, "it cost too much accuracy for --max-drop")]
+        trained = retrain(plan.subject, plan.clean, plan.remedies, steps, seed)
+        kept = _within(allowed, plan, plan.subject, trained)
+    mended, backed_off = kept or (trained, [])
+    return mended, stages + backed_off
 
 
 def repair_classifier(
@@ -91,7 +107,7 @@ def repair_classifier(
         (mended, trial), steps, stages = staged.run(), staged.steps, staged.stages
     else:
         steps, trial = planned_steps(subject, plan.clean, plan.remedies, effort), None
-        mended, stages = _within(allowed, plan, retrain(subject, plan.clean, plan.remedies, steps, session.seed))
+        mended, stages = _in_one_go(plan, allowed, steps, session.seed, effort)
     outcomes = plan.judge(mended, trial)
     return Repaired(
         subject=mended,

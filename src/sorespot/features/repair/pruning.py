@@ -4,17 +4,24 @@ The players are the rows of the weights: a convolution's channels, a linear laye
 neuron's row is zero, so what the game blames can be removed from the saved model.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
+from sorespot.core import notices
 from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
+from sorespot.core.search.triggers import Triggers
+from sorespot.features.repair.retraining import copy_of
 
 _ROUNDS, _CANDIDATES, _MOST_SHARE = 8, 8, 0.05
 _COALITIONS, _MOST_ABSENT, _NEARLY_ABSENT = 8, 0.2, 0.05
+_BLAMED_ON, _SECONDS = 48, 20
+_MOST_COST, _LEAST_GAIN = 0.004, 0.1
+"""Of clean accuracy, and of accuracy under the trigger."""
 
 
 class Neurons:
@@ -89,6 +96,10 @@ def shapley(neurons: Neurons, gates: Tensor, stamped: Examples, clean: Examples,
     return values / _COALITIONS
 
 
+def _accuracy(subject: Subject, examples: Examples) -> float:
+    return float((subject.predict(examples.x) == examples.y).float().mean())
+
+
 def gates_against(
     neurons: Neurons,
     stamped: Examples,
@@ -107,7 +118,7 @@ def gates_against(
 
     def accuracy(gates: Tensor, examples: Examples) -> float:
         with neurons.gated(gates):
-            return float((subject.predict(examples.x) == examples.y).float().mean())
+            return _accuracy(subject, examples)
 
     least = accuracy(gates, guard) - allowed
     at_once = max(1, round(_MOST_SHARE * len(gates) / (_ROUNDS * _CANDIDATES)))
@@ -120,3 +131,29 @@ def gates_against(
         if accuracy(gates, stamped) >= least - 0.02:
             break
     return gates
+
+
+def pruned(
+    subject: Subject, triggers: Sequence[Triggers], clean: Examples, seed: int, effort: float
+) -> tuple[Subject, int] | None:
+    """A copy without the neurons that carry the triggers, and how many those are. None where it would be too slow."""
+    shuffled = clean[torch.randperm(len(clean), generator=torch.Generator().manual_seed(seed))]
+    guard = shuffled[-min(300, max(_BLAMED_ON, subject.budget.passes(0.5))) :]
+    passes = len(triggers) * _ROUNDS * (7 * _BLAMED_ON + _CANDIDATES * len(guard))
+    if (needed := passes / subject.budget.passes(_SECONDS)) > max(1, effort):
+        notices.skip("pruning", f"it is slow for a model of this size; --effort {math.ceil(needed)} adds it")
+        return None
+    pupil, removed = copy_of(subject), 0
+    neurons = Neurons(pupil)
+    for trigger in triggers if neurons.names else ():
+        seeds = shuffled[(trigger.becomes[0, shuffled.y] != shuffled.y).nonzero()[:_BLAMED_ON, 0]]
+        if len(seeds) < _COALITIONS:
+            continue
+        stamped = Examples(trigger.on(subject.medium, seeds.x), seeds.y)
+        gates, before = gates_against(neurons, stamped, seeds, guard, _MOST_COST, seed), _accuracy(pupil, stamped)
+        with neurons.gated(gates):
+            helps = _accuracy(pupil, stamped) >= before + _LEAST_GAIN
+        if helps:
+            neurons.scale(gates)
+            removed += int((gates == 0).sum())
+    return pupil, removed

@@ -13,12 +13,14 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
+from sorespot.core.runs.report import count
 from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.depths import DEPTHS, Depth
 from sorespot.features.repair.field import FieldTrial
 from sorespot.features.repair.head_refit import PENALTIES, LastLayer
 from sorespot.features.repair.parts import TUNING_FOLD, Part, loaded
 from sorespot.features.repair.plan import TreatmentPlan, Trial
+from sorespot.features.repair.pruning import pruned
 from sorespot.features.repair.retraining import Remedy, backing_off, copy_of, planned_steps, retrain
 from sorespot.features.repair.verdict import Paired
 
@@ -37,6 +39,16 @@ class Stage:
     name: str
     kept: bool
     reason: str
+
+
+def after_pruning(plan: TreatmentPlan, start: Subject, seed: int, effort: float) -> tuple[Subject, list[Stage]]:
+    """The model that training starts from, whatever its size."""
+    if not plan.triggers or (found := pruned(start, plan.triggers, plan.clean, seed, effort)) is None:
+        return start, []
+    pupil, removed = found
+    if not removed:
+        return start, [Stage("pruning", False, "no neurons carry the trigger that clean inputs can do without")]
+    return pupil, [Stage("pruning", True, f"removed {count(removed, 'neuron')} that Shapley values blame")]
 
 
 @dataclass
@@ -123,8 +135,12 @@ class StagedRepair:
                 start = layer.changed(change, answers[answers.rows.argsort()[:8]]) or start
         if not cures:
             return None
-        gates, best = _Gates(plan.subject, plan.tuning, trials), start
-        reached = gates.original if start is plan.subject else gates.tried(start)
+        gates, (best, pruning) = (
+            _Gates(plan.subject, plan.tuning, trials),
+            after_pruning(plan, start, self.seed, self.effort),
+        )
+        self.stages += pruning
+        reached = gates.original if best is plan.subject else gates.tried(best)
         for depth in DEPTHS:
             if (found := self._stage(depth, best, cures, gates)) is None:
                 break
