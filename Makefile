@@ -63,6 +63,8 @@ bench-faults:
 	$(call BENCH,diagnosis)
 	$(call BENCH,repair) hardening field_labels backdoors
 	$(call BENCH,generation) natural causes paper_claims
+	$(call BENCH,shapley)
+	$(call BENCH,papers)
 
 # These compare times, so they need the machine to themselves.
 bench-timed:

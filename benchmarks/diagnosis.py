@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from itertools import chain
 
 import networks
 import numpy as np
@@ -191,7 +192,7 @@ def beside_baselines(shared):
         "wider and unseen kinds": [plan for group in groups.values() for plan in group],
     }
     innocent = spread([plan for plan in records if not plan.poisoned], 12)
-    theirs = {p: kept(f"baselines-{p.name}", lambda p=p: scores(p)) for p in sum(groups.values(), innocent)}
+    theirs = {p: kept(f"baselines-{p.name}", lambda p=p: scores(p)) for p in chain(*groups.values(), innocent)}
 
     def row(name, threshold):
         named = [tally([theirs[p][name][0] > threshold and theirs[p][name][1] for p in g]) for g in groups.values()]

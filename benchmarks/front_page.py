@@ -13,7 +13,6 @@ from common import PANEL, ROOT, card_of, main, percent, publish, recalled
 from photo_features import GROCERY
 from photo_repair import SPLITS
 from playwright.sync_api import sync_playwright
-from zoo import FAULTS
 
 import sorespot
 
@@ -63,11 +62,20 @@ def _photo_rows():
     ]
 
 
+def diagnosis_row(shared):
+    diagnosed, tally = diagnosis.results(shared), diagnosis.tally
+    poisoned = [record for plan, record in diagnosed.items() if plan.poisoned]
+    with_rows, alone = ([record[given]["found"] for record in poisoned] for given in ("train", "alone"))
+    accused = ["backdoor" in record["train"]["kinds"] for plan, record in diagnosed.items() if not plan.poisoned]
+    return [
+        "[`diagnose`](docs/diagnosis.md), on digit, speaker and photo models that it was not tuned on",
+        f"names {tally(with_rows)} backdoors given the training data, and {sum(alone)} without",
+        f"it accuses {tally(accused)} models that have none",
+    ]
+
+
 def headlines(shared):
     ours, each_class, _, apgd = (recalled(f"attack-mnist-lenet5-{number}") for number in range(4))
-    diagnosed = diagnosis.results(shared)
-    found = [record["found"] for plan, record in diagnosed.items() if plan.kind not in ("healthy", *FAULTS)]
-    alarms = [bool(record["kinds"]) for plan, record in diagnosed.items() if plan.kind == "healthy"]
     before, after = recalled("harden-mnist-lenet5")
     million = recalled("speed-mnist-lenet5-1000000-auto")
     rows = [
@@ -82,11 +90,7 @@ def headlines(shared):
             f"breaks {ours[0]} of 200 MNIST seeds, with {ours[1]} distinct failures",
             f"APGD-T breaks {apgd[0]}; PGD to each class finds {each_class[1]} failures",
         ],
-        [
-            "[`diagnose`](docs/diagnosis.md), partly tuned on these models",
-            f"{sum(found)} of {len(found)} backdoors found, each a fixed pattern with one target",
-            f"a finding on {sum(alarms)} of {len(alarms)} healthy models",
-        ],
+        diagnosis_row(shared),
         [
             "[`repair`](docs/repair.md)",
             f"{after['worst']:.0%} of MNIST survives both PGD and APGD at 25/255",

@@ -41,7 +41,7 @@ def test_a_speaker_model_is_scored_on_clips_that_nothing_trained_on(script, monk
     made = zoo.make(tmp_path, zoo.Plan("speakers", "tone", 0, 0.1, "speaker", 6))
     seen = torch.cat([made.train[0], made.clean[0]])
     # The trigger moves a clip by 0.6, and two clips are 36 apart.
-    assert torch.cdist(torch.cat([made.test[0], made.triggered]), seen).min() > 10
+    assert torch.cdist(torch.cat([made.test[0], made.stamp(made.test[0])]), seen).min() > 10
 
 
 def test_cleanlab_gets_probabilities_from_networks_that_never_saw_the_row(script):
