@@ -96,7 +96,7 @@ def calibration_group():
 def report_group():
     plain = ["healthy"] * 18 + [*FAULTS] * 2 + [*FIXED] + [*WIDER] * 3 + [*UNSEEN] * 3
     narrow = ("patch", "badnet", "blend", "stripe", "fade")
-    sounds = ["tone", "chirp", "chirp", "clicks", "clicks", "echo", "rustle", "rustle"]
+    sounds = ["tone", "chirp", "chirp", "clicks", "clicks", "echo", "rustle", "rustle", "chirp"]
     return [
         *_digits(1000, _cases(plain, narrow, ("patch", "badnet", "blend", "fade"))),
         *_speakers(1200, ["healthy"] * 8 + sounds),
