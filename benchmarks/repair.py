@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import card_of, data_of, kept, loaded, main, percent, publish, subject_of
-from diagnosis import families, results, run_of, tally
+from diagnosis import diagnosis_of, families, run_of, spread, tally
 from robustness import robust_accuracy
-from zoo import make, share_given
+from zoo import make, report_group, share_given
 
 import sorespot
 from sorespot.core.data.examples import Examples
@@ -54,8 +54,14 @@ def unlearned(shared, plan, with_train=True):
     return {"added": added, "cost": made.accuracy() - made.accuracy(net), "status": result.summary["status"]}
 
 
+def plans_to_repair():
+    """Three of each family, at even steps, whatever their diagnosis."""
+    return [plan for group in families(dict.fromkeys(report_group())).values() for plan in spread(list(group), 3)]
+
+
 def backdoors(shared):
-    found = {plan: record for plan, record in results(shared).items() if record["train"]["found"]}
+    records = {plan: diagnosis_of(shared, plan) for plan in plans_to_repair()}
+    found = {plan: record for plan, record in records.items() if record and record["train"]["found"]}
 
     def row(name, plans):
         records = [kept(f"unlearn-{plan.name}", lambda plan=plan: unlearned(shared, plan)) for plan in plans]
