@@ -35,7 +35,7 @@ def script(monkeypatch):
 
 def test_a_speaker_model_is_scored_on_clips_that_nothing_trained_on(script, monkeypatch, tmp_path):
     zoo = script("zoo")
-    parts = {name: (torch.rand(24, 8000) - 0.5, torch.arange(24) % 6) for name in ("train", "reference", "pool")}
+    parts = {name: (torch.rand(24, 8000) - 0.5, torch.arange(24) % 6) for name in ("train", "reference", "pool-clean")}
     monkeypatch.setattr(zoo, "_part", lambda shared, plan, name: parts[name])
     monkeypatch.setattr(zoo, "WORK", tmp_path)
     made = zoo.make(tmp_path, zoo.Plan("speakers", "tone", 0, 0.1, "speaker", 6))

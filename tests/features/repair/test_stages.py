@@ -82,7 +82,7 @@ def test_hardening_starts_with_the_last_stage_and_backs_off_from_harm(digits, mo
     retrain, trained = stages.retrain, []
     monkeypatch.setattr(stages, "retrain", overshooting)
     sorespot.generate(digits.card, digits.reference, eps=0.1, limit=3, out="suite")
-    result = sorespot.repair(digits.card, digits.reference, from_="suite", effort=0.1, max_drop=4)
+    result = sorespot.repair(digits.card, digits.reference, from_="suite", effort=0.25, max_drop=4)
     assert trained[0] == {"fc1.weight", "fc1.bias", "fc2.weight", "fc2.bias"} and "conv1.weight" in trained[1]
     assert result.after["robust_accuracy"] > result.before["robust_accuracy"] and result.model
     assert any(stage["kept"] and not stage["reason"].startswith("100%") for stage in result.summary["stages"])

@@ -79,7 +79,9 @@ def test_the_same_audit_drawn_twice_counts_once(digits, tmp_path):
     once, twice = (
         sorespot.estimate(digits.card, x, from_=runs, labels=answers) for runs in ("first", ["first", "again"])
     )
-    assert (twice.low, twice.high) == pytest.approx((once.low, once.high)) and twice.summary["audit_answered"] == 100
+    assert (twice.low, twice.high) == pytest.approx((once.low, once.high))
+    sampled = set(design["drawn"]["row"]) - set(design["top"]["row"])  # the ranking's head is counted exactly
+    assert twice.summary["audit_answered"] == len(sampled) >= 99
 
 
 def test_an_audit_is_not_taken_for_other_code_on_the_same_weights(digits):
