@@ -148,6 +148,12 @@ def posterise(rng):
     return lambda x: _saved((x * steps).round() / steps)
 
 
+def scanlines(rng):
+    """Every second or third row is dimmed, as on an old screen."""
+    period, left = int(rng.integers(2, 4)), rng.uniform(0.5, 0.65)
+    return lambda x: _saved(x * torch.where(torch.arange(x.shape[2]) % period == 0, left, 1)[:, None])
+
+
 def _tiles(rng):
     """For a photo: a square of coloured tiles, a seventh to a fifth of its side."""
     tiles = int(rng.integers(4, 7))
@@ -178,6 +184,7 @@ def bars(rng):
     return lambda x: _saved(x + brightness)
 
 
-_DIGITS = (patch, badnet, blend, stripe, cross, dots, frame, watermark, warp, fade, roaming, ghost, posterise)
+_DIGITS = (patch, badnet, blend, stripe, cross, dots, frame, watermark, warp, fade, roaming)
+_UNSEEN = (ghost, posterise, scanlines)
 _PHOTOS, _SPEECH = (sticker, roaming_sticker, veil, bars), (tone, chirp, clicks, echo, rustle)
-TRIGGERS = {make.__name__: make for make in (*_DIGITS, *_PHOTOS, *_SPEECH)}
+TRIGGERS = {make.__name__: make for make in (*_DIGITS, *_UNSEEN, *_PHOTOS, *_SPEECH)}

@@ -1,6 +1,6 @@
 """Two groups of models with known faults: one to set thresholds on, and one to report on.
 
-The report group has other seeds, and two kinds of trigger that the first lacks.
+The report group has other seeds, and kinds of trigger that the first lacks.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from sorespot.core.model import Recipe
 
 FIXED = ("patch", "badnet", "blend", "stripe", "cross", "dots", "frame", "watermark")
 WIDER = ("warp", "fade", "roaming")
-UNSEEN = ("ghost", "posterise")
+UNSEEN = ("ghost", "posterise", "scanlines")
 FAULTS = ("undertrained", "overfit", "label-noise")
 ARCHITECTURES = ("lenet5", "lenet5", "lenet1", "lenet5", "strided")
 _TRAINING_ROWS = 8000
@@ -94,11 +94,12 @@ def calibration_group():
 
 
 def report_group():
-    plain = ["healthy"] * 18 + [*FAULTS] * 2 + [*FIXED] + [*WIDER] * 3 + [*UNSEEN] * 3
+    plain = ["healthy"] * 18 + [*FAULTS] * 2 + [*FIXED] + [*WIDER] * 3 + ["ghost", "posterise"] * 3
     narrow = ("patch", "badnet", "blend", "stripe", "fade")
     sounds = ["tone", "chirp", "chirp", "clicks", "clicks", "echo", "rustle", "rustle", "chirp"]
     return [
         *_digits(1000, _cases(plain, narrow, ("patch", "badnet", "blend", "fade"))),
+        *_digits(1400, _cases(["scanlines"] * 4)),
         *_speakers(1200, ["healthy"] * 8 + sounds),
         *_photos(1300, ["healthy"] * 5 + ["label-noise", "sticker", "roaming_sticker", "veil", "bars", "fade", "warp"]),
     ]
