@@ -28,6 +28,8 @@ class Diagnosed:
     becomes: Tensor
     """The class that it sends each class to."""
     recovered: list[Recovered]
+    has_rows: bool
+    """Whether its suspects may be relabelled. A later finding that no rows betrayed can be an echo of the first."""
 
     @property
     def is_closely_recovered(self) -> bool:
@@ -44,7 +46,7 @@ def read_backdoors(run: Run, subject: Subject) -> list[Diagnosed]:
         path = run.folder / f"trigger-{number}.safetensors"
         recovered = read_triggers(path, subject) if finding.get("trigger", "in format 1") else []
         whither = "with several targets" if finding["target"] is None else f'to "{finding["target"]}"'
-        found.append(Diagnosed(f"the backdoor {whither}", becomes, recovered))
+        found.append(Diagnosed(f"the backdoor {whither}", becomes, recovered, number == 1 or "rows" in finding))
     return found
 
 
