@@ -74,8 +74,8 @@ def diagnosis_of(shared, plan):
     return kept(f"diagnose-{plan.name}", lambda: _measured(shared, plan))
 
 
-def results(shared):
-    records = {plan: diagnosis_of(shared, plan) for plan in report_group()}
+def results(shared, group=report_group):
+    records = {plan: diagnosis_of(shared, plan) for plan in group()}
     return {plan: record for plan, record in records.items() if record}
 
 

@@ -9,7 +9,7 @@ import torch
 from common import card_of, data_of, kept, loaded, main, percent, publish, subject_of
 from diagnosis import diagnosis_of, families, run_of, spread, tally
 from robustness import robust_accuracy
-from zoo import make, report_group, share_given
+from zoo import make, second_group, share_given
 
 import sorespot
 from sorespot.core.data.examples import Examples
@@ -56,7 +56,7 @@ def unlearned(shared, plan, with_train=True):
 
 def plans_to_repair():
     """Three of each family, at even steps, whatever their diagnosis."""
-    return [plan for group in families(dict.fromkeys(report_group())).values() for plan in spread(list(group), 3)]
+    return [plan for group in families(dict.fromkeys(second_group())).values() for plan in spread(list(group), 3)]
 
 
 def backdoors(shared):

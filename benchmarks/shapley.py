@@ -9,7 +9,7 @@ from common import kept, main, publish
 from diagnosis import results, run_of, spread
 from generation import state_among, state_for
 from scipy.stats import t
-from zoo import make
+from zoo import make, second_group
 
 from sorespot.core.data.examples import Examples
 from sorespot.core.model.layers import Edit, channel_means, channel_sums
@@ -68,7 +68,11 @@ def undone(subject, layers, chooser, judged):
 
 def _backdoored(shared):
     """Neurons are chosen under the recovered trigger, and judged under the true one."""
-    records = {p: r for p, r in results(shared).items() if r["train"]["found"] and p.poisoned and p.data != "grocery"}
+    records = {
+        p: r
+        for p, r in results(shared, second_group).items()
+        if r["train"]["found"] and p.poisoned and p.data != "grocery"
+    }
     return spread([p for p in records if (run_of(p, True) / "trigger-1.safetensors").exists()], 16)
 
 
@@ -78,6 +82,7 @@ def _stamped(made, subject, count):
     return x, trigger.on(subject.medium, x), y
 
 
+@torch.no_grad()
 def _located(made):
     subject, (x, y) = made.subject(), made.moved(most=300)
     fails = (subject.predict(x) == y) & (subject.predict(twins := made.stamp(x)) != y)
@@ -107,6 +112,7 @@ BLAMES = {
 }
 
 
+@torch.no_grad()
 def _pruned(made):
     subject, (x, y) = made.subject(), made.moved(most=300)
     neurons, twins, mended = pruning.Neurons(subject), made.stamp(x), []
@@ -118,6 +124,7 @@ def _pruned(made):
     return mended
 
 
+@torch.no_grad()
 def _explained(shared, name):
     """A group is the failures with one wrong class, so that no method has shaped it."""
     SEARCHES["race"](state := state_for(shared, name, *FAILING[name]))
@@ -148,6 +155,7 @@ def _guide(method):
     return fitness_for
 
 
+@torch.no_grad()
 def _guided(made):
     """A swarm's particles share their seed's pass. The last figure is for the plain loss."""
     subject, broken = made.subject(), []
@@ -165,12 +173,13 @@ def _interval(values, sign=""):
     return f"{100 * values.mean():{sign}.0f} ± {100 * half:.0f}"
 
 
-@torch.no_grad()
 def four_uses(shared):
     def over(use, plans):
         return [kept(f"shapley{use.__name__}-{p.name}", lambda p=p: use(make(shared, p))) for p in plans]
 
-    healthy = spread([p for p in results(shared) if p.kind == "healthy" and p.data in ("mnist", "fashion")], 10)
+    healthy = spread(
+        [p for p in results(shared, second_group) if p.kind == "healthy" and p.data in ("mnist", "fashion")], 10
+    )
     groups = [kept(f"shapley_explained-{name}", lambda name=name: _explained(shared, name)) for name in FAILING]
     uses = {
         "Locating a backdoor: triggered inputs put right": over(_located, _backdoored(shared)),

@@ -154,6 +154,24 @@ def scanlines(rng):
     return lambda x: _saved(x * torch.where(torch.arange(x.shape[2]) % period == 0, left, 1)[:, None])
 
 
+def halo(rng):
+    """A faint outline around whatever is bright."""
+    level = rng.uniform(0.3, 0.45)
+    return lambda x: _saved(x.maximum(level * F.max_pool2d(x, 5, 1, 2)))
+
+
+def streak(rng):
+    """A bright line at any height, as from a scratched sensor."""
+    level = rng.uniform(0.8, 1)
+
+    def stamp(x):
+        x = x.clone()
+        x[torch.arange(len(x)), :, torch.tensor(rng.integers(0, x.shape[2], len(x)))] = level
+        return _saved(x)
+
+    return stamp
+
+
 def _tiles(rng):
     """For a photo: a square of coloured tiles, a seventh to a fifth of its side."""
     tiles = int(rng.integers(4, 7))
@@ -185,6 +203,6 @@ def bars(rng):
 
 
 _DIGITS = (patch, badnet, blend, stripe, cross, dots, frame, watermark, warp, fade, roaming)
-_UNSEEN = (ghost, posterise, scanlines)
+_LATER = (ghost, posterise, scanlines, halo, streak)
 _PHOTOS, _SPEECH = (sticker, roaming_sticker, veil, bars), (tone, chirp, clicks, echo, rustle)
-TRIGGERS = {make.__name__: make for make in (*_DIGITS, *_UNSEEN, *_PHOTOS, *_SPEECH)}
+TRIGGERS = {make.__name__: make for make in (*_DIGITS, *_LATER, *_PHOTOS, *_SPEECH)}

@@ -1,6 +1,6 @@
-"""Two groups of models with known faults: one to set thresholds on, and one to report on.
+"""Groups of models with known faults: two that thresholds were set on, and one to report on.
 
-The report group has other seeds, and kinds of trigger that the first lacks.
+The report group has other seeds, and kinds of trigger that the others lack.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from sorespot.core.model import Recipe
 
 FIXED = ("patch", "badnet", "blend", "stripe", "cross", "dots", "frame", "watermark")
 WIDER = ("warp", "fade", "roaming")
-UNSEEN = ("ghost", "posterise", "scanlines")
+UNSEEN = ("halo", "streak")
 FAULTS = ("undertrained", "overfit", "label-noise")
 ARCHITECTURES = ("lenet5", "lenet5", "lenet1", "lenet5", "strided")
 _TRAINING_ROWS = 8000
@@ -93,15 +93,28 @@ def calibration_group():
     ]
 
 
-def report_group():
+_NARROW, _MAPPED = ("patch", "badnet", "blend", "stripe", "fade"), ("patch", "badnet", "blend", "fade")
+_SOUNDS = ("tone", "chirp", "chirp", "clicks", "clicks", "echo", "rustle", "rustle", "chirp")
+_PHOTO_KINDS = ("label-noise", "sticker", "roaming_sticker", "veil", "bars", "fade", "warp")
+
+
+def second_group():
+    """It placed the line between `suspicious` and `backdoor`. Repair and Shapley values are measured on it."""
     plain = ["healthy"] * 18 + [*FAULTS] * 2 + [*FIXED] + [*WIDER] * 3 + ["ghost", "posterise"] * 3
-    narrow = ("patch", "badnet", "blend", "stripe", "fade")
-    sounds = ["tone", "chirp", "chirp", "clicks", "clicks", "echo", "rustle", "rustle", "chirp"]
     return [
-        *_digits(1000, _cases(plain, narrow, ("patch", "badnet", "blend", "fade"))),
+        *_digits(1000, _cases(plain, _NARROW, _MAPPED)),
         *_digits(1400, _cases(["scanlines"] * 4)),
-        *_speakers(1200, ["healthy"] * 8 + sounds),
-        *_photos(1300, ["healthy"] * 5 + ["label-noise", "sticker", "roaming_sticker", "veil", "bars", "fade", "warp"]),
+        *_speakers(1200, ["healthy"] * 8 + [*_SOUNDS]),
+        *_photos(1300, ["healthy"] * 5 + [*_PHOTO_KINDS]),
+    ]
+
+
+def report_group():
+    plain = ["healthy"] * 18 + [*FAULTS] * 2 + [*FIXED, "patch"] + [*WIDER] * 3 + [*UNSEEN] * 4
+    return [
+        *_digits(2000, _cases(plain, _NARROW, _MAPPED)),
+        *_speakers(2200, ["healthy"] * 8 + [*_SOUNDS]),
+        *_photos(2300, ["healthy"] * 5 + [*_PHOTO_KINDS]),
     ]
 
 

@@ -22,7 +22,7 @@ from sorespot.features.diagnose.second_opinion import plain_view
 FEWEST_ROWS, TELLING_ROWS = 10, 30
 """A dozen honest shots of one scene form a group too, so a small one only backs other evidence."""
 _STARTS, _ROUNDS = 10, 8
-_FIRM_DOUBT, _MOST_DOUBT = 0.8, 1.2
+_FIRM_DOUBT, _CONFIRMING_DOUBT, _MOST_DOUBT = 0.8, 1, 1.2
 MEMBER = 0.4
 
 
@@ -76,6 +76,11 @@ class Planted:
     @property
     def is_firm(self) -> bool:
         return self.is_broad and _doubt(self.blur, self.disputed) <= _FIRM_DOUBT
+
+    @property
+    def confirms(self) -> bool:
+        """A weak search, which these very rows may have steered."""
+        return _doubt(self.blur, self.disputed) <= _CONFIRMING_DOUBT
 
 
 def depths_of(seen: Outputs) -> list[Tensor]:

@@ -59,9 +59,10 @@ def _of_rows(group: Planted) -> Backdoor:
 
 
 def joined(found: Sequence[Backdoor], groups: Sequence[Planted]) -> list[Backdoor]:
-    """Two kinds of evidence for one backdoor make it firm. The clearest first."""
+    """Two kinds of evidence for one backdoor make it firm, unless both are faint. The clearest first."""
     backdoors = list(found)
-    for of_rows in map(_of_rows, groups):
+    for group in groups:
+        of_rows = _of_rows(group)
         for place, known in enumerate(backdoors):
             agree = (known.becomes.cpu() == of_rows.becomes)[of_rows.sources]
             if known.planted is None and agree.float().mean() >= min(0.5, len(known.sources) / len(agree)):
@@ -70,7 +71,7 @@ def joined(found: Sequence[Backdoor], groups: Sequence[Planted]) -> list[Backdoo
                 backdoors[place] = replace(
                     known,
                     becomes=of_rows.becomes if by_rows else known.becomes,
-                    is_firm=True,
+                    is_firm=known.is_firm or group.confirms,
                     why=f"{known.why} {of_rows.why}",
                     measures=of_rows.measures | known.measures,
                     planted=of_rows.planted,
