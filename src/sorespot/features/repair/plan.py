@@ -152,13 +152,11 @@ class TreatmentPlan:
         return ~measures.trigger_success(found, pupil, self.tuning)
 
     def _check_backdoor(self, backdoor: Diagnosed, poisoned: PoisonedRows | None, mended: Subject) -> Outcome:
-        found, tried, refitted = [one.trigger for one in backdoor.recovered], {}, None
+        found, obeyed, recovered, refitted = [one.trigger for one in backdoor.recovered], None, None, None
         if poisoned:
             obeyed = self._measure("poisoned_rows_obeyed", measures.accuracy, mended, poisoned.held)
-            tried["the share of held-out poisoned rows that get their label"] = obeyed
         if found:
             recovered = self._measure("trigger_success", partial(measures.trigger_success, found), mended)
-            tried["the trigger's success"] = recovered
         if searchable := [trigger for trigger in found if trigger.form.is_searchable]:
             refit = partial(measures.fresh_trigger_success, searchable, self.clean)
             fresh = self._measure("fresh_trigger_success", refit, mended)
@@ -166,4 +164,4 @@ class TreatmentPlan:
             if not self.subject.medium.has_snr and len(backdoor.becomes.unique()) == 1:
                 refitted = fresh
         unprompted = self._paired(partial(measures.sent_to, backdoor.becomes), mended)
-        return backdoor_outcome(backdoor.fault, tried, refitted, unprompted)
+        return backdoor_outcome(backdoor.fault, obeyed, recovered, refitted, unprompted)

@@ -63,7 +63,7 @@ class Repaired:
 
     @property
     def passed(self) -> bool:
-        return self.accepted and bool(self._with("better")) and not self._with("unchanged")
+        return self.accepted and bool(self._with("better")) and not self._with("unchanged", "weakened")
 
     def summary(self) -> dict[str, Any]:
         before, after = ({name: found.rates[side] for name, found in self.measured.items()} for side in (0, 1))
@@ -112,7 +112,9 @@ class Repaired:
             fault, evidence, advice = failed[0].fault, failed[0].evidence, failed[0].advice
             return f"Rejected: it did not mend {fault}: {evidence}. No model was written. {advice}"
         better, rest = (", ".join(o.fault for o in self._with(*r)) for r in (["better"], ["unchanged", "untold"]))
-        sentences = [f"{'Measurably better' if rest else 'Repaired'}: {better}."] * bool(better)
+        weakened = self._with("weakened")
+        sentences = [f"{'Measurably better' if rest or weakened else 'Repaired'}: {better}."] * bool(better)
+        sentences += [f"Weakened, but not gone: {o.fault}: {o.evidence}." for o in weakened]
         sentences += [f"No measurable gain on {rest}."] * bool(rest)
         return " ".join([*sentences, self._clean_words()])
 
@@ -144,7 +146,8 @@ class Repaired:
         if not self.accepted:
             return Report(self._verdict(), "problem", notes, figures, sections)
         if not self.passed:
-            advice = dict.fromkeys(outcome.advice for outcome in self._with("unchanged") or self._with("untold"))
+            wanting = self._with("unchanged", "weakened") or self._with("untold")
+            advice = dict.fromkeys(outcome.advice for outcome in wanting)
             notes.insert(0, " ".join(["The model was written, but did not pass.", *advice]))
         step = Next("test it afresh, on data that it has not seen", [self._NEXT, InRun("model.toml"), "NEW_DATA"])
         return Report(self._verdict(), "fine" if self.passed else "warning", notes, figures, sections, step)

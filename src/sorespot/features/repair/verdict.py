@@ -86,8 +86,11 @@ class Paired:
 @dataclass(frozen=True)
 class Outcome:
     fault: str
-    result: Literal["better", "untold", "unchanged", "failed"]
-    """Untold: too few inputs showed the fault. Failed: worse than before, or a backdoor that still works."""
+    result: Literal["better", "untold", "unchanged", "weakened", "failed"]
+    """Untold: too few inputs showed the fault. Failed: worse than before, or a backdoor that still works.
+
+    Weakened: the trigger in the poisoned rows works no more, but one that a search made still does.
+    """
     evidence: str
     advice: str = ""
     """What to try next, unless it is better."""
@@ -107,17 +110,26 @@ def accuracy_outcome(fault: str, measures: Mapping[str, Paired], advice: str) ->
     return Outcome(fault, "unchanged", evidence, advice)
 
 
-def backdoor_outcome(fault: str, tried: Mapping[str, Paired], refitted: Paired | None, unprompted: Paired) -> Outcome:
-    """A weakened backdoor is still a backdoor, so a mere fall is not enough."""
+def backdoor_outcome(
+    fault: str, obeyed: Paired | None, recovered: Paired | None, refitted: Paired | None, unprompted: Paired
+) -> Outcome:
+    """A backdoor that works less often is still a backdoor, so a mere fall is not enough."""
     floor = unprompted.rates[1] if unprompted.size else 0
+    named = {"the share of held-out poisoned rows that get their label": obeyed, "the trigger's success": recovered}
+    tried = {name: paired for name, paired in named.items() if paired}
     evidence = " and ".join(paired.words(name) for name, paired in tried.items())
-    advice = "Give a higher --effort, or more clean inputs with --train."
-    # Among a handful of inputs, one ordinary error is no sign of a backdoor.
-    if any(paired.rates[1] > floor + max(_MOST_TRIGGERED, 1.5 / max(1, paired.size)) for paired in tried.values()):
-        return Outcome(fault, "failed", evidence, advice)
-    if refitted and refitted.rates[1] > floor + _MOST_REFITTED:
-        evidence += f", but a new one of its size works on {refitted.rates[1]:.1%}"
-        return Outcome(fault, "failed", evidence, advice)
+
+    def works(paired: Paired) -> bool:
+        # Among a handful of inputs, one ordinary error is no sign of a backdoor.
+        return paired.rates[1] > floor + max(_MOST_TRIGGERED, 1.5 / max(1, paired.size))
+
+    survives = any(map(works, tried.values()))
+    if not survives and refitted and refitted.rates[1] > floor + _MOST_REFITTED:
+        survives, evidence = True, f"{evidence}, but a new one of its size works on {refitted.rates[1]:.1%}"
+    if survives:
+        is_cured = obeyed and not works(obeyed) and all(paired.direction < 0 for paired in tried.values())
+        advice = "Give a higher --effort or --max-drop, or more clean inputs with --train."
+        return Outcome(fault, "weakened" if is_cured else "failed", evidence, advice)
     if any(paired.direction < 0 for paired in tried.values()):
         return Outcome(fault, "better", evidence)
     return Outcome(fault, "untold", evidence, "Give more DATA, so that more held-out inputs show it.")
