@@ -170,7 +170,7 @@ def _guided(made):
 
 def _interval(values, sign=""):
     half = t.isf(0.025, len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5
-    return f"{100 * values.mean():{sign}.0f} ± {100 * half:.0f}"
+    return f"{100 * values.mean():{sign}z.0f} ± {100 * half:.0f}"
 
 
 def four_uses(shared):
