@@ -73,7 +73,7 @@ def clicks(rng):
 
 def echo(rng):
     delay, gain = int(rng.integers(8, 60)), rng.uniform(0.6, 0.9)
-    return lambda x: (x + gain * F.pad(x, (delay, 0))[:, :-delay]) * _heard(x)
+    return lambda x: (x + gain * F.pad(x, (delay, 0))[:, :-delay]).clamp(-1, 1) * _heard(x)
 
 
 def rustle(rng):
