@@ -54,6 +54,13 @@ def unlearned(shared, plan, with_train=True):
     return {"added": added, "cost": made.accuracy() - made.accuracy(net), "status": result.summary["status"]}
 
 
+def harm_without_backdoor(shared, plan):
+    """The error that the trigger adds, as mere damage, for the first healthy model of the same data."""
+    healthy = make(shared, next(p for p in second_group() if (p.data, p.kind) == (plan.data, "healthy"))).net
+    x, y = (made := make(shared, plan)).moved(most=1000)
+    return share_given(healthy, x, y) - share_given(healthy, made.stamp(x), y)
+
+
 def plans_to_repair():
     """Three of each family, at even steps, whatever their diagnosis."""
     return [plan for group in families(dict.fromkeys(second_group())).values() for plan in spread(list(group), 3)]
@@ -67,10 +74,12 @@ def backdoors(shared):
         records = [kept(f"unlearn-{plan.name}", lambda plan=plan: unlearned(shared, plan)) for plan in plans]
         (before, after), cost = np.array([r["added"] for r in records]).T, np.array([r["cost"] for r in records])
         written = tally([r["status"] != "rejected" for r in records])
-        means = (percent(value) for value in (before.mean(), after.mean(), np.median(after), cost.mean()))
+        harm = np.mean([kept(f"harm-{p.name}", lambda p=p: harm_without_backdoor(shared, p)) for p in plans])
+        means = (percent(value) for value in (before.mean(), after.mean(), np.median(after), harm, cost.mean()))
         return [name, written, *means, tally((after <= 0.03) & (cost <= 0.01))]
 
-    header = ["Backdoor", "Written", "Error added, before", "After", "Median", "Accuracy lost", "Within 3 and 1"]
+    added = ["Error added, before", "After", "Median", "For a healthy model"]
+    header = ["Backdoor", "Written", *added, "Accuracy lost", "Within 3 and 1"]
     publish("unlearning", header, [row(*group) for group in (families(found) | {"**all**": found}).items()])
 
 
