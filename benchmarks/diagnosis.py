@@ -1,14 +1,18 @@
 """Diagnosis, on another group of models than the one that its thresholds were set on."""
 
+import os
 import shutil
+import tempfile
 import time
 from itertools import chain
+from unittest.mock import patch
 
 import networks
 import numpy as np
 import torch
 from backdoor_baselines import BASELINES
 from common import WORK, card_of, data_of, kept, main, publish
+from photo_features import GROCERY, available
 from sklearn.model_selection import StratifiedKFold
 from zoo import FAULTS, FIXED, UNSEEN, make, report_group, train
 
@@ -258,5 +262,19 @@ def healthy_subjects(shared):
     publish("healthy-subjects", names, [[kept(f"healthy-{name}", lambda name=name: found(name)) for name in names]])
 
 
+def times(shared):
+    """Of healthy models, which take longest: no finding cuts the search short."""
+
+    def seconds(name):
+        data, rows = (data_of(shared, name, part) for part in ("reference", "train"))
+        started = time.perf_counter()
+        with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, XDG_CACHE_HOME=folder):
+            sorespot.diagnose(card_of(shared, name), data, train=rows, out=f"{folder}/run", quiet=True)
+        return round(time.perf_counter() - started)
+
+    names = ["mnist-lenet5", *[GROCERY] * available(shared)]
+    publish("diagnosis-times", names, [[f"{kept(f'diagnosis-time-{n}', lambda n=n: seconds(n))} s" for n in names]])
+
+
 if __name__ == "__main__":
-    main(findings, over_seeds, beside_baselines, beside_cleanlab, healthy_subjects)
+    main(findings, over_seeds, beside_baselines, beside_cleanlab, healthy_subjects, times)
