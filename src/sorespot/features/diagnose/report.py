@@ -39,7 +39,7 @@ class Findings:
 
     def _views(self, found: Backdoor, x: Tensor) -> dict[str, Tensor]:
         medium, stamped = self.subject.medium, found.recovered[0].trigger.on(self.subject.medium, x[None])[0]
-        return {"clean": x, "trigger, amplified": medium.difference(x, stamped), "with it": stamped}
+        return {"clean": x, "trigger": medium.difference(x, stamped), "with it": stamped}
 
     def _moved(self, found: Backdoor) -> Tensor:
         y = self.examination.y
@@ -55,7 +55,7 @@ class Findings:
             # A warp, a filter or an echo shows only on a real input.
             if found.recovered[0].trigger.form in (PATCH, STICKER, PATTERN):
                 x = torch.full_like(x, (medium.low + medium.high) / 2 or 1 / medium.levels)
-            yield f"trigger-{number}{medium.test_suffix}", medium.encode(self._views(found, x)["trigger, amplified"])
+            yield f"trigger-{number}{medium.test_suffix}", medium.encode(self._views(found, x)["trigger"])
         if suspects and (train := self.train):
             columns = zip(*(column.tolist() for column in vars(suspects).values()))
             rows = (
@@ -83,7 +83,9 @@ class Findings:
             table = Table(header, [[n["layer"], n["neuron"], Bar(n["share"])] for n in neurons])
         if finding.mapping:
             text += f" It sends {', '.join(f'{source} → {target}' for source, target in finding.mapping.items())}."
-        if not found.recovered:
+        if found.recovered:
+            text += " By itself, the trigger is shown amplified."
+        else:
             text += " No trigger was recovered: look for it in the rows below."
         title = finding.words[0].upper() + finding.words[1:].replace('"', "")
         return Section(
