@@ -120,3 +120,14 @@ def test_a_cheap_model_keeps_its_mutants_beside_an_encoder(digits):
         [[dict(zip(result.ids, result.scores))[sample] for sample in plain.ids] for result in (plain, helped)]
     )
     assert 0.7 < np.corrcoef(risks)[0, 1] < 0.9999
+
+
+def test_a_verification_card_serves_as_an_encoder_without_a_threshold(digits, tmp_path):
+    (tmp_path / "pixels.py").write_text("from torch import nn\n\n\ndef net():\n    return nn.Flatten()\n")
+    for task in ("verification", "classification"):
+        (tmp_path / f"{task}.toml").write_text(f'model = "pixels.py:net"\ntask = "{task}"\n')
+    of_pairs, of_classes = (
+        sorespot.select(digits.card, digits.pool[0], budget=20, encoder=tmp_path / f"{task}.toml").ids
+        for task in ("verification", "classification")
+    )
+    assert len(set(of_pairs) & set(of_classes)) >= 15

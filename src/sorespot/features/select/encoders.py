@@ -78,7 +78,7 @@ def load_encoder(spec: Model, model: Subject) -> Subject:
         return {medium: own.model_dump(include={"channels", "size", "sample_rate", "seconds"})}
 
     # Its outputs are never read as classes, so no kind of model is refused.
-    return Recipe(spec, cards.merged(keys, {"output": "logits"}), model.device, folder=Path.cwd()).build(guess)
+    return Recipe(spec, cards.merged(keys, {"output": "logits"}), model.device, folder=Path.cwd()).build(guess).single
 
 
 class AsSeen(Source):
