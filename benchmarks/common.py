@@ -3,10 +3,14 @@
 import argparse
 import csv
 import json
+import os
 import re
+import tempfile
 import time
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -85,6 +89,13 @@ def publish(name, header, rows):
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         if block.search(text := page.read_text()):
             page.write_text(block.sub(lambda found: f"{found[1]}{table}\n{found[2]}", text))
+
+
+@contextmanager
+def empty_cache():
+    """Gives the cache's folder, which can hold a run too."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, XDG_CACHE_HOME=folder):
+        yield folder
 
 
 def percent(share):

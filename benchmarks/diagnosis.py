@@ -1,17 +1,14 @@
 """Diagnosis, on another group of models than the one that its thresholds were set on."""
 
-import os
 import shutil
-import tempfile
 import time
 from itertools import chain
-from unittest.mock import patch
 
 import networks
 import numpy as np
 import torch
 from backdoor_baselines import BASELINES
-from common import WORK, card_of, data_of, kept, main, publish
+from common import WORK, card_of, data_of, empty_cache, kept, main, publish
 from photo_features import GROCERY, available
 from sklearn.model_selection import StratifiedKFold
 from zoo import FAULTS, FIXED, UNSEEN, make, report_group, train
@@ -78,8 +75,8 @@ def diagnosis_of(shared, plan):
     return kept(f"diagnose-{plan.name}", lambda: _measured(shared, plan))
 
 
-def results(shared, group=report_group):
-    records = {plan: diagnosis_of(shared, plan) for plan in group()}
+def results(shared):
+    records = {plan: diagnosis_of(shared, plan) for plan in report_group()}
     return {plan: record for plan, record in records.items() if record}
 
 
@@ -268,7 +265,7 @@ def times(shared):
     def seconds(name):
         data, rows = (data_of(shared, name, part) for part in ("reference", "train"))
         started = time.perf_counter()
-        with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, XDG_CACHE_HOME=folder):
+        with empty_cache() as folder:
             sorespot.diagnose(card_of(shared, name), data, train=rows, out=f"{folder}/run", quiet=True)
         return round(time.perf_counter() - started)
 

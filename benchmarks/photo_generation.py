@@ -1,14 +1,11 @@
 """Generation on photos, where a pass is dear. Times are of the processor, on one thread."""
 
-import os
-import tempfile
 import time
 from functools import cache
-from unittest.mock import patch
 
 import numpy as np
 import torch
-from common import card_of, data_of, kept, main, publish, subject_of
+from common import card_of, data_of, empty_cache, kept, main, publish, subject_of
 from generation import state_among
 from robustness import offer
 
@@ -42,7 +39,7 @@ def without_camera(shared):
 
 def whole_command(subject, x, y, **search):
     """With verification, causes, files and the report, for a model that is already loaded."""
-    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, XDG_CACHE_HOME=folder):
+    with empty_cache() as folder:
         started = time.process_time()
         summary = sorespot.generate(subject, (x, y), out=f"{folder}/run", quiet=True, **search).summary
         seconds = time.process_time() - started

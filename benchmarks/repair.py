@@ -44,21 +44,26 @@ def judged(shared, name, subject):
     return {"clean": accuracy(subject, tests)} | robust_accuracy(subject, tests[sample], RADII[name])
 
 
+def error_added(made, net):
+    """By the true trigger, on test inputs."""
+    x, y = made.moved(most=1000)
+    return share_given(net, x, y) - share_given(net, made.stamp(x), y)
+
+
 def unlearned(shared, plan, with_train=True):
     """A rejected repair leaves the model as it was."""
     made = make(shared, plan)
     sources = {"from_": run_of(plan, with_train), "train": made.train if with_train else None}
     result = sorespot.repair(made.net, made.clean, **sources, **made.options)
-    net, (x, y) = result.model or made.net, made.moved(most=1000)
-    added = [share_given(one, x, y) - share_given(one, made.stamp(x), y) for one in (made.net, net)]
+    net = result.model or made.net
+    added = [error_added(made, one) for one in (made.net, net)]
     return {"added": added, "cost": made.accuracy() - made.accuracy(net), "status": result.summary["status"]}
 
 
 def harm_without_backdoor(shared, plan):
     """The error that the trigger adds, as mere damage, for the first healthy model of the same data."""
     healthy = make(shared, next(p for p in second_group() if (p.data, p.kind) == (plan.data, "healthy"))).net
-    x, y = (made := make(shared, plan)).moved(most=1000)
-    return share_given(healthy, x, y) - share_given(healthy, made.stamp(x), y)
+    return error_added(make(shared, plan), healthy)
 
 
 def plans_to_repair():

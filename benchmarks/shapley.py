@@ -6,7 +6,7 @@ In each use, every method gets the same number of passes, so a cheaper one sees 
 import numpy as np
 import torch
 from common import kept, main, publish
-from diagnosis import results, run_of, spread
+from diagnosis import DIGITS, diagnosis_of, run_of, spread
 from generation import state_among, state_for
 from scipy.stats import t
 from zoo import make, second_group
@@ -68,12 +68,9 @@ def undone(subject, layers, chooser, judged):
 
 def _backdoored(shared):
     """Neurons are chosen under the recovered trigger, and judged under the true one."""
-    records = {
-        p: r
-        for p, r in results(shared, second_group).items()
-        if r["train"]["found"] and p.poisoned and p.data != "grocery"
-    }
-    return spread([p for p in records if (run_of(p, True) / "trigger-1.safetensors").exists()], 16)
+    records = {p: diagnosis_of(shared, p) for p in second_group() if p.poisoned and p.data != "grocery"}
+    named = [plan for plan, record in records.items() if record and record["train"]["found"]]
+    return spread([plan for plan in named if (run_of(plan, True) / "trigger-1.safetensors").exists()], 16)
 
 
 def _stamped(made, subject, count):
@@ -177,13 +174,12 @@ def four_uses(shared):
     def over(use, plans):
         return [kept(f"shapley{use.__name__}-{p.name}", lambda p=p: use(make(shared, p))) for p in plans]
 
-    healthy = spread(
-        [p for p in results(shared, second_group) if p.kind == "healthy" and p.data in ("mnist", "fashion")], 10
-    )
+    healthy = spread([p for p in second_group() if p.kind == "healthy" and p.data in DIGITS], 10)
+    backdoored = _backdoored(shared)
     groups = [kept(f"shapley_explained-{name}", lambda name=name: _explained(shared, name)) for name in FAILING]
     uses = {
-        "Locating a backdoor: triggered inputs put right": over(_located, _backdoored(shared)),
-        "Pruning it: triggered inputs put right": over(_pruned, _backdoored(shared)),
+        "Locating a backdoor: triggered inputs put right": over(_located, backdoored),
+        "Pruning it: triggered inputs put right": over(_pruned, backdoored),
         "Explaining a group of failures: failures undone": [group for found in groups for group in found],
         "Guiding a swarm: seeds broken": over(_guided, healthy),
     }

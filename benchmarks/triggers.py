@@ -203,6 +203,6 @@ def bars(rng):
 
 
 _DIGITS = (patch, badnet, blend, stripe, cross, dots, frame, watermark, warp, fade, roaming)
-_LATER = (ghost, posterise, scanlines, halo, streak)
+_DIGITS += (ghost, posterise, scanlines, halo, streak)
 _PHOTOS, _SPEECH = (sticker, roaming_sticker, veil, bars), (tone, chirp, clicks, echo, rustle)
-TRIGGERS = {make.__name__: make for make in (*_DIGITS, *_LATER, *_PHOTOS, *_SPEECH)}
+TRIGGERS = {make.__name__: make for make in (*_DIGITS, *_PHOTOS, *_SPEECH)}

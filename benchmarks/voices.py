@@ -1,16 +1,14 @@
 """Speaker verification on the voice encoder: selection, misfiled clips, a million trials, and attacks."""
 
 import csv
-import os
 import re
 import sys
 import tempfile
 from functools import cache, partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
-from common import card_of, kept, main, percent, publish, subject_of
+from common import card_of, empty_cache, kept, main, percent, publish, subject_of
 from photo_speed import process
 
 import sorespot
@@ -157,7 +155,7 @@ def attacks(shared):
     def measured(kind, seeds, **options):
         chosen = [trial for trial in trials if trial[0] == kind][-seeds:]
         options |= {"trials": chosen, "card": {"threshold": 0.64}, "quiet": True}
-        with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, XDG_CACHE_HOME=empty):
+        with empty_cache():
             summary = sorespot.generate(card_of(shared, VOICES), pool, **options).summary
         return [summary["broken_seeds"], summary["seeds"], summary["search_seconds"]]
 

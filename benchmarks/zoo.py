@@ -93,29 +93,27 @@ def calibration_group():
     ]
 
 
-_NARROW, _MAPPED = ("patch", "badnet", "blend", "stripe", "fade"), ("patch", "badnet", "blend", "fade")
-_SOUNDS = ("tone", "chirp", "chirp", "clicks", "clicks", "echo", "rustle", "rustle", "chirp")
-_PHOTO_KINDS = ("label-noise", "sticker", "roaming_sticker", "veil", "bars", "fade", "warp")
+def _whole_group(first_seed, backdoors, more_digits=()):
+    plain = ["healthy"] * 18 + [*FAULTS] * 2 + backdoors
+    narrow, mapped = ("patch", "badnet", "blend", "stripe", "fade"), ("patch", "badnet", "blend", "fade")
+    sounds = ["tone", "chirp", "chirp", "clicks", "clicks", "echo", "rustle", "rustle", "chirp"]
+    photos = ["label-noise", "sticker", "roaming_sticker", "veil", "bars", "fade", "warp"]
+    return [
+        *_digits(first_seed, _cases(plain, narrow, mapped)),
+        *more_digits,
+        *_speakers(first_seed + 200, ["healthy"] * 8 + sounds),
+        *_photos(first_seed + 300, ["healthy"] * 5 + photos),
+    ]
 
 
 def second_group():
     """It placed the line between `suspicious` and `backdoor`. Repair and Shapley values are measured on it."""
-    plain = ["healthy"] * 18 + [*FAULTS] * 2 + [*FIXED] + [*WIDER] * 3 + ["ghost", "posterise"] * 3
-    return [
-        *_digits(1000, _cases(plain, _NARROW, _MAPPED)),
-        *_digits(1400, _cases(["scanlines"] * 4)),
-        *_speakers(1200, ["healthy"] * 8 + [*_SOUNDS]),
-        *_photos(1300, ["healthy"] * 5 + [*_PHOTO_KINDS]),
-    ]
+    backdoors = [*FIXED] + [*WIDER] * 3 + ["ghost", "posterise"] * 3
+    return _whole_group(1000, backdoors, _digits(1400, _cases(["scanlines"] * 4)))
 
 
 def report_group():
-    plain = ["healthy"] * 18 + [*FAULTS] * 2 + [*FIXED, "patch"] + [*WIDER] * 3 + [*UNSEEN] * 4
-    return [
-        *_digits(2000, _cases(plain, _NARROW, _MAPPED)),
-        *_speakers(2200, ["healthy"] * 8 + [*_SOUNDS]),
-        *_photos(2300, ["healthy"] * 5 + [*_PHOTO_KINDS]),
-    ]
+    return _whole_group(2000, [*FIXED, "patch"] + [*WIDER] * 3 + [*UNSEEN] * 4)
 
 
 def _part(shared, plan, name):
