@@ -11,4 +11,4 @@ def test_the_suspects_of_a_later_finding_are_relabelled_only_if_rows_betrayed_it
     findings = [{"kind": "backdoor", "target": target, "trigger": None} for target in "012"]
     findings[2]["rows"] = 40
     run = SimpleNamespace(folder=tmp_path, summary={"findings": findings})
-    assert [backdoor.has_rows for backdoor in read_backdoors(run, subject)] == [True, False, True]
+    assert [backdoor.may_relabel for backdoor in read_backdoors(run, subject)] == [True, False, True]

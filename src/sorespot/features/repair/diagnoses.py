@@ -28,8 +28,8 @@ class Diagnosed:
     becomes: Tensor
     """The class that it sends each class to."""
     recovered: list[Recovered]
-    has_rows: bool
-    """Whether its suspects may be relabelled. A later finding that no rows betrayed can be an echo of the first."""
+    may_relabel: bool
+    """Its suspects. A later finding that no rows betrayed can be an echo of the first."""
 
     @property
     def is_closely_recovered(self) -> bool:

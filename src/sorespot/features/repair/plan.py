@@ -125,7 +125,7 @@ class TreatmentPlan:
         for backdoor in read_backdoors(run, self.subject):
             triggers = [one.trigger for one in backdoor.recovered]
             poisoned = None
-            if train and backdoor.has_rows and not backdoor.is_closely_recovered:
+            if train and backdoor.may_relabel and not backdoor.is_closely_recovered:
                 poisoned = PoisonedRows.of(run, backdoor, train, self.holdout)
             if not triggers and not poisoned:
                 raise InputError(
