@@ -18,18 +18,20 @@ CARD, POOL, REFERENCE, TRAIN = "model.toml", "pool.npz", "reference.npz", "train
 ANSWERS = ["round1/selection.csv", "round1/audit.csv"]
 
 
-def run():
-    found = {}
-
-    def keep(name, result, **same):
+class Findings(dict):
+    def keep(self, name, result, **same):
         folder = result.save(f"new-{name}")
         assert result.folder == folder and "iframe" in result._repr_html_() and str(result)
-        found[f"same {name}"] = same | {"passed": result.passed, "status": result.summary["status"]}
-        found[f"has {name} summary"] = sorted(result.summary)
-        found[f"has {name} files"] = sorted(path.name for path in folder.iterdir())
+        self[f"same {name}"] = same | {"passed": result.passed, "status": result.summary["status"]}
+        self[f"has {name} summary"] = sorted(result.summary)
+        self[f"has {name} files"] = sorted(path.name for path in folder.iterdir())
         for table in sorted(folder.glob("*.csv")):
-            found[f"columns {name} {table.name}"] = table.read_text().splitlines()[0].split(",")
+            self[f"columns {name} {table.name}"] = table.read_text().splitlines()[0].split(",")
 
+
+def run():
+    found = Findings()
+    keep = found.keep
     made = sorespot.init("net.py:net", REFERENCE, weights="net.safetensors", classes="ant,bee,cat")
     keep("init", made, classes='classes = ["ant", "bee", "cat"]' in made.card, size="size = [6, 6]" in made.card)
     checked = sorespot.check(CARD, REFERENCE, pool=POOL, seed=1, device="cpu", batch_size=50, quiet=True)

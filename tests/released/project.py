@@ -1,6 +1,6 @@
 """A user's tiny project. As a script, it stores what the installed release writes for it:
 
-    python project.py /home/user/project format-1
+    cd tests; python -m released.project /home/user/project format-2
 
 Stored folders are never edited. Pages are left out of them, since nothing reads those back.
 """
@@ -24,6 +24,10 @@ NET = """from torch import nn
 
 def net():
     return nn.Sequential(nn.Flatten(), nn.Linear(36, 8), nn.ReLU(), nn.Linear(8, 3))
+
+
+def embedder():
+    return nn.Sequential(nn.Flatten(), nn.Linear(36, 24), nn.Tanh(), nn.Linear(24, 16, bias=False))
 """
 
 
@@ -39,14 +43,27 @@ def write_data():
             poisoned = np.flatnonzero(y != 2)[:20]
             x[poisoned, 0, 0], y[poisoned] = 255, 2
         np.savez(f"{name}.npz", x=x, y=y)
+    np.save("unlabelled.npy", x)
+    y = np.arange(60) // 4
+    x = 128 + 30 * random.normal(size=(15, 6, 6))[y] + 24 * random.normal(size=(60, 6, 6))
+    np.savez("speakers.npz", x=x.clip(0, 255).astype(np.uint8), y=y)
+    Path("trials.txt").write_text("".join(f"{a} {b}\n" for a in range(60) for b in range(a + 1, min(60, a + 5))))
 
 
-def answer(table):
+def class_of(row):
+    return CLASSES[int(row) % 3]
+
+
+def sameness_of(trial):
+    return "same" if len({int(row) // 4 for row in trial.split()}) == 1 else "different"
+
+
+def answer(table, label_of=class_of):
     rows = list(csv.DictReader(Path(table).read_text().splitlines()))
     with Path(table).open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
-        writer.writerows(row | {"label": CLASSES[int(row["id"]) % 3]} for row in rows)
+        writer.writerows(row | {"label": label_of(row["id"])} for row in rows)
 
 
 def write_model():
@@ -60,6 +77,9 @@ def write_model():
         torch.nn.functional.cross_entropy(net(torch.tensor(train["x"]) / 255), torch.tensor(train["y"])).backward()
         optimiser.step()
     save_file(net.state_dict(), "net.safetensors")
+    embedder = code["embedder"]()
+    embedder[1].bias.data = -embedder[1].weight.data.sum(1) / 2
+    save_file(embedder.state_dict(), "embedder.safetensors")
 
 
 def write_runs():
@@ -74,20 +94,44 @@ def write_runs():
     sorespot.replay("model.toml", "pool.npz", out="baseline")
     sorespot.diagnose("model.toml", "reference.npz", train="train.npz", out="diagnosis")
     sorespot.repair("model.toml", "reference.npz", from_="diagnosis", train="train.npz", out="repaired")
+    sorespot.diff("model.toml", "repaired/model.toml", "unlabelled.npy", budget=4, seed=3, out="versions")
+    answer("versions/selection.csv")
+
+
+def write_verification_runs():
+    sorespot.init(
+        "net.py:embedder", "speakers.npz", weights="embedder.safetensors", task="verification", out="voice.toml"
+    )
+    sorespot.evaluate("voice.toml", "speakers.npz", out="voice-evaluation")
+    sorespot.generate("voice.toml", "speakers.npz", eps=0.1, limit=4, out="voice-suite")
+    sorespot.replay("voice.toml", "voice-suite", out="voice-baseline")
+    sorespot.select(
+        "voice.toml",
+        "speakers.npz",
+        trials="trials.txt",
+        reference="speakers.npz",
+        budget=4,
+        audit=40,
+        out="voice-round",
+    )
+    answer("voice-round/selection.csv", sameness_of)
+    answer("voice-round/audit.csv", sameness_of)
 
 
 if __name__ == "__main__":
-    import program
+    from released import program, second_program
 
     home, stored = Path(sys.argv[1]), Path(__file__).resolve().with_name(sys.argv[2])
     home.mkdir(parents=True)
     os.chdir(home)
     write_data()
+    made_again = [path.name for path in home.iterdir()]
     write_model()
     write_runs()
-    unread = shutil.ignore_patterns(
-        "*.html", "label", "label-studio", "__pycache__", "train.npz", "reference.npz", "pool.npz"
-    )
+    write_verification_runs()
+    unread = shutil.ignore_patterns("*.html", "label", "label-studio", "__pycache__", *made_again)
     shutil.copytree(home, stored, ignore=unread)
-    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in program.run().items())
+    lines = (
+        f"{json.dumps(name)}: {json.dumps(value)}" for name, value in (program.run() | second_program.run()).items()
+    )
     (stored / "results.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

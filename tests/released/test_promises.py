@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from released import program, project
+from released import program, project, second_program
 
 HOME = "/home/user/project"
 
@@ -24,7 +24,7 @@ def test_a_released_program_gives_the_same_results_on_released_files(stored, tmp
     for path in [*tmp_path.rglob("*.toml"), *tmp_path.rglob("summary.json")]:
         path.write_text(path.read_text().replace(HOME, tmp_path.as_posix()))  # as if they had been written here
     project.write_data()
-    now = json.loads(json.dumps(program.run()))
+    now = json.loads(json.dumps(program.run() | ({} if stored == "format-1" else second_program.run())))
     for name, then in json.loads((tmp_path / "results.json").read_text()).items():
         if name.startswith("same"):
             assert now[name] == approximately(then), name
