@@ -21,6 +21,7 @@ from sorespot.core.model import Recipe
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "benchmarks" / "work"
 
+FLICKR = "flickr-resnet50"
 SUBJECTS = ("mnist-lenet1", "mnist-lenet5", "fashion-lenet1", "fashion-lenet5", "cifar10-resnet20")
 PANEL = [
     (subject, pool)
@@ -41,6 +42,9 @@ def data_of(shared, subject, name):
 
 @cache
 def subject_of(shared, name):
+    if name == FLICKR:
+        keys = {"classes": list(map(str, range(1000))), "image": {"resize": 224}}
+        return Recipe("hf:microsoft/resnet-50", keys, "cpu").build()
     return Recipe(card_of(shared, name), device="cpu").build()
 
 

@@ -1,12 +1,12 @@
 """Data with one planted slice each. The model's outputs are kept on disk, so a search costs no further pass."""
 
 import csv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import slice_kinds as kinds
-from common import WORK, data_of, subject_of
+from common import FLICKR, WORK, data_of, subject_of
 
 from sorespot.core.data import open_data
 from sorespot.core.passes.table import computed
@@ -28,14 +28,31 @@ UNSEEN = {
     CIFAR: (kinds.scratches, kinds.far_away, kinds.ripple),
     SPEAKERS: (kinds.hum, kinds.lost_packets, kinds.high_pass, kinds.clicks, kinds.comb_filter, kinds.few_bits),
 }
+PLAIN_TUNING = {
+    "fashion-lenet5": (kinds.upside_down, kinds.mirrored, kinds.negative, kinds.on_its_side),
+    "mnist-lenet5": (kinds.upside_down, kinds.swapped_halves),
+    "fashion-lenet1": (kinds.close_up,),
+    CIFAR: (kinds.upside_down,),
+    GROCERY: (kinds.negative,),
+    FLICKR: (kinds.outline,),
+}
+PLAIN_UNSEEN = {
+    "fashion-lenet5": (kinds.swapped_halves, kinds.outline, kinds.cut_off, kinds.squashed),
+    "fashion-lenet1": (kinds.upside_down, kinds.mirrored),
+    "mnist-lenet1": (kinds.on_its_side, kinds.mirrored, kinds.cut_off),
+    CIFAR: (kinds.on_its_side, kinds.swapped_halves),
+    GROCERY: (kinds.swapped_channels,),
+    FLICKR: (kinds.negative, kinds.upside_down),
+}
+"""Changes that have no strength. They do what harm they do, and mostly to each class in a way of its own."""
 
 
 @dataclass(frozen=True)
 class Plan:
     subject: str
     kind: object
-    gap: float
-    """How much higher the slice's error is meant to be."""
+    gap: float | None
+    """How much higher the slice's error is meant to be. None for a plain change."""
     seed: int
 
     @property
@@ -50,10 +67,17 @@ def plans(group, seed):
     return [Plan(*pair, gap, 100 * seed + number) for number, (pair, gap) in enumerate(zip(pairs, gaps))]
 
 
+def plain_plans(group, seed):
+    return [replace(plan, gap=None) for plan in plans(group, seed)]
+
+
 @cache
 def pool(shared, name):
     """The source, and the classes of the rows that are used."""
     subject = subject_of(shared, name)
+    if name == FLICKR:
+        source = open_data(shared / "data/flickr/pool.csv", subject.medium)
+        return source, source.labels(subject.classes)
     if name not in (GROCERY, SPEAKERS):
         source = open_data(data_of(shared, name, "pool-clean"), subject.medium)
         return source, source.labels(subject.classes)[:MOST_ROWS]
@@ -102,6 +126,10 @@ def _planted(shared, plan):
         pool(shared, plan.subject),
         np.random.default_rng(plan.seed),
     )
+    if plan.gap is None:
+        members = np.sort(rng.choice(len(y), max(FEWEST_MEMBERS, len(y) // 20), replace=False))
+        found = _outputs(subject, source, members, lambda x, row: plan.kind(x, None, None))
+        return found | {"y": y[members], "members": members, "wrong labels": 0}
     size = rng.integers(max(FEWEST_MEMBERS, SHARES[0] * len(y)), SHARES[1] * len(y))
     members = np.sort(rng.choice(len(y), size, replace=False))
     wrong = unchanged(shared, plan.subject)["logits"].argmax(1) != y

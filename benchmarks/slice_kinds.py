@@ -122,6 +122,46 @@ def posterise(x, strength, rng):
     return np.round(x / step) * step
 
 
+def upside_down(x, strength, rng):
+    return x[::-1]
+
+
+def mirrored(x, strength, rng):
+    return x[:, ::-1]
+
+
+def negative(x, strength, rng):
+    return 255 - x
+
+
+def on_its_side(x, strength, rng):
+    return np.rot90(x)
+
+
+def swapped_halves(x, strength, rng):
+    return np.roll(x, len(x) // 2, 0)
+
+
+def swapped_channels(x, strength, rng):
+    return x[..., ::-1]
+
+
+def outline(x, strength, rng):
+    return ndimage.morphological_gradient(x, (2, 2, 1))
+
+
+def close_up(x, strength, rng):
+    return _warped(x, np.eye(2) * 0.65)
+
+
+def squashed(x, strength, rng):
+    return _warped(x, [[1.7, 0], [0, 1]])
+
+
+def cut_off(x, strength, rng):
+    return x * (np.arange(len(x)) < 0.6 * len(x))[:, None, None]
+
+
 def _level(x, strength):
     """From 50 dB below the clip to 10 dB above it."""
     return x.std() * 10 ** (3 * strength - 2.5)

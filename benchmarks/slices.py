@@ -9,6 +9,7 @@ from common import kept, main, publish, subject_of
 from slice_baselines import every_setting
 from slice_cases import CIFAR, GROCERY, SPEAKERS, TUNING, UNSEEN, case, plans, pool, unchanged
 
+from sorespot.core.matching import clusters_among
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.slices import find_slices
 
@@ -32,7 +33,8 @@ def searched(shared, name, data, wrong, seed=0, metadata=None):
     runner, rows = Recorded(subject_of(shared, name), seed, profiles=data["profile"]), np.arange(len(wrong))
     source = pool(shared, name)[0]
     source.annotations = metadata or {}
-    return find_slices(runner, source, rows, wrong, data["y"])
+    clusters = clusters_among(runner, source, rows, None, data["y"])
+    return find_slices(runner, source, rows, wrong, data["y"], clusters, data["logits"].argmax(1))
 
 
 def share_found(planted, groups):

@@ -7,11 +7,11 @@ import networks
 import numpy as np
 import torch
 from common import SUBJECTS, WORK, kept, loaded, main, percent, publish, subject_of
+from sorespot.features.diff.paired import tally_of
 
 import sorespot
-from sorespot.core.intervals import Z
 from sorespot.core.model import Recipe
-from sorespot.features.diff.paired import tally_of
+from sorespot.core.stats.rates import Z
 
 FIXED, REGRESSED, BOTH_WRONG, AGREED = range(4)
 PAIRS, RANDOM_LABELS, DRAWS = 1000, 2000, 40

@@ -53,7 +53,7 @@ def tags(digits):
 
 
 def test_the_measures_equal_scikit_learns(tags):
-    result = sorespot.evaluate(tags.net, (tags.x, tags.y), card=CARD, require="recall[has loop]>=0", out="run")
+    result = sorespot.evaluate(tags.net, (tags.x, tags.y), card=CARD, require="recall[has loop]>=0.1", out="run")
     summary, p = result.summary, tags.p(tags.x)
     assert result.passed and result.accuracy == metrics.accuracy_score(tags.y, tags.said)
     assert summary["f1"] == pytest.approx(metrics.f1_score(tags.y, tags.said, average="macro"))

@@ -18,8 +18,6 @@ from torch import nn
 import sorespot
 from sorespot.core.data import open_data
 from sorespot.core.data.trials import speakers_of
-from sorespot.features.diff.paired import design_effect
-from sorespot.features.evaluate.speaker_bootstrap import rate_with_interval
 
 TASK = {"task": "verification"}
 
@@ -70,15 +68,6 @@ def test_the_measures_equal_an_independent_computation(faces):
     assert [row["id"] for row in rows] == [f"{a} {b}" for _, a, b in faces.trials]
     assert [float(row["score"]) for row in rows] == pytest.approx(faces.scores, abs=1e-5)
     assert {row["value"] for row in rows_of("run/groups.csv")} == {"left", "right", "left / right"}
-
-
-def test_intervals_allow_for_speakers_that_differ():
-    generator, speakers, covered = np.random.default_rng(0), np.arange(1200).repeat(2).reshape(-1, 2) // 30, 0
-    for _ in range(60):
-        hits = generator.random(1200) < generator.beta(1, 4, 40)[speakers[:, 0]]
-        _, low, high = rate_with_interval(hits, speakers)
-        covered += low <= 0.2 <= high
-    assert covered >= 52  # Wilson's alone covers about 36
 
 
 @pytest.fixture
@@ -211,15 +200,6 @@ def test_diff(faces):
     assert (result.verdict, next(iter(result.layers))) == ("worse", "3")
     asked = sorespot.diff(faces.net, new, faces.x, card=faces.card, trials=[trial[1:] for trial in faces.trials])
     assert set(asked.to_label) == {*result.fixed, *result.regressed}
-
-
-def test_the_design_effect_equals_enumeration():
-    generator = np.random.default_rng(0)
-    speakers = generator.integers(12, size=(80, 2))
-    gains = (speakers < 3).any(1) * 1.0
-    share = np.array([[bool(set(one) & set(other)) for other in speakers] for one in speakers])
-    residuals = gains - gains.mean()
-    assert design_effect(gains, speakers) == pytest.approx(residuals @ share @ residuals / (residuals @ residuals))
 
 
 def test_speakers_are_numbered_as_they_come(faces):

@@ -2,12 +2,16 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import click
 
 from sorespot import __version__
 from sorespot.cli.running import run
+from sorespot.core.errors import InputError
+from sorespot.core.runs.junit import withdraw
 from sorespot.features import COMMANDS
 
 _CARD = {
@@ -59,6 +63,19 @@ def main() -> None:
     """
 
 
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A mistyped flag must not leave an earlier run's JUnit file in place either."""
+        words = [part for word in args for part in (word.split("=", 1) if word.startswith("--junit=") else [word])]
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError:
+            for path in (path for flag, path in pairwise(words) if flag == "--junit"):
+                with suppress(InputError):
+                    withdraw(path)
+            raise
+
+
 def _command(name: str, declared: Mapping[str, Any]) -> click.Command:
     def callback(**options: Any) -> None:
         sys.exit(run(name, options, declared.get("out")))
@@ -67,7 +84,7 @@ def _command(name: str, declared: Mapping[str, Any]) -> click.Command:
     positional = [click.Argument([word.strip("[]").lower()], required=word[0] != "[") for word in words]
     flags = declared.get("flags", {}) | _RUN | (_CARD if words else {})
     params: list[click.Parameter] = [*positional, *(_option(*flag) for flag in flags.items())]
-    return click.Command(name, callback=callback, params=params, help=text, short_help=text)
+    return _Command(name, callback=callback, params=params, help=text, short_help=text)
 
 
 for _name, _declared in COMMANDS.items():

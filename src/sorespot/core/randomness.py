@@ -48,3 +48,13 @@ def noise(die: Tensor, shape: tuple[int, ...]) -> Tensor:
     length = int(np.prod(shape))
     windows = _noise_tape(length).unfold(0, length, 1)
     return windows[(die.cpu() * 2**16).long()].reshape(-1, *shape).to(die.device)
+
+
+@cache
+def _projection(width: int, narrower: int) -> Tensor:
+    return torch.randn(width, narrower, generator=torch.Generator().manual_seed(0))
+
+
+def projected(points: Tensor, width: int) -> Tensor:
+    """At random, if they are wider."""
+    return points @ _projection(points.shape[1], width).to(points) if points.shape[1] > width else points

@@ -13,7 +13,8 @@ from sorespot.core.runs.slice_report import slice_files, slice_sections
 from sorespot.core.slices import find_slices
 from sorespot.core.slices.candidates import Candidate
 from sorespot.core.slices.confirming import confirmed
-from sorespot.core.slices.evidence import Errors
+from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.strata import Errors
 
 SIZE = 1200
 ROWS = np.arange(SIZE)
@@ -27,7 +28,9 @@ def errors(planted=PLANTED, seed=0):
 def search(digits, x, wrong, **metadata):
     source = open_data(x, digits.subject.medium)
     source.metadata = lambda: {heading: list(map(str, values)) for heading, values in metadata.items()}
-    return source, find_slices(Runner(digits.subject, cached=True), source, ROWS, wrong, digits.train[1][:SIZE])
+    return source, find_slices(
+        Runner(digits.subject, cached=True), source, ROWS, wrong, digits.train[1][:SIZE], Clusters(ROWS)
+    )
 
 
 @pytest.fixture
@@ -91,7 +94,9 @@ def test_the_p_value_is_the_share_of_all_placements_of_the_errors():
     placements = [[*a, *b] for a in combinations(range(5), 2) for b in combinations(range(5, 11), 3)]
     hits = np.array([group[places].sum() for places in placements])
     for places, seen in zip(placements[::7], hits[::7]):
-        assert Errors(np.isin(np.arange(11), places), strata).p_value(group) == pytest.approx((hits >= seen).mean())
+        assert Errors(np.isin(np.arange(11), places), strata, Clusters.independent(11)).p_value(group) == pytest.approx(
+            (hits >= seen).mean()
+        )
 
 
 def test_many_tries_on_random_errors_seldom_confirm_one():
@@ -99,7 +104,7 @@ def test_many_tries_on_random_errors_seldom_confirm_one():
     groups = [Candidate("", "metadata", rng.random(400) < 0.15, None, 1.8) for _ in range(100)]
     for _ in range(100):
         wrong = rng.random(400) < np.array([0.05, 0.1, 0.3, 0.6])[strata]
-        alarms += bool(confirmed(groups, Errors(wrong, strata), np.arange(400) % 2))
+        alarms += bool(confirmed(groups, Errors(wrong, strata, Clusters.independent(400)), np.arange(400) % 2, strata))
     assert alarms <= 5
 
 

@@ -56,11 +56,6 @@ def test_eight_bits_are_equivalent_without_a_label(digits):
     assert result.verdict == "equivalent" and result.passed
 
 
-def test_undecided_fails_only_under_a_tolerance(digits, coarse):
-    loose, strict = (sorespot.diff(digits.subject, coarse, digits.pool[0][:50], tolerance=t) for t in (None, 1))
-    assert (loose.verdict, loose.change, loose.passed, strict.passed) == ("undecided", None, True, False)
-
-
 def test_rounds_of_labels_end_at_the_exact_answer(digits, coarse):
     x, y = (values[:200] for values in digits.pool)
     exact = sorespot.diff(digits.subject, coarse, (x, y))

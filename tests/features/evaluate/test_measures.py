@@ -1,15 +1,21 @@
 """Every measure, against scikit-learn or SciPy."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from helpers import rows_of
 from scipy.stats import binomtest
+from scripted import numbered, saying
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 import sorespot
-from sorespot.core.thresholds import Sweep
+from sorespot.core.matches import Matches
+from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.thresholds import Sweep
+from sorespot.features.evaluate.confidence import acceptance
 
 
 def interval(hits, size):
@@ -122,4 +128,23 @@ def test_conditions_start_from_the_plain_accuracy_and_fall(medium, request):
     assert "20 of" in result.summary["not_checked"]["conditions"]
     mildest, harshest = (np.mean([float(row["accuracy"]) for row in rows[at::5]]) for at in (0, 4))
     assert mildest == pytest.approx(float(rows[0]["unchanged"]), abs=0.1)
-    assert harshest < mildest or medium == "voices"  # their pitch survives it all
+    assert harshest < mildest
+
+
+def test_no_threshold_is_promised_an_accuracy_that_the_model_just_misses():
+    generator, rows, promised = np.random.default_rng(0), np.arange(4000), 0
+    for _ in range(60):
+        right, sure = 1 * (generator.random(4000) < 0.949), generator.random(4000)
+        found = acceptance(Matches(rows, np.ones(4000, int), right, sure, Clusters(rows)))
+        promised += any(entry["target"] >= 0.95 for entry in found)
+        assert found[0]["target"] == 0.9 and found[0]["share"] == 1
+    assert promised <= 3
+
+
+def test_equally_good_classes_are_not_called_weak():
+    y = np.arange(81 * 30) // 30
+    said = np.where(np.random.default_rng(0).random(len(y)) < 0.2, (y + 1) % 81, y)
+    result = sorespot.evaluate(saying(said, 81), {"x": numbered(len(y)), "y": y, "shelf": y}, by="shelf", out="run")
+    assert "Lowest recall" not in str(result) and "elow the overall" not in Path("run/report.html").read_text()
+    said[:25] = 1
+    assert sorespot.evaluate(saying(said, 81), (numbered(len(y)), y)).summary["weak_classes"] == ["0"]

@@ -12,12 +12,13 @@ import sorespot
 CLASSES = ["Lemon", "Lime [ripe]", "a=b"]
 SAID, LABELS = np.array([0] * 7 + [1] * 2 + [0]), np.array([0] * 6 + [1] * 4)
 DATA = {"x": np.tile(SAID[:, None, None] * 100, (1, 4, 4)).astype(np.uint8), "y": LABELS}
+DATA["x"][:, 1:] = np.random.default_rng(0).integers(0, 256, (10, 3, 4))  # so that none is a copy
 DATA["aisle"] = ["Fruit"] * 5 + ["fruit "] * 2 + ["Veg"] * 3
 
 
 class Brightness(torch.nn.Module):
     def forward(self, x):
-        return -((x.flatten(1).mean(1, keepdim=True) * 2.55 - torch.arange(3)) ** 2)
+        return -((x[:, 0, 0, :1] * 2.55 - torch.arange(3)) ** 2)
 
 
 def evaluate(data=DATA, **options):
@@ -31,13 +32,14 @@ def test_rules_worked_out_on_paper():
         "recall[lemon]>=100%": 1,
         "recall[Lime [ripe]]<=0.5": 0.5,
         "recall[*]>=0.5": 0.5,
-        "precision[*]>=3/4": 0.75,
+        "precision[*]>=1/2": 0.75,
         "accuracy[Aisle=FRUIT]>=0.85": 6 / 7,
         "accuracy[aisle=*]>0.6": 2 / 3,
         "top-2>=1": 1,
     }
     broken = {"accuracy>0.8": 0.8, "recall[*]<=0.9": 1, "f1[Lemon]>=0.9": 12 / 14}
-    untestable = dict.fromkeys(["recall[a=b]>=0", "accuracy[aisle=Dairy]>=0", "auroc>=0"])
+    broken["precision[Lime [ripe]]>=0.9"] = 1  # two answers cannot show it
+    untestable = dict.fromkeys(["recall[a=b]>0", "accuracy[aisle=Dairy]>0", "auroc>0"])
     result = evaluate(require=[*holding, *broken, *untestable], junit="rules.xml")
     assert result.broken == (*broken, *untestable) and not result.passed
     assert [rule["value"] for rule in result.summary["rules"]] == [*(holding | broken | untestable).values()]
@@ -58,6 +60,10 @@ def test_rules_worked_out_on_paper():
         ("recall[Lemmon]>=0.9", 'Did you mean "Lemon"'),
         ("recall[]>=0.9", "name one of"),
         ("accuracy[Lemon]>=0.9", "use recall"),
+        ("ece<=1", "can never fail"),
+        ("recall[*]>=0", "can never fail"),
+        ("top3>=0.99", "can never fail, as the model has only 3 classes"),
+        ("accuracy>1", "can never hold"),
         ("accuracy[shelf=1]>=0.9", 'no further column "shelf"'),
     ],
 )
@@ -78,8 +84,8 @@ def test_skipped_inputs_count_against_the_rules_and_other_is_an_error():
     Path("t.csv").write_text(
         "Shelf test\n\nPath;Label;Shop\na.png;lemon;=1+1\nb.png;Lemon;x\nc.png;_other;x\nd.png;Lemon;x\n"
     )
-    result = evaluate("t.csv", require=["accuracy>=0.6", "recall[Lemon]>=0.6", "ece<=1"], by="shop", out="run")
-    assert result.accuracy == 2 / 3 and result.recall == {"Lemon": 1}
+    result = evaluate("t.csv", require=["accuracy>=0.6", "recall[Lemon]>=0.6", "ece<=0.9"], by="shop", out="run")
+    assert result.accuracy == 0.5 and result.recall == {"Lemon": 2 / 3}
     assert [rule["value"] for rule in result.summary["rules"]][:2] == [0.5, 2 / 3]
     assert [row["value"] for row in rows_of("run/groups.csv")] == ["x", "'=1+1"]
 
@@ -94,3 +100,15 @@ def test_labels_bring_their_columns():
 def test_exit_status(cli, digits):
     for rule, status in (("accuracy>=50%", 0), ("accuracy>=100%", 1), ("speed>=1", 2)):
         cli("evaluate", digits.card, digits.folder / "images", "--require", rule, status=status)
+
+
+@pytest.mark.parametrize("mistake", [("--require", "speed>=1"), ("--seed", "many"), ("--nothing",)])
+@pytest.mark.parametrize("junit", ["rules.xml", "run/rules.xml"])
+def test_a_run_that_is_refused_leaves_no_green_file(cli, digits, mistake, junit):
+    command = "evaluate", digits.card, digits.folder / "images/1", "--labels", "labels.csv", "--require", "accuracy>0"
+    Path("labels.csv").write_text(f"id,label\n{min((digits.folder / 'images/1').iterdir()).name},1\n")
+    for _ in range(1 + (mistake == ("--nothing",))):
+        cli(*command, "--junit", junit, "--out", "run", "--overwrite")
+    assert Path(junit).exists()
+    cli(*command, "--junit", junit, *mistake, status=2)
+    assert not Path(junit).exists()

@@ -13,9 +13,11 @@ from torch import nn
 
 import sorespot
 from sorespot.core.data.hashing import content_hashes
+from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.equal_errors import ScoredTrials
 from sorespot.features.repair import encoders, steadying, trial_measures
 from sorespot.features.repair.retraining import copy_of
-from sorespot.features.repair.trial_measures import Scores, carried_over
+from sorespot.features.repair.trial_measures import carried_over
 from sorespot.features.repair.verdict import Paired
 
 TASK = {"task": "verification"}
@@ -167,13 +169,13 @@ def test_a_spectrogram_model_keeps_its_features_under_two_bounds():
 def test_a_threshold_stays_as_strict(threshold):
     generator, same = np.random.default_rng(0), np.arange(2000) < 200
     old = np.where(same, generator.uniform(0.5, 0.9, 2000), generator.uniform(-0.4, 0.4, 2000))
-    new = carried_over(threshold, Scores(old, same), Scores(0.5 + old / 2, same))
+    new = carried_over(threshold, ScoredTrials(old, same, None), ScoredTrials(0.5 + old / 2, same, None))
     assert np.array_equal(0.5 + old / 2 > new, old > threshold)
     noisy = old + generator.normal(0, 0.1, 2000).clip(-0.09, 0.09)
-    new = carried_over(threshold, Scores(old, same), Scores(noisy, same))
+    new = carried_over(threshold, ScoredTrials(old, same, None), ScoredTrials(noisy, same, None))
     assert (noisy[~same] > new).sum() <= (old[~same] > threshold).sum()
 
 
 def test_a_gain_for_one_speaker_alone_is_not_measurable():
     before, after = torch.zeros(100, dtype=torch.bool), torch.arange(100) < 10
-    assert [Paired(before, after, s).direction for s in (np.arange(100) // 10, np.arange(100) % 10)] == [0, 1]
+    assert [Paired(before, after, Clusters(s)).direction for s in (np.arange(100) // 10, np.arange(100) % 10)] == [0, 1]

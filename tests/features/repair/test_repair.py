@@ -10,6 +10,7 @@ from sorespot.core.data.hashing import content_hashes
 from sorespot.core.model import Subject
 from sorespot.core.model.budget import Budget
 from sorespot.core.search.methods import SEARCHES
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair import classifiers, parts
 from sorespot.features.repair.verdict import Paired
 
@@ -134,12 +135,13 @@ def test_inputs_left_out_for_memory_are_told(digits, monkeypatch):
 
 
 def test_a_charged_rise_on_paper():
-    """16 rises less 8 is 1.89 deviations where the 8 are 32 quarters, and 1.63 where they are whole."""
-    rise = Paired(torch.zeros(16, dtype=torch.bool), torch.ones(16, dtype=torch.bool))
-    assert rise.rose_despite(np.full(32, 0.25)) and not rise.rose_despite(np.ones(8))
+    """16 rises less 6 is 2.27 deviations where the 6 are 24 quarters, and less 7 whole ones it is 1.88."""
+    rise = Paired(torch.zeros(16, dtype=torch.bool), torch.ones(16, dtype=torch.bool), Clusters.independent(16)).tally
+    assert rise.rises_despite(np.full(24, 0.25)) and not rise.rises_despite(np.ones(7))
 
 
 def test_mcnemars_test_on_paper():
-    """Five of five changes one way have a chance of 1/32, and four of four 1/16."""
-    none, five = torch.zeros(9, dtype=torch.bool), torch.arange(9) < 5
-    assert [Paired(*pair).direction for pair in ((none, five), (five, none), (none, ~five))] == [1, -1, 0]
+    """Six of six changes one way have a two-sided chance of 1/32, and five of five 1/16."""
+    none, six = torch.zeros(11, dtype=torch.bool), torch.arange(11) < 6
+    pairs = (none, six), (six, none), (none, ~six)
+    assert [Paired(*pair, Clusters.independent(11)).direction for pair in pairs] == [1, -1, 0]

@@ -1,11 +1,14 @@
 import pytest
 import torch
 
-from sorespot.features.repair.verdict import Paired, backdoor_outcome
+from sorespot.core.stats.clusters import Clusters
+from sorespot.features.repair.verdict import Paired, accuracy_outcome, backdoor_outcome
+
+ROWS = Clusters.independent(100)
 
 
 def falling_to(percent):
-    return None if percent is None else Paired(torch.ones(100, dtype=torch.bool), torch.arange(100) < percent)
+    return None if percent is None else Paired(torch.ones(100, dtype=torch.bool), torch.arange(100) < percent, ROWS)
 
 
 @pytest.mark.parametrize(
@@ -13,6 +16,8 @@ def falling_to(percent):
     [
         (0, 2, 30, "better"),
         (None, 2, 30, "better"),
+        (9, 2, 30, "weakened"),
+        (None, 9, 30, "weakened"),
         (0, 32, 32, "weakened"),
         (0, 2, 80, "weakened"),
         (None, 32, 32, "failed"),
@@ -21,5 +26,13 @@ def falling_to(percent):
     ],
 )
 def test_only_the_real_trigger_can_excuse_a_made_one_that_still_works(obeyed, recovered, refitted, result):
-    never = Paired(*torch.zeros(2, 100, dtype=torch.bool))
+    never = Paired(*torch.zeros(2, 100, dtype=torch.bool), ROWS)
     assert backdoor_outcome("it", *map(falling_to, (obeyed, recovered, refitted)), never).result == result
+
+
+def test_one_lucky_measure_of_three_is_no_gain():
+    """Six of six has a chance of 1/32, which three tries reach too often."""
+    before = torch.arange(100) < 50
+    lucky, level = Paired(before, torch.arange(100) < 56, ROWS), Paired(before, before, ROWS)
+    assert accuracy_outcome("it", {"a": lucky}, "").result == "better"
+    assert accuracy_outcome("it", {"a": lucky, "b": level, "c": level}, "").result == "unchanged"

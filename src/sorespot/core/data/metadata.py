@@ -34,3 +34,8 @@ def as_texts(values: Iterable[object], names: Sequence[str] | None = None) -> li
         return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
 
     return list(map(text, values))
+
+
+def loosely(value: str) -> str:
+    """Values that differ only in letter case or spacing are one."""
+    return " ".join(value.casefold().split())

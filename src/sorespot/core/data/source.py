@@ -16,8 +16,8 @@ from torch import Tensor
 
 from sorespot.core import randomness, store
 from sorespot.core.data.classes import Classes
-from sorespot.core.data.metadata import Metadata, MetadataReader
-from sorespot.core.errors import InputError, UnreadableError
+from sorespot.core.data.metadata import Metadata, MetadataReader, heading_of
+from sorespot.core.errors import InputError, UnreadableError, first_few, suggestion
 from sorespot.core.media.medium import Fitted, Medium
 
 
@@ -72,6 +72,16 @@ class Source(ABC):
         """The further columns of its table, and of the tables that gave its labels."""
         columns = {**self._metadata, **self.annotations}
         return {heading: values for heading, values in columns.items() if heading not in self.label_headings}
+
+    def column_named(self, name: str, where: str) -> str:
+        """The heading of one of the further columns, as a user typed it."""
+        if (heading := heading_of(name)) in (columns := self.metadata()):
+            return heading
+        cure = f"It has {first_few(list(columns), 8)}. {suggestion(heading, columns)}"
+        raise InputError(
+            f'{where}: {self.name} has no further column "{name}". '
+            + (cure if columns else "Give the data as a table with that column, or give the table with --labels.")
+        )
 
     @cached_property
     def _metadata(self) -> Metadata:

@@ -104,7 +104,8 @@ class Trials(Source):
     def speakers(self, y: np.ndarray) -> Cast:
         """By the clips' labels, if those agree with the trials' answers, `y`. Else by the trials that join them."""
         (speaker, names), answered = self._named, y >= 0
-        if (answers_by(speaker, self.pairs[answered]) == y[answered]).mean() > 0.9 and (speaker[self.pairs] >= 0).all():
+        agreeing = answers_by(speaker, self.pairs[answered]) == y[answered]
+        if agreeing.sum() >= 0.9 * len(agreeing) and (speaker[self.pairs] >= 0).all():
             return Cast(speaker, names, True)
         links, size = self.pairs[y == 1], len(self.clips)
         speaker = connected_components(coo_array((np.ones(len(links)), links.T), (size, size)), directed=False)[1]

@@ -1,7 +1,5 @@
 """Nearest neighbours: exact for small sets, and through an index for large ones."""
 
-from functools import cache
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,18 +7,10 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from sorespot.core.randomness import projected
+
 EXACT_PAIRS = 150_000_000
 _WIDTH, _MOST_LEADERS = 128, 200
-
-
-@cache
-def _projection(width: int, narrower: int) -> Tensor:
-    return torch.randn(width, narrower, generator=torch.Generator().manual_seed(0))
-
-
-def projected(embedding: Tensor, width: int) -> Tensor:
-    """At random, if it is wider."""
-    return embedding @ _projection(embedding.shape[1], width).to(embedding) if embedding.shape[1] > width else embedding
 
 
 def compact(embedding: Tensor) -> Tensor:

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sorespot.core.neural.neighbours import nearest, projected
+from sorespot.core.neural.neighbours import nearest
+from sorespot.core.randomness import projected
 
 _WIDEST, _AXES = 1024, 100
 _NEIGHBOURS, _REACH, _OWN_WEIGHT = 8, 0.1, 0.5

@@ -13,9 +13,10 @@ from typing import Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from sorespot.core import store
+from sorespot.core import randomness, store
 from sorespot.core.data import Batch, Source
 from sorespot.core.model import Subject
 from sorespot.core.model.pooled_neurons import pooled, pooled_neurons
@@ -27,10 +28,10 @@ _ALWAYS_KEPT_BYTES, _DEAR_PASS = 2**27, 40
 """A larger column is kept only where a pass computes this many values for each of its own. Else disk is slower."""
 SMALL_SOURCE, _SLOW_MODEL = 12_000, 1000
 """Up to this many rows, or below this many passes a second, a profile is worth taking along with other neurons."""
-_PROFILE_WIDTH = 2200
+_PROFILE_WIDTH, _SKETCH_WIDTH = 2350, 150
 
 Column = Literal["logits", "embedding", "neurons", "profile"]
-"""A profile is pooled neurons from every depth, and then the medium's measured properties."""
+"""A profile is pooled neurons from every depth, then a sketch of the input itself, and then its measured properties."""
 _ALONG: tuple[Column, ...] = ("embedding", "profile")
 _READERS: dict[str, Callable[[Subject, Tensor], tuple[Tensor, Tensor]]] = {
     "logits": lambda subject, x: (logits := subject.logits(x), logits),
@@ -48,7 +49,8 @@ def computed(subject: Subject, source: Source, batch: Batch, names: list[str], p
             found = dict(zip(names, _READERS[names[-1]](subject, batch.x)))
     if "profile" in names:
         measured = subject.medium.measured(batch.x, batch.lengths, [source.file(row) for row in batch.rows.tolist()])
-        found["profile"] = torch.cat([found["profile"].float().cpu(), torch.stack([*measured.values()], 1)], 1)
+        sketch = F.normalize(randomness.projected(subject.medium.sketch(batch.x), _SKETCH_WIDTH), dim=1)
+        found["profile"] = torch.cat([found["profile"].float().cpu(), sketch, torch.stack([*measured.values()], 1)], 1)
     return {name: values.float() for name, values in found.items()}
 
 

@@ -18,7 +18,7 @@ from sorespot.core.preflight.front_ends import audio_alternatives
 from sorespot.core.preflight.judges import Judge, OfClasses, OfLabels, OfSpeakers
 from sorespot.core.preflight.other_tasks import at_chance, by_speaker, label_order, wrong_threshold
 from sorespot.core.preflight.trials import Problem, by_batch_norm, card_problems
-from sorespot.core.thresholds import Sweep
+from sorespot.core.stats.thresholds import Sweep
 
 __all__ = ["Finding", "Problem", "examined"]
 

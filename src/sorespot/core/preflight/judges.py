@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sorespot.core.model.heads import Head
 from sorespot.core.preflight.evidence import answers, beats_chance
-from sorespot.core.thresholds import Sweep
+from sorespot.core.stats.thresholds import Sweep
 
 _SHUFFLES = 100
 _SOFTNESS = 0.2

@@ -1,5 +1,6 @@
-"""Replay results as JUnit XML."""
+"""A gate's outcome as JUnit XML."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,9 +21,16 @@ class Case:
     message: str = ""
 
 
-def check_replaceable(path: Path) -> None:
-    if path.exists() and (path.is_dir() or (path.stat().st_size and b"<testsuite" not in path.read_bytes()[:1000])):
+def withdraw(junit: str | os.PathLike[str] | None) -> None:
+    """Removes an earlier run's file before anything else can go wrong, so that CI never shows it as this run's."""
+    if junit is None or not (path := Path(junit).expanduser()).exists():
+        return
+    if path.is_dir() or (path.stat().st_size and b"<testsuite" not in path.read_bytes()[:1000]):
         raise InputError(f"{path}: exists and is not a JUnit file, so it is not replaced. Choose another --junit.")
+    try:
+        path.unlink()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be replaced ({error.strerror}). Choose another --junit.") from error
 
 
 def junit_bytes(cases: Sequence[Case]) -> bytes:

@@ -129,6 +129,10 @@ def positive(**values: float | None) -> None:
             raise InputError(f"--{name.replace('_', '-')} is {value}. Give a number above 0.")
 
 
+def cluster_column(source: Source, cluster: str | None) -> str | None:
+    return None if cluster is None else source.single.column_named(cluster, "--cluster")
+
+
 def paths_among(labels: Any) -> list[str]:
     """For the summary's options: answers held in memory are not copied into it."""
     return [str(value) for value in several(labels) if isinstance(value, str | os.PathLike)]

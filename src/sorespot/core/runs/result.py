@@ -21,6 +21,7 @@ class Output:
     files: Callable[[], Files] = tuple
     parts: "Mapping[str, Result]" = field(default_factory=dict)
     """Results that are saved inside it, each as a run folder of its own."""
+    junit: tuple[Path, bytes] | None = None
     saved_in: list[Path] = field(default_factory=list)
 
 
@@ -64,6 +65,8 @@ class Result:
         yield from self._output.files()
         for part, result in self._output.parts.items():
             yield from ((f"{part}/{name}", content) for name, content in result._files(folder / part))
+        if (junit := self._output.junit) and junit[0].resolve().is_relative_to(folder.resolve()):
+            yield junit[0].resolve().relative_to(folder.resolve()).as_posix(), junit[1]  # or it would count as added
         yield "summary.json", json_bytes(self.summary)
         yield "report.html", render(self._output.report, self.summary, folder).encode(errors="replace")
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +23,8 @@ from sorespot.core.errors import InputError, first_few, suggestion
 from sorespot.core.model import Recipe, Subject
 from sorespot.core.passes import Runner, precision
 from sorespot.core.passes.answering import is_out_of_memory
-from sorespot.core.runs.folder import FORMAT, Files, check_free
+from sorespot.core.runs.folder import FORMAT, Files, check_free, write_file
+from sorespot.core.runs.junit import Case, junit_bytes
 from sorespot.core.runs.options import Common, at_least
 from sorespot.core.runs.report import InRun, Next, Report
 from sorespot.core.runs.result import Output, Result
@@ -115,8 +116,10 @@ class Session:
         options: Mapping[str, Any],
         files: Callable[[], Files] = tuple,
         parts: Mapping[str, Result] | None = None,
+        cases: Callable[[], Sequence[Case]] = tuple,
         **fields: Any,
     ) -> R:
+        """`cases` go to the file that the options name under "junit"."""
         subject, sources = self.subject, self._sources
         if cut := sum(len(source.single.cut) for source in sources.values()):
             notices.warn(f"{cut} clips are longer than the card's seconds, and were cut. Its crop says where.")
@@ -154,9 +157,13 @@ class Session:
                 for role, source in sources.items()
             },
         }
-        result = kind(summary=_plain(whole), _output=Output(report, files, parts or {}), **fields)
+        junit = (Path(options["junit"]).expanduser(), junit_bytes(cases())) if options.get("junit") else None
+        output = Output(report, files, parts or {}, junit)
+        result = kind(summary=_plain(whole), _output=output, **fields)
         if (out := self._common.get("out")) is not None:
             result.save(out, self._common.get("overwrite", False))
+        if output.junit:
+            write_file(*output.junit)
         return result
 
 

@@ -14,7 +14,7 @@ from sorespot.core.data.trials import Trials, speakers_of
 from sorespot.core.errors import InputError
 from sorespot.core.neural.neighbours import nearest
 from sorespot.core.passes import Runner
-from sorespot.core.thresholds import Sweep
+from sorespot.core.stats.thresholds import Sweep
 
 _NEAREST = 3
 

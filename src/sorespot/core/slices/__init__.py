@@ -10,24 +10,25 @@ from torch import Tensor
 
 from sorespot.core import notices, randomness
 from sorespot.core.data import Source
-from sorespot.core.data.sampling import stratified_order
-from sorespot.core.intervals import wilson
 from sorespot.core.media.properties import Property
 from sorespot.core.model import Subject
 from sorespot.core.model.pooled_neurons import profiled_neurons
 from sorespot.core.passes import Outputs, Runner
+from sorespot.core.passes.runner import Measure
 from sorespot.core.passes.table import SMALL_SOURCE
 from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, Origin
 from sorespot.core.slices.confirming import confirmed
 from sorespot.core.slices.describing import Neuron, apart, likeness
-from sorespot.core.slices.directions import Standard, by_neurons
-from sorespot.core.slices.evidence import Errors
+from sorespot.core.slices.directions import Guided, Standard, by_neurons
 from sorespot.core.slices.named import by_metadata, by_properties
+from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
+from sorespot.core.stats.rates import rate_of
+from sorespot.core.stats.strata import Errors
 
 __all__ = ["SAMPLE_ROWS", "Neuron", "Slice", "can_confirm", "find_slices"]
 
 SAMPLE_ROWS = SMALL_SOURCE
-_FEWEST_INPUTS, _FEWEST_ERRORS = 60, 6
+_FEWEST_INPUTS, _FEWEST_ERRORS, _FEWEST_OF_A_CLASS = 60, 6, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,15 +54,35 @@ def properties_of(subject: Subject) -> list[Property]:
     return list(subject.medium.measured(subject.medium.probes(1), np.ones(1), [None]))
 
 
-def _profile(seen: Outputs) -> dict[str, Tensor]:
-    return {"profile": seen.values.nan_to_num(0, 0, 0)}
+def _profile(neurons: int, properties: int, seen: Outputs) -> dict[str, Tensor]:
+    """Without the sketch, which lies between the two."""
+    return {"profile": torch.cat([seen.values[:, :neurons], seen.values[:, -properties:]], 1).nan_to_num_(0, 0, 0)}
 
 
-def _beyond(cuts: Sequence[Cut], standard: Standard, stratum_of_row: Tensor, seen: Outputs) -> dict[str, Tensor]:
-    profiles = _profile(seen)["profile"].cpu()
-    views = profiles.double(), standard(profiles, stratum_of_row[seen.rows]).double()
+def _beyond(
+    read: Measure, cuts: Sequence[Cut], standard: Standard, classes: Tensor, seen: Outputs
+) -> dict[str, Tensor]:
+    """`classes` are the stratum and the guess of each row of the source."""
+    profiles = read(seen)["profile"].cpu()
+    views = profiles.double(), standard(profiles, standard.nearer(profiles, *classes[:, seen.rows])).double()
     inside = [views[cut.standard] @ torch.from_numpy(cut.weights).double() > cut.threshold for cut in cuts]
     return {"inside": torch.stack(inside, 1)}
+
+
+def _numbered(strata: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+    """(2, rows). Classes too small to have a rate of their own are one stratum, 0."""
+    _, both = np.unique(np.concatenate([strata, guesses]), return_inverse=True)
+    is_common = np.bincount(both[: len(strata)], minlength=both.max() + 1) >= _FEWEST_OF_A_CLASS
+    return (is_common.cumsum() * is_common)[both].reshape(2, -1)
+
+
+def _halves(errors: Errors, generator: np.random.Generator) -> np.ndarray:
+    """0 or 1 for each row. Whole clusters are dealt out in turn, class by class."""
+    clusters = errors.clusters.dense
+    strata = errors.strata[np.unique(clusters, return_index=True)[1]]
+    order, half = generator.permutation(len(strata)), np.empty(len(strata), int)
+    half[order[strata[order].argsort(kind="stable")]] = np.arange(len(strata)) % 2
+    return half[clusters]
 
 
 def _sample(wrong: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -73,15 +94,21 @@ def _sample(wrong: np.ndarray, generator: np.random.Generator) -> np.ndarray:
 
 
 def _members(
-    runner: Runner, source: Source, rows: np.ndarray, strata: np.ndarray, standard: Standard, found: Sequence[Candidate]
+    runner: Runner,
+    source: Source,
+    rows: np.ndarray,
+    classes: np.ndarray,
+    read: Measure,
+    standard: Standard,
+    found: Sequence[Candidate],
 ) -> list[np.ndarray]:
     """Each one's mask over all the rows."""
     cuts = [one.rule for one in found if isinstance(one.rule, Cut)]
     beyond = np.zeros((len(cuts), len(rows)), bool)
     if cuts:
-        stratum_of_row = torch.zeros(len(source), dtype=torch.long)
-        stratum_of_row[rows] = torch.from_numpy(strata)
-        measure = partial(_beyond, cuts, standard, stratum_of_row)
+        of_source = torch.zeros(2, len(source), dtype=torch.long)
+        of_source[:, rows] = torch.from_numpy(classes)
+        measure = partial(_beyond, read, cuts, standard, of_source)
         records = runner.measure(source, measure, "members of slices", rows, column="profile")
         beyond[:, np.searchsorted(rows, records["row"])] = records["inside"].T
     masks = iter(beyond)
@@ -98,8 +125,8 @@ def find_slices(
     rows: np.ndarray,
     wrong: np.ndarray,
     strata: np.ndarray,
-    *,
-    guessed_strata: bool = False,
+    clusters: Clusters,
+    guesses: np.ndarray | None = None,
 ) -> list[Slice]:
     """The confirmed slices, most important first.
 
@@ -115,8 +142,11 @@ def find_slices(
         For each of `rows`, whether it is an error, or whatever other event is being explained.
     strata : array of int
         For each of `rows`, its class. Errors that the strata explain make no slice.
-    guessed_strata : bool, default False
-        Whether they are the model's answers. Any error is odd for such a class, so no slice is then named for that.
+    clusters : Clusters
+        Of `rows`. Each lies in one half, and the test allows for them.
+    guesses : array of int, optional
+        The model's answers, where `strata` are labels. Without them, `strata` are taken for its answers: any error is
+        odd for such a class, so no slice is then named for that.
     """
     subject, wrong = runner.subject, np.asarray(wrong, bool)
     if subject.compares:
@@ -126,39 +156,48 @@ def find_slices(
         if wrong.any() and not wrong.all():
             notices.skip("slices", f"{wrong.sum():,} of {len(rows):,} inputs are too few to confirm any")
         return []
-    errors = Errors(wrong, np.unique(strata, return_inverse=True)[1])
+    if clusters.count < 2 * FEWEST_CLUSTERS:
+        notices.skip(
+            "slices", f"{clusters.count} clusters are too few to find any in one half and confirm it in the other"
+        )
+        return []
+    classes = _numbered(strata, strata if guesses is None else guesses)
+    errors = Errors(wrong, classes[0], clusters)
     generator = np.random.default_rng(randomness.keys_of(["slices"], runner.seed))
-    order, half = stratified_order(errors.strata, generator), np.empty(len(rows), int)
-    half[order[errors.strata[order].argsort(kind="stable")]] = np.arange(len(rows)) % 2
+    half = _halves(errors, generator)
 
     if len(rows) > SAMPLE_ROWS:
         notices.skip("slices", f"they were sought among {SAMPLE_ROWS:,} of {len(rows):,} inputs")
-    records = runner.measure(source, _profile, "slices", rows[_sample(wrong, generator)], column="profile")
-    sample, profiles = np.searchsorted(rows, records["row"]), records["profile"]
     neurons, properties = profiled_neurons(subject), properties_of(subject)
-    sampled = torch.from_numpy(profiles), torch.from_numpy(errors.strata[sample])
-    standard = Standard.of(*sampled)
-    values = standard(*sampled)
+    read = partial(_profile, len(neurons), len(properties))
+    records = runner.measure(source, read, "slices", rows[_sample(wrong, generator)], column="profile")
+    sample, profiles = np.searchsorted(rows, records["row"]), records["profile"]
+    points, (own, guessed) = torch.from_numpy(profiles), torch.from_numpy(classes[:, sample])
+    # A row with a wrong label is odd for that class, so each is measured against the class that it looks like.
+    standard = Standard.of(points, own)
+    values = standard(points, alike := standard.nearer(points, own, guessed))
     tails = list(by_properties(profiles, properties, standard=False))
-    if not guessed_strata and len(errors.sizes) > 1:
+    if guesses is not None and np.count_nonzero(errors.sizes) > 1:
         tails += by_properties(values.numpy(), properties, standard=True)
     candidates = [*by_metadata(source.metadata(), rows, sample), *tails]
+    guided = None
     if not neurons:
         notices.skip("slices by neurons", subject.encoder.lacks["neurons"])
     elif len(sample) >= _FEWEST_INPUTS:
         seeds = [one.inside for one in tails if 0.025 < one.inside.mean() < 0.06]
-        candidates += by_neurons(values, len(properties), seeds, int(generator.integers(2**31)))
+        seed = int(generator.integers(2**31))
+        candidates += by_neurons(standard(points, own), values, len(neurons), seeds, seed)
+        guided = Guided(points, standard, len(neurons), seed)
     candidates = [one for one in candidates if FEWEST_ROWS <= one.inside.sum() <= len(sample) - FEWEST_ROWS]
-    chosen = confirmed(candidates, errors[sample], half[sample])
+    chosen = confirmed(candidates, errors[sample], half[sample], alike.numpy(), guided)
     found = [one for one, _ in chosen]
     whole = len(sample) == len(rows)
-    masks = [one.inside for one in found] if whole else _members(runner, source, rows, errors.strata, standard, found)
+    masks = [one.inside for one in found] if whole else _members(runner, source, rows, classes, read, standard, found)
 
     slices = []
     for number, ((one, side), inside) in enumerate(zip(chosen, masks), 1):
         shifts = (values[one.inside].mean(0) - values[~one.inside].mean(0)).numpy()
-        fresh = wrong[inside & (half == side)]
-        low, high = wilson([fresh.sum(), wrong[inside].sum()], [len(fresh), inside.sum()])
+        _, low, high = np.transpose([rate_of(wrong[at], clusters[at]) for at in (inside & (half == side), inside)])
         name = one.name or f"neuron group {number}{likeness(shifts[len(neurons) :], properties)}"
         rates = float(wrong[inside].mean()), float(low.min()), float(high.max()), errors.expected(inside)
         slices.append(Slice(name, one.source, rows[inside], wrong[inside], *rates, apart(shifts, neurons)))

@@ -1,19 +1,28 @@
 """Choosing among candidates on one half of the sample, and testing the chosen on the other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from sorespot.core.slices.candidates import Candidate
-from sorespot.core.slices.evidence import Errors
 from sorespot.core.slices.named import by_pairs
+from sorespot.core.stats.strata import Errors
 
 FALSE_ALARMS = 0.04
 """The most that the chance of any slice may be, where errors depend on nothing but the stratum."""
 MOST_SLICES = 10
+_GUIDED_SHARE = 0.2
+"""Of that chance, for the groups that are fitted to a half's errors."""
 _SMALL_SHARE, _ALIKE = 0.05, 0.85
 _TRIES, _LEAST_Z, _FURTHER_Z, _SAME, _BATCH = 20, 1.5, 3, 0.6, 256
+_FRINGE = 0.3
+"""A group that has over this share of its errors in earlier slices is only their fringe."""
+
+Guide = Callable[[np.ndarray], Iterable[Candidate]]
+"""Gives further candidates, from each row's excess of error. That is zero for the rows that are to confirm them."""
+Confirmed = tuple[Candidate, int]
+"""With the half, 0 or 1, that confirmed it."""
 
 
 def overlap(one: np.ndarray, other: np.ndarray) -> float:
@@ -58,20 +67,42 @@ def _tries(candidates: Sequence[Candidate], errors: Errors, finding: np.ndarray)
     return [(_plainest(candidates[place], candidates), share) for place, share in zip(chosen, promise / promise.sum())]
 
 
-def confirmed(candidates: Sequence[Candidate], errors: Errors, half: np.ndarray) -> list[tuple[Candidate, int]]:
-    """Most important first, each with the half that confirmed it. Each half, 0 or 1, takes its turn at finding."""
-    passed = []
+def confirmed(
+    candidates: Sequence[Candidate], errors: Errors, half: np.ndarray, alike: np.ndarray, guide: Guide | None = None
+) -> list[Confirmed]:
+    """Most important first. Each half takes its turn at finding.
+
+    A slice must also stand with `alike` as the strata: the classes that the rows look like. Else it might be no more
+    than a place where wrong labels show.
+    """
+    by_look = replace(errors, strata=alike)
+
+    def passing(tries: list[tuple[Candidate, float]], side: int, share: float) -> list[Confirmed]:
+        fresh, chance = (errors[half == side], by_look[half == side]), share * FALSE_ALARMS / 2
+        return [
+            (one, side) for one, own in tries if all(v.p_value(one.inside[half == side]) <= own * chance for v in fresh)
+        ]
+
+    plain: list[Confirmed] = []
+    guided: list[Confirmed] = []
     for side in (0, 1):
-        fresh = errors[half == side]
-        for one, share in _tries(candidates, errors, half != side):
-            if fresh.p_value(one.inside[half == side]) <= share * FALSE_ALARMS / 2:
-                passed.append((one, side))
-    return _distinct(passed, errors)
+        plain += passing(_tries(candidates, by_look, half != side), side, 1 - _GUIDED_SHARE)
+        excess = np.zeros(len(half))
+        excess[half != side] = by_look[half != side].excess
+        # All of these look promising on the half that they were fitted to, so each gets the same share.
+        fitted = list(guide(excess)) if guide else []
+        guided += passing([(one, 1 / len(fitted)) for one in fitted], side, _GUIDED_SHARE)
+    return _with_guided(_distinct(plain, by_look), guided, by_look, half)[:MOST_SLICES]
 
 
-def _distinct(passed: list[tuple[Candidate, int]], errors: Errors) -> list[tuple[Candidate, int]]:
+def _given(errors: Errors, group: np.ndarray) -> Errors:
+    return replace(errors, strata=np.unique(2 * errors.strata + group, return_inverse=True)[1])
+
+
+def _distinct(passed: list[Confirmed], errors: Errors) -> list[Confirmed]:
     """The strongest first. A further one must hold errors that those before it do not explain."""
-    kept: list[tuple[Candidate, int]] = []
+    kept: list[Confirmed] = []
+    explained = np.zeros(len(errors.wrong), bool)
     while passed and len(kept) < MOST_SLICES:
         left = [one for one, _ in passed]
         z = _evidence(left, errors, np.ones(len(errors.wrong), bool))
@@ -79,6 +110,36 @@ def _distinct(passed: list[tuple[Candidate, int]], errors: Errors) -> list[tuple
             break
         kept.append(passed[np.where(not kept or z >= _FURTHER_Z, z * _worths(left), -np.inf).argmax()])
         best = kept[-1][0].inside
-        passed = [(one, side) for one, side in passed if overlap(one.inside, best) < _SAME]
-        errors = Errors(errors.wrong, np.unique(2 * errors.strata + best, return_inverse=True)[1])
+        explained |= best & errors.wrong
+        passed = [
+            (one, side)
+            for one, side in passed
+            if overlap(one.inside, best) < _SAME
+            and (one.source == "metadata" or explained[one.inside].sum() <= _FRINGE * errors.wrong[one.inside].sum())
+        ]
+        errors = _given(errors, best)
     return kept
+
+
+def _with_guided(kept: list[Confirmed], guided: list[Confirmed], errors: Errors, half: np.ndarray) -> list[Confirmed]:
+    """The best guided group takes the place of its pieces.
+
+    It gathers hard inputs of any kind, so it gives way to a slice that has most of its excess errors.
+    """
+    if not guided:
+        return kept
+    # A larger one gains a little from any hard input, and must gain more than that.
+    strengths = [_evidence([one], errors, half == side)[0] * one.inside.mean() ** -0.15 for one, side in guided]
+    whole = (best := guided[int(np.argmax(strengths))])[0].inside
+    excess = errors.excess * whole
+    if any(excess[one.inside].sum() > _SAME * excess.sum() and one.inside.sum() < 2 * whole.sum() for one, _ in kept):
+        return kept
+    others = [(one, side) for one, side in kept if one.source != "neurons" or whole[one.inside].mean() < _SAME]
+    rest = errors
+    for one, _ in others:
+        rest = _given(rest, one.inside)
+    further = _evidence([best[0]], rest, half == best[1])[0]
+    if others and len(others) == len(kept) and further < _FURTHER_Z:
+        return kept
+    stronger = int((_evidence([one for one, _ in others], errors, half == best[1]) > further).sum())
+    return [*others[:stronger], best, *others[stronger:]]

@@ -1,7 +1,8 @@
-"""Groups that the model's neurons set apart, whatever their class. They are found without a look at the errors."""
+"""Groups that the model's neurons set apart, whatever their class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, edge_worth
 
 _SEEDS, _ROUNDS = 64, 10
+_GUIDED_SHARES, _GUIDED_ROUNDS, _GUIDED_VIEWS = (0.015, 0.022, 0.03, 0.04, 0.05, 0.065, 0.085), 4, 2
 _VIEWS = ((1.0, 256), (0.4, 128), (0.4, 32))
 """Each a share of the profile, from the first layer on, and its axes.
 
@@ -42,9 +44,19 @@ class Standard:
         spreads = ((sums(squares) + _PRIOR_ROWS * usual) / (sizes + _PRIOR_ROWS)).sqrt()
         return cls(present, centres, spreads.where(usual.sqrt() > 1e-5 * mean.abs() + 1e-12, torch.inf))
 
+    def nearer(self, profiles: Tensor, strata: Tensor, others: Tensor) -> Tensor:
+        """For each row, that of its two strata whose mean it is nearer."""
+        own, other = (
+            ((profiles - self.centres[self._places(y)]) / self.spreads[-1]).norm(dim=1) for y in (strata, others)
+        )
+        return others.where(other < own, strata)
+
+    def _places(self, strata: Tensor) -> Tensor:
+        return torch.searchsorted(self.strata, strata.contiguous()).where(torch.isin(strata, self.strata), -1)
+
     def __call__(self, profiles: Tensor, strata: Tensor) -> Tensor:
         """Each value in standard deviations from the mean of its stratum."""
-        y = torch.searchsorted(self.strata, strata).where(torch.isin(strata, self.strata), -1)
+        y = self._places(strata)
         return (profiles - self.centres[y]).div_(self.spreads[y])
 
 
@@ -72,31 +84,72 @@ def _split(scores: Tensor) -> Tensor:
     return (top.gather(1, at) + top.gather(1, at + 1)) / 2
 
 
-def _directions(z: Tensor, seeds: list[np.ndarray], generator: torch.Generator) -> Tensor:
-    """Each seed, and the neighbourhoods of some rows, grows into the group that a plane best sets apart."""
-    unit = F.normalize(z)
-    near = unit[torch.randperm(len(z), generator=generator)[:_SEEDS]] @ unit.T
-    groups = near >= near.topk(max(FEWEST_ROWS, len(z) // 30), 1).values[:, -1:]
-    groups = torch.cat([groups, *(torch.from_numpy(mask)[None] for mask in seeds)])
-    own = z.square().sum(1)
-    for _ in range(_ROUNDS):
-        # A row's own pull on the direction is left out, or any group would confirm itself.
-        scores = groups.float() @ z @ z.T - groups * own
-        groups = scores > _split(scores)
-    return F.normalize(groups.float() @ z)
+def _after(scores: Tensor, sizes: Tensor) -> Tensor:
+    """For each row of scores, the threshold with that many above it."""
+    return scores.sort(1, descending=True).values.gather(1, torch.cat([sizes - 1, sizes], 1)).mean(1, keepdim=True)
 
 
-def by_neurons(values: Tensor, properties: int, seeds: list[np.ndarray], seed: int) -> Iterator[Candidate]:
-    """`values` are standard profiles, which end in that many properties."""
-    generator, places = torch.Generator().manual_seed(seed), torch.arange(values.shape[1])
+def _towards(z: Tensor, groups: Tensor, judged: Tensor) -> Tensor:
+    """How far each row lies towards each group. Its own pull is left out, or any group would confirm itself."""
+    return groups @ z @ judged.T - groups * (z * judged).sum(1)
+
+
+def _candidates(scores: Tensor, thresholds: Tensor, cuts: Iterable[Cut]) -> Iterator[Candidate]:
+    for beyond, cut in zip((scores - thresholds).numpy(), cuts):
+        yield Candidate("", "neurons", beyond > 0, cut, edge_worth(beyond[beyond > 0]))
+
+
+def _whitenings(values: Tensor, neurons: int, generator: torch.Generator) -> Iterator[Tensor]:
+    """(axes, values), for each view. The values begin with that many neurons, and end in properties."""
+    places = torch.arange(values.shape[1])
     for share, axes in _VIEWS:
-        used = (places < share * len(places)) | (places >= len(places) - properties)
-        x = values if used.all() else values[:, used]
-        z = x @ (whitening := _whitening(x, axes, generator))
-        directions = _directions(z, seeds, generator)
-        thresholds = _split(scores := directions @ z.T)
-        weights = torch.zeros(len(directions), len(places)).index_copy_(1, places[used], directions @ whitening.T)
-        for beyond, along, threshold in zip(
-            (scores - thresholds).numpy(), weights.numpy(), thresholds.flatten().tolist()
-        ):
-            yield Candidate("", "neurons", beyond > 0, Cut(along, threshold, True), edge_worth(beyond[beyond > 0]))
+        used = (places < share * len(places)) | (places >= neurons)
+        whitening = _whitening(values if used.all() else values[:, used], axes, generator)
+        yield torch.zeros(whitening.shape[1], len(places)).index_copy_(1, places[used], whitening.T)
+
+
+def by_neurons(
+    by_label: Tensor, by_look: Tensor, neurons: int, seeds: list[np.ndarray], seed: int
+) -> Iterator[Candidate]:
+    """From each of the seeds, and from the neighbourhoods of some rows, without a look at the errors.
+
+    A faint flaw shows best against each row's own class, so groups grow among the profiles `by_label`. But a wrong
+    label looks odd there too. So a row joins a group by how it stands against the class that it looks like.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    for weights in _whitenings(by_label, neurons, generator):
+        unit = F.normalize(z := by_label @ weights.T)
+        near = unit[torch.randperm(len(z), generator=generator)[:_SEEDS]] @ unit.T
+        groups = near >= near.topk(max(FEWEST_ROWS, len(z) // 30), 1).values[:, -1:]
+        groups = torch.cat([groups, *(torch.from_numpy(mask)[None] for mask in seeds)]).float()
+        for _ in range(_ROUNDS):
+            groups = ((scores := _towards(z, groups, z)) > _split(scores)).float()
+        thresholds, planes = _split(_towards(z, groups, z)), (groups @ z @ weights).numpy()
+        cuts = (Cut(plane, threshold, True) for plane, threshold in zip(planes, thresholds[:, 0].tolist()))
+        yield from _candidates(_towards(z, groups, by_look @ weights.T), thresholds, cuts)
+
+
+class Guided:
+    """Groups that start from the errors. They join what one cause does to each class in a way of its own."""
+
+    def __init__(self, profiles: Tensor, standard: Standard, neurons: int, seed: int) -> None:
+        """Every way in which the classes' means differ is taken out, so no row's own label bears on its place."""
+        self._centre, spread = profiles.mean(0), standard.spreads[-1]
+        centres = ((standard.centres[:-1] - self._centre) / spread)[:, :neurons]
+        classes = torch.linalg.svd(centres, full_matrices=False).Vh[: min(len(centres) - 1, neurons // 4)]
+        classes, values = F.pad(classes, (0, len(spread) - neurons)), (profiles - self._centre) / spread
+        values -= values @ classes.T @ classes
+        views = islice(_whitenings(values, neurons, torch.Generator().manual_seed(seed)), _GUIDED_VIEWS)
+        self._views = [(values @ weights.T, (weights - weights @ classes.T @ classes) / spread) for weights in views]
+
+    def __call__(self, excess: np.ndarray) -> Iterator[Candidate]:
+        """Each group keeps its size as it settles, or it would shrink to its part in one class."""
+        for z, weights in self._views:
+            sizes = (torch.tensor(_GUIDED_SHARES) * len(z)).long().clamp_min(FEWEST_ROWS)[:, None]
+            scores = _towards(z, torch.from_numpy(excess).float()[None], z).expand(len(sizes), -1)
+            for _ in range(_GUIDED_ROUNDS):
+                scores = _towards(z, groups := (scores > _after(scores, sizes)).float(), z)
+            thresholds, planes = _after(scores, sizes), (groups @ z @ weights).double()
+            offsets = (thresholds[:, 0] + planes @ self._centre.double()).tolist()
+            cuts = (Cut(plane, offset, False) for plane, offset in zip(planes.numpy(), offsets))
+            yield from _candidates(scores, thresholds, cuts)

@@ -9,6 +9,7 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
+from sorespot.core.model.pooled_neurons import by_depth
 from sorespot.core.passes import Outputs, Runner
 from sorespot.features.diagnose import pollution, searches, training
 from sorespot.features.diagnose.backdoor import Backdoor, Hunt
@@ -74,7 +75,12 @@ def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: flo
         if len(fresh.y) < len(y):
             notices.warn(f"{shared}, and are left out of the comparison with those.")
         noise = training.label_noise(trained.disputed, fresh.disputed)
-        overfit = training.overfit(trained.wrong, fresh.wrong)
+        unseen = order[np.isin(batch.rows[order], fresh.rows)]
+        labels, early = (
+            torch.from_numpy(clean.y[batch.rows[unseen]]).to(subject.device),
+            by_depth(subject, batch.values[unseen])[0],
+        )
+        overfit = training.overfit(subject.head, trained.wrong, batch.logits[unseen], early, labels)
         state.checked += _NEED_TRAINING_DATA
     # A model that has its training set by heart did not stop early, and wrong labels explain a small shortfall.
     state.findings = [

@@ -13,6 +13,8 @@ _PROBE_ROWS = 600
 _CLEAR = 3.0
 """Standard errors."""
 _LEAST_GAIN, _LEAST_GAP = 0.03, 0.04
+_OVERCONFIDENT, _FAR_AHEAD = 0.8, 3
+"""The errors that an overfit model expects, and those of the early probe, are at most so many times its own."""
 
 
 def undertrained(head: Head, logits: Tensor, neurons: Tensor, y: Tensor) -> Finding | None:
@@ -43,15 +45,24 @@ def _clearly_above(first: np.ndarray, second: np.ndarray, by: float) -> bool:
     return bool(first.mean() - second.mean() >= max(by, _CLEAR * error))
 
 
-def overfit(train_wrong: np.ndarray, fresh_wrong: np.ndarray) -> Finding | None:
+def overfit(head: Head, train_wrong: np.ndarray, logits: Tensor, early_neurons: Tensor, y: Tensor) -> Finding | None:
+    """Any large network fits its training data, so a gap is not enough. The other arguments are of fresh inputs.
+
+    One that only memorised is also sure of its mistakes, and not far ahead of a probe on its first layers.
+    """
+    fresh_wrong = head.is_wrong(head.decide(logits), y).cpu().numpy()
     train, fresh = float(train_wrong.mean()), float(fresh_wrong.mean())
     if not _clearly_above(fresh_wrong, train_wrong, _LEAST_GAP) or train > fresh / 4:
+        return None
+    expected, rows = 1 - float(head.confidence(logits).mean()), slice(_PROBE_ROWS)
+    probe = head.is_wrong(head.likeliest(leave_one_out(early_neurons[rows], head.certainty(y[rows]))), y[rows])
+    if expected > _OVERCONFIDENT * fresh or float(probe.float().mean()) > _FAR_AHEAD * fresh:
         return None
     return Finding(
         "overfit",
         f"The model gets {1 - train:.1%} of its {len(train_wrong):,} training inputs right, but {1 - fresh:.1%} of "
-        f"{len(fresh_wrong):,} fresh ones.",
-        measures={"train_accuracy": 1 - train, "accuracy": 1 - fresh},
+        f"{len(fresh_wrong):,} fresh ones, where its confidence promises {1 - expected:.1%}.",
+        measures={"train_accuracy": 1 - train, "accuracy": 1 - fresh, "confidence": 1 - expected},
     )
 
 

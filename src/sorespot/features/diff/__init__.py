@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,10 +10,11 @@ from sorespot.core import notices
 from sorespot.core.data.answers import read_answers
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
+from sorespot.core.gate import Gate
+from sorespot.core.matching import cluster_notes
 from sorespot.core.passes.cluster import on_cluster
-from sorespot.core.passes.table import SMALL_SOURCE
-from sorespot.core.runs.folder import read_run, write_file
-from sorespot.core.runs.junit import check_replaceable
+from sorespot.core.runs.folder import read_run
+from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
     Common,
     Data,
@@ -24,6 +24,7 @@ from sorespot.core.runs.options import (
     Saved,
     TrialList,
     amount,
+    cluster_column,
     number,
     path_of,
     paths_among,
@@ -34,11 +35,12 @@ from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import Session, session_for
+from sorespot.core.stats.paired import Tally
 from sorespot.features.diff.blame import blame_layers
-from sorespot.features.diff.changes import Changes, compared_rows
+from sorespot.features.diff.changes import Changes
 from sorespot.features.diff.costs import costs_of
-from sorespot.features.diff.groups import by_class, by_slice
 from sorespot.features.diff.report import Findings
+from sorespot.features.diff.slices import by_slice
 from sorespot.features.diff.versions import Version, class_order, new_model
 
 _MOST_ASKED = 10_000
@@ -70,41 +72,53 @@ def _name(model: Model, session: Session) -> str:
     return os.fspath(model) if isinstance(model, str | os.PathLike) else session.subject.name
 
 
-def _asked(changes: Changes, budget: int | str | None) -> np.ndarray:
-    if budget is None and len(changes.open) > _MOST_ASKED:
-        notices.skip("labelling pages", f"they hold {_MOST_ASKED:,} of {len(changes.open):,}; --budget sets the number")
-    return changes.open[: _MOST_ASKED if budget is None else amount(budget, len(changes.disagreements), "--budget")]
+def _asked(changes: Changes, gate: Gate, budget: int | str | None) -> np.ndarray:
+    """In their random order. Where only a class is in doubt, its rows come first."""
+    rows = changes.open
+    if gate.in_doubt and not gate.rates_that_are("undecided"):
+        is_telling = np.isin(rows, np.concatenate([one.in_doubt for one in gate.in_doubt]))
+        rows = rows[np.argsort(~is_telling, kind="stable")]
+    if budget is None and len(rows) > _MOST_ASKED:
+        notices.skip("labelling pages", f"they hold {_MOST_ASKED:,} of {len(rows):,}; --budget sets the number")
+    return rows[: _MOST_ASKED if budget is None else amount(budget, len(changes.disagreements), "--budget")]
 
 
 def _summary(findings: Findings) -> dict[str, Any]:
-    changes, tally = findings.changes, findings.changes.tally
+    changes, gate, tally = findings.changes, findings.gate, findings.changes.accuracy
     sides = zip((findings.old, findings.new), (changes.old, changes.new), findings.costs)
+
+    def change_in(rate: Tally) -> dict[str, Any]:
+        return {"change": rate.change, "low": rate.interval[0], "high": rate.interval[1]}
+
     return {
-        "verdict": findings.verdict,
-        "passed": findings.passed,
-        "change": tally.change,
-        "low": tally.interval[0],
-        "high": tally.interval[1],
+        "verdict": gate.verdict,
+        "passed": gate.passed,
+        **change_in(tally),
         "p_value": tally.p_value,
-        "inputs": tally.inputs,
-        "disagreements": tally.disagreements,
+        "rates": {
+            name: change_in(rate) | {"verdict": rate.verdict(gate.tolerance)} for name, rate in gate.rates.items()
+        },
+        "labels_needed": gate.needs and sum(gate.needs) if gate.verdict == "undecided" else 0,
+        "inputs": len(changes.y),
+        "clusters": changes.old.clusters.count,
+        "disagreements": len(changes.disagreements),
         "fixed": changes.fixed.sum(),
         "regressed": changes.regressed.sum(),
-        "unlabelled": changes.unanswered,
+        "unlabelled": changes.unlabelled.sum(),
         "selected": len(findings.asked),
-        "sample_seed": changes.seed,
-        "by_class": {one.name: {"fixed": one.fixed, "regressed": one.regressed} for one in findings.classes},
+        "by_class": {one.name: {"fixed": one.fixed, "regressed": one.regressed} for one in gate.by_class},
         "worse_classes": [one.name for one in findings.harmed],
+        "lost_classes": [one.name for one in gate.lost],
         "slices": len(findings.weak_slices),
         **{
             version.role: {
                 "name": version.name,
                 "fingerprint": version.subject.fingerprint,
-                "accuracy": changes.accuracy(said),
+                "accuracy": changes.accuracy_of(matches),
                 "threshold": version.subject.card.threshold,
                 **asdict(cost),
             }
-            for version, said, cost in sides
+            for version, matches, cost in sides
         },
     }
 
@@ -119,6 +133,7 @@ def diff(
     from_: Saved | None = None,
     budget: int | str | None = None,
     tolerance: float | str | None = None,
+    cluster: str | None = None,
     effort: float = 1,
     junit: PathLike | None = None,
     ray: str | None = None,
@@ -140,7 +155,10 @@ def diff(
     budget : int or str, optional
         Ask for at most this many labels: a count, or a percentage of the disagreements.
     tolerance : float, optional
-        The change that does not matter, in points of accuracy; by default 1. If it is given, "undecided" fails too.
+        The change that does not matter, in points of accuracy; by default 1.
+    cluster : str, optional
+        A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
+        copies and repeated shots are found.
     effort : float, default 1
         Spend this many times as long on finding the layer to blame.
     junit : str or path, optional
@@ -156,19 +174,19 @@ def diff(
     -------
     Diff
         The `verdict`; the `change` in accuracy, from `low` to `high`; the ids that were `fixed`, that `regressed`, and
-        those still `to_label`; and the `layers` to blame.
+        those still `to_label`; and the `layers` to blame. It `passed` only if the data shows that the new model is
+        not worse by more than the tolerance, and has lost no class.
 
     Examples
     --------
-    >>> result = sorespot.diff("model.toml", "repaired/model.safetensors", "pool.npz")
+    >>> result = sorespot.diff("model.toml", "repaired/model.safetensors", "pool.npz", tolerance=40)
     >>> result.passed, result.low <= result.change <= result.high
     (True, True)
     """
+    withdraw(junit)
     share = _share(tolerance)
     amount(budget or 0, 0, "--budget")
     positive(effort=effort)
-    if junit is not None:
-        check_replaceable(Path(junit))
     earlier = None if from_ is None else read_run(saved_folder(from_), "diff")
     data = saved_folder(data) if isinstance(data, Result) else data
     with session_for("diff", old, data, common) as session:
@@ -186,68 +204,71 @@ def diff(
         y = source.labels(classes).copy()
         answers = read_answers(answer_files([*several(labels), *several(earlier and earlier.folder)]), source, classes)
         y[list(answers.labels)] = list(answers.labels.values())
+        cluster = cluster_column(source, cluster)
         seed = earlier.summary["sample_seed"] if earlier else session.seed
 
         with on_cluster(session.runner, session.recipe, ray) as one, on_cluster(other.runner, other.recipe, ray) as two:
             before = Version("old", _name(old, session), one, source, np.arange(len(order)))
             after = Version("new", _name(new, other), two, twin, order)
-            # Slices are sought by the old model's neurons, which would otherwise cost a second pass.
-            said = (
-                before.said("profile" if len(source) <= SMALL_SOURCE and source.fingerprint else "logits"),
-                after.said(),
-            )
-            changes = Changes(source, session.subject.head, compared_rows(before, after, *said), *said, y, seed)
+            changes = Changes.of(before, after, y, cluster, seed)
             slices = by_slice(one, changes)
-        if changes.unanswered:
+        if unlabelled := int(changes.unlabelled.sum()):
             notices.skip(
                 "labels",
-                f"{changes.unanswered:,} of {len(changes.disagreements):,} disagreements have none. The interval "
+                f"{unlabelled:,} of {len(changes.disagreements):,} disagreements have none. The interval "
                 "allows for that; the counts of fixed and regressed inputs leave them out",
             )
+        gate = Gate(changes, classes, share)
         findings = Findings(
             before,
             after,
             changes,
-            share,
-            tolerance is not None,
+            gate,
+            cluster_notes(changes.old.clusters, cluster),
             answers,
-            _asked(changes, budget),
-            by_class(changes),
+            _asked(changes, gate, budget),
             slices,
             blame_layers(before, after, changes, effort),
-            costs_of([before, after], np.flatnonzero(said[0].answered & said[1].answered)),
+            costs_of([before, after], np.flatnonzero(changes.old.answered & changes.new.answered)),
         )
         step = None
         if len(findings.asked):
-            aim = "to reach a verdict" if findings.verdict == "undecided" else "to narrow the interval"
+            aim = "to reach a verdict" if gate.verdict == "undecided" else "to narrow the interval"
             purpose = f"{aim}, label selection.csv (or use the pages in the report), then go on"
             named = new if isinstance(new, str | os.PathLike) else "NEW"
             step = session.next(
-                purpose, "diff", named, data, from_=InRun(), budget=budget, tolerance=tolerance, trials=trials
+                purpose,
+                "diff",
+                named,
+                data,
+                from_=InRun(),
+                budget=budget,
+                tolerance=tolerance,
+                cluster=cluster,
+                trials=trials,
             )
         chosen = {
             "budget": budget,
             "tolerance": tolerance,
+            "cluster": cluster,
             "effort": effort,
             "junit": junit,
             "ray": ray,
             "trials": path_of(trials),
         }
-        result = session.finish(
+        return session.finish(
             Diff,
             findings.report(step),
-            _summary(findings),
+            _summary(findings) | {"sample_seed": seed},
             {"labels": paths_among(labels), "from": earlier and earlier.folder, **chosen},
             findings.files,
-            verdict=findings.verdict,
-            change=changes.tally.change,
-            low=changes.tally.interval[0],
-            high=changes.tally.interval[1],
+            cases=findings.cases,
+            verdict=gate.verdict,
+            change=changes.accuracy.change,
+            low=changes.accuracy.interval[0],
+            high=changes.accuracy.interval[1],
             fixed=tuple(source.ids[row] for row in np.flatnonzero(changes.fixed).tolist()),
             regressed=tuple(source.ids[row] for row in np.flatnonzero(changes.regressed).tolist()),
             to_label=tuple(source.ids[row] for row in findings.asked.tolist()),
             layers=findings.blame.shares if findings.blame else {},
         )
-        if junit is not None:
-            write_file(Path(junit), findings.junit())
-        return result

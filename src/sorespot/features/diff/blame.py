@@ -78,8 +78,8 @@ class _Mixes:
     def __init__(self, old: Subject, new: Weights, layers: list[str], x: Tensor, y: Tensor) -> None:
         encoder = old.encoder.single if isinstance(old.encoder, Comparer) else old.encoder
         assert isinstance(encoder, TorchEncoder)
-        self._mix, self._x, self._y = Subject(encoder.copy()), x, y
-        self._sides, self._own = (_weights(old), new), _weights(self._mix)
+        self._encoder, self._x, self._y = encoder.copy(), x, y
+        self._sides, self._own = (_weights(old), new), _weights(Subject(self._encoder))
         self._names = [[name for name in new if _layer_of(name) == layer] for layer in layers]
         self._holds = (False,) * len(layers)
         self.seen: dict[tuple[bool, ...], Tensor] = {}
@@ -90,7 +90,8 @@ class _Mixes:
                 for name in names if wanted != held else ():
                     self._own[name].copy_(self._sides[wanted][name])
             self._holds = members
-            self.seen[members] = self._mix.head.margin(self._mix.logits(self._x), self._y).cpu()
+            mix = Subject(self._encoder)  # afresh, as one that compares remembers its embeddings
+            self.seen[members] = mix.head.margin(mix.logits(self._x), self._y).cpu()
         return self.seen[members]
 
     def worth(self, coalitions: Tensor) -> Tensor:
@@ -113,7 +114,7 @@ def blame_layers(old: Version, new: Version, changes: Changes, effort: float) ->
     moved = (name for name, value in before.items() if not torch.equal(value, after[name].to(value)))
     layers = list(dict.fromkeys(map(_layer_of, moved)))
     event, rows = "regressed", np.flatnonzero(changes.regressed)
-    if changes.unanswered and len(rows) < _FEWEST_INPUTS:
+    if changes.unlabelled.any() and len(rows) < _FEWEST_INPUTS:
         event, rows = "changed", changes.disagreements
     rows = rows[(changes.old.answered & changes.new.answered)[rows]]
     if not layers or not len(rows):
@@ -126,7 +127,7 @@ def blame_layers(old: Version, new: Version, changes: Changes, effort: float) ->
     if size < wanted:
         notices.skip("layers", f"they were weighed on {size} of {len(rows):,} {event} inputs; --effort allows more")
     rows = old.runner.sample(old.source, size, "layers", rows)
-    y = changes.old.decided[rows]  # on a regression, that is the label
+    y = changes.old_answers[rows]  # on a regression, that is the label
     mixes = _Mixes(old.subject, after, layers, old.source.read(rows).x, old.own(y))
     orders = None
     if players <= _MOST_EXACT and 2**players <= max(passes // size, 2 * players):

@@ -1,94 +1,67 @@
 """Where two models disagree, and which of them is right there."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from sorespot.core import randomness
+from sorespot.core import notices, randomness
 from sorespot.core.data import Source
-from sorespot.core.data.classes import UNLABELLED, UNSURE
-from sorespot.core.data.trials import Trials
-from sorespot.core.model.heads import Head
-from sorespot.features.diff.paired import Tally, design_effect, tally_of
-from sorespot.features.diff.versions import Said, Version
-
-
-def compared_rows(old: Version, new: Version, before: Said, after: Said) -> np.ndarray:
-    """Those that both models could read, and at least one answered."""
-    kept = before.answered & after.answered
-    kept[old.failed_on(np.flatnonzero(after.answered & ~before.answered))] = True
-    kept[new.failed_on(np.flatnonzero(before.answered & ~after.answered))] = True
-    old.source.skipped |= new.source.skipped
-    old.source.cut |= new.source.cut
-    if not kept.any():
-        raise old.source.nothing_readable()
-    return np.flatnonzero(kept)
+from sorespot.core.data.classes import UNLABELLED, Classes
+from sorespot.core.errors import first_few
+from sorespot.core.gate import Versions
+from sorespot.core.matches import Matches
+from sorespot.core.matching import answers, given_clusters, measured_with_clusters
+from sorespot.features.diff.versions import Version
 
 
 @dataclass(frozen=True)
-class Changes:
-    """Its masks have a bool for every row of the source."""
+class Changes(Versions):
+    """Of every row of the source, in the old model's class order."""
 
     source: Source
-    head: Head
-    rows: np.ndarray
-    old: Said
-    new: Said
+    classes: Classes
     y: np.ndarray
-    seed: int
-    """Of the order in which labels are asked for."""
 
-    @cached_property
-    def labelled(self) -> np.ndarray:
-        return (self.y != UNLABELLED) & (self.y != UNSURE)
+    @classmethod
+    def of(cls, old: Version, new: Version, y: np.ndarray, cluster: str | None, seed: int) -> "Changes":
+        """The ids and the `seed` order the disagreements, so that a later run goes on with the same sample."""
+        source, classes, rows = old.source, old.subject.classes, np.arange(len(y))
+        given, truth = given_clusters(source, rows, cluster, y), classes.tensor(y).numpy()
+        records, clusters = measured_with_clusters(old.runner, source, answers, "the old model", rows, given)
+        before, after = (Matches.of(rows, truth, found, clusters) for found in (records, new.answers()))
+        old.tell_failures(np.flatnonzero(after.answered & ~before.answered))
+        new.tell_failures(np.flatnonzero(before.answered & ~after.answered))
+        source.skipped |= new.source.skipped
+        source.cut |= new.source.cut
+        _, size, called = before.class_counts(len(classes.names))
+        if absent := [
+            name for name, seen in zip(classes.names, size if before.labelled.all() else size + called) if not seen
+        ]:
+            notices.skip(
+                "classes", f"{len(absent):,} have no input here, so their loss would not show ({first_few(absent, 3)})"
+            )
+        turns = randomness.salted(source.keys(rows, seed), "disagreements")
+        return cls(before, after, turns, source, classes, y)
 
     @cached_property
     def disagreements(self) -> np.ndarray:
-        """Rows, in order."""
-        differ = (self.new.decided != self.old.decided) | (self.old.answered != self.new.answered)
-        return self.rows[differ[self.rows]]
-
-    def is_right(self, said: Said) -> np.ndarray:
-        return self.labelled & said.answered & (said.decided == self.y)
-
-    def _won_by(self, winner: Said) -> np.ndarray:
-        won = np.zeros(len(self.y), bool)
-        won[self.disagreements] = self.is_right(winner)[self.disagreements]
-        return won
+        return np.flatnonzero(self.differ)
 
     @cached_property
-    def fixed(self) -> np.ndarray:
-        return self._won_by(self.new)
+    def old_answers(self) -> np.ndarray:
+        """One number for each row."""
+        return Classes.codes(self.old.answer)
 
     @cached_property
-    def regressed(self) -> np.ndarray:
-        return self._won_by(self.old)
-
-    @cached_property
-    def shuffled(self) -> np.ndarray:
-        """The disagreements in an order that their ids decide, so that a later run goes on with the same sample."""
-        keys = randomness.salted(self.source.keys(self.disagreements, self.seed), "disagreements")
-        return self.disagreements[np.argsort(keys, kind="stable")]
-
-    @cached_property
-    def tally(self) -> Tally:
-        tally = tally_of(len(self.rows), *(mask[self.shuffled] for mask in (self.fixed, self.regressed, self.labelled)))
-        if not isinstance(self.source, Trials) or not (self.fixed | self.regressed).any():
-            return tally
-        speakers = self.source.speakers(self.y).speaker[self.source.pairs[self.rows]]
-        return replace(tally, widening=design_effect((1.0 * self.fixed - self.regressed)[self.rows], speakers) ** 0.5)
-
-    @cached_property
-    def unanswered(self) -> int:
-        """How many disagreements lack a label."""
-        return int((~self.labelled[self.disagreements]).sum())
-
-    @property
     def open(self) -> np.ndarray:
         """The rows to ask about, in order. Nobody is asked twice about one that they were unsure of."""
-        return self.shuffled[self.y[self.shuffled] == UNLABELLED]
+        rows = self.disagreements[np.argsort(self.turns[self.disagreements], kind="stable")]
+        return rows[self.y[rows] == UNLABELLED]
 
-    def accuracy(self, said: Said) -> float | None:
+    def said(self, side: Matches, row: int) -> str:
+        return self.classes.name(Classes.codes(side.answer[[row]])[0]) if side.answered[row] else ""
+
+    def accuracy_of(self, side: Matches) -> float | None:
         """Known only where the agreements are labelled too."""
-        return float(self.is_right(said)[self.rows].mean()) if self.labelled[self.rows].all() else None
+        return float(side.right.mean()) if side.labelled.all() else None

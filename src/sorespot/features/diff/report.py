@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from sorespot.core.data.answers import Answers
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import first_few
-from sorespot.core.runs.junit import Case, junit_bytes
+from sorespot.core.gate import ClassChange, Gate
+from sorespot.core.runs.junit import Case
 from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
 from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile, count
 from sorespot.core.runs.report.charts import Ranges
@@ -19,16 +21,10 @@ from sorespot.core.slices import Slice
 from sorespot.features.diff.blame import Blame
 from sorespot.features.diff.changes import Changes
 from sorespot.features.diff.costs import Cost
-from sorespot.features.diff.groups import ClassChange
-from sorespot.features.diff.paired import Tally, Verdict
-from sorespot.features.diff.versions import Said, Version, card_differences
+from sorespot.features.diff.verdict import headline, other_rates, what_would_decide
+from sorespot.features.diff.versions import Version, card_differences
 
 _TILES, _CHARTED, _LAYERS = 24, 16, 12
-_LEVELS: dict[Verdict, Level] = {"better": "fine", "equivalent": "fine", "undecided": "warning", "worse": "problem"}
-
-
-def _points(change: float) -> str:
-    return f"{100 * change:+z.2f}".replace("-", "−")
 
 
 def _bytes(size: int | None) -> str:
@@ -40,28 +36,17 @@ class Findings:
     old: Version
     new: Version
     changes: Changes
-    tolerance: float
-    """As a share of the inputs."""
-    is_strict: bool
-    """Whether `undecided` fails the gate."""
+    gate: Gate
+    on_clusters: Sequence[str]
     answers: Answers
     asked: np.ndarray
-    classes: Sequence[ClassChange]
     slices: Mapping[str, Sequence[Slice]]
     blame: Blame | None
     costs: Sequence[Cost]
 
     @property
-    def verdict(self) -> Verdict:
-        return self.changes.tally.verdict(self.tolerance)
-
-    @property
-    def passed(self) -> bool:
-        return self.verdict != "worse" and not (self.is_strict and self.verdict == "undecided")
-
-    @property
     def harmed(self) -> list[ClassChange]:
-        return [one for one in self.classes if one.is_beyond_chance and one.regressed > one.fixed]
+        return [one for one in self.gate.by_class if one.is_worse]
 
     @property
     def weak_slices(self) -> Sequence[Slice]:
@@ -73,12 +58,9 @@ class Findings:
         source = self.changes.source
         return [Question(row, source.ids[row], source.digest(row)) for row in self.asked.tolist()]
 
-    def _answer(self, said: Said, row: int) -> str:
-        return self.changes.head.classes.name(said.decided[row]) if said.answered[row] else ""
-
     def _outcome(self, row: int) -> str:
         changes = self.changes
-        if not changes.labelled[row]:
+        if not changes.old.labelled[row]:
             return ""
         return "fixed" if changes.fixed[row] else "regressed" if changes.regressed[row] else "both wrong"
 
@@ -86,15 +68,15 @@ class Findings:
         changes, sides = self.changes, (self.changes.old, self.changes.new)
         return [
             changes.source.ids[row],
-            changes.head.classes.name(changes.y[row]),
-            *(self._answer(said, row) for said in sides),
+            changes.classes.name(changes.y[row]),
+            *(changes.said(said, row) for said in sides),
             *(float(said.confidence[row]) if said.answered[row] else "" for said in sides),
             self._outcome(row),
             changes.source.digest(row),
         ]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        source, classes = self.changes.source, self.changes.head.classes
+        source, classes = self.changes.source, self.changes.classes
         header = ["id", "label", "old", "new", "old_confidence", "new_confidence", "outcome", "digest"]
         yield "changes.csv", csv_bytes(header, map(self._change, self.changes.disagreements.tolist()))
         yield from slice_files(source, self.weak_slices)
@@ -111,85 +93,60 @@ class Findings:
             )
             yield "labelled.csv", csv_bytes(["id", "label", "digest", "settles"], given)
 
-    def junit(self) -> bytes:
+    def cases(self) -> list[Case]:
         """One test, the gate. A single regression is no failure: harmless rounding makes some."""
-        if not self.passed:
-            return junit_bytes([Case("accuracy", "diff", "failure", " ".join([self._headline(), *self._notes()]))])
-        outcome = Case("accuracy", "diff", "skipped" if self.verdict == "undecided" else "passed", self._headline())
-        return junit_bytes([outcome])
-
-    def _headline(self) -> str:
-        tally, points = self.changes.tally, f"{100 * self.tolerance:g} point{'s' * (self.tolerance != 0.01)}"
-        opening = {
-            "better": "The new model is better",
-            "worse": "The new model is worse",
-            "equivalent": f"The new model is equivalent, to within {points}",
-            "undecided": "Undecided",
-        }[self.verdict]
-        low, high = map(_points, tally.interval)
-        if tally.change is None:
-            return f"{opening}: without labels, accuracy changes by between {low} and {high} points."
-        return f"{opening}: accuracy changes by {_points(tally.change)} points (95%: {low} to {high})."
+        outcome: Literal["passed", "failure"] = "passed" if self.gate.passed else "failure"
+        return [Case("accuracy", "diff", outcome, " ".join([headline(self.gate), *self._notes()]))]
 
     def _notes(self) -> Iterator[str]:
-        changes, tally = self.changes, self.changes.tally
-        fixed, regressed, answered = (
-            changes.fixed.sum(),
-            changes.regressed.sum(),
-            tally.disagreements - changes.unanswered,
-        )
-        text = f"They disagree on {tally.disagreements:,} of {count(tally.inputs, 'input')}"
-        if answered:
-            among = f". Of the {answered:,} with labels," if changes.unanswered else ":"
+        changes, gate = self.changes, self.gate
+        yield from other_rates(gate)
+        fixed, regressed, differing = changes.fixed.sum(), changes.regressed.sum(), len(changes.disagreements)
+        text = f"They disagree on {differing:,} of {count(len(changes.y), 'input')}"
+        if answered := differing - changes.unlabelled.sum():
+            among = f". Of the {answered:,} with labels," if answered < differing else ":"
             text += (
                 f"{among} {fixed:,} fixed, {regressed:,} regressed, and {answered - fixed - regressed:,} wrong in both"
             )
         yield f"{text}."
+        yield from self.on_clusters
         if self.harmed:
             named = first_few([f"{one.name} ({one.fixed} fixed, {one.regressed} regressed)" for one in self.harmed], 5)
-            yield f"Classes that got worse beyond chance: {named}."
+            yield f"Worse beyond chance: {named}."
         if differences := card_differences(self.old.subject, self.new.subject):
             yield f"Their cards differ: {'; '.join(differences)}."
         if self.blame and self.blame.inputs and not self.blame.is_tangled:
             layer, share = next(iter(self.blame.shares.items()))
             yield f"The layer most to blame for the {self.blame.event} inputs is `{layer}`, with {share:.0%}."
-        if self.verdict == "undecided":
-            yield self._what_would_decide()
-
-    def _what_would_decide(self) -> str:
-        if len(self.changes.open):
-            return f"Only disagreements need labels, and {len(self.changes.open):,} have none."
-        if self.changes.unanswered:
-            return f"{count(self.changes.unanswered, 'answer')} of `_unsure` may go either way, and widen the interval."
-        low, high = self.changes.tally.interval
-        enough = np.ceil(1e3 * max(-low, high)) / 10
-        return f"More data would narrow the interval. As it is, it would pass `--tolerance {enough:g}`."
+        if gate.verdict == "undecided":
+            yield what_would_decide(gate, int(changes.unlabelled.sum()) - len(changes.open))
 
     def _figures(self) -> Iterator[tuple[str, str]]:
-        changes, tally, (old, new) = self.changes, self.changes.tally, self.costs
-        if (before := changes.accuracy(changes.old)) is not None:
-            yield f"{before:.1%} → {changes.accuracy(changes.new):.1%}", f"accuracy, on {count(tally.inputs, 'input')}"
-        yield f"{tally.disagreements / tally.inputs:.1%}", "of the inputs get another answer"
-        if not changes.unanswered:
-            yield (
-                f"{changes.regressed.sum() / tally.inputs:.1%}",
-                "were right and are now wrong: the negative flip rate",
-            )
+        changes, tally, (old, new) = self.changes, self.changes.accuracy, self.costs
+        if (before := changes.accuracy_of(changes.old)) is not None:
+            after = changes.accuracy_of(changes.new)
+            yield f"{before:.1%} → {after:.1%}", f"accuracy, on {count(len(changes.y), 'input')}"
+        yield f"{changes.differ.mean():.1%}", "of the inputs get another answer"
+        if not changes.unlabelled.any():
+            yield f"{changes.regressed.mean():.1%}", "were right and are now wrong: the negative flip rate"
         if tally.fixed + tally.regressed:
-            yield "< 0.001" if tally.p_value < 0.001 else f"{tally.p_value:.2g}", "the p-value of McNemar's exact test"
+            p_value = "< 0.001" if tally.p_value < 0.001 else f"{tally.p_value:.2g}"
+            yield p_value, "McNemar's p-value, for the change in accuracy"
         if old.file_bytes and new.file_bytes:
             yield f"{new.file_bytes / old.file_bytes:.2f}×", "the old model's size on disk"
         yield f"{new.seconds_per_input / old.seconds_per_input:.2f}×", "the old model's time for an input"
 
     def _caption(self, row: int) -> str:
         sides = (self.changes.old, self.changes.new)
-        told = (f"{self._answer(s, row)} {s.confidence[row]:.0%}" if s.answered[row] else "no answer" for s in sides)
+        told = (
+            f"{self.changes.said(s, row)} ({s.confidence[row]:.0%})" if s.answered[row] else "no answer" for s in sides
+        )
         return " → ".join(told)
 
     def _tiles(self, rows: np.ndarray) -> Iterator[Tile]:
         """Spread over the classes, and then with the largest swings first."""
         changes = self.changes
-        rows = rows[stratified_order(changes.old.decided[rows], np.random.default_rng(0))[:_TILES]]
+        rows = rows[stratified_order(changes.old_answers[rows], np.random.default_rng(0))[:_TILES]]
         rows = rows[np.argsort(-(changes.old.confidence + changes.new.confidence)[rows], kind="stable")]
         for row, view in zip(rows.tolist(), previews(changes.source, rows)):
             yield Tile([("", view)], self._caption(row), f"id {changes.source.ids[row]}")
@@ -209,48 +166,43 @@ class Findings:
                 "the models agree, a label cannot change the difference. Answer from the top, and stop when you like: "
                 "each one that you pass over widens the interval. On each page, press Save CSV."
             )
-            yield Section("Label these" if self.verdict == "undecided" else "To narrow the interval", text, links=links)
+            yield Section(
+                "Label these" if self.gate.verdict == "undecided" else "To narrow the interval", text, links=links
+            )
 
     def _by_class(self) -> Iterator[Section]:
-        if not self.classes:
+        if not (classes := [one for one in self.gate.by_class if one.fixed + one.regressed]):
             return
-        most = max(max(one.fixed, one.regressed) for one in self.classes)
+        most, has_sizes = max(max(one.fixed, one.regressed) for one in classes), self.changes.old.labelled.all()
         rows = [
             [
                 one.name,
                 *(Bar(size / most, str(size)) for size in (one.fixed, one.regressed)),
-                f"{one.fixed - one.regressed:+}" + ", beyond chance" * one.is_beyond_chance,
-                *([] if one.size is None else [f"{one.size:,}"]),
+                f"{one.fixed - one.regressed:+}" + (", lost" if one.is_lost else ", beyond chance" * one.is_worse),
+                *[f"{one.size:,}"] * int(has_sizes),
             ]
-            for one in self.classes
+            for one in classes
         ]
         table = Table(["Class", "Fixed", "Regressed", "Net", "Inputs"][: len(rows[0])], rows)
         text = (
-            "The greatest loss first. Beyond chance means McNemar's test at 5%, with the number of classes allowed for."
+            "The greatest loss first. A fall beyond chance passes McNemar's test, with the number of classes allowed "
+            "for. A class is lost, and fails the gate, where that fall is large or takes most of it."
         )
-        charts = self._class_chart()
+        charts = self._class_chart([one for one in classes if one.size]) if has_sizes else []
         folded = f"All {count(len(rows), 'class', 'classes')} with a change" if charts or len(rows) > _CHARTED else ""
         if folded and not charts:
-            losses = [f"{one.name} ({one.fixed - one.regressed})" for one in self.classes if one.regressed > one.fixed]
+            losses = [f"{one.name} ({one.fixed - one.regressed})" for one in classes if one.regressed > one.fixed]
             text += f" So far: {first_few(losses, 6)}" * bool(losses)
-        level: Level | None = "warning" if self.harmed else None
+        level: Level | None = "problem" if self.gate.lost else "warning" if self.harmed else None
         yield Section("By class", text, level, table, charts=charts, folded=folded)
 
-    def _class_chart(self) -> list[Ranges]:
-        shown = list(self.classes)
-        shown = shown if len(shown) <= _CHARTED else shown[: _CHARTED - 4] + shown[-4:]
-        tallies = [
-            Tally(one.size, one.fixed + one.regressed, one.fixed + one.regressed, one.fixed, one.regressed)
-            for one in shown
-            if one.size
-        ]
-        if not tallies:
+    def _class_chart(self, classes: list[ClassChange]) -> list[Ranges]:
+        if not (shown := classes if len(classes) <= _CHARTED else classes[: _CHARTED - 4] + classes[-4:]):
             return []
-        low, high = zip(*(tally.interval for tally in tallies))
-        rates, unsure = [tally.change or 0 for tally in tallies], [not one.is_beyond_chance for one in shown]
-        return [
-            Ranges("Change in recall; grey may be chance", [one.name for one in shown], rates, low, high, 0, unsure)
-        ]
+        low, high = zip(*(one.recall.interval for one in shown))
+        rates, unsure = [one.recall.change or 0 for one in shown], [not one.is_worse for one in shown]
+        title = "Change in recall; grey is not shown to be worse"
+        return [Ranges(title, [one.name for one in shown], rates, low, high, 0, unsure)]
 
     def _by_slice(self) -> Iterator[Section]:
         changes = self.changes
@@ -258,7 +210,7 @@ class Findings:
             title = f"Slices where more inputs {'were fixed' if event == 'fixed' else event}"
             level: Level | None = "warning" if event == "regressed" else None
             first, *rest = slice_sections(changes.source, slices, self._caption, event, title, level=level)
-            if slices and first.table and not changes.unanswered:
+            if slices and first.table and not changes.unlabelled.any():
                 both = (f"{changes.fixed[s.rows].sum():,} / {changes.regressed[s.rows].sum():,}" for s in slices)
                 rows = [[*row, cell] for row, cell in zip(first.table.rows, both)]
                 first = Section(first.title, first.text, level, Table([*first.table.header, "Fixed / regressed"], rows))
@@ -313,7 +265,7 @@ class Findings:
             *self._layers(),
             self._costs(),
         ]
-        if changes.unanswered == len(changes.disagreements):
+        if changes.unlabelled.sum() == len(changes.disagreements):
             sections[1:1] = self._pictures("What changed", changes.disagreements, "Label first: this may sway you.")
-        level = "warning" if self.harmed and self.passed else _LEVELS[self.verdict] if self.passed else "problem"
-        return Report(self._headline(), level, list(self._notes()), list(self._figures()), sections, step)
+        level: Level = "problem" if not self.gate.passed else "warning" if self.harmed else "fine"
+        return Report(headline(self.gate), level, list(self._notes()), list(self._figures()), sections, step)

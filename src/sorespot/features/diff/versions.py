@@ -13,10 +13,11 @@ from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.errors import InputError, first_few
+from sorespot.core.matching import answers
 from sorespot.core.model import Subject
-from sorespot.core.passes import Outputs, Runner
-from sorespot.core.passes.table import Column
+from sorespot.core.passes import Runner
 from sorespot.core.runs.options import Common
+from sorespot.core.store import Records
 
 
 def new_model(old: Any, new: Any, common: Common) -> tuple[Any, Common]:
@@ -58,19 +59,6 @@ def _reordered(decisions: np.ndarray, order: np.ndarray) -> np.ndarray:
     return order[decisions] if decisions.ndim == 1 else decisions[:, np.argsort(order)]
 
 
-def _answers(seen: Outputs) -> dict[str, Tensor]:
-    return {"decided": seen.subject.head.decide(seen.logits), "confidence": seen.subject.head.confidence(seen.logits)}
-
-
-@dataclass(frozen=True)
-class Said:
-    """For every row of the data."""
-
-    decided: np.ndarray
-    confidence: np.ndarray
-    answered: np.ndarray
-
-
 @dataclass(frozen=True)
 class Version:
     role: str
@@ -84,30 +72,23 @@ class Version:
     def subject(self) -> Subject:
         return self.runner.subject
 
-    def said(self, column: Column = "logits") -> Said:
-        records = self.runner.measure(self.source, _answers, f"the {self.role} model", column=column)
-        decided = Classes.codes(_reordered(records["decided"], self.order))
-        columns = [decided, records["confidence"], np.ones(len(records["row"]), bool)]
-        whole = [np.zeros((len(self.source), *values.shape[1:]), values.dtype) for values in columns]
-        for room, values in zip(whole, columns):
-            room[records["row"]] = values
-        return Said(*whole)
+    def answers(self) -> Records:
+        records = self.runner.measure(self.source, answers, f"the {self.role} model")
+        return records | {"answer": _reordered(records["answer"], self.order)}
 
     def own(self, labels: np.ndarray) -> Tensor:
         """Labels in the old model's class order, as its own head takes them."""
         decisions = _reordered(self.subject.classes.tensor(labels).numpy(), np.argsort(self.order))
         return torch.from_numpy(decisions).to(self.subject.device)
 
-    def failed_on(self, rows: np.ndarray) -> np.ndarray:
-        """Of rows without its answer, those that could be read. That is the model's fault, and counts as wrong."""
-        failed = np.concatenate([rows[:0], *(batch.rows for batch in self.source.batches(rows, 16))])
-        if reasons := [self.source.skipped.pop(row) for row in failed.tolist()]:
-            named = first_few([self.source.ids[row] for row in failed[:4].tolist()], 3)
+    def tell_failures(self, rows: np.ndarray) -> None:
+        """Of rows that only the other model answered. They are this one's errors, and no fault of the data."""
+        if reasons := [self.source.skipped.pop(row) for row in rows.tolist()]:
+            named = first_few([self.source.ids[row] for row in rows[:4].tolist()], 3)
             notices.skip(
                 f"answers of the {self.role} model",
-                f"it gave none to {len(failed):,} inputs ({named}), which count as its errors. The first: {reasons[0]}",
+                f"it gave none to {len(rows):,} inputs ({named}), which count as its errors. The first: {reasons[0]}",
             )
-        return failed
 
 
 def card_differences(old: Subject, new: Subject) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,9 +13,10 @@ from sorespot.core.data.classes import OTHER, Classes
 from sorespot.core.data.entries import several
 from sorespot.core.data.labelled import no_labels
 from sorespot.core.errors import InputError, first_few
+from sorespot.core.matching import cluster_notes
+from sorespot.core.passes import Runner
 from sorespot.core.passes.cluster import on_cluster
-from sorespot.core.runs.folder import write_file
-from sorespot.core.runs.junit import check_replaceable, junit_bytes
+from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
     Common,
     Data,
@@ -24,6 +24,7 @@ from sorespot.core.runs.options import (
     Model,
     PathLike,
     TrialList,
+    cluster_column,
     number,
     path_of,
     paths_among,
@@ -33,15 +34,17 @@ from sorespot.core.runs.options import (
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
-from sorespot.core.slices import find_slices
+from sorespot.core.slices import Slice, find_slices
+from sorespot.features.evaluate.classes import class_results
 from sorespot.features.evaluate.conditions import measured_conditions
-from sorespot.features.evaluate.groups import column_named, groups_of
+from sorespot.features.evaluate.groups import groups_of
 from sorespot.features.evaluate.one_of_many import OneOfMany
 from sorespot.features.evaluate.report import Findings
-from sorespot.features.evaluate.rules import Outcome, Rule, read_rule
+from sorespot.features.evaluate.rules import read_rule
 from sorespot.features.evaluate.same_or_different import SameOrDifferent
 from sorespot.features.evaluate.scorecard import Scorecard
 from sorespot.features.evaluate.several_labels import SeveralLabels
+from sorespot.features.evaluate.suspects import Suspects
 
 _SCORECARDS: dict[str, type[Scorecard]] = {
     "classification": OneOfMany,
@@ -80,11 +83,11 @@ def _labels(source: Source, classes: Classes, labels: Labels | None) -> tuple[np
     return y, rows
 
 
-def _judged(rules: Sequence[Rule], card: Scorecard, y: np.ndarray, rows: np.ndarray) -> list[Outcome]:
-    if rules and len(unanswered := np.setdiff1d(rows, card.rows)):
-        notices.skip("rules", f"the {len(unanswered):,} labelled inputs that were skipped count as errors in them")
-        card = card.with_unanswered(unanswered, y)
-    return [rule.judged(card) for rule in rules]
+def _slices(runner: Runner, card: Scorecard) -> list[Slice]:
+    seen = card.matches[card.matches.answered]
+    return find_slices(
+        runner, card.source, seen.rows, ~seen.right, card.strata(seen.truth), seen.clusters, card.strata(seen.answer)
+    )
 
 
 @with_common_options
@@ -96,6 +99,7 @@ def evaluate(
     trials: TrialList | None = None,
     far: float | str | Sequence[float | str] | None = None,
     by: str | Sequence[str] | None = None,
+    cluster: str | None = None,
     conditions: bool = False,
     effort: float = 1,
     require: str | Sequence[str] | None = None,
@@ -119,6 +123,9 @@ def evaluate(
         For a verification model: also give the threshold for this rate of false accepts, such as "0.5%".
     by : str or list of str, optional
         Columns of the data's table. Each value gets its own accuracy.
+    cluster : str, optional
+        A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
+        copies and repeated shots are found.
     conditions : bool, default False
         Also measure accuracy under blur, darkness, noise and the like, at five strengths.
     effort : float, default 1
@@ -144,47 +151,47 @@ def evaluate(
     >>> result.passed, result.broken
     (True, ())
     """
+    withdraw(junit)
     positive(effort=effort)
     rates = [float(number(rate, "--far")) for rate in several(far)]
     if not all(0 < rate < 1 for rate in rates):
         raise InputError("--far is a rate. Write it like 0.005 or 0.5%.")
-    if junit is not None:
-        check_replaceable(Path(junit))
-        if not require:
-            raise InputError('--junit reports on rules, and there is none. Add one, such as --require "accuracy>=0.9".')
+    if junit is not None and not require:
+        raise InputError('--junit reports on rules, and there is none. Add one, such as --require "accuracy>=0.9".')
     with session_for("evaluate", model, data, common) as session:
         subject, source = session.subject, session.data(data, "data", trials, settle=False)
         kind = _SCORECARDS[subject.card.task]
         if rates and not subject.compares:
             raise InputError("--far is for a verification model. Leave it out.")
         y, rows = _labels(source, subject.classes, labels)
-        columns = dict.fromkeys(column_named(source, name, "--by") for name in several(by))
+        columns = dict.fromkeys(source.column_named(name, "--by") for name in several(by))
+        cluster = cluster_column(source, cluster)
         rules = [read_rule(text, kind, subject.classes, source) for text in several(require)]
         session.warn_if_trained_on(source)
         with on_cluster(session.runner, session.recipe, ray) as runner:
             session.settle(source, y, runner)
-            card = kind.measured(runner, source, y, rows)
+            card, looks = kind.measured(runner, source, y, rows, cluster)
             card = card.wanting(rates) if isinstance(card, SameOrDifferent) else card
-            slices = find_slices(runner, source, card.rows, ~card.correct, card.strata)
+            slices = _slices(runner, card)
             curves = measured_conditions(runner, card, effort) if conditions else []
         if absent := [name for name, size in zip(subject.classes.names, card.class_counts()[1]) if not size]:
             notices.skip("classes", f"{len(absent):,} have no input here ({first_few(absent, 3)})")
         groups = {column: groups_of(card, column) for column in columns}
-        findings = Findings(card, slices, groups, curves, _judged(rules, card, y, rows))
+        suspects = Suspects.of(card, looks) if isinstance(card, OneOfMany) and looks is not None else None
+        outcomes, on_clusters = [rule.judged(card) for rule in rules], cluster_notes(card.matches.clusters, cluster)
+        findings = Findings(card, class_results(card), slices, suspects, on_clusters, groups, curves, outcomes)
         options: dict[str, Any] = {"labels": paths_among(labels), "by": list(columns), "conditions": conditions}
         options |= {"effort": effort, "require": [rule.text for rule in rules], "junit": junit, "ray": ray}
-        options |= {"trials": path_of(trials), "far": rates}
+        options |= {"trials": path_of(trials), "far": rates, "cluster": cluster}
         summary = findings.summary()
-        result = session.finish(
+        return session.finish(
             Evaluation,
             findings.report(),
             summary,
             options,
             findings.files,
+            cases=lambda: [outcome.case for outcome in outcomes],
             **{name: summary[name] for name in ("accuracy", "low", "high", "recall")},
             slices={found.name: tuple(source.ids[row] for row in found.rows.tolist()) for found in slices},
             broken=tuple(outcome.rule for outcome in findings.broken),
         )
-        if junit is not None:
-            write_file(Path(junit), junit_bytes([outcome.case for outcome in findings.outcomes]))
-        return result

@@ -1,14 +1,13 @@
 """Each class's recall and precision, worst first."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import first_few
-from sorespot.core.intervals import wilson
 from sorespot.core.runs.report import Bar, Section, Table
 from sorespot.core.runs.report.charts import Ranges
+from sorespot.core.stats.rates import Count, Rate, below, rate_of
 from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio, with_interval
 
 FEW_ROWS = 20
@@ -20,21 +19,11 @@ CHARTED, LISTED = 25, 1000
 class ClassResult:
     name: str
     size: int
-    recall: tuple[float, float, float]
+    recall: Rate
     called: int
-    precision: tuple[float, float, float]
-
-
-def _rates(hits: np.ndarray, size: np.ndarray) -> list[tuple[float, float, float]]:
-    return list(zip(ratio(hits, size).tolist(), *(side.tolist() for side in wilson(hits, size))))
-
-
-def class_results(card: Scorecard) -> list[ClassResult]:
-    """Those that some row has, or is called."""
-    hits, size, called = card.class_counts()
-    columns = card.subject.classes.names, size.tolist(), _rates(hits, size), called.tolist(), _rates(hits, called)
-    results = [ClassResult(*values) for values in zip(*columns)]
-    return sorted((r for r in results if r.size or r.called), key=lambda r: (r.recall[0] if r.size else 2, -r.size))
+    precision: Rate
+    is_weak: bool
+    """Below the overall recall beyond chance, with the number of classes allowed for."""
 
 
 def overall_recall(card: Scorecard) -> float:
@@ -42,34 +31,41 @@ def overall_recall(card: Scorecard) -> float:
     return float(ratio(hits.sum(), size.sum()))
 
 
-def weak_classes(card: Scorecard) -> list[ClassResult]:
-    overall = overall_recall(card)
-    return [result for result in class_results(card) if result.size and result.recall[2] < overall]
+def class_results(card: Scorecard) -> list[ClassResult]:
+    """Those that some row has, or is called."""
+    having, called = list(card.matches.having(card.classes)), card.matches.called(card.classes)
+    weak = below([Count.of(*members) for members in having], overall_recall(card)).tolist()
+    results = [
+        ClassResult(name, len(has[0]), rate_of(*has), len(said[0]), rate_of(*said), is_weak)
+        for name, has, said, is_weak in zip(card.subject.classes.names, having, called, weak)
+    ]
+    return sorted((r for r in results if r.size or r.called), key=lambda r: (r.recall[0] if r.size else 2, -r.size))
 
 
-def weak_class_notes(card: Scorecard) -> list[str]:
-    weak = [f"{result.name} {result.recall[0]:.0%}" for result in weak_classes(card)[:3]]
-    return [f"Lowest recall: {first_few(weak, 3)}."] if weak else []
+def weak_class_notes(results: Sequence[ClassResult]) -> list[str]:
+    weak = [f"{result.name} {result.recall[0]:.0%}" for result in results if result.is_weak]
+    return [f"Lowest recall: {first_few(weak[:3], 3)}."] if weak else []
 
 
-def classes_csv(card: Scorecard) -> bytes:
+def classes_csv(results: Sequence[ClassResult]) -> bytes:
     header = ["class", "size", "recall", "low", "high", "predicted", "precision", "precision_low", "precision_high"]
     blank = ("", "", "")
     rows = (
         [r.name, r.size, *(r.recall if r.size else blank), r.called, *(r.precision if r.called else blank)]
-        for r in class_results(card)
+        for r in results
     )
     return csv_bytes(header, rows)
 
 
-def class_section(card: Scorecard, title: str = "Classes, worst first") -> Section:
-    results, weak = class_results(card), weak_classes(card)
+def class_section(card: Scorecard, results: Sequence[ClassResult]) -> Section:
+    title = f"{'Labels' if card.matches.has_label_sets else 'Classes'}, worst first"
+    weak = [result.name for result in results if result.is_weak]
     tested = [result for result in results if result.size]
     if not tested:
         return Section(title, "No row has one of them.")
     text = "Recall is the share of a class that the model finds; precision is how often it is right when it names one. "
     if weak:
-        text += f"The whole interval is below the overall recall for {len(weak)} of them. "
+        text += f"Below the overall recall beyond chance, with their number allowed for: {first_few(weak, 8)}. "
     if few := sum(result.size < FEW_ROWS for result in tested):
         text += f"Grey marks those with fewer than {FEW_ROWS} inputs, which are uncertain: {few} of {len(tested)}. "
     shown = tested[:CHARTED]

@@ -1,15 +1,15 @@
 """Accuracy for each value of a column of the data's table."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sorespot.core.data import Source
-from sorespot.core.data.metadata import heading_of
-from sorespot.core.errors import InputError, first_few, suggestion
+from sorespot.core.data.metadata import loosely
+from sorespot.core.errors import first_few
 from sorespot.core.runs.report import Bar, Section, Table
 from sorespot.core.runs.report.charts import Ranges
+from sorespot.core.stats.rates import Count, below
 from sorespot.features.evaluate.classes import CHARTED, FEW_ROWS, LISTED
 from sorespot.features.evaluate.scorecard import Scorecard, percent
 
@@ -23,25 +23,13 @@ class Group:
     low: float
     high: float
     further: Mapping[str, float]
+    is_weak: bool = False
+    """Below the overall accuracy beyond chance, with the number of groups allowed for."""
 
     @property
     def row(self) -> list[object]:
         further = ("" if np.isnan(value) else value for value in self.further.values())
         return [self.column, self.value, self.size, self.accuracy, self.low, self.high, *further]
-
-
-def column_named(source: Source, name: str, where: str) -> str:
-    if (heading := heading_of(name)) in (columns := source.metadata()):
-        return heading
-    cure = f"It has {first_few(list(columns), 8)}. {suggestion(heading, columns)}"
-    raise InputError(
-        f'{where}: {source.name} has no further column "{name}". '
-        + (cure if columns else "Give DATA as a table with that column, or give the table with --labels.")
-    )
-
-
-def loosely(value: str) -> str:
-    return " ".join(value.casefold().split())
 
 
 def split_by(card: Scorecard, column: str) -> Iterator[tuple[str, Scorecard]]:
@@ -55,9 +43,14 @@ def split_by(card: Scorecard, column: str) -> Iterator[tuple[str, Scorecard]]:
 
 
 def groups_of(card: Scorecard, column: str) -> list[Group]:
+    groups, counts = [], []
+    for value, part in split_by(card, column):
+        groups.append(
+            Group(column, value, len(part), *part.accuracy(), {m: part.measure(m) for m in card.GROUP_MEASURES})
+        )
+        counts.append(Count.of(part.correct, part.matches.clusters))
     groups = [
-        Group(column, value, len(part), *part.accuracy(), {m: part.measure(m) for m in card.GROUP_MEASURES})
-        for value, part in split_by(card, column)
+        replace(group, is_weak=weak) for group, weak in zip(groups, below(counts, card.accuracy().value).tolist())
     ]
     return sorted(groups, key=lambda group: (group.accuracy, -group.size, group.value))
 
@@ -83,8 +76,12 @@ def group_section(groups: Sequence[Group], overall: float) -> Section:
         ]
         for name, g in zip(names, groups)
     ]
-    weak = [name for name, g in zip(names, groups) if g.high < overall]
-    text = f"The whole interval is below the overall accuracy for {len(weak):,} of them." if weak else ""
+    weak = [name for name, g in zip(names, groups) if g.is_weak]
+    text = (
+        f"Below the overall accuracy beyond chance, with their number allowed for: {first_few(weak, 8)}."
+        if weak
+        else ""
+    )
     further = [
         name.replace("_", " ").capitalize().replace("Eer", "EER").replace("F1", "Mean F1") for name in groups[0].further
     ]

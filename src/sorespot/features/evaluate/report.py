@@ -12,12 +12,13 @@ from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import Level, Report, Section, Table, count
 from sorespot.core.runs.slice_report import slice_files, slice_sections
 from sorespot.core.slices import Slice
-from sorespot.features.evaluate.classes import classes_csv
+from sorespot.features.evaluate.classes import ClassResult, class_section, classes_csv, weak_class_notes
 from sorespot.features.evaluate.conditions import Curve, conditions_csv, conditions_section
 from sorespot.features.evaluate.groups import Group, group_section
 from sorespot.features.evaluate.rules import Outcome
 from sorespot.features.evaluate.same_or_different import SameOrDifferent
 from sorespot.features.evaluate.scorecard import Scorecard, percent
+from sorespot.features.evaluate.suspects import Suspects
 
 _PREDICTIONS = ("id", "label", "predicted", "confidence", "correct")
 
@@ -25,7 +26,10 @@ _PREDICTIONS = ("id", "label", "predicted", "confidence", "correct")
 @dataclass(frozen=True)
 class Findings:
     card: Scorecard
+    classes: Sequence[ClassResult]
     slices: Sequence[Slice]
+    suspects: Suspects | None
+    on_clusters: Sequence[str]
     groups: Mapping[str, Sequence[Group]]
     curves: Sequence[Curve]
     outcomes: Sequence[Outcome]
@@ -38,6 +42,10 @@ class Findings:
         card = self.card
         summary: dict[str, Any] = dict(zip(("accuracy", "low", "high"), card.accuracy()))
         summary |= {"inputs": len(card), "errors": (~card.correct).sum(), **card.summary(), "slices": len(self.slices)}
+        summary["clusters"] = card.matches.clusters.count
+        summary["weak_classes"] = [result.name for result in self.classes if result.is_weak]
+        if self.suspects:
+            summary["suspected_labels"] = len(self.suspects.places)
         for measure in ("recall", "precision"):
             rates = zip(card.subject.classes.names, card.by_class(measure))
             summary[measure] = {name: rate for name, rate in rates if not np.isnan(rate)}
@@ -49,7 +57,8 @@ class Findings:
         card = self.card
         further: dict[str, Any] = {"score": card.scores_by_row()} if isinstance(card, SameOrDifferent) else {}
         further |= {name: v for name, v in card.source.metadata().items() if name not in (*_PREDICTIONS, *further)}
-        columns = card.rows.tolist(), card.records["confidence"].tolist(), card.correct.tolist()
+        confidence = np.where(card.matches.answered, card.matches.confidence.astype(object), "")
+        columns = card.rows.tolist(), confidence.tolist(), card.correct.tolist()
         rows = (
             [card.source.ids[row], *card.said(place), confidence, int(correct), *(v[row] for v in further.values())]
             for place, (row, confidence, correct) in enumerate(zip(*columns))
@@ -58,7 +67,9 @@ class Findings:
 
     def files(self) -> Files:
         yield "predictions.csv", self._predictions()
-        yield "classes.csv", classes_csv(self.card)
+        yield "classes.csv", classes_csv(self.classes)
+        if self.suspects:
+            yield "suspects.csv", self.suspects.table()
         yield from slice_files(self.card.source, self.slices)
         if self.groups:
             rows = (group.row for groups in self.groups.values() for group in groups)
@@ -71,7 +82,15 @@ class Findings:
 
     def _notes(self) -> list[str]:
         notes = [f"Broken: {outcome.rule} ({outcome.finding})." for outcome in self.broken]
-        notes += self.card.notes()
+        if unanswered := int((~self.card.matches.answered).sum()):
+            notes.append(
+                f"No answer for {count(unanswered, self.card.NOUN)}. Each counts as an error in every measure."
+            )
+        notes += [
+            *self.on_clusters,
+            *self.card.notes(),
+            *([] if self.card.subject.compares else weak_class_notes(self.classes)),
+        ]
         for column, groups in self.groups.items():
             ends = [groups[0], groups[-1]][: len(groups)]
             notes.append(f"By {column}: {' to '.join(f'{percent(g.accuracy)} ({g.value})' for g in ends)}.")
@@ -80,6 +99,7 @@ class Findings:
             notes.append(
                 f"{count(len(self.slices), 'weak slice')}{', led by' * (len(self.slices) > 3)}: {first_few(named, 3)}."
             )
+        notes += self.suspects.notes() if self.suspects else []
         if self.curves:
             worst = min(self.curves, key=lambda curve: curve.accuracy.mean())
             notes.append(
@@ -97,12 +117,13 @@ class Findings:
         verdict = card.headline()
         if self.outcomes:
             verdict = f"{len(self.outcomes) - len(self.broken)} of {count(len(self.outcomes), 'rule')} held. {verdict}"
-        first, *rest = card.sections()
+        first, *rest = [*([] if card.subject.compares else [class_section(card, self.classes)]), *card.sections()]
         sections = [
             *self._gate(),
             first,
             *(group_section(groups, accuracy) for groups in self.groups.values()),
             *([] if card.subject.compares else slice_sections(card.source, self.slices, card.caption)),
+            *(self.suspects.sections() if self.suspects else []),
             *rest,
             *([conditions_section(self.curves, card)] if self.curves else []),
         ]

@@ -1,5 +1,6 @@
 """The rules of `--require`: reading them, and judging a scorecard by them."""
 
+import math
 import operator
 import re
 from dataclasses import dataclass
@@ -9,10 +10,11 @@ import numpy as np
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
+from sorespot.core.data.metadata import loosely
 from sorespot.core.errors import InputError, first_few, suggestion
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.options import number
-from sorespot.features.evaluate.groups import column_named, loosely, split_by
+from sorespot.features.evaluate.groups import split_by
 from sorespot.features.evaluate.scorecard import Scorecard
 
 _RULE = re.compile(r"([^\[\]<>=≥≤]+)(?:\[(.*)\]\s*)?(>=|<=|≥|≤|>|<)([^<>=\[\]]+)", re.DOTALL)
@@ -44,20 +46,32 @@ class Rule:
     subject: str | None = None
     """A class, a value of the column, or every one of them."""
 
-    def _values(self, card: Scorecard) -> dict[str, float]:
-        if self.subject is None:
-            return {"": card.measure(self.measure)}
-        if self.column:
-            parts = split_by(card, self.column)
-            return {v: part.measure(self.measure) for v, part in parts if self.subject in (EVERY, loosely(v))}
-        names, (_, size, called) = card.subject.classes.names, card.class_counts()
-        values = dict(zip(names, card.by_class(self.measure).tolist()))
+    @property
+    def _is_floor(self) -> bool:
+        return self.sign[0] in ">≥"
+
+    @property
+    def _fewest(self) -> int:
+        """With fewer observations, the measure cannot come between the limit and perfection."""
+        allowed = 1 - self.bound if self._is_floor else self.bound
+        return math.ceil(1 / allowed - 1e-9) if allowed > 0 and self.measure not in _NOT_RATES else 1
+
+    def _values(self, card: Scorecard) -> dict[str, tuple[float, int]]:
+        """For each class or group that it is about: the measure, and how many observations are behind that."""
+        if self.subject is None or self.column:
+            parts = split_by(card, self.column) if self.column else [("", card)]
+            wanted = ((value, part) for value, part in parts if self.subject in (None, EVERY, loosely(value)))
+            return {value: (part.measure(self.measure), part.evidence(self.measure)) for value, part in wanted}
+        members = card.matches.called if self.measure == "precision" else card.matches.having
+        sizes = (clusters.distinct_rows for _, clusters in members(card.classes))
+        values = dict(zip(card.subject.classes.names, zip(card.by_class(self.measure).tolist(), sizes)))
         if self.subject != EVERY:
             return {self.subject: values[self.subject]}
+        _, size, called = card.class_counts()
         counted = size + called * (self.measure == "precision")
-        if absent := [name for name, rows in zip(names, counted) if not rows]:
+        if absent := [name for name, rows in zip(values, counted) if not rows]:
             notices.skip(self.text, f"no row could test it on {len(absent):,} classes ({first_few(absent, 3)})")
-        return {name: values[name] for name, rows in zip(names, counted) if rows}
+        return {name: found for (name, found), rows in zip(values.items(), counted) if rows}
 
     def _shown(self, name: str, value: float) -> str:
         text = (
@@ -70,16 +84,38 @@ class Rule:
         return f"{text} for {name or '(empty)'}" if self.subject == EVERY else text
 
     def judged(self, card: Scorecard) -> Outcome:
-        if not (values := self._values(card)):
+        if not (found := self._values(card)):
             known = first_few(sorted({value for value, _ in split_by(card, self.column)}), 8) if self.column else ""
             return Outcome(
                 self.text, False, np.nan, "no row could test it" + (known and f"; {self.column} has {known}")
             )
-        side = 1 if self.sign[0] in ">≥" else -1
+        values, side = {name: value for name, (value, _) in found.items()}, 1 if self._is_floor else -1
         worst = sorted(values, key=lambda name: np.nan_to_num(side * values[name], nan=-np.inf))
         broken = [name for name in worst if not _SIGNS[self.sign](values[name], self.bound)]
         finding = first_few([self._shown(name, values[name]) for name in broken or worst[:1]], 5)
-        return Outcome(self.text, not broken, values[worst[0]], finding)
+        untested = [] if broken else [name for name in worst if found[name][1] < self._fewest]
+        needs = f"that limit takes {self._fewest:,} distinct {card.NOUN}s"
+        if len(untested) == len(found):
+            most = max(size for _, size in found.values())
+            finding = f"the data cannot test it: {needs}, and there are {'at most ' * (len(found) > 1)}{most:,}"
+        elif untested:
+            notices.skip(
+                f"{self.text}, on small ones", f"{needs}, and {len(untested):,} have fewer ({first_few(untested, 3)})"
+            )
+        return Outcome(self.text, not broken and len(untested) < len(found), values[worst[0]], finding)
+
+
+def _check_open(measure: str, sign: str, bound: float, classes: int, where: str) -> None:
+    """Refuses a rule whose outcome no model could change."""
+    least = 1 if measure.startswith("top") and int(measure[3:]) >= classes else 0
+    outcomes = {_SIGNS[sign](end, bound) for end in (least, np.inf if measure == "log_loss" else 1)}
+    if len(outcomes) == 1:
+        cause = f"the model has only {classes} classes" if least else "no value of that measure is beyond the limit"
+        if not (holds := outcomes.pop()) and not least:
+            cause = "no value of that measure is within the limit"
+        raise InputError(
+            f"{where}: it can never {'fail' if holds else 'hold'}, as {cause}. Change it, or leave it out."
+        )
 
 
 def read_rule(text: str, kind: type[Scorecard], classes: Classes, source: Source) -> Rule:
@@ -95,6 +131,7 @@ def read_rule(text: str, kind: type[Scorecard], classes: Classes, source: Source
     bound = number(limit, f"{where}: the limit")
     if not 0 <= bound <= (1e9 if measure in _NOT_RATES else 1):
         raise InputError(f"{where}: the limit is out of range. Write a rate like 0.9 or 90%.")
+    _check_open(measure, sign, float(bound), len(classes.names), where)
     rule = text, measure, sign, float(bound)
     if inside is None:
         if not whole:
@@ -103,7 +140,7 @@ def read_rule(text: str, kind: type[Scorecard], classes: Classes, source: Source
     inside, classes = inside.strip(), Classes(classes.names)
     if "=" in inside and whole and classes.find(inside) is None:
         column, _, value = inside.partition("=")
-        return Rule(*rule, column_named(source, column, where), loosely(value))
+        return Rule(*rule, source.column_named(column, where), loosely(value))
     if measure not in kind.CLASS_MEASURES:
         raise InputError(f"{where}: for one class, use recall[CLASS]; for one group, accuracy[COLUMN=VALUE].")
     if inside != EVERY and classes.position(inside, where) < 0:

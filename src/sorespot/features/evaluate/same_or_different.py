@@ -16,10 +16,10 @@ from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Section, Table, Tile, count
 from sorespot.core.runs.report.charts import Curves, Line
-from sorespot.core.thresholds import Sweep
+from sorespot.core.stats.equal_errors import ScoredTrials
+from sorespot.core.stats.thresholds import Sweep
 from sorespot.features.evaluate.impostors import Impostors, impostor_section, impostors_among
 from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio
-from sorespot.features.evaluate.speaker_bootstrap import bounds, rate_with_interval, trial_weights
 
 _USUAL_RATES = (0.1, 0.01, 0.001, 0.0001)
 _FEWEST_FALSE_ACCEPTS, _TILES = 3, 6
@@ -46,17 +46,19 @@ class SameOrDifferent(Scorecard):
         return super().recorded(y, seen) | {"score": seen.subject.head.cosines(seen.logits)}
 
     @classmethod
-    def measured(cls, runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray) -> Self:
-        card = super().measured(runner, source, y, rows)
+    def measured(
+        cls, runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray, cluster: str | None
+    ) -> tuple[Self, None]:
+        card = super().measured(runner, source, y, rows, cluster)[0]
         cast = card.trials.speakers(y)
-        if not cast.is_labelled:
+        if not cast.is_labelled and not cluster:
             notices.skip("speakers", "DATA does not name them, so for the intervals they were told from the trials")
         if not card.sweep.has_both_kinds:
             notices.skip("equal error rate", "it needs trials of both kinds")
-        return replace(card, cast=cast, impostors=impostors_among(runner, card.trials, cast, card.threshold))
+        return replace(card, cast=cast, impostors=impostors_among(runner, card.trials, cast, card.threshold)), None
 
     def wanting(self, rates: Sequence[float]) -> Self:
-        impostors = int((self.records["y"] == 0).sum())
+        impostors = int((self.matches.truth == 0).sum())
         for rate in (rate for rate in rates if rate * impostors < _FEWEST_FALSE_ACCEPTS):
             needed = f"{_FEWEST_FALSE_ACCEPTS / rate:,.0f} trials of different speakers, and there are {impostors:,}"
             notices.skip(f"--far {100 * rate:g}%", f"telling that rate takes {needed}")
@@ -73,64 +75,44 @@ class SameOrDifferent(Scorecard):
         return self.subject.head.threshold
 
     @cached_property
-    def speakers(self) -> np.ndarray:
+    def speakers(self) -> int:
         assert self.cast
-        return self.cast.speaker[self.trials.pairs[self.rows]]
+        return len(np.unique(self.cast.speaker[self.trials.pairs[self.rows]]))
 
     @cached_property
+    def scored(self) -> ScoredTrials:
+        return ScoredTrials(self.matches.worst_scores(), self.matches.truth == 1, self.matches.clusters)
+
+    @property
     def sweep(self) -> Sweep:
-        """A trial without an answer gets the worst score."""
-        same, scores = self.records["y"] == 1, self.records["score"]
-        return Sweep.of(np.where(np.isnan(scores), np.where(same, -1, 1), scores), same)
+        return self.scored.sweep
 
     def scores_by_row(self) -> list[float]:
-        scores = np.zeros(len(self.source))
-        scores[self.rows] = self.records["score"]
+        scores = np.zeros(len(self.source), object)
+        scores[self.rows] = np.where(self.matches.answered, self.scored.scores.astype(object), "")
         return scores.tolist()
 
     def sample(self, runner: Runner, size: int) -> np.ndarray:
-        kinds = (self.rows[self.records["y"] == kind] for kind in (0, 1))
+        kinds = (self.rows[(self.matches.truth == kind) & self.matches.answered] for kind in (0, 1))
         return np.sort(
             np.concatenate([runner.sample(self.source, -(-size // 2), "conditions", rows) for rows in kinds])
         )
 
-    def accuracy(self) -> tuple[float, float, float]:
-        return self._accuracy
-
-    @cached_property
-    def _accuracy(self) -> tuple[float, float, float]:
-        return rate_with_interval(self.correct, self.speakers)
-
-    def class_counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        y, predicted = self.records["y"], self.records["predicted"]
-        hits, size, called = (np.bincount(v[v >= 0], minlength=2) for v in (y[self.correct], y, predicted))
-        return hits, size, called
+    def evidence(self, measure: str) -> int:
+        different, same = np.bincount(self.matches.truth, minlength=2).tolist()
+        kinds = {"accuracy": different + same, "false_accepts": different, "false_rejects": same}
+        return kinds.get(measure, min(different, same))
 
     def measure(self, name: str) -> float:
         if name in ("eer", "min_dcf", "auroc"):
             return float(getattr(self.sweep, name))
-        hits = self.correct if name == "accuracy" else ~self.correct[self.records["y"] == (name == "false_rejects")]
+        hits = self.correct if name == "accuracy" else ~self.correct[self.matches.truth == (name == "false_rejects")]
         return float(ratio(hits.sum(), len(hits)))
 
-    @cached_property
-    def intervals(self) -> dict[str, tuple[float, float]]:
-        """Of the equal error rate and of minDCF."""
-        order = np.argsort(-self.records["score"], kind="stable")
-        same, ends = self.records["y"][order] == 1, self.sweep.accepted - 1
-        ends = ends[np.append(np.diff(self.sweep.hits) > 0, True) | (np.diff(self.sweep.hits, prepend=0) > 0)]
-        found = []
-        for weights in trial_weights(self.speakers[order]):
-            hits, accepted = ((w.cumsum(dtype=float))[ends] for w in (weights * same, weights))
-            drawn = Sweep(ends, hits, accepted - hits)
-            found.append((drawn.eer, drawn.min_dcf))
-        return dict(zip(("eer", "min_dcf"), map(bounds, np.transpose(found))))
-
     def _at(self, aim: str, threshold: float) -> dict[str, Any]:
-        same, accepted = self.records["y"] == 1, self.records["score"] > threshold
-        kinds = {"false_accepts": ~same, "false_rejects": same}
-        rates = {
-            name: rate_with_interval((accepted != same)[kind], self.speakers[kind]) for name, kind in kinds.items()
-        }
+        same = self.scored.same
+        wrong = (self.scored.scores > threshold) != same
+        rates = {"false_accepts": self.matches.rate(wrong, ~same), "false_rejects": self.matches.rate(wrong, same)}
         return {"for": aim, "threshold": threshold} | {
             k: dict(zip(("rate", "low", "high"), v)) for k, v in rates.items()
         }
@@ -149,16 +131,16 @@ class SameOrDifferent(Scorecard):
     def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {name: self.measure(name) for name in self.MEASURES[1:]}
         summary["threshold"] = self.choices[1]["threshold"] if self.sweep.has_both_kinds else None
-        for name, (low, high) in self.intervals.items():
+        for name, (_, low, high) in {"eer": self.scored.eer, "min_dcf": self.scored.min_dcf}.items():
             summary |= {f"{name}_low": low, f"{name}_high": high}
-        summary |= {"speakers": len(np.unique(self.speakers)), "thresholds": self.choices}
+        summary |= {"speakers": self.speakers, "thresholds": self.choices}
         return summary | {"impostors": self.impostors and asdict(self.impostors)}
 
     def headline(self) -> str:
-        size = f"{count(len(self), 'trial')} of {count(len(np.unique(self.speakers)), 'speaker')}"
+        size = f"{count(len(self), 'trial')} of {count(self.speakers, 'speaker')}"
         if not self.sweep.has_both_kinds:
             return f"At a threshold of {self.threshold:g}, it is right on {percent(self.accuracy()[0])} of {size}."
-        eer = _fine(self.sweep.eer, *self.intervals["eer"])
+        eer = _fine(*self.scored.eer)
         return f"The equal error rate is {eer}, at a threshold of {self.choices[1]['threshold']:g}, on {size}."
 
     def notes(self) -> list[str]:
@@ -176,11 +158,12 @@ class SameOrDifferent(Scorecard):
     def figures(self) -> list[tuple[str, str]]:
         if not self.sweep.has_both_kinds:
             return []
-        cost = "minDCF ({:.2f} to {:.2f})".format(*self.intervals["min_dcf"])
+        cost = "minDCF ({:.2f} to {:.2f})".format(*self.scored.min_dcf[1:])
         return [(f"{self.sweep.eer:.2%}", "equal error rate"), (f"{self.sweep.min_dcf:.3f}", cost)]
 
     def _charts(self) -> list[Curves]:
-        sweep, scores, same = self.sweep, self.records["score"], self.records["y"] == 1
+        sweep, answered = self.sweep, self.matches.answered
+        scores, same = self.scored.scores[answered], self.scored.same[answered]
         # Evenly along the probit axes, whose ends hold few points.
         corners = np.flatnonzero(
             np.diff(np.sqrt(sweep.false_alarm_rate) * 200 // 1 + sweep.recall * 200 // 1, prepend=-1)
@@ -193,7 +176,8 @@ class SameOrDifferent(Scorecard):
         ]
         edges = np.linspace(scores.min(), scores.max() + 1e-6, 50)
         shares = {
-            n: np.histogram(scores[kind], edges)[0] / kind.sum() for n, kind in (("different", ~same), ("same", same))
+            n: np.histogram(scores[kind], edges)[0] / max(1, kind.sum())
+            for n, kind in (("different", ~same), ("same", same))
         }
         spread = [Line((edges[1:] + edges[:-1]) / 2, values, name) for name, values in shares.items()]
         line = Line([self.threshold] * 2, [0, max(map(max, shares.values()))], is_guide=True)
@@ -204,11 +188,11 @@ class SameOrDifferent(Scorecard):
 
     def _worst_tiles(self) -> Iterator[Tile]:
         for kind, caption in enumerate(("different, but accepted", "same, but rejected")):
-            places = np.flatnonzero(~self.correct & (self.records["y"] == kind))
-            places = places[np.argsort(-self.records["confidence"][places], kind="stable")[:_TILES]]
+            places = np.flatnonzero(~self.correct & self.matches.answered & (self.matches.truth == kind))
+            places = places[np.argsort(-self.matches.confidence[places], kind="stable")[:_TILES]]
             for place, view in zip(places, previews(self.source, self.rows[places])):
                 yield Tile(
-                    [("", view)], f"{caption}: {self.records['score'][place]:.2f}", self.source.ids[self.rows[place]]
+                    [("", view)], f"{caption}: {self.scored.scores[place]:.2f}", self.source.ids[self.rows[place]]
                 )
 
     def sections(self) -> list[Section]:
@@ -218,8 +202,8 @@ class SameOrDifferent(Scorecard):
         ]
         text = (
             "A trial is accepted where its cosine is above the threshold. Set `threshold` in the card, and every "
-            "command obeys it. Intervals are at 95%, and resample speakers. The least cost is minDCF's, for one trial "
-            "of the same speaker in a hundred."
+            "command obeys it. Intervals are at 95%, and allow for shared speakers. The least cost is minDCF's, for "
+            "one trial of the same speaker in a hundred."
         )
         table = Table(["For", "Threshold", "False accepts", "False rejects"], rows)
         sections = [

@@ -1,7 +1,7 @@
 """A model's results on labelled rows. Each kind of head has its own scorecard, with its own measures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
@@ -11,10 +11,12 @@ from torch import Tensor
 
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
-from sorespot.core.intervals import wilson
+from sorespot.core.matches import NO_ANSWER, Matches, laid_out
+from sorespot.core.matching import answers, given_clusters, measured_with_clusters
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.report import Section
+from sorespot.core.stats.rates import Rate
 from sorespot.core.store import Records
 
 
@@ -39,33 +41,32 @@ def with_interval(rate: float, low: float, high: float) -> str:
 class Scorecard(ABC):
     subject: Subject
     source: Source
+    matches: Matches
     records: Records
-    """Each has an entry for every row that was scored."""
+    """What else its measures need, for each input of the matches. It is NaN where there is no answer."""
 
     MEASURES: ClassVar[Sequence[str]] = ("accuracy",)
     CLASS_MEASURES: ClassVar[Sequence[str]] = ("recall", "precision", "f1")
     GROUP_MEASURES: ClassVar[Sequence[str]] = ()
     """Given for each group, besides its accuracy."""
+    RECORDS: ClassVar[Sequence[str]] = ()
     NOUN: ClassVar[str] = "input"
-    UNANSWERED: ClassVar[Mapping[str, float]] = {"correct": False, "predicted": -1}
-    """The records of a row that the model gave no answer to. The others are NaN."""
 
     @classmethod
     def recorded(cls, y: np.ndarray, seen: Outputs) -> dict[str, Tensor]:
         """A few numbers for each input. `y` is for the whole source."""
-        head, truth = seen.subject.head, seen.subject.classes.tensor(y[seen.rows]).to(seen.logits.device)
-        decided = head.decide(seen.logits)
-        correct, confidence = ~head.is_wrong(decided, truth), head.confidence(seen.logits)
-        return {"y": truth, "predicted": decided, "correct": correct, "confidence": confidence}
+        return answers(seen)
 
     @classmethod
-    def measured(cls, runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray) -> Self:
-        # Slices are sought in the profiles, which would otherwise cost a second pass.
-        return cls(
-            runner.subject,
-            source,
-            runner.measure(source, partial(cls.recorded, y), "evaluating", rows, column="profile"),
-        )
+    def measured(
+        cls, runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray, cluster: str | None
+    ) -> tuple[Self, np.ndarray | None]:
+        """With the look of each input that was answered."""
+        measure, given = partial(cls.recorded, y), given_clusters(source, rows, cluster, y)
+        found, clusters = measured_with_clusters(runner, source, measure, "evaluating", rows, given)
+        matches = Matches.of(rows, runner.subject.classes.tensor(y[rows]).numpy(), found, clusters)
+        records = {name: laid_out(found, name, rows) for name in cls.RECORDS}
+        return cls(runner.subject, source, matches, records), found.get("look")
 
     @classmethod
     def knows(cls, measure: str) -> bool:
@@ -73,43 +74,39 @@ class Scorecard(ABC):
 
     @property
     def rows(self) -> np.ndarray:
-        return self.records["row"]
+        return self.matches.rows
 
     @property
     def correct(self) -> np.ndarray:
-        return self.records["correct"]
+        return self.matches.right
 
     @property
-    def strata(self) -> np.ndarray:
-        """A number for each row. Errors that these explain make no slice."""
-        return self.records["y"]
+    def classes(self) -> int:
+        return len(self.subject.classes.names)
+
+    def strata(self, decisions: np.ndarray) -> np.ndarray:
+        """A number for each row, from its truth or its answer. Errors that these explain make no slice."""
+        return decisions
 
     @cached_property
     def codes(self) -> tuple[np.ndarray, np.ndarray]:
         """The labels and the answers, as one number for each row."""
-        return Classes.codes(self.records["y"]), Classes.codes(self.records["predicted"])
+        answer = np.where(self.matches.answered, Classes.codes(self.matches.answer), NO_ANSWER)
+        return Classes.codes(self.matches.truth), answer
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: np.ndarray) -> Self:
-        return replace(self, records={name: values[chosen] for name, values in self.records.items()})
+        records = {name: values[chosen] for name, values in self.records.items()}
+        return replace(self, matches=self.matches[chosen], records=records)
 
-    def with_unanswered(self, rows: np.ndarray, y: np.ndarray) -> Self:
-        """Those rows count as errors."""
-        given = {"row": rows, "y": self.subject.classes.tensor(y[rows]).numpy()}
+    def accuracy(self) -> Rate:
+        return self.matches.accuracy
 
-        def added(name: str, like: np.ndarray) -> np.ndarray:
-            blank = self.UNANSWERED.get(name, np.nan)
-            return given[name] if name in given else np.full((len(rows), *like.shape[1:]), blank, like.dtype)
-
-        return replace(self, records={k: np.concatenate([v, added(k, v)]) for k, v in self.records.items()})
-
-    def accuracy(self) -> tuple[float, float, float]:
-        """With its 95% interval."""
-        hits = self.correct.sum()
-        low, high = wilson(hits, len(self))
-        return float(ratio(hits, len(self))), float(low), float(high)
+    def evidence(self, measure: str) -> int:
+        """How many distinct observations the measure is a share of."""
+        return self.matches.clusters.distinct_rows
 
     def said(self, place: int) -> tuple[str, str]:
         """A row's label and the model's answer, in words."""
@@ -120,9 +117,8 @@ class Scorecard(ABC):
         label, predicted = self.said(place := int(np.searchsorted(self.rows, row)))
         return label if self.correct[place] else f"{label}, called {predicted}"
 
-    @abstractmethod
     def class_counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each class: the rows rightly called it, those that have it, and those called it."""
+        return self.matches.class_counts(self.classes)
 
     def by_class(self, measure: str) -> np.ndarray:
         hits, size, called = self.class_counts()
@@ -147,7 +143,7 @@ class Scorecard(ABC):
         return []
 
     def sample(self, runner: Runner, size: int) -> np.ndarray:
-        return runner.sample(self.source, size, "conditions", self.rows)
+        return runner.sample(self.source, size, "conditions", self.rows[self.matches.answered])
 
     def headline(self) -> str:
         return f"Accuracy is {with_interval(*self.accuracy())} on {len(self):,} inputs."

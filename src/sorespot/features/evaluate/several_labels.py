@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from sorespot.core.data.classes import Classes
 from sorespot.core.model.heads.multi_label import MultiLabel
 from sorespot.core.passes import Outputs
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Section, Table, Tile
-from sorespot.core.thresholds import Sweep
-from sorespot.features.evaluate.classes import LISTED, class_section, weak_class_notes
+from sorespot.core.stats.thresholds import Sweep
+from sorespot.features.evaluate.classes import LISTED
 from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
 from sorespot.features.evaluate.scorecard import Scorecard, mean_of_known, percent, ratio, with_interval
 from sorespot.features.evaluate.two_classes import probability_between
@@ -28,24 +29,26 @@ class SeveralLabels(Scorecard):
     def recorded(cls, y: np.ndarray, seen: Outputs) -> dict[str, Tensor]:
         return super().recorded(y, seen) | {"score": seen.logits}
 
-    @property
-    def strata(self) -> np.ndarray:
+    def strata(self, decisions: np.ndarray) -> np.ndarray:
         """A common set of labels is a stratum of its own. The other rows go by their rarest label."""
-        y = self.records["y"]
-        _, kind, sizes = np.unique(self.codes[0], return_inverse=True, return_counts=True)
-        rarest = np.where(y > 0, y.sum(0, np.int32), len(y) + 1).argmin(1)
-        return np.where(sizes[kind] >= _COMMON_SET, y.shape[1] + kind, rarest)
+        _, kind, sizes = np.unique(Classes.codes(decisions), return_inverse=True, return_counts=True)
+        rarest = np.where(decisions > 0, decisions.sum(0, np.int32), len(decisions) + 1).argmin(1)
+        return np.where(sizes[kind] >= _COMMON_SET, decisions.shape[1] + kind, rarest)
 
-    def class_counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        applies, called = self.records["y"] == 1, self.records["predicted"] == 1
-        return (applies & called).sum(0), applies.sum(0), called.sum(0)
+    def evidence(self, measure: str) -> int:
+        return super().evidence(measure) * (self.classes if measure == "label_accuracy" else 1)
+
+    @cached_property
+    def _mistakes(self) -> np.ndarray:
+        """-1 where a label is missed, and 1 where one is added."""
+        return (self.matches.answer - self.matches.truth) * self.matches.answered[:, None]
 
     @cached_property
     def by_label(self) -> dict[str, np.ndarray]:
         """What needs each label's whole curve. NaN for a label that no row has, or that all do."""
-        known, found = ~np.isnan(self.records["confidence"]), []
-        for scores, y in zip(self.records["score"].T, self.records["y"].T):
-            sweep = Sweep.of(scores[known], y[known] == 1)
+        found = []
+        for scores, y in zip(self.matches.worst_scores().T, self.matches.truth.T):
+            sweep = Sweep.of(scores, y == 1)
             best = (
                 (probability_between(sweep, int(sweep.f1.argmax())), sweep.f1.max())
                 if sweep.has_both_kinds
@@ -64,22 +67,19 @@ class SeveralLabels(Scorecard):
             case "micro_f1":
                 return float(ratio(2 * hits.sum(), (size + called).sum()))
             case "label_accuracy":
-                return float((self.records["y"] == self.records["predicted"]).mean())
+                return float(self.matches.right_decisions.mean())
             case "ece":
-                return Reliability.of(self).ece
+                return Reliability.of(self.matches).ece
         return mean_of_known(self.by_label[name])
 
     def summary(self) -> dict[str, Any]:
         best = zip(self.subject.classes.names, self.by_label["best_threshold"])
         summary: dict[str, Any] = {name: self.measure(name) for name in self.MEASURES[1:]}
-        return summary | {"best_thresholds": dict(best), "acceptance": acceptance(self)}
+        return summary | {"best_thresholds": dict(best), "acceptance": acceptance(self.matches)}
 
     def headline(self) -> str:
         right = f"All labels are right on {with_interval(*self.accuracy())} of {len(self):,} inputs"
         return f"{right}, and the labels' mean F1 is {percent(self.measure('f1'))}."
-
-    def notes(self) -> list[str]:
-        return weak_class_notes(self)
 
     def figures(self) -> list[tuple[str, str]]:
         names = {"f1": "mean F1 of the labels", "average_precision": "mean average precision"}
@@ -87,7 +87,7 @@ class SeveralLabels(Scorecard):
 
     def caption(self, row: int) -> str:
         place, names = int(np.searchsorted(self.rows, row)), np.array(self.subject.classes.names)
-        change = self.records["predicted"][place] - self.records["y"][place]
+        change = self._mistakes[place]
         parts = [
             f"{verb} {', '.join(names[change == sign][:4])}"
             for verb, sign in (("misses", -1), ("adds", 1))
@@ -96,12 +96,10 @@ class SeveralLabels(Scorecard):
         return "; ".join(parts) or self.said(place)[0]
 
     def _tiles(self, mistakes: list[tuple[int, int, int]]) -> Iterator[Tile]:
-        shown = np.zeros(len(self), bool)
+        shown, scores = np.zeros(len(self), bool), self.matches.worst_scores()
         for _, label, sign in mistakes:
-            places = np.flatnonzero(
-                (self.records["predicted"][:, label] - self.records["y"][:, label] == sign) & ~shown
-            )
-            places = places[np.argsort(-sign * self.records["score"][places, label], kind="stable")[:_EACH]]
+            places = np.flatnonzero((self._mistakes[:, label] == sign) & ~shown)
+            places = places[np.argsort(-sign * scores[places, label], kind="stable")[:_EACH]]
             shown[places] = True
             for row, view in zip(self.rows[places].tolist(), previews(self.source, self.rows[places])):
                 yield Tile([("", view)], self.caption(row), f"id {self.source.ids[row]}")
@@ -140,5 +138,4 @@ class SeveralLabels(Scorecard):
         return Section("Thresholds", text, table=Table(header, rows), folded="The table" * (len(rows) > 12))
 
     def sections(self) -> list[Section]:
-        labels = class_section(self, "Labels, worst first")
-        return [labels, *self._mistake_sections(), self._threshold_section(), confidence_section(self)]
+        return [*self._mistake_sections(), self._threshold_section(), confidence_section(self.matches)]

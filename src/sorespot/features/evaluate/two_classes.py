@@ -5,15 +5,14 @@ from scipy.special import expit
 
 from sorespot.core.runs.report import Section, Table
 from sorespot.core.runs.report.charts import Curves, Line
-from sorespot.core.thresholds import Sweep, shortest_between
+from sorespot.core.stats.thresholds import Sweep, shortest_between
 from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio
 
 
 def sweep_of(card: Scorecard) -> Sweep:
     """The second class is the positive one. Scores are log odds, which stay apart where probabilities round to 1."""
-    scores, y = card.records["score"], card.records["y"]
-    known = (y >= 0) & ~np.isnan(scores)
-    return Sweep.of(scores[known], y[known] == 1)
+    scores, y = card.matches.worst_scores(), card.matches.truth
+    return Sweep.of(scores[y >= 0], y[y >= 0] == 1)
 
 
 def probability_between(sweep: Sweep, at: int) -> float:
@@ -27,8 +26,9 @@ def threshold_sections(card: Scorecard) -> list[Section]:
     sweep, name = sweep_of(card), card.subject.classes.names[1]
     if not sweep.has_both_kinds:
         return [Section("Threshold", "The curves need inputs of both classes.", "note")]
-    known = card[card.records["y"] >= 0]
-    positive, called = known.records["y"] == 1, known.records["predicted"] == 1
+    known = card.matches[card.matches.truth >= 0]
+    positive = known.truth == 1
+    called = positive == known.right
     now = called[positive].mean(), ratio(positive[called].sum(), called.sum()), called[~positive].mean()
     choices = {"best F1": int(sweep.f1.argmax())}
     choices |= {f"recall of {least:.0%}": int((sweep.recall >= least).argmax()) for least in (0.9, 0.95, 0.99)}

@@ -59,6 +59,7 @@ def repair(
     train: Data | None = None,
     pool: Data | None = None,
     max_drop: float | str = 2,
+    cluster: str | None = None,
     effort: float = 1,
     **common: Unpack[Common],
 ) -> Repair:
@@ -82,7 +83,11 @@ def repair(
     pool : path, array, (x, y), dict or dataset, optional
         The selection's pool, if it has moved or was in memory.
     max_drop : float or str, default 2
-        Reject the copy if clean accuracy falls, or the equal error rate rises, by more points than this.
+        Reject the copy if clean accuracy falls, or the equal error rate rises, by more points than this. It passes
+        only if the held-out inputs rule that out.
+    cluster : str, optional
+        A column of the data's table, such as a scene or a patient. Rows with one value are held out together. By
+        default, copies and repeated shots are found.
     effort : float, default 1
         Train this many times as long. Above 1, a large network is also trained below a head that sufficed.
     **common
@@ -107,9 +112,9 @@ def repair(
     with session_for("repair", model, data, common) as session:
         session.subject.encoder.require("training", "repair")
         if not session.subject.compares:
-            repaired = repair_classifier(session, data, runs, labels, train, pool, allowed, effort)
+            repaired = repair_classifier(session, data, runs, labels, train, pool, cluster, allowed, effort)
         elif train is None:
-            repaired = repair_encoder(session, data, runs, of_scans, allowed, effort)
+            repaired = repair_encoder(session, data, runs, of_scans, cluster, allowed, effort)
         else:
             raise InputError(
                 "--train is for a classifier's diagnosis. An embedding model trains on DATA: add it there."
@@ -117,12 +122,14 @@ def repair(
         for outcome in repaired.outcomes:
             if outcome.result == "untold":
                 notices.skip(outcome.fault, f"too few held-out inputs show this to tell a gain: {outcome.evidence}")
+        if repaired.accepted and repaired.cost.doubt:
+            notices.skip("cost on clean inputs", repaired.cost.doubt[0].lower() + repaired.cost.doubt[1:])
         summary, sources = repaired.summary(), {"from": [run.folder for run in runs], "labels": paths_among(labels)}
         return session.finish(
             Repair,
             repaired.report(),
             summary,
-            sources | {"max_drop": max_drop, "effort": effort},
+            sources | {"max_drop": max_drop, "effort": effort, "cluster": cluster},
             repaired.files,
             model=repaired.subject.encoder.module.eval() if repaired.accepted else None,
             before=summary["before"],

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from sorespot.core import notices
 from sorespot.core.data.hashing import read_hashes
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
+from sorespot.core.runs.options import cluster_column
 from sorespot.core.runs.session import Session
 from sorespot.features.repair import measures
 from sorespot.features.repair.answers import drawn_at_random, pool_of, split_answers
@@ -19,9 +19,11 @@ from sorespot.features.repair.diagnoses import read_suspects
 from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.plan import TreatmentPlan
 from sorespot.features.repair.report import Repaired
-from sorespot.features.repair.retraining import SHARES, backing_off, copy_of, planned_steps, retrain
+from sorespot.features.repair.retraining import SHARES, SPENDABLE, backing_off, copy_of, planned_steps, retrain
 from sorespot.features.repair.stages import Stage, StagedRepair, after_pruning
-from sorespot.features.repair.verdict import Paired
+
+_FORGONE = 0.03
+"""Of a repair's gain, for a lower cost."""
 
 
 def _cleared_rows(
@@ -47,26 +49,36 @@ def _cleared_rows(
 def _within(
     allowed: float, plan: TreatmentPlan, start: Subject, trained: Subject
 ) -> tuple[Subject, list[Stage]] | None:
-    """The largest share of the change from `start` that --max-drop allows, if any."""
-    before, pupil = measures.accuracy(plan.subject, plan.held), copy_of(trained)
+    """The largest share of the change from `start` that tuning data allows, if any.
+
+    A smaller one leaves the held-out inputs more room to show the cost, and is taken if it mends nearly as much.
+    """
+    if not plan.can_tune:
+        return trained, []
+
+    def scores(model: Subject) -> np.ndarray:
+        right = [measures.accuracy(model, plan.tuning), *(trial(model) for trial in plan.trials)]
+        return np.array([float(marks.float().mean().nan_to_num()) for marks in right])
+
+    before, pupil, whole, kept = scores(plan.subject), copy_of(trained), None, None
     for share in backing_off(pupil, start, SHARES):
-        clean = Paired(before, measures.accuracy(pupil, plan.held))
-        if clean.fell - clean.rose > (allowed + 1e-6) * clean.size:
-            continue
-        if share == 1:
-            return trained, []
-        notices.skip(
-            "cost on fresh inputs",
-            f"the held-out ones chose to keep {share:.0%} of the change, so their accuracy flatters it a little",
-        )
-        return pupil, [Stage("whole network", True, f"{share:.0%} of the change, since more broke --max-drop")]
-    return None
+        gains = scores(pupil) - before
+        whole = gains if whole is None else whole
+        if kept and (gains[1:] < whole[1:] - _FORGONE * np.abs(whole[1:])).any():
+            break
+        if -gains[0] <= (SPENDABLE if kept else 1) * allowed + 1e-6:
+            kept = copy_of(pupil), share
+        if -gains[0] <= SPENDABLE * allowed + 1e-6:
+            break
+    if kept is None:
+        return None
+    return kept[0], [Stage("whole network", True, f"{kept[1]:.0%} of the change, for --max-drop")] * (kept[1] < 1)
 
 
 def _in_one_go(
     plan: TreatmentPlan, allowed: float, steps: int, seed: int, effort: float
 ) -> tuple[Subject, list[Stage]]:
-    """For a small network. Where no share of the change is allowed, all of it is given, to be rejected."""
+    """For a small network. Where no share of the change is allowed, all of it is given, to be judged."""
     start, stages = after_pruning(plan, plan.subject, seed, effort)
     trained = retrain(start, plan.clean, plan.remedies, steps, seed)
     if (kept := _within(allowed, plan, start, trained)) is None and start is not plan.subject:
@@ -78,9 +90,18 @@ def _in_one_go(
 
 
 def repair_classifier(
-    session: Session, data: Any, runs: Sequence[Run], labels: Any, train: Any, pool: Any, allowed: float, effort: float
+    session: Session,
+    data: Any,
+    runs: Sequence[Run],
+    labels: Any,
+    train: Any,
+    pool: Any,
+    cluster: str | None,
+    allowed: float,
+    effort: float,
 ) -> Repaired:
-    subject, holdout = session.subject, HoldoutSplit(session.runner)
+    subject, known = session.subject, session.labelled(data, "data")
+    holdout = HoldoutSplit(session.runner, cluster_column(known.source, cluster))
     selections = [run for run in runs if run.command == "select"]
     earlier = read_hashes(subject.card.trained_on)
     if selections:
@@ -88,7 +109,7 @@ def repair_classifier(
         answers, audited, reserved = split_answers(selections, labels, source, subject.classes)
         holdout.bar(source, reserved)
     cleared = _cleared_rows(session, holdout, [run for run in runs if run.command == "diagnose"], train)
-    clean, held = holdout.split(session.labelled(data, "data"), earlier)
+    clean, held = holdout.split(known, earlier, allowed)
     plan = TreatmentPlan(subject, holdout, [clean], held)
     if cleared:
         plan.clean_parts.append(holdout.admit("train", *cleared))
@@ -113,10 +134,11 @@ def repair_classifier(
         subject=mended,
         measured=plan.measured,
         outcomes=outcomes,
-        allowed_drop=allowed,
+        cost=plan.cost(mended, allowed),
         trained_on=earlier | holdout.trained_on,
         counts=holdout.counts,
         held_out=len(plan.held),
+        clusters=holdout.clusters.count,
         remedies=list(dict.fromkeys(["fine-tune"] * bool(selections) + [remedy.name for remedy in plan.remedies])),
         steps=steps,
         stages=stages,

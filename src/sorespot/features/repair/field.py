@@ -95,7 +95,7 @@ def field_outcome(
             advice = "Mutants only stand in for the pool. Answer an audit to judge by: `select --audit 300`."
             return Outcome(FAULT, "failed", paired.words(name), advice)
         notices.warn(f"the repaired model does worse on mutants of DATA: {paired.words(name)}.")
-    if answers.rose_despite(charges) or (audit and audit.direction > 0):
+    if answers.tally.rises_despite(charges) or (audit and audit.direction > 0):
         return Outcome(FAULT, "better", evidence)
     advice = "Label another round of `select`."
     if answers.direction > 0:

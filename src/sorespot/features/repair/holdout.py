@@ -1,22 +1,30 @@
 """Which inputs a repair trains on, and which it holds out. They are told apart by content, not by id."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from sorespot.core import randomness
 from sorespot.core.data import Source
-from sorespot.core.data.examples import Examples
 from sorespot.core.data.hashing import format_1_hashes, hashes_of
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
+from sorespot.core.matching import clusters_among
 from sorespot.core.passes import Runner
+from sorespot.core.passes.table import SMALL_SOURCE
+from sorespot.core.stats.clusters import Clusters, Z
 from sorespot.features.repair import parts
 from sorespot.features.repair.depths import is_large
-from sorespot.features.repair.parts import Part, are_alike, in_turn, loaded
+from sorespot.features.repair.parts import Part, Sample, are_alike, loaded
 
 _HELD_SHARE, _MOST_EXAMPLES = 0.2, 30_000
+_FEWEST_HELD = 5
+_USUAL_CHANGES = 0.04
+"""The share of clean inputs that a repair fixes or breaks. It sets how many show a cost to half of --max-drop."""
 _LARGE_SECONDS, _LARGE_MOST_HELD = 60, 500
 """A large network's inputs stay on disk, so time limits them. Only those held out must be in memory."""
 
@@ -44,9 +52,32 @@ def _audit_rows(source: Source) -> list[int]:
     return [row for row, cell in enumerate(read_table(source.path, ["id", "path"]).column("audit") or []) if cell]
 
 
+def _leaders(seeds: list[str], clusters: np.ndarray) -> list[str]:
+    """For each row, the first hash of all that share a cluster or a seed with it."""
+    if not seeds:
+        return []
+    hashes, seed = np.unique(seeds, return_inverse=True)
+    links = coo_array(
+        (np.ones(len(seed)), (seed, len(hashes) + clusters)), shape=(len(hashes) + clusters.max() + 1,) * 2
+    )
+    party = connected_components(links, directed=False)[1][: len(hashes)]
+    return list(hashes[np.unique(party, return_index=True)[1]][np.unique(party, return_inverse=True)[1][seed]])
+
+
+def _held_count(clusters: int, allowed: float) -> int:
+    """Up to half of them, if that can show a cost within --max-drop. If not, they are better spent on training."""
+    usual, allowed = max(round(_HELD_SHARE * clusters), min(150, clusters // 3)), max(allowed, 1e-6)
+    if clusters // 2 < Z**2 * (1 / allowed - 1):
+        return usual
+    return max(usual, min(clusters // 2, round(_USUAL_CHANGES * (2 * Z / allowed) ** 2)))
+
+
 @dataclass
 class HoldoutSplit:
     runner: Runner
+    cluster: str | None = None
+    clusters: Clusters = field(init=False)
+    """Those of DATA, once it is split."""
     trained_on: set[str] = field(default_factory=set)
     counts: dict[str, int] = field(default_factory=dict)
     _barred: set[str] = field(default_factory=set)
@@ -61,13 +92,13 @@ class HoldoutSplit:
         self._suspected |= found
         self._barred |= found
 
-    def examples(self, name: str, known: Labelled) -> Examples:
+    def examples(self, name: str, known: Labelled) -> Sample:
         """To judge by."""
-        return loaded(self.runner.subject, [self._read(name, known, known.rows).part])
+        return loaded(self.runner.subject, [self._read(name, known, known.rows, is_clustered=True).part])
 
-    def admit(self, name: str, known: Labelled, rows: np.ndarray) -> Part:
-        """Those of the rows that may be trained on."""
-        return self._admitted(name, self._read(name, known, rows))
+    def admit(self, name: str, known: Labelled, rows: np.ndarray, is_clustered: bool = False) -> Part:
+        """Those of the rows that may be trained on. Their clusters are worth finding if they also judge."""
+        return self._admitted(name, self._read(name, known, rows, is_clustered))
 
     def admit_poisoned(self, source: Source, rows: np.ndarray) -> np.ndarray:
         """Which of them may be trained on under another label. A quarter is held out."""
@@ -80,30 +111,37 @@ class HoldoutSplit:
         self.counts["suspects_left_out"] -= int(is_taught.sum())
         return is_taught
 
-    def split(self, data: Labelled, seen_before: set[str]) -> tuple[Part, Examples]:
-        """To train on, and to hold out. Copies and twins fall on one side; earlier repairs' inputs are not held."""
+    def split(self, data: Labelled, seen_before: set[str], allowed: float) -> tuple[Part, Sample]:
+        """To train on, and to hold out. A cluster falls on one side, and is not held if a repair has used any of it."""
         self.bar(data.source, _audit_rows(data.source))
-        hashed, name = self._read("data", data, data.rows), data.source.name
-        used = seen_before | self._suspected
-        fresh = sorted({seed for seed in hashed.seeds if used.isdisjoint((seed, hashed.in_format_1.get(seed)))})
-        count = max(round(_HELD_SHARE * len(fresh)), min(150, len(fresh) // 3))
+        hashed, name = self._read("data", data, data.rows, is_clustered=True), data.source.name
+        used, cluster = seen_before | self._suspected, hashed.part.clusters.dense
+        is_used = [not used.isdisjoint((seed, hashed.in_format_1.get(seed))) for seed in hashed.seeds]
+        fresh = np.random.default_rng(self.runner.seed).permutation(np.setdiff1d(cluster, cluster[is_used]))
+        count, self.clusters = _held_count(len(fresh), allowed), hashed.part.clusters
         if is_large(self.runner.subject):
-            count = min(count, _LARGE_MOST_HELD)
-        if count < 5:
+            count = min(count, max(_FEWEST_HELD, int((np.bincount(cluster)[fresh].cumsum() <= _LARGE_MOST_HELD).sum())))
+        if count < _FEWEST_HELD:
             raise InputError(
-                f"{name}: has only {len(fresh)} inputs that no repair has trained on, too few to hold "
+                f"{name}: has only {len(fresh)} distinct inputs that no repair has trained on, too few to hold "
                 "some out and judge by. Give a few hundred."
             )
-        held = set(np.random.default_rng(self.runner.seed).permutation(fresh)[:count].tolist())
+        is_held = np.isin(cluster, fresh[:count])
+        held = set(compress(hashed.seeds, is_held))
         self._barred |= held | {hashed.in_format_1.get(seed, seed) for seed in held}
         clean = self._admitted("data", hashed)
         if are_alike(clean.y):
             raise InputError(f"{name}: fewer than two classes are left to train on. Give more labelled data.")
-        judging = loaded(self.runner.subject, [hashed.part[np.array([seed in held for seed in hashed.seeds])]])
-        # A dear measure takes only the start of these.
-        return clean, judging[in_turn(judging.y, self.runner.seed)]
+        return clean, loaded(self.runner.subject, [hashed.part[is_held]]).shuffled(self.runner.seed)
 
-    def _read(self, name: str, known: Labelled, rows: np.ndarray) -> _Hashed:
+    def _clusters(self, known: Labelled, rows: np.ndarray) -> np.ndarray:
+        """A few answers do not show which of them are of one scene, so a small pool is looked at whole."""
+        source = known.source
+        among = np.arange(len(source)) if len(source) <= SMALL_SOURCE else rows
+        column = self.cluster if self.cluster in source.metadata() else None
+        return clusters_among(self.runner, source, among, column, known.y).dense[np.searchsorted(among, rows)]
+
+    def _read(self, name: str, known: Labelled, rows: np.ndarray, is_clustered: bool) -> _Hashed:
         runner, source = self.runner, known.source
         budget, large = runner.subject.budget, is_large(runner.subject)
         if large:
@@ -116,8 +154,18 @@ class HoldoutSplit:
         own = [hashes.get(row, "") for row in batch.rows.tolist()]
         seeds = [all_seeds[row] for row in batch.rows] if all_seeds else own
         y = runner.subject.classes.tensor(known.y[batch.rows]).to(batch.logits.device)
-        folds = (randomness.uniform(randomness.keys_of(seeds, runner.seed), "fold", 1)[:, 0] * parts.FOLDS).long()
-        part = Part(name, source, batch.rows, y, batch.logits, batch.values, folds.numpy())
+        leaders = _leaders(seeds, self._clusters(known, batch.rows) if is_clustered else np.arange(len(seeds)))
+        folds = (randomness.uniform(randomness.keys_of(leaders, runner.seed), "fold", 1)[:, 0] * parts.FOLDS).long()
+        part = Part(
+            name,
+            source,
+            batch.rows,
+            y,
+            batch.logits,
+            batch.values,
+            folds.numpy(),
+            Clusters(np.unique(leaders, return_inverse=True)[1]),
+        )
         return _Hashed(part, own, seeds, dict(zip(own, format_1_hashes(source, batch.rows).values())))
 
     def _admitted(self, name: str, hashed: _Hashed) -> Part:

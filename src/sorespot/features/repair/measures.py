@@ -1,6 +1,7 @@
 """Measures of a model on held-out examples. Every attack is made afresh for the model being judged."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,8 +15,11 @@ from sorespot.core.search.methods import SEARCHES, chosen_search, is_costly
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState
 from sorespot.core.search.triggers import Triggers, ascend, works
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair.remedies import hardest
+from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome
 
+_TRIALS_AT_ONCE, _TRIED_FOR_MASKING = 32, 16
 Measure = Callable[[Subject, Examples], Tensor]
 """For each input that it judges by, yes or no."""
 
@@ -32,15 +36,46 @@ def mutated_accuracy(subject: Subject, held: Examples) -> Tensor:
     return accuracy(subject, Examples(mutate(subject.medium, held.x, _keys(len(held)), "judgement"), held.y))
 
 
-def robust_accuracy(bound: Bound, subject: Subject, held: Examples) -> Tensor:
-    """Classified correctly, and `generate` finds no failure from it."""
-    held = held[: subject.budget.inputs("robust_accuracy", min(400, len(held)), 4, each=200, least=20)]
-    survives = accuracy(subject, held)
-    if len(right := held[survives]):
-        state = SearchState(subject, right.x, right.y, _keys(len(right)), bound)
-        SEARCHES[chosen_search("auto", state)](state)
-        survives[survives.clone()] = ~state.found.any(1)
-    return survives
+@dataclass(frozen=True)
+class Attacked:
+    survives: Tensor
+    """Decided correctly, and no failure was found."""
+    tests: dict[int, Tensor]
+    blindly: bool
+    """Whether gradients could not steer the search."""
+
+
+def _attacked(subject: Subject, held: Examples, bound: Bound, known: Attacked | None = None) -> Attacked:
+    """By `generate`'s search. Another model's `known` tests are tried first: masked gradients do not stop those."""
+    keys, survives = _keys(len(held)), accuracy(subject, held)
+    if known and known.tests:
+        rows = list(known.tests)
+        survives[rows] &= accuracy(subject, Examples(torch.stack(list(known.tests.values())), held.y[rows]))
+
+    def state_of(rows: np.ndarray) -> SearchState:
+        return SearchState(subject, held.x[rows], held.y[rows], keys[rows], bound)
+
+    search = chosen_search("auto", state_of(np.linspace(0, len(held) - 1, _TRIED_FOR_MASKING).astype(int)))
+    tests: dict[int, Tensor] = {}
+    left, at_once = np.flatnonzero(survives.cpu().numpy()), _TRIALS_AT_ONCE if subject.compares else len(held)
+    for start in range(0, len(left), at_once):
+        SEARCHES[search](state := state_of(left[start : start + at_once]))
+        tests |= {int(left[start + owner]): find.x for (owner, _), find in state.finds.items()}
+    survives[list(tests)] = False
+    return Attacked(survives, tests, search == "swarm")
+
+
+def hardening_outcome(
+    original: Subject, mended: Subject, held: Examples, clusters: Clusters, bound: Bound, advice: str
+) -> tuple[Paired, Outcome]:
+    """With whether each input is decided correctly, and `generate` finds no failure from it."""
+    before = _attacked(original, held, bound)
+    after = _attacked(mended, held, bound, before)
+    robust, fault = Paired(before.survives, after.survives, clusters), f"failures {bound.words(original.medium)}"
+    if after.blindly and not before.blindly:
+        evidence = "training masked its gradients, which hides failures from the search"
+        return robust, Outcome(fault, "failed", evidence, "Start with tests that change less.")
+    return robust, accuracy_outcome(fault, {"robust_accuracy": robust}, advice)
 
 
 def roughly_robust(bound: Bound, subject: Subject, held: Examples) -> Tensor:

@@ -12,6 +12,7 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.data.examples import Examples
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.model import Subject
+from sorespot.core.stats.clusters import Clusters
 
 FOLDS = 5
 TUNING_FOLD = 0
@@ -29,14 +30,15 @@ class Part:
     """The original model's."""
     embedding: Tensor
     folds: np.ndarray
-    """By content: copies of an input, and tests with the same seed, share a fold in every part."""
+    """By content: copies of an input, and tests with the same seed, share a fold in every part. So does a cluster."""
+    clusters: Clusters
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, at: np.ndarray) -> "Part":
         columns = self.y[at], self.logits[at], self.embedding[at]
-        return Part(self.name, self.source, self.rows[at], *columns, self.folds[at])
+        return Part(self.name, self.source, self.rows[at], *columns, self.folds[at], self.clusters[at])
 
     def without(self, *folds: int) -> "Part":
         return self[~np.isin(self.folds, folds)]
@@ -54,14 +56,28 @@ def are_alike(y: Tensor) -> bool:
     return bool((y == y[:1]).all())
 
 
-def loaded(subject: Subject, parts: Sequence[Part]) -> Examples:
+@dataclass(frozen=True)
+class Sample(Examples):
+    """Examples to judge by."""
+
+    clusters: Clusters
+
+    def shuffled(self, seed: int = 0) -> "Sample":
+        """A costly measure takes only the start of them."""
+        order = in_turn(self.y, seed)
+        return Sample(self.x[order], self.y[order], self.clusters[order])
+
+
+def loaded(subject: Subject, parts: Sequence[Part]) -> Sample:
     """As many of each part's inputs as fit in memory."""
-    x, y = [], []
-    for part in parts:
+    x, y, clusters = [], [], []
+    for number, part in enumerate(parts):
         room = subject.budget.inputs(part.name, len(part), megabytes=MOST_MEGABYTES)
         if room < len(part):
             part = part[np.sort(in_turn(part.y)[:room])]
         batch = part.source.read(part.rows)
+        part = part[np.isin(part.rows, batch.rows)]
         x.append(batch.x.to(subject.device))
-        y.append(part[np.isin(part.rows, batch.rows)].y)
-    return Examples(torch.cat(x) if len(x) > 1 else x[0], torch.cat(y))
+        y.append(part.y)
+        clusters.append(len(parts) * part.clusters.numbers + number)
+    return Sample(torch.cat(x) if len(x) > 1 else x[0], torch.cat(y), Clusters(np.concatenate(clusters)))

@@ -4,28 +4,35 @@ import dataclasses
 from collections.abc import Callable
 from functools import cached_property, partial
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import open_data
 from sorespot.core.data.examples import Examples
 from sorespot.core.data.labelled import Labelled
-from sorespot.core.errors import InputError
+from sorespot.core.errors import InputError, first_few
+from sorespot.core.gate import Gate, Versions
+from sorespot.core.matches import Matches
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.triggers import Triggers
 from sorespot.features.diagnose import BACKDOORS, FAULTS
 from sorespot.features.repair import measures, remedies
+from sorespot.features.repair.absent_classes import absent_from, share_kept
+from sorespot.features.repair.cost import Cost, classifier_cost
 from sorespot.features.repair.depths import is_large
 from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
 from sorespot.features.repair.field import FAULT, Field, FieldTrial, field_outcome
 from sorespot.features.repair.holdout import HoldoutSplit
-from sorespot.features.repair.parts import TUNING_FOLD, Part, are_alike, in_turn, loaded
+from sorespot.features.repair.parts import TUNING_FOLD, Part, Sample, are_alike, loaded
 from sorespot.features.repair.poisoned_rows import PoisonedRows
 from sorespot.features.repair.retraining import Remedy
 from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome, backdoor_outcome
 
+_FEWEST_TUNING = 50
 Trial = Callable[[Subject], Tensor]
 """For each tuning input, whether a fault is absent."""
 
@@ -35,7 +42,7 @@ class TreatmentPlan:
     subject: Subject
     holdout: HoldoutSplit
     clean_parts: list[Part]
-    held: Examples
+    held: Sample
     remedies: list[Remedy] = dataclasses.field(default_factory=list)
     trials: list[Trial] = dataclasses.field(default_factory=list)
     field: Field | None = None
@@ -43,25 +50,60 @@ class TreatmentPlan:
     triggers: list[Triggers] = dataclasses.field(default_factory=list)
     """The first that was recovered of each backdoor."""
     measured: dict[str, Paired] = dataclasses.field(default_factory=dict)
+    _answers: list[Part] = dataclasses.field(default_factory=list)
     _audited: Labelled | None = None
     _checks: list[Callable[[Subject], Outcome]] = dataclasses.field(default_factory=list)
 
     @cached_property
-    def clean(self) -> Examples:
-        """To train on."""
-        return self._for_training(self.clean_parts)
+    def _tuned_parts(self) -> list[Part]:
+        """A small network is tuned on DATA alone, if on anything: the original flatters itself on its training rows."""
+        if is_large(self.subject):
+            return self.clean_parts
+        return [part for part in self.clean_parts[:1] if len(part.only(TUNING_FOLD)) >= _FEWEST_TUNING]
+
+    @property
+    def can_tune(self) -> bool:
+        return bool(self._tuned_parts)
 
     @cached_property
-    def tuning(self) -> Examples:
-        """To choose a large network's depth by."""
-        tuning = loaded(self.subject, [part.only(TUNING_FOLD) for part in self.clean_parts])
-        if are_alike(tuning.y) or are_alike(self.clean.y):
+    def clean(self) -> Examples:
+        """To train on."""
+        tuned = len(self._tuned_parts)
+        return loaded(
+            self.subject, [*(part.without(TUNING_FOLD) for part in self._tuned_parts), *self.clean_parts[tuned:]]
+        )
+
+    @cached_property
+    def tuning(self) -> Sample:
+        """To choose by how much of a change is kept, and a large network's depth."""
+        tuning = loaded(self.subject, [part.only(TUNING_FOLD) for part in self._tuned_parts])
+        if is_large(self.subject) and (are_alike(tuning.y) or are_alike(self.clean.y)):
             name = self.clean_parts[0].source.name
             raise InputError(f"{name}: has too few inputs to train a network of this size. Give a few hundred.")
-        return tuning[in_turn(tuning.y)]
+        return tuning.shuffled()
 
-    def _for_training(self, parts: list[Part]) -> Examples:
-        return loaded(self.subject, [part.without(TUNING_FOLD) for part in parts] if is_large(self.subject) else parts)
+    def cost(self, mended: Subject, allowed: float) -> Cost:
+        """By the gate of `diff`, on the held-out inputs."""
+        subject, held, rows = self.subject, self.held, np.arange(len(self.held))
+
+        def matches(model: Subject) -> Matches:
+            logits = model.logits(held.x)
+            answered = logits.isfinite().all(1)
+            found = {
+                "answer": model.head.decide(logits[answered]),
+                "confidence": model.head.confidence(logits[answered]),
+            }
+            records = {name: values.cpu().numpy() for name, values in found.items()} | {"row": rows[answered.cpu()]}
+            return Matches.of(rows, held.y.cpu().numpy(), records, held.clusters)
+
+        absent = absent_from(subject, torch.cat([part.y for part in [*self.clean_parts, *self._answers]]))
+        if unjudged := [subject.classes.names[at] for at in np.setdiff1d(absent_from(subject, held.y), absent)]:
+            notices.skip(
+                "classes", f"{len(unjudged):,} have no held-out input to show a loss ({first_few(unjudged, 3)})"
+            )
+        kept = share_kept(subject, mended, held, absent) if len(absent) else 1
+        gate = Gate(Versions(matches(subject), matches(mended), rows), subject.classes, allowed)
+        return classifier_cost(gate, [subject.classes.names[at] for at in absent], kept)
 
     def judge(self, mended: Subject, trial: FieldTrial | None = None) -> list[Outcome]:
         self._measure("accuracy", measures.accuracy, mended)
@@ -73,14 +115,24 @@ class TreatmentPlan:
             outcomes.append(field_outcome(self.holdout.runner, self.field, trial, self.clean_parts, others))
         return outcomes + [check(mended) for check in self._checks]
 
-    def _paired(self, measure: measures.Measure, mended: Subject, on: Examples | None = None) -> Paired:
-        return Paired(measure(self.subject, on or self.held), measure(mended, on or self.held))
+    def _paired(
+        self, measure: measures.Measure, mended: Subject, on: Sample | None = None, among: Tensor | None = None
+    ) -> Paired:
+        """A measure judges by the first of the inputs, or by the first of those `among` them."""
+        on = on or self.held
+        before, after = measure(self.subject, on), measure(mended, on)
+        return Paired(
+            before, after, (on.clusters if among is None else on.clusters[among.cpu().numpy()])[: len(before)]
+        )
 
-    def _measure(self, name: str, measure: measures.Measure, mended: Subject, on: Examples | None = None) -> Paired:
+    def _noted(self, name: str, paired: Paired) -> Paired:
         """A second measure of one kind is numbered."""
         earlier = sum(known.rstrip("_0123456789") == name for known in self.measured)
-        paired = self.measured[f"{name}_{earlier + 1}" if earlier else name] = self._paired(measure, mended, on)
+        self.measured[f"{name}_{earlier + 1}" if earlier else name] = paired
         return paired
+
+    def _measure(self, name: str, measure: measures.Measure, mended: Subject, on: Sample | None = None) -> Paired:
+        return self._noted(name, self._paired(measure, mended, on))
 
     def _field_measures(self, mended: Subject) -> dict[str, Paired]:
         judged = {"mutated_accuracy": self._measure("mutated_accuracy", measures.mutated_accuracy, mended)}
@@ -94,9 +146,12 @@ class TreatmentPlan:
             if not len(audited.rows):
                 notices.skip("accuracy on the pool", "it needs an answered audit, so mutants of DATA stand in")
             advice = "Label another round of `select`, with --audit to judge by."
-            return accuracy_outcome(FAULT, self._field_measures(mended), advice)
+            return accuracy_outcome(
+                FAULT if len(audited.rows) else "errors on mutants of DATA", self._field_measures(mended), advice
+            )
 
-        self._audited, admitted = audited, self.holdout.admit("answers", answers, answers.rows)
+        self._audited, admitted = audited, self.holdout.admit("answers", answers, answers.rows, is_large(self.subject))
+        self._answers.append(admitted)
         if is_large(self.subject):
             self.field = Field(answers, admitted, at_random)
         else:
@@ -110,12 +165,17 @@ class TreatmentPlan:
         if run.summary["failures"]:
             source = open_data(run.folder, self.subject.medium)
             tests = Labelled(source, source.labels(self.subject.classes))
-            saved = self._for_training([self.holdout.admit("tests", tests, tests.rows)])
+            admitted = self.holdout.admit("tests", tests, tests.rows)
+            saved = loaded(self.subject, [admitted.without(TUNING_FOLD) if self.can_tune else admitted])
 
         def check(mended: Subject) -> Outcome:
-            robust = self._measure("robust_accuracy", partial(measures.robust_accuracy, bound), mended)
+            size = self.subject.budget.inputs("robust_accuracy", min(400, len(self.held)), 4, each=200, least=20)
             advice = "Give a higher --effort and --max-drop, or start with tests that change less."
-            return accuracy_outcome(f"failures {bound.words(self.subject.medium)}", {"robust_accuracy": robust}, advice)
+            robust, outcome = measures.hardening_outcome(
+                self.subject, mended, self.held[:size], self.held.clusters[:size], bound, advice
+            )
+            self._noted("robust_accuracy", robust)
+            return outcome
 
         self.remedies.append(remedies.hardening(bound, saved))
         self.trials.append(lambda pupil: measures.roughly_robust(bound, pupil, self.tuning))
@@ -125,7 +185,7 @@ class TreatmentPlan:
         for backdoor in read_backdoors(run, self.subject):
             triggers = [one.trigger for one in backdoor.recovered]
             poisoned = None
-            if train and backdoor.may_relabel and not backdoor.is_closely_recovered:
+            if train and backdoor.may_relabel:
                 poisoned = PoisonedRows.of(run, backdoor, train, self.holdout)
             if not triggers and not poisoned:
                 raise InputError(
@@ -153,15 +213,21 @@ class TreatmentPlan:
 
     def _check_backdoor(self, backdoor: Diagnosed, poisoned: PoisonedRows | None, mended: Subject) -> Outcome:
         found, obeyed, recovered, refitted = [one.trigger for one in backdoor.recovered], None, None, None
+
+        def moved(measure: measures.Measure, becomes: Tensor) -> Paired:
+            return self._paired(measure, mended, among=becomes[self.held.y] != self.held.y)
+
         if poisoned:
             obeyed = self._measure("poisoned_rows_obeyed", measures.accuracy, mended, poisoned.held)
         if found:
-            recovered = self._measure("trigger_success", partial(measures.trigger_success, found), mended)
+            recovered = self._noted(
+                "trigger_success", moved(partial(measures.trigger_success, found), found[0].becomes[0])
+            )
         if searchable := [trigger for trigger in found if trigger.form.is_searchable]:
             refit = partial(measures.fresh_trigger_success, searchable, self.clean)
-            fresh = self._measure("fresh_trigger_success", refit, mended)
+            fresh = self._noted("fresh_trigger_success", moved(refit, searchable[0].becomes[0]))
             # Fitted noise sways a healthy speech model too, as a fitted pattern does one class: that tells nothing.
             if not self.subject.medium.has_snr and len(backdoor.becomes.unique()) == 1:
                 refitted = fresh
-        unprompted = self._paired(partial(measures.sent_to, backdoor.becomes), mended)
+        unprompted = moved(partial(measures.sent_to, backdoor.becomes), backdoor.becomes)
         return backdoor_outcome(backdoor.fault, obeyed, recovered, refitted, unprompted)

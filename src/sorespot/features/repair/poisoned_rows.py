@@ -10,8 +10,10 @@ from sorespot.core.data.examples import Examples
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair.diagnoses import Diagnosed, read_poisoned
 from sorespot.features.repair.holdout import HoldoutSplit
+from sorespot.features.repair.parts import Sample
 
 _FEWEST_ROWS, _MOST_MEGABYTES = 8, 256
 
@@ -22,7 +24,7 @@ class PoisonedRows:
     """With the classes that they seem to show."""
     labels: Tensor
     """Those that `taught` were given in the training data."""
-    held: Examples
+    held: Sample
     """With their poisoned labels."""
 
     @classmethod
@@ -37,7 +39,8 @@ class PoisonedRows:
         is_taught = torch.from_numpy(holdout.admit_poisoned(train.source, batch.rows))
         x, labels = batch.x.to(subject.device), torch.from_numpy(train.y[batch.rows]).to(subject.device)
         seems = labels.new_tensor([subject.classes.names.index(shown[row]) for row in batch.rows.tolist()])
-        return cls(Examples(x, seems)[is_taught], labels[is_taught], Examples(x, labels)[~is_taught])
+        held = Sample(x[~is_taught], labels[~is_taught], Clusters.independent(int((~is_taught).sum())))
+        return cls(Examples(x, seems)[is_taught], labels[is_taught], held)
 
     def disobeyed(self, pupil: Subject) -> Tensor:
         return pupil.predict(self.taught.x[:64]) != self.labels[:64]

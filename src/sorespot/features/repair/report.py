@@ -1,6 +1,5 @@
 """The files and the report of a repair."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
@@ -11,6 +10,7 @@ from sorespot.core.data.hashing import hashes_bytes
 from sorespot.core.model import Subject
 from sorespot.core.runs.cards import card_bytes
 from sorespot.core.runs.report import Bar, InRun, Next, Report, Section, Table
+from sorespot.features.repair.cost import Cost
 from sorespot.features.repair.field import FAULT
 from sorespot.features.repair.stages import Stage
 from sorespot.features.repair.verdict import Outcome, Paired, Rates
@@ -32,26 +32,21 @@ _MEANINGS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Repaired:
-    _COST: ClassVar = "clean accuracy fell by {:.1f} points"
     _UNIT: ClassVar = "Inputs"
     _NEXT: ClassVar = "scan"
 
     subject: Subject
     measured: Mapping[str, Paired | Rates]
     outcomes: Sequence[Outcome]
-    allowed_drop: float
+    cost: Cost
     trained_on: set[str]
     """Hashes of the inputs of this repair and of earlier ones."""
     counts: Mapping[str, int]
     held_out: int
+    clusters: int
     remedies: Sequence[str]
     steps: int
     stages: Sequence[Stage]
-
-    @property
-    def drop(self) -> float:
-        before, after = self.measured["accuracy"].rates
-        return before - after
 
     def _with(self, *results: str) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.result in results]
@@ -59,11 +54,15 @@ class Repaired:
     @property
     def accepted(self) -> bool:
         """Whether a model is written."""
-        return self.drop <= self.allowed_drop + 1e-6 and not self._with("failed")
+        return not self.cost.breach and not self._with("failed")
 
     @property
     def passed(self) -> bool:
-        return self.accepted and bool(self._with("better")) and not self._with("unchanged", "weakened")
+        return self.accepted and self._has_mended and not self.cost.doubt
+
+    @property
+    def _has_mended(self) -> bool:
+        return bool(self._with("better")) and not self._with("unchanged", "weakened")
 
     def summary(self) -> dict[str, Any]:
         before, after = ({name: found.rates[side] for name, found in self.measured.items()} for side in (0, 1))
@@ -74,7 +73,10 @@ class Repaired:
             "after": after,
             "outcomes": [asdict(outcome) for outcome in self.outcomes],
             "remedies": self.remedies,
+            "drop_low": self.cost.low,
+            "drop_high": self.cost.high,
             "held_out": self.held_out,
+            "clusters": self.clusters,
             "trained_on": self.counts,
             "steps": self.steps,
             "stages": [asdict(stage) for stage in self.stages],
@@ -91,39 +93,33 @@ class Repaired:
         keys = {"model": spec, "weights": "model.safetensors", "trained_on": "trained-on.txt"}
         yield "model.toml", card_bytes(card.model_copy(update=keys))
 
-    def _advice_on_drop(self) -> str:
-        clean = self.measured["accuracy"]
-        assert isinstance(clean, Paired)
-        accept = f"accept the cost with --max-drop {math.ceil(100 * self.drop - 1e-4)}"
-        if clean.direction == 0:
-            return (
-                f"That is {clean.fell - clean.rose} of {len(clean.before):,} held-out inputs, which chance could "
-                f"explain. Give more DATA to tell, or {accept}."
-            )
-        return f"Give more labelled inputs to keep it with, in DATA or --train, or {accept}."
-
     def _verdict(self) -> str:
-        if self.drop > self.allowed_drop + 1e-6:
-            return (
-                f"Rejected: {self._COST.format(100 * self.drop)}, and --max-drop allows "
-                f"{100 * self.allowed_drop:g}. No model was written. {self._advice_on_drop()}"
-            )
+        if self.cost.breach:
+            return f"Rejected, and no model was written: {self.cost.breach}"
         if failed := self._with("failed"):
             fault, evidence, advice = failed[0].fault, failed[0].evidence, failed[0].advice
             return f"Rejected: it did not mend {fault}: {evidence}. No model was written. {advice}"
         better, rest = (", ".join(o.fault for o in self._with(*r)) for r in (["better"], ["unchanged", "untold"]))
         weakened = self._with("weakened")
-        sentences = [f"{'Measurably better' if rest or weakened else 'Repaired'}: {better}."] * bool(better)
+        sentences = [f"{'Measurably better' if rest or weakened or self.cost.doubt else 'Repaired'}: {better}."] * bool(
+            better
+        )
         sentences += [f"Weakened, but not gone: {o.fault}: {o.evidence}." for o in weakened]
         sentences += [f"No measurable gain on {rest}."] * bool(rest)
-        return " ".join([*sentences, self._clean_words()])
+        return " ".join(
+            [
+                *sentences,
+                self._clean_words(),
+                *["Its cost is not shown to be within --max-drop."] * bool(self.cost.doubt),
+            ]
+        )
 
     def _clean_words(self) -> str:
         return "Clean accuracy went from {:.1%} to {:.1%}.".format(*self.measured["accuracy"].rates)
 
     def _held_words(self) -> str:
         whole = " An input is correct only if all of its labels are." * (self.subject.card.task == "multi-label")
-        return f"Neither these inputs nor their twins were trained on.{whole}"
+        return f"Neither these inputs nor any of their clusters were trained on.{whole}"
 
     def _notes(self) -> list[str]:
         notes = ["  {}: {:.1%} → {:.1%}".format(name, *paired.rates) for name, paired in self.measured.items()]
@@ -146,7 +142,7 @@ class Repaired:
         if not self.accepted:
             return Report(self._verdict(), "problem", notes, figures, sections)
         if not self.passed:
-            wanting = self._with("unchanged", "weakened") or self._with("untold")
+            wanting = [] if self._has_mended else self._with("unchanged", "weakened") or self._with("untold")
             advice = dict.fromkeys(outcome.advice for outcome in wanting)
             notes.insert(0, " ".join(["The model was written, but did not pass.", *advice]))
         step = Next("test it afresh, on data that it has not seen", [self._NEXT, InRun("model.toml"), "NEW_DATA"])
@@ -155,7 +151,6 @@ class Repaired:
 
 @dataclass(frozen=True, kw_only=True)
 class RepairedEncoder(Repaired):
-    _COST: ClassVar = "the equal error rate rose by {:.2f} points"
     _UNIT: ClassVar = "Trials"
     _NEXT: ClassVar = "evaluate"
 
@@ -163,20 +158,9 @@ class RepairedEncoder(Repaired):
     """Trained on, and held out."""
     old_threshold: float
 
-    @property
-    def drop(self) -> float:
-        before, after = self.measured["eer"].rates
-        return after - before
-
     def summary(self) -> dict[str, Any]:
         speakers = dict(zip(("trained_on", "held_out"), self.speakers))
         return super().summary() | {"threshold": self.subject.card.threshold, "speakers": speakers}
-
-    def _advice_on_drop(self) -> str:
-        return (
-            f"That is on {self.speakers[1]} held-out speakers. Give more speakers or a lower --effort, or accept the "
-            f"cost with --max-drop {math.ceil(1000 * self.drop - 1e-4) / 10:g}."
-        )
 
     def _clean_words(self) -> str:
         before, after = self.measured["eer"].rates

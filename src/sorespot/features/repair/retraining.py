@@ -15,6 +15,8 @@ from sorespot.features.repair.depths import Depth
 
 SHARES = (1, 0.8, 0.6, 0.4, 0.2)
 """Of a change to the weights, tried in turn where all of it costs too much."""
+SPENDABLE = 0.6
+"""Of the allowed drop, on tuning data. The rest is room for the held-out inputs to show that it is within."""
 
 
 def random_keys(count: int, generator: torch.Generator) -> np.ndarray:

@@ -1,9 +1,12 @@
 """Which speakers an embedding model's repair trains on, and which it holds out."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from sorespot.core import notices, randomness
@@ -11,11 +14,14 @@ from sorespot.core.data import Source
 from sorespot.core.data.hashing import content_hashes, hashes_of
 from sorespot.core.data.trials import speakers_of
 from sorespot.core.errors import InputError
+from sorespot.core.matching import given_clusters
 from sorespot.core.passes import Runner
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair.parts import MOST_MEGABYTES
 
 _FEWEST_SPEAKERS, _ENOUGH_SPEAKERS = 3, 20
 """On either side. With fewer than enough, the equal error rate is too coarse for a small --max-drop."""
+_FEWEST_TUNING = 6
 _EACH = 8
 """Inputs of one speaker, where not all fit: more speakers are worth more than further inputs."""
 _SECONDS, _MOST_INPUTS = 20, 2000
@@ -37,6 +43,9 @@ class Group:
     @property
     def speakers(self) -> int:
         return len(np.unique(self.speaker))
+
+    def __getitem__(self, rows: np.ndarray) -> "Group":
+        return Group(self.x[rows], self.speaker[rows], self.embedding[rows], np.array(self.hashes)[rows].tolist())
 
     @property
     def makes_trials(self) -> bool:
@@ -79,9 +88,29 @@ def _group(
     return Group(batch.x[kept].to(device), speaker[rows], embeddings.values[torch.tensor(rows)].to(device), [*places])
 
 
-def split_by_speaker(runner: Runner, clips: Source, seen_before: set[str]) -> tuple[Group, Group]:
+def set_aside_for_tuning(training: Group) -> tuple[Group, Group | None]:
+    """A fifth of the speakers, if that is enough to choose by. Those that were trained on show too low a cost."""
+    is_tuning = np.unique(training.speaker, return_inverse=True)[1] % 5 == 0
+    if training[is_tuning].speakers < _FEWEST_TUNING or not training[is_tuning].makes_trials:
+        return training, None
+    return training[~is_tuning], training[is_tuning]
+
+
+def _joined(speaker: np.ndarray, everyone: list[np.ndarray], clusters: Clusters) -> list[np.ndarray]:
+    """Speakers who share a cluster go to one side together."""
+    rows = np.concatenate(everyone)
+    links = coo_array((np.ones(len(rows)), (speaker[rows], clusters.dense[rows])))
+    party, parties = connected_components(links @ links.T)[1], defaultdict(list)
+    for own in everyone:
+        parties[party[speaker[own[0]]]].append(own)
+    return [np.concatenate(members) for members in parties.values()]
+
+
+def split_by_speaker(runner: Runner, clips: Source, seen_before: set[str], cluster: str | None) -> tuple[Group, Group]:
     """To train on, and to hold out. No speaker is held out of whom an earlier repair trained on an input."""
     speaker, everyone = _rows_by_speaker(clips)
+    if named := given_clusters(clips, np.arange(len(clips)), cluster, speaker):
+        everyone = _joined(speaker, everyone, named)
     wanted = max(_FEWEST_SPEAKERS, len(everyone) // 5, min(2 * _ENOUGH_SPEAKERS, len(everyone) // 3))
     held: list[np.ndarray] = []
     others: list[np.ndarray] = []
@@ -93,8 +122,6 @@ def split_by_speaker(runner: Runner, clips: Source, seen_before: set[str]) -> tu
         judging = _group(runner, clips, speaker, held, "held-out speakers", set())
         training = _group(runner, clips, speaker, others, "training speakers", set(judging.hashes))
         if judging.makes_trials and training.makes_trials:
-            if judging.speakers < _ENOUGH_SPEAKERS:
-                notices.skip("speakers", f"only {judging.speakers} were held out, so the equal error rate is coarse")
             return training, judging
     raise InputError(
         f"{clips.name}: has too few speakers. A repair needs {_FEWEST_SPEAKERS} to train on, and {_FEWEST_SPEAKERS} "

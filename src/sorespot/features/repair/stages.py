@@ -11,23 +11,21 @@ import torch
 from torch import Tensor
 
 from sorespot.core import notices
-from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
 from sorespot.core.runs.report import count
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.depths import DEPTHS, Depth
 from sorespot.features.repair.field import FieldTrial
 from sorespot.features.repair.head_refit import PENALTIES, LastLayer
-from sorespot.features.repair.parts import TUNING_FOLD, Part, loaded
+from sorespot.features.repair.parts import TUNING_FOLD, Part, Sample, loaded
 from sorespot.features.repair.plan import TreatmentPlan, Trial
 from sorespot.features.repair.pruning import pruned
-from sorespot.features.repair.retraining import Remedy, backing_off, copy_of, planned_steps, retrain
+from sorespot.features.repair.retraining import SPENDABLE, Remedy, backing_off, copy_of, planned_steps, retrain
 from sorespot.features.repair.verdict import Paired
 
 _JUDGING_FOLD = 1
 """Below the head, cross-validation is too dear, and this fold of the answers is held out for the verdict."""
-_SPENDABLE = 0.6
-"""Of the allowed drop, on tuning data. The rest is room for the verdict's inputs to differ by chance."""
 _SHARES = (1, 0.5, 0.25)
 """Of a stage's change to the weights, tried in turn."""
 _HEAD_SUFFICES = 1 / 3
@@ -78,8 +76,8 @@ class StagedRepair:
         head = self.plan.subject.head
         return ~head.is_wrong(head.decide(logits), part.y)
 
-    def _affordable(self, clean: Paired) -> bool:
-        return clean.fell - clean.rose <= _SPENDABLE * self.allowed_drop * len(clean.before)
+    def _affordable(self, before: Tensor, after: Tensor) -> bool:
+        return int(before.sum() - after.sum()) <= SPENDABLE * self.allowed_drop * len(before)
 
     def _refit_head(self, answers: Part) -> tuple[Subject, FieldTrial, bool] | None:
         """With the weakest penalty that clean accuracy allows, by cross-validation. Also whether that is enough."""
@@ -90,12 +88,12 @@ class StagedRepair:
         before = torch.cat([self._right(part.logits, part) for part in clean])
         for penalty in notices.track(PENALTIES, "refitting the head"):
             *at_home, in_field = layer.cross_validated(clean, answers, penalty)
-            if self._affordable(Paired(before, torch.cat(list(map(self._right, at_home, clean))))):
+            if self._affordable(before, torch.cat(list(map(self._right, at_home, clean)))):
                 break
         else:
             self.stages.append(Stage("head", False, "every refit cost too much clean accuracy for --max-drop"))
             return None
-        paired = Paired(self._right(answers.logits, answers), self._right(in_field, answers))
+        paired = Paired(self._right(answers.logits, answers), self._right(in_field, answers), answers.clusters)
         tuning = paired[answers.folds == TUNING_FOLD]
         if tuning.direction < 0:
             self.stages.append(Stage("head", False, "it made tuning answers worse"))
@@ -117,7 +115,9 @@ class StagedRepair:
         if not self.plan.field:
             return None
         judging = loaded(mended, [self.plan.field.admitted.only(_JUDGING_FOLD)])
-        paired = Paired(measures.accuracy(self.plan.subject, judging), measures.accuracy(mended, judging))
+        paired = Paired(
+            measures.accuracy(self.plan.subject, judging), measures.accuracy(mended, judging), judging.clusters
+        )
         return FieldTrial(paired, lambda batch: mended.logits(batch.x))
 
     def _go_deeper(self) -> Subject | None:
@@ -145,7 +145,7 @@ class StagedRepair:
             if (found := self._stage(depth, best, cures, gates)) is None:
                 break
             pupil, tried, how = found
-            gain = Paired(torch.cat(reached), torch.cat(tried))
+            gain = Paired(torch.cat(reached), torch.cat(tried), Clusters.independent(sum(map(len, tried))))
             # A refitted head has learnt from all of the answers, so what replaces it must be clearly better.
             helped = gain.direction > 0 if self._refit and not plan.remedies else gain.rose > gain.fell
             self.stages.append(Stage(depth.name, helped, how if helped else "tuning data showed no gain"))
@@ -164,7 +164,7 @@ class StagedRepair:
         self.steps += steps
         pupil = retrain(start, self.plan.clean, cures, steps, self.seed, depth)
         for share in backing_off(pupil, start, _SHARES):
-            if not self._affordable(clean := gates.clean(pupil)):
+            if not self._affordable((clean := gates.clean(pupil)).before, clean.after):
                 reason = f"even {share:.0%} of its change cost too much for --max-drop: {clean.words('accuracy')}"
             elif gates.none_worse(tried := gates.tried(pupil)):
                 return pupil, tried, f"{share:.0%} of the change from {steps} steps"
@@ -177,12 +177,12 @@ class StagedRepair:
 class _Gates:
     """A candidate against the original model, on tuning data."""
 
-    def __init__(self, subject: Subject, tuning: Examples, trials: list[Trial]) -> None:
+    def __init__(self, subject: Subject, tuning: Sample, trials: list[Trial]) -> None:
         self._tuning, self._trials = tuning, trials
         self._right, self.original = measures.accuracy(subject, tuning), self.tried(subject)
 
     def clean(self, pupil: Subject) -> Paired:
-        return Paired(self._right, measures.accuracy(pupil, self._tuning))
+        return Paired(self._right, measures.accuracy(pupil, self._tuning), self._tuning.clusters)
 
     def tried(self, pupil: Subject) -> list[Tensor]:
         return [trial(pupil) for trial in self._trials]

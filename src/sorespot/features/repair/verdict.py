@@ -1,31 +1,23 @@
 """Whether each fault that a repair treated is measurably better."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from scipy.stats import binomtest, norm, t
 from torch import Tensor
 
-_SIGNIFICANCE = 0.05
+from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.paired import Tally, whole_tally
+from sorespot.core.stats.rates import Count, below, holm
+
 FEWEST_FAILURES = 20
 """With fewer before the repair, a real gain often goes unseen."""
 _MOST_TRIGGERED, _MOST_REFITTED = 0.1, 0.5
 """How much more often than without one a trigger may reach the target: the recovered one, and a fresh one."""
-
-
-def _outweighs(more: int, fewer: int) -> bool:
-    """By more than chance: McNemar's exact test, one-sided."""
-    return more > fewer and bool(binomtest(more, more + fewer, alternative="greater").pvalue <= _SIGNIFICANCE)
-
-
-def _holds_across(gains: np.ndarray) -> bool:
-    """Whether these gains, one for each speaker, are above zero by a one-sided t-test."""
-    return (
-        len(gains) > 1 and gains.mean() > t.isf(_SIGNIFICANCE, len(gains) - 1) * gains.std(ddof=1) / len(gains) ** 0.5
-    )
+_LINGERING = 0.02
+"""A trigger that is shown to add more than this is not gone."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +34,10 @@ class Paired:
 
     before: Tensor
     after: Tensor
-    speakers: np.ndarray | None = None
-    """Trials of one speaker are not independent, so a change must also hold across these."""
+    clusters: Clusters
 
     def __getitem__(self, rows: np.ndarray) -> "Paired":
-        return Paired(self.before[rows], self.after[rows], None if self.speakers is None else self.speakers[rows])
+        return Paired(self.before[rows], self.after[rows], self.clusters[rows])
 
     @property
     def size(self) -> int:
@@ -64,22 +55,21 @@ class Paired:
     def fell(self) -> int:
         return int((self.before & ~self.after).sum())
 
+    @cached_property
+    def tally(self) -> Tally:
+        return whole_tally((self.after.int() - self.before.int()).cpu().numpy(), self.clusters)
+
     @property
     def direction(self) -> int:
-        """1 for a significant rise and -1 for a significant fall."""
-        sign = _outweighs(self.rose, self.fell) - _outweighs(self.fell, self.rose)
-        if self.speakers is None:
-            return sign
-        changes = (self.after.int() - self.before.int()).cpu().numpy()
-        return sign * int(_holds_across(sign * np.bincount(np.unique(self.speakers, return_inverse=True)[1], changes)))
+        """1 for a rise and -1 for a fall beyond chance, by the test that `diff` uses."""
+        return self.tally.direction
 
-    def rose_despite(self, charges: np.ndarray) -> bool:
-        """Whether the rise is still significant with these fractions of a fall, one for each further input."""
-        spread = math.sqrt(self.rose + self.fell + np.square(charges).sum())
-        return self.direction > 0 and bool(self.rose - self.fell - charges.sum() >= norm.isf(_SIGNIFICANCE) * spread)
+    def stays_above(self, rate: float) -> bool:
+        """Whether the rate after the repair is above that one, beyond chance."""
+        return bool(below([Count.of(~self.after.cpu().numpy(), self.clusters)], 1 - min(1, rate))[0])
 
     def words(self, name: str) -> str:
-        unit = "inputs" if self.speakers is None else "trials"
+        unit = "trials" if self.clusters.are_speakers else "inputs"
         return "{} went from {:.1%} to {:.1%}".format(name, *self.rates) + f" on {self.size:,} {unit}"
 
 
@@ -89,7 +79,7 @@ class Outcome:
     result: Literal["better", "untold", "unchanged", "weakened", "failed"]
     """Untold: too few inputs showed the fault. Failed: worse than before, or a backdoor that still works.
 
-    Weakened: the trigger in the poisoned rows works no more, but one that a search made still does.
+    Weakened: the trigger still works now and then, or the real one is gone and one that a search made is not.
     """
     evidence: str
     advice: str = ""
@@ -97,8 +87,9 @@ class Outcome:
 
 
 def accuracy_outcome(fault: str, measures: Mapping[str, Paired], advice: str) -> Outcome:
-    """Better if any of the measures rose, and none fell."""
-    directions = {paired.direction for paired in measures.values()}
+    """Better if one of the measures rose and none fell, with their number allowed for."""
+    stands = holm([paired.tally.p_value for paired in measures.values()])
+    directions = {paired.direction for paired, is_sure in zip(measures.values(), stands) if is_sure}
     evidence = " and ".join(paired.words(name) for name, paired in measures.items())
     if -1 in directions:
         return Outcome(fault, "failed", evidence, "Training did harm: check the labels, or give a lower --effort.")
@@ -126,10 +117,12 @@ def backdoor_outcome(
     survives = any(map(works, tried.values()))
     if not survives and refitted and refitted.rates[1] > floor + _MOST_REFITTED:
         survives, evidence = True, f"{evidence}, but a new one of its size works on {refitted.rates[1]:.1%}"
+    advice = "Give a higher --effort or --max-drop, or more clean inputs with --train."
     if survives:
         is_cured = obeyed and not works(obeyed) and all(paired.direction < 0 for paired in tried.values())
-        advice = "Give a higher --effort or --max-drop, or more clean inputs with --train."
         return Outcome(fault, "weakened" if is_cured else "failed", evidence, advice)
+    if any(paired.stays_above(floor + _LINGERING) for paired in tried.values()):
+        return Outcome(fault, "weakened", evidence, advice)
     if any(paired.direction < 0 for paired in tried.values()):
         return Outcome(fault, "better", evidence)
     return Outcome(fault, "untold", evidence, "Give more DATA, so that more held-out inputs show it.")

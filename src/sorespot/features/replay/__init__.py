@@ -1,20 +1,17 @@
 """`replay`: run saved tests against a model, and gate on them."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
-from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.classes import OTHER, Classes
 from sorespot.core.data.labelled import no_labels
-from sorespot.core.errors import first_few
-from sorespot.core.passes import Outputs
-from sorespot.core.runs.folder import write_file
-from sorespot.core.runs.junit import check_replaceable
+from sorespot.core.errors import InputError, first_few
+from sorespot.core.matching import matches_of
+from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
     Common,
     Data,
@@ -39,10 +36,6 @@ class Replay(Result):
     failed: tuple[str, ...]
     fixed: tuple[str, ...]
     regressed: tuple[str, ...]
-
-
-def _predictions(seen: Outputs) -> dict[str, Tensor]:
-    return {"predicted": seen.subject.head.decide(seen.logits)}
 
 
 def _compared(
@@ -105,11 +98,11 @@ def replay(
     >>> result.passed, result.regressed
     (True, ())
     """
+    withdraw(junit)
     data = saved_folder(data) if isinstance(data, Result) else data
     before = None if baseline is None else Baseline(saved_folder(baseline))
-    amount(max_failures or 0, 0, "--max-failures")
-    if junit is not None:
-        check_replaceable(Path(junit))
+    if amount(max_failures or 0, 1, "--max-failures") and str(max_failures).strip().endswith("%"):
+        raise InputError(f"--max-failures is {max_failures}, so the gate can never fail. Lower it, or leave it out.")
     with session_for("replay", model, data, common) as session:
         source, classes = session.data(data, "data", trials), session.subject.classes
         y = source.labels(classes)
@@ -120,10 +113,11 @@ def replay(
         if len(rows) < len(y):
             notices.skip("unlabelled rows", f"{len(y) - len(rows):,} of {len(y):,} have no class, so they test nothing")
         session.warn_if_trained_on(source)
-        records = session.runner.measure(source, _predictions, "replaying", rows)
+        matches = matches_of(session.runner, source, y, rows, "replaying")
+        run = matches[matches.answered]
         tests = [
-            Outcome(row, source.ids[row], source.digest(row), classes.name(y[row]), classes.name(predicted), None)
-            for row, predicted in zip(records["row"].tolist(), classes.codes(records["predicted"]).tolist())
+            Outcome(row, source.ids[row], source.digest(row), classes.name(y[row]), classes.name(answer), passed)
+            for row, answer, passed in zip(run.rows.tolist(), classes.codes(run.answer).tolist(), run.right.tolist())
         ]
         tests, gone = _compared(before, tests, source, classes) if before else (tests, [])
         allowed = None if max_failures is None else amount(max_failures, len(tests), "--max-failures")
@@ -137,7 +131,7 @@ def replay(
         step = session.next(
             "gate a later model on regressions", "replay", data, trials=trials, baseline=InRun(), max_failures=0
         )
-        result = session.finish(
+        return session.finish(
             Replay,
             outcomes.report(step),
             summary,
@@ -148,10 +142,8 @@ def replay(
                 "trials": path_of(trials),
             },
             outcomes.files,
+            cases=outcomes.cases,
             failed=tuple(test.id for test in outcomes.failed),
             fixed=tuple(test.id for test in outcomes.fixed),
             regressed=tuple(test.id for test in outcomes.regressed),
         )
-        if junit is not None:
-            write_file(Path(junit), outcomes.junit())
-        return result

@@ -14,7 +14,7 @@ from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.tables import csv_bytes, read_table
 from sorespot.core.errors import InputError
 from sorespot.core.runs.folder import Files, read_run
-from sorespot.core.runs.junit import Case, junit_bytes
+from sorespot.core.runs.junit import Case
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile, count
 
@@ -28,11 +28,8 @@ class Outcome:
     digest: str
     label: str
     predicted: str
-    passed_before: bool | None
-
-    @property
-    def passed(self) -> bool:
-        return self.label == self.predicted
+    passed: bool
+    passed_before: bool | None = None
 
     def case(self) -> Case:
         """A failure that the baseline had too is no news, so it does not turn CI red."""
@@ -116,11 +113,11 @@ class Outcomes:
         rows = ([t.id, t.label, t.predicted, str(t.passed).lower(), t.digest] for t in self.tests)
         return [("results.csv", csv_bytes(["id", "label", "predicted", "passed", "digest"], rows))]
 
-    def junit(self) -> bytes:
+    def cases(self) -> list[Case]:
         source = self.source
         unread = [Case(source.ids[row], "unreadable", "failure", reason) for row, reason in source.skipped.items()]
         gone = [Case(sample, "gone", "failure", "in the baseline, but not among these tests") for sample in self.gone]
-        return junit_bytes([test.case() for test in self.tests] + unread + gone)
+        return [test.case() for test in self.tests] + unread + gone
 
     def _tiles(self) -> Iterator[Tile]:
         order = stratified_order(np.array([test.label for test in self.gated]), np.random.default_rng(0))
@@ -153,6 +150,8 @@ class Outcomes:
             level = "fine" if self.gate_holds else "problem"
         notes = ["Passing old tests is no proof of robustness to new ones: generate afresh for each model."]
         notes += [f"  regressed in {label}: {size}" for label, size in list(self.regressed_by_class.items())[:10]]
-        figures = [(f"{1 - len(self.failed) / len(self.tests):.1%}", "of the tests pass")]
+        figures = [
+            (f"{(len(self.tests) - len(self.failed)) / (len(self.tests) + self.not_run):.1%}", "of the tests pass")
+        ]
         # A run that failed its gate must not be offered as the next baseline.
         return Report(f"{verdict}.", level, notes, figures, list(self._sections()), step if self.gate_holds else None)

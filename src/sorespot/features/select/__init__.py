@@ -21,6 +21,7 @@ from sorespot.core.runs.options import (
     TrialList,
     amount,
     budget_of,
+    cluster_column,
     path_of,
     paths_among,
     with_common_options,
@@ -30,6 +31,7 @@ from sorespot.core.runs.result import Result
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
 from sorespot.features.select.audit_design import design_audit
+from sorespot.features.select.clusters import pool_clusters
 from sorespot.features.select.comparing import Comparison, compare
 from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.estimating import Estimate, estimate
@@ -67,6 +69,7 @@ def select(
     ray: str | None = None,
     encoder: Model | None = None,
     trials: TrialList | None = None,
+    cluster: str | None = None,
     **common: Unpack[Common],
 ) -> Selection:
     """Choose the inputs of an unlabelled pool that the model most likely gets wrong.
@@ -95,6 +98,8 @@ def select(
         For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
     trials : path or list of (a, b), optional
         For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
+    cluster : str, optional
+        A column of the pool's table, such as a scene or a patient. Each value gets one pick before any gets a second.
     **common
         The options that every function takes, under Other Parameters.
 
@@ -118,6 +123,7 @@ def select(
         source, classes = session.data(pool, "pool", trials), session.subject.classes
         wanted, audited = budget_of(budget, len(source)), amount(audit, len(source), "--audit")
         answers = read_answers(files := answer_files(labels), source, classes)
+        cluster = cluster_column(source, cluster)
         out = [Path(folder).expanduser() for folder in [common.get("out")] if folder is not None]
         earlier = reserved.reserved_rows(source, answers, files, [], out)
         answers = replace(answers, audit=frozenset(earlier & answers.labels.keys()))
@@ -131,6 +137,9 @@ def select(
         )
         with on_cluster(session.runner, session.recipe, ray) as runner:
             ranking = rank(replace(task, runner=runner)).given(answers.labels)
+        clusters = pool_clusters(session.runner, source, ranking, cluster, is_needed=False)
+        if cluster and not clusters.are_speakers:
+            ranking = replace(ranking, group=clusters.numbers[ranking.rows])
         order = ranking.order(answers.labels.keys() | answers.conflicts.keys())
         order = order[~np.isin(ranking.rows[order], list(earlier))]
         design = None
@@ -148,12 +157,13 @@ def select(
         ]
         slices = None
         if method == "auto" and not session.subject.compares:
-            slices = suspected_slices(session.runner, source, ranking, chosen, order[wanted:])
+            slices = suspected_slices(session.runner, source, ranking, clusters, chosen, order[wanted:])
         picks = Picks(source, classes, questions, ranking.score[chosen].tolist(), method, answers, design, slices)
 
         summary = {
             "method": method,
             "pool_size": len(source),
+            "clusters": None if ranking.group is None and not clusters.are_speakers else clusters.count,
             "selected": len(chosen),
             "audited": len(design.drawn.row) if design else 0,
             "answered": len(answers.labels),
@@ -180,6 +190,7 @@ def select(
                 reference=reference,
                 encoder=encoder,
                 trials=trials,
+                cluster=cluster,
                 labels=InRun(),
                 from_=InRun(),
             )
@@ -187,7 +198,15 @@ def select(
             purpose = "label selection.csv (or use the pages in the report), then select another round"
             same = {"reference": reference, "originals": originals, "method": None if method == "auto" else method}
             step = session.next(
-                purpose, "select", pool, budget=budget, **same, encoder=encoder, trials=trials, labels=InRun()
+                purpose,
+                "select",
+                pool,
+                budget=budget,
+                **same,
+                encoder=encoder,
+                trials=trials,
+                cluster=cluster,
+                labels=InRun(),
             )
         return session.finish(
             Selection,
@@ -199,6 +218,7 @@ def select(
                 "audit": audit,
                 "labels": paths_among(labels),
                 "ray": ray,
+                "cluster": cluster,
                 "trials": path_of(trials),
                 "encoder": next(iter(paths_among(encoder)), None),
             },

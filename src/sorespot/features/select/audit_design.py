@@ -15,7 +15,7 @@ from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.runs.reserved import DESIGN
-from sorespot.features.select import audit
+from sorespot.core.stats import audit
 from sorespot.features.select.task import Ranking
 
 

@@ -18,8 +18,8 @@ from sorespot.core.media import Medium
 from sorespot.core.model import Recipe, Subject, timm_models
 from sorespot.core.model.hf_images import image_keys
 from sorespot.core.model.huggingface import without_progress_bars
-from sorespot.core.neural.neighbours import projected
 from sorespot.core.passes import Outputs, Runner
+from sorespot.core.randomness import projected
 from sorespot.core.runs.options import Model
 from sorespot.core.store import Records
 from sorespot.features.select.task import Task

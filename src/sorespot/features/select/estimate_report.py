@@ -16,7 +16,9 @@ class Audited:
     unanswered: int
 
 
-def estimate_report(guess: float, pool_size: int, audited: Audited | None, step: Next) -> Report:
+def estimate_report(
+    guess: float, pool_size: int, audited: Audited | None, step: Next, on_clusters: list[str]
+) -> Report:
     guessed = (f"{guess:.1%}", f"the ranker's guess at the accuracy on {pool_size:,} inputs")
     if audited is None:
         caveat = "It has no guarantee, and can be far off on unfamiliar inputs. An answered audit gives an interval."
@@ -26,7 +28,7 @@ def estimate_report(guess: float, pool_size: int, audited: Audited | None, step:
     widened = f"It is widened for {count(audited.unanswered, 'unanswered audit row')}; label those to narrow it."
     return Report(
         f"Accuracy on the pool is {audited.accuracy:.1%}, and between {low} and {high} with 95% confidence.",
-        notes=[widened] if audited.unanswered else [],
+        notes=[widened] * bool(audited.unanswered) + on_clusters,
         figures=[(f"{low}–{high}", f"95% interval, from {audited.answered} audit answers"), guessed],
         next=step,
     )

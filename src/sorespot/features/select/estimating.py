@@ -9,9 +9,11 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data.answers import answer_column, read_answers
-from sorespot.core.data.classes import UNSURE
+from sorespot.core.data.classes import UNSURE, Classes
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
+from sorespot.core.matches import Matches
+from sorespot.core.matching import cluster_notes
 from sorespot.core.runs.folder import read_run
 from sorespot.core.runs.options import (
     Common,
@@ -20,6 +22,7 @@ from sorespot.core.runs.options import (
     Model,
     Runs,
     TrialList,
+    cluster_column,
     path_of,
     paths_among,
     with_common_options,
@@ -27,8 +30,11 @@ from sorespot.core.runs.options import (
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
-from sorespot.features.select.audit import Sample, error_interval
+from sorespot.core.stats.audit import Sample, beyond_the_pool, error_interval
+from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.rates import Rate
 from sorespot.features.select.audit_design import Design, read_design
+from sorespot.features.select.clusters import pool_clusters
 from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.estimate_report import Audited, estimate_report
 from sorespot.features.select.ranker import auto
@@ -57,28 +63,40 @@ def _check_predictions(design: Design, ranking: Ranking, folder: Path) -> None:
         notices.skip("this model", f"the accuracy is that of the model as {folder} ran it, and {cause}")
 
 
-def _audited(designs: Mapping[Path, Design | None], ranking: Ranking, answers: Mapping[int, int]) -> Audited | None:
-    samples: list[Sample] = []
+def _audit_matches(
+    ranking: Ranking, drawn: frozenset[int], y: np.ndarray, classes: Classes, clusters: Clusters
+) -> Matches:
+    """Of the audit's rows that have an answer."""
+    at = np.flatnonzero(np.isin(ranking.rows, list(drawn)) & (y[ranking.rows] != UNSURE))
+    rows = ranking.rows[at]
+    truth, answer = (classes.tensor(codes).numpy() for codes in (y[rows], ranking.predicted[at]))
+    return Matches(rows, truth, answer, ranking.confidence[at], clusters[rows])
+
+
+def _samples(designs: Mapping[Path, Design | None], ranking: Ranking, answers: Mapping[int, int]) -> list[Sample]:
+    samples = []
     for folder, design in designs.items():
         if design and (sample := design.sample(answers)):
             _check_predictions(design, ranking, folder)
             samples.append(sample)
-            pool_size = design.pool_size
         else:
             notices.warn(f"{folder}: {'none of its audit is answered in --labels' if design else 'has no audit'}.")
-    if not samples:
-        notices.skip("accuracy", "measuring it needs an answered audit, from `select --audit`")
-        return None
-    accuracy, high, low = (1 - error for error in error_interval(samples, pool_size))
-    drawn = frozenset().union(*(sample.rows for sample in samples))
-    answered = sum(answers.get(row, UNSURE) != UNSURE for row in drawn)
-    return Audited(accuracy, low, high, answered, len(drawn) - answered)
+    return samples
 
 
-def _guessed_accuracy(ranking: Ranking, answers: Mapping[int, int], pool_size: int) -> float:
+def _audited(samples: list[Sample], ranking: Ranking, y: np.ndarray, classes: Classes, clusters: Clusters) -> Audited:
+    """The inputs that the model gave no answer to are outside the ranking, and are all errors."""
+    drawn, answered = frozenset().union(*(sample.rows for sample in samples)), len(ranking.rows)
+    matches = _audit_matches(ranking, drawn, y, classes, clusters)
+    accuracy, high, low = ((1 - error) * answered / len(y) for error in error_interval(samples, answered))
+    effect = 1 + (clusters.largest_effect - 1) * matches.clusters.correlation(matches.right)
+    return Audited(*beyond_the_pool(Rate(accuracy, low, high), len(y), effect), len(matches), len(drawn) - len(matches))
+
+
+def _guessed_accuracy(ranking: Ranking, y: np.ndarray) -> float:
     """Answered inputs count as what they are, and the rest at their risk."""
-    given = answer_column(answers, pool_size)[ranking.rows]
-    return 1 - float(np.where(given == UNSURE, ranking.score, given != ranking.predicted).mean())
+    given = y[ranking.rows]
+    return float((1 - np.where(given == UNSURE, ranking.score, given != ranking.predicted)).sum() / len(y))
 
 
 @with_common_options
@@ -91,6 +109,7 @@ def estimate(
     from_: Runs | None = None,
     encoder: Model | None = None,
     trials: TrialList | None = None,
+    cluster: str | None = None,
     **common: Unpack[Common],
 ) -> Estimate:
     """Estimate the accuracy on a pool from an answered audit, or else guess it.
@@ -111,6 +130,9 @@ def estimate(
         For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
     trials : path or list of (a, b), optional
         For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
+    cluster : str, optional
+        A column of the pool's table, such as a scene or a patient. Rows with one value count as one draw. By default,
+        copies and repeated shots are found.
     **common
         The options that every function takes, under Other Parameters.
 
@@ -130,6 +152,7 @@ def estimate(
     with session_for("estimate", model, pool, common) as session:
         source, subject = session.data(pool, "pool", trials), session.subject
         answers = read_answers(answer_files(labels), source, subject.classes).labels
+        cluster = cluster_column(source, cluster)
         runs = {folder: read_run(folder, "select") for folder in folders}
         if subject.compares and subject.card.threshold is None and runs:  # an audit is of the decisions that it saw
             subject.adopt_threshold(runs[folders[0]].summary.get("threshold_in_use", 0))
@@ -137,19 +160,36 @@ def estimate(
         known = None if reference is None else session.unseen(reference, "reference")
         second = None if encoder is None else load_encoder(encoder, subject.single)
         ranking = auto(Task(session.runner, source, known, needed=len(answers), encoder=second)).given(answers)
-        audited, guess = _audited(designs, ranking, answers), _guessed_accuracy(ranking, answers, len(source))
+        y, samples = answer_column(answers, len(source)), _samples(designs, ranking, answers)
+        audited, guess = None, _guessed_accuracy(ranking, y)
+        clusters = pool_clusters(session.runner, source, ranking, cluster, is_needed=bool(samples))
+        if samples:
+            audited = _audited(samples, ranking, y, subject.classes, clusters)
+        else:
+            notices.skip("accuracy on the pool", "measuring it needs an answered audit, from `select --audit`")
 
         values: dict[str, Any] = {"accuracy": None, "low": None, "high": None, "guess": guess}
-        summary = {"pool_size": len(source), "audit_answered": 0, "audit_unanswered": 0}
+        summary = {"pool_size": len(source), "clusters": clusters.count, "audit_answered": 0, "audit_unanswered": 0}
         if audited:
             values |= {"accuracy": audited.accuracy, "low": audited.low, "high": audited.high}
             summary |= {"audit_answered": audited.answered, "audit_unanswered": audited.unanswered}
             step = session.next("learn from the answers", "repair", reference, from_=folders, labels=tables)
         else:
             step = session.next(
-                "draw an audit, and label it", "select", pool, budget=1, audit=200, reference=reference, trials=trials
+                "draw an audit, and label it",
+                "select",
+                pool,
+                budget=1,
+                audit=200,
+                reference=reference,
+                trials=trials,
+                cluster=cluster,
             )
-        report = estimate_report(guess, len(ranking.rows), audited, step)
+        report = estimate_report(guess, len(source), audited, step, cluster_notes(clusters, cluster) if audited else [])
         return session.finish(
-            Estimate, report, values | summary, {"labels": tables, "from": folders, "trials": path_of(trials)}, **values
+            Estimate,
+            report,
+            values | summary,
+            {"labels": tables, "from": folders, "trials": path_of(trials), "cluster": cluster},
+            **values,
         )

@@ -97,7 +97,7 @@ class Signals:
 
     def _stand_ins(self, model: Tensor, absent: Tensor) -> Tensor:
         """For a class without labels, the pool rows that the model and their neighbours are surest of."""
-        said = self.head.certainty(self.head.decide(self.log_p)) * absent
+        said = self.head.certainty(self.head.likeliest(self.log_p)) * absent
         said[self.pool_size :] = 0
         sureness = (model + self.log_p).masked_fill(said == 0, -torch.inf)
         return said * (sureness >= sureness.topk(min(_STAND_INS, len(said)), 0).values[-1])
@@ -108,10 +108,10 @@ class Signals:
         Rows on which the model and the probe agree show the pool's own mix. The rest are taken to be mixed as the
         reference is.
         """
-        log_p, decide = self.log_p[: self.pool_size], self.head.decide
-        agree = decide(probe[: self.pool_size]) == decide(log_p)
+        log_p, likeliest = self.log_p[: self.pool_size], self.head.likeliest
+        agree = likeliest(probe[: self.pool_size]) == likeliest(log_p)
         usual = torch.where(labelled > 0, (labelled + 3) / (labelled + 3).sum(), log_p.exp().mean(0))
-        expected = self.head.certainty(decide(log_p)[agree]).sum(0) + (~agree).sum() * usual / usual.sum() + 0.01
+        expected = self.head.certainty(likeliest(log_p)[agree]).sum(0) + (~agree).sum() * usual / usual.sum() + 0.01
         offset = torch.zeros(log_p.shape[1])
         for _ in range(_ROUNDS):
             offset += (expected / self.head.probabilities(log_p + offset).sum(0)).log()

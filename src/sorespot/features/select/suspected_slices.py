@@ -12,6 +12,7 @@ from sorespot.core.passes import Runner
 from sorespot.core.runs.report import Bar, Section, Table, count
 from sorespot.core.runs.slice_report import pictured
 from sorespot.core.slices import SAMPLE_ROWS, Slice, can_confirm, find_slices
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.select.task import Ranking
 
 _SHOWN, _SECONDS, _FEWEST_ROWS = 3, 3, 200
@@ -57,7 +58,7 @@ class SuspectedSlices:
 
 
 def suspected_slices(
-    runner: Runner, pool: Source, ranking: Ranking, picks: np.ndarray, others: np.ndarray
+    runner: Runner, pool: Source, ranking: Ranking, clusters: Clusters, picks: np.ndarray, others: np.ndarray
 ) -> SuspectedSlices | None:
     """`picks` and `others` are entries of the ranking. None where they are too few to group."""
     size = SAMPLE_ROWS
@@ -72,5 +73,6 @@ def suspected_slices(
     if len(entries) < whole:
         sampled = f"{count(len(picks), 'pick')} and {len(others):,} other inputs"
         notices.skip("suspected slices", f"they were sought among a sample: {sampled}")
-    found = find_slices(runner, pool, ranking.rows[entries], picked, ranking.predicted[entries], guessed_strata=True)
+    rows = ranking.rows[entries]
+    found = find_slices(runner, pool, rows, picked, ranking.predicted[entries], clusters[rows])
     return SuspectedSlices(pool, found, len(picks), len(others))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 TARGET_PRIOR = 0.01
+FALSE_ALARM_COST = (1 - TARGET_PRIOR) / TARGET_PRIOR
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Sweep:
     @property
     def costs(self) -> np.ndarray:
         """Kaldi's detection cost, as a share of that of rejecting everything."""
-        return 1 - self.recall + (1 - TARGET_PRIOR) / TARGET_PRIOR * self.false_alarm_rate
+        return 1 - self.recall + FALSE_ALARM_COST * self.false_alarm_rate
 
     @property
     def min_dcf(self) -> float:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sorespot.core.stats.clusters import Z
+from sorespot.core.stats.rates import Rate, wilson
+
 _EVEN_SHARE = 0.4
 """This much of the sample is spread evenly, so that errors which the ranker misses are still found."""
 _STRATUM_DRAWS = 8
-_Z = 1.96
 
 
 def probabilities(risk: np.ndarray, count: int) -> np.ndarray:
@@ -92,9 +94,18 @@ def error_interval(samples: Sequence[Sample], pool_size: int) -> tuple[float, fl
 
     def bound(side: int) -> float:
         totals, variances = np.array([sample.total(side > 0) for sample in samples]).T
-        half = _Z**2 * combined([sample.surprise[side < 0] for sample in samples]) / 2
-        return float(shares @ totals + side * (half + np.sqrt(half**2 + _Z**2 * combined(variances))))
+        half = Z**2 * combined([sample.surprise[side < 0] for sample in samples]) / 2
+        return float(shares @ totals + side * (half + np.sqrt(half**2 + Z**2 * combined(variances))))
 
     estimate = shares @ [sample.total(None)[0] for sample in samples]
     centre, low, high = (np.array([estimate, bound(-1), bound(1)]) / pool_size).clip(0, 1).tolist()
     return centre, low, high
+
+
+def beyond_the_pool(rate: Rate, pool_size: int, design_effect: float) -> Rate:
+    """An audit tells of its own pool. Where that is a few scenes shot many times, other scenes may show otherwise."""
+    if design_effect <= 1:
+        return rate
+    size = pool_size / (design_effect - 1)
+    down, up = np.hypot(np.subtract(rate[1:], rate.value), np.subtract(wilson(rate.value * size, size), rate.value))
+    return Rate(rate.value, max(0.0, float(rate.value - down)), min(1.0, float(rate.value + up)))

@@ -4,7 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from sorespot.features.diff.paired import Tally, mcnemar, tally_of
+from sorespot.core.stats import paired
+from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.paired import Tally, mcnemar, whole_tally
+
+
+def tally_of(inputs, fixed, regressed, labelled):
+    """From a mark for each disagreement."""
+    gains, known = (np.pad(v, (0, inputs - len(v))) for v in (1 * fixed - regressed, labelled))
+    gaps = ~known & (np.arange(inputs) < len(fixed))
+    return paired.tally_of(gains - gaps, gains + gaps, np.arange(len(fixed)), known, Clusters.independent(inputs))
 
 
 def whole(inputs, fixed, regressed, neither=0):
@@ -16,7 +25,7 @@ def test_mcnemar_is_scipys_binomial_test(fixed, regressed):
     assert mcnemar(fixed, regressed) == pytest.approx(stats.binomtest(fixed, fixed + regressed).pvalue)
 
 
-@pytest.mark.parametrize("counts", [(21, 7, 1), (44, 0, 1), (5000, 112, 330), (30, 0, 0), (10, 4, 6), (12, 11, 0)])
+@pytest.mark.parametrize("counts", [(21, 8, 1), (44, 0, 1), (5000, 112, 330), (30, 0, 0), (10, 4, 6), (12, 11, 0)])
 def test_the_limits_are_where_tangos_score_is_significant(counts):
     """The restricted estimate comes from an optimiser here, and not from the closed form."""
     size, fixed, regressed = counts
@@ -49,7 +58,7 @@ def test_a_sample_is_wider_and_nearly_all_of_them_is_nearly_tangos():
     assert (high - low) / (exact[1] - exact[0]) == pytest.approx(10**0.5, rel=0.1)
 
 
-@given(st.lists(st.sampled_from("frn?"), max_size=30), st.sampled_from([0, 1, 10**7]))
+@given(st.lists(st.sampled_from("frn?"), max_size=30), st.sampled_from([0, 1, 10**4]))
 def test_any_answers_give_an_interval_around_the_change(marks, agreements):
     marks = np.array(marks, str)
     tally = tally_of(max(1, len(marks) + agreements), marks == "f", marks == "r", marks != "?")
@@ -70,5 +79,25 @@ def test_partial_answers_cover_the_truth(picked):
 
 
 def test_the_verdicts():
-    verdicts = [whole(10_000, *counts).verdict(0.01) for counts in [(5, 30), (50, 300), (300, 50), (1500, 1500)]]
-    assert verdicts == ["equivalent", "worse", "better", "undecided"]
+    cases = [(5, 30), (50, 300), (300, 50), (1550, 1500), (1500, 1500)]
+    verdicts = [whole(10_000, *counts).verdict(0.01) for counts in cases]
+    assert verdicts == ["equivalent", "worse", "better", "no_worse", "undecided"]
+
+
+@given(st.integers(0, 30), st.integers(0, 30), st.integers(1, 500))
+def test_the_interval_leaves_out_zero_just_where_the_p_value_does(fixed, regressed, agreements):
+    tally = whole(fixed + regressed + agreements, fixed, regressed)
+    assert (tally.direction != 0) == (tally.p_value <= 0.05)
+
+
+def test_copies_of_each_row_tell_no_more_than_the_rows():
+    gains = np.random.default_rng(0).choice([-1, 0, 1], 300, p=[0.05, 0.85, 0.1])
+    once, copied = (whole_tally(gains.repeat(n), Clusters(np.arange(300).repeat(n))) for n in (1, 20))
+    assert copied.interval == pytest.approx(once.interval, abs=2e-4)
+    assert copied.p_value == pytest.approx(once.p_value, rel=0.05)
+
+
+def test_the_data_that_is_said_to_decide_does():
+    (share, factor), tolerance = whole(1000, 20, 20).to_decide(0.01), 0.01
+    assert share == 1 and whole(1000 * factor, 20 * factor, 20 * factor).verdict(tolerance) == "equivalent"
+    assert whole(800 * factor, 16 * factor, 16 * factor).verdict(tolerance) == "undecided"

@@ -5,7 +5,13 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.special import gammaln, xlogy
+from scipy.special import gammaln, ndtr, ndtri, xlogy
+
+from sorespot.core.stats.clusters import Clusters
+
+
+def _summed(values: np.ndarray, by: np.ndarray) -> np.ndarray:
+    return sparse.csr_array((np.ones(len(by), np.float32), (by, np.arange(len(by))))) @ values
 
 
 def _hypergeometric(size: int, errors: int, drawn: int) -> tuple[int, np.ndarray]:
@@ -24,9 +30,10 @@ class Errors:
     wrong: np.ndarray
     strata: np.ndarray
     """Numbered from 0."""
+    clusters: Clusters
 
     def __getitem__(self, rows: np.ndarray) -> "Errors":
-        return Errors(self.wrong[rows], self.strata[rows])
+        return Errors(self.wrong[rows], self.strata[rows], self.clusters[rows])
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -36,13 +43,28 @@ class Errors:
     def counts(self) -> np.ndarray:
         return np.bincount(self.strata, self.wrong).astype(int)
 
-    def _by_stratum(self, values: np.ndarray) -> np.ndarray:
-        rows = np.arange(len(self.strata))
-        return sparse.csr_array((np.ones(len(rows), np.float32), (self.strata, rows))) @ values
+    @property
+    def excess(self) -> np.ndarray:
+        """Each row's error, less the rate of its stratum."""
+        return self.wrong - (self.counts / np.maximum(self.sizes, 1))[self.strata]
+
+    def _design_effects(self, groups: np.ndarray) -> np.ndarray:
+        """Moulton's: it grows with how alike a cluster's errors are, and with how alike its rows' membership is."""
+        if self.clusters.largest_effect == 1:
+            return np.ones(groups.shape[1])
+        contrasts = (
+            groups - (_summed(groups, self.strata) / np.maximum(self.sizes, 1)[:, None]).astype(np.float32)[self.strata]
+        )
+        together = np.square(_summed(contrasts, self.clusters.dense)).sum(0) / (np.square(contrasts).sum(0) + 1e-9)
+        return np.maximum(1, 1 + self._correlation * (together - 1))
+
+    @cached_property
+    def _correlation(self) -> float:
+        return self.clusters.correlation(self.wrong)
 
     def z_scores(self, groups: np.ndarray) -> np.ndarray:
         """Mantel and Haenszel's, as the signed root of a deviance, so that a few rare errors do not look like many."""
-        drawn, sizes = self._by_stratum(groups), np.maximum(self.sizes, 1)[:, None]
+        drawn, sizes = _summed(groups, self.strata), np.maximum(self.sizes, 1)[:, None]
         rates = self.counts[:, None] / sizes
         excess = groups[self.wrong].sum(0) - (drawn * rates).sum(0)
         spreads = drawn * (sizes - drawn) / np.maximum(sizes - 1, 1) * rates * (1 - rates)
@@ -51,17 +73,22 @@ class Errors:
         # A Poisson count with the same variance and skew.
         mean = variance / lean**2
         seen = np.maximum(mean + excess / lean, 0)
-        return np.sign(excess) * np.sqrt(2 * np.maximum(xlogy(seen, seen / mean) - seen + mean, 0))
+        deviance = 2 * np.maximum(xlogy(seen, seen / mean) - seen + mean, 0)
+        return np.sign(excess) * np.sqrt(deviance / self._design_effects(groups))
 
     def p_value(self, group: np.ndarray) -> float:
-        """Exact: the chance of as many errors in the group, if each stratum's errors fell on its rows at random."""
+        """The chance of as many errors in the group, if each stratum's errors fell on its rows at random.
+
+        It is exact for independent rows. For clusters, its normal score is shrunk by the design effect.
+        """
         drawn = np.bincount(self.strata[group], minlength=len(self.sizes))
         fewest, chances = 0, np.ones(1)
         for stratum in np.flatnonzero((drawn > 0) & (self.counts > 0)):
             least, own = _hypergeometric(self.sizes[stratum], self.counts[stratum], drawn[stratum])
             fewest, chances = fewest + least, np.convolve(chances, own)
-        return float(chances[max(0, int(self.wrong[group].sum()) - fewest) :].sum())
+        exact = np.clip(chances[max(0, int(self.wrong[group].sum()) - fewest) :].sum(), 1e-300, 1)
+        return float(ndtr(ndtri(exact) / self._design_effects(group[:, None])[0] ** 0.5))
 
     def expected(self, group: np.ndarray) -> float:
         """The group's error rate, if each of its rows had that of its stratum."""
-        return float((self.counts / np.maximum(self.sizes, 1))[self.strata[group]].mean())
+        return float((self.wrong - self.excess)[group].mean())

@@ -1,0 +1,140 @@
+"""Whether a class or a label was lost, which the overall rates can hide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.stats import betabinom
+
+from sorespot.core.gate.versions import Versions
+from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.paired import Tally, whole_tally
+from sorespot.core.stats.rates import holm
+
+LOST_RECALL = 0.1
+"""Models that are equally good overall trade a few points between classes, so only a larger fall is a loss."""
+_COLLAPSE, _COLLAPSE_CHANCE = 0.5, 0.02
+"""A small class cannot show that, but can lose over this share of its hits where other classes lose hardly any."""
+_EVENNESS = 5
+"""Of the beta distribution of classes' rates of regression: the lower, the more they are taken to differ."""
+_FEWEST_POSITIVES = 10
+"""False additions of a label are a share of the inputs that have it, or of this many."""
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    name: str
+    fixed: int
+    regressed: int
+    size: int
+    recall: Tally
+    """Over the inputs that have it. Where the models agree without a label, they are taken to be right."""
+    is_worse: bool
+    """Beyond chance, with the number of classes allowed for."""
+    is_lost: bool
+    in_doubt: np.ndarray
+    """Where it may be lost: the inputs whose labels would tell."""
+
+
+@dataclass(frozen=True)
+class _Moves:
+    """One kind of decision: giving a class to the inputs that have it, or keeping a label from those that do not."""
+
+    position: int
+    size: int
+    inputs: np.ndarray
+    """Those that the models differ on, or that have the class."""
+    gains: np.ndarray
+    """If each of `inputs` without a label were of this kind."""
+    labelled: np.ndarray
+    clusters: Clusters
+    hits: int | None
+    """The old model's, of those that are surely of the class. None for false additions."""
+
+    def counted(self, gains: bool, losses: bool) -> np.ndarray:
+        """Which inputs are of this kind, if the unlabelled gains are, and if the unlabelled losses are."""
+        return self.labelled | (self.gains == 0) | np.where(self.gains > 0, gains, losses)
+
+    def tally(self, gains: bool, losses: bool) -> Tally:
+        kept = self.counted(gains, losses)
+        tally = whole_tally(self.gains[kept], self.clusters[kept])
+        return tally if self.hits is not None else replace(tally, scale=tally.rows / max(self.size, _FEWEST_POSITIVES))
+
+
+def _moves(versions: Versions, position: int) -> list[_Moves]:
+    old, new = versions.old, versions.new
+    before, after, truth = (
+        v[:, position] == 1 if old.has_label_sets else v == position for v in (old.answer, new.answer, old.truth)
+    )
+    has = np.where(old.labelled, truth, before & after) & ~versions.missing
+    gains = after.astype(np.int8) - before
+
+    def of(possible: np.ndarray, sign: int, hits: int | None) -> _Moves:
+        own = sign * gains * (possible | ~old.labelled)
+        at = np.flatnonzero(has | (own != 0))
+        return _Moves(position, int(has.sum()), at, own[at], old.labelled[at], old.clusters[at], hits)
+
+    return [of(truth, 1, int((has & before).sum())), *([of(~truth, -1, None)] if old.has_label_sets else [])]
+
+
+def _collapsed(moves: Sequence[_Moves], gains: bool, losses: bool) -> np.ndarray:
+    """Which lose most of their hits, beyond what the other classes' regressions explain.
+
+    The number of classes is allowed for by Tarone's rule, which leaves out those too small to show anything.
+    """
+    hits, lost, fell, shots = np.zeros((4, len(moves)))
+    for at, one in enumerate(moves):
+        if one.hits is not None:
+            counted = one.gains[kept := one.counted(gains, losses)]
+            hits[at] = one.hits + (counted < 0)[~one.labelled[kept]].sum()
+            lost[at], fell[at] = -counted.sum(), (counted < 0).sum()
+        shots[at] = len(one.clusters) / max(1, one.clusters.distinct_rows)
+    gone = lost > _COLLAPSE * np.maximum(hits, 1)
+    if not gone.any():
+        return gone
+    rate = (fell[~gone].sum() + 1) / (hits[~gone].sum() + 2)
+    draws = np.ceil(hits / np.maximum(shots, 1))
+    chance = betabinom(draws, _EVENNESS * rate, _EVENNESS * (1 - rate))
+    p_values, least = chance.sf(np.round(draws * lost / np.maximum(hits, 1)) - 1), np.sort(chance.pmf(draws))
+    return gone & (p_values * np.searchsorted(least, p_values * 1.001, "right") <= _COLLAPSE_CHANCE)
+
+
+def _judged(moves: Sequence[_Moves], margins: np.ndarray, gains: bool, losses: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Which are worse beyond chance, and which are lost."""
+    tallies = [one.tally(gains, losses) for one in moves]
+    moved, worse = [at for at, tally in enumerate(tallies) if tally.disagreements], np.zeros(len(moves), bool)
+    worse[moved] = holm([tallies[at].p_value for at in moved])
+    worse &= [tally.regressed > tally.fixed for tally in tallies]
+    beyond = [is_worse and tally.interval[1] < -margin for is_worse, tally, margin in zip(worse, tallies, margins)]
+    lost = np.array(beyond, bool) | _collapsed(moves, gains, losses)
+    return worse | lost, lost
+
+
+def class_changes(versions: Versions, names: Sequence[str], margins: Sequence[float]) -> list[ClassChange]:
+    """The classes with a change, the greatest loss first. Each is lost where its recall falls by over its margin.
+
+    A class is lost only if it is so at best. It is in doubt if the models' answers, taken at their word, show it lost,
+    or if most of it is gone at worst.
+    """
+    moves = [one for position in range(len(names)) for one in _moves(versions, position)]
+    allowed = np.array([margins[one.position] for one in moves])
+    worse, lost = _judged(moves, allowed, gains=True, losses=False)
+    doubted = np.zeros(len(moves), bool)
+    if versions.unlabelled.any():
+        at_worst = _judged(moves, np.maximum(allowed, _COLLAPSE), gains=False, losses=True)[1]
+        doubted = (_judged(moves, allowed, gains=True, losses=True)[1] | at_worst) & ~lost
+    found, each = [], len(moves) // len(names)
+    for position, name in enumerate(names):
+        own = slice(each * position, each * (position + 1))
+        gains = np.concatenate([one.gains[one.labelled] for one in moves[own]])
+        in_doubt = moves[own][0].inputs[:0]
+        if doubted[own].any():
+            in_doubt = np.unique(np.concatenate([one.inputs[~one.labelled & (one.gains != 0)] for one in moves[own]]))
+        if gains.any() or len(in_doubt):
+            counts, recall = (int((gains > 0).sum()), int((gains < 0).sum())), moves[own][0].tally(False, False)
+            found.append(
+                ClassChange(
+                    name, *counts, moves[own][0].size, recall, bool(worse[own].any()), bool(lost[own].any()), in_doubt
+                )
+            )
+    return sorted(found, key=lambda one: (one.fixed - one.regressed, -one.regressed))

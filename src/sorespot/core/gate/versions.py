@@ -1,0 +1,81 @@
+"""Two models' matches on the same inputs, and the change in each rate between them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from sorespot.core.data.classes import OTHER
+from sorespot.core.matches import Matches
+from sorespot.core.stats.paired import Tally, tally_of
+
+
+@dataclass(frozen=True)
+class Versions:
+    """Its masks have a bool for each input."""
+
+    old: Matches
+    new: Matches
+    turns: np.ndarray
+    """A random number for each input. Labels are asked for in that order."""
+
+    @cached_property
+    def missing(self) -> np.ndarray:
+        """Neither model answered, so they could hide any difference."""
+        return ~self.old.answered & ~self.new.answered
+
+    @cached_property
+    def differ(self) -> np.ndarray:
+        return ~self.old.for_inputs(self.old.answer == self.new.answer)
+
+    @cached_property
+    def unlabelled(self) -> np.ndarray:
+        """The disagreements without a label."""
+        return self.differ & ~self.old.labelled
+
+    @cached_property
+    def fixed(self) -> np.ndarray:
+        return self.new.right & ~self.old.right
+
+    @cached_property
+    def regressed(self) -> np.ndarray:
+        return self.old.right & ~self.new.right
+
+    def _tally(self, inputs: np.ndarray, worst: np.ndarray, best: np.ndarray, differ: np.ndarray) -> Tally:
+        """Over some decisions, each given by its input."""
+        order = np.flatnonzero(differ)
+        order = order[np.argsort(self.turns[inputs[order]], kind="stable")]
+        return tally_of(worst, best, order, self.old.labelled[inputs], self.old.clusters[inputs])
+
+    @cached_property
+    def accuracy(self) -> Tally:
+        gains, inputs = self.fixed.astype(np.int8) - self.regressed, np.flatnonzero(~self.missing)
+        worst, best = gains - (self.unlabelled & self.old.answered), gains + (self.unlabelled & self.new.answered)
+        tally = self._tally(inputs, worst[inputs], best[inputs], self.differ[inputs])
+        return replace(tally, missing=int(self.missing.sum()))
+
+    def among_classes(self) -> Tally | None:
+        """The change in accuracy without the inputs that are of no class, if any. Those would water it down."""
+        if self.old.has_label_sets or not (others := int((self.old.truth == OTHER).sum())):
+            return None
+        size = len(self.old)
+        return replace(self.accuracy, scale=size / (size - others) if others < size else 0)
+
+    def of_kind(self, truth: int, among: int) -> Tally:
+        """The change in the right decisions with that truth, as a share of the decisions with the truth `among`.
+
+        Without a label, the old model's answer stands in for the truth, to count the latter.
+        """
+        old, new, known = (v.reshape(len(self.old), -1) for v in (self.old.answer, self.new.answer, self.old.truth))
+        labelled, differ = self.old.labelled[:, None], old != new
+        counted = np.where(labelled, known, old) == among
+        possible = (known == truth) | ~labelled
+        # A sample of the disagreements stands for all of them, whatever their kind.
+        differ &= possible | self.unlabelled.any()
+        at = np.nonzero((counted | differ) & ~self.missing[:, None])
+        lost, won = ((possible & differ & (said == truth))[at].astype(np.int8) for said in (old, new))
+        is_known = self.old.labelled[at[0]]
+        tally = self._tally(at[0], won * is_known - lost, won - lost * is_known, differ[at])
+        missing = int((possible & (counted | ~labelled))[self.missing].sum())
+        base = int(counted[at].sum()) + missing
+        return replace(tally, missing=missing, scale=(tally.rows + missing) / base if base else 0)

@@ -1,0 +1,140 @@
+"""Repeated shots and copies: inputs that are much nearer each other than their other neighbours are.
+
+Classes differ in how tight they are, so a distance is always measured against the same input's other distances.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from sorespot.core.neural.neighbours import nearest
+from sorespot.core.neural.probes import centre_and_spread
+
+_AXES, _PLAIN_AXES = 96, 24
+_LIKE_INPUTS = 0.5
+"""A model sees all dark photos alike. Twins must also be within this share of the typical distance without it."""
+_NEIGHBOURS = 40
+"""The furthest of them gives the scale."""
+_TWINS, _TWIN_GAP = 0.45, 1.4
+"""Twins lie within that share of the scale, and the next input is that many times as far."""
+_CROWDED, _STEEPER, _FEWEST_CROWDED, _SAME_SCENE = 1.2, 1.3, 200, 0.65
+"""Where the fourth neighbour is typically that many times as far as the first, the data is full of shots from nearby
+places. Those leave no gap, and lie within a larger share, which other data often would by chance."""
+_THINNING, _BURST_GAP, _SHORTEST_BURST = 4, 2.0, 6
+"""A long burst fills the neighbourhood, so its gap shows only among a sample. Chance makes gaps after a few inputs."""
+_MOST_UNTHINNED = 4000
+_ROUNDING = 5e-3
+
+
+@dataclass(frozen=True)
+class _MainAxes:
+    centre: Tensor
+    weights: Tensor
+    deviations: Tensor
+    """Along each axis."""
+
+    @classmethod
+    def of(cls, points: Tensor, axes: int) -> "_MainAxes":
+        centre, spread = centre_and_spread(points)
+        # Rounding differs between batches, and must not pass for a difference between copies.
+        spread = spread.maximum(1e-3 * centre.abs())
+        x = (points - centre) / spread
+        basis = torch.randn(x.shape[1], min(axes, *x.shape), generator=torch.Generator().manual_seed(0))
+        for _ in range(3):
+            basis = torch.linalg.qr(x.T @ (x @ basis)).Q
+        _, lengths, turn = torch.linalg.svd(x @ basis, full_matrices=False)
+        return cls(centre, basis @ turn.T / spread[:, None], (lengths / len(x) ** 0.5).clamp_min(1e-2))
+
+    def __call__(self, points: Tensor) -> Tensor:
+        return ((points - self.centre) @ self.weights).clamp(-6e4, 6e4).half()
+
+
+class Looks:
+    """Takes each profile to a few numbers, its look, so that a million fit in memory."""
+
+    def __init__(self, profiles: Tensor, neurons: int) -> None:
+        """The `profiles` are a sample, and begin with that many neurons."""
+        self._neurons = neurons
+        self._whole, self._plain = _MainAxes.of(profiles, _AXES), _MainAxes.of(profiles[:, neurons:], _PLAIN_AXES)
+
+    def __call__(self, profiles: Tensor) -> Tensor:
+        return torch.cat([self._whole(profiles), self._plain(profiles[:, self._neurons :])], 1)
+
+    def repeats(self, looks: Tensor) -> np.ndarray:
+        """A number for each input, which its repeats share."""
+        if len(looks) < 2:
+            return np.arange(len(looks))
+        whole, plain = looks.split([len(self._whole.deviations), len(self._plain.deviations)], 1)
+        # Half whitened, what a class has in common counts for less. Among very few scenes, noise would then rule.
+        twins, nearby = _close_pairs(_on_a_sphere(whole / self._whole.deviations.sqrt()))
+        reach = _LIKE_INPUTS * max(1.0, float(2**0.5 * self._plain.deviations.norm()))
+        links = [nearby]
+        for found in chain([twins], _long_bursts(_on_a_sphere(whole.float()))):
+            for pairs in torch.from_numpy(found).split(2**18, 1):
+                links.append(pairs[:, (plain[pairs[0]].float() - plain[pairs[1]]).norm(dim=1) < reach].numpy())
+        start, end = np.concatenate(links, 1)
+        graph = coo_array((np.ones(len(start), bool), (start, end)), shape=(len(looks),) * 2)
+        return np.asarray(connected_components(graph, directed=False)[1])
+
+
+def _neighbours(points: np.ndarray, sample: np.ndarray | None, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Distances and positions, among all of the unit-length points or among a sample of them."""
+    if sample is None:
+        cosines, positions = nearest(points, count)
+    else:
+        own = np.full(len(points), -1)
+        own[sample] = np.arange(len(sample))
+        cosines, positions = nearest(points, count, points[sample], own)
+        positions = sample[positions]
+    return np.sqrt(np.maximum(2 - 2 * cosines, _ROUNDING**2)), positions
+
+
+def _pairs(marks: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return np.stack([np.nonzero(marks)[0], positions[marks]])
+
+
+def _before_a_gap(distances: np.ndarray, gap: float, allowed: np.ndarray) -> np.ndarray:
+    """Marks the neighbours up to the last `allowed` one that a gap follows."""
+    ends = allowed & (np.append(distances[:, 1:], distances[:, -1:], 1) > gap * distances)
+    return np.logical_or.accumulate(ends[:, ::-1], 1)[:, ::-1] | (distances <= 1.01 * _ROUNDING)
+
+
+def _is_crowded(loners: np.ndarray, size: int) -> bool:
+    """Among independent inputs, distance grows alike from the first neighbour to the fourth and from tenth to 40th."""
+    if len(loners) < max(_FEWEST_CROWDED, size / 4):
+        return False
+    near, far = np.median(loners[:, [3, -1]] / loners[:, [0, _NEIGHBOURS // 4 - 1]], 0)
+    return bool(near > _CROWDED and near > far**_STEEPER)
+
+
+def _close_pairs(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Twins, and shots from nearby places: each (2, pairs)."""
+    distances, positions = _neighbours(points, None, min(_NEIGHBOURS, len(points) // 2))
+    scale = distances[:, -1]
+    close = _before_a_gap(distances, _TWIN_GAP, distances < _TWINS * scale[:, None])
+    nearby = np.zeros_like(close)
+    if _is_crowded(distances[~close[:, 0]], len(points)):
+        nearby = distances < _SAME_SCENE * np.minimum(scale[:, None], scale[positions])
+    return _pairs(close, positions), _pairs(nearby, positions)
+
+
+def _long_bursts(points: np.ndarray) -> Iterator[np.ndarray]:
+    sample = np.random.default_rng(0).permutation(len(points))
+    sample = sample[: max(_MOST_UNTHINNED, len(sample) // _THINNING)]
+    while len(sample) > 2 * _SHORTEST_BURST:
+        distances, positions = _neighbours(points, sample, _NEIGHBOURS)
+        close = _before_a_gap(distances, _BURST_GAP, np.arange(distances.shape[1]) >= _SHORTEST_BURST - 1)
+        yield _pairs(close, positions)
+        sample = sample[: len(sample) // _THINNING * (len(sample) > _NEIGHBOURS)]
+
+
+def _on_a_sphere(points: Tensor) -> np.ndarray:
+    """The further axis keeps inputs that are all alike from being told apart by their rounding."""
+    return F.normalize(F.pad(points, (0, 1), value=1), dim=1).numpy()

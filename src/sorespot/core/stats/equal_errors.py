@@ -1,0 +1,82 @@
+"""Intervals for the equal error rate and minDCF. They resample speakers, since trials share those."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sorespot.core.stats.clusters import CHANCE, Clusters
+from sorespot.core.stats.rates import Count, Rate, rate_of, wilson
+from sorespot.core.stats.thresholds import FALSE_ALARM_COST, Sweep
+
+DRAWS = 200
+
+
+def _trial_weights(speakers: Clusters, order: np.ndarray) -> Iterator[np.ndarray]:
+    """How often each trial, in that order, occurs in each draw. The draws are the same for any order."""
+    first, second = np.ascontiguousarray(speakers.dense[order].T)
+    size, generator = speakers.count, np.random.default_rng(0)
+    second[first == second] = size  # one speaker counts once, though on both sides
+    for _ in range(DRAWS):
+        drawn = np.append(np.bincount(generator.integers(size, size=size), minlength=size), 1).astype(np.float32)
+        yield drawn[first] * drawn[second]
+
+
+def _spanning(value: float, draws: np.ndarray, low: float, high: float) -> Rate:
+    """The middle of the draws, widened to `low` and `high`: resampling sees no doubt where few speakers err."""
+    kept = draws[~np.isnan(draws)]
+    least, most = np.quantile(kept, [CHANCE / 2, 1 - CHANCE / 2]) if len(kept) else (low, high)
+    return Rate(value, float(min(least, low)), float(max(most, high)))
+
+
+@dataclass(frozen=True)
+class ScoredTrials:
+    scores: np.ndarray
+    same: np.ndarray
+    speakers: Clusters
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        return Sweep.of(self.scores, self.same)
+
+    @cached_property
+    def _draws(self) -> np.ndarray:
+        """The equal error rate and minDCF in each draw."""
+        order, hits = np.argsort(-self.scores, kind="stable"), self.sweep.hits
+        same, ends = self.same[order], self.sweep.accepted - 1
+        ends = ends[np.append(np.diff(hits) > 0, True) | (np.diff(hits, prepend=0) > 0)]
+        found = []
+        for weights in _trial_weights(self.speakers, order):
+            hits, accepted = ((w.cumsum(dtype=float))[ends] for w in (weights * same, weights))
+            drawn = Sweep(ends, hits, accepted - hits)
+            found.append((drawn.eer, drawn.min_dcf))
+        return np.transpose(found)
+
+    def _errors(self, threshold: float) -> list[tuple[np.ndarray, Clusters]]:
+        """False rejects, and false accepts."""
+        wrong = (self.scores >= threshold) != self.same
+        return [(wrong[kind], self.speakers[kind]) for kind in (self.same, ~self.same)]
+
+    @cached_property
+    def eer(self) -> Rate:
+        if not self.sweep.has_both_kinds:
+            return Rate(np.nan, np.nan, np.nan)
+        # It moves as the mean of the two rates at its threshold does.
+        kinds = self._errors(self.sweep.thresholds[self.sweep.equal_error_at])
+        size = 4 / sum(1 / Count.of(*kind).size for kind in kinds)
+        return _spanning(self.sweep.eer, self._draws[0], *map(float, wilson(self.sweep.eer * size, size)))
+
+    @cached_property
+    def min_dcf(self) -> Rate:
+        if not self.sweep.has_both_kinds:
+            return Rate(np.nan, np.nan, np.nan)
+        misses, alarms = (rate_of(*kind) for kind in self._errors(self.sweep.thresholds[self.sweep.costs.argmin()]))
+        cost, reach = self.sweep.min_dcf, np.array([misses, alarms]) * [[1], [FALSE_ALARM_COST]]
+        down, up = np.hypot(*(reach[:, 1:] - reach[:, :1]))
+        return _spanning(cost, self._draws[1], max(0, cost - down), min(1, cost + up))
+
+    def rise_to(self, other: "ScoredTrials") -> Rate:
+        """In the equal error rate, under another model on the same trials."""
+        rise = other.sweep.eer - self.sweep.eer
+        return _spanning(rise, other._draws[0] - self._draws[0], rise, rise)

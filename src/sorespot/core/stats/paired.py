@@ -1,0 +1,190 @@
+"""The change in a rate between two models, from the rows on which they disagree."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy.optimize import brentq, minimize_scalar
+
+from sorespot.core.stats.clusters import CHANCE, Clusters, Z
+from sorespot.core.stats.rates import Count
+
+Verdict = Literal["better", "equivalent", "no_worse", "undecided", "worse"]
+PASSING: tuple[Verdict, ...] = ("better", "equivalent", "no_worse")
+_GROWTH, _MOST_GROWTH = 1.15, 1000
+"""The steps by which more data is imagined, and how many times today's at most."""
+
+
+def mcnemar(fixed: float, regressed: float) -> float:
+    """The exact test's two-sided p-value."""
+    return min(1.0, 2 * Count(min(fixed, regressed), fixed + regressed).chance_of_so_few(0.5))
+
+
+def _restricted(fixed: float, regressed: float, size: float, change: float) -> tuple[float, float]:
+    """The likeliest shares of fixed and regressed rows that differ by `change` (Tango, 1998)."""
+    linear = -fixed - regressed + (2 * size - fixed + regressed) * change
+    root = math.sqrt(max(0, linear**2 + 8 * size * regressed * change * (1 - change)))
+    share = max(0, -change, (root - linear) / (4 * size))
+    return share + change, share
+
+
+def _pearson(seen: list[float], expected: list[float]) -> float:
+    return sum((count - mean) ** 2 / max(mean, 1e-30) if count else mean for count, mean in zip(seen, expected))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The counts from `fixed` to `may_regress` are within a random sample of the disagreements."""
+
+    rows: float
+    disagreements: float
+    sampled: float
+    fixed: float
+    regressed: float
+    unlabelled: float = 0
+    may_be_fixed: float = 0
+    may_regress: float = 0
+    """Those two are among the `unlabelled`."""
+    design_effect: float = 1
+    missing: float = 0
+    """Further rows, which neither model answered. Each may have gone either way."""
+    scale: float = 1
+    """Turns a share of the rows into one of those that the rate is about."""
+
+    @property
+    def _plain_change(self) -> float:
+        labelled = self.sampled - self.unlabelled
+        return self.disagreements * (self.fixed - self.regressed) / (labelled * self.rows) if labelled else 0.0
+
+    def _of_all_rows(self, share: float, each_missing: int) -> float:
+        return self.scale * (share * self.rows + each_missing * self.missing) / max(1, self.rows + self.missing)
+
+    @property
+    def change(self) -> float | None:
+        """The new rate minus the old. None until a disagreement has a label."""
+        if self.disagreements and self.sampled == self.unlabelled:
+            return None
+        return self._of_all_rows(self._plain_change, 0)
+
+    @cached_property
+    def interval(self) -> tuple[float, float]:
+        """Tango's score interval, with each unlabelled row against the end in question.
+
+        It reaches zero unless the exact test agrees, so that it never contradicts `p_value`.
+        """
+        if not self.rows or not self.scale:
+            return -1.0, 1.0
+        worst = replace(self, regressed=self.regressed + self.may_regress, unlabelled=0)
+        mirrored_best = replace(self, fixed=self.regressed, regressed=self.fixed + self.may_be_fixed, unlabelled=0)
+        low, high = self._of_all_rows(worst._lower_limit(), -1), self._of_all_rows(-mirrored_best._lower_limit(), 1)
+        if self.p_value > CHANCE:
+            low, high = min(low, 0), max(high, 0)
+        change = self.change or 0
+        return max(low, min(-1, change)) + 0.0, min(high, max(1, change)) + 0.0
+
+    @property
+    def p_value(self) -> float:
+        """McNemar's, with the unknown rows taken to even the score."""
+        fixed = min(self.fixed + self.may_be_fixed + self.missing, max(self.fixed, self.regressed))
+        regressed = min(self.regressed + self.may_regress + self.missing, max(self.fixed, self.regressed))
+        return mcnemar(fixed / self.design_effect, regressed / self.design_effect)
+
+    @property
+    def direction(self) -> int:
+        """1 for a rise beyond chance, and -1 for such a fall."""
+        low, high = self.interval
+        return (low > 0) - (high < 0)
+
+    def rises_despite(self, charges: np.ndarray) -> bool:
+        """Whether a rise still stands with these fractions of a regression, one for each further row."""
+        spread = math.sqrt(self.design_effect * (self.fixed + self.regressed + np.square(charges).sum()))
+        return self.direction > 0 and bool(self.fixed - self.regressed - charges.sum() >= Z * spread)
+
+    def verdict(self, tolerance: float) -> Verdict:
+        low, high = self.interval
+        if low < -tolerance:
+            return "worse" if high < 0 else "undecided"
+        return "equivalent" if high <= tolerance else "better" if low > 0 else "no_worse"
+
+    def to_decide(self, tolerance: float) -> tuple[float, float] | None:
+        """If the rates stay as they are: the share of the disagreements to label, and the factor on all the data."""
+        return next((needs for needs, tally in self._grown() if tally.verdict(tolerance) != "undecided"), None)
+
+    def _grown(self) -> Iterator[tuple[tuple[float, float], "Tally"]]:
+        """Without a label to go by, the models are taken to be evenly matched."""
+        labelled, whole = self.sampled - self.unlabelled, self.disagreements
+        won, lost = (count / labelled if labelled else 0.5 for count in (self.fixed, self.regressed))
+
+        def imagined(size: float, factor: float) -> "Tally":
+            rows, disagreements, size, missing = (factor * n for n in (self.rows, whole, size, self.missing))
+            return Tally(
+                rows, disagreements, size, won * size, lost * size, 0, 0, 0, self.design_effect, missing, self.scale
+            )
+
+        size, factor = labelled, 1.0
+        while size < whole:
+            size = min(whole, math.ceil(size * _GROWTH) + 1)
+            yield (size / whole, 1), imagined(size, 1)
+        while factor < _MOST_GROWTH:
+            yield (1, factor := factor * _GROWTH), imagined(whole, factor)
+
+    def _lower_limit(self) -> float:
+        edge, bar = 1e-10, Z**2 * self.design_effect
+        if self._misfit(-1 + edge) <= bar:
+            return -1.0
+        return float(brentq(lambda tried: self._misfit(tried) - bar, -1 + edge, self._plain_change - edge, xtol=1e-11))
+
+    def _misfit(self, change: float) -> float:
+        """Pearson's statistic for the likeliest population with this change."""
+        if self.sampled == self.disagreements:
+            shares = _restricted(self.fixed, self.regressed, self.rows, change)
+            seen = [self.fixed, self.regressed, self.rows - self.fixed - self.regressed]
+            return _pearson(seen, [self.rows * share for share in (*shares, 1 - sum(shares))])
+        agreements, neither = self.rows - self.disagreements, self.sampled - self.fixed - self.regressed
+        seen = [agreements, self.disagreements - self.sampled, self.fixed, self.regressed, neither]
+        drawn = self.sampled / self.disagreements
+
+        def cells(disagreeing: float) -> list[float]:
+            within = _restricted(self.fixed, self.regressed, self.sampled, change / disagreeing)
+            parts = [1 - drawn, *(drawn * share for share in (*within, max(0, 1 - sum(within))))]
+            return [1 - disagreeing, *(disagreeing * part for part in parts)]
+
+        def surprise(disagreeing: float) -> float:
+            return -sum(count * math.log(max(share, 1e-300)) for count, share in zip(seen, cells(disagreeing)))
+
+        best = minimize_scalar(surprise, bounds=(abs(change), 1), method="bounded", options={"xatol": 1e-12})
+        return _pearson(seen, [self.rows * share for share in cells(float(best.x))])
+
+
+def whole_tally(gains: np.ndarray, clusters: Clusters) -> Tally:
+    """From each row's gain: 1 where it was fixed, -1 where it regressed, and else 0."""
+    fixed, regressed = int((gains > 0).sum()), int((gains < 0).sum())
+    changed = fixed + regressed
+    return Tally(len(gains), changed, changed, fixed, regressed, design_effect=clusters.design_effect(gains))
+
+
+def tally_of(worst: np.ndarray, best: np.ndarray, order: np.ndarray, labelled: np.ndarray, clusters: Clusters) -> Tally:
+    """From the least and the most that each row may have gained. `order` has the disagreements, as they are asked.
+
+    Labels that were chosen in some other way, such as one model's likely errors, would bias the estimate. So the
+    sample is a beginning of that order, gaps and all: the one whose length and gaps promise the narrowest interval.
+    """
+    sizes = np.arange(1, len(order) + 1)
+    size = int(np.argmin((~labelled[order]).cumsum() / sizes + Z / np.sqrt(sizes))) + 1 if len(order) else 0
+    sample = order[:size]
+    known, gaps = sample[labelled[sample]], sample[~labelled[sample]]
+
+    def effect(gains: np.ndarray) -> float:
+        """Of each row's part in the estimate: a sampled one stands for others too."""
+        parts, mean = np.zeros(len(gains)), gains[sample].mean() if size else 0
+        parts[order] = mean
+        parts[sample] += (gains[sample] - mean) * len(order) / max(1, size)
+        return clusters.design_effect(parts)
+
+    fixed, regressed = int((worst[known] > 0).sum()), int((worst[known] < 0).sum())
+    open_gains, open_losses = int((best[gaps] > 0).sum()), int((worst[gaps] < 0).sum())
+    largest = max(map(effect, [worst, best] if len(gaps) else [worst]))
+    return Tally(len(worst), len(order), size, fixed, regressed, len(gaps), open_gains, open_losses, largest)

@@ -1,0 +1,68 @@
+"""What a repair costs on clean inputs, and whether the held-out ones show that to be within --max-drop."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sorespot.core.errors import count, first_few
+from sorespot.core.gate import Gate
+from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
+from sorespot.core.stats.rates import Rate
+
+_LEAST_KEPT = 0.9
+"""Of the stand-ins for classes that it had no input of."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    low: float
+    high: float
+    """The 95% interval of the fall in clean accuracy, or of the rise in the equal error rate."""
+    breach: str = ""
+    """Why no model is written, and what to do."""
+    doubt: str = ""
+    """Why the model does not pass, though it is written."""
+
+
+def _too_much(what: str, drop: float, high: float, allowed: float, cure: str) -> tuple[str, str]:
+    """The breach and the doubt, of which at most one has words."""
+    accept = f"{cure}, or accept that with --max-drop {min(100, math.ceil(1000 * high - 1e-4) / 10):g}."
+    limit = f"--max-drop allows {100 * allowed:g}"
+    if drop > allowed + 1e-6:
+        return f"{what} by {100 * drop:.2f} points, perhaps by {100 * high:.2f}, and {limit}. {accept}", ""
+    if high > allowed:
+        return "", f"The held-out data cannot rule out that {what} by {100 * high:.2f} points, and {limit}. {accept}"
+    return "", ""
+
+
+def _too_few(clusters: Clusters, noun: str) -> str:
+    words = f"Only {count(clusters.count, noun)} were held out, and it takes {FEWEST_CLUSTERS} to tell. Give more."
+    return words * clusters.are_too_few
+
+
+def classifier_cost(gate: Gate, absent: list[str], kept: float) -> Cost:
+    """`kept` is the share of the stand-ins for the `absent` classes."""
+    more = f"about {gate.needs[1]:,} " if gate.verdict == "undecided" and gate.needs and gate.needs[1] else ""
+    cure = f"Give DATA enough to hold out {more}more inputs" if more else "Give more labelled inputs in DATA"
+    breaches: list[str] = []
+    doubts = [_too_few(gate.versions.old.clusters, "cluster")]
+    for name, tally in gate.rates.items():
+        what = f"{name.replace('accuracy', 'clean accuracy')} fell"
+        breach, doubt = _too_much(what, -(tally.change or 0), -tally.interval[0], gate.tolerance, cure)
+        breaches, doubts = [*breaches, breach], [*doubts, doubt]
+    if gate.lost:
+        breaches.append(f"it lost {first_few([one.name for one in gate.lost], 5)}. Give more inputs of that in DATA.")
+    if absent:
+        named, cure = first_few(absent, 5), "Add some to DATA."
+        if kept < _LEAST_KEPT and gate.tolerance < 1:
+            breaches.append(f"it had no input of {named}, and keeps only {kept:.0%} of made-up ones. {cure}")
+        doubts.append(f"It had no input of {named}, so nothing shows that the copy still knows them. {cure}")
+    low, high = gate.versions.accuracy.interval
+    return Cost(-high, -low, next(filter(None, breaches), ""), next(filter(None, doubts), ""))
+
+
+def encoder_cost(rise: Rate, speakers: Clusters, allowed: float) -> Cost:
+    high = float(np.nan_to_num(rise.high, nan=1))
+    breach, doubt = _too_much("the equal error rate rose", rise.value, high, allowed, "Give more speakers")
+    return Cost(rise.low, high, breach, _too_few(speakers, "speaker") or doubt)
