@@ -17,7 +17,8 @@ from sorespot.core.media.image_changes import CHANGES
 from sorespot.core.model import Recipe, pooled_neurons
 from sorespot.core.neural import neighbours
 from sorespot.core.passes import Runner
-from sorespot.features.select import audit, fitting, ranker, with_mutants
+from sorespot.core.stats import audit
+from sorespot.features.select import fitting, ranker, with_mutants
 from sorespot.features.select.methods import METHODS
 from sorespot.features.select.metrics import fault_types, simulated_order
 from sorespot.features.select.task import Task

@@ -7,11 +7,11 @@ import networks
 import numpy as np
 import torch
 from common import SUBJECTS, WORK, kept, loaded, main, percent, publish, subject_of
-from sorespot.features.diff.paired import tally_of
 
 import sorespot
 from sorespot.core.model import Recipe
-from sorespot.core.stats.rates import Z
+from sorespot.core.stats.clusters import Clusters, Z
+from sorespot.core.stats.paired import tally_of
 
 FIXED, REGRESSED, BOTH_WRONG, AGREED = range(4)
 PAIRS, RANDOM_LABELS, DRAWS = 1000, 2000, 40
@@ -19,9 +19,13 @@ PAIRS, RANDOM_LABELS, DRAWS = 1000, 2000, 40
 
 def tally(kinds, answered=None):
     """`kinds` are in random order, and `answered` picks among the disagreements."""
-    changed = kinds[kinds != AGREED]
-    known = np.ones(len(changed), bool) if answered is None else answered(changed)
-    return tally_of(len(kinds), (changed == FIXED) & known, (changed == REGRESSED) & known, known)
+    order, known = np.flatnonzero(kinds != AGREED), np.ones(len(kinds), bool)
+    if answered:
+        known[order] = answered(kinds[order])
+    gains = 1 * (kinds == FIXED) - (kinds == REGRESSED)
+    return tally_of(
+        np.where(known, gains, -1), np.where(known, gains, 1), order, known, Clusters.independent(len(kinds))
+    )
 
 
 def first(count):

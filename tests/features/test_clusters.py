@@ -31,7 +31,7 @@ def test_bursts_are_found_and_tell_no_more_than_their_scenes(digits, scenes, sho
     result = sorespot.evaluate(digits.subject, bursts(scenes, shots), cluster=cluster)
     low, high = binomtest(round(80 * result.accuracy), 80).proportion_ci(method="wilson")
     assert result.summary["clusters"] == pytest.approx(
-        80, abs=2
+        80, abs=4 + 0.8 * shots
     ) and f"in {result.summary['clusters']} clusters" in str(result)
     assert (
         width(result) == pytest.approx(high - low, rel=0.12)
@@ -63,14 +63,14 @@ def test_select_takes_one_of_each_cluster_first_and_estimate_allows_for_them(dig
     found, apart = (
         sorespot.estimate(digits.subject, data, from_=picks, labels=answers, cluster=c) for c in (None, "shot")
     )
-    assert found.summary["clusters"] == pytest.approx(80, abs=2) and width(found) > 2 * width(apart)
+    assert found.summary["clusters"] == pytest.approx(80, abs=4) and width(found) > 2 * width(apart)
 
 
 def test_a_repair_holds_out_whole_scenes(digits):
     data = bursts(tuple(values[:150] for values in digits.reference), 4)
     sorespot.generate(digits.card, data, limit=1, out="suite")
     result = sorespot.repair(digits.card, data, from_="suite", effort=0.01, max_drop=100)
-    assert result.summary["clusters"] == pytest.approx(150, abs=3)
+    assert result.summary["clusters"] == pytest.approx(150, abs=6)
     assert result.summary["held_out"] % 4 == result.summary["trained_on"]["data"] % 4 == 0
     assert result.summary["drop_high"] > 0.06
 

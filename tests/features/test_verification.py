@@ -115,7 +115,8 @@ def test_drawn_trials_and_an_unreadable_input(faces, folder):
     result = sorespot.evaluate(faces.net, "data", card=TASK, out="run")
     rows = rows_of("run/predictions.csv")
     assert all((row["id"].count("p 0") != 1) == (row["label"] == "same") for row in rows)
-    assert sum(row["label"] == "same" for row in rows) == 15 + 10
+    assert sum(row["label"] == "same" for row in rows) == 15 + 15
+    assert all((row["predicted"] == "") == ("8.png" in row["id"]) for row in rows)
     assert result.summary["skipped"] and all("8.png" in entry["reason"] for entry in result.summary["skipped"])
 
 
@@ -208,3 +209,10 @@ def test_speakers_are_numbered_as_they_come(faces):
         Path(name).mkdir()
         Image.fromarray(faces.x[0]).save(f"{name}/0.png")
     assert speakers_of(open_data(".", subject_for(faces.net, 8, **TASK).single.medium))[1] == list("abcdefgh")
+
+
+def test_the_one_changed_layer_of_an_embedding_model_gets_all_the_blame(faces):
+    new = copy.deepcopy(faces.net)
+    new[3].weight.data = new[3].weight.data.roll(1, 0) * torch.linspace(0, 1, 48)[:, None] ** 4
+    result = sorespot.diff(faces.net, new, (faces.x, faces.y), card=faces.card, trials=faces.trials)
+    assert result.layers == pytest.approx({"3": 1, "1": 0}, abs=1e-3)

@@ -113,12 +113,12 @@ def test_five_digits_shot_a_hundred_times_cannot_tell(digits):
 
 @pytest.mark.parametrize(("harm", "most"), [(0.01, 0.05), (0, 1)])
 def test_the_gates_errors_with_many_small_classes(harm, most):
-    generator, passed, y = np.random.default_rng(0), [], np.arange(8000) % 80
-    for _ in range(20):
-        kinds = generator.choice(3, len(y), p=[0.01, 0.01 + harm, 0.98 - harm])
+    generator, passed, y = np.random.default_rng(0), [], np.arange(4000) % 40
+    for _ in range(80):
+        kinds = generator.choice(3, len(y), p=[0.005, 0.005 + harm, 0.99 - harm])
         sides = (
-            Matches(np.arange(len(y)), y, np.where(kinds == k, (y + 1) % 80, y), y, Clusters.independent(len(y)))
+            Matches(np.arange(len(y)), y, np.where(kinds == k, (y + 1) % 40, y), y, Clusters.independent(len(y)))
             for k in (0, 1)
         )
-        passed.append(Gate(Versions(*sides, generator.random(len(y))), Classes(map(str, range(80))), 0.01).passed)
+        passed.append(Gate(Versions(*sides, generator.random(len(y))), Classes(map(str, range(40))), 0.01).passed)
     assert most - 0.05 <= np.mean(passed) <= most

@@ -118,11 +118,30 @@ def test_two_classes_obey_the_threshold_in_every_command(digits):
     assert len(tests.y) == len(sorespot.replay(net, tests, card=card).failed) > 0
 
 
-@pytest.mark.parametrize("medium", ["digits", "voices"])
-def test_conditions_start_from_the_plain_accuracy_and_fall(medium, request):
-    subject = request.getfixturevalue(medium)
-    data = subject.folder / ("images" if medium == "digits" else "reference")
-    result = sorespot.evaluate(subject.card, data, conditions=True, effort=0.01, out="run")
+class IsNoisy(torch.nn.Module):
+    """Whether a tone of 250 Hz is under 15 dB above all else."""
+
+    def forward(self, wave):
+        power = torch.fft.rfft(wave).abs().square()
+        tone = power[:, 120:131].sum(1, keepdim=True)
+        return (power.sum(1, keepdim=True) - tone + 1e-6).log() - (tone + 1e-6).log() + 1.5 * np.log(10)
+
+
+def test_noise_is_added_to_clips_at_the_ratio_that_is_named():
+    x = np.linspace(0.1, 0.3, 8)[:, None] * np.sin(2 * np.pi * 250 * np.arange(2000) / 4000)
+    sorespot.evaluate(
+        IsNoisy(), (x.astype(np.float32), np.zeros(8, int)), sample_rate=4000, seconds=0.5, conditions=True, out="run"
+    )
+    found = {
+        float(row["strength"]): float(row["accuracy"])
+        for row in rows_of("run/conditions.csv")
+        if row["condition"] == "noise"
+    }
+    assert found == {30: 1, 20: 1, 10: 0, 5: 0, 0: 0}
+
+
+def test_conditions_start_from_the_plain_accuracy_and_fall(digits):
+    result = sorespot.evaluate(digits.card, digits.folder / "images", conditions=True, effort=0.01, out="run")
     rows = rows_of("run/conditions.csv")
     assert len(rows) == 5 * len({row["condition"] for row in rows}) >= 20
     assert "20 of" in result.summary["not_checked"]["conditions"]

@@ -15,7 +15,7 @@ import sorespot
 from sorespot.core.data.hashing import content_hashes
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.equal_errors import ScoredTrials
-from sorespot.features.repair import encoders, steadying, trial_measures
+from sorespot.features.repair import encoders, measures, steadying
 from sorespot.features.repair.retraining import copy_of
 from sorespot.features.repair.trial_measures import carried_over
 from sorespot.features.repair.verdict import Paired
@@ -104,7 +104,7 @@ def test_a_costly_change_is_scaled_back_or_rejected(faces, repair, monkeypatch):
     harm = 6
     result = repair(max_drop=2)
     assert result.model and result.after["eer"] - result.before["eer"] <= 0.02
-    assert "chose to keep" in result.summary["not_checked"]["cost on other speakers"]
+    assert not result.summary["stages"][0]["reason"].startswith("100%")
     harm = 1000
     result = repair(out="new")
     assert "the equal error rate rose" in str(result) and not result.model and not Path("new/model.toml").exists()
@@ -114,7 +114,7 @@ def test_no_change_and_masked_gradients_do_not_pass(repair, monkeypatch):
     monkeypatch.setattr(encoders, "steadied", lambda original, *_: copy_of(original))
     assert repair().summary["status"] == "partial"
     searches = iter(["race", "swarm"])
-    monkeypatch.setattr(trial_measures, "chosen_search", lambda *_: next(searches))
+    monkeypatch.setattr(measures, "chosen_search", lambda *_: next(searches))
     assert "masked its gradients" in str(result := repair()) and not result.model
 
 

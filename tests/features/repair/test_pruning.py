@@ -34,7 +34,6 @@ def clean():
 
 def test_only_the_neuron_that_carries_the_trigger_is_removed(clean):
     subject, trigger = wired(), lighting(63)
-    subject.encoder.module[1].bias.data[1] = 0.01  # or class 0 would win the tie without its own unit
     pupil, removed = pruning.pruned(subject, [trigger], clean, 0, 1)
     assert removed == 1 and pupil.encoder.module[1].weight.abs().sum(1).tolist() == [1, 1, 1, 1, 0]
     stamped = trigger.on(subject.medium, clean.x)

@@ -11,8 +11,9 @@ from sorespot.core.model import Subject
 from sorespot.core.model.budget import Budget
 from sorespot.core.search.methods import SEARCHES
 from sorespot.core.stats.clusters import Clusters
-from sorespot.features.repair import classifiers, parts
-from sorespot.features.repair.verdict import Paired
+from sorespot.features.repair import classifiers, measures, parts
+from sorespot.features.repair.retraining import copy_of
+from sorespot.features.repair.verdict import Outcome, Paired
 
 
 def trained_on(digits, folder, images):
@@ -38,7 +39,10 @@ def test_field_labels_help_and_audit_rows_are_never_trained_on(digits, tmp_path)
     assert (predictions(result.model, x[audited]) == y[audited]).mean() > (
         predictions(digits.net, x[audited]) == y[audited]
     ).mean() + 0.05
-    assert "trained on 450 of the 600" in sorespot.replay("new/model.toml", digits.reference).summary["warnings"][0]
+    assert (
+        f"trained on {600 - result.summary['held_out']} of the 600"
+        in sorespot.replay("new/model.toml", digits.reference).summary["warnings"][0]
+    )
     assert not sorespot.replay("new", tuple(v[400:] for v in digits.fresh)).summary["warnings"]
 
 
@@ -145,3 +149,27 @@ def test_mcnemars_test_on_paper():
     none, six = torch.zeros(11, dtype=torch.bool), torch.arange(11) < 6
     pairs = (none, six), (six, none), (none, ~six)
     assert [Paired(*pair, Clusters.independent(11)).direction for pair in pairs] == [1, -1, 0]
+
+
+@pytest.fixture
+def hardened(digits):
+    sorespot.generate(digits.card, digits.reference, limit=1, out="suite")
+    return lambda size, **options: sorespot.repair(
+        digits.card, tuple(v[:size] for v in digits.reference), from_="suite", effort=0.01, **options
+    )
+
+
+def test_a_few_held_out_inputs_cannot_show_that_the_cost_is_small(hardened, monkeypatch):
+    """Whatever the gain, and though nothing changes on them: 20 allow a fall of 16 points."""
+    monkeypatch.setattr("sorespot.features.repair.classifiers.retrain", lambda teacher, *_: copy_of(teacher))
+    monkeypatch.setattr(measures, "accuracy_outcome", lambda fault, *_: Outcome(fault, "better", ""))
+    result = hardened(60)
+    assert (result.summary["held_out"], result.summary["status"], bool(result.model)) == (20, "partial", True)
+    assert result.summary["drop_high"] == pytest.approx(1.96**2 / (20 + 1.96**2), abs=1e-4)
+    assert "--max-drop 16.2" in str(result) and hardened(60, max_drop=17).passed
+
+
+def test_a_classifier_that_masks_its_gradients_is_rejected(hardened, monkeypatch):
+    searches = iter(["race", "swarm"])
+    monkeypatch.setattr(measures, "chosen_search", lambda *_: next(searches))
+    assert "masked its gradients" in str(result := hardened(90, max_drop=100)) and not result.model

@@ -50,7 +50,7 @@ def test_answers_mend_the_labels_of_inputs_that_no_repair_saw(digits, tagger, la
     assert torch.equal(result.model.fc1.weight, tagger.fc1.weight) == large
     replayed = sorespot.replay("new/model.toml", data)
     assert 1 - len(replayed.failed) / 600 == pytest.approx(all_right(result.model, *data))
-    assert "trained on 450 of the 600" in replayed.summary["warnings"][0]
+    assert f"trained on {600 - result.summary['held_out']} of the 600" in replayed.summary["warnings"][0]
 
 
 @pytest.mark.parametrize("large", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -61,3 +61,14 @@ def test_hardening_fixes_a_suite(digits, tagger, large, monkeypatch):
     result = sorespot.repair(tagger, data, card=CARD, from_=tests, effort=0.08, max_drop=10, out="new")
     assert result.passed and result.after["robust_accuracy"] > result.before["robust_accuracy"] + 0.1
     assert len(sorespot.replay("new/model.toml", tests).failed) < len(tests.y) / 2
+
+
+def test_a_repair_that_never_sees_a_label_is_rejected(digits, tagger):
+    x, y = digits.reference[0], MEMBERS[digits.reference[1]]
+    data = x[y[:, 2] == 0], y[y[:, 2] == 0]
+    picks = sorespot.select(tagger, data[0][:50], card=CARD, budget=5, method="margin", out="picks")
+    labels = {row: ";".join(np.array(list(TAGS))[data[1][int(row)] > 0]) or "_none" for row in picks.ids}
+    result = sorespot.repair(
+        tagger, data, card=CARD, from_=picks, labels=labels, pool=data[0][:50], effort=0.2, max_drop=20
+    )
+    assert result.summary["status"] == "rejected" and "no input of loop" in str(result), str(result)

@@ -40,7 +40,7 @@ def test_answers_refit_the_head_alone_and_pass_on_a_real_gain(digits, tmp_path):
     shifted, labels = np.roll(digits.fresh[0], 3, 2), digits.fresh[1]  # sideways, which a head can learn without harm
     pool, (x, y) = (shifted[:500], labels[:500]), (shifted[500:], labels[500:])
     result = repaired(digits, pool, 300, max_drop=5)
-    assert result.passed and moved(digits.net, result.model) == {"fc2.weight", "fc2.bias"}
+    assert result.passed and moved(digits.net, result.model) == {"fc2.weight", "fc2.bias"}, str(result)
     assert (predictions(result.model, x) == y).mean() > (predictions(digits.net, x) == y).mean() + 0.1
     changed = predictions(result.model, pool[0]) != predictions(digits.net, pool[0])
     changed[[int(row["id"]) for row in rows_of(tmp_path / "picks-margin/selection.csv")]] = False

@@ -7,7 +7,7 @@ from helpers import fill_in, predictions, rows_of
 from networks import Around
 
 import sorespot
-from sorespot.features.select import audit
+from sorespot.core.stats import audit
 
 
 def test_rows_are_drawn_with_their_stated_probabilities():

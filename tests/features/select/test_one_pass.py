@@ -131,3 +131,12 @@ def test_a_verification_card_serves_as_an_encoder_without_a_threshold(digits, tm
         for task in ("verification", "classification")
     )
     assert len(set(of_pairs) & set(of_classes)) >= 15
+
+
+def test_a_threshold_has_no_part_in_what_the_signals_say_of_the_truth():
+    generator, y = torch.Generator().manual_seed(0), torch.arange(300) % 2
+    embedding = torch.randn(300, 8, generator=generator) + 2 * y[:, None]
+    logits, known = torch.stack([0 * y, embedding[:, 0] - 1], 1), torch.where(torch.arange(300) < 200, -1, y)
+    heads = (Classification(Classes("ab"), threshold=threshold) for threshold in (None, 0.2))
+    plain, cautious = (torch.stack(Signals.of(head, logits, [embedding], y[200:]).given(known)) for head in heads)
+    assert torch.equal(plain, cautious)

@@ -5,7 +5,6 @@ Classes differ in how tight they are, so a distance is always measured against t
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 import torch
@@ -16,10 +15,11 @@ from torch import Tensor
 
 from sorespot.core.neural.neighbours import nearest
 from sorespot.core.neural.probes import centre_and_spread
+from sorespot.core.stats.clusters import Clusters
 
 _AXES, _PLAIN_AXES = 96, 24
-_LIKE_INPUTS = 0.5
-"""A model sees all dark photos alike. Twins must also be within this share of the typical distance without it."""
+_LIKE_TWINS, _LIKE_BURSTS = 0.5, 0.3
+"""A model sees all dark photos alike. Repeats must also be within that share of the typical distance without it."""
 _NEIGHBOURS = 40
 """The furthest of them gives the scale."""
 _TWINS, _TWIN_GAP = 0.45, 1.4
@@ -29,6 +29,8 @@ _CROWDED, _STEEPER, _FEWEST_CROWDED, _SAME_SCENE = 1.2, 1.3, 200, 0.65
 places. Those leave no gap, and lie within a larger share, which other data often would by chance."""
 _THINNING, _BURST_GAP, _SHORTEST_BURST = 4, 2.0, 6
 """A long burst fills the neighbourhood, so its gap shows only among a sample. Chance makes gaps after a few inputs."""
+_BY_CHANCE, _COPIES = 1.12, 0.2
+"""Independent inputs have a few look-alikes. Up to that design effect, only those within that share count."""
 _MOST_UNTHINNED = 4000
 _ROUNDING = 5e-3
 
@@ -72,38 +74,71 @@ class Looks:
         if len(looks) < 2:
             return np.arange(len(looks))
         whole, plain = looks.split([len(self._whole.deviations), len(self._plain.deviations)], 1)
+        typical = max(1.0, float(2**0.5 * self._plain.deviations.norm()))
+
+        def alike(links: np.ndarray, share: float) -> np.ndarray:
+            parts = torch.from_numpy(links).split(2**18, 1)
+            return links[
+                :, torch.cat([(plain[a].float() - plain[b]).norm(dim=1) for a, b in parts]).numpy() < share * typical
+            ]
+
         # Half whitened, what a class has in common counts for less. Among very few scenes, noise would then rule.
-        twins, nearby = _close_pairs(_on_a_sphere(whole / self._whole.deviations.sqrt()))
-        reach = _LIKE_INPUTS * max(1.0, float(2**0.5 * self._plain.deviations.norm()))
-        links = [nearby]
-        for found in chain([twins], _long_bursts(_on_a_sphere(whole.float()))):
-            for pairs in torch.from_numpy(found).split(2**18, 1):
-                links.append(pairs[:, (plain[pairs[0]].float() - plain[pairs[1]]).norm(dim=1) < reach].numpy())
-        start, end = np.concatenate(links, 1)
-        graph = coo_array((np.ones(len(start), bool), (start, end)), shape=(len(looks),) * 2)
-        return np.asarray(connected_components(graph, directed=False)[1])
+        near = _Neighbours.of(_on_a_sphere(whole / self._whole.deviations.sqrt()), min(_NEIGHBOURS, len(looks) // 2))
+        scale = near.distances[:, -1:]
+        twins = near.before_a_gap(_TWIN_GAP, near.distances < _TWINS * scale)
+        links = [alike(near.links(twins), _LIKE_TWINS)]
+        links += [alike(found, _LIKE_BURSTS) for found in _long_bursts(_on_a_sphere(whole.float()))]
+        if _is_crowded(near.distances[~twins[:, 0]], len(looks)):
+            links.append(near.links(near.distances < _SAME_SCENE * np.minimum(scale, scale[near.positions, 0])))
+        numbers = _with_stragglers(_components(links, len(looks)), near)
+        if Clusters(numbers).largest_effect > _BY_CHANCE:
+            return numbers
+        copies = twins & (near.distances < np.maximum(_COPIES * scale, 2 * _ROUNDING))
+        return _components([alike(near.links(copies), _LIKE_TWINS)], len(looks))
 
 
-def _neighbours(points: np.ndarray, sample: np.ndarray | None, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Distances and positions, among all of the unit-length points or among a sample of them."""
-    if sample is None:
-        cosines, positions = nearest(points, count)
-    else:
-        own = np.full(len(points), -1)
-        own[sample] = np.arange(len(sample))
-        cosines, positions = nearest(points, count, points[sample], own)
-        positions = sample[positions]
-    return np.sqrt(np.maximum(2 - 2 * cosines, _ROUNDING**2)), positions
+@dataclass(frozen=True)
+class _Neighbours:
+    distances: np.ndarray
+    positions: np.ndarray
+
+    @classmethod
+    def of(cls, points: np.ndarray, count: int, sample: np.ndarray | None = None) -> "_Neighbours":
+        """Among all of the unit-length points, or among a sample of them."""
+        if sample is None:
+            cosines, positions = nearest(points, count)
+        else:
+            own = np.full(len(points), -1)
+            own[sample] = np.arange(len(sample))
+            cosines, positions = nearest(points, count, points[sample], own)
+            positions = sample[positions]
+        return cls(np.sqrt(np.maximum(2 - 2 * cosines, _ROUNDING**2)), positions)
+
+    def before_a_gap(self, gap: float, allowed: np.ndarray) -> np.ndarray:
+        """Marks the neighbours up to the last `allowed` one that a gap follows, and any that are the same."""
+        distances = self.distances
+        ends = allowed & (np.append(distances[:, 1:], distances[:, -1:], 1) > gap * distances)
+        return np.logical_or.accumulate(ends[:, ::-1], 1)[:, ::-1] | (distances <= 1.01 * _ROUNDING)
+
+    def links(self, marks: np.ndarray) -> np.ndarray:
+        """(2, links)."""
+        return np.stack([np.nonzero(marks)[0], self.positions[marks]])
 
 
-def _pairs(marks: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    return np.stack([np.nonzero(marks)[0], positions[marks]])
+def _components(links: list[np.ndarray], size: int) -> np.ndarray:
+    start, end = np.concatenate(links, 1)
+    graph = coo_array((np.ones(len(start), bool), (start, end)), shape=(size, size))
+    return np.asarray(connected_components(graph, directed=False)[1])
 
 
-def _before_a_gap(distances: np.ndarray, gap: float, allowed: np.ndarray) -> np.ndarray:
-    """Marks the neighbours up to the last `allowed` one that a gap follows."""
-    ends = allowed & (np.append(distances[:, 1:], distances[:, -1:], 1) > gap * distances)
-    return np.logical_or.accumulate(ends[:, ::-1], 1)[:, ::-1] | (distances <= 1.01 * _ROUNDING)
+def _with_stragglers(numbers: np.ndarray, near: _Neighbours) -> np.ndarray:
+    """An input at the edge of a burst has no gap of its own. It joins where it is about as near as the members are."""
+    nearest_few, reach = near.positions[:, :_SHORTEST_BURST], near.distances[:, :_SHORTEST_BURST][:, -1]
+    around = numbers[nearest_few]
+    joins = (
+        (np.bincount(numbers)[numbers] == 1) & (around == around[:, :1]).all(1) & (around.shape[1] == _SHORTEST_BURST)
+    )
+    return np.where(joins & (reach < _BURST_GAP * reach[nearest_few[:, 0]]), around[:, 0], numbers)
 
 
 def _is_crowded(loners: np.ndarray, size: int) -> bool:
@@ -114,24 +149,12 @@ def _is_crowded(loners: np.ndarray, size: int) -> bool:
     return bool(near > _CROWDED and near > far**_STEEPER)
 
 
-def _close_pairs(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Twins, and shots from nearby places: each (2, pairs)."""
-    distances, positions = _neighbours(points, None, min(_NEIGHBOURS, len(points) // 2))
-    scale = distances[:, -1]
-    close = _before_a_gap(distances, _TWIN_GAP, distances < _TWINS * scale[:, None])
-    nearby = np.zeros_like(close)
-    if _is_crowded(distances[~close[:, 0]], len(points)):
-        nearby = distances < _SAME_SCENE * np.minimum(scale[:, None], scale[positions])
-    return _pairs(close, positions), _pairs(nearby, positions)
-
-
 def _long_bursts(points: np.ndarray) -> Iterator[np.ndarray]:
     sample = np.random.default_rng(0).permutation(len(points))
     sample = sample[: max(_MOST_UNTHINNED, len(sample) // _THINNING)]
     while len(sample) > 2 * _SHORTEST_BURST:
-        distances, positions = _neighbours(points, sample, _NEIGHBOURS)
-        close = _before_a_gap(distances, _BURST_GAP, np.arange(distances.shape[1]) >= _SHORTEST_BURST - 1)
-        yield _pairs(close, positions)
+        near = _Neighbours.of(points, _NEIGHBOURS, sample)
+        yield near.links(near.before_a_gap(_BURST_GAP, np.arange(near.distances.shape[1]) >= _SHORTEST_BURST - 1))
         sample = sample[: len(sample) // _THINNING * (len(sample) > _NEIGHBOURS)]
 
 

@@ -59,6 +59,7 @@ def repair(
     train: Data | None = None,
     pool: Data | None = None,
     max_drop: float | str = 2,
+    allow_absent: bool = False,
     cluster: str | None = None,
     effort: float = 1,
     **common: Unpack[Common],
@@ -85,6 +86,8 @@ def repair(
     max_drop : float or str, default 2
         Reject the copy if clean accuracy falls, or the equal error rate rises, by more points than this. It passes
         only if the held-out inputs rule that out.
+    allow_absent : bool, default False
+        Repair though some classes have no input to train on. The copy may lose those.
     cluster : str, optional
         A column of the data's table, such as a scene or a patient. Rows with one value are held out together. By
         default, copies and repeated shots are found.
@@ -112,7 +115,9 @@ def repair(
     with session_for("repair", model, data, common) as session:
         session.subject.encoder.require("training", "repair")
         if not session.subject.compares:
-            repaired = repair_classifier(session, data, runs, labels, train, pool, cluster, allowed, effort)
+            repaired = repair_classifier(
+                session, data, runs, labels, train, pool, cluster, allowed, allow_absent, effort
+            )
         elif train is None:
             repaired = repair_encoder(session, data, runs, of_scans, cluster, allowed, effort)
         else:
@@ -129,7 +134,7 @@ def repair(
             Repair,
             repaired.report(),
             summary,
-            sources | {"max_drop": max_drop, "effort": effort, "cluster": cluster},
+            sources | {"max_drop": max_drop, "effort": effort, "cluster": cluster, "allow_absent": allow_absent},
             repaired.files,
             model=repaired.subject.encoder.module.eval() if repaired.accepted else None,
             before=summary["before"],

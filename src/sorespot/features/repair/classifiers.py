@@ -14,6 +14,7 @@ from sorespot.core.runs.options import cluster_column
 from sorespot.core.runs.session import Session
 from sorespot.features.repair import measures
 from sorespot.features.repair.answers import drawn_at_random, pool_of, split_answers
+from sorespot.features.repair.cost import cost_without
 from sorespot.features.repair.depths import is_large
 from sorespot.features.repair.diagnoses import read_suspects
 from sorespot.features.repair.holdout import HoldoutSplit
@@ -98,6 +99,7 @@ def repair_classifier(
     pool: Any,
     cluster: str | None,
     allowed: float,
+    allow_absent: bool,
     effort: float,
 ) -> Repaired:
     subject, known = session.subject, session.labelled(data, "data")
@@ -123,18 +125,22 @@ def repair_classifier(
     if not plan.remedies and not plan.field:
         raise InputError("the runs given with --from found nothing to repair. Give tests, answers or a finding.")
 
-    if is_large(subject):
-        staged = StagedRepair(plan, allowed, effort, session.seed)
-        (mended, trial), steps, stages = staged.run(), staged.steps, staged.stages
+    stages: list[Stage]
+    if plan.absent and not (allow_absent or allowed >= 1):
+        mended, steps, stages, outcomes, cost = subject, 0, [], [], cost_without(plan.absent)
     else:
-        steps, trial = planned_steps(subject, plan.clean, plan.remedies, effort), None
-        mended, stages = _in_one_go(plan, allowed, steps, session.seed, effort)
-    outcomes = plan.judge(mended, trial)
+        if is_large(subject):
+            staged = StagedRepair(plan, allowed, effort, session.seed)
+            (mended, trial), steps, stages = staged.run(), staged.steps, staged.stages
+        else:
+            steps, trial = planned_steps(subject, plan.clean, plan.remedies, effort), None
+            mended, stages = _in_one_go(plan, allowed, steps, session.seed, effort)
+        outcomes, cost = plan.judge(mended, trial), plan.cost(mended, allowed)
     return Repaired(
         subject=mended,
         measured=plan.measured,
         outcomes=outcomes,
-        cost=plan.cost(mended, allowed),
+        cost=cost,
         trained_on=earlier | holdout.trained_on,
         counts=holdout.counts,
         held_out=len(plan.held),

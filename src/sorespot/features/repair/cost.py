@@ -10,9 +10,6 @@ from sorespot.core.gate import Gate
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
 from sorespot.core.stats.rates import Rate
 
-_LEAST_KEPT = 0.9
-"""Of the stand-ins for classes that it had no input of."""
-
 
 @dataclass(frozen=True)
 class Cost:
@@ -41,8 +38,7 @@ def _too_few(clusters: Clusters, noun: str) -> str:
     return words * clusters.are_too_few
 
 
-def classifier_cost(gate: Gate, absent: list[str], kept: float) -> Cost:
-    """`kept` is the share of the stand-ins for the `absent` classes."""
+def classifier_cost(gate: Gate) -> Cost:
     more = f"about {gate.needs[1]:,} " if gate.verdict == "undecided" and gate.needs and gate.needs[1] else ""
     cure = f"Give DATA enough to hold out {more}more inputs" if more else "Give more labelled inputs in DATA"
     breaches: list[str] = []
@@ -53,13 +49,17 @@ def classifier_cost(gate: Gate, absent: list[str], kept: float) -> Cost:
         breaches, doubts = [*breaches, breach], [*doubts, doubt]
     if gate.lost:
         breaches.append(f"it lost {first_few([one.name for one in gate.lost], 5)}. Give more inputs of that in DATA.")
-    if absent:
-        named, cure = first_few(absent, 5), "Add some to DATA."
-        if kept < _LEAST_KEPT and gate.tolerance < 1:
-            breaches.append(f"it had no input of {named}, and keeps only {kept:.0%} of made-up ones. {cure}")
-        doubts.append(f"It had no input of {named}, so nothing shows that the copy still knows them. {cure}")
     low, high = gate.versions.accuracy.interval
     return Cost(-high, -low, next(filter(None, breaches), ""), next(filter(None, doubts), ""))
+
+
+def cost_without(absent: list[str]) -> Cost:
+    """Training wears away a class that it has no input of, and no held-out input could show that."""
+    return Cost(
+        0,
+        1,
+        f"it has no input of {first_few(absent, 5)}, so training could lose that unseen. Add some to DATA, or accept it with --allow-absent.",
+    )
 
 
 def encoder_cost(rise: Rate, speakers: Clusters, allowed: float) -> Cost:

@@ -70,7 +70,7 @@ def _unanswered_changes(
 def field_outcome(
     runner: Runner, field: Field, trial: FieldTrial, clean: Sequence[Part], others: Mapping[str, Paired]
 ) -> Outcome:
-    """Of the `others`, the audit can show a gain or a loss. Without one, mutants stand in, and can show a loss."""
+    """Of the `others`, the audit can show a gain or a loss. Where nothing shows a gain, mutants can show a loss."""
     answers, audit = trial.answers, others.get("audit_accuracy")
     evidence = f"of {len(answers.before):,} held-out answers, {answers.rose} were mended and {answers.fell} broken"
     charges = np.zeros(0)
@@ -86,16 +86,17 @@ def field_outcome(
             )
     if audit:
         evidence += f"; {audit.words('audit_accuracy')}"
+    is_better = answers.tally.rises_despite(charges) or bool(audit and audit.direction > 0)
     for name, paired in {"answer_accuracy": answers, **others}.items():
         if paired.direction >= 0:
             continue
         if name != "mutated_accuracy":
             return Outcome(FAULT, "failed", paired.words(name), "Check the answers for mistakes, and give more DATA.")
-        if audit is None:
+        if audit is None and not is_better:
             advice = "Mutants only stand in for the pool. Answer an audit to judge by: `select --audit 300`."
             return Outcome(FAULT, "failed", paired.words(name), advice)
         notices.warn(f"the repaired model does worse on mutants of DATA: {paired.words(name)}.")
-    if answers.tally.rises_despite(charges) or (audit and audit.direction > 0):
+    if is_better:
         return Outcome(FAULT, "better", evidence)
     advice = "Label another round of `select`."
     if answers.direction > 0:

@@ -127,6 +127,9 @@ class HoldoutSplit:
                 "some out and judge by. Give a few hundred."
             )
         is_held = np.isin(cluster, fresh[:count])
+        has = self.runner.subject.head.certainty(hashed.part.y).cpu().numpy() > 0
+        for label in np.flatnonzero(has.any(0) & ~has[~is_held].any(0)):  # a rare class is needed to train on
+            is_held &= cluster != cluster[has[:, label].argmax()]
         held = set(compress(hashed.seeds, is_held))
         self._barred |= held | {hashed.in_format_1.get(seed, seed) for seed in held}
         clean = self._admitted("data", hashed)

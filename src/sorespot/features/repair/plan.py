@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import compress
 
 import numpy as np
 import torch
@@ -21,7 +22,6 @@ from sorespot.core.search.spaces import Bound
 from sorespot.core.search.triggers import Triggers
 from sorespot.features.diagnose import BACKDOORS, FAULTS
 from sorespot.features.repair import measures, remedies
-from sorespot.features.repair.absent_classes import absent_from, share_kept
 from sorespot.features.repair.cost import Cost, classifier_cost
 from sorespot.features.repair.depths import is_large
 from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
@@ -96,14 +96,21 @@ class TreatmentPlan:
             records = {name: values.cpu().numpy() for name, values in found.items()} | {"row": rows[answered.cpu()]}
             return Matches.of(rows, held.y.cpu().numpy(), records, held.clusters)
 
-        absent = absent_from(subject, torch.cat([part.y for part in [*self.clean_parts, *self._answers]]))
-        if unjudged := [subject.classes.names[at] for at in np.setdiff1d(absent_from(subject, held.y), absent)]:
+        if unjudged := self._absent_from(held.y):
             notices.skip(
                 "classes", f"{len(unjudged):,} have no held-out input to show a loss ({first_few(unjudged, 3)})"
             )
-        kept = share_kept(subject, mended, held, absent) if len(absent) else 1
-        gate = Gate(Versions(matches(subject), matches(mended), rows), subject.classes, allowed)
-        return classifier_cost(gate, [subject.classes.names[at] for at in absent], kept)
+        return classifier_cost(Gate(Versions(matches(subject), matches(mended), rows), subject.classes, allowed))
+
+    def _absent_from(self, labels: Tensor) -> list[str]:
+        return list(compress(self.subject.classes.names, (~self.subject.head.certainty(labels).any(0)).tolist()))
+
+    @property
+    def absent(self) -> list[str]:
+        """The classes that there is no input of to train on."""
+        return self._absent_from(
+            torch.cat([part.y.unique(dim=0) for part in [*self.clean_parts, *self._answers] if len(part)])
+        )
 
     def judge(self, mended: Subject, trial: FieldTrial | None = None) -> list[Outcome]:
         self._measure("accuracy", measures.accuracy, mended)

@@ -124,7 +124,8 @@ def gates_against(
     at_once = max(1, round(_MOST_SHARE * len(gates) / (_ROUNDS * _CANDIDATES)))
     for _ in range(_ROUNDS):
         scores = blame(neurons, gates, stamped, clean, generator).nan_to_num().masked_fill(~untried, -torch.inf)
-        for some in scores.argsort(descending=True)[: _CANDIDATES * at_once].split(at_once):
+        blamed = scores.argsort(descending=True)[: min(_CANDIDATES * at_once, int((scores > 0).sum()))]
+        for some in blamed.split(at_once):
             untried[some] = False
             if accuracy(fewer := gates.index_fill(0, some, 0), guard) >= least:
                 gates = fewer

@@ -138,7 +138,7 @@ class Repaired:
             for name, paired in self.measured.items()
         ]
         table = Table(["Measure", "Before", "After", self._UNIT, "Meaning"], rows)
-        sections = [Section("Before and after", self._held_words(), table=table)]
+        sections = [Section("Before and after", self._held_words(), table=table)] * bool(rows)
         if not self.accepted:
             return Report(self._verdict(), "problem", notes, figures, sections)
         if not self.passed:
