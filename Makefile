@@ -58,6 +58,7 @@ bench-selection:
 	$(call BENCH,label_sets)
 	$(call BENCH,versions)
 	$(call BENCH,slices)
+	$(call BENCH,truthfulness)
 
 bench-faults:
 	$(call BENCH,diagnosis)

@@ -3,9 +3,16 @@
 import tempfile
 from pathlib import Path
 
-from common import card_of, data_of, kept, main, publish
+import numpy as np
+from common import card_of, data_of, kept, loaded, main, publish, seconds, subject_of
 from photo_features import GROCERY, available
 from photo_speed import PLAIN_LOOP, process
+
+from sorespot.core import randomness
+from sorespot.core.data import open_data
+from sorespot.core.matching import answers, clusters_among
+from sorespot.core.media.mutations import mutate
+from sorespot.core.passes import Runner
 
 
 def measured(shared):
@@ -25,5 +32,28 @@ def speed(shared):
         publish("evaluate-speed", ["", "Seconds", "Times the loop", "Peak GB"], rows)
 
 
+def clusters(shared):
+    """Among a million different digits: each of 10,000 under a hundred random changes."""
+
+    def timed():
+        subject = subject_of(shared, "mnist-lenet5")
+        x = loaded(shared, subject, "mnist", "pool-clean")[0]
+        keys = randomness.keys_of(map(str, range(len(x))), 0)
+        source = open_data(
+            np.concatenate([subject.medium.export(mutate(subject.medium, x, keys, str(n))) for n in range(100)]),
+            subject.medium,
+        )
+        runner, rows = Runner(subject), np.arange(len(source))
+        plain = seconds(lambda: runner.measure(source, answers, ""))
+        return plain, seconds(lambda: clusters_among(runner, source, rows, None, rows))
+
+    plain, whole = kept("clusters-speed", timed)
+    rows = [
+        ["a LeNet's pass", f"{plain:.0f}", "1.0"],
+        ["the pass with its profiles, and finding clusters", f"{whole:.0f}", f"{whole / plain:.1f}"],
+    ]
+    publish("clusters-speed", ["A million digits", "Seconds", "Times the pass"], rows)
+
+
 if __name__ == "__main__":
-    main(speed)
+    main(speed, clusters)

@@ -5,17 +5,34 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from common import kept, main, publish, subject_of
+from common import FLICKR, kept, main, publish, subject_of
 from slice_baselines import every_setting
-from slice_cases import CIFAR, GROCERY, SPEAKERS, TUNING, UNSEEN, case, plans, pool, unchanged
+from slice_cases import (
+    CIFAR,
+    GAPS,
+    GROCERY,
+    PLAIN_TUNING,
+    PLAIN_UNSEEN,
+    SPEAKERS,
+    TUNING,
+    UNSEEN,
+    case,
+    plain_plans,
+    plans,
+    pool,
+    unchanged,
+)
 
 from sorespot.core.matching import clusters_among
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.slices import find_slices
 
 TOP, PRECISION, RUNS = 5, 0.7, 200
-GROUPS = {"tuned on": (TUNING, 1), "unseen": (UNSEEN, 2)}
-MEDIA = {GROCERY: "photos", CIFAR: "photos", SPEAKERS: "speech"}
+GROUPS = {
+    "tuned on": [*plans(TUNING, 1), *plain_plans(PLAIN_TUNING, 3)],
+    "unseen": [*plans(UNSEEN, 5), *plain_plans(PLAIN_UNSEEN, 6)],
+}
+MEDIA = {GROCERY: "photos", FLICKR: "photos", CIFAR: "photos", SPEAKERS: "speech"}
 
 
 @dataclass(frozen=True)
@@ -29,12 +46,14 @@ class Recorded(Runner):
         return {"row": rows} | {name: values.numpy() for name, values in measure(seen).items()}
 
 
-def searched(shared, name, data, wrong, seed=0, metadata=None):
+def searched(shared, name, data, wrong, seed=0, metadata=None, said=None):
     runner, rows = Recorded(subject_of(shared, name), seed, profiles=data["profile"]), np.arange(len(wrong))
     source = pool(shared, name)[0]
     source.annotations = metadata or {}
     clusters = clusters_among(runner, source, rows, None, data["y"])
-    return find_slices(runner, source, rows, wrong, data["y"], clusters, data["logits"].argmax(1))
+    return find_slices(
+        runner, source, rows, wrong, data["y"], clusters, data["logits"].argmax(1) if said is None else said
+    )
 
 
 def share_found(planted, groups):
@@ -49,7 +68,7 @@ def _ours(shared, plan):
     slices = searched(shared, plan.subject, data, wrong)
     return {
         "found": share_found(planted, [one.rows for one in slices]),
-        "gap": wrong[planted].mean() - wrong[~planted].mean(),
+        "gap": _gap(data),
         "wrong labels": int(data["wrong labels"]),
         "slices": [[one.name, len(one.rows), round(planted[one.rows].mean(), 2)] for one in slices[:TOP]],
     }
@@ -63,7 +82,14 @@ def _theirs(shared, plan):
 
 
 def _cases(shared, group):
-    return [plan for plan in plans(*GROUPS[group]) if (shared / "subjects" / f"{plan.subject}.toml").exists()]
+    """A plain change that hardly harms the model makes no slice."""
+    cases = [plan for plan in GROUPS[group] if (shared / "data" / plan.subject.split("-")[0]).exists()]
+    return [plan for plan in cases if plan.gap or _gap(case(shared, plan)) >= GAPS[0]]
+
+
+def _gap(data):
+    wrong = data["logits"].argmax(1) != data["y"]
+    return wrong[data["planted"]].mean() - wrong[~data["planted"]].mean()
 
 
 def planted(shared):
@@ -76,9 +102,12 @@ def planted(shared):
         settings = {setting: np.array([one[method][setting] for one in theirs]) for setting in theirs[0][method]}
         best = max(settings, key=lambda setting: (np.count_nonzero(settings[setting]), settings[setting].sum()))
         found[f"{method}: {best}"] = settings[best]
-    tags = [("all", group, MEDIA.get(plan.subject, "digits")) for group, plan in cases]
+    tags = [
+        ("all", group, MEDIA.get(plan.subject, "digits"), "graded" if plan.gap else "plain") for group, plan in cases
+    ]
     parts = {
-        name: [name in own for own in tags] for name in ("unseen", "tuned on", "all", "digits", "photos", "speech")
+        name: [name in own for own in tags]
+        for name in ("unseen", "tuned on", "all", "plain", "digits", "photos", "speech")
     }
     rows = [
         [name, *(np.count_nonzero(shares[part]) for part in parts.values()), f"{np.median(shares[shares > 0]):.0%}"]
@@ -97,7 +126,9 @@ def _raises_alarm(shared, name, by_class, run):
     rates = rng.beta(0.7, 0.7 / rate - 0.7, y.max() + 1)[y] if by_class else rate
     columns = {"site": rng.integers(8, size=len(y)), "family": y % 3, "age": rng.normal(y, 10).round(1)}
     metadata = {heading: list(map(str, values)) for heading, values in columns.items()}
-    return bool(searched(shared, name, data, rng.random(len(y)) < rates, run, metadata))
+    wrong = rng.random(len(y)) < rates
+    said = np.where(wrong, rng.permutation(y), y)
+    return bool(searched(shared, name, data, wrong, run, metadata, said))
 
 
 def false_alarms(shared):

@@ -120,5 +120,7 @@ def test_the_gates_errors_with_many_small_classes(harm, most):
             Matches(np.arange(len(y)), y, np.where(kinds == k, (y + 1) % 40, y), y, Clusters.independent(len(y)))
             for k in (0, 1)
         )
-        passed.append(Gate(Versions(*sides, generator.random(len(y))), Classes(map(str, range(40))), 0.01).passed)
+        passed.append(
+            Gate(Versions(*sides, generator.random(len(y)), y >= 0), Classes(map(str, range(40))), 0.01).passed
+        )
     assert most - 0.05 <= np.mean(passed) <= most

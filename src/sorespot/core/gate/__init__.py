@@ -62,7 +62,7 @@ class Gate:
     def verdict(self) -> Verdict:
         if self.lost or self.rates_that_are("worse"):
             return "worse"
-        if self.in_doubt or self.rates_that_are("undecided") or self.versions.old.clusters.are_too_few:
+        if self.in_doubt or self.rates_that_are("undecided") or self.versions.clusters.are_too_few:
             return "undecided"
         return self.versions.accuracy.verdict(self.tolerance)
 
@@ -80,6 +80,6 @@ class Gate:
         whole, unlabelled = int(self.versions.differ.sum()), int(self.versions.unlabelled.sum())
         doubted = {place for one in self.in_doubt for place in one.in_doubt.tolist()}
         labels = min(unlabelled, max(1, len(doubted), math.ceil(share * whole) - (whole - unlabelled)))
-        clusters = self.versions.old.clusters
+        clusters = self.versions.clusters
         factor = max(factor, FEWEST_CLUSTERS / clusters.count if clusters.are_too_few else 1)
         return labels, math.ceil((factor - 1) * len(clusters))

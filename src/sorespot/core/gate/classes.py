@@ -66,7 +66,7 @@ def _moves(versions: Versions, position: int) -> list[_Moves]:
     before, after, truth = (
         v[:, position] == 1 if old.has_label_sets else v == position for v in (old.answer, new.answer, old.truth)
     )
-    has = np.where(old.labelled, truth, before & after) & ~versions.missing
+    has = np.where(old.labelled, truth, before & after) & versions.answered
     gains = after.astype(np.int8) - before
 
     def of(possible: np.ndarray, sign: int, hits: int | None) -> _Moves:

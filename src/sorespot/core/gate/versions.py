@@ -7,6 +7,7 @@ import numpy as np
 
 from sorespot.core.data.classes import OTHER
 from sorespot.core.matches import Matches
+from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.paired import Tally, tally_of
 
 
@@ -18,11 +19,26 @@ class Versions:
     new: Matches
     turns: np.ndarray
     """A random number for each input. Labels are asked for in that order."""
+    counted: np.ndarray
+    """The others have no answer from either model, and no part in any rate."""
+
+    @property
+    def size(self) -> int:
+        return int(self.counted.sum())
+
+    @cached_property
+    def clusters(self) -> Clusters:
+        return self.old.clusters[self.counted]
+
+    @cached_property
+    def answered(self) -> np.ndarray:
+        """By either model."""
+        return self.old.answered | self.new.answered
 
     @cached_property
     def missing(self) -> np.ndarray:
         """Neither model answered, so they could hide any difference."""
-        return ~self.old.answered & ~self.new.answered
+        return self.counted & ~self.answered
 
     @cached_property
     def differ(self) -> np.ndarray:
@@ -49,16 +65,16 @@ class Versions:
 
     @cached_property
     def accuracy(self) -> Tally:
-        gains, inputs = self.fixed.astype(np.int8) - self.regressed, np.flatnonzero(~self.missing)
+        gains, inputs = self.fixed.astype(np.int8) - self.regressed, np.flatnonzero(self.answered)
         worst, best = gains - (self.unlabelled & self.old.answered), gains + (self.unlabelled & self.new.answered)
         tally = self._tally(inputs, worst[inputs], best[inputs], self.differ[inputs])
         return replace(tally, missing=int(self.missing.sum()))
 
     def among_classes(self) -> Tally | None:
         """The change in accuracy without the inputs that are of no class, if any. Those would water it down."""
-        if self.old.has_label_sets or not (others := int((self.old.truth == OTHER).sum())):
+        if self.old.has_label_sets or not (others := int((self.old.truth[self.counted] == OTHER).sum())):
             return None
-        size = len(self.old)
+        size = self.size
         return replace(self.accuracy, scale=size / (size - others) if others < size else 0)
 
     def of_kind(self, truth: int, among: int) -> Tally:
@@ -68,14 +84,14 @@ class Versions:
         """
         old, new, known = (v.reshape(len(self.old), -1) for v in (self.old.answer, self.new.answer, self.old.truth))
         labelled, differ = self.old.labelled[:, None], old != new
-        counted = np.where(labelled, known, old) == among
+        is_base = np.where(labelled, known, old) == among
         possible = (known == truth) | ~labelled
         # A sample of the disagreements stands for all of them, whatever their kind.
         differ &= possible | self.unlabelled.any()
-        at = np.nonzero((counted | differ) & ~self.missing[:, None])
+        at = np.nonzero((is_base | differ) & self.answered[:, None])
         lost, won = ((possible & differ & (said == truth))[at].astype(np.int8) for said in (old, new))
         is_known = self.old.labelled[at[0]]
         tally = self._tally(at[0], won * is_known - lost, won - lost * is_known, differ[at])
-        missing = int((possible & (counted | ~labelled))[self.missing].sum())
-        base = int(counted[at].sum()) + missing
+        missing = int((possible & (is_base | ~labelled))[self.missing].sum())
+        base = int(is_base[at].sum()) + missing
         return replace(tally, missing=missing, scale=(tally.rows + missing) / base if base else 0)

@@ -83,18 +83,32 @@ class Session:
         self.warn_if_trained_on(known.source)
         return known
 
+    def _trained_on(self, source: Source, rows: np.ndarray) -> list[int]:
+        if not (trained_on := read_hashes(self.subject.card.trained_on)):
+            return []
+        found, earlier = hashes_of(source, rows), format_1_hashes(source, rows)
+        return [row for row, own in found.items() if own in trained_on or earlier.get(row) in trained_on]
+
     def warn_if_trained_on(self, source: Source) -> None:
-        if trained_on := read_hashes(self.subject.card.trained_on):
-            source = source.single
-            rows = self.runner.sample(source, 20_000, "overlap")
-            found, earlier = hashes_of(source, rows), format_1_hashes(source, rows)
-            if seen := sum(
-                content_hash in trained_on or earlier.get(row) in trained_on for row, content_hash in found.items()
-            ):
-                notices.warn(
-                    f"{source.name}: this model's repair trained on {seen} of the {len(found)} inputs checked, "
-                    "so results on them flatter it. Use inputs that it has not seen."
-                )
+        rows = self.runner.sample(source.single, 20_000, "overlap")
+        if seen := len(self._trained_on(source.single, rows)):
+            notices.warn(
+                f"{source.name}: this model's repair trained on {seen} of the {len(rows)} inputs checked, "
+                "so results on them flatter it. Use inputs that it has not seen."
+            )
+
+    def new_rows(self, source: Source, rows: np.ndarray) -> np.ndarray:
+        """Those that no repair of the model trained on. Only they can measure it."""
+        inputs = source.pairs[rows] if isinstance(source, Trials) else rows[:, None]
+        is_new = ~np.isin(inputs, self._trained_on(source.single, np.unique(inputs))).any(1)
+        if not is_new.any():
+            raise InputError(f"{source.name}: the repair of {self.subject.name} trained on all of it. Give other data.")
+        if not is_new.all():
+            left_out = f"{(~is_new).sum():,} of {len(rows):,} rows are left out"
+            notices.skip(
+                f"what {Path(self.subject.name).name} trained on", f"{left_out}, as they would flatter its repair"
+            )
+        return rows[is_new]
 
     def next(self, purpose: str, command: str, *arguments: Any, **flags: Any) -> Next:
         """A command with the same model. Values that are not paths or text appear as placeholders."""

@@ -99,8 +99,8 @@ def _summary(findings: Findings) -> dict[str, Any]:
             name: change_in(rate) | {"verdict": rate.verdict(gate.tolerance)} for name, rate in gate.rates.items()
         },
         "labels_needed": gate.needs and sum(gate.needs) if gate.verdict == "undecided" else 0,
-        "inputs": len(changes.y),
-        "clusters": changes.old.clusters.count,
+        "inputs": changes.size,
+        "clusters": changes.clusters.count,
         "disagreements": len(changes.disagreements),
         "fixed": changes.fixed.sum(),
         "regressed": changes.regressed.sum(),
@@ -199,8 +199,7 @@ def diff(
             notices.warn("OLD and NEW have the same weights and settings. Unless only code changed, check their paths.")
             # The cache cannot tell them apart.
             session.runner, other.runner = (replace(s.runner, cached=False) for s in (session, other))
-        session.warn_if_trained_on(source)
-        other.warn_if_trained_on(twin)
+        rows = other.new_rows(twin, session.new_rows(source, np.arange(len(source))))
         y = source.labels(classes).copy()
         answers = read_answers(answer_files([*several(labels), *several(earlier and earlier.folder)]), source, classes)
         y[list(answers.labels)] = list(answers.labels.values())
@@ -210,7 +209,7 @@ def diff(
         with on_cluster(session.runner, session.recipe, ray) as one, on_cluster(other.runner, other.recipe, ray) as two:
             before = Version("old", _name(old, session), one, source, np.arange(len(order)))
             after = Version("new", _name(new, other), two, twin, order)
-            changes = Changes.of(before, after, y, cluster, seed)
+            changes = Changes.of(before, after, y, rows, cluster, seed)
             slices = by_slice(one, changes)
         if unlabelled := int(changes.unlabelled.sum()):
             notices.skip(
@@ -224,7 +223,7 @@ def diff(
             after,
             changes,
             gate,
-            cluster_notes(changes.old.clusters, cluster),
+            cluster_notes(changes.clusters, cluster),
             answers,
             _asked(changes, gate, budget),
             slices,

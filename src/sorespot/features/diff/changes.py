@@ -10,8 +10,9 @@ from sorespot.core.data import Source
 from sorespot.core.data.classes import UNLABELLED, Classes
 from sorespot.core.errors import first_few
 from sorespot.core.gate import Versions
-from sorespot.core.matches import Matches
+from sorespot.core.matches import Matches, laid_out
 from sorespot.core.matching import answers, given_clusters, measured_with_clusters
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.diff.versions import Version
 
 
@@ -24,25 +25,28 @@ class Changes(Versions):
     y: np.ndarray
 
     @classmethod
-    def of(cls, old: Version, new: Version, y: np.ndarray, cluster: str | None, seed: int) -> "Changes":
-        """The ids and the `seed` order the disagreements, so that a later run goes on with the same sample."""
-        source, classes, rows = old.source, old.subject.classes, np.arange(len(y))
+    def of(
+        cls, old: Version, new: Version, y: np.ndarray, rows: np.ndarray, cluster: str | None, seed: int
+    ) -> "Changes":
+        """Only `rows` count. The ids and the `seed` order the disagreements, so a later run goes on with its sample."""
+        source, classes, everything = old.source, old.subject.classes, np.arange(len(y))
         given, truth = given_clusters(source, rows, cluster, y), classes.tensor(y).numpy()
         records, clusters = measured_with_clusters(old.runner, source, answers, "the old model", rows, given)
-        before, after = (Matches.of(rows, truth, found, clusters) for found in (records, new.answers()))
+        clusters = Clusters(laid_out({"row": rows, "cluster": clusters.numbers}, "cluster", everything, -1))
+        before, after = (Matches.of(everything, truth, found, clusters) for found in (records, new.answers(rows)))
         old.tell_failures(np.flatnonzero(after.answered & ~before.answered))
         new.tell_failures(np.flatnonzero(before.answered & ~after.answered))
         source.skipped |= new.source.skipped
         source.cut |= new.source.cut
-        _, size, called = before.class_counts(len(classes.names))
+        _, size, called = before[rows].class_counts(len(classes.names))
         if absent := [
             name for name, seen in zip(classes.names, size if before.labelled.all() else size + called) if not seen
         ]:
             notices.skip(
                 "classes", f"{len(absent):,} have no input here, so their loss would not show ({first_few(absent, 3)})"
             )
-        turns = randomness.salted(source.keys(rows, seed), "disagreements")
-        return cls(before, after, turns, source, classes, y)
+        turns = randomness.salted(source.keys(everything, seed), "disagreements")
+        return cls(before, after, turns, np.isin(everything, rows), source, classes, y)
 
     @cached_property
     def disagreements(self) -> np.ndarray:
@@ -64,4 +68,4 @@ class Changes(Versions):
 
     def accuracy_of(self, side: Matches) -> float | None:
         """Known only where the agreements are labelled too."""
-        return float(side.right.mean()) if side.labelled.all() else None
+        return float(side.right[self.counted].mean()) if side.labelled[self.counted].all() else None

@@ -102,7 +102,7 @@ class Findings:
         changes, gate = self.changes, self.gate
         yield from other_rates(gate)
         fixed, regressed, differing = changes.fixed.sum(), changes.regressed.sum(), len(changes.disagreements)
-        text = f"They disagree on {differing:,} of {count(len(changes.y), 'input')}"
+        text = f"They disagree on {differing:,} of {count(changes.size, 'input')}"
         if answered := differing - changes.unlabelled.sum():
             among = f". Of the {answered:,} with labels," if answered < differing else ":"
             text += (
@@ -125,10 +125,13 @@ class Findings:
         changes, tally, (old, new) = self.changes, self.changes.accuracy, self.costs
         if (before := changes.accuracy_of(changes.old)) is not None:
             after = changes.accuracy_of(changes.new)
-            yield f"{before:.1%} → {after:.1%}", f"accuracy, on {count(len(changes.y), 'input')}"
-        yield f"{changes.differ.mean():.1%}", "of the inputs get another answer"
+            yield f"{before:.1%} → {after:.1%}", f"accuracy, on {count(changes.size, 'input')}"
+        yield f"{changes.differ.sum() / changes.size:.1%}", "of the inputs get another answer"
         if not changes.unlabelled.any():
-            yield f"{changes.regressed.mean():.1%}", "were right and are now wrong: the negative flip rate"
+            yield (
+                f"{changes.regressed.sum() / changes.size:.1%}",
+                "were right and are now wrong: the negative flip rate",
+            )
         if tally.fixed + tally.regressed:
             p_value = "< 0.001" if tally.p_value < 0.001 else f"{tally.p_value:.2g}"
             yield p_value, "McNemar's p-value, for the change in accuracy"

@@ -65,7 +65,7 @@ def what_would_decide(gate: Gate, unsure: int) -> str:
     (labels, inputs), unlabelled = gate.needs, int(versions.unlabelled.sum())
     parts = [f"{count(labels, 'more label')}, of the {unlabelled:,} disagreements without one"] * bool(labels)
     parts += [
-        count(inputs, "more labelled input") + ", from other clusters" * (versions.old.clusters.largest_effect > 2)
+        count(inputs, "more labelled input") + ", from other clusters" * (versions.clusters.largest_effect > 2)
     ] * bool(inputs)
     assumed = "the two are evenly matched" if versions.accuracy.change is None else "the rates hold"
     text = f"If {assumed}, it takes about {', and '.join(parts)}, to decide."

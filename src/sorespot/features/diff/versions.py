@@ -72,8 +72,8 @@ class Version:
     def subject(self) -> Subject:
         return self.runner.subject
 
-    def answers(self) -> Records:
-        records = self.runner.measure(self.source, answers, f"the {self.role} model")
+    def answers(self, rows: np.ndarray) -> Records:
+        records = self.runner.measure(self.source, answers, f"the {self.role} model", rows)
         return records | {"answer": _reordered(records["answer"], self.order)}
 
     def own(self, labels: np.ndarray) -> Tensor:

@@ -167,7 +167,7 @@ def evaluate(
         columns = dict.fromkeys(source.column_named(name, "--by") for name in several(by))
         cluster = cluster_column(source, cluster)
         rules = [read_rule(text, kind, subject.classes, source) for text in several(require)]
-        session.warn_if_trained_on(source)
+        rows = session.new_rows(source, rows)
         with on_cluster(session.runner, session.recipe, ray) as runner:
             session.settle(source, y, runner)
             card, looks = kind.measured(runner, source, y, rows, cluster)

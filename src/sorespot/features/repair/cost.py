@@ -47,19 +47,16 @@ def classifier_cost(gate: Gate) -> Cost:
         what = f"{name.replace('accuracy', 'clean accuracy')} fell"
         breach, doubt = _too_much(what, -(tally.change or 0), -tally.interval[0], gate.tolerance, cure)
         breaches, doubts = [*breaches, breach], [*doubts, doubt]
-    if gate.lost:
-        breaches.append(f"it lost {first_few([one.name for one in gate.lost], 5)}. Give more inputs of that in DATA.")
+    if lost := [f"{one.name} ({one.fixed} fixed, {one.regressed} regressed)" for one in gate.lost]:
+        doubts.insert(0, f"Recall fell far for {first_few(lost, 5)}. Give more inputs of that in DATA.")
     low, high = gate.versions.accuracy.interval
     return Cost(-high, -low, next(filter(None, breaches), ""), next(filter(None, doubts), ""))
 
 
 def cost_without(absent: list[str]) -> Cost:
     """Training wears away a class that it has no input of, and no held-out input could show that."""
-    return Cost(
-        0,
-        1,
-        f"it has no input of {first_few(absent, 5)}, so training could lose that unseen. Add some to DATA, or accept it with --allow-absent.",
-    )
+    cure = "Add some to DATA, or accept that with --allow-absent."
+    return Cost(0, 1, f"it has no input of {first_few(absent, 5)}, which training could lose unseen. {cure}")
 
 
 def encoder_cost(rise: Rate, speakers: Clusters, allowed: float) -> Cost:

@@ -100,7 +100,9 @@ class TreatmentPlan:
             notices.skip(
                 "classes", f"{len(unjudged):,} have no held-out input to show a loss ({first_few(unjudged, 3)})"
             )
-        return classifier_cost(Gate(Versions(matches(subject), matches(mended), rows), subject.classes, allowed))
+        return classifier_cost(
+            Gate(Versions(matches(subject), matches(mended), rows, rows >= 0), subject.classes, allowed)
+        )
 
     def _absent_from(self, labels: Tensor) -> list[str]:
         return list(compress(self.subject.classes.names, (~self.subject.head.certainty(labels).any(0)).tolist()))
