@@ -1,5 +1,7 @@
 """Repeated shots of a scene count as one draw, in every command."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import predictions, rows_of
@@ -90,3 +92,11 @@ def test_one_cause_is_one_slice_though_it_changes_each_class_in_its_own_way(digi
     x[planted] = np.rot90(x[planted], axes=(1, 2))
     first, *_ = (list(map(int, ids)) for ids in sorespot.evaluate(digits.subject, (x, y)).slices.values())
     assert planted[first].mean() > 0.7 and planted[first].sum() > 0.5 * planted.sum()
+
+
+def test_a_table_of_labels_names_the_clusters_of_its_unlabelled_rows_too(digits, scenes):
+    Path("scenes.csv").write_text("id,label,scene\n0,1,0\n" + "".join(f"{row},,{row // 4}\n" for row in range(1, 90)))
+    picks = sorespot.select(
+        digits.subject, scenes[0], labels="scenes.csv", cluster="scene", method="margin", out="picks"
+    )
+    assert picks.summary["clusters"] == 20 and "--labels scenes.csv" in str(picks)

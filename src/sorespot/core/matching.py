@@ -56,21 +56,21 @@ def _looked_at(runner: Runner, source: Source, measure: Measure, task: str, rows
     return records | {"look": looks(torch.from_numpy(records["look"])).numpy()}, looks
 
 
-def _named(source: Source, column: str) -> np.ndarray:
-    """A number for every row. One without a value is a cluster of its own."""
+def _named(source: Source, column: str, otherwise: np.ndarray) -> np.ndarray:
+    """A number for every row. Those without a value are grouped by `otherwise`."""
     numbers: dict[object, int] = {}
     values = source.metadata()[column]
     if empty := sum(not value for value in values):
-        notices.skip("--cluster", f"{empty:,} of {len(values):,} rows have no {column}, and each counts on its own")
-    return np.array([numbers.setdefault(loosely(value) or row, row) for row, value in enumerate(values)])
+        notices.skip("--cluster", f"{empty:,} of {len(values):,} rows have no {column}, and are not grouped by it")
+    return np.array([numbers.setdefault(loosely(value) or otherwise[row], row) for row, value in enumerate(values)])
 
 
 def given_clusters(source: Source, rows: np.ndarray, column: str | None, y: np.ndarray) -> Clusters | None:
     """Those that need no pass: by a column, or else a trial's speakers. `y` is for the whole source."""
     if isinstance(source, Trials):
-        speaker = _named(source.clips, column) if column else source.speakers(y).speaker
-        return Clusters(speaker[source.pairs[rows]])
-    return Clusters(_named(source, column)[rows]) if column else None
+        speaker = source.speakers(y).speaker
+        return Clusters((_named(source.clips, column, speaker) if column else speaker)[source.pairs[rows]])
+    return Clusters(_named(source, column, np.arange(len(source)))[rows]) if column else None
 
 
 def measured_with_clusters(

@@ -124,3 +124,24 @@ def test_the_gates_errors_with_many_small_classes(harm, most):
             Gate(Versions(*sides, generator.random(len(y)), y >= 0), Classes(map(str, range(40))), 0.01).passed
         )
     assert most - 0.05 <= np.mean(passed) <= most
+
+
+def test_a_class_that_is_wiped_out_among_many_regressions_or_never_read_does_not_pass():
+    y = np.append(np.arange(3000) % 6, [7] * 5)
+    old, new = wrong_on(y, slice(600)), np.where(y == 7, 0, wrong_on(y, slice(600, 1100)))
+    for before, after in ((old, new), (np.where(y == 7, -1, y),) * 2):
+        result = sorespot.diff(saying(before), saying(after), (numbered(len(y)), y))
+        assert result.verdict == "undecided" and "may have lost 7" in str(result)
+
+
+def test_models_that_never_answer_the_same_input_are_still_compared():
+    y = np.arange(200) % 10
+    result = sorespot.diff(saying(np.where(y < 2, y, -1)), saying(np.where(y < 2, -1, y)), (numbered(200), y))
+    assert (result.change, result.summary["lost_classes"]) == (0.6, ["0", "1"])
+
+
+def test_clips_without_an_embedding_count_where_trials_are_drawn():
+    embeddings = np.random.default_rng(0).normal(size=(600, 8))
+    model = giving(np.where(np.arange(600)[:, None] < 500, np.nan, embeddings), task="verification", threshold=0.5)
+    result = sorespot.diff(model, model, numbered(600), tolerance=20)
+    assert result.verdict == "undecided" and len(result.summary["skipped"]) > 1000

@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import rows_of
 from PIL import Image
+from scripted import numbered, saying
 
 import sorespot
 
@@ -70,6 +71,12 @@ def test_rules_worked_out_on_paper():
 def test_a_rule_that_cannot_be_read_is_refused(rule, cause):
     with pytest.raises(sorespot.InputError, match=cause):
         evaluate(require=rule)
+
+
+def test_a_limit_takes_as_many_inputs_as_it_allows_one_error_in():
+    y = np.arange(10_000) % 2
+    result = sorespot.evaluate(saying(y, 2), (numbered(len(y)), y), require=["accuracy>=99.99%", "accuracy>=99.991%"])
+    assert result.broken == ("accuracy>=99.991%",) and "takes 11,112 distinct inputs" in str(result)
 
 
 def test_a_model_that_always_says_one_class_fails():

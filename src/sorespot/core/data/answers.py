@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from sorespot.core.data.entries import Entry, entries, several
 from sorespot.core.data.ids import RowFinder
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.source import Source
+from sorespot.core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,13 @@ def read_answers(files: Any, pool: Source, classes: Classes) -> Answers:
     The further columns of the tables join the pool's metadata.
     """
     said: dict[int, list[tuple[int, Entry]]] = defaultdict(list)
+    described: list[tuple[int, Entry]] = []
     finder = RowFinder(pool)
     for file in several(files):
         given = [(classes.position(entry.label, entry.where), entry) for entry in entries(file, classes)]
+        for entry in (entry for _, entry in given if entry.metadata):
+            with suppress(InputError):  # only a row with an answer must be in the pool
+                described.append((finder.row(entry), entry))
         given = [(label, entry) for label, entry in given if label != UNLABELLED]
         if not given and not isinstance(file, Mapping):
             notices.warn(f"{file}: holds no answers yet. Fill in its label column, and save it.")
@@ -53,15 +59,15 @@ def read_answers(files: Any, pool: Source, classes: Classes) -> Answers:
         notices.warn(f'{len(conflicts)} answers conflict and are left out. "{pool.ids[row]}" is {" and ".join(sides)}.')
     settled = frozenset(row for row, votes in said.items() if any(entry.settles for _, entry in votes))
     audit = frozenset(row for row, votes in said.items() if any(entry.audit for _, entry in votes))
-    pool.annotations = _annotations(said, pool)
+    pool.annotations = _annotations(described, pool)
     return Answers(labels, conflicts, settled, audit)
 
 
-def _annotations(said: Mapping[int, list[tuple[int, Entry]]], pool: Source) -> Metadata:
+def _annotations(described: list[tuple[int, Entry]], pool: Source) -> Metadata:
     """The further columns of the answers' tables, laid over the pool's own."""
     columns: dict[str, list[str]] = {}
-    for row, votes in said.items():
-        for heading, text in (fact for _, entry in votes for fact in entry.metadata.items() if fact[1]):
+    for row, entry in described:
+        for heading, text in (fact for fact in entry.metadata.items() if fact[1]):
             if heading not in columns:
                 columns[heading] = list(pool.metadata().get(heading) or [""] * len(pool))
             columns[heading][row] = text

@@ -17,7 +17,7 @@ from torch import Tensor
 from sorespot.core import randomness, store
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.metadata import Metadata, MetadataReader, heading_of
-from sorespot.core.errors import InputError, UnreadableError, first_few, suggestion
+from sorespot.core.errors import InputError, UnreadableError, suggestion
 from sorespot.core.media.medium import Fitted, Medium
 
 
@@ -77,10 +77,13 @@ class Source(ABC):
         """The heading of one of the further columns, as a user typed it."""
         if (heading := heading_of(name)) in (columns := self.metadata()):
             return heading
-        cure = f"It has {first_few(list(columns), 8)}. {suggestion(heading, columns)}"
         raise InputError(
             f'{where}: {self.name} has no further column "{name}". '
-            + (cure if columns else "Give the data as a table with that column, or give the table with --labels.")
+            + (
+                suggestion(heading, columns)
+                if columns
+                else "Give the data as a table with that column, or give the table with --labels."
+            )
         )
 
     @cached_property

@@ -40,8 +40,8 @@ def drawn_by_speaker(clips: Source, speaker: np.ndarray) -> Trials:
     return Trials(clips, _shuffled_without_repeats(pairs, len(clips)), drawn=True)
 
 
-def drawn_by_likeness(clips: Source, rows: np.ndarray, nearest: np.ndarray) -> Trials:
-    """Each of `rows` with its `nearest` rows, and with as many at random."""
+def drawn_by_likeness(clips: Source, rows: np.ndarray, nearest: np.ndarray, drawn: np.ndarray) -> Trials:
+    """Each of `rows` with its `nearest` rows, and each of the `drawn` rows with as many at random."""
     alike = np.stack([nearest.ravel(), rows.repeat(nearest.shape[1])], 1)
-    pairs = _shuffled_without_repeats(np.concatenate([alike, _at_random(rows, nearest.shape[1])]), len(clips))
+    pairs = _shuffled_without_repeats(np.concatenate([alike, _at_random(drawn, nearest.shape[1])]), len(clips))
     return Trials(clips, pairs, drawn=True)

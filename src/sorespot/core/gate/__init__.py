@@ -14,6 +14,8 @@ from sorespot.core.stats.paired import PASSING, Tally, Verdict
 
 __all__ = ["ClassChange", "Gate", "Versions"]
 
+_FEWEST_TO_WIPE_OUT = 3
+"""Among many classes of one or two inputs, any change wipes some out."""
 _USUAL_FALSE_ACCEPTS = 0.01
 """Below this rate the tolerance shrinks in proportion, or a tenfold rise from 0.1% would be within a point."""
 
@@ -55,6 +57,17 @@ class Gate:
     def in_doubt(self) -> list[ClassChange]:
         return [one for one in self.by_class if len(one.in_doubt)]
 
+    @cached_property
+    def unproven(self) -> list[str]:
+        """Classes that may be lost, and that have too few inputs to tell: those are all missing, or all regressed."""
+        names, versions = self.classes.names, self.versions
+        missing, answered = (
+            versions.old[rows].class_counts(len(names))[1] for rows in (versions.missing, versions.answered)
+        )
+        unread = [name for name, gone, seen in zip(names, missing, answered) if gone and not seen]
+        wiped = (one for one in self.by_class if one.is_wiped_out and not one.is_lost)
+        return [one.name for one in wiped if one.recall.regressed >= _FEWEST_TO_WIPE_OUT] + unread
+
     def rates_that_are(self, verdict: Verdict) -> dict[str, Tally]:
         return {name: tally for name, tally in self.rates.items() if tally.verdict(self.tolerance) == verdict}
 
@@ -62,7 +75,7 @@ class Gate:
     def verdict(self) -> Verdict:
         if self.lost or self.rates_that_are("worse"):
             return "worse"
-        if self.in_doubt or self.rates_that_are("undecided") or self.versions.clusters.are_too_few:
+        if self.in_doubt or self.unproven or self.rates_that_are("undecided") or self.versions.clusters.are_too_few:
             return "undecided"
         return self.versions.accuracy.verdict(self.tolerance)
 
@@ -81,5 +94,5 @@ class Gate:
         doubted = {place for one in self.in_doubt for place in one.in_doubt.tolist()}
         labels = min(unlabelled, max(1, len(doubted), math.ceil(share * whole) - (whole - unlabelled)))
         clusters = self.versions.clusters
-        factor = max(factor, FEWEST_CLUSTERS / clusters.count if clusters.are_too_few else 1)
+        factor = max(factor, FEWEST_CLUSTERS / clusters.count if clusters.are_too_few else 1, 2 if self.unproven else 1)
         return labels, math.ceil((factor - 1) * len(clusters))

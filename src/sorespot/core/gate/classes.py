@@ -34,6 +34,8 @@ class ClassChange:
     is_lost: bool
     in_doubt: np.ndarray
     """Where it may be lost: the inputs whose labels would tell."""
+    is_wiped_out: bool
+    """The new model gets none of it right, and the old one got some. Too few inputs may not show that as a loss."""
 
 
 @dataclass(frozen=True)
@@ -131,10 +133,14 @@ def class_changes(versions: Versions, names: Sequence[str], margins: Sequence[fl
         if doubted[own].any():
             in_doubt = np.unique(np.concatenate([one.inputs[~one.labelled & (one.gains != 0)] for one in moves[own]]))
         if gains.any() or len(in_doubt):
-            counts, recall = (int((gains > 0).sum()), int((gains < 0).sum())), moves[own][0].tally(False, False)
+            first, fixed, regressed = moves[own][0], int((gains > 0).sum()), int((gains < 0).sum())
+            recall, is_worse, is_lost = (
+                first.tally(gains=False, losses=False),
+                bool(worse[own].any()),
+                bool(lost[own].any()),
+            )
+            is_wiped_out = not recall.fixed and recall.regressed == first.hits != 0
             found.append(
-                ClassChange(
-                    name, *counts, moves[own][0].size, recall, bool(worse[own].any()), bool(lost[own].any()), in_doubt
-                )
+                ClassChange(name, fixed, regressed, first.size, recall, is_worse, is_lost, in_doubt, is_wiped_out)
             )
     return sorted(found, key=lambda one: (one.fixed - one.regressed, -one.regressed))

@@ -37,7 +37,9 @@ def trials_of(runner: Runner, data: Any, source: Source, listed: Any, by_speaker
         f"no --trials were given, so each input is paired with the {_NEAREST} that the model finds nearest, and "
         f"{_NEAREST} at random. Rates on those say little of the trials that you meet",
     )
-    return drawn_by_likeness(source, rows, rows[nearest(embeddings.values[rows].numpy(), _NEAREST)[1]])
+    # Where the trials are to measure a model, an input without an embedding must count against it.
+    drawn = np.arange(len(source)) if by_speaker else rows
+    return drawn_by_likeness(source, rows, rows[nearest(embeddings.values[rows].numpy(), _NEAREST)[1]], drawn)
 
 
 def settle_threshold(runner: Runner, trials: Trials, y: np.ndarray) -> None:

@@ -158,7 +158,7 @@ def find_slices(
         return []
     if clusters.count < 2 * FEWEST_CLUSTERS:
         notices.skip(
-            "slices", f"{clusters.count} clusters are too few to find any in one half and confirm it in the other"
+            "slices", f"it takes {2 * FEWEST_CLUSTERS} clusters to find one and confirm it, not {clusters.count}"
         )
         return []
     classes = _numbered(strata, strata if guesses is None else guesses)

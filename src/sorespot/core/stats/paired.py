@@ -82,8 +82,8 @@ class Tally:
         low, high = self._of_all_rows(worst._lower_limit(), -1), self._of_all_rows(-mirrored_best._lower_limit(), 1)
         if self.p_value > CHANCE:
             low, high = min(low, 0), max(high, 0)
-        change = self.change or 0
-        return max(low, min(-1, change)) + 0.0, min(high, max(1, change)) + 0.0
+        bound = 1 if abs(self.change or 0) <= 1 else self.scale
+        return max(low, -bound) + 0.0, min(high, bound) + 0.0
 
     @property
     def p_value(self) -> float:

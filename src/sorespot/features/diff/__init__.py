@@ -191,7 +191,10 @@ def diff(
     data = saved_folder(data) if isinstance(data, Result) else data
     with session_for("diff", old, data, common) as session:
         model, options = new_model(old, new, common)
-        other = Session("diff", model, data, options, session.noticed)
+        try:
+            other = Session("diff", model, data, options, session.noticed)
+        except InputError as error:
+            raise InputError(f"NEW: {error}") from error
         order, source = class_order(session.subject, other.subject), session.data(data, "data", trials)
         twin, classes = source.for_medium(other.subject.medium), session.subject.classes
         other.settle(twin)
@@ -228,7 +231,7 @@ def diff(
             _asked(changes, gate, budget),
             slices,
             blame_layers(before, after, changes, effort),
-            costs_of([before, after], np.flatnonzero(changes.old.answered & changes.new.answered)),
+            costs_of([before, after], [np.flatnonzero(side.answered) for side in (changes.old, changes.new)]),
         )
         step = None
         if len(findings.asked):
@@ -241,6 +244,7 @@ def diff(
                 named,
                 data,
                 from_=InRun(),
+                labels=paths_among(labels) if cluster in source.annotations else None,
                 budget=budget,
                 tolerance=tolerance,
                 cluster=cluster,

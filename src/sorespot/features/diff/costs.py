@@ -49,10 +49,11 @@ def _seconds(subject: Subject, x: Tensor) -> float:
     return (time.perf_counter() - started) / len(x)
 
 
-def costs_of(versions: Sequence[Version], rows: np.ndarray) -> list[Cost]:
+def costs_of(versions: Sequence[Version], answered: Sequence[np.ndarray]) -> list[Cost]:
     """The models take turns, and each one's best time counts, so that a busy machine slows neither alone."""
     batches = [
-        (v.subject, v.source.read(rows[: min(v.subject.encoder.batch_size, _MOST_IN_BATCH)]).x) for v in versions
+        (v.subject, v.source.read(rows[: min(v.subject.encoder.batch_size, _MOST_IN_BATCH)]).x)
+        for v, rows in zip(versions, answered)
     ]
     times: list[list[tuple[float, float]]] = []
     deadline = time.perf_counter() + _SECONDS

@@ -21,7 +21,7 @@ from sorespot.core.slices import Slice
 from sorespot.features.diff.blame import Blame
 from sorespot.features.diff.changes import Changes
 from sorespot.features.diff.costs import Cost
-from sorespot.features.diff.verdict import headline, other_rates, what_would_decide
+from sorespot.features.diff.verdict import further_reasons, headline, what_would_decide
 from sorespot.features.diff.versions import Version, card_differences
 
 _TILES, _CHARTED, _LAYERS = 24, 16, 12
@@ -100,7 +100,7 @@ class Findings:
 
     def _notes(self) -> Iterator[str]:
         changes, gate = self.changes, self.gate
-        yield from other_rates(gate)
+        yield from further_reasons(gate)
         fixed, regressed, differing = changes.fixed.sum(), changes.regressed.sum(), len(changes.disagreements)
         text = f"They disagree on {differing:,} of {count(changes.size, 'input')}"
         if answered := differing - changes.unlabelled.sum():
@@ -117,9 +117,10 @@ class Findings:
             yield f"Their cards differ: {'; '.join(differences)}."
         if self.blame and self.blame.inputs and not self.blame.is_tangled:
             layer, share = next(iter(self.blame.shares.items()))
-            yield f"The layer most to blame for the {self.blame.event} inputs is `{layer}`, with {share:.0%}."
+            if share > 0.005:
+                yield f"The layer most to blame for the {self.blame.event} inputs is `{layer}`, with {share:.0%}."
         if gate.verdict == "undecided":
-            yield what_would_decide(gate, int(changes.unlabelled.sum()) - len(changes.open))
+            yield from what_would_decide(gate, int(changes.unlabelled.sum()) - len(changes.open))
 
     def _figures(self) -> Iterator[tuple[str, str]]:
         changes, tally, (old, new) = self.changes, self.changes.accuracy, self.costs

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sorespot.core.errors import count, first_few
 from sorespot.core.gate import Gate
+from sorespot.core.stats.clusters import FEWEST_CLUSTERS
 from sorespot.core.stats.paired import Tally
 
 
@@ -31,6 +32,21 @@ def _loss_words(gate: Gate) -> str:
     return f"it has lost {count(len(gate.lost), *_noun(gate))} ({first_few([one.name for one in gate.lost], 5)})"
 
 
+def _reasons(gate: Gate) -> list[str]:
+    """The one that decides comes first."""
+    deciding = {} if gate.passed else gate.rates_that_are(gate.verdict)
+    reasons = [change_words(*rate) for rate in deciding.items()] + [_loss_words(gate)] * bool(gate.lost)
+    if doubted := [*(one.name for one in gate.in_doubt), *gate.unproven]:
+        reasons.append(f"it may have lost {first_few(doubted, 5)}")
+    if gate.verdict == "undecided" and gate.versions.clusters.are_too_few:
+        reasons.append("the data has too few clusters to tell")
+    reasons += [change_words(name, tally) for name, tally in gate.rates.items() if name not in deciding]
+    named = {*doubted, *(one.name for one in gate.lost)}
+    if wiped := [one.name for one in gate.by_class if one.is_wiped_out and one.name not in named]:
+        reasons.append(f"it no longer gets {first_few(wiped, 5)} right, on one or two inputs, which chance can do")
+    return reasons
+
+
 def headline(gate: Gate) -> str:
     points = f"{100 * gate.tolerance:g} point{'s' * (gate.tolerance != 0.01)}"
     opening = {
@@ -40,33 +56,28 @@ def headline(gate: Gate) -> str:
         "no_worse": f"The new model is no worse, to within {points}",
         "undecided": "Undecided",
     }[gate.verdict]
-    deciding = gate.rates_that_are(gate.verdict) if not gate.passed else gate.rates
-    reasons = [change_words(*rate) for rate in deciding.items()]
-    if gate.lost:
-        reasons.insert(0, _loss_words(gate))
-    elif gate.in_doubt and gate.verdict == "undecided":
-        reasons.append(f"it may have lost {first_few([one.name for one in gate.in_doubt], 5)}")
-    return f"{opening}: {reasons[0] if reasons else 'the data has too few clusters to tell'}."
+    return f"{opening}: {_reasons(gate)[0]}."
 
 
-def other_rates(gate: Gate) -> Iterator[str]:
-    """Those that the headline does not give."""
-    for words in (change_words(*rate) for rate in gate.rates.items()):
-        if words not in headline(gate):
-            yield f"{words[0].upper()}{words[1:]}."
+def further_reasons(gate: Gate) -> list[str]:
+    return [f"{words[0].upper()}{words[1:]}." for words in _reasons(gate)[1:]]
 
 
-def what_would_decide(gate: Gate, unsure: int) -> str:
-    versions = gate.versions
-    if (missing := int(versions.missing.sum())) and gate.needs is None:
-        return f"Neither model answered {count(missing, 'input')}, which count against the gate. Mend or remove them."
-    if gate.needs is None:
-        return "More data like this would not decide. Give inputs of each kind, or a larger --tolerance."
-    (labels, inputs), unlabelled = gate.needs, int(versions.unlabelled.sum())
-    parts = [f"{count(labels, 'more label')}, of the {unlabelled:,} disagreements without one"] * bool(labels)
-    parts += [
-        count(inputs, "more labelled input") + ", from other clusters" * (versions.clusters.largest_effect > 2)
-    ] * bool(inputs)
-    assumed = "the two are evenly matched" if versions.accuracy.change is None else "the rates hold"
-    text = f"If {assumed}, it takes about {', and '.join(parts)}, to decide."
-    return text + f" {count(unsure, 'answer')} of `_unsure` may go either way." * bool(unsure)
+def what_would_decide(gate: Gate, unsure: int) -> Iterator[str]:
+    versions, unlabelled = gate.versions, int(gate.versions.unlabelled.sum())
+    if missing := int(versions.missing.sum()):
+        yield f"Neither model answered {count(missing, 'input')}. Each counts against the gate, so mend or remove it."
+    if unsure:
+        yield f"{count(unsure, 'answer')} of `_unsure` may go either way. Another person may be able to settle them."
+    if versions.clusters.are_too_few:
+        yield f"It takes at least {FEWEST_CLUSTERS} {'speakers' if versions.clusters.are_speakers else 'clusters'}."
+    elif gate.unproven and not gate.rates_that_are("undecided"):
+        yield f"More labelled inputs of {first_few(gate.unproven, 5)} would decide."
+    elif gate.needs:
+        (labels, inputs), is_clustered = gate.needs, versions.clusters.largest_effect > 2
+        parts = [f"{count(labels, 'more label')}, of the {unlabelled:,} disagreements without one"] * bool(labels)
+        parts += [count(inputs, "more labelled input") + " from other clusters" * is_clustered] * bool(inputs)
+        assumed = "the two are evenly matched" if versions.accuracy.change is None else "the rates hold"
+        yield f"If {assumed}, deciding takes about {', and '.join(parts)}."
+    elif not missing:
+        yield "No amount of data like this would show it to be within the tolerance. Give other data, or a larger one."

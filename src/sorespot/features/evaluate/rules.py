@@ -54,7 +54,7 @@ class Rule:
     def _fewest(self) -> int:
         """With fewer observations, the measure cannot come between the limit and perfection."""
         allowed = 1 - self.bound if self._is_floor else self.bound
-        return math.ceil(1 / allowed - 1e-9) if allowed > 0 and self.measure not in _NOT_RATES else 1
+        return math.ceil(round(1 / allowed, 2)) if allowed > 0 and self.measure not in _NOT_RATES else 1
 
     def _values(self, card: Scorecard) -> dict[str, tuple[float, int]]:
         """For each class or group that it is about: the measure, and how many observations are behind that."""
@@ -97,7 +97,7 @@ class Rule:
         needs = f"that limit takes {self._fewest:,} distinct {card.NOUN}s"
         if len(untested) == len(found):
             most = max(size for _, size in found.values())
-            finding = f"the data cannot test it: {needs}, and there are {'at most ' * (len(found) > 1)}{most:,}"
+            finding = f"the data cannot test it: {needs}, and it has {'at most ' * (len(found) > 1)}{most:,}"
         elif untested:
             notices.skip(
                 f"{self.text}, on small ones", f"{needs}, and {len(untested):,} have fewer ({first_few(untested, 3)})"

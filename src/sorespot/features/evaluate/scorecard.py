@@ -15,7 +15,7 @@ from sorespot.core.matches import NO_ANSWER, Matches, laid_out
 from sorespot.core.matching import answers, given_clusters, measured_with_clusters
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
-from sorespot.core.runs.report import Section
+from sorespot.core.runs.report import Section, count
 from sorespot.core.stats.rates import Rate
 from sorespot.core.store import Records
 
@@ -146,4 +146,4 @@ class Scorecard(ABC):
         return runner.sample(self.source, size, "conditions", self.rows[self.matches.answered])
 
     def headline(self) -> str:
-        return f"Accuracy is {with_interval(*self.accuracy())} on {len(self):,} inputs."
+        return f"Accuracy is {with_interval(*self.accuracy())} on {count(len(self), 'input')}."

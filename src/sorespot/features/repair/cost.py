@@ -49,6 +49,8 @@ def classifier_cost(gate: Gate) -> Cost:
         breaches, doubts = [*breaches, breach], [*doubts, doubt]
     if lost := [f"{one.name} ({one.fixed} fixed, {one.regressed} regressed)" for one in gate.lost]:
         doubts.insert(0, f"Recall fell far for {first_few(lost, 5)}. Give more inputs of that in DATA.")
+    if gate.unproven:
+        doubts.append(f"It may have lost {first_few(gate.unproven, 5)}. Give more inputs of that in DATA.")
     low, high = gate.versions.accuracy.interval
     return Cost(-high, -low, next(filter(None, breaches), ""), next(filter(None, doubts), ""))
 

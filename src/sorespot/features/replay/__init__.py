@@ -101,8 +101,7 @@ def replay(
     withdraw(junit)
     data = saved_folder(data) if isinstance(data, Result) else data
     before = None if baseline is None else Baseline(saved_folder(baseline))
-    if amount(max_failures or 0, 1, "--max-failures") and str(max_failures).strip().endswith("%"):
-        raise InputError(f"--max-failures is {max_failures}, so the gate can never fail. Lower it, or leave it out.")
+    amount(max_failures or 0, 0, "--max-failures")
     with session_for("replay", model, data, common) as session:
         source, classes = session.data(data, "data", trials), session.subject.classes
         y = source.labels(classes)
@@ -120,7 +119,9 @@ def replay(
             for row, answer, passed in zip(run.rows.tolist(), classes.codes(run.answer).tolist(), run.right.tolist())
         ]
         tests, gone = _compared(before, tests, source, classes) if before else (tests, [])
-        allowed = None if max_failures is None else amount(max_failures, len(tests), "--max-failures")
+        allowed = None if max_failures is None else amount(max_failures, len(rows), "--max-failures")
+        if allowed is not None and allowed >= len(rows) + len(gone):
+            raise InputError(f"--max-failures {max_failures} allows every test to fail. Lower it, or leave it out.")
         outcomes = Outcomes(source, classes, tests, before is not None, allowed, gone)
         summary: dict[str, Any] = {"tests": len(tests), "failed": len(outcomes.failed)}
         if before:

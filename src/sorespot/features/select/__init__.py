@@ -181,6 +181,7 @@ def select(
             if earlier:
                 yield reserved.FILE, reserved.reserved_bytes(source, earlier)
 
+        answered = [InRun(), *(paths_among(labels) if cluster in source.annotations else [])]
         if design:
             purpose = "label both tables (or use the pages in the report), then estimate the accuracy"
             step = session.next(
@@ -191,7 +192,7 @@ def select(
                 encoder=encoder,
                 trials=trials,
                 cluster=cluster,
-                labels=InRun(),
+                labels=answered,
                 from_=InRun(),
             )
         else:
@@ -206,7 +207,7 @@ def select(
                 encoder=encoder,
                 trials=trials,
                 cluster=cluster,
-                labels=InRun(),
+                labels=answered,
             )
         return session.finish(
             Selection,
