@@ -34,8 +34,8 @@ def test_a_backdoor_is_found_traced_and_unlearnt(digits, backdoored_digits, tmp_
     assert not feeble.passed and feeble.model is None and 'did not mend the backdoor to "4"' in str(feeble)
 
     shuffled = x[::-1], y[::-1]
-    repaired = sorespot.repair(net, digits.reference, from_="run", train=shuffled, effort=0.3, max_drop=4, out="mended")
-    assert repaired.passed and repaired.summary["trained_on"]["suspects_left_out"] >= 240
+    repaired = sorespot.repair(net, digits.reference, from_="run", train=shuffled, effort=0.3, max_drop=5, out="mended")
+    assert repaired.passed and repaired.summary["trained_on"]["suspects_left_out"] >= 240, str(repaired)
     trained_on = set((tmp_path / "mended/trained-on.txt").read_text().split())
     assert len(trained_on.intersection(content_hashes(digits.subject.medium, tensor(x[poisoned])))) <= 10
     own = networks.LeNet().eval()

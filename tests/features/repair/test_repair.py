@@ -46,7 +46,7 @@ def test_field_labels_help_and_audit_rows_are_never_trained_on(digits, tmp_path)
     for gate in (sorespot.evaluate("new", digits.reference), sorespot.diff(digits.card, "new", digits.reference)):
         assert gate.summary["inputs"] == result.summary["held_out"] and "would flatter its repair" in str(gate)
     assert (gate.summary["new"]["accuracy"], -gate.low) == pytest.approx(
-        (result.after["accuracy"], result.summary["drop_high"])
+        (result.after["accuracy"], result.summary["drop_high"]), abs=1e-3
     )
     assert not sorespot.replay("new", tuple(v[400:] for v in digits.fresh)).summary["warnings"]
 

@@ -15,6 +15,7 @@ from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.search.trigger_files import read_triggers
+from sorespot.core.search.trigger_forms import PATCH, PATTERN
 from sorespot.core.search.triggers import Recovered
 from sorespot.features.diagnose import BACKDOORS
 
@@ -29,6 +30,12 @@ class Diagnosed:
     recovered: list[Recovered]
     may_relabel: bool
     """Its suspects. A later finding that no rows betrayed can be an echo of the first."""
+
+    @property
+    def is_closely_recovered(self) -> bool:
+        """The search comes near a fixed pattern that moves every class. Of other triggers it finds a mere cousin."""
+        forms = {one.trigger.form for one in self.recovered}
+        return len(self.becomes.unique()) == 1 and forms == {PATCH, PATTERN}
 
 
 def read_backdoors(run: Run, subject: Subject) -> list[Diagnosed]:

@@ -206,7 +206,7 @@ class TreatmentPlan:
                 self.remedies.append(remedies.unlearning(self.subject.medium, backdoor.recovered, self.clean))
                 self.trials.append(partial(self._untriggered, triggers))
                 self.triggers.append(triggers[0])
-            if poisoned:
+            if poisoned and len(poisoned.taught):
                 self.remedies.append(remedies.relabelling(poisoned.taught, poisoned.labels, backdoor.becomes))
                 self.trials.append(poisoned.disobeyed)
             self._checks.append(partial(self._check_backdoor, backdoor, poisoned))

@@ -15,7 +15,7 @@ from sorespot.features.repair.diagnoses import Diagnosed, read_poisoned
 from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.parts import Sample
 
-_FEWEST_ROWS, _MOST_MEGABYTES = 8, 256
+_FEWEST_ROWS, _MOST_JUDGING, _MOST_MEGABYTES = 8, 400, 256
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,11 @@ class PoisonedRows:
         room = subject.budget.inputs("poisoned rows", len(rows), megabytes=_MOST_MEGABYTES)
         if room < _FEWEST_ROWS:
             return None
+        room = min(room, _MOST_JUDGING) if backdoor.is_closely_recovered else room
         batch = train.source.read(holdout.runner.sample(train.source, room, "poisoned", rows))
-        is_taught = torch.from_numpy(holdout.admit_poisoned(train.source, batch.rows))
+        is_taught = torch.zeros(len(batch.rows), dtype=torch.bool)
+        if not backdoor.is_closely_recovered:  # else they only judge
+            is_taught = torch.from_numpy(holdout.admit_poisoned(train.source, batch.rows))
         x, labels = batch.x.to(subject.device), torch.from_numpy(train.y[batch.rows]).to(subject.device)
         seems = labels.new_tensor([subject.classes.names.index(shown[row]) for row in batch.rows.tolist()])
         held = Sample(x[~is_taught], labels[~is_taught], Clusters.independent(int((~is_taught).sum())))
