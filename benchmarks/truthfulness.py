@@ -74,18 +74,27 @@ def coverage(shared):
     )
     truth, rows = np.array([before, after - before, before])[:, None], []
 
-    def one_run(shots, run):
-        return _intervals(models, bursts(shared, SCENES[shots], shots, np.random.default_rng([shots, run])), run)
+    def drawn(shots, run):
+        return bursts(shared, SCENES[shots], shots, np.random.default_rng([shots, run]))
+
+    def shares(covered):
+        return " / ".join(map(percent, covered.mean(0)))
 
     for shots, scenes in SCENES.items():
-        found = [kept(f"truth/coverage-{shots}-{run}", partial(one_run, shots, run)) for run in range(RUNS)]
+        found, own = [], []
+        for run in range(RUNS):
+            data = drawn(shots, run)
+            found.append(kept(f"truth/coverage-{shots}-{run}", partial(_intervals, models, data, run)))
+            own.append([(answers(models[0], data["x"]) == data["y"]).mean()])
         low, high = np.moveaxis(found, -1, 0)
-        covered = ((low <= truth) & (truth <= high)).mean(0)
-        rows.append([f"{scenes} scenes, {shots} of each", *(" / ".join(map(percent, pair)) for pair in covered)])
+        covered, of_pool = (low <= truth) & (truth <= high), (low[:, 2] <= own) & (own <= high[:, 2])
+        cells = covered[:, 0], covered[:, 1], of_pool, covered[:, 2]
+        rows.append([f"{scenes} scenes, {shots} of each", *map(shares, cells)])
         if shots == 1:
-            widths = (high - low).mean(0)
-            ratios = ["width on independent rows, against not seeking clusters", *(f"{a / b:.3f}" for a, b in widths)]
-    publish("truth-coverage", ["Shots", "`evaluate`", "`diff`", "`estimate`"], [*rows, ratios])
+            widths = [f"{a / b:.3f}" for a, b in (high - low).mean(0)]
+    rows.append(["width on independent rows, against not seeking clusters", *widths, ""])
+    header = ["Shots", "`evaluate`", "`diff`", "`estimate`, of the pool", "`estimate`, of all scenes"]
+    publish("truth-coverage", header, rows)
 
 
 class Reading(torch.nn.Module):
