@@ -16,6 +16,7 @@ from sorespot.features import COMMANDS
 
 _CARD = {
     "--weights FILE": "Weights for a FILE.py:FACTORY, MODULE:FACTORY or timm:NAME model.",
+    "--arguments KEY=VALUE...": "An argument of the model's factory or class, such as num_classes=7.",
     "--task NAME": "classification, verification (an embedding model) or multi-label.",
     "--classes A,B": "Class names, in the order of the model's outputs.",
     "--channels N": "Images: 1 or 3.",

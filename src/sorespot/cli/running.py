@@ -36,7 +36,7 @@ def run(command: str, options: dict[str, Any], default_out: str | None) -> int:
         traceback.print_exc()
         click.echo("This is a bug in sorespot, unless the lines above end in your model's code.", err=True)
         return OUR_BUG
-    click.echo(json.dumps(result.summary, indent=2) if as_json else str(result).encode(errors="replace").decode())
+    click.echo(json.dumps(result.summary, indent=2) if as_json else str(result))
     if result.summary.get("interrupted"):
         return INTERRUPTED
     return DONE if result.passed else GATE_FAILED

@@ -1,5 +1,6 @@
 """The model card: where a model is, and what it expects as input."""
 
+import ast
 import re
 import tomllib
 from collections import Counter
@@ -132,13 +133,13 @@ class FeaturesCard(_Table):
     window_ms: Annotated[PositiveFloat, Field(le=2000)] = 25.0
     hop_ms: PositiveFloat = 10.0
     window: Annotated[Literal["hann", "hamming", "povey", "blackman", "rectangular"], _Dashed] = "hann"
-    edges: Annotated[Literal["zeros", "reflect", "none"], _Lower] = "zeros"
+    edges: Annotated[Literal["zeros", "reflect", "none", "kaldi"], _Lower] = "zeros"
     fft: _Count = 0
     power: Literal[1, 2] = 2
     bands: Annotated[PositiveInt, Field(le=1024)] = 80
     low_hz: Annotated[float, Field(ge=0)] = 0.0
     high_hz: float = 0.0
-    mel_scale: Annotated[Literal["slaney", "htk"], _Lower] = "slaney"
+    mel_scale: Annotated[Literal["slaney", "htk", "speechbrain"], _Lower] = "slaney"
     equal_area: bool = True
     log: Annotated[Literal[True, False, "log10", "db"], BeforeValidator(_logarithm)] = True
     offset: Annotated[float, Field(ge=0)] = 0.0
@@ -161,7 +162,7 @@ class FeaturesCard(_Table):
             return given
         table = {key.lower().replace("-", "_"): value for key, value in given.items()}
         implied = dict(_WESPEAKER) if str(table.get("kind")).strip().lower().startswith("kaldi") else {}
-        if str((implied | table).get("mel_scale")).strip().lower() == "htk":
+        if str((implied | table).get("mel_scale")).strip().lower() in ("htk", "speechbrain"):
             implied["equal_area"] = False
         return {key: value for key, value in implied.items() if key not in table} | given
 
@@ -281,10 +282,30 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return keys
 
 
+def argument_words(arguments: Any) -> list[str]:
+    """A factory's arguments, as they are typed."""
+    if isinstance(arguments, Mapping):
+        return [f"{key}={value!r}" for key, value in arguments.items()]
+    return [arguments] if isinstance(arguments, str) else list(arguments)
+
+
+def _argument(word: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in word.partition("="))
+    if not equals or not key.isidentifier() or text == "None":
+        raise InputError(f'--arguments is "{word}". Write each like num_classes=7; a card cannot hold None.')
+    try:
+        return key, ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    except (ValueError, SyntaxError):
+        return key, text
+
+
 def keys_from_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Flat options, such as `size`, arranged as a card's tables."""
     given = {key: value for key, value in flags.items() if value is not None}
     keys = {key: value for key, value in given.items() if key in Card.model_fields}
+    if "arguments" in keys:
+        typed = keys["arguments"]
+        keys["arguments"] = dict(typed if isinstance(typed, Mapping) else map(_argument, argument_words(typed)))
     for name, table in (("image", ImageCard), ("audio", AudioCard)):
         if inside := {key: value for key, value in given.items() if key in table.model_fields}:
             keys[name] = inside

@@ -79,7 +79,8 @@ class Matches:
 
     @cached_property
     def labelled(self) -> np.ndarray:
-        return self.for_inputs((self.truth >= 0) | (self.truth == OTHER))
+        """Of a set of labels, some may be unknown. Those have no part in any measure."""
+        return ~self.for_inputs((self.truth < 0) & (self.truth != OTHER))
 
     @cached_property
     def right_decisions(self) -> np.ndarray:
@@ -87,7 +88,7 @@ class Matches:
 
     @cached_property
     def right(self) -> np.ndarray:
-        return self.for_inputs(self.right_decisions)
+        return self.for_inputs(self.right_decisions | (self.truth < 0)) & ~self.for_inputs(self.truth < 0)
 
     def rate(self, hits: np.ndarray, among: np.ndarray | None = None) -> Rate:
         """The share of the inputs, or of those `among` them, that are `hits`."""
@@ -105,11 +106,15 @@ class Matches:
         beyond = np.nanmax(np.abs(self.score), initial=0) + 1
         return np.where(np.isnan(self.score), np.where(self.truth == 1, -beyond, beyond), self.score)
 
+    @property
+    def _labels_given(self) -> np.ndarray:
+        return np.asarray(((self.truth == 1) == self.right_decisions) & (self.truth >= 0))
+
     def class_counts(self, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each class: the inputs rightly called it, those that have it, and those called it."""
         if self.has_label_sets:
             has = self.truth == 1
-            return (has & self.right_decisions).sum(0), has.sum(0), (has == self.right_decisions).sum(0)
+            return (has & self.right_decisions).sum(0), has.sum(0), self._labels_given.sum(0)
         columns = self.truth[self.right], self.truth, self.answer, self.truth[~self.answered]
         hits, size, called, missed = (np.bincount(v[v >= 0], minlength=classes) for v in columns)
         return hits, size, called + ((~self.answered).sum() - missed) * (size + called > 0)
@@ -123,8 +128,7 @@ class Matches:
     def called(self, classes: int) -> Iterator[tuple[np.ndarray, Clusters]]:
         """For each class, whether each input that was called it has it."""
         if self.has_label_sets:
-            right = self.right_decisions.T
-            yield from ((own[at], self.clusters[at]) for own, at in zip(right, (self.truth.T == 1) == right))
+            yield from ((own[at], self.clusters[at]) for own, at in zip(self.right_decisions.T, self._labels_given.T))
             return
         unanswered = np.flatnonzero(~self.answered)
         for label, (said, counted) in enumerate(

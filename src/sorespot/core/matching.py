@@ -9,7 +9,6 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.metadata import loosely
 from sorespot.core.data.trials import Trials
 from sorespot.core.errors import count
 from sorespot.core.matches import Matches
@@ -59,10 +58,10 @@ def _looked_at(runner: Runner, source: Source, measure: Measure, task: str, rows
 def _named(source: Source, column: str, otherwise: np.ndarray) -> np.ndarray:
     """A number for every row. Those without a value are grouped by `otherwise`."""
     numbers: dict[object, int] = {}
-    values = source.metadata()[column]
+    values = list(source.column(column))
     if empty := sum(not value for value in values):
         notices.skip("--cluster", f"{empty:,} of {len(values):,} rows have no {column}, and are not grouped by it")
-    return np.array([numbers.setdefault(loosely(value) or otherwise[row], row) for row, value in enumerate(values)])
+    return np.array([numbers.setdefault(value or otherwise[row], row) for row, value in enumerate(values)])
 
 
 def given_clusters(source: Source, rows: np.ndarray, column: str | None, y: np.ndarray) -> Clusters | None:

@@ -1,7 +1,8 @@
 """Randomness that belongs to an input: the same whatever batch or worker it lands in."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -20,6 +21,16 @@ def _mix(state: np.ndarray) -> np.ndarray:
 
 def _hash(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | str) -> Iterator[None]:
+    """torch's own randomness, put back afterwards. No other GPU is touched, since a stale driver fails at that."""
+    gpus = [torch.device(device).index or 0] if torch.device(device).type == "cuda" else []
+    with torch.random.fork_rng(gpus, device_type="cuda"):
+        for generator in [torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)]:
+            generator.manual_seed(seed)
+        yield
 
 
 def keys_of(ids: Iterable[str], seed: int) -> np.ndarray:

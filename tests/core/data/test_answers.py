@@ -2,6 +2,7 @@ import csv
 import hashlib
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +61,8 @@ def test_a_table_reads_the_same_however_it_was_saved(
 def test_text_stays_text_and_survives(tmp_path_factory, cells):
     path = tmp_path_factory.getbasetemp() / "table.csv"
     path.write_bytes(csv_bytes(["id", "n"], ([cell, 1] for cell in cells)))
-    assert not any(row[0][0] in "=+-@" for row in csv.reader(path.read_text().splitlines()))
+    written = [row[0] for row in csv.reader(path.read_text().splitlines())]
+    assert all(re.fullmatch(r"-[\d.,]+", cell) for cell in written if cell[0] in "=+-@")
     assert read_table(path, ["id"]).columns["id"] == cells
 
 

@@ -113,3 +113,25 @@ def test_the_gradient_is_the_slope_and_the_fingerprint_covers_the_table():
     rise = (subject.logits(x + step) - subject.logits(x - step))[0, 0]
     assert float(rise) == pytest.approx(2e-4 * float(slope.norm()), rel=0.05)
     assert built().fingerprint == built(kind="mel", bands=80).fingerprint != built(log=False).fingerprint
+
+
+@pytest.mark.parametrize("length", [8000, 5037, 5100])
+def test_kaldis_frames_without_snipped_edges(length):
+    options = knf.FbankOptions()
+    options.frame_opts.dither, options.frame_opts.snip_edges, options.mel_opts.num_bins = 0, False, 40
+    bank = knf.OnlineFbank(options)
+    bank.accept_waveform(16000, (32768 * CLIP[:length]).tolist())
+    bank.input_finished()
+    theirs = np.stack([bank.get_frame(frame) for frame in range(bank.num_frames_ready)])
+    keys = {"kind": "kaldi-fbank", "window": "povey", "bands": 40, "remove_mean": False, "padding": "zeros"}
+    found = ours(CLIP[:length], edges="kaldi", **keys)
+    assert np.abs(found[: len(theirs)] - theirs).max() < 2e-3 and not found[len(theirs) :].any()
+
+
+def test_speechbrains_triangles_are_symmetric_in_hertz():
+    """Each is as wide on both sides as the gap to the centre below it."""
+    centres = 700 * (10 ** (np.linspace(0, 2595 * np.log10(1 + 8000 / 700), 42) / 2595) - 1)
+    filters = (1 - np.abs(np.linspace(0, 8000, 201)[:, None] - centres[1:-1]) / np.diff(centres)[:-1]).clip(0)
+    power = torch.stft(CLIP, 400, 160, window=torch.hamming_window(400), pad_mode="constant", return_complex=True)
+    found = ours(CLIP, mel_scale="speechbrain", window="hamming", bands=40, log=False)
+    assert np.allclose(found, power.abs().square().T.numpy() @ filters, rtol=1e-3)

@@ -194,3 +194,16 @@ def test_a_vit_with_fused_attention():
     config = transformers.ViTConfig(image_size=32, patch_size=8, num_labels=5, attn_implementation="sdpa", **SMALL)
     net = transformers.ViTForImageClassification(config)
     check_transformer(net, net.classifier)
+
+
+@pytest.mark.parametrize("kind", ["ViT", "IJepa", "ViTMAE"])
+def test_an_encoder_saved_in_bf16_gives_the_whole_pictures_embedding_in_fp32(kind):
+    config = getattr(transformers, f"{kind}Config")(image_size=16, patch_size=4, **SMALL)
+    net = getattr(transformers, f"{kind}Model")(config).bfloat16().eval()
+    net.save_pretrained("net")
+    Path("net/preprocessor_config.json").write_text(json.dumps(processor("ViT", size={"height": 16, "width": 16})))
+    subject, net.config.mask_ratio = Recipe("net").build().single, 0.0
+    output = net.float()(subject.medium.normalise(x := subject.medium.probes(3)))
+    states = output.last_hidden_state
+    wanted = {"ViT": output.get("pooler_output"), "IJepa": states.mean(1), "ViTMAE": states[:, 0]}[kind]
+    assert torch.allclose(subject.logits(x), F.normalize(wanted), atol=1e-5) and not subject.encoder.random_outputs

@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import subprocess
@@ -112,7 +113,7 @@ def test_a_checkpoint_written_under_numpy_1():
 
 def test_weights_that_may_be_another_models_are_not_taken_in_silence(caplog):
     state = dense().state_dict()
-    torch.save(under("student.", state) | under("teacher.", state), "w.pt")
+    torch.save(under("student.", state) | under("teacher.", {key: 2 * value for key, value in state.items()}), "w.pt")
     with pytest.raises(sorespot.InputError, match="several sets of weights"):
         loaded()
     torch.save(state | {"3.weight": torch.ones(3)}, "w.pt")
@@ -176,3 +177,26 @@ def test_the_keras_backend_setting_is_left_alone():
     keras_model().save("m.keras")
     code = "import os, sorespot; sorespot.check('m.keras'); assert os.environ['KERAS_BACKEND'] == 'jax'"
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"KERAS_BACKEND": "jax"}, check=True)
+
+
+def test_teachable_machines_h5():
+    """Keras 2 gave depthwise layers `groups`, and listed a nested model's only input and output."""
+    import h5py
+    import keras
+
+    def as_keras_2(config):
+        if config.get("class_name") == "DepthwiseConv2D":
+            config["config"]["groups"] = 1
+        return config | {
+            k: [config[k]] for k in ("input_layers", "output_layers") if isinstance(config.get(k, [0])[0], str)
+        }
+
+    inner = keras.Model(start := keras.Input((4, 4, 1)), keras.layers.DepthwiseConv2D(3)(start))
+    body = keras.Sequential([keras.Input((4, 4, 1)), inner, keras.layers.GlobalAveragePooling2D()])
+    model = keras.Sequential([keras.Input((4, 4, 1)), body, keras.layers.Dense(3, activation="softmax")])
+    model.save("keras_model.h5")
+    with h5py.File("keras_model.h5", "r+") as file:
+        file.attrs["model_config"] = json.dumps(json.loads(file.attrs["model_config"], object_hook=as_keras_2))
+    saved = Path("keras_model.h5").read_bytes()
+    assert torch.allclose(Recipe("keras_model.h5").build().logits(X).softmax(1), model(X.movedim(1, 3)), atol=1e-5)
+    assert Path("keras_model.h5").read_bytes() == saved

@@ -1,5 +1,6 @@
 """Each export is compared with the module that it came from."""
 
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -91,3 +92,13 @@ def test_the_fingerprint_covers_constants_and_the_graph():
     endings = [lambda z: z * 2, lambda z: z * -2, lambda z: z / 2, lambda z: z * 2]
     prints = [Recipe(exported(Around(net, ending), 1, 4, 4)).build().fingerprint for ending in endings]
     assert len(set(prints)) == 3 and prints[0] == prints[3]
+
+
+def test_the_files_own_class_names_are_read():
+    model = onnx.load(exported(nn.Sequential(nn.Flatten(), nn.Linear(48, 2)), 3, 4, 4))
+    onnx.helper.set_model_props(model, {"names": "{0: 'cat', 1: 'dog'}", "author": "Ultralytics", "task": "classify"})
+    onnx.save(model, "m.onnx")
+    sorespot.init("m.onnx", out="model.toml")
+    for subject in (Recipe("m.onnx").build(), Recipe("model.toml").build()):
+        assert subject.classes.names == ("cat", "dog") and subject.card.image.resize == 4
+    assert Recipe("m.onnx", {"classes": "a,b"}).build().classes.names == ("a", "b")

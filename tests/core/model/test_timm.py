@@ -168,3 +168,45 @@ def test_timms_vit(name):
 def test_torchvisions_vit():
     net = models.VisionTransformer(32, 8, num_layers=2, num_heads=2, hidden_dim=16, mlp_dim=32, num_classes=5)
     check_transformer(net, net.heads.head)
+
+
+def test_a_downloaded_folder_is_timms(photo):
+    net, _ = published()
+    for spec in ("published", "timm:published"):
+        assert_same(Recipe(spec).build(), net, transform_of(net), photo)
+
+
+@pytest.mark.parametrize("keys", [("state_dict", "state_dict_ema"), ("model", "model_ema")])
+def test_a_checkpoint_gives_the_weights_that_timm_takes(photo, keys):
+    torch.save({key: timm.create_model("test_resnet").state_dict() for key in keys}, "own.pth")
+    net = timm.create_model("test_resnet", checkpoint_path="own.pth")
+    for weight in (state := torch.load("own.pth"))[keys[0]].values():
+        weight += 1
+    torch.save(state, "own.pth")
+    assert_same(Recipe("timm:test_resnet", {"weights": "own.pth"}).build(), net, transform_of(net), photo)
+
+
+def test_own_weights_lose_their_head_for_verification():
+    net, _ = published()
+    keys = {"task": "verification", "weights": "published/model.safetensors"}
+    subject = Recipe("timm:test_resnet", keys).build().single
+    x = subject.medium.probes(2)
+    wanted = net.forward_head(net.forward_features(subject.medium.normalise(x)), pre_logits=True)
+    assert torch.allclose(subject.logits(x), torch.nn.functional.normalize(wanted), atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "aux_logits"), [("googlenet", False), ("inception_v3", True)])
+def test_a_fine_tuned_inception_rescales_its_input(name, aux_logits):
+    """As torchvision builds it for its own weights, with only the last layer replaced."""
+    net = getattr(models, name)(transform_input=True, aux_logits=aux_logits, init_weights=False)
+    net.fc = torch.nn.Linear(net.fc.in_features, 3)
+    for norm in (part for part in net.modules() if isinstance(part, torch.nn.BatchNorm2d)):
+        norm.momentum = 1
+    net(torch.randn(2, 3, 299, 299))
+    torch.save(net.eval().state_dict(), "own.pth")
+    image = {"size": 96, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+    made = sorespot.init(f"torchvision.models:{name}", weights="own.pth", out="model.toml", **image)
+    subject = Recipe("model.toml").build()
+    x = subject.medium.probes(2)
+    assert torch.allclose(subject.logits(x), net(subject.medium.normalise(x)), atol=1e-2, rtol=1e-2)
+    assert "transform_input = true  # guessed" in made.card

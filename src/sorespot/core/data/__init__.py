@@ -10,11 +10,13 @@ import numpy as np
 import torch
 
 from sorespot.core.data.arrays import ArraySource, metadata_in, open_arrays
-from sorespot.core.data.files import FileSource, list_files, open_folder, open_manifest
+from sorespot.core.data.files import FileSource, list_files, open_folder, open_manifest, read_manifest
+from sorespot.core.data.frames import open_frame
 from sorespot.core.data.numpy_files import SUITE_KEYS
 from sorespot.core.data.objects import ItemSource, as_array
 from sorespot.core.data.source import Batch, Source
 from sorespot.core.data.stored import FittedArray, StoredSource
+from sorespot.core.data.tables import is_frame
 from sorespot.core.errors import InputError
 from sorespot.core.media import Medium
 
@@ -33,6 +35,8 @@ def open_data(data: Any, medium: Medium, role: str = "data") -> Source:
 def _open(data: Any, medium: Medium, role: str) -> StoredSource:
     if isinstance(data, str | os.PathLike):
         return _open_path(Path(data).expanduser(), medium)
+    if is_frame(data):
+        return open_frame(data, medium, role)
     if (arrays := arrays_in(data)) is not None:
         source = ArraySource(role, medium, *arrays)
         if isinstance(data, Mapping):
@@ -77,8 +81,8 @@ def _is_suite(folder: Path) -> bool:
 
 def _open_folder(folder: Path, medium: Medium) -> StoredSource:
     if _is_suite(folder):
-        return open_manifest(folder / "tests.csv", medium)
-    found = list_files(folder, medium.suffixes | {".parquet"})
+        return open_manifest(read_manifest(folder / "tests.csv"), medium)
+    found = list_files(folder, medium.suffixes | {".parquet"}, tell=True)
     shards = [name for name in found if name.lower().endswith(".parquet")]
     if 2 * len(shards) > len(found):  # a data set's folder may also hold a picture for its README
         from sorespot.core.data.parquet import open_parquet
@@ -101,7 +105,7 @@ def _open_path(path: Path, medium: Medium) -> StoredSource:
     if suffix in (".npy", ".npz"):
         return open_arrays(path, medium)
     if suffix in (".csv", ".tsv", ".txt"):
-        return open_manifest(path, medium)
+        return open_manifest(read_manifest(path), medium)
     if suffix == ".parquet":
         from sorespot.core.data.parquet import open_parquet
 

@@ -1,19 +1,22 @@
 """The labels that a user gave to rows of a pool, with their conflicts settled or set aside."""
 
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.classes import UNLABELLED, UNSURE, Classes
+from sorespot.core.data.classes import PARTLY_KNOWN, UNLABELLED, UNSURE, Classes, Speakers
 from sorespot.core.data.entries import Entry, entries, several
 from sorespot.core.data.ids import RowFinder
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.source import Source
+from sorespot.core.data.trials import DECISIONS
 from sorespot.core.errors import InputError
 
 
@@ -28,10 +31,11 @@ class Answers:
     audit: frozenset[int] = frozenset()
 
 
-def read_answers(files: Any, pool: Source, classes: Classes) -> Answers:
+def read_answers(files: Any, pool: Source, classes: Classes, in_part: bool = False) -> Answers:
     """`files` is a path or a mapping from id to class, or several. A row marked `settles` outranks the others.
 
-    The further columns of the tables join the pool's metadata.
+    The further columns of the tables join the pool's metadata. Without `in_part`, a set of labels of which some
+    are unknown counts as unsure.
     """
     said: dict[int, list[tuple[int, Entry]]] = defaultdict(list)
     described: list[tuple[int, Entry]] = []
@@ -42,7 +46,10 @@ def read_answers(files: Any, pool: Source, classes: Classes) -> Answers:
             with suppress(InputError):  # only a row with an answer must be in the pool
                 described.append((finder.row(entry), entry))
         given = [(label, entry) for label, entry in given if label != UNLABELLED]
-        if not given and not isinstance(file, Mapping):
+        if not in_part and (partial := sum(label <= PARTLY_KNOWN for label, _ in given)):
+            notices.warn(f"{partial:,} answers leave some labels unknown, and count as _unsure here.")
+            given = [(max(label, UNSURE), entry) for label, entry in given]
+        if not given and isinstance(file, str | os.PathLike):
             notices.warn(f"{file}: holds no answers yet. Fill in its label column, and save it.")
         for label, entry in given:
             said[finder.row(entry)].append((label, entry))
@@ -61,6 +68,19 @@ def read_answers(files: Any, pool: Source, classes: Classes) -> Answers:
     audit = frozenset(row for row, votes in said.items() if any(entry.audit for _, entry in votes))
     pool.annotations = _annotations(described, pool)
     return Answers(labels, conflicts, settled, audit)
+
+
+def speakers_from(files: list[Any], clips: Source) -> list[Any]:
+    """Those of the files that name inputs, and not trials, give the inputs' speakers. Returns the others."""
+    finder, speakers = RowFinder(clips), Speakers()
+    firsts = [next(entries(file, speakers), None) for file in files]
+    of_clips = [
+        bool(first and finder.candidates(first.id) and DECISIONS.find(first.label) not in (0, 1)) for first in firsts
+    ]
+    if any(of_clips):
+        labels = read_answers(list(compress(files, of_clips)), clips, speakers).labels
+        clips.speakers_given = {row: speakers.name(label) for row, label in labels.items()}
+    return [file for file, is_of_clips in zip(files, of_clips) if not is_of_clips]
 
 
 def _annotations(described: list[tuple[int, Entry]], pool: Source) -> Metadata:

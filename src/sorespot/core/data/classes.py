@@ -1,32 +1,27 @@
 """Matching what people type to a model's classes."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
-from decimal import Decimal, InvalidOperation
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sorespot.core.data.values import as_number, folded
 from sorespot.core.errors import InputError, suggestion
 
-UNLABELLED, OTHER, UNSURE = -1, -2, -3
+UNLABELLED, OTHER, UNSURE, PARTLY_KNOWN = -1, -2, -3, -4
+"""From PARTLY_KNOWN down, a number is a set of labels of which some are unknown."""
 _SPECIAL = {"": UNLABELLED, "_other": OTHER, "_unsure": UNSURE}
 
 
-def as_number(text: str) -> Decimal | None:
-    """The number that a spreadsheet would see in `text`."""
-    try:
-        number = Decimal(text.removeprefix("'").replace(",", "."))
-    except InvalidOperation:
-        return None
-    return number if number.is_finite() and "_" not in text else None
-
-
 def _loose(text: str) -> object:
-    if (number := as_number(text.strip())) is not None:
-        return number
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").replace("/", " ").split())
+    number = as_number(text.strip())
+    return folded(text.replace("_", " ").replace("/", " ")) if number is None else number
+
+
+def _unless_named(text: str) -> int | None:
+    """What programs write for a missing value is no label. "Na" and "Nan" are people's names."""
+    return UNLABELLED if text.strip() in ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null") else None
 
 
 class Classes:
@@ -52,7 +47,7 @@ class Classes:
         if text in self._exact:
             return self._exact[text]
         matches = self._loose.get(_loose(text), [])
-        return matches[0] if len(matches) == 1 else _SPECIAL.get(text.strip().lower())
+        return matches[0] if len(matches) == 1 else _SPECIAL.get(folded(text), _unless_named(text))
 
     def position(self, text: str, where: str) -> int:
         if (found := self.find(text)) is not None:
@@ -71,11 +66,17 @@ class Classes:
 
     @staticmethod
     def codes(decisions: np.ndarray) -> np.ndarray:
-        """The head's decisions as labels, one number for each row. A row of 0 and 1 becomes a bit mask."""
+        """The head's decisions as labels, one number for each row. A row of 0 and 1 becomes a bit mask.
+
+        Where some of a row are -1, a mask of those stands above it, and the whole counts down from PARTLY_KNOWN.
+        """
         if decisions.ndim == 1:
             return decisions
-        packed = np.packbits(decisions > 0, 1, bitorder="little")
-        return np.array([int.from_bytes(row.tobytes(), "little") for row in packed], object)
+        is_partial = np.asarray((decisions < 0).any(1) & (decisions >= 0).any(1))
+        bits = np.hstack([decisions > 0, (decisions < 0) & is_partial[:, None]])
+        packed = np.packbits(bits, axis=1, bitorder="little")
+        masks = np.array([int.from_bytes(row.tobytes(), "little") for row in packed], object)
+        return np.where(is_partial, PARTLY_KNOWN - masks, masks)
 
     def name(self, position: int) -> str:
         return self.names[position] if position >= 0 else {v: k for k, v in _SPECIAL.items()}[position]
@@ -91,7 +92,7 @@ class Speakers(Classes):
         self.names: list[str] = []
 
     def find(self, text: str) -> int:
-        if (special := _SPECIAL.get(text.strip().lower())) is not None:
+        if (special := _SPECIAL.get(folded(text), _unless_named(text))) is not None:
             return special
         if (key := _loose(text)) not in self._loose:
             self._loose[key] = [len(self.names)]

@@ -11,12 +11,21 @@ from typing import Any
 
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_sets import NONE, LabelSets
-from sorespot.core.data.tables import PATH_HEADINGS, read_table, read_text
+from sorespot.core.data.tables import (
+    PATH_HEADINGS,
+    SPEAKER_HEADINGS,
+    Table,
+    frame_columns,
+    is_frame,
+    read_table,
+    read_text,
+    table_of,
+)
 from sorespot.core.errors import InputError
 
 _ID_HEADINGS = ("id", "sample_id")
-# Beside a column of names, "image" or "audio" is apt to hold a link or the input itself.
-_NAME_HEADINGS = sorted(PATH_HEADINGS, key=lambda heading: heading in ("image", "audio"))
+# Beside a column of file names, these are apt to hold a link, the input itself, or another system's id.
+_NAME_HEADINGS = sorted(PATH_HEADINGS, key=lambda heading: heading.startswith(("image", "audio")))
 _LABEL_HEADINGS = ("label", "choice", "labels", "class")
 
 
@@ -37,29 +46,36 @@ def several(values: Any) -> Sequence[Any]:
 
 def entries(file: Any, classes: Classes | None = None) -> Iterator[Entry]:
     sets = classes if isinstance(classes, LabelSets) else None
+    if is_frame(file):
+        return _table(table_of(frame_columns(file), "labels"), classes)
+    if hasattr(file, "dropna"):  # a pandas Series
+        file = file.dropna().to_dict()
     if isinstance(file, Mapping):
         return (Entry("labels", str(key), _joined(label) if sets else str(label)) for key, label in file.items())
     if not isinstance(file, str | os.PathLike):
         raise InputError(f"labels: cannot read a {type(file).__name__}. Give a path, or a dict from id to class.")
-    path = Path(file).expanduser()
-    return _label_studio(path, bool(sets)) if path.suffix.lower() == ".json" else _table(path, sets)
+    if (path := Path(file).expanduser()).suffix.lower() == ".json":
+        return _label_studio(path, bool(sets))
+    return _table(read_table(path, (*_ID_HEADINGS, *PATH_HEADINGS)), classes)
 
 
 def _joined(labels: object) -> str:
     return (";".join(map(str, labels)) or NONE) if isinstance(labels, list | tuple | set) else str(labels)
 
 
-def _table(path: Path, sets: LabelSets | None) -> Iterator[Entry]:
-    table = read_table(path, (*_ID_HEADINGS, *PATH_HEADINGS))
-    ids, labels = table.column("sample_id", "id", *_NAME_HEADINGS), table.column(*_LABEL_HEADINGS)
+def _table(table: Table, classes: Classes | None) -> Iterator[Entry]:
+    path, label_headings = table.path, (*_LABEL_HEADINGS, *(SPEAKER_HEADINGS if classes and classes.is_open else ()))
+    ids, labels = table.column("sample_id", "id", *_NAME_HEADINGS), table.column(*label_headings)
     columns = table.metadata(_NAME_HEADINGS, _LABEL_HEADINGS)
-    if sets and not any(labels or ()) and (ticked := sets.from_columns(table.columns, table.where)) is not None:
-        labels = [sets.name(code) for code in ticked]
-        columns = {heading: columns[heading] for heading in columns.keys() - set(sets.headings())}
-    elif sets and labels:  # Label Studio's CSV holds several choices as JSON
-        labels = [_choices(cell) for cell in labels]
+    if isinstance(classes, LabelSets):
+        if any(labels or ()):  # Label Studio's CSV holds several choices as JSON
+            labels = [_choices(cell) for cell in labels or ()]
+        elif (ticked := classes.from_columns(table.columns, str(path), table.where)) is not None:
+            labels, used = [classes.name(code) for code in ticked], classes.headings(table.columns)
+            columns = {heading: texts for heading, texts in columns.items() if heading not in used}
     if ids is None or labels is None:
-        raise InputError(f'{path}: no column is headed "label", only {", ".join(table.columns)}. Add or rename one.')
+        wanted = "id" if ids is None else "label"
+        raise InputError(f'{path}: no column is headed "{wanted}", only {", ".join(table.columns)}. Add or rename one.')
     blank = [""] * len(ids)
     digests, settles, audit = (table.column(name) or blank for name in ("digest", "settles", "audit"))
     for index, (sample, label) in enumerate(zip(ids, labels)):

@@ -1,21 +1,29 @@
 """Inputs that are files: a folder of them, or a table that lists them."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
-from sorespot.core import store
+from sorespot.core import notices, store
 from sorespot.core.data.classes import UNLABELLED, Classes
+from sorespot.core.data.ids import Names
 from sorespot.core.data.labels import named_labels
 from sorespot.core.data.listed import Spellings, stamps
 from sorespot.core.data.source import Batch
 from sorespot.core.data.stored import StoredSource
 from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS, Table, read_table
-from sorespot.core.errors import InputError
-from sorespot.core.media import Medium
+from sorespot.core.errors import InputError, count, first_few
+from sorespot.core.media import SUFFIXES, Medium
+
+_FILE_HEADINGS = (*PATH_HEADINGS, "id")
+_SPLIT = re.compile(r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval|enroll?(ment)?)([-_ ]?(set|images|\d+))?")
+_COMPANIONS = {"", ".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".md", ".db", ".ini"}
+"""Files that describe inputs, and that nobody takes for one."""
 
 
 class FileSource(StoredSource):
@@ -52,7 +60,8 @@ class FileSource(StoredSource):
         return store.fingerprint(self.ids, self._files, stamps(map(self.file, range(len(self)))))
 
 
-def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
+def list_files(folder: Path, suffixes: Collection[str], tell: bool = False) -> list[str]:
+    """With `tell`, files of other kinds are counted beside the verdict."""
     found: list[str] = []
     visited: set[str] = set()
 
@@ -68,12 +77,27 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
             continue
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("__MACOSX", "@eaDir"))
         prefix = "" if here == folder else here.relative_to(folder).as_posix() + "/"
-        found += [prefix + name for name in names if name[0] != "." and Path(name).suffix.lower() in suffixes]
-    return sorted(found)
+        found += [prefix + name for name in names if name[0] != "."]
+    kinds = {name: Path(name).suffix.lower() for name in sorted(found)}
+    if tell and (others := [name for name, kind in kinds.items() if kind not in suffixes and kind not in _COMPANIONS]):
+        counts = first_few([f"{size:,} {kind}" for kind, size in Counter(map(kinds.get, others)).most_common()], 4)
+        notices.skip(
+            f"other files in {folder.resolve().name}",
+            f"{count(len(others), 'file')} of a kind that this model does not read ({counts}): {first_few(others, 3)}",
+        )
+    return [name for name, kind in kinds.items() if kind in suffixes]
+
+
+def splits_among(files: Sequence[str]) -> list[str]:
+    """The first subfolders, if they are all parts of a data set, such as train and val."""
+    subfolders = sorted({file.partition("/")[0] for file in files if "/" in file})
+    return subfolders if all(_SPLIT.fullmatch(name.lower()) for name in subfolders) else []
 
 
 def open_folder(folder: Path, medium: Medium, files: Sequence[str], fitted: bool = False) -> FileSource:
     def labels(classes: Classes) -> np.ndarray:
+        if (splits := splits_among(files)) and (classes.is_open or None in map(classes.find, splits)):
+            return np.full(len(files), UNLABELLED)
         subfolders = [file.partition("/")[0] if "/" in file else "" for file in files]
         found = {name: classes.find(name) if name else None for name in dict.fromkeys(subfolders)}
         if all(position is None for position in found.values()):
@@ -86,29 +110,44 @@ def open_folder(folder: Path, medium: Medium, files: Sequence[str], fitted: bool
     return FileSource(folder, medium, files, files, labels, fitted)
 
 
+def read_manifest(path: Path) -> Table:
+    return read_table(path, _FILE_HEADINGS)
+
+
 def listed_files(table: Table) -> list[str]:
-    """As the disk spells them."""
-    return list(map(Spellings(table.path.parent).on_disk, _as_listed(table)))
+    """As the disk spells them. Where none is a path from the table, they are names of files below its folder."""
+    root = table.path.parent
+    files = list(map(Spellings(root).on_disk, _as_listed(table)))
+    if not files or any(os.path.isfile(root / file) for file in files):  # noqa: PTH113
+        return files
+    below = list_files(root, SUFFIXES)
+    found = list(map(Names(below).rows, files))
+    if not any(found):
+        raise InputError(
+            f'{table.where(0)}: "{files[0]}" does not exist, nor does any other file listed. '
+            f"Give paths from {root.resolve()}, or full paths on this machine."
+        )
+    for index, rows in enumerate(found):
+        if len(rows) > 1:
+            raise InputError(
+                f'{table.where(index)}: "{files[index]}" could be {below[rows[0]]} or {below[rows[1]]}. '
+                "Give paths, or give the folder as the data and this table with --labels."
+            )
+    return [below[rows[0]] if rows else file for file, rows in zip(files, found)]
 
 
 def _as_listed(table: Table) -> list[str]:
-    files = table.column(*PATH_HEADINGS) or []
+    files = table.column(*_FILE_HEADINGS) or []
     if "" in files:
         raise InputError(f"{table.where(files.index(''))}: the path is empty. Fill it in, or delete the row.")
     return [file.replace("\\", "/") for file in files]
 
 
-def open_manifest(path: Path, medium: Medium) -> FileSource:
-    table = read_table(path, PATH_HEADINGS)
+def open_manifest(table: Table, medium: Medium) -> FileSource:
     files = listed_files(table)
-    if files and not any((path.parent / file).exists() for file in files):
-        raise InputError(
-            f'{table.where(0)}: "{files[0]}" does not exist, nor does any other file listed. '
-            f"Give paths from {path.resolve().parent}, or full paths on this machine."
-        )
     ids = [given or file for given, file in zip(table.column("id") or [""] * len(files), _as_listed(table))]
     texts = table.column(*LABEL_HEADINGS) or [""] * len(files)
     fitted = {cell.lower() for cell in table.column("fitted") or []} == {"true"}
-    source = FileSource(path, medium, ids, files, lambda classes: named_labels(texts, classes, table.where), fitted)
+    source = FileSource(table.path, medium, ids, files, partial(named_labels, texts, where=table.where), fitted)
     source.read_metadata = partial(table.metadata, PATH_HEADINGS, LABEL_HEADINGS)
     return source

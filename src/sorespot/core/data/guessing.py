@@ -11,14 +11,16 @@ import numpy as np
 import soundfile
 
 from sorespot.core.data import arrays_in
-from sorespot.core.data.files import list_files, listed_files
-from sorespot.core.data.label_sets import TICKS
+from sorespot.core.data.files import list_files, listed_files, read_manifest, splits_among
+from sorespot.core.data.frames import inputs_in
+from sorespot.core.data.label_sets import SEPARATORS, TICKS, listed_names
 from sorespot.core.data.numpy_files import read_arrays
 from sorespot.core.data.objects import split_item, stored
-from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS, read_table
+from sorespot.core.data.tables import LABEL_HEADINGS, is_frame
 from sorespot.core.errors import UnreadableError
+from sorespot.core.media import SUFFIXES
 from sorespot.core.media.audio import UNKNOWN_FRAMES, Audio
-from sorespot.core.media.image import Images, channels_first
+from sorespot.core.media.image import channels_first
 from sorespot.core.media.image_files import open_image
 
 _LOOKED_AT = 50
@@ -74,7 +76,7 @@ def _examples(data: Any) -> list[Any]:
     if (arrays := arrays_in(data)) is not None:
         return [np.asarray(row) for row in arrays[0][:1] if row.ndim]
     if not isinstance(data, str | os.PathLike):
-        items = getattr(data, "dataset", data)
+        items = inputs_in(data) if is_frame(data) else getattr(data, "dataset", data)
         if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")) or isinstance(items, Mapping):
             return []
         examples = []
@@ -87,9 +89,9 @@ def _examples(data: Any) -> list[Any]:
         x = read_arrays(path)[0]
         return list(x[:1]) if len(x.shape) > 1 else []
     if path.is_dir():
-        files = [path / name for name in list_files(path, Images.suffixes | Audio.suffixes)]
+        files = [path / name for name in list_files(path, SUFFIXES)]
     elif path.suffix.lower() in (".csv", ".tsv"):
-        files = [path.parent / name for name in listed_files(read_table(path, PATH_HEADINGS))]
+        files = [path.parent / name for name in listed_files(read_manifest(path))]
     else:
         files = [path]
     return files[:: max(1, len(files) // _LOOKED_AT)]
@@ -101,10 +103,10 @@ def class_names(data: Any) -> list[str]:
         return []
     path = Path(data).expanduser()
     if path.is_dir():
-        files = list_files(path, Images.suffixes | Audio.suffixes)
-        return sorted({file.partition("/")[0] for file in files if "/" in file})
+        files = list_files(path, SUFFIXES)
+        return [] if splits_among(files) else sorted({file.partition("/")[0] for file in files if "/" in file})
     if path.suffix.lower() in (".csv", ".tsv"):
-        return sorted(set(read_table(path, PATH_HEADINGS).column(*LABEL_HEADINGS) or []) - {"", "_other", "_unsure"})
+        return sorted(set(read_manifest(path).column(*LABEL_HEADINGS) or []) - {"", "_other", "_unsure"})
     y = read_arrays(path)[1] if path.suffix.lower() == ".npz" else None
     return sorted(set(y.astype(str).tolist())) if y is not None and y.dtype.kind in "US" else []
 
@@ -112,16 +114,21 @@ def class_names(data: Any) -> list[str]:
 def label_names(data: Any, count: int) -> list[str] | None:
     """The names of a model's `count` labels, if an input of the data has several. Empty where it does not name them."""
     path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else Path()
+    texts = class_names(data)
     if path.suffix.lower() in (".csv", ".tsv"):
-        table = read_table(path, PATH_HEADINGS)
+        table = read_manifest(path)
         if table.column(*LABEL_HEADINGS) is None:
             ticked = [
                 h for h, cells in table.columns.items() if any(cells) and set(map(str.lower, cells)) <= set(TICKS)
             ]
-            return ticked if len(ticked) == count > 1 else None
-    texts = class_names(data)
-    if any(";" in text for text in texts):
-        names = sorted({name.strip() for text in texts for name in text.split(";")} - {"", "_none"})
-        return None if len(texts) == count != len(names) else names
+            if len(ticked) == count > 1:
+                return ticked
+            texts = sorted(set(table.column("tags") or ()))
+    for separator in SEPARATORS:
+        sets = [listed_names(text, separator) for text in texts]
+        names = sorted({name for listed in sets for name in listed} - {"_none"})
+        is_likely = len(names) == count != len(texts) or (separator == ";" and not len(texts) == count != len(names))
+        if is_likely and any(len(listed) > 1 for listed in sets):
+            return names
     y = np.asarray(read_arrays(path)[1] if path.suffix.lower() == ".npz" else (arrays_in(data) or [None] * 2)[1])
     return [] if y.shape[1:] == (count,) and count > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) != 1).any() else None

@@ -1,22 +1,65 @@
-"""Finding the pool row that an answer is about, after its id has been through other programs."""
+"""Finding the input that a table or a list means, after its name has been through other programs."""
 
+import os
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from decimal import Decimal
-from functools import cached_property
-from unicodedata import normalize
 
-from sorespot.core.data.classes import as_number
 from sorespot.core.data.entries import Entry
 from sorespot.core.data.source import RowNumbers, Source
+from sorespot.core.data.values import as_number, folded
 from sorespot.core.errors import InputError
+from sorespot.core.media import SUFFIXES
 
 
 def loose_id(sample: str) -> str | Decimal:
     """What is left of an id after a spreadsheet or another system has had it."""
     number = as_number(sample)
-    return (
-        normalize("NFC", sample).replace("\\", "/").removeprefix("./").strip().casefold() if number is None else number
-    )
+    return folded(sample).replace("\\", "/").removeprefix("./") if number is None else number
+
+
+def without_suffix(name: str) -> str:
+    stem, suffix = os.path.splitext(name)  # noqa: PTH122
+    return stem if suffix.lower() in SUFFIXES else name
+
+
+def _endings(name: str) -> list[str]:
+    parts = name.replace("\\", "/").split("/")
+    return ["/".join(parts[start:]) for start in range(1, len(parts))]
+
+
+def _as_in_kaldi(name: str) -> list[str]:
+    return [ending.replace("/", "-") for ending in (name, *_endings(name))]
+
+
+_SHORTENINGS: Sequence[Callable[[str], list[str]]] = (
+    lambda name: [name],
+    lambda name: [without_suffix(name)],
+    _endings,
+    lambda name: _endings(without_suffix(name)),
+    lambda name: _as_in_kaldi(without_suffix(name)),
+)
+"""The ways in which other files name an input, the fullest first."""
+
+
+class Names:
+    """Ids, also without their suffix or their first folders."""
+
+    def __init__(self, ids: Sequence[str]) -> None:
+        self._ids = ids
+        self._indexes: list[dict[str | Decimal, list[int]]] = []
+
+    def rows(self, name: str) -> list[int]:
+        key = loose_id(name)
+        for place, shortened in enumerate(_SHORTENINGS):
+            if place == len(self._indexes):
+                self._indexes.append(defaultdict(list))
+                for row, sample in enumerate(self._ids):
+                    for short in shortened(sample):
+                        self._indexes[place][loose_id(short)].append(row)
+            if rows := self._indexes[place].get(key):
+                return rows
+        return []
 
 
 def has_digest(source: Source, row: int, digest: str) -> bool:
@@ -26,23 +69,16 @@ def has_digest(source: Source, row: int, digest: str) -> bool:
 
 class RowFinder:
     def __init__(self, pool: Source) -> None:
-        self._pool = pool
+        self._pool, self._names = pool, Names(pool.ids)
 
-    @cached_property
-    def _loosely(self) -> dict[str | Decimal, list[int]]:
-        rows = defaultdict(list)
-        for row, sample in enumerate(self._pool.ids):
-            rows[loose_id(sample)].append(row)
-        return rows
-
-    def _candidates(self, sample: str) -> list[int]:
-        key = loose_id(sample)
+    def candidates(self, sample: str) -> list[int]:
         if not isinstance(self._pool.ids, RowNumbers):
-            return self._loosely.get(key, [])
+            return self._names.rows(sample)
+        key = loose_id(sample)
         return [int(key)] if isinstance(key, Decimal) and 0 <= key < len(self._pool) and key == int(key) else []
 
     def row(self, entry: Entry) -> int:
-        pool, rows = self._pool, self._candidates(entry.id)
+        pool, rows = self._pool, self.candidates(entry.id)
         if not rows:
             raise InputError(
                 f'{entry.where}: the id "{entry.id}" is not in {pool.name}, whose ids look like "{pool.ids[0]}". '
@@ -59,6 +95,6 @@ class RowFinder:
         if len(rows) > 1:
             raise InputError(
                 f'{entry.where}: the id "{entry.id}" could be "{pool.ids[rows[0]]}" or "{pool.ids[rows[1]]}". '
-                "A spreadsheet may have changed it: import that column as text, or keep the digest column."
+                "Write it in full. If a spreadsheet changed it, import that column as text, or keep the digest column."
             )
         return rows[0]

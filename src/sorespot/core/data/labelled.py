@@ -1,11 +1,13 @@
 """The part of a source that has labels."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.classes import Classes
+from sorespot.core.data.classes import PARTLY_KNOWN, Classes
+from sorespot.core.data.files import splits_among
 from sorespot.core.data.source import Source
 from sorespot.core.errors import InputError, first_few
 
@@ -22,6 +24,11 @@ class Labelled:
 
 
 def no_labels(source: Source, classes: Classes) -> InputError:
+    if source.path and source.path.is_dir() and (splits := splits_among(source.single.ids)):
+        return InputError(
+            f"{source.name}: has no labels, since its subfolders ({first_few(splits, 4)}) are parts of a data set. "
+            f"Give one of them, such as {Path(source.name, splits[-1])}, or give the answers in a file."
+        )
     if source.single is not source:
         return InputError(
             f"{source.name}: has no labels, and they are needed here. Give each speaker a subfolder, add a label "
@@ -38,5 +45,6 @@ def labelled(source: Source, classes: Classes) -> Labelled:
     if not (y >= 0).any():
         raise no_labels(source, classes)
     if missing := int((y < 0).sum()):
-        notices.warn(f"{source.name}: {missing} of {len(y)} rows have no class, and are left out.")
+        lack = "lack some or all of their labels" if (y <= PARTLY_KNOWN).any() else "have no class"
+        notices.warn(f"{source.name}: {missing} of {len(y)} rows {lack}, and are left out.")
     return Labelled(source, y)

@@ -21,6 +21,8 @@ def typed_labels(values: object, count: int, classes: Classes, name: str) -> np.
     if y.size != count:
         raise InputError(f"{name}: {count} inputs, but labels of shape {y.shape}. Give one for each input.")
     y = y.reshape(-1)
+    if y.dtype == object and all(value is None or type(value) in (int, float) for value in y.tolist()):
+        y = y.astype(np.float64)
     if y.dtype.kind in "USO":
         texts = [
             "" if value is None else value.decode() if isinstance(value, bytes) else str(value) for value in y.tolist()

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+from sorespot.core.data.values import folded
+
 Metadata = Mapping[str, Sequence[str]]
 """By lower-case heading, a text for each row. A missing value is empty."""
 MetadataReader = Callable[[], Metadata]
@@ -13,12 +15,13 @@ _OUR_FINDINGS |= {"old", "new", "old_confidence", "new_confidence", "outcome"}
 
 
 def heading_of(name: str) -> str:
-    return "_".join(name.strip("\ufeff").lower().replace("-", " ").split())
+    return folded(name.strip("\ufeff").replace("-", " ")).replace(" ", "_")
 
 
 def further(headings: Collection[str], used: Iterable[str | None]) -> list[str]:
     """In a table that a run wrote, the model's own answers are no facts about the rows."""
-    is_ours = "digest" in headings or "seed_mark" in headings
+    holds_answers_alone = "settles" in headings and "path" in headings
+    is_ours = ("digest" in headings and not holds_answers_alone) or "seed_mark" in headings
     taken = {*used, *_BOOKKEEPING, *(_OUR_FINDINGS if is_ours else ())}
     return [name for name in headings if name not in taken and heading_of(name) not in taken]
 
@@ -36,6 +39,11 @@ def as_texts(values: Iterable[object], names: Sequence[str] | None = None) -> li
     return list(map(text, values))
 
 
-def loosely(value: str) -> str:
-    """Values that differ only in letter case or spacing are one."""
-    return " ".join(value.casefold().split())
+def beside(metadata: Metadata, header: Collection[str]) -> Metadata:
+    """For copying into a table that has its own columns. One whose heading is taken gets "data_" before it."""
+    copied: dict[str, Sequence[str]] = {}
+    for heading, values in sorted(metadata.items(), key=lambda column: column[0] in header):
+        while heading in header or heading in copied:
+            heading = f"data_{heading}"
+        copied[heading] = values
+    return copied

@@ -1,7 +1,7 @@
 """Python objects that give one input at a time: torch and Hugging Face data sets, and lists."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -110,15 +110,24 @@ def _folder_classes(dataset: Any) -> list[str] | None:
 
 
 class ItemSource(StoredSource):
-    def __init__(self, name: str, medium: Medium, items: Any) -> None:
-        self._items = indexable(items)
+    def __init__(
+        self,
+        name: str,
+        medium: Medium,
+        items: Any,
+        ids: Sequence[str] | None = None,
+        labels: Callable[[Classes], np.ndarray] | None = None,
+    ) -> None:
+        """`ids` and `labels` are for items that hold neither."""
+        self._items, self._labels = indexable(items), labels
         self._class_lists, self._folder_classes = _class_lists(_described(items)), _folder_classes(_described(items))
         self._features = getattr(self._items, "features", None) if hasattr(self._items, "cast_column") else None
-        has_ids = self._features is not None and "id" in self._features
-        super().__init__(name, medium, list(map(str, self._items["id"])) if has_ids else RowNumbers(len(self._items)))
-        self.read_metadata = self._columns
+        if self._features is not None and "id" in self._features:
+            ids = list(map(str, self._items["id"]))
+        super().__init__(name, medium, ids or RowNumbers(len(self._items)))
+        self.read_metadata = self._further_columns
 
-    def _columns(self) -> Metadata:
+    def _further_columns(self) -> Metadata:
         features = self._features or {}
         kinds = {
             name: str(getattr(features[name], "dtype", "")) for name in further(features, _INPUT_KEYS + _LABEL_KEYS)
@@ -140,6 +149,8 @@ class ItemSource(StoredSource):
         return self._one_by_one(rows, self._fitted)
 
     def _read_labels(self, classes: Classes) -> np.ndarray:
+        if self._labels:
+            return self._labels(classes)
         column = next((key for key in _LABEL_KEYS if key in (self._features or self._class_lists)), None)
         values: Any = None
         if self._features is not None:

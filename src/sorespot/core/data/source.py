@@ -17,8 +17,9 @@ from torch import Tensor
 from sorespot.core import randomness, store
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.metadata import Metadata, MetadataReader, heading_of
+from sorespot.core.data.values import Column
 from sorespot.core.errors import InputError, UnreadableError, suggestion
-from sorespot.core.media.medium import Fitted, Medium
+from sorespot.core.media.medium import NO_SIGNAL, Fitted, Medium
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Source(ABC):
         self.annotations: Metadata = {}
         self.label_headings: Sequence[str] = ()
         """Further columns that turned out to hold labels."""
+        self.speakers_given: dict[int, str] = {}
+        self._columns: dict[str, Column] = {}
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -72,6 +75,13 @@ class Source(ABC):
         """The further columns of its table, and of the tables that gave its labels."""
         columns = {**self._metadata, **self.annotations}
         return {heading: values for heading, values in columns.items() if heading not in self.label_headings}
+
+    def column(self, heading: str) -> Column:
+        """One of the further columns, read for grouping by."""
+        cells = self.metadata()[heading]
+        if heading not in self._columns or self._columns[heading].cells is not cells:
+            self._columns[heading] = Column(heading, cells)
+        return self._columns[heading]
 
     def column_named(self, name: str, where: str) -> str:
         """The heading of one of the further columns, as a user typed it."""
@@ -128,10 +138,17 @@ class Source(ABC):
             raise InputError(f"{self.name}: {error}") from error
         self.cut.update(batch.rows[batch.lengths > self.medium.shape[-1]].tolist())
         finite = np.isfinite(batch.x.flatten(1).numpy()).all(1)
-        if finite.all():
+        faults = {} if self.fitted else self.medium.without_signal(batch.x)
+        faults |= dict.fromkeys(np.flatnonzero(~finite).tolist(), "holds NaN or infinite values.")
+        if not faults:
             return batch
-        self.skipped |= dict.fromkeys(batch.rows[~finite].tolist(), "holds NaN or infinite values.")
-        return Batch(batch.rows[finite], batch.x[finite], batch.lengths[finite])
+        self.skipped |= {int(batch.rows[place]): reason for place, reason in faults.items()}
+        kept = ~np.isin(np.arange(len(finite)), list(faults))
+        return Batch(batch.rows[kept], batch.x[torch.from_numpy(kept)], batch.lengths[kept])
+
+    def with_signal(self, rows: np.ndarray) -> np.ndarray:
+        """Which of these rows, once read, hold anything to judge. The others are in no measure."""
+        return ~np.isin(rows, [row for row, reason in self.skipped.items() if NO_SIGNAL in reason])
 
     def batches(self, rows: np.ndarray, size: int, first: int | None = None) -> Iterator[Batch]:
         """The next batch is decoded while the caller works on this one.

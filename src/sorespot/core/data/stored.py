@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sorespot.core.data.classes import Classes
+from sorespot.core.data.classes import UNLABELLED, Classes
 from sorespot.core.data.label_sets import LabelSets
 from sorespot.core.data.source import Source
 from sorespot.core.errors import InputError, UnreadableError
@@ -40,10 +40,10 @@ class StoredSource(Source):
 
     def labels(self, classes: Classes) -> np.ndarray:
         y: np.ndarray = self._read_labels(classes).astype(classes.dtype, copy=False)
-        if isinstance(classes, LabelSets) and (y < 0).all():
-            ticked = classes.from_columns(self._metadata, lambda row: f'{self.name}, at "{self.ids[row]}"')
+        if isinstance(classes, LabelSets) and (y == UNLABELLED).all():
+            ticked = classes.from_columns(self._metadata, self.name, lambda row: f'{self.name}, at "{self.ids[row]}"')
             if ticked is not None:
-                self.label_headings = classes.headings()
+                self.label_headings = classes.headings(self._metadata)
                 return ticked
         return y
 

@@ -4,20 +4,23 @@ import csv
 import importlib.util
 import io
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
-from sorespot.core.data.metadata import Metadata, further, heading_of
+from sorespot.core.data.metadata import Metadata, as_texts, further, heading_of
 from sorespot.core.errors import InputError
 
-PATH_HEADINGS = ("path", "image", "audio", "file", "file_name", "filename", "file_path", "filepath")
+PATH_HEADINGS: tuple[str, ...] = ("path", "image", "audio", "file", "file_name", "filename", "file_path", "filepath")
+PATH_HEADINGS += ("image_path", "audio_path", "image_name", "image_id", "audio_id", "fname", "segmentid")
 LABEL_HEADINGS = ("label", "labels", "class")
+SPEAKER_HEADINGS = ("speaker", "speaker_id", "spk", "identity", "modelid")
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NEGATIVE = re.compile(r"-(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?%?")
 _HEADER_WITHIN = 50
 
 
@@ -53,15 +56,30 @@ class Table:
         return {heading: self.columns[heading] for heading in further(self.columns, taken)}
 
 
+def is_frame(value: object) -> bool:
+    """A pandas DataFrame, told without importing pandas."""
+    return hasattr(value, "columns") and hasattr(value, "iloc")
+
+
+def frame_columns(frame: Any) -> dict[str, list[Any]]:
+    """By lower-case heading, with None where a value is missing. An index that has a name is a column."""
+    frame = frame.reset_index(drop=not frame.index.name or frame.index.name in frame.columns).astype(object)
+    return {heading_of(str(name)): cells.tolist() for name, cells in frame.where(frame.notna(), None).items()}
+
+
+def table_of(columns: Mapping[str, Sequence[object]], name: str) -> Table:
+    texts = {heading: as_texts(values) for heading, values in columns.items()}
+    return Table(Path(name), texts, list(range(max(map(len, texts.values()), default=0))))
+
+
 def read_text(path: Path) -> str:
     try:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from error
-    text = charset_normalizer.from_bytes(content, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None or content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+    if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path}: not a text table. In the spreadsheet, save it as CSV UTF-8.")
-    return str(text)
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def read_table(path: Path, key_headings: Collection[str]) -> Table:
@@ -72,7 +90,7 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
         lines = list(_parse(text, separator))
     except _CSV.Error as error:
         raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
-    header = [heading_of(cell) for cell in lines[header_row]]
+    header = [heading_of(_unescaped(cell)) for cell in lines[header_row]]
     for heading in header:
         if heading and header.count(heading) > 1:
             raise InputError(f'{path}: two columns are headed "{heading}". Remove or rename one.')
@@ -92,8 +110,12 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
         rows.append(number)
         for heading, cell in zip(header, cells + [""] * len(header)):
             if heading:
-                columns[heading].append(cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell)
+                columns[heading].append(_unescaped(cell))
     return Table(path, columns, rows)
+
+
+def _unescaped(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
 def _parse(text: str, separator: str) -> Iterable[list[str]]:
@@ -117,7 +139,7 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading ', which `read_table` removes."""
     buffer = io.StringIO()
     writer = csv.writer(buffer)
-    writer.writerow(header)
+    writer.writerow(map(_cell, header))
     writer.writerows([_cell(value) for value in row] for row in rows)
     return buffer.getvalue().encode(errors="replace")
 
@@ -125,4 +147,5 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
 def _cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.8g}"
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    is_formula = isinstance(value, str) and _FORMULA.match(value) and not _NEGATIVE.fullmatch(value)
+    return f"'{value}" if is_formula else value

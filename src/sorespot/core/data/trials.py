@@ -15,11 +15,11 @@ from sorespot.core.data.classes import UNLABELLED, Classes, Speakers
 from sorespot.core.data.labels import named_labels
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.source import Batch, Source
+from sorespot.core.data.tables import SPEAKER_HEADINGS
 from sorespot.core.media import Medium
 from sorespot.core.media.pairs import Pairs
 
 DECISIONS = Classes(("different", "same"))
-_SPEAKER_HEADINGS = ("speaker", "speaker_id", "spk", "identity")
 
 
 class Cast(NamedTuple):
@@ -32,8 +32,11 @@ class Cast(NamedTuple):
 
 def speakers_of(clips: Source) -> tuple[np.ndarray, Sequence[str]]:
     """Each clip's speaker, negative where it has none, and their names."""
-    y = clips.labels(speakers := Speakers())
-    if (y < 0).all() and (heading := next((h for h in _SPEAKER_HEADINGS if h in clips.metadata()), None)):
+    speakers = Speakers()
+    if given := clips.speakers_given:
+        return named_labels([given.get(row, "") for row in range(len(clips))], speakers, str), speakers.names
+    y = clips.labels(speakers)
+    if (y < 0).all() and (heading := next((h for h in SPEAKER_HEADINGS if h in clips.metadata()), None)):
         y = named_labels(clips.metadata()[heading], speakers, str)
     return y, speakers.names
 
@@ -41,6 +44,11 @@ def speakers_of(clips: Source) -> tuple[np.ndarray, Sequence[str]]:
 def answers_by(speaker: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     first, second = speaker[pairs].T
     return np.where((first >= 0) & (second >= 0), first == second, UNLABELLED)
+
+
+def agree(answers: np.ndarray, y: np.ndarray) -> bool:
+    """With nearly all of `y`, for each kind of trial: nearly all trials may be of one kind."""
+    return all((answers[y == kind] == kind).sum() >= 0.9 * (y == kind).sum() for kind in (0, 1))
 
 
 class Trials(Source):
@@ -103,9 +111,8 @@ class Trials(Source):
 
     def speakers(self, y: np.ndarray) -> Cast:
         """By the clips' labels, if those agree with the trials' answers, `y`. Else by the trials that join them."""
-        (speaker, names), answered = self._named, y >= 0
-        agreeing = answers_by(speaker, self.pairs[answered]) == y[answered]
-        if agreeing.sum() >= 0.9 * len(agreeing) and (speaker[self.pairs] >= 0).all():
+        speaker, names = self._named
+        if agree(answers_by(speaker, self.pairs), y) and (speaker[self.pairs] >= 0).all():
             return Cast(speaker, names, True)
         links, size = self.pairs[y == 1], len(self.clips)
         speaker = connected_components(coo_array((np.ones(len(links)), links.T), (size, size)), directed=False)[1]
@@ -117,8 +124,8 @@ class Trials(Source):
     def _metadata(self) -> Metadata:
         """A trial has the value that its halves share, or else both."""
         columns = {}
-        for heading, texts in self.clips.metadata().items():
-            values, codes = np.unique(np.array(texts, object), return_inverse=True)
+        for heading in self.clips.metadata():
+            values, codes = np.unique(np.array(list(self.clips.column(heading)), object), return_inverse=True)
             kinds, kind = np.unique(np.sort(codes[self.pairs], 1) @ [len(values), 1], return_inverse=True)
             names = [" / ".join(dict.fromkeys(v or "?" for v in values[[*divmod(k, len(values))]])) for k in kinds]
             columns[heading] = np.array(names, object)[kind].tolist()

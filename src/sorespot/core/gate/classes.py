@@ -76,7 +76,8 @@ def _moves(versions: Versions, position: int) -> list[_Moves]:
         at = np.flatnonzero(has | (own != 0))
         return _Moves(position, int(has.sum()), at, own[at], old.labelled[at], old.clusters[at], hits)
 
-    return [of(truth, 1, int((has & before).sum())), *([of(~truth, -1, None)] if old.has_label_sets else [])]
+    false_additions = [of(old.truth[:, position] == 0, -1, None)] if old.has_label_sets else []
+    return [of(truth, 1, int((has & before).sum())), *false_additions]
 
 
 def _collapsed(moves: Sequence[_Moves], gains: bool, losses: bool) -> np.ndarray:

@@ -5,7 +5,9 @@ from sorespot.core.media.audio import Audio
 from sorespot.core.media.image import Images
 from sorespot.core.media.medium import Medium
 
-__all__ = ["Medium", "medium_of"]
+__all__ = ["SUFFIXES", "Medium", "medium_of"]
+
+SUFFIXES = Images.suffixes | Audio.suffixes
 
 
 def medium_of(card: Card) -> Medium:

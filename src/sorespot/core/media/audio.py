@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,13 +19,29 @@ from sorespot.core.errors import InputError, UnreadableError, first_line
 from sorespot.core.media.audio_changes import changes, clip_lengths
 from sorespot.core.media.changes import configured
 from sorespot.core.media.image import picture_uri
-from sorespot.core.media.medium import Fitted, Medium, Preview
+from sorespot.core.media.medium import NO_SIGNAL, Fitted, Medium, Preview
 from sorespot.core.media.properties import Property, of_clips
 from sorespot.core.media.spectrograms import spectrogram
 
 MAX_CLIP_SECONDS = 2 * 3600
 UNKNOWN_FRAMES = 2**63 - 1
 """The length that libsndfile gives a file whose header has none."""
+_FLAT = 4e-4
+"""A clip whose samples all lie within this span, 13 steps of 16 bits, holds dither at most."""
+_QUIET, _MUCH_LOUDER = 3e-3, 10
+"""A crop with a spread under -50 dB gives way to a part that is so many times louder."""
+_SHORTEST = {"verification": 0.25, "classification": 0.025}
+"""In seconds: of a voice that can be told from others, and of any sound."""
+_SILENT_CLASS = re.compile(r"(?i)silen|background|noise|quiet|no.?(speech|sound|voice)|non.?speech|none|nothing")
+
+
+def _mixed(channels: np.ndarray) -> np.ndarray:
+    """Of (samples, channels). Where they would cancel, as with one inverted, the loudest stands for all."""
+    if channels.shape[1] == 1:
+        return channels[:, 0]
+    energies, mean = np.einsum("sc,sc->c", channels, channels), channels.mean(1)
+    cancels = channels.shape[1] ** 2 * (mean @ mean) < energies.sum() / 2
+    return np.asarray(channels[:, energies.argmax()] if cancels else mean)
 
 
 class _Stream(soundfile.SoundFile):
@@ -37,7 +54,7 @@ class _Stream(soundfile.SoundFile):
         """Up to `seconds` of what the file really holds, which may be less than its header says."""
         blocks, left = [np.zeros(0, np.float32)], min(int(seconds * self.samplerate), self.frames)
         while left and len(block := self.read(min(left, 2**18), "float32", always_2d=True)):
-            blocks.append(block.mean(1))
+            blocks.append(_mixed(block))
             left -= len(block)
         return np.concatenate(blocks)
 
@@ -53,29 +70,37 @@ class Audio(Medium):
         self.spec, self._features = spec, card.features
         self.shape = (max(1, round(spec.sample_rate * spec.seconds)),)
         self.changes = configured(changes(spec.sample_rate), card)
+        # Silence is a fair input to a model that can answer so.
+        hears_silence = card.task == "multi-label" or any(map(_SILENT_CLASS.search, card.classes or ()))
+        self._shortest = 0 if hears_silence else min(_SHORTEST[card.task], spec.seconds / 4)
 
     def decode(self, file: Path | bytes, fitted: bool = False) -> Fitted:
+        wave = self._wave(file, self.spec.seconds if self.spec.crop == "start" else MAX_CLIP_SECONDS)
+        if self.spec.crop == "start" and len(wave) > self.shape[0] and self._is_quiet(wave[: self.shape[0]]):
+            wave = self._wave(file, MAX_CLIP_SECONDS)
+        return Fitted(self._fit(wave)[None], np.array([len(wave)]))
+
+    def _wave(self, file: Path | bytes, seconds: float) -> np.ndarray:
         try:
             with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream, _Stream(stream) as sound:
                 rate, most = sound.samplerate, MAX_CLIP_SECONDS * sound.samplerate
-                seconds = self.spec.seconds if self.spec.crop == "start" else MAX_CLIP_SECONDS
                 if most < sound.frames < UNKNOWN_FRAMES or len(wave := sound.mono(seconds + 1)) > most:
                     raise UnreadableError(f"over the limit of {MAX_CLIP_SECONDS // 3600} hours. Split it.")
         except (OSError, soundfile.SoundFileError) as error:
             cause = getattr(error, "error_string", None) or first_line(error)
             raise UnreadableError(f"cannot be read as audio ({cause}). Save it as WAV or FLAC.") from error
         if not len(wave):
-            raise UnreadableError("holds no sound.")
+            raise UnreadableError(f"{NO_SIGNAL}: it has no sound.")
         # Lossy codecs and float files overshoot full scale a little; more than that is a wrong scale.
         if np.abs(wave).max() > 2:
             raise UnreadableError(f"its samples reach {np.abs(wave).max():.4g}. Scale them to -1..1.")
         if rate != self.spec.sample_rate:
             wave = soxr.resample(wave, rate, self.spec.sample_rate)
-        return Fitted(self._fit(wave.clip(-1, 1))[None], np.array([len(wave)]))
+        return wave.clip(-1, 1)
 
     def from_array(self, rows: np.ndarray, fitted: bool = False) -> Fitted:
         if rows.ndim == 3 and rows.shape[1] <= 2:
-            rows = rows.mean(1).astype(rows.dtype)
+            rows = np.stack([_mixed(row.T.astype(np.float32)) for row in rows]).astype(rows.dtype)
         if rows.ndim != 2:
             raise InputError(f"each input has shape {rows.shape[1:]}. Audio must be (N, samples).")
         x = torch.from_numpy(rows.astype(np.float32)) / (32768 if rows.dtype == np.int16 else 1)
@@ -93,11 +118,25 @@ class Audio(Medium):
         (samples,), start = self.shape, 0
         if len(wave) > samples and self.spec.crop == "center":
             start = (len(wave) - samples) // 2
-        if len(wave) > samples and self.spec.crop == "loudest":
-            energy = np.concatenate([[0], np.cumsum(np.square(wave), dtype=np.float64)])
-            start = int((energy[samples:] - energy[:-samples]).argmax())
         kept = wave[start : start + samples]
+        if len(wave) > samples and (self.spec.crop == "loudest" or self._is_quiet(kept)):
+            energy = np.concatenate([[0], np.cumsum(np.square(wave), dtype=np.float64)])
+            loudest = wave[int((energy[samples:] - energy[:-samples]).argmax()) :][:samples]
+            kept = loudest if self.spec.crop == "loudest" or loudest.std() > _MUCH_LOUDER * kept.std() else kept
         return torch.from_numpy(np.pad(kept, (0, samples - len(kept))))
+
+    def _is_quiet(self, wave: np.ndarray) -> bool:
+        return bool(self._shortest and wave.std() < _QUIET)
+
+    def without_signal(self, x: Tensor) -> dict[int, str]:
+        faults = {}
+        for place, wave in enumerate(x.numpy() if self._shortest else ()):
+            sound = wave[(heard := wave != 0).argmax() : len(wave) - heard[::-1].argmax()]
+            if np.ptp(sound) <= _FLAT:
+                faults[place] = f"{NO_SIGNAL}: it is silent."
+            elif (seconds := len(sound) / self.spec.sample_rate) < self._shortest:
+                faults[place] = f"{NO_SIGNAL}: its sound lasts {seconds:.3f} s, and it takes {self._shortest:g} s."
+        return faults
 
     def normalise(self, x: Tensor) -> Tensor:
         wave = self._standardised(x) if self.spec.normalize else x

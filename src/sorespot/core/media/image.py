@@ -30,7 +30,7 @@ class Images(Medium):
     name = "image"
     suffixes = frozenset(
         f".{suffix}"
-        for suffix in "png jpg jpeg jfif bmp gif tif tiff webp ppm pgm avif heic heif".split()  # noqa: SIM905
+        for suffix in "png jpg jpeg jpe jfif mpo jp2 j2k bmp gif tif tiff webp ppm pgm pbm pnm avif heic heif".split()  # noqa: SIM905
     )
     test_suffix = ".png"
     levels, low, high = 255, 0.0, 1.0

@@ -21,7 +21,7 @@ MAX_PIXELS = 89_000_000
 WHITES = (255, 4095, 65535)
 """The brightest value of 8, 12 and 16-bit data. Files of 16 and 32 bits hold any of them, and do not say which."""
 
-_FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _LARGE_PIXELS, _STRIP_PIXELS = 2**24, 2**20
 
 T = TypeVar("T")

@@ -12,6 +12,8 @@ from torch import Tensor
 from sorespot.core.media.changes import Change
 from sorespot.core.media.properties import Property
 
+NO_SIGNAL = "holds nothing to judge"
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -100,6 +102,10 @@ class Medium(ABC):
     def suited_to(self, examples: Iterable[Path | bytes | np.ndarray], name: str) -> "Medium":
         """The medium for the data called `name`, given a few of its inputs. It warns of what they leave in doubt."""
         return self
+
+    def without_signal(self, x: Tensor) -> dict[int, str]:
+        """The places of the inputs that are empty, each with a reason that holds NO_SIGNAL."""
+        return {}
 
     def as_in_format_1(self) -> "Medium":
         """Fits inputs as they were for the marks in files of format 1. It is `self` where that is no different."""

@@ -20,13 +20,13 @@ _CHANCE_ZEROS = 8
 
 
 def _mels(hertz: np.ndarray, scale: str) -> np.ndarray:
-    if scale == "htk":
+    if scale != "slaney":
         return 1127 * np.log1p(hertz / 700)
     return np.where(hertz < 1000, hertz * 3 / 200, 15 + np.log(np.maximum(hertz, 1) / 1000) / _SLANEY_STEP)
 
 
 def _hertz(mels: np.ndarray, scale: str) -> np.ndarray:
-    if scale == "htk":
+    if scale != "slaney":
         return 700 * np.expm1(mels / 1127)
     return np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(_SLANEY_STEP * (mels - 15)))
 
@@ -38,7 +38,8 @@ def _filters(spec: FeaturesCard, rate: int) -> np.ndarray:
     bins, hertz = np.fft.rfftfreq(spec.samples(rate)[2], 1 / rate), _hertz(corners, spec.mel_scale)
     at, corners = (_mels(bins, spec.mel_scale), corners) if spec.kind == "kaldi-fbank" else (bins, hertz)
     widths = np.diff(corners, axis=0)
-    triangles = np.minimum((at - corners[:-2]) / widths[:-1], (corners[2:] - at) / widths[1:]).clip(0)
+    falling = widths[:-1] if spec.mel_scale == "speechbrain" else widths[1:]  # its triangles are symmetric
+    triangles = (1 + np.minimum((at - corners[1:-1]) / widths[:-1], (corners[1:-1] - at) / falling)).clip(0)
     return np.asarray(triangles * 2 / (hertz[2:] - hertz[:-2]) if spec.equal_area else triangles)
 
 
@@ -64,15 +65,24 @@ def _constants(spec: FeaturesCard, rate: int) -> tuple[np.ndarray, np.ndarray]:
     return window.astype(np.float32), _filters(spec, rate).astype(np.float32)
 
 
-def _energies(spec: FeaturesCard, rate: int, x: Tensor) -> Tensor:
+def _mirrored(x: Tensor, lengths: Tensor, span: int, hop: int) -> Tensor:
+    """Kaldi's snip_edges=false: a frame is centred on each hop, and the clip is mirrored at its own two ends."""
+    frames = (x.shape[1] + hop // 2) // hop
+    places = (torch.arange((frames - 1) * hop + span, device=x.device) + hop // 2 - span // 2) % (2 * lengths)
+    return x.gather(1, places.minimum(2 * lengths - 1 - places))
+
+
+def _energies(spec: FeaturesCard, rate: int, x: Tensor, lengths: Tensor) -> Tensor:
     """(inputs, frames, bands)."""
     window, filters = (torch.from_numpy(values).to(x.device) for values in _constants(spec, rate))
     _, hop, fft = spec.samples(rate)
     # Kaldi's floor is so low that single precision would show in the weakest bands.
-    x = (x.double() if spec.kind == "kaldi-fbank" and x.device.type != "mps" else x) * spec.scale
+    x = (x.double() if spec.kind == "kaldi-fbank" else x) * spec.scale
     if spec.kind == "mel" and spec.preemphasis:
         x = x - spec.preemphasis * F.pad(x, (1, -1))
-    if spec.edges != "none":
+    if spec.edges == "kaldi":
+        x = _mirrored(x, lengths, len(window), hop)
+    elif spec.edges != "none":
         x = F.pad(x, (len(window) // 2,) * 2, "reflect" if spec.edges == "reflect" else "constant")
     frames = x.unfold(1, len(window), hop)
     if spec.kind == "kaldi-fbank":
@@ -83,22 +93,24 @@ def _energies(spec: FeaturesCard, rate: int, x: Tensor) -> Tensor:
     return torch.einsum("ntf,bf->ntb", strengths.float(), filters)
 
 
-def _own_frames(spec: FeaturesCard, rate: int, lengths: Tensor, samples: int) -> Tensor:
+def _own_frames(spec: FeaturesCard, rate: int, lengths: Tensor) -> Tensor:
     """(inputs, 1, 1): how many frames each clip would have without its padding."""
     window, hop, fft = spec.samples(rate)
     span = fft if spec.kind == "mel" else window
-    lengths = torch.where(lengths >= samples - _CHANCE_ZEROS, samples, lengths).long()
-    return ((lengths - (span if spec.edges == "none" else span % 2)) // hop + 1).clamp_min(1)[:, None]
+    unused = {"none": span, "kaldi": hop - hop // 2}.get(spec.edges, span % 2)
+    return ((lengths - unused) // hop + 1).clamp_min(1)[:, None]
 
 
 def spectrogram(spec: FeaturesCard, rate: int, x: Tensor, lengths: Tensor) -> Tensor:
     """`lengths` is (inputs, 1), in samples."""
+    is_whole = (lengths >= x.shape[1] - _CHANCE_ZEROS) | (spec.padding == "silence")
+    lengths = torch.where(is_whole, x.shape[1], lengths.clamp_min(1)).long()
     with torch.autocast(x.device.type, enabled=False):
-        values = _energies(spec, rate, x.float())[:, : spec.frames or None]
+        values = _energies(spec, rate, x.float(), lengths)[:, : spec.frames or None]
     times = torch.arange(values.shape[1], device=x.device)[:, None]
     count = times.new_full((len(x), 1, 1), len(times))
     if spec.padding != "silence":
-        count = count.minimum(_own_frames(spec, rate, lengths, x.shape[1]))
+        count = count.minimum(_own_frames(spec, rate, lengths))
     inside = times < count
     if spec.log:
         values = (values + spec.offset).clamp_min(spec.floor).log()

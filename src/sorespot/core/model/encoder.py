@@ -12,7 +12,7 @@ from typing import Literal, Self
 import torch
 from torch import Tensor, nn
 
-from sorespot.core import notices
+from sorespot.core import notices, randomness
 from sorespot.core.card import Card
 from sorespot.core.errors import InputError, UnsupportedError, suggestion
 from sorespot.core.media import Medium, medium_of
@@ -129,8 +129,7 @@ class Encoder(ABC):
         notices.warn(f"{cause}. Each input is run alone, which is slower, and results hold for a batch of one.")
 
     def _seeded_outputs(self, x: Tensor) -> Tensor:
-        with torch.random.fork_rng(range(torch.cuda.device_count())):
-            torch.manual_seed(0)
+        with randomness.seeded(0, self.device):
             return self.outputs(x)
 
     def _fastest_batch(self, start: Layer | None = None) -> int:

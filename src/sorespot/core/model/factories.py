@@ -2,9 +2,11 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -16,9 +18,11 @@ from sorespot.core import store
 from sorespot.core.errors import InputError, first_line, suggestion
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.user_modules import PRIVATE_PREFIX, Neighbours
+from sorespot.core.model.weights import class_counts
 
 
-def build(spec: str, folder: Path, arguments: Mapping[str, Any]) -> Loaded:
+def build(spec: str, folder: Path, arguments: Mapping[str, Any], weights: Path | None = None) -> Loaded:
+    """The caller is to load the `weights`. They may show how many classes to ask the factory for."""
     place, _, name = spec.rpartition(":")
     file = folder / place if place.endswith(".py") else None
     if file and not file.is_file():
@@ -33,7 +37,18 @@ def build(spec: str, folder: Path, arguments: Mapping[str, Any]) -> Loaded:
         module = factory if isinstance(factory, nn.Module) else factory(**arguments)
     if not isinstance(module, nn.Module):
         raise InputError(f"{spec}: returns a {type(module).__name__}. It must return a torch.nn.Module.")
+    if weights and (found := _for_saved_classes(factory, module, weights)).keys() - arguments.keys():
+        return replace(build(spec, folder, {**arguments, **found}), keys={"arguments": found})
     return Loaded(module, imports=neighbours.in_force)
+
+
+def _for_saved_classes(factory: Any, module: nn.Module, weights: Path) -> dict[str, int]:
+    """The one parameter whose default is the module's number of classes, with the file's number."""
+    if factory is module or not (counts := class_counts(module, weights)):
+        return {}
+    parameters = inspect.signature(factory).parameters.values()
+    names = [one.name for one in parameters if type(one.default) is int and one.default == counts[1]]
+    return dict.fromkeys(names, counts[0]) if len(names) == 1 else {}
 
 
 @contextmanager
@@ -47,7 +62,7 @@ def _running(spec: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         raise InputError(
             f"{spec}: building the model failed with {type(error).__name__}: {first_line(error)}. "
-            "The file must import cleanly; arguments for the factory go in the card, under [arguments]."
+            "The file must import cleanly; give the factory's arguments with --arguments, or under [arguments]."
         ) from error
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from sorespot.core.errors import InputError, first_line, import_extra
@@ -52,6 +53,29 @@ class ImageTower(nn.Module):
         return self.network.get_image_features(pixel_values=pixels)
 
 
+def pretrained(auto: Any, name: str) -> tuple[Any, dict[str, Any]]:
+    """In single precision, however it was saved, and without a masked autoencoder's masks. With what was missing."""
+    module, loading = auto.from_pretrained(name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32)
+    if module.config.model_type == "vit_mae":
+        module.config.mask_ratio = 0.0
+        module.register_forward_pre_hook(_unshuffled, with_kwargs=True)
+    return module, loading
+
+
+def _unshuffled(module: Any, args: tuple[Tensor], kwargs: dict[str, Any]) -> tuple[tuple[Tensor], dict[str, Any]]:
+    order = torch.arange(module.embeddings.patch_embeddings.num_patches, device=args[0].device)
+    return args, kwargs | {"noise": order.expand(len(args[0]), -1)}
+
+
+def _pooled(module: Any, args: Any, output: Any) -> Any:
+    """For tokens without a pooler. Without a class token too, as in I-JEPA, the first is only the top left patch."""
+    states = output.get("last_hidden_state")
+    if states is None or states.ndim != 3 or output.get("pooler_output") is not None:
+        return output
+    has_class_token = any("cls_token" in name or "class_embed" in name for name, _ in module.named_parameters())
+    return {"pooler_output": states[:, 0] if has_class_token else states.mean(1)}
+
+
 def _load(transformers: Any, name: str, embeds: bool) -> tuple[nn.Module, dict[str, Any]]:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     architecture = (config.architectures or [""])[0]
@@ -71,7 +95,7 @@ def _load(transformers: Any, name: str, embeds: bool) -> tuple[nn.Module, dict[s
     else:
         auto = transformers.AutoModelForImageClassification if sees else transformers.AutoModelForAudioClassification
         keys = _classifier_keys(config, name)
-    module, loading = auto.from_pretrained(name, trust_remote_code=False, output_loading_info=True)
+    module, loading = pretrained(auto, name)
     untrained = sorted(key for key in loading["missing_keys"] if "masked_spec" not in key)
     if auto is transformers.AutoModel and untrained and all(key.startswith("pooler.") for key in untrained):
         module.pooler, untrained = None, []  # its class token is the embedding
@@ -79,6 +103,8 @@ def _load(transformers: Any, name: str, embeds: bool) -> tuple[nn.Module, dict[s
         raise InputError(f"{name}: has no weights for {untrained[0]}. Give a model that was trained for its task.")
     if not sees:
         return module, keys | audio_keys(transformers, name, module)
+    if auto is transformers.AutoModel:
+        module.register_forward_hook(_pooled)
     has_towers = hasattr(module, "get_image_features") and "task" in keys
     if not has_towers and module.main_input_name != "pixel_values":
         raise InputError(f"{name}: {architecture} takes neither images nor sound. Give a model that does.")

@@ -1,8 +1,11 @@
 """Keras 3 models, run on its torch backend."""
 
+import json
 import os
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -45,8 +48,9 @@ def load(path: Path, device: str) -> Loaded:
     if path.suffix.lower() == ".h5":
         _check_h5(path, keras.__version__)
     try:
-        with keras.device(device):
-            network = keras.saving.load_model(path, compile=False, safe_mode=True)
+        with keras.device(device), tempfile.TemporaryDirectory() as scratch:
+            readable = _as_keras_3(path, Path(scratch)) if path.suffix.lower() == ".h5" else path
+            network = keras.saving.load_model(readable, compile=False, safe_mode=True)
     except Exception as error:
         cure = "Save it with Keras 3, without Lambda or custom layers: those would run code."
         raise unreadable(path, "a Keras model", error, cure) from error
@@ -66,6 +70,28 @@ def _check_h5(path: Path, version: str) -> None:
         raise unreadable(path, "a Keras model", error, "Save or copy it again.") from error
     if not whole:
         raise InputError(f'{path}: holds weights alone. Save the whole model: model.save("model.keras").')
+
+
+def _updated(config: dict[str, Any]) -> dict[str, Any]:
+    """Keras 2 wrote an option that depthwise layers never had, and put a model's only input and output in lists."""
+    if config.get("class_name") == "DepthwiseConv2D":
+        config["config"].pop("groups", None)
+    for key in ("input_layers", "output_layers"):
+        if len(config.get(key, ())) == 1 and isinstance(config[key], list):
+            config[key] = config[key][0]
+    return config
+
+
+def _as_keras_3(path: Path, scratch: Path) -> Path:
+    """The file, or a copy that Keras 3 can read, as Teachable Machine's needs."""
+    h5py = import_extra("h5py", "keras")
+    with h5py.File(path) as file:
+        text = file.attrs["model_config"]
+    if (config := json.loads(text, object_hook=_updated)) == json.loads(text):
+        return path
+    with h5py.File(copy := shutil.copyfile(path, scratch / "model.h5"), "r+") as file:
+        file.attrs["model_config"] = json.dumps(config)
+    return copy
 
 
 def wrap(network: Any, device: str) -> Loaded:

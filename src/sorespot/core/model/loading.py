@@ -40,6 +40,8 @@ _FILE_FORMATS: dict[str, Callable[[Path, str], Loaded]] = {
 def chosen_device(device: object = None) -> str:
     if device in (None, "auto"):
         device = "cuda" if torch.cuda.is_available() else "cpu"
+    if str(device).lower().startswith("mps"):
+        raise InputError('the device "mps" is not supported, since it has no float64. Use --device cpu.')
     try:
         return str(torch.empty(1, device=str(device)).device)
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -105,6 +107,8 @@ class Recipe:
         if spec and spec.lower().endswith(".onnx"):
             graph = onnx_encoder.read_graph(_existing(spec))
             implied = exported.keys_from_shape(onnx_encoder.input_shape(graph))
+            if not (path and path.suffix.lower() == ".toml"):  # a card without classes numbers them
+                implied = cards.merged(implied, onnx_encoder.stated_keys(graph, keys))
             sides = onnx_encoder.declared_sides(graph)
             return Opened(name, keys, implied, lambda card: onnx_encoder.OnnxEncoder(graph, origin(card)), sides)
         if path and path.suffix.lower() == ".toml":
@@ -136,7 +140,7 @@ class Recipe:
         return name, path, cards.merged(_anchored(keys, path.parent), overrides)
 
     def _load(self, keys: Mapping[str, Any], name: str, path: Path | None, device: str) -> Loaded:
-        spec, weights = keys.get("model"), keys.get("weights")
+        spec, weights = keys.get("model"), Path(str(keys["weights"])) if keys.get("weights") else None
         if spec is None:
             if weights:
                 raise InputError(f"{name}: weights go with a spec. Load them into the module yourself.")
@@ -148,10 +152,9 @@ class Recipe:
             == "verification"
         )
         if timm_name := timm_models.name_in(spec):
-            file = Path(weights) if weights else None
-            arguments = {"num_classes": 0} | arguments if embeds and not file else arguments
-            loaded = Loaded(*timm_models.load(timm_name, False, arguments, file, _given_size(keys, name)))
-        elif spec.startswith("hf:") or (Path(spec) / "config.json").exists():
+            arguments = {"num_classes": 0} | arguments if embeds else arguments
+            return Loaded(*timm_models.load(timm_name, False, arguments, weights, _given_size(keys, name)))
+        if spec.startswith("hf:") or (Path(spec) / "config.json").exists():
             loaded = Loaded(*huggingface.load(spec.removeprefix("hf:"), embeds))
         elif load := _FILE_FORMATS.get(Path(spec).suffix.lower()):
             loaded = load(_existing(spec), device)
@@ -159,7 +162,7 @@ class Recipe:
             if is_torchvision := spec.startswith(torchvision_models.PREFIX):
                 loaded = torchvision_models.build(spec, folder, keys, _given_size(keys, name))
             else:
-                loaded = factories.build(spec, folder, arguments)
+                loaded = factories.build(spec, folder, arguments, weights)
             if not weights and not (is_torchvision and arguments.get("weights")):
                 notices.warn(f"{name}: no weights are given, so the model is as its factory left it.")
         else:
@@ -168,7 +171,7 @@ class Recipe:
                 "--weights, timm:NAME, hf:ORG/NAME, a Hugging Face folder, or a .pt2, .onnx, .keras or .h5 file."
             )
         if weights:
-            load_weights(loaded.module, Path(str(weights)))
+            load_weights(loaded.module, weights)
         return loaded
 
 

@@ -1,7 +1,9 @@
 """An ONNX file as an encoder: its neurons can be read, but not overridden or differentiated."""
 
+import ast
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from torch import Tensor
 from sorespot.core import store
 from sorespot.core.errors import InputError, first_line, import_extra
 from sorespot.core.model.encoder import Encoder, Origin, Reduce, Traced
+from sorespot.core.model.huggingface import distinct_names
 from sorespot.core.model.layers import Edit, Layer
 from sorespot.core.model.onnx_graph import Graph
 from sorespot.core.model.scores import embeddings
@@ -46,6 +49,21 @@ def input_shape(model: Any) -> list[int | None]:
     sides = declared_sides(model)
     is_image = len(sides) == 3 and all(side and side > 1 for side in sides[1:])
     return [sides[0], 1, *sides[1:]] if is_image else sides
+
+
+def stated_keys(model: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """From the file's metadata: the names of its classes, and the crop of an Ultralytics classifier."""
+    stated, keys = {entry.key: entry.value for entry in model.metadata_props}, dict[str, Any]()
+    widths = {side.dim_value for output in model.graph.output for side in output.type.tensor_type.shape.dim[-1:]}
+    with suppress(KeyError, ValueError, SyntaxError, TypeError):
+        names = ast.literal_eval(stated["names"])
+        names = {int(at): str(name) for at, name in (names.items() if isinstance(names, dict) else enumerate(names))}
+        if widths & {0, len(names)} and given.get("task") != "verification":
+            keys["classes"] = distinct_names(names)
+    side = input_shape(model)[-1]
+    if (stated.get("author"), stated.get("task")) == ("Ultralytics", "classify") and side:
+        keys["image"] = {"resize": side, "scale": 1, "mean": 0, "std": 1}
+    return keys
 
 
 class OnnxEncoder(Encoder):

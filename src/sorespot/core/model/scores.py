@@ -55,7 +55,7 @@ def embeddings(output: Any, count: int, name: str, warn: bool = False) -> Tensor
     if rows:
         widths = {key: part.numel() // count for key, part in rows.items()}
         return rows[likeliest_embedding(widths, name, warn)].reshape(count, -1).float()
-    if isinstance(states := parts.get("last_hidden_state"), Tensor):  # Hugging Face's, where it has no pooler
+    if isinstance(states := parts.get("last_hidden_state"), Tensor):  # a factory's Hugging Face model, without a pooler
         return (states[:, 0] if states.ndim == 3 else states.mean((2, 3))).float()
     raise InputError(
         f"{name}: the model returns {_described(output)} for {count} inputs. It must return embeddings of shape "

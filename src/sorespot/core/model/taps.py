@@ -46,7 +46,7 @@ class Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         operation, in_place = _operation(func)
-        if operation is None:
+        if operation is None or (args and getattr(args[0], "is_quantized", False)):
             return func(*args, **kwargs)
         if operation == "max_pool2d" and is_plain_halving(args, kwargs):
             func = halved

@@ -1,6 +1,8 @@
 """timm's models, with their own preprocessing and classes."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +10,21 @@ from torch import nn
 
 from sorespot.core.errors import InputError, first_line, import_extra
 from sorespot.core.model import preprocessing
+from sorespot.core.model.checkpoints import USUAL_KEYS
 from sorespot.core.model.huggingface import distinct_names
-from sorespot.core.model.weights import saved_class_count
+from sorespot.core.model.weights import class_counts, load_weights
+
+_AS_TIMM_PREFERS = ("state_dict_ema", "model_ema", *USUAL_KEYS[1:])
 
 
 def name_in(spec: str) -> str | None:
     """What `timm.create_model` calls the model, if the spec is one of timm's."""
     if spec.startswith("hf:timm/"):
         return f"hf-hub:{spec.removeprefix('hf:')}"
+    folder = Path(spec.removeprefix("hf:").removeprefix("timm:"))
+    with suppress(OSError, ValueError, TypeError):
+        if {"architecture", "pretrained_cfg"} <= set(json.loads((folder / "config.json").read_bytes())):
+            return f"local-dir:{folder}"
     # timm:create_model is a MODULE:FACTORY.
     return spec.removeprefix("timm:") if spec.startswith("timm:") and spec != "timm:create_model" else None
 
@@ -29,7 +38,7 @@ def load(
 ) -> tuple[nn.Module, dict[str, Any]]:
     """The model, and the card keys that its config implies. A `headless` one gives the pooled embedding.
 
-    With `weights`, which the caller is to load, timm's own are not fetched. `size` replaces the config's.
+    With `weights`, timm's own are not fetched. `size` replaces the config's.
     """
     timm = import_extra("timm", "timm")
     arguments = dict(arguments or {}) | ({"num_classes": 0} if headless else {})
@@ -44,9 +53,13 @@ def load(
             ) from error
 
     module = create()
-    if weights and "num_classes" not in arguments and (count := saved_class_count(module, weights)):
-        arguments["num_classes"] = count
+    if weights and "num_classes" not in arguments and (counts := class_counts(module, weights)):
+        arguments["num_classes"] = counts[0]
         module = create()
+    if weights:
+        heads = module.pretrained_cfg.get("classifier") or ()
+        unused = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads) if not module.num_classes)
+        load_weights(module, weights, _AS_TIMM_PREFERS, unused)
     keys: dict[str, Any] = {"image": _image_keys(timm, module, arguments, size)}
     if headless:
         return module, keys

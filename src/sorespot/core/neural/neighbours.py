@@ -11,6 +11,10 @@ from sorespot.core.randomness import projected
 
 EXACT_PAIRS = 150_000_000
 _WIDTH, _MOST_LEADERS = 128, 200
+_PROBES, _TRAINING_POINTS, _ROUNDS = 4, 32, 5
+"""The cells that a point is sought in; and for finding their centres, the points for each, and the rounds."""
+_BLOCK = 2**20
+"""Cosines at a time: few enough to stay in the processor's cache."""
 
 
 def compact(embedding: Tensor) -> Tensor:
@@ -25,32 +29,49 @@ def nearest(
 
     They are sought among the points themselves, or in `among`, where `own` is each point's position, or -1.
     """
-    points = np.ascontiguousarray(points, np.float32)
-    base = points if among is None else np.ascontiguousarray(among, np.float32)
-    count = min(count, len(base) - 1)
-    if len(points) * len(base) <= EXACT_PAIRS:
-        found = [(block @ torch.from_numpy(base).T).topk(count + 1) for block in torch.from_numpy(points).split(256)]
-        cosines, positions = (torch.cat(column).numpy() for column in zip(*found))
-    else:
-        cosines, positions = _indexed(points, base, count + 1)
+    asking = torch.from_numpy(np.ascontiguousarray(points, np.float32))
+    base = asking if among is None else torch.from_numpy(np.ascontiguousarray(among, np.float32))
+    count, search = min(count, len(base) - 1), _top if len(points) * len(base) <= EXACT_PAIRS else _indexed
+    cosines, positions = (found.numpy() for found in search(asking, base, count + 1))
     dropped = positions == (np.arange(len(points)) if own is None else own)[:, None]
     dropped[~dropped.any(1), -1] = True
     dropped &= dropped.cumsum(1) == 1
     return cosines[~dropped].reshape(len(points), count), positions[~dropped].reshape(len(points), count)
 
 
-def _indexed(points: np.ndarray, base: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    import faiss
+def _top(points: Tensor, among: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    blocks = (block @ among.T for block in points.split(max(64, _BLOCK // len(among))))
+    found = [block.max(1, keepdim=True) if count == 1 else block.topk(count) for block in blocks]
+    return torch.cat([part[0] for part in found]), torch.cat([part[1] for part in found])
 
-    width, cells = base.shape[1], int(2 * len(base) ** 0.5)
-    index = faiss.IndexIVFFlat(faiss.IndexFlatIP(width), width, cells, faiss.METRIC_INNER_PRODUCT)
-    index.cp.niter, index.cp.max_points_per_centroid, index.cp.min_points_per_centroid = 5, 32, 1
-    index.train(base)
-    index.add(base)
-    index.nprobe = 4
-    cosines, positions = index.search(points, count)
+
+def _centres(base: Tensor, count: int) -> Tensor:
+    """By a few rounds of spherical k-means on a sample."""
+    sample = base[torch.randperm(len(base), generator=torch.Generator().manual_seed(0))[: _TRAINING_POINTS * count]]
+    centres = sample[:count]
+    for _ in range(_ROUNDS):
+        centres = F.normalize((1e-6 * centres).index_add(0, _top(sample, centres, 1)[1][:, 0], sample), dim=1)
+    return centres
+
+
+def _by_cell(cells: Tensor, count: int) -> tuple[Tensor, ...]:
+    return cells.argsort(stable=True).split(cells.bincount(minlength=count).tolist())
+
+
+def _indexed(points: Tensor, base: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """An inverted file: each point is compared with the members of the few cells whose centres are nearest."""
+    centres = _centres(base, min(len(base), int(2 * len(base) ** 0.5)))
+    probed = _top(points, centres, probes := min(_PROBES, len(centres)))[1]
+    homes = (probed if points is base else _top(base, centres, 1)[1])[:, 0]
+    cosines, positions = torch.full((len(points), count), -2.0), torch.full((len(points), count), -1)
+    for members, askers in zip(_by_cell(homes, len(centres)), _by_cell(probed.flatten(), len(centres))):
+        if len(members) and len(askers := askers // probes):
+            near, at = _top(points[askers], base[members], min(count, len(members)))
+            cosines[askers], best = torch.cat([cosines[askers], near], 1).topk(count)
+            positions[askers] = torch.cat([positions[askers], members[at]], 1).gather(1, best)
     # Sparse cells may give too few, and the nearest then stands in.
-    return np.where(positions < 0, 0, cosines), np.where(positions < 0, positions[:, :1].clip(0), positions)
+    is_lacking = positions < 0
+    return cosines.masked_fill_(is_lacking, 0), positions.where(~is_lacking, positions[:, :1].clamp_min(0))
 
 
 def neighbour_mean(values: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -12,7 +12,8 @@ from sorespot.core.model import Subject
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    on_a_cpu = "can't allocate memory" in str(error) or "not enough memory" in str(error)  # the latter on Windows
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or on_a_cpu
 
 
 def _failures(subject: Subject, x: Tensor, start: int = 0) -> dict[int, str]:

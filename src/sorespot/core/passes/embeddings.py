@@ -1,7 +1,10 @@
 """The unit embeddings of a source's clips or images, from which trials are scored without the model."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core.data.trials import Trials
@@ -38,6 +41,13 @@ class Embeddings:
     def fill(self, records: Records) -> None:
         if len(rows := records["row"]):
             self.values[rows], self._known[rows] = torch.from_numpy(records["embedding"]), True
+
+    def with_means(self, groups: Sequence[np.ndarray]) -> "Embeddings":
+        """With a further row for each group of rows: the mean direction of those that are known."""
+        whole = Embeddings(0, 0)
+        whole.values = torch.cat([self.values, F.normalize(torch.stack([self.values[rows].sum(0) for rows in groups]))])
+        whole._known = np.append(self._known, [self._known[rows].any() for rows in groups])
+        return whole
 
     def cosines(self, pairs: np.ndarray) -> np.ndarray:
         return cosines_of(self.values, pairs)

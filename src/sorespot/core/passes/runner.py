@@ -11,8 +11,10 @@ from torch import Tensor
 
 from sorespot.core import notices, randomness, store
 from sorespot.core.data import Source
+from sorespot.core.data.enrolments import Enrolments
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.trials import Trials
+from sorespot.core.errors import first_few
 from sorespot.core.model import Subject
 from sorespot.core.passes import precision
 from sorespot.core.passes.answering import is_out_of_memory
@@ -128,6 +130,13 @@ class Runner:
 
     def embeddings(self, clips: Source, rows: np.ndarray | None = None) -> Embeddings:
         """Of those rows at least, by a verification model. Each goes through it once, however often it is asked for."""
+        if isinstance(clips, Enrolments):
+            members = clips.members(np.arange(len(clips)) if rows is None else rows)
+            found = self.embeddings(clips.clips, members).with_means(clips.groups)
+            if lost := sorted(clips.skipped.keys() & set(np.concatenate(clips.groups).tolist())):
+                names = first_few([clips.ids[row] for row in lost], 3)
+                notices.skip("enrolled clips", f"speakers are enrolled without {names}: {clips.skipped[lost[0]]}")
+            return found
         held = self._embeddings.setdefault(clips, Embeddings(len(clips), self.subject.encoder.probed.shape[1]))
         if len(missing := held.missing(np.arange(len(clips)) if rows is None else rows)):
             single = replace(self, subject=self.subject.single)

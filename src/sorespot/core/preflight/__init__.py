@@ -1,5 +1,6 @@
 """Whether a card suits its model and data. `check` reports it, `init` mends by it, and `diagnose` insists on it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from sorespot.core.preflight.other_tasks import at_chance, by_speaker, label_ord
 from sorespot.core.preflight.trials import Problem, by_batch_norm, card_problems
 from sorespot.core.stats.thresholds import Sweep
 
-__all__ = ["Finding", "Problem", "examined"]
+__all__ = ["Finding", "Problem", "examined", "judged_sample"]
 
 _MOST_INPUTS = 1000
 _FEWEST_TRIED = {False: 4, True: 6}
@@ -87,6 +88,19 @@ def examined(
     else:
         found = _of_classes(subject, seen.x, seen.logits, subject.classes.tensor(y[seen.rows]), guessed, renamed)
     return found._replace(problems=found.problems + problems)
+
+
+def judged_sample(runner: Runner, source: Source) -> tuple[np.ndarray, Callable[[np.ndarray], Judge]]:
+    """Labelled rows of which every start is a fair sample, and the judge of the answers to any of them."""
+    subject = runner.subject.single
+    y = speakers_of(source)[0] if runner.subject.compares else source.labels(subject.classes)
+    rows = _sample(runner, source, y)
+    if runner.subject.compares:
+        return rows, lambda rows: OfSpeakers(y[rows])
+    rows = np.random.default_rng(0).permutation(rows)
+    if subject.card.task == "multi-label":
+        return rows, lambda rows: OfLabels(subject.classes.tensor(y[rows]).numpy())
+    return rows, lambda rows: OfClasses(y[rows], subject.head)
 
 
 def _sample(runner: Runner, source: Source, y: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A card against its alternatives, for any task that has a judge. The hopeless ones leave early."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -56,7 +57,9 @@ def contest(
 
     if better := list(filter(is_better, hopeful)):
         best = min((marks[other] for other in better), key=lambda one: one.losses.mean())
-        chosen = next(other for other in better if best.lead(marks[other]) < _LEANING)
+        usual = (other for other in better if not other.is_fitted and best.lead(marks[other]) < _LIKELY)
+        level = (other for other in better if best.lead(marks[other]) < _LEANING)
+        chosen = next(chain(usual if subject.card.image else (), level))
         figures = f"{judge.shown(own)}, and would be {judge.shown(marks[chosen])}"
         return problem_of(chosen, f"{judge.measure} on {size} inputs is {figures}")
     if rivals := [other for other in entrants if leads[other] > -_LEANING and not other.is_twin]:

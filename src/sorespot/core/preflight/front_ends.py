@@ -18,7 +18,7 @@ _USUAL: dict[str, dict[str, Any]] = {
     "torchaudio's log mel": _TORCHAUDIO | {"offset": 1e-6},
     "torchaudio's mel in dB": _TORCHAUDIO | {"log": "db"},
     "SpeechBrain's filter bank": {
-        "mel_scale": "htk",
+        "mel_scale": "speechbrain",
         "window": "hamming",
         "log": "db",
         "top_db": 80,

@@ -26,6 +26,7 @@ _USUAL: dict[str, dict[str, Any]] = {
     "Caffe's": {"scale": 255, "mean": [103.939, 116.779, 123.68], "std": [1], "channel_order": "bgr"},
 }
 """The commonest first."""
+NEAR_IMAGENET = ("CIFAR's", "CLIP's")
 _SAME, _TWINS = 0.01, 0.3
 """Gaps between two normalised inputs, in standard deviations. ImageNet's, CIFAR's and CLIP's are twins."""
 
@@ -40,6 +41,18 @@ class Alternative:
     is_twin: bool = False
     """It gives the network nearly what the card does."""
     table: str = "image"
+
+    @property
+    def is_fitted(self) -> bool:
+        """A normalisation that is made to suit the data, and that no library has."""
+        return self.table == "image" and self.kind == "normalisation" and self.name not in _USUAL
+
+
+def is_usual(spec: ImageCard) -> bool:
+    def values(scale: float, mean: Any, std: Any, **_: Any) -> Tensor:
+        return torch.tensor([list(mean) * (3 // len(mean)), list(std) * (3 // len(std))]) / scale
+
+    return any((values(**keys) - values(**spec.model_dump())).abs().max() < 0.003 for keys in _USUAL.values())
 
 
 def alternatives(spec: ImageCard, x: Tensor) -> Iterator[Alternative]:

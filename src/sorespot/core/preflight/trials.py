@@ -17,10 +17,12 @@ from sorespot.core.errors import first_few
 from sorespot.core.model.subject import Subject
 from sorespot.core.preflight.evidence import Answers, accuracy_gain, answers, balanced_accuracy, beats_chance, lead
 from sorespot.core.preflight.normalisations import (
+    NEAR_IMAGENET,
     Alternative,
     alternatives,
     as_if,
     batch_norm_misfit,
+    is_usual,
     logits_if_accepted,
 )
 
@@ -108,6 +110,8 @@ class _Trial:
         self._misfits: dict[Alternative, float] = {}
         misfit = batch_norm_misfit(subject, x[:_HEAT]) if len(x) >= _FEWEST_IMAGES else None
         self._fits, self._misfit = misfit is not None and misfit <= _FIT, misfit or 0.0
+        # The data's own statistics suit a batch norm whatever it was trained on.
+        self._fits &= is_usual(spec)
 
     def _is_remembered(self, other: Alternative) -> bool:
         """Whether it suits the batch norm, while the card's own does not."""
@@ -140,7 +144,7 @@ class _Trial:
 
     def by_batch_norm_alone(self) -> list[Problem]:
         # The data's own statistics would suit a batch norm under any change of lighting.
-        named = [other for other in self._remembered() if "data" not in other.name]
+        named = [other for other in self._remembered() if not other.is_fitted]
         if named and (self._guessed or self._misfit >= _GROSS_MISFIT):
             return [problem_of(named[0], "the model's batch norm was trained on other values")]
         self._leave_open(named or self._rivals(), "inputs without labels")
@@ -167,12 +171,25 @@ class _Trial:
         level = [other for other in better if lead(self._tried[best], self._tried[other]) < _LIKELY]
         calibrated = min(self._tried[other].miscalibration for other in level) + 0.5
         chosen = next(other for other in level if self._tried[other].miscalibration <= calibrated)
+        if chosen.is_fitted or chosen.name in NEAR_IMAGENET:
+            usual = self._best_usual(own, y)
+            if lead(self._tried[chosen], self._tried[usual] if usual else own) < _LIKELY:
+                if usual is None:
+                    return None
+                chosen, level = usual, list(dict.fromkeys([usual, chosen]))
         if len(level) > 1:
             self._skip([other for other in level if other is not chosen], "labelled inputs", chosen.name)
         accuracy = float(self._tried[chosen].right.mean())
         evidence = f"accuracy is {own.right.mean():.1%}, and would be {accuracy:.1%}"
         evidence += ", and its batch norm agrees" * self._is_remembered(chosen)
         return accuracy, replace(problem_of(chosen, evidence), logits=self._logits[chosen])
+
+    def _best_usual(self, own: Answers, y: np.ndarray) -> Alternative | None:
+        """Of the normalisations that libraries have, unless the card's is as good. A rarer one must beat that."""
+        usual = [other for other in self._others if other.kind == "normalisation" and not other.is_fitted]
+        ahead = [other for other in self._race(usual, [], own, y) if lead(self._tried[other], own) > _LEANING]
+        best = min((self._tried[other] for other in ahead), key=lambda one: one.losses.mean(), default=own)
+        return next((other for other in ahead if lead(best, self._tried[other]) < _LEANING), None)
 
     def _race(
         self, entrants: list[Alternative], favourite: list[Alternative], own: Answers, y: np.ndarray

@@ -1,7 +1,8 @@
 """Writing model cards."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,8 @@ _FEATURES_SHOWN = {"kind", "scale", "bands", "window_ms", "hop_ms", "log", "remo
 _ALWAYS_SHOWN = {"channels", "size", "scale", "mean", "std", "sample_rate", "seconds", "crop"}
 
 
-def card_bytes(card: Card, folder: Path | None = None, closing: str = "") -> bytes:
-    """With a `folder`, the paths near it are written relative to it."""
+def card_bytes(card: Card, folder: Path | None = None, closing: str = "", guessed: Collection[str] = ()) -> bytes:
+    """With a `folder`, the paths near it are written relative to it. The `guessed` keys and tables are marked so."""
     keys: dict[str, Any] = card.model_dump(exclude_defaults=True)
     for medium in ("image", "audio"):
         if table := getattr(card, medium):
@@ -64,7 +65,10 @@ def card_bytes(card: Card, folder: Path | None = None, closing: str = "") -> byt
         else f"[{name}]\n{_lines(table, _TABLE_COMMENTS.get(name, {}))}"
         for name, table in tables.items()
     ]
-    return "\n".join([*blocks, closing]).encode()
+    text = "\n".join([*blocks, closing])
+    for key in guessed:  # a list of several lines is marked at its opening bracket
+        text = re.sub(rf"(?m)^({key} = .*|\[{key}\])$", r"\1  # guessed", text)
+    return text.encode()
 
 
 def _lines(keys: Mapping[str, Any], comments: Mapping[str, str]) -> str:

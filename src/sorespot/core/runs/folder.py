@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -114,19 +114,18 @@ def write_folder(folder: Path, files: Files, overwrite: bool = False) -> None:
 
 
 def _swap(draft: Path, target: Path) -> None:
-    # Killed between the two renames, the earlier run is still there, in plain sight.
+    # Killed between the renames, the earlier run is still there, in plain sight.
     earlier = target.with_name(f"{target.name}.replaced-{uuid.uuid4().hex[:8]}")
-    standing_in_it = target == Path.cwd()
-    try:
-        if target.exists():
-            target.rename(earlier)
-        draft.rename(target)
-    finally:
-        if earlier.exists() and not target.exists():
-            earlier.rename(target)
-        shutil.rmtree(earlier, ignore_errors=True)
-        if standing_in_it:
-            os.chdir(target)
+    moves = [(target, earlier)] * target.exists() + [(draft, target)]
+    if target == Path.cwd():  # Windows lets nobody rename a folder that a program stands in
+        earlier.mkdir()
+        moves = [(path, to / path.name) for of, to in ((target, earlier), (draft, target)) for path in of.iterdir()]
+    with ExitStack() as undo:
+        for old, new in moves:
+            old.rename(new)
+            undo.callback(new.rename, old)
+        undo.pop_all()
+    shutil.rmtree(earlier, ignore_errors=True)
 
 
 def write_file(path: Path, content: bytes) -> None:

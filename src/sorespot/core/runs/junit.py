@@ -33,18 +33,22 @@ def withdraw(junit: str | os.PathLike[str] | None) -> None:
         raise InputError(f"{path}: cannot be replaced ({error.strerror}). Choose another --junit.") from error
 
 
-def junit_bytes(cases: Sequence[Case]) -> bytes:
+def junit_bytes(cases: Sequence[Case], seconds: float) -> bytes:
+    """One pass answers all the cases, so they share its time evenly."""
     outcomes = [case.outcome for case in cases]
     totals = {
         "tests": len(cases),
         "failures": outcomes.count("failure"),
         "skipped": outcomes.count("skipped"),
         "errors": 0,
+        "time": f"{seconds:.3f}",
     }
     suite = ElementTree.Element("testsuite", {key: str(value) for key, value in totals.items()}, name="sorespot")
     for case in cases:
         name, group, message = (_NOT_XML.sub("?", text) for text in (case.name, case.group, case.message))
-        element = ElementTree.SubElement(suite, "testcase", name=name, classname=group)
+        element = ElementTree.SubElement(
+            suite, "testcase", name=name, classname=group, time=f"{seconds / len(cases):.3f}"
+        )
         if case.outcome != "passed":
             ElementTree.SubElement(element, case.outcome, message=message).text = message  # GitLab reads the text
     return bytes(ElementTree.tostring(suite, "utf-8", xml_declaration=True))

@@ -17,6 +17,21 @@ from sorespot.core.media.medium import Preview
 if TYPE_CHECKING:
     from sorespot.core.runs.labelling import Question
 
+_MOST_BYTES = 200_000_000
+"""Label Studio refuses a file of over 250 MB."""
+
+
+def _within_limit(tasks: list[dict[str, object]]) -> Iterator[list[str]]:
+    part: list[str] = []
+    size = 0
+    for text in map(json.dumps, tasks):
+        if part and size + len(text) > _MOST_BYTES:
+            yield part
+            part, size = [], 0
+        part.append(text)
+        size += len(text) + 2
+    yield part
+
 
 class LabelStudio:
     def __init__(self, pool: Source, classes: Classes) -> None:
@@ -39,7 +54,8 @@ class LabelStudio:
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         for stem, tasks in self._tasks.items():
-            yield f"label-studio/{stem}-tasks.json", json.dumps(tasks).encode()
+            for number, part in enumerate(_within_limit(tasks), 1):
+                yield f"label-studio/{stem}{f'-{number}' * (number > 1)}-tasks.json", f"[{', '.join(part)}]".encode()
         yield "label-studio/config.xml", self._config()
         yield "label-studio/README.txt", self._instructions().encode(errors="replace")
 

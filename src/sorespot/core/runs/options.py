@@ -44,7 +44,7 @@ class Common(TypedDict, total=False):
         "bf16" speeds up the pass over your data, if the device has it and a sample's answers agree.
     quiet : bool, default False
         No progress bars.
-    weights, task, classes, layer : optional
+    weights, arguments, task, classes, layer : optional
         The card's keys of these names. They win over the card.
     channels, size, resize, scale, mean, std, channel_order, layout : optional
         The same, for the keys of [image].
@@ -55,6 +55,7 @@ class Common(TypedDict, total=False):
     """
 
     weights: PathLike | None
+    arguments: Mapping[str, Any] | Sequence[str] | None
     task: str | None
     classes: Sequence[str] | str | None
     channels: int | None

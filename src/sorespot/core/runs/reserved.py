@@ -1,6 +1,7 @@
 """The rows of a pool that any audit has drawn. No later round picks them, and no repair trains on them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def reserved_rows(
     pool: Source, answers: Answers, files: Sequence[Any], runs: Sequence[Path], beside: Sequence[Path]
 ) -> set[int]:
     """Earlier rounds are `runs`, and those that the answers belong to, near their `files` or `beside` other runs."""
-    folders = [Path(file).expanduser().parent for file in files if not isinstance(file, Mapping)]
+    folders = [Path(file).expanduser().parent for file in files if isinstance(file, str | os.PathLike)]
     answered = {row: pool.digest(row) for row in answers.labels}
     rounds = {*runs, *folders, *_runs_answered([*folders, *(run.parent for run in beside)], set(answered.values()))}
     drawn = {pair for folder in rounds for pair in _drawn(folder, pool)}

@@ -2,7 +2,7 @@
 
 import html
 import os
-import shlex
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,9 @@ from typing import Any
 
 from sorespot.core.errors import InputError
 from sorespot.core.runs.folder import Files, json_bytes, write_folder
-from sorespot.core.runs.report import Report, render
+from sorespot.core.runs.report import Report, command_line, render
+
+_IN_ASCII = str.maketrans({"−": "-", "→": "->", "≤": "<=", "≥": ">=", "∞": "inf", "σ": "sigma"})
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,12 @@ class Result:
         if self.folder:
             lines.append(f"Report: {self.folder / 'report.html'}")
             if report.next:
-                lines += [f"Next: {report.next.purpose}", f"  {shlex.join(report.next.words(self.folder))}"]
-        return "\n".join(lines)
+                lines += [f"Next: {report.next.purpose}", f"  {command_line(report.next.words(self.folder))}"]
+        text = "\n".join(lines)
+        # Windows gives a pipe or a CI log one of its old code pages.
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        text = text if encoding.lower().startswith("utf") else text.translate(_IN_ASCII)
+        return text.encode(encoding, "backslashreplace").decode(encoding)
 
     def _repr_html_(self) -> str:
         page = html.escape(render(self._output.report, self.summary, self.folder))

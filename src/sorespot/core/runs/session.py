@@ -13,14 +13,17 @@ import torch
 
 import sorespot
 from sorespot.core import card as cards
-from sorespot.core import notices
+from sorespot.core import notices, randomness
 from sorespot.core.data import Source, open_data
+from sorespot.core.data.answers import speakers_from
+from sorespot.core.data.enrolments import Enrolments
 from sorespot.core.data.guessing import guessed_keys
 from sorespot.core.data.hashing import format_1_hashes, hashes_of, read_hashes
 from sorespot.core.data.labelled import Labelled, labelled
 from sorespot.core.data.trials import Trials
 from sorespot.core.errors import InputError, first_few, suggestion
 from sorespot.core.model import Recipe, Subject
+from sorespot.core.model.loading import chosen_device
 from sorespot.core.passes import Runner, precision
 from sorespot.core.passes.answering import is_out_of_memory
 from sorespot.core.runs.folder import FORMAT, Files, check_free, write_file
@@ -28,6 +31,7 @@ from sorespot.core.runs.junit import Case, junit_bytes
 from sorespot.core.runs.options import Common, at_least
 from sorespot.core.runs.report import InRun, Next, Report
 from sorespot.core.runs.result import Output, Result
+from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.verification import settle_threshold, trials_of
 
 R = TypeVar("R", bound=Result)
@@ -55,11 +59,15 @@ class Session:
         self._sources[role] = open_data(data, self.subject.medium.single, role).single
         return self._sources[role]
 
-    def data(self, data: Any, role: str, trials: Any = None, settle: bool = True) -> Source:
+    def data(
+        self, data: Any, role: str, trials: Any = None, settle: bool = True, opened: Source | None = None
+    ) -> Source:
         """What the model judges. A pool's labels are not read. With `settle`, other labels may set the threshold."""
-        source = open_data(data, self.subject.medium.single, role)
+        source = opened or open_data(data, self.subject.medium.single, role)
         if self.subject.compares:
             source = trials_of(self.runner, data, source, trials, by_speaker=role != "pool")
+            if isinstance(source.single, Enrolments):
+                self._allow_enrolments()
             if settle and role != "pool":
                 self.settle(source)
         elif trials is not None:
@@ -68,6 +76,27 @@ class Session:
             )
         self._sources[role] = source
         return source
+
+    def _allow_enrolments(self) -> None:
+        if self._command not in ("evaluate", "diff", "select", "estimate"):
+            raise InputError(
+                f"--trials enrols speakers from several clips, and {self._command} needs one clip on each side. "
+                "Give a list of pairs, or none."
+            )
+        notices.skip(
+            "enrolments",
+            "a speaker with several clips is scored by their mean embedding. Pages, saved trials, and any check that "
+            "changes a clip or the model use the first clip alone",
+        )
+
+    def data_and_answers(self, data: Any, trials: Any, labels: Any, settle: bool = True) -> tuple[Source, list[Any]]:
+        """With the files that hold its labels. For an embedding model, those of its speakers are read first."""
+        files = answer_files(labels)
+        if not self.subject.compares:
+            return self.data(data, "data", trials), files
+        source = open_data(data, self.subject.medium.single, "data")
+        files = speakers_from(files, source.single)
+        return self.data(data, "data", trials, settle, source), files
 
     def settle(self, source: Source, y: np.ndarray | None = None, runner: Runner | None = None) -> None:
         """Gives a verification model without a threshold the one that suits these labelled trials."""
@@ -119,7 +148,8 @@ class Session:
                 words += [flag] if value is True else [flag, _word(value, name.strip("_").upper())]
         for name, value in self._flags.items():
             text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-            words += [f"--{name.replace('_', '-')}", text]
+            for word in cards.argument_words(value) if name == "arguments" else [text]:
+                words += [f"--{name.replace('_', '-')}", word]
         return Next(purpose, words)
 
     def finish(
@@ -136,7 +166,10 @@ class Session:
         """`cases` go to the file that the options name under "junit"."""
         subject, sources = self.subject, self._sources
         if cut := sum(len(source.single.cut) for source in sources.values()):
-            notices.warn(f"{cut} clips are longer than the card's seconds, and were cut. Its crop says where.")
+            notices.warn(
+                f"{cut} clips are longer than the card's seconds, and were cut. Its crop says where, "
+                "but a silent part gives way to the loudest."
+            )
         skipped = [
             {"id": source.ids[row], "reason": reason, "data": role}
             for role, source in sources.items()
@@ -154,7 +187,7 @@ class Session:
             "command": self._command,
             "status": "complete",
             "not_checked": self.noticed.not_checked,
-            "seconds": round(time.perf_counter() - self.started, 3),
+            "seconds": (seconds := round(time.perf_counter() - self.started, 3)),
             **({"threshold_in_use": subject.card.threshold} if subject.compares else {}),
             **summary,
             "skipped": skipped,
@@ -171,7 +204,7 @@ class Session:
                 for role, source in sources.items()
             },
         }
-        junit = (Path(options["junit"]).expanduser(), junit_bytes(cases())) if options.get("junit") else None
+        junit = (Path(options["junit"]).expanduser(), junit_bytes(cases(), seconds)) if options.get("junit") else None
         output = Output(report, files, parts or {}, junit)
         result = kind(summary=_plain(whole), _output=output, **fields)
         if (out := self._common.get("out")) is not None:
@@ -197,8 +230,7 @@ def working(common: Common) -> Iterator[notices.Notices]:
     at_least(0, seed=common.get("seed"))
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
-        torch.manual_seed(common.get("seed", 0))
+        stack.enter_context(randomness.seeded(common.get("seed", 0), chosen_device(common.get("device"))))
         try:
             yield stack.enter_context(notices.listening(common.get("quiet", False)))
         except (MemoryError, RuntimeError) as error:

@@ -1,28 +1,53 @@
 """What a verification model needs before a command can treat it as any other: trials, and a threshold."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.saved_trials import saved_threshold, saved_trials
 from sorespot.core.data.trial_draws import drawn_by_likeness, drawn_by_speaker
 from sorespot.core.data.trial_lists import read_trials
-from sorespot.core.data.trials import Trials, speakers_of
+from sorespot.core.data.trials import Trials, agree, answers_by, speakers_of
 from sorespot.core.errors import InputError
 from sorespot.core.neural.neighbours import nearest
 from sorespot.core.passes import Runner
 from sorespot.core.stats.thresholds import Sweep
 
-_NEAREST = 3
+_NEAREST, _SCORED = 3, 40
+
+
+def _are_reversed(runner: Runner, trials: Trials) -> bool:
+    """By the clips' speakers where those tell, and else by the model's scores on a sample."""
+    y, told = trials.labels(), answers_by(speakers_of(trials.clips)[0], trials.pairs)
+    if not {0, 1} <= set(y.tolist()) or agree(told, y):
+        return False
+    if agree(1 - told, y):
+        return True
+    rows = np.concatenate([runner.sample(trials, _SCORED, "answers", np.flatnonzero(y == kind)) for kind in (0, 1)])
+    embeddings = runner.embeddings(trials.clips, trials.pairs[rows])
+    rows = rows[np.isin(trials.pairs[rows], embeddings.rows).all(1)]
+    same, different = (embeddings.cosines(trials.pairs[rows[y[rows] == kind]]) for kind in (1, 0))
+    if not min(len(same), len(different)):
+        return False
+    test = mannwhitneyu(same, different, alternative="less")
+    return bool(test.pvalue < 0.001 and test.statistic < 0.25 * len(same) * len(different))
 
 
 def trials_of(runner: Runner, data: Any, source: Source, listed: Any, by_speaker: bool) -> Trials:
     """`source` is `data`, opened. Without `by_speaker`, the clips' labels have no part in the draw."""
     if listed is not None:
-        return read_trials(listed, source.single)
+        trials, could_be_reversed = read_trials(listed, source.single)
+        if by_speaker and could_be_reversed and _are_reversed(runner, trials):
+            raise InputError(
+                f"{listed if isinstance(listed, str | os.PathLike) else 'trials'}: its 0 seems to mean the same "
+                'speaker, and its 1 different ones. Swap them, or write "target" and "nontarget" to settle it.'
+            )
+        return trials
     if isinstance(source, Trials):
         return source
     if saved := saved_trials(data, source):

@@ -179,7 +179,7 @@ def find_slices(
     tails = list(by_properties(profiles, properties, standard=False))
     if guesses is not None and np.count_nonzero(errors.sizes) > 1:
         tails += by_properties(values.numpy(), properties, standard=True)
-    candidates = [*by_metadata(source.metadata(), rows, sample), *tails]
+    candidates = [*by_metadata(source, rows, sample), *tails]
     guided = None
     if not neurons:
         notices.skip("slices by neurons", subject.encoder.lacks["neurons"])

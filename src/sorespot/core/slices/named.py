@@ -2,12 +2,14 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from sorespot.core import notices
+from sorespot.core.data import Source
+from sorespot.core.data.values import Column
 from sorespot.core.media.properties import Property
 from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, edge_worth
 
@@ -60,32 +62,27 @@ def by_properties(values: np.ndarray, properties: Sequence[Property], standard: 
             yield Candidate(name, "property", beyond > 0, Cut(weights, side * cut, standard), worth)
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
-
-
-def _numbers(texts: np.ndarray) -> np.ndarray:
-    return np.fromiter(map(_number, texts), float, len(texts))
+def _numbers(column: Column, texts: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(column.number, texts), float, len(texts))
 
 
 def _equal(value: str, texts: np.ndarray) -> np.ndarray:
     return texts == value
 
 
-def _within(low: float, high: float, texts: np.ndarray) -> np.ndarray:
-    return (low < (numbers := _numbers(texts))) & (numbers < high)
+def _within(column: Column, low: float, high: float, texts: np.ndarray) -> np.ndarray:
+    return (low < (numbers := _numbers(column, texts))) & (numbers < high)
 
 
-def _ranges(heading: str, numbers: np.ndarray) -> Iterator[tuple[str, float, float]]:
+def _ranges(heading: str, column: Column, numbers: np.ndarray) -> Iterator[tuple[str, float, float]]:
+    below, above = ("before", "after") if column.has_dates else ("below", "above")
     for side, cut in _tails(numbers):
-        yield f"{heading} {_beyond(side, cut)}", *((-np.inf, cut) if side < 0 else (cut, np.inf))
+        name = f"{heading} {below if side < 0 else above} {column.shown(cut)}"
+        yield name, *((-np.inf, cut) if side < 0 else (cut, np.inf))
     if len(np.unique(numbers)) > _MOST_CODES:
         edges = _cuts(numbers, [tenth / 10 for tenth in range(1, 10)])
         for low, high in [*itertools.pairwise(edges), *zip(edges, edges[2:])]:
-            yield f"{heading} from {low:.15g} to {high:.15g}", low, high
+            yield f"{heading} from {column.shown(low)} to {column.shown(high)}", low, high
 
 
 def _texts(column: Sequence[str], rows: np.ndarray) -> np.ndarray:
@@ -96,7 +93,7 @@ def _over(column: Sequence[str], rows: np.ndarray, test: Callable[[np.ndarray], 
     return test(_texts(column, rows))
 
 
-def _of_column(heading: str, column: Sequence[str], rows: np.ndarray, sample: np.ndarray) -> Iterator[Candidate]:
+def _of_column(heading: str, column: Column, rows: np.ndarray, sample: np.ndarray) -> Iterator[Candidate]:
     counts = Counter(texts := _texts(column, rows[sample]))
     common = [value for value, size in counts.most_common() if size >= FEWEST_ROWS]
     if len(common) > _MOST_VALUES:
@@ -104,21 +101,20 @@ def _of_column(heading: str, column: Sequence[str], rows: np.ndarray, sample: np
     for value in common[:_MOST_VALUES]:
         name, rule = f"{heading} = {value}" if value else f"no {heading}", partial(_equal, value)
         yield Candidate(name, "metadata", rule(texts), partial(_over, column, rows, rule), _VALUE_WORTH, heading)
-    numbers = _numbers(texts)
-    # A few words, such as "n/a", do not stop a column from being one of numbers.
-    words = len(set(texts[np.isnan(numbers)]))
-    if len(counts) - words <= 2 or words > 3:
+    if len(column.quantities) <= 2:
         return
-    is_serial = len(counts) == len(texts) and np.all(numbers == numbers.round()) and np.ptp(numbers) < 2 * len(column)
-    for name, low, high in () if is_serial else _ranges(heading, numbers):
-        inside, rule = (low < numbers) & (numbers < high), partial(_within, low, high)
+    numbers = _numbers(column, texts)
+    is_whole = not column.has_dates and np.all(numbers == numbers.round())
+    is_serial = len(counts) == len(texts) and is_whole and np.ptp(numbers) < 2 * len(column)
+    for name, low, high in () if is_serial else _ranges(heading, column, numbers):
+        inside, rule = (low < numbers) & (numbers < high), partial(_within, column, low, high)
         yield Candidate(name, "metadata", inside, partial(_over, column, rows, rule), _RANGE_WORTH, heading)
 
 
-def by_metadata(metadata: Mapping[str, Sequence[str]], rows: np.ndarray, sample: np.ndarray) -> Iterator[Candidate]:
+def by_metadata(source: Source, rows: np.ndarray, sample: np.ndarray) -> Iterator[Candidate]:
     """`sample` are places among `rows`. A column of ids has no value that is common enough to be tried."""
-    for heading, column in metadata.items():
-        yield from _of_column(heading, column, rows, sample)
+    for heading in source.metadata():
+        yield from _of_column(heading, source.column(heading), rows, sample)
 
 
 def _both(one: Candidate, other: Candidate) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sorespot.core.stats.clusters import CHANCE, Clusters
 from sorespot.core.stats.rates import Count, Rate, rate_of, wilson
-from sorespot.core.stats.thresholds import FALSE_ALARM_COST, Sweep
+from sorespot.core.stats.thresholds import TARGET_PRIOR, Sweep
 
 DRAWS = 200
 
@@ -35,10 +35,11 @@ class ScoredTrials:
     scores: np.ndarray
     same: np.ndarray
     speakers: Clusters
+    prior: float = TARGET_PRIOR
 
     @cached_property
     def sweep(self) -> Sweep:
-        return Sweep.of(self.scores, self.same)
+        return Sweep.of(self.scores, self.same, self.prior)
 
     @cached_property
     def _draws(self) -> np.ndarray:
@@ -49,7 +50,7 @@ class ScoredTrials:
         found = []
         for weights in _trial_weights(self.speakers, order):
             hits, accepted = ((w.cumsum(dtype=float))[ends] for w in (weights * same, weights))
-            drawn = Sweep(ends, hits, accepted - hits)
+            drawn = Sweep(ends, hits, accepted - hits, self.prior)
             found.append((drawn.eer, drawn.min_dcf))
         return np.transpose(found)
 
@@ -72,7 +73,7 @@ class ScoredTrials:
         if not self.sweep.has_both_kinds:
             return Rate(np.nan, np.nan, np.nan)
         misses, alarms = (rate_of(*kind) for kind in self._errors(self.sweep.thresholds[self.sweep.costs.argmin()]))
-        cost, reach = self.sweep.min_dcf, np.array([misses, alarms]) * [[1], [FALSE_ALARM_COST]]
+        cost, reach = self.sweep.min_dcf, np.array([misses, alarms]) * [[1], [1 / self.prior - 1]]
         down, up = np.hypot(*(reach[:, 1:] - reach[:, :1]))
         return _spanning(cost, self._draws[1], max(0, cost - down), min(1, cost + up))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 TARGET_PRIOR = 0.01
-FALSE_ALARM_COST = (1 - TARGET_PRIOR) / TARGET_PRIOR
+"""The share of true trials that minDCF assumes, as in Kaldi."""
 
 
 @dataclass(frozen=True)
@@ -15,14 +15,15 @@ class Sweep:
     hits: np.ndarray
     """At each, how many positive rows are accepted."""
     false_alarms: np.ndarray
+    prior: float = TARGET_PRIOR
 
     @classmethod
-    def of(cls, scores: np.ndarray, positive: np.ndarray) -> "Sweep":
+    def of(cls, scores: np.ndarray, positive: np.ndarray, prior: float = TARGET_PRIOR) -> "Sweep":
         order = np.argsort(-scores, kind="stable")
         ranked = scores[order]
         ends = np.flatnonzero(np.append(ranked[1:] != ranked[:-1], True)[: len(ranked)])
         hits = positive[order].cumsum()[ends]
-        return cls(ranked[ends], hits, ends + 1 - hits)
+        return cls(ranked[ends], hits, ends + 1 - hits, prior)
 
     @property
     def has_both_kinds(self) -> bool:
@@ -79,7 +80,7 @@ class Sweep:
     @property
     def costs(self) -> np.ndarray:
         """Kaldi's detection cost, as a share of that of rejecting everything."""
-        return 1 - self.recall + FALSE_ALARM_COST * self.false_alarm_rate
+        return 1 - self.recall + (1 / self.prior - 1) * self.false_alarm_rate
 
     @property
     def min_dcf(self) -> float:

@@ -33,7 +33,6 @@ from sorespot.core.runs.options import (
 )
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
-from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import Session, session_for
 from sorespot.core.stats.paired import Tally
 from sorespot.features.diff.blame import blame_layers
@@ -195,7 +194,8 @@ def diff(
             other = Session("diff", model, data, options, session.noticed)
         except InputError as error:
             raise InputError(f"NEW: {error}") from error
-        order, source = class_order(session.subject, other.subject), session.data(data, "data", trials)
+        order = class_order(session.subject, other.subject)
+        source, files = session.data_and_answers(data, trials, [*several(labels), *several(earlier and earlier.folder)])
         twin, classes = source.for_medium(other.subject.medium), session.subject.classes
         other.settle(twin)
         if session.subject.behaviour == other.subject.behaviour:
@@ -204,7 +204,7 @@ def diff(
             session.runner, other.runner = (replace(s.runner, cached=False) for s in (session, other))
         rows = other.new_rows(twin, session.new_rows(source, np.arange(len(source))))
         y = source.labels(classes).copy()
-        answers = read_answers(answer_files([*several(labels), *several(earlier and earlier.folder)]), source, classes)
+        answers = read_answers(files, source, classes, in_part=True)
         y[list(answers.labels)] = list(answers.labels.values())
         cluster = cluster_column(source, cluster)
         seed = earlier.summary["sample_seed"] if earlier else session.seed
@@ -244,7 +244,7 @@ def diff(
                 named,
                 data,
                 from_=InRun(),
-                labels=paths_among(labels) if cluster in source.annotations else None,
+                labels=paths_among(labels) if cluster in source.annotations or source.single.speakers_given else None,
                 budget=budget,
                 tolerance=tolerance,
                 cluster=cluster,

@@ -38,6 +38,7 @@ class Changes(Versions):
         new.tell_failures(np.flatnonzero(before.answered & ~after.answered))
         source.skipped |= new.source.skipped
         source.cut |= new.source.cut
+        rows = rows[source.with_signal(rows)]
         _, size, called = before[rows].class_counts(len(classes.names))
         if absent := [
             name for name, seen in zip(classes.names, size if before.labelled.all() else size + called) if not seen

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
 from sorespot.core.model import Subject
+from sorespot.core.model.checkpoints import file_and_key
 from sorespot.features.diff.versions import Version
 
 _MOST_IN_BATCH, _FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS = 64, 2, 10, 2.0
@@ -26,7 +26,7 @@ class Cost:
 
 
 def _file_bytes(subject: Subject) -> int | None:
-    path = Path(str(subject.card.weights or subject.card.model or "\0"))
+    path = file_and_key(subject.card.weights or subject.card.model or "\0")[0]
     if not (subject.card.weights or subject.card.model) or not path.exists():
         return None
     if path.is_dir():

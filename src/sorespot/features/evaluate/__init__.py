@@ -9,7 +9,7 @@ import numpy as np
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.answers import read_answers
-from sorespot.core.data.classes import OTHER, Classes
+from sorespot.core.data.classes import OTHER, PARTLY_KNOWN, Classes
 from sorespot.core.data.entries import several
 from sorespot.core.data.labelled import no_labels
 from sorespot.core.errors import InputError, first_few
@@ -32,9 +32,9 @@ from sorespot.core.runs.options import (
     with_common_options,
 )
 from sorespot.core.runs.result import Result
-from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
 from sorespot.core.slices import Slice, find_slices
+from sorespot.core.stats.thresholds import TARGET_PRIOR
 from sorespot.features.evaluate.classes import class_results
 from sorespot.features.evaluate.conditions import measured_conditions
 from sorespot.features.evaluate.groups import groups_of
@@ -66,12 +66,12 @@ class Evaluation(Result):
     """The rules that do not hold."""
 
 
-def _labels(source: Source, classes: Classes, labels: Labels | None) -> tuple[np.ndarray, np.ndarray]:
+def _labels(source: Source, classes: Classes, files: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     """Every row's label, and the rows that have one. An input that is none of the classes is always an error."""
     y = source.labels(classes).copy()
-    for row, label in read_answers(answer_files(labels), source, classes).labels.items():
+    for row, label in read_answers(files, source, classes, in_part=True).labels.items():
         y[row] = label
-    rows = np.flatnonzero((y >= 0) | ((y == OTHER) & (source.single is source)))
+    rows = np.flatnonzero((y >= 0) | (y <= PARTLY_KNOWN) | ((y == OTHER) & (source.single is source)))
     if not len(rows):
         raise no_labels(source, classes)
     if len(rows) < len(y):
@@ -80,6 +80,8 @@ def _labels(source: Source, classes: Classes, labels: Labels | None) -> tuple[np
             f"{len(y) - len(rows):,} of {len(y):,} have no label. The figures hold for all only if the labelled "
             "ones are a random sample; `select`'s picks are not",
         )
+    if partial := int((y <= PARTLY_KNOWN).sum()):
+        notices.skip("unknown labels", f"{partial:,} rows have some, and are judged on their other labels")
     return y, rows
 
 
@@ -98,6 +100,7 @@ def evaluate(
     labels: Labels | None = None,
     trials: TrialList | None = None,
     far: float | str | Sequence[float | str] | None = None,
+    target_prior: float | str | None = None,
     by: str | Sequence[str] | None = None,
     cluster: str | None = None,
     conditions: bool = False,
@@ -116,11 +119,13 @@ def evaluate(
     data : path, array, (x, y), dict or dataset
         Labelled inputs that the model was not trained on.
     labels : path, saved Selection, dict or list of them, optional
-        Labels for the inputs. They win over the data's own.
+        Labels for the inputs, or their speakers. They win over the data's own.
     trials : path or list of (answer, a, b), optional
         For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
     far : float, str or list of them, optional
         For a verification model: also give the threshold for this rate of false accepts, such as "0.5%".
+    target_prior : float or str, optional
+        For a verification model: the share of true trials that minDCF assumes. By default 0.01; VoxSRC's is 0.05.
     by : str or list of str, optional
         Columns of the data's table. Each value gets its own accuracy.
     cluster : str, optional
@@ -156,14 +161,17 @@ def evaluate(
     rates = [float(number(rate, "--far")) for rate in several(far)]
     if not all(0 < rate < 1 for rate in rates):
         raise InputError("--far is a rate. Write it like 0.005 or 0.5%.")
+    prior = TARGET_PRIOR if target_prior is None else float(number(target_prior, "--target-prior"))
+    if not 0 < prior <= 0.5:
+        raise InputError("--target-prior is a share of at most a half. Write it like 0.05 or 5%.")
     if junit is not None and not require:
         raise InputError('--junit reports on rules, and there is none. Add one, such as --require "accuracy>=0.9".')
     with session_for("evaluate", model, data, common) as session:
-        subject, source = session.subject, session.data(data, "data", trials, settle=False)
+        subject, (source, files) = session.subject, session.data_and_answers(data, trials, labels, settle=False)
         kind = _SCORECARDS[subject.card.task]
-        if rates and not subject.compares:
-            raise InputError("--far is for a verification model. Leave it out.")
-        y, rows = _labels(source, subject.classes, labels)
+        if (rates or target_prior) and not subject.compares:
+            raise InputError(f"{'--far' if rates else '--target-prior'} is for a verification model. Leave it out.")
+        y, rows = _labels(source, subject.classes, files)
         columns = dict.fromkeys(source.column_named(name, "--by") for name in several(by))
         cluster = cluster_column(source, cluster)
         rules = [read_rule(text, kind, subject.classes, source) for text in several(require)]
@@ -171,7 +179,7 @@ def evaluate(
         with on_cluster(session.runner, session.recipe, ray) as runner:
             session.settle(source, y, runner)
             card, looks = kind.measured(runner, source, y, rows, cluster)
-            card = card.wanting(rates) if isinstance(card, SameOrDifferent) else card
+            card = card.wanting(rates, prior) if isinstance(card, SameOrDifferent) else card
             slices = _slices(runner, card)
             curves = measured_conditions(runner, card, effort) if conditions else []
         if absent := [name for name, size in zip(subject.classes.names, card.class_counts()[1]) if not size]:
@@ -182,7 +190,7 @@ def evaluate(
         findings = Findings(card, class_results(card), slices, suspects, on_clusters, groups, curves, outcomes)
         options: dict[str, Any] = {"labels": paths_among(labels), "by": list(columns), "conditions": conditions}
         options |= {"effort": effort, "require": [rule.text for rule in rules], "junit": junit, "ray": ray}
-        options |= {"trials": path_of(trials), "far": rates, "cluster": cluster}
+        options |= {"trials": path_of(trials), "far": rates, "target_prior": prior, "cluster": cluster}
         summary = findings.summary()
         return session.finish(
             Evaluation,

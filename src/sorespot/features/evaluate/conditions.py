@@ -1,7 +1,7 @@
 """Accuracy against one condition at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -58,9 +58,8 @@ def measured_conditions(runner: Runner, card: Scorecard, effort: float) -> list[
     key, job = runner.cache_key([card.source], conditions), partial(_decisions, runner.seed)
     records = joined(list(runner.chunks(card.source, job, "conditions", rows, _CHUNK, key)))
     sample = card.matches[np.searchsorted(card.rows, records["row"])]
-    y = torch.from_numpy(sample.truth)
-    wrong = np.stack([subject.head.is_wrong(d, y) for d in torch.from_numpy(records["decided"]).unbind(1)], 1)
-    rates = [sample.rate(correct) for correct in (~wrong & records["answered"]).T]
+    right = np.stack([replace(sample, answer=answer).right for answer in records["decided"].swapaxes(0, 1)], 1)
+    rates = [sample.rate(correct) for correct in (right & records["answered"]).T]
     curves = np.insert(np.reshape(rates, (len(conditions), -1, 3)), 0, sample.accuracy, 1)
     return [Curve(condition, len(sample), *curve.T) for condition, curve in zip(conditions, curves)]
 

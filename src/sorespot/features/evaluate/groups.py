@@ -1,11 +1,11 @@
 """Accuracy for each value of a column of the data's table."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sorespot.core.data.metadata import loosely
 from sorespot.core.errors import first_few
 from sorespot.core.runs.report import Bar, Section, Table
 from sorespot.core.runs.report.charts import Ranges
@@ -33,12 +33,10 @@ class Group:
 
 
 def split_by(card: Scorecard, column: str) -> Iterator[tuple[str, Scorecard]]:
-    """Values that differ only in letter case or spacing are one, under their first spelling."""
-    values = card.source.metadata()[column]
-    found: dict[str, tuple[str, list[int]]] = {}
+    values, found = card.source.column(column), defaultdict(list)
     for place, row in enumerate(card.rows.tolist()):
-        found.setdefault(loosely(value := values[row]), (value, []))[1].append(place)
-    for value, places in found.values():
+        found[values[row]].append(place)
+    for value, places in found.items():
         yield value, card[np.array(places)]
 
 

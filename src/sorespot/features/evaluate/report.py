@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sorespot.core.data.metadata import beside
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import first_few
 from sorespot.core.runs.folder import Files
@@ -56,7 +57,7 @@ class Findings:
     def _predictions(self) -> bytes:
         card = self.card
         further: dict[str, Any] = {"score": card.scores_by_row()} if isinstance(card, SameOrDifferent) else {}
-        further |= {name: v for name, v in card.source.metadata().items() if name not in (*_PREDICTIONS, *further)}
+        further |= beside(card.source.metadata(), [*_PREDICTIONS, *further])
         confidence = np.where(card.matches.answered, card.matches.confidence.astype(object), "")
         columns = card.rows.tolist(), confidence.tolist(), card.correct.tolist()
         rows = (

@@ -10,7 +10,6 @@ import numpy as np
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
-from sorespot.core.data.metadata import loosely
 from sorespot.core.errors import InputError, first_few, suggestion
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.options import number
@@ -60,7 +59,7 @@ class Rule:
         """For each class or group that it is about: the measure, and how many observations are behind that."""
         if self.subject is None or self.column:
             parts = split_by(card, self.column) if self.column else [("", card)]
-            wanted = ((value, part) for value, part in parts if self.subject in (None, EVERY, loosely(value)))
+            wanted = ((value, part) for value, part in parts if self.subject in (None, EVERY, value))
             return {value: (part.measure(self.measure), part.evidence(self.measure)) for value, part in wanted}
         members = card.matches.called if self.measure == "precision" else card.matches.having
         sizes = (clusters.distinct_rows for _, clusters in members(card.classes))
@@ -140,7 +139,8 @@ def read_rule(text: str, kind: type[Scorecard], classes: Classes, source: Source
     inside, classes = inside.strip(), Classes(classes.names)
     if "=" in inside and whole and classes.find(inside) is None:
         column, _, value = inside.partition("=")
-        return Rule(*rule, source.column_named(column, where), loosely(value))
+        column = source.column_named(column, where)
+        return Rule(*rule, column, source.column(column).find(value.strip()))
     if measure not in kind.CLASS_MEASURES:
         raise InputError(f"{where}: for one class, use recall[CLASS]; for one group, accuracy[COLUMN=VALUE].")
     if inside != EVERY and classes.position(inside, where) < 0:

@@ -17,7 +17,7 @@ from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Section, Table, Tile, count
 from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.stats.equal_errors import ScoredTrials
-from sorespot.core.stats.thresholds import Sweep
+from sorespot.core.stats.thresholds import TARGET_PRIOR, Sweep
 from sorespot.features.evaluate.impostors import Impostors, impostor_section, impostors_among
 from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio
 
@@ -35,6 +35,7 @@ class SameOrDifferent(Scorecard):
     cast: Cast | None = None
     impostors: Impostors | None = None
     wanted_rates: Sequence[float] = ()
+    prior: float = TARGET_PRIOR
 
     MEASURES = ("accuracy", "eer", "min_dcf", "false_accepts", "false_rejects", "auroc")
     GROUP_MEASURES = ("false_accepts", "false_rejects", "eer")
@@ -57,12 +58,12 @@ class SameOrDifferent(Scorecard):
             notices.skip("equal error rate", "it needs trials of both kinds")
         return replace(card, cast=cast, impostors=impostors_among(runner, card.trials, cast, card.threshold)), None
 
-    def wanting(self, rates: Sequence[float]) -> Self:
+    def wanting(self, rates: Sequence[float], prior: float) -> Self:
         impostors = int((self.matches.truth == 0).sum())
         for rate in (rate for rate in rates if rate * impostors < _FEWEST_FALSE_ACCEPTS):
             needed = f"{_FEWEST_FALSE_ACCEPTS / rate:,.0f} trials of different speakers, and there are {impostors:,}"
             notices.skip(f"--far {100 * rate:g}%", f"telling that rate takes {needed}")
-        return replace(self, wanted_rates=rates)
+        return replace(self, wanted_rates=rates, prior=prior)
 
     @property
     def trials(self) -> Trials:
@@ -81,7 +82,7 @@ class SameOrDifferent(Scorecard):
 
     @cached_property
     def scored(self) -> ScoredTrials:
-        return ScoredTrials(self.matches.worst_scores(), self.matches.truth == 1, self.matches.clusters)
+        return ScoredTrials(self.matches.worst_scores(), self.matches.truth == 1, self.matches.clusters, self.prior)
 
     @property
     def sweep(self) -> Sweep:
@@ -202,8 +203,8 @@ class SameOrDifferent(Scorecard):
         ]
         text = (
             "A trial is accepted where its cosine is above the threshold. Set `threshold` in the card, and every "
-            "command obeys it. Intervals are at 95%, and allow for shared speakers. The least cost is minDCF's, for "
-            "one trial of the same speaker in a hundred."
+            "command obeys it. Intervals are at 95%, and allow for shared speakers. The least cost is minDCF's, where "
+            f"{100 * self.prior:g}% of trials are of the same speaker."
         )
         table = Table(["For", "Threshold", "False accepts", "False rejects"], rows)
         sections = [

@@ -64,6 +64,7 @@ class Scorecard(ABC):
         """With the look of each input that was answered."""
         measure, given = partial(cls.recorded, y), given_clusters(source, rows, cluster, y)
         found, clusters = measured_with_clusters(runner, source, measure, "evaluating", rows, given)
+        rows, clusters = rows[kept := source.with_signal(rows)], clusters[kept]
         matches = Matches.of(rows, runner.subject.classes.tensor(y[rows]).numpy(), found, clusters)
         records = {name: laid_out(found, name, rows) for name in cls.RECORDS}
         return cls(runner.subject, source, matches, records), found.get("look")

@@ -32,7 +32,7 @@ class SeveralLabels(Scorecard):
     def strata(self, decisions: np.ndarray) -> np.ndarray:
         """A common set of labels is a stratum of its own. The other rows go by their rarest label."""
         _, kind, sizes = np.unique(Classes.codes(decisions), return_inverse=True, return_counts=True)
-        rarest = np.where(decisions > 0, decisions.sum(0, np.int32), len(decisions) + 1).argmin(1)
+        rarest = np.where(decisions > 0, (decisions > 0).sum(0, np.int32), len(decisions) + 1).argmin(1)
         return np.where(sizes[kind] >= _COMMON_SET, decisions.shape[1] + kind, rarest)
 
     def evidence(self, measure: str) -> int:
@@ -41,14 +41,14 @@ class SeveralLabels(Scorecard):
     @cached_property
     def _mistakes(self) -> np.ndarray:
         """-1 where a label is missed, and 1 where one is added."""
-        return (self.matches.answer - self.matches.truth) * self.matches.answered[:, None]
+        return (self.matches.answer - self.matches.truth) * (self.matches.answered[:, None] & (self.matches.truth >= 0))
 
     @cached_property
     def by_label(self) -> dict[str, np.ndarray]:
         """What needs each label's whole curve. NaN for a label that no row has, or that all do."""
         found = []
         for scores, y in zip(self.matches.worst_scores().T, self.matches.truth.T):
-            sweep = Sweep.of(scores, y == 1)
+            sweep = Sweep.of(scores[y >= 0], y[y >= 0] == 1)
             best = (
                 (probability_between(sweep, int(sweep.f1.argmax())), sweep.f1.max())
                 if sweep.has_both_kinds
@@ -67,7 +67,7 @@ class SeveralLabels(Scorecard):
             case "micro_f1":
                 return float(ratio(2 * hits.sum(), (size + called).sum()))
             case "label_accuracy":
-                return float(self.matches.right_decisions.mean())
+                return float(self.matches.right_decisions[self.matches.truth >= 0].mean())
             case "ece":
                 return Reliability.of(self.matches).ece
         return mean_of_known(self.by_label[name])

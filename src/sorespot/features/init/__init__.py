@@ -1,7 +1,6 @@
 """`init`: a model card, from a model and some data."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,21 +8,35 @@ from typing import Any, Unpack
 
 from sorespot.core import card as cards
 from sorespot.core import notices, store
-from sorespot.core.data import Source, open_data
+from sorespot.core.data import open_data
+from sorespot.core.data.guessing import guessed_keys
 from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
-from sorespot.core.passes import Runner
-from sorespot.core.preflight import Finding, examined
+from sorespot.core.model.encoder import Encoder
+from sorespot.core.model.loading import Opened
 from sorespot.core.runs.cards import card_bytes
 from sorespot.core.runs.folder import write_file
 from sorespot.core.runs.options import Common, Data, PathLike, with_common_options
-from sorespot.core.runs.report import Report
+from sorespot.core.runs.report import Report, command_line
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, recipe_of, working
+from sorespot.features.init.mending import Draft, amended, mended
+from sorespot.features.init.sizes import at_size, better_size, other_sizes
 from sorespot.features.init.tasks import recognised
 
-_MOST_CURES = 4
-"""Mending one mistake can uncover another."""
+_GUESSABLE = (
+    "task",
+    "classes",
+    "threshold",
+    "size",
+    "scale",
+    "mean",
+    "std",
+    "channel_order",
+    "invert",
+    "sample_rate",
+    "seconds",
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -32,8 +45,37 @@ class Initialisation(Result):
     """The card's text."""
 
 
-def _same_labels(source: Source, one: Subject, other: Subject) -> bool:
-    return bool((source.labels(one.classes) == source.labels(other.classes)).all())
+def _drafted(opened: Opened, encoder: Encoder, data: Any, guessed: bool, quiet: bool) -> tuple[Draft, bool]:
+    """And whether the model takes other sizes. If one suits it better, the other trials start again there."""
+    own = guessed_keys(data, {}, mixed=True).get("image", {}).get("size")
+    draft = Draft(encoder) if data is None else mended(encoder, data, guessed, quiet)
+    others = other_sizes(opened, draft.encoder, own)
+    if not draft.found.is_scored:
+        if is_free := any(others):
+            notices.skip(
+                "size", "the model takes any, and it takes labelled data to try them (compare the training code)"
+            )
+        return draft, is_free
+    if rivals := list(others):
+        subject = Subject(draft.encoder)
+        if size := better_size(subject, rivals, open_data(data, subject.medium.single)):
+            draft = mended(at_size(opened, encoder, size), data, guessed, quiet)
+            draft.notes.insert(0, "Corrected by trial on the data: the size.")
+    return draft, bool(rivals)
+
+
+def _guesses(known: Mapping[str, Any], card: cards.Card, takes_any_size: bool) -> set[str]:
+    """The keys that neither the user nor the model's files gave, or that a trial changed."""
+    found = {"features"} if card.features and "features" not in known else set()
+    stated = cards.validated(cards.merged(card.model_dump(exclude_unset=True), known), "the card")
+    for table, theirs, given in (
+        (card, stated, known),
+        *((getattr(card, name), getattr(stated, name), known.get(name, {})) for name in ("image", "audio")),
+    ):
+        for key in (key for key in _GUESSABLE if hasattr(table, key)):
+            if key not in given or getattr(table, key) != getattr(theirs, key):
+                found.add(key)
+    return found - ({"size"} if not takes_any_size else set())
 
 
 def _seal(content: bytes) -> bytes:
@@ -84,36 +126,17 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
         opened = recipe_of(spec, common).opened()
         encoder, notes = recognised(opened, data)
 
-        def amended(keys: Mapping[str, Any]) -> Subject:
-            card = cards.validated(cards.merged(encoder.card.model_dump(exclude_unset=True), keys), encoder.name)
-            return Subject(encoder.with_card(card))
-
-        subject, image = amended({}), encoder.card.image
-        found, cured, renamed = Finding(None, 0, []), None, False
+        image = encoder.card.image
         guessed = image is not None and not image.model_fields_set & {"scale", "mean", "std"}
         if encoder.card.features and "features" not in opened.known:
             guessed = True
             notes.append("The model takes a spectrogram, which [features] computes.")
             notices.skip("features", "the sample rate, the window and the hop are guesses (compare the training code)")
-        for attempt in range(_MOST_CURES + 1) if data is not None else ():
-            with notices.listening(noticed.quiet) as latest:  # what an earlier card left open no longer holds
-                source = open_data(data, subject.medium.single)
-                found = examined(Runner(subject), source, guessed=guessed, renamed=renamed, cured=cured)
-            problems = found.problems
-            mended = amended(problems[0].cure) if problems and problems[0].cure else None
-            if mended and problems[0].kind == "class-order" and _same_labels(source, subject, mended):
-                mended = None
-                notes.append("The data's labels are positions, which no names in a card reorder. Label it by name.")
-            if not mended or attempt == _MOST_CURES:
-                notes += [problem.message for problem in problems]
-                noticed.not_checked |= latest.not_checked
-                noticed.warnings += latest.warnings
-                break
-            subject, cured = mended, problems[0]
-            encoder = subject.single.encoder.with_card(subject.card)
-            note = f"Corrected by trial on the data: the {cured.kind.replace('-', ' ')}."
-            notes += [note] * (note not in notes)
-            renamed |= cured.kind == "class-order"
+        draft, takes_any_size = _drafted(opened, encoder, data, guessed, noticed.quiet)
+        encoder, found, subject = draft.encoder, draft.found, Subject(draft.encoder)
+        notes += draft.notes
+        noticed.not_checked |= draft.left_open.not_checked
+        noticed.warnings += draft.left_open.warnings
         if data is None:
             unknown = "the error rate" if subject.compares else "the order of the classes"
             notices.skip("accuracy", f"no data was given, so {unknown} is not known")
@@ -121,12 +144,12 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
                 notices.skip("normalisation", "no data was given (set scale, mean and std as in the training code)")
         if guessed and subject.card.features:
             encoder = encoder.with_card(subject.card.model_copy(update={"features": subject.card.features.tidied()}))
-            subject = amended({})
+            subject = Subject(amended(encoder, {}))
         if subject.compares and subject.card.threshold is None:
             if found.threshold is None or found.problems:
                 notices.skip("threshold", "it takes labelled speakers and a sound card, so none is written")
             else:
-                subject = amended({"threshold": found.threshold})
+                subject = Subject(amended(encoder, {"threshold": found.threshold}))
                 notes.append(f"The threshold is that of the equal error rate on all pairs of {found.size:,} inputs.")
 
         ranges = [
@@ -137,9 +160,10 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
         closing = (
             "# Changes that leave the class as it is. Narrow any that do not, or set them to false.\n# [mutations]\n"
         )
-        content = card_bytes(
-            subject.card, path and path.parent, "" if subject.card.mutations else closing + "".join(ranges)
-        )
+        closing = "" if subject.card.mutations else closing + "".join(ranges)
+        guesses = _guesses(opened.known, subject.card, takes_any_size)
+        guesses |= {"transform_input"} & noticed.not_checked.keys()
+        content = card_bytes(subject.card, path and path.parent, closing, guesses)
         if path:
             write_file(path, content + _seal(content))
         session = Session("init", subject, None, common, noticed)
@@ -151,7 +175,7 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
             str(path),
             str(data) if found.is_scored else "LABELLED_DATA",
         ]
-        notes += [f"Next: sorespot {shlex.join(step)}"] * bool(path)
+        notes += [f"Next: sorespot {command_line(step)}"] * bool(path)
         summary: dict[str, Any] = {"card": path, "task": subject.card.task, "accuracy": found.accuracy}
         summary |= {"eer": found.eer, "threshold": subject.card.threshold} if subject.compares else {}
         return session.finish(
@@ -159,6 +183,6 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
             Report(verdict, notes=notes),
             summary,
             {},
-            lambda: [("model.toml", card_bytes(subject.card))],
+            lambda: [("model.toml", card_bytes(subject.card, guessed=guesses))],
             card=content.decode(),
         )

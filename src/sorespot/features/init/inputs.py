@@ -11,6 +11,7 @@ from sorespot.core.errors import InputError
 from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.loading import Opened
+from sorespot.features.init.sizes import likeliest
 
 Keys = Mapping[str, Any]
 
@@ -48,7 +49,7 @@ def _guesses(opened: Opened, found: Keys) -> Iterator[Keys]:
     """What the data suggests first, and then the usual shapes."""
     if "image" in found:
         channels, size = found["image"].get("channels", 3), found["image"].get("size")
-        for side in (size, *_USUAL_SIZES) if size else _USUAL_SIZES:
+        for side in dict.fromkeys((likeliest(size), size, *_USUAL_SIZES) if size else _USUAL_SIZES):
             for count in (channels, 4 - channels):
                 yield {"image": {"channels": count, "size": side}}
         return

@@ -81,8 +81,7 @@ def hardening_outcome(
 def roughly_robust(bound: Bound, subject: Subject, held: Examples) -> Tensor:
     """Under the cheap attack that hardening trains against. It is good enough to choose by, but not to judge by."""
     held = held[: max(48, subject.budget.passes(4) // 8)]
-    with torch.random.fork_rng(range(torch.cuda.device_count())):
-        torch.manual_seed(0)
+    with randomness.seeded(0, subject.device):
         tests = hardest(SearchState(subject, held.x, held.y, _keys(len(held)), bound))
     return accuracy(subject, Examples(tests, held.y))
 

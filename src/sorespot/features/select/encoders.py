@@ -17,7 +17,7 @@ from sorespot.core.errors import InputError, first_line, import_extra
 from sorespot.core.media import Medium
 from sorespot.core.model import Recipe, Subject, timm_models
 from sorespot.core.model.hf_images import image_keys
-from sorespot.core.model.huggingface import without_progress_bars
+from sorespot.core.model.huggingface import pretrained, without_progress_bars
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.randomness import projected
 from sorespot.core.runs.options import Model
@@ -45,7 +45,7 @@ def _hugging_face(name: str) -> tuple[nn.Module, dict[str, Any]]:
     transformers = import_extra("transformers", "hf")
     try:
         with without_progress_bars(transformers):
-            network = transformers.AutoModel.from_pretrained(name, trust_remote_code=False)
+            network = pretrained(transformers.AutoModel, name)[0]
         network = getattr(network, "vision_model", network)  # CLIP and its like have two towers
         if network.main_input_name == "pixel_values":
             return Pooled(network, hears=False), {"image": image_keys(transformers, name, network.config)}

@@ -84,19 +84,21 @@ def _samples(designs: Mapping[Path, Design | None], ranking: Ranking, answers: M
     return samples
 
 
-def _audited(samples: list[Sample], ranking: Ranking, y: np.ndarray, classes: Classes, clusters: Clusters) -> Audited:
+def _audited(
+    samples: list[Sample], ranking: Ranking, y: np.ndarray, size: int, classes: Classes, clusters: Clusters
+) -> Audited:
     """The inputs that the model gave no answer to are outside the ranking, and are all errors."""
     drawn, answered = frozenset().union(*(sample.rows for sample in samples)), len(ranking.rows)
     matches = _audit_matches(ranking, drawn, y, classes, clusters)
-    accuracy, high, low = ((1 - error) * answered / len(y) for error in error_interval(samples, answered))
+    accuracy, high, low = ((1 - error) * answered / size for error in error_interval(samples, answered))
     effect = 1 + (clusters.largest_effect - 1) * matches.clusters.correlation(matches.right)
-    return Audited(*beyond_the_pool(Rate(accuracy, low, high), len(y), effect), len(matches), len(drawn) - len(matches))
+    return Audited(*beyond_the_pool(Rate(accuracy, low, high), size, effect), len(matches), len(drawn) - len(matches))
 
 
-def _guessed_accuracy(ranking: Ranking, y: np.ndarray) -> float:
+def _guessed_accuracy(ranking: Ranking, y: np.ndarray, size: int) -> float:
     """Answered inputs count as what they are, and the rest at their risk."""
     given = y[ranking.rows]
-    return float((1 - np.where(given == UNSURE, ranking.score, given != ranking.predicted)).sum() / len(y))
+    return float((1 - np.where(given == UNSURE, ranking.score, given != ranking.predicted)).sum() / size)
 
 
 @with_common_options
@@ -161,10 +163,11 @@ def estimate(
         second = None if encoder is None else load_encoder(encoder, subject.single)
         ranking = auto(Task(session.runner, source, known, needed=len(answers), encoder=second)).given(answers)
         y, samples = answer_column(answers, len(source)), _samples(designs, ranking, answers)
-        audited, guess = None, _guessed_accuracy(ranking, y)
+        size = int(source.with_signal(np.arange(len(source))).sum())
+        audited, guess = None, _guessed_accuracy(ranking, y, size)
         clusters = pool_clusters(session.runner, source, ranking, cluster, is_needed=bool(samples))
         if samples:
-            audited = _audited(samples, ranking, y, subject.classes, clusters)
+            audited = _audited(samples, ranking, y, size, subject.classes, clusters)
         else:
             notices.skip("accuracy on the pool", "measuring it needs an answered audit, from `select --audit`")
 

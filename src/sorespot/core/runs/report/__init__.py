@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import jinja2
+import mslex
 from markupsafe import Markup, escape
 
 from sorespot.core.errors import count as count
@@ -18,6 +20,11 @@ from sorespot.core.runs.report.charts import Chart, chart_uri
 Level = Literal["problem", "warning", "fine", "note"]
 LEVELS: tuple[Level, ...] = ("problem", "warning", "note", "fine")
 _MEDIA_BYTES = 8_000_000
+
+
+def command_line(words: Sequence[str]) -> str:
+    """Quoted for this system's shell."""
+    return " ".join(map(mslex.quote if sys.platform == "win32" else shlex.quote, words))
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,6 @@ def render(report: Report, summary: Mapping[str, Any], folder: Path | None) -> s
             summary=summary,
             saved=folder is not None,
             tiles_of=lambda section: list(_within(section.tiles(), room)),
-            command=lambda step: shlex.join(step.words(folder)),
+            command=lambda step: command_line(step.words(folder)),
         )
     )

@@ -1,0 +1,146 @@
+"""What a cell means, however it is spelt. Ids, class names and metadata are all read here."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal, InvalidOperation
+from functools import partial
+
+from dateutil import parser as dates
+
+from sorespot.core import notices
+
+Quantity = Decimal | datetime
+Reader = Callable[[str], Quantity | None]
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "?"})
+_LOOKED_AT = 1000
+_NUMBERS = {
+    mark: re.compile(
+        rf"[$€£]? ?([+-]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:e[+-]?\d{1,3})?) ?([%$€£]?)"
+    )
+    for mark, group in (".,", ",.")
+}
+_VERSIONS = re.compile(r"(\d+\.\d*[1-9])0* (?:\1)0*")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:[-+\d:.z]*)?")
+_YEAR_LAST = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d\d|\d{4})(?![\d./-])")
+_YEAR_FIRST = re.compile(r"\d{4}([./-])\d\d?\1\d\d?(?![\d./-])")
+_MONTH_NAMED = re.compile(r"(?=.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(?=.*\b\d{4}\b).*\b\d\d?\b")
+
+
+def folded(text: str) -> str:
+    """Without differences of Unicode form, letter case or spacing."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def as_number(text: str) -> Decimal | None:
+    """The number that a spreadsheet would see in an id or a class name."""
+    try:
+        number = Decimal(text.removeprefix("'").replace(",", "."))
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() and "_" not in text else None
+
+
+def _number(decimal_marks: str, text: str) -> Decimal | None:
+    for mark in decimal_marks:
+        if match := _NUMBERS[mark].fullmatch(text.replace("−", "-")):
+            digits = re.sub(rf"[^\d{mark}e+-]", "", match[1]).replace(",", ".")
+            return Decimal(digits).scaleb(-2) if match[2] == "%" else Decimal(digits)
+    return None
+
+
+def _date(day_first: bool, text: str) -> datetime | None:
+    try:
+        if year_last := _YEAR_LAST.match(text):
+            moment = dates.parse(text.upper(), dayfirst=day_first)
+        elif _ISO_DATE.fullmatch(text):
+            moment = datetime.fromisoformat(text.upper())
+        elif _YEAR_FIRST.match(text) or _MONTH_NAMED.match(text):
+            moment = dates.parse(text.upper())
+        else:
+            return None
+    except (ValueError, OverflowError):
+        return None
+    if year_last and moment.day != int(year_last[1 if day_first else 3]):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def _reader(heading: str, texts: Collection[str]) -> Reader | None:
+    """A column has one way to write numbers or dates, which the values together show. None for a column of words."""
+    readers: list[Reader] = [partial(_number, "."), partial(_number, ","), partial(_date, False), partial(_date, True)]
+    sample = [text for text, _ in zip(texts, range(_LOOKED_AT))]
+    points, commas, months, days = (sum(read(text) is not None for text in sample) for read in readers)
+    if (most := max(points, commas, months, days)) <= len(
+        sample
+    ) / 2:  # a few words, such as "unknown", may be among them
+        return None
+    if max(points, commas) == most:
+        if points == commas and (grouped := next((text for text in sample if "," in text), None)):
+            notices.warn(f'{heading}: the comma in "{grouped}" is taken to mark thousands. For decimals, use a point.')
+        return partial(_number, ".," if points >= commas else ",.")
+    orders = [match for text in texts if (match := _YEAR_LAST.match(text))]
+    day_first = any(int(match[1]) > 12 or match[2] == "." for match in orders)
+    if orders and not day_first and not any(int(match[3]) > 12 for match in orders):
+        notices.skip(
+            f"ranges of {heading}", f'"{orders[0][0]}" could have its day or its month first. Write dates as 2025-12-31'
+        )
+        return None
+    return partial(_date, day_first)
+
+
+class Column(Sequence[str]):
+    """A column of metadata in which each value has one spelling, its first. A missing value is empty."""
+
+    def __init__(self, heading: str, cells: Sequence[str]) -> None:
+        self.cells, texts = cells, {cell: folded(cell) for cell in dict.fromkeys(cells)}
+        # Among codes such as EU and APAC, NA is North America.
+        codes = [cell for cell, text in texts.items() if text not in MISSING]
+        has_codes = bool(codes) and all(code.isalpha() and code.isupper() and len(code) > 1 for code in codes)
+        self._missing = MISSING - {"na"} if has_codes else MISSING
+        self._read = _reader(heading, [text for text in texts.values() if text not in self._missing])
+        self._by_key: dict[object, str] = {"": ""}
+        self._spelling = {cell: self._by_key.setdefault(self._key(text), cell) for cell, text in texts.items()}
+        self.quantities = {cell: key for key, cell in self._by_key.items() if isinstance(key, Decimal | datetime)}
+        self._in_percent = any(cell.endswith("%") for cell in self.quantities)
+        for cell, first in self._spelling.items():
+            if cell != first and _VERSIONS.fullmatch(f"{cell} {first}"):
+                notices.warn(f'{heading}: "{first}" and "{cell}" are one number. For versions, write "v{cell}".')
+                break
+
+    def _key(self, text: str) -> object:
+        if text in self._missing or (self._read and text in ("none", "-")):
+            return ""
+        if self._read:
+            return text if (quantity := self._read(text)) is None else quantity
+        return re.sub(r"^(\d+)\.0+$", r"\1", text)
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, row: int) -> str:  # type: ignore[override]
+        return self._spelling[self.cells[row]]
+
+    def find(self, typed: str) -> str:
+        """The column's own spelling of a value, if it has that value."""
+        return self._by_key.get(self._key(folded(typed)), typed)
+
+    @property
+    def has_dates(self) -> bool:
+        return isinstance(next(iter(self.quantities.values()), None), datetime)
+
+    def number(self, value: str) -> float:
+        """For putting values in order: a number as it is written, or a date's days since 1970. NaN for a word."""
+        quantity = self.quantities.get(value)
+        if isinstance(quantity, datetime):
+            return quantity.timestamp() / 86400
+        return math.nan if quantity is None else float(quantity * (100 if self._in_percent else 1))
+
+    def shown(self, number: float) -> str:
+        if self.has_dates:
+            return f"{datetime.fromtimestamp(round(number * 86400), UTC):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+        return f"{number:.15g}" + "%" * self._in_percent

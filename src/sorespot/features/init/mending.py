@@ -1,0 +1,57 @@
+"""Correcting a card by trial, one mistake at a time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sorespot.core import card as cards
+from sorespot.core import notices
+from sorespot.core.data import Source, open_data
+from sorespot.core.model import Subject
+from sorespot.core.model.encoder import Encoder
+from sorespot.core.passes import Runner
+from sorespot.core.preflight import Finding, examined
+
+_MOST_CURES = 4
+"""Mending one mistake can uncover another."""
+
+
+@dataclass
+class Draft:
+    encoder: Encoder
+    found: Finding = field(default_factory=lambda: Finding(None, 0, []))
+    notes: list[str] = field(default_factory=list)
+    left_open: notices.Notices = field(default_factory=lambda: notices.Notices(quiet=True))
+    """By the last trial. What an earlier card left open no longer holds."""
+
+
+def amended(encoder: Encoder, keys: Mapping[str, Any]) -> Encoder:
+    card = cards.validated(cards.merged(encoder.card.model_dump(exclude_unset=True), keys), encoder.name)
+    return encoder.with_card(card)
+
+
+def _same_labels(source: Source, one: Subject, other: Subject) -> bool:
+    return bool((source.labels(one.classes) == source.labels(other.classes)).all())
+
+
+def mended(encoder: Encoder, data: Any, guessed: bool, quiet: bool) -> Draft:
+    """`guessed` says that nobody stated the normalisation, or the features."""
+    draft, cured, renamed = Draft(encoder), None, False
+    for attempt in range(_MOST_CURES + 1):
+        subject = Subject(draft.encoder)
+        with notices.listening(quiet) as draft.left_open:
+            source = open_data(data, subject.medium.single)
+            draft.found = examined(Runner(subject), source, guessed=guessed, renamed=renamed, cured=cured)
+        problems = draft.found.problems
+        better = amended(draft.encoder, problems[0].cure) if problems and problems[0].cure else None
+        if better and problems[0].kind == "class-order" and _same_labels(source, subject, Subject(better)):
+            better = None
+            draft.notes.append("The data's labels are positions, which no names in a card reorder. Label it by name.")
+        if not better or attempt == _MOST_CURES:
+            draft.notes += [problem.message for problem in problems]
+            break
+        draft.encoder, cured = better, problems[0]
+        note = f"Corrected by trial on the data: the {cured.kind.replace('-', ' ')}."
+        draft.notes += [note] * (note not in draft.notes)
+        renamed |= cured.kind == "class-order"
+    return draft
