@@ -80,7 +80,7 @@ def test_any_number_of_labels_survives_as_one_number():
         "path,label\na.png,even;Has loop\nb.png,_none\nc.png,",
         'Path;Labels\na.png;"has_loop; EVEN;"\nb.png;_None\nc.png;',
         "path,Even,big,has loop\na.png,1,0,1\nb.png,0,0,0\nc.png,,,",
-        "Tags\n\npath;has-loop;even;big;label\na.png;x;TRUE;;\nb.png;no;;;\nc.png;;;;",
+        "Tags\n\npath;has-loop;even;big;label\na.png;x;TRUE;;\nb.png;no;;;\nc.png;NaN;n/a;?;",
     ],
 )
 def test_tables_as_data_and_as_answers(digits, text):
@@ -109,11 +109,11 @@ def test_label_studios_choices_are_one_answer(digits):
 @pytest.mark.parametrize(
     ("read", "cause"),
     [
-        (lambda: SETS.position("even, big", ""), 'Join several with ";"'),
+        (lambda: LabelSets("012").position("1,0", ""), 'one label or two. Join several with ";"'),
         (lambda: SETS.position("even;bog", ""), 'Did you mean "big"'),
         (lambda: SETS.position("even;_none", ""), "stands alone"),
         (lambda: SETS.typed(np.eye(4), 4, ""), "each of the 3 labels"),
-        (lambda: SETS.from_columns({"even": ["1"]}, str), "not for big"),
+        (lambda: SETS.from_columns({"even": ["1"]}, "", str), "not for big"),
     ],
 )
 def test_bad_labels_are_refused(read, cause):

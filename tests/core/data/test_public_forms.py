@@ -107,6 +107,7 @@ def tags(join, none="_none"):
         ticks("x", ""),
         ticks("1.0", "") | {"No Finding": np.where(TRUTH.any(1), "", "1.0")},
         ticks(1, -1),
+        ticks("1.0e+00", "0.0e+00"),
         {"label": tags("|".join)},
         {"label": tags(", ".join)},
         {"label": tags(repr)},

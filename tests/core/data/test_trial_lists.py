@@ -67,6 +67,7 @@ def kaldi(name):
         ([], lambda n, y, a, b: f"{2 * y - 1} {a} {b}"),
         (["a;b;Same?"], lambda n, y, a, b: f"{a};{b};{'Yes' if y else 'No'}"),
         ([",label,enrol,test"], lambda n, y, a, b: f"{n},{y},{a},{b}"),
+        (["test,enrol,label"], lambda n, y, a, b: f"{b},{a},{y:.3e}"),
         ([",0,1,2"], lambda n, y, a, b: f"{3 * n},{a},{b},{y}"),
         ([], lambda n, y, a, b: f"{y} {a} {b}".replace(".flac", ".wav")),
     ],
@@ -89,7 +90,7 @@ def test_lfws_pairs():
         (["gone.wav lost.wav", "{0} {1}"], 'line 1: "gone.wav" is not in'),
         (["id7/video/00099 id7/video/00098", "{0} {1}"], 'line 1: "id7/video/00099" is not in'),
         (["1 {0} {1}", "0 {0} {9}", "-1 {1} {9}"], "answers 0 and -1"),
-        (["1 {0} {1}", "1 {0} {2}", "2 {1} {9}"], "line 3: not a trial"),
+        (["1 {0} {1}", "1 {0} {2}", "2 {1} {9}"], 'line 3: "2" is not an answer'),
         (["1 id0 {0}", "1 id0 {1}", "1 id0 {2}", "1 id0 {3}"], "none is left to enrol"),
     ],
 )

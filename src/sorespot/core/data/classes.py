@@ -16,7 +16,7 @@ _SPECIAL = {"": UNLABELLED, "_other": OTHER, "_unsure": UNSURE}
 
 def _loose(text: str) -> object:
     number = as_number(text.strip())
-    return folded(text.replace("_", " ").replace("/", " ")) if number is None else number
+    return folded(text.replace("_", " ").replace("/", " ")).removesuffix(".") if number is None else number
 
 
 def _unless_named(text: str) -> int | None:

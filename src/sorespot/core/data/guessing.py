@@ -17,6 +17,7 @@ from sorespot.core.data.label_sets import SEPARATORS, TICKS, listed_names
 from sorespot.core.data.numpy_files import read_arrays
 from sorespot.core.data.objects import split_item, stored
 from sorespot.core.data.tables import LABEL_HEADINGS, is_frame
+from sorespot.core.data.values import as_mark
 from sorespot.core.errors import UnreadableError
 from sorespot.core.media import SUFFIXES
 from sorespot.core.media.audio import UNKNOWN_FRAMES, Audio
@@ -118,9 +119,7 @@ def label_names(data: Any, count: int) -> list[str] | None:
     if path.suffix.lower() in (".csv", ".tsv"):
         table = read_manifest(path)
         if table.column(*LABEL_HEADINGS) is None:
-            ticked = [
-                h for h, cells in table.columns.items() if any(cells) and set(map(str.lower, cells)) <= set(TICKS)
-            ]
+            ticked = [h for h, cells in table.columns.items() if any(cells) and set(map(as_mark, cells)) <= set(TICKS)]
             if len(ticked) == count > 1:
                 return ticked
             texts = sorted(set(table.column("tags") or ()))

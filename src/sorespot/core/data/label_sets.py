@@ -14,15 +14,14 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data.classes import OTHER, PARTLY_KNOWN, UNLABELLED, Classes
 from sorespot.core.data.metadata import Metadata, heading_of
-from sorespot.core.data.values import MISSING
+from sorespot.core.data.values import as_mark
 from sorespot.core.errors import InputError, count, first_few
 
 NONE = "_none"
 SEPARATORS = ";|, "
 _MINUS_ONE, _BLANK, _UNKNOWN = -1, -2, -3
-TICKS = dict.fromkeys(("1", "1.0", "1,0", "+1", "true", "yes", "y", "x"), 1)
-TICKS |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n"), 0)
-TICKS |= dict.fromkeys(MISSING, _UNKNOWN) | dict.fromkeys(("-1", "-1.0", "-1,0", "−1"), _MINUS_ONE) | {"": _BLANK}
+TICKS = dict.fromkeys(("1", "true", "yes", "y", "x"), 1) | dict.fromkeys(("0", "false", "no", "n"), 0)
+TICKS |= {"-1": _MINUS_ONE, "": _BLANK, "nan": _UNKNOWN}
 
 
 def listed_names(text: str, separator: str) -> list[str]:
@@ -173,8 +172,8 @@ class LabelSets(Classes):
                 f"{name}: there are columns for some labels, but not for {first_few(missing, 5)}. Add them."
             )
         for label, heading in zip(self.names, headings):
-            if (wrong := next((cell for cell in columns[heading] if cell.lower() not in TICKS), None)) is not None:
+            if (wrong := next((cell for cell in columns[heading] if as_mark(cell) not in TICKS), None)) is not None:
                 at = where(columns[heading].index(wrong))
                 raise InputError(f'{at}: "{wrong}" under {label} is neither 0 nor 1. Correct it.')
-        ticks = np.array([[TICKS[cell.lower()] for cell in columns[heading]] for heading in headings], np.int8).T
+        ticks = np.array([[TICKS[as_mark(cell)] for cell in columns[heading]] for heading in headings], np.int8).T
         return self._of_ticks(_settled(ticks, name, is_form="digest" in columns))

@@ -16,17 +16,17 @@ from sorespot.core.data.source import RowNumbers, Source
 from sorespot.core.data.tables import is_frame, read_text
 from sorespot.core.data.trial_names import TrialNames
 from sorespot.core.data.trials import Trials
+from sorespot.core.data.values import as_mark
 from sorespot.core.errors import InputError, count, first_few
 
 MOST_TRIALS = 10_000_000
 _MINUS_ONE = -2
-_ANSWERS = dict.fromkeys(["1", "1.0", "+1", "target", "tgt", "same", "true", "yes", "y", "genuine"], 1)
-_ANSWERS |= dict.fromkeys(
-    ["0", "0.0", "nontarget", "non-target", "imp", "impostor", "different", "false", "no", "n"], 0
-)
-_ANSWERS |= dict.fromkeys(["-1", "-1.0"], _MINUS_ONE)
+_ANSWERS = dict.fromkeys(["1", "target", "tgt", "same", "true", "yes", "y", "genuine"], 1)
+_ANSWERS |= dict.fromkeys(["0", "nontarget", "non-target", "imp", "impostor", "different", "false", "no", "n"], 0)
+_ANSWERS |= {"-1": _MINUS_ONE, "nan": UNLABELLED}
 _IN_WORDS = re.compile(r"(?i)(^|[\s,;|])(same|different|(non-?)?target)($|[\s,;|])")
 _PANDAS_HEADER = re.compile(r"[,;\t]?0[,;\t]1([,;\t]2)?")
+_NOT_A_TRIAL = 'not a trial. Write each as "1 a.wav b.wav", as "a b target", or as "a b", all in one way.'
 _TITLE_WITHIN = 20
 
 
@@ -73,7 +73,7 @@ def _plain(cells: list[str], form: _Form) -> list[str]:
 
 
 def _trial(cells: list[str], names: TrialNames) -> tuple[int, int, int] | None:
-    if len(cells) < 2 or (answer := _ANSWERS.get(cells[2].lower()) if cells[2:] else UNLABELLED) is None:
+    if len(cells) < 2 or (answer := _ANSWERS.get(as_mark(cells[2])) if cells[2:] else UNLABELLED) is None:
         return None
     if (second := names.clip(cells[1])) is None or (first := names.enrolled(cells[0])) is None:
         return None
@@ -85,7 +85,7 @@ def _seems_a_trial(line: str, names: TrialNames, form: _Form) -> bool:
     words = [word.strip('"') for word in re.split(r"[\s,;|]+", line.strip())]
     if form.is_lfw and all(word.isdecimal() for word in words):
         return False  # its counts
-    has_answer = len(words) <= 3 and any(word.lower() in _ANSWERS for word in words)
+    has_answer = len(words) <= 3 and any(as_mark(word) in _ANSWERS for word in words)
     shapes = {re.sub(r"\d", "0", without_suffix(name)) for name in (names.clips.ids[0], names.clips.ids[-1])} - {"0"}
     has_pair = sum(without_suffix(word) != word or re.sub(r"\d", "0", word) in shapes for word in words) > 1
     return has_answer or has_pair or any(names.clip(word) is not None for word in words)
@@ -115,16 +115,16 @@ def _parsed(lines: list[str], names: TrialNames, form: _Form) -> tuple[list[int]
 def _complaint(line: str, names: TrialNames, form: _Form) -> str:
     splittings = [_plain(cells, form) for cells in _splittings(line)]
     cells = next((cells for cells in splittings if len(cells) > 1), [])
-    cells = cells if all(cell.lower() in _ANSWERS for cell in cells[2:]) else []
+    if cells[2:] and as_mark(cells[2]) not in _ANSWERS:
+        is_pair = None not in map(names.clip, cells[:2])
+        return f'"{cells[2]}" is not an answer. Write 1 or 0, or target or nontarget.' if is_pair else _NOT_A_TRIAL
     source, ids = names.clips.name, names.clips.ids
     for name, find in zip(cells, (names.enrolled, names.clip)):
-        if find(name) is None and name.lower() not in _ANSWERS:
+        if find(name) is None and as_mark(name) not in _ANSWERS:
             if rows := names.matches(name):
                 return f'"{name}" could be {ids[rows[0]]} or {ids[rows[1]]}. Write it in full.'
             return f'"{name}" is not in {source}, whose ids look like "{ids[0]}". Correct it.'
-    return (
-        'not a trial. Write each as "1 a.wav b.wav", as "a b target", or as "a b", with the answer always on one side.'
-    )
+    return _NOT_A_TRIAL
 
 
 def _lines(trials: Any) -> tuple[list[str], str, Path]:
@@ -156,7 +156,7 @@ def read_trials(trials: Any, clips: Source) -> tuple[Trials, bool]:
     else:
         form = max(stops, key=lambda form: stops[form][0])
         complaints = (_complaint(lines[stops[form][1]], names, one) for one in (form, *_FORMS[:3]) if lines)
-        cause = min(complaints, key=lambda text: text.startswith("not a trial"), default="holds no trials.")
+        cause = min(complaints, key=_NOT_A_TRIAL.__eq__, default="holds no trials.")
         raise InputError(f"{where}, line {stops[form][1] + 1}: {cause}")
     if len(titles) > 1:
         shown = first_few([f'"{lines[place].strip()[:40]}"' for place in titles], 3)
@@ -164,6 +164,8 @@ def read_trials(trials: Any, clips: Source) -> tuple[Trials, bool]:
     if form.has_side and any(line.split()[2:3] == ["b"] for line in lines):
         notices.skip("sides", f"{where} names side b of some clips, but a clip's channels are mixed into one")
     table = np.array(found).reshape(-1, 3)
+    if titles and re.search(r"(?i)(test|probe).*enrol", lines[titles[-1]]) and table[:, 0].max() < len(clips):
+        table = table[:, [1, 0, 2]]
     if {0, _MINUS_ONE} <= set(table[:, 2].tolist()):
         raise InputError(f'{where}: has the answers 0 and -1, and either could mean "different". Keep one of them.')
     table[table[:, 2] == _MINUS_ONE, 2] = 0

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
-from functools import partial
+from functools import lru_cache, partial
 
 from dateutil import parser as dates
 
@@ -43,6 +43,15 @@ def as_number(text: str) -> Decimal | None:
     except InvalidOperation:
         return None
     return number if number.is_finite() and "_" not in text else None
+
+
+@lru_cache(1024)
+def as_mark(text: str) -> str:
+    """A tick or an answer in one spelling, such as "1" for "1.0e+00", and "nan" for "n/a"."""
+    text = folded(text).replace("−", "-")
+    if (number := as_number(text)) is not None and number in (-1, 0, 1):
+        return str(int(number))
+    return "nan" if text and text in MISSING else text
 
 
 def _number(decimal_marks: str, text: str) -> Decimal | None:
