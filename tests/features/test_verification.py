@@ -100,7 +100,7 @@ def test_lists_as_people_save_them(faces, folder, text):
         ("1 0 1\n0 0 999", 'line 2: "999" is not in|line 2: not a trial'),
         ("1 5 777\n0 0 7", "line 1"),
         ("1 2 3\n0 2 3", "two answers"),
-        ("#N/A,0,1\n0,0,7", "line 1"),
+        ("#DIV/0!,0,1\n0,0,7", "line 1"),
         ("", "no trials"),
     ],
 )
