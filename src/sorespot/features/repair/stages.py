@@ -4,7 +4,6 @@ A few hundred labels cannot pin down millions of weights, so each stage is kept 
 fold of what may be trained on; the verdict is scored on other inputs.
 """
 
-import math
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -77,8 +76,8 @@ class StagedRepair:
         head = self.plan.subject.head
         return ~head.is_wrong(head.decide(logits), part.y)
 
-    def _affordable(self, before: Tensor, after: Tensor, spare: float = 0) -> bool:
-        return int(before.sum() - after.sum()) + spare <= SPENDABLE * self.allowed_drop * len(before)
+    def _affordable(self, before: Tensor, after: Tensor) -> bool:
+        return int(before.sum() - after.sum()) <= SPENDABLE * self.allowed_drop * len(before)
 
     def _refit_head(self, answers: Part) -> tuple[Subject, FieldTrial, bool] | None:
         """With the weakest penalty that clean accuracy allows, by cross-validation. Also whether that is enough."""
@@ -89,9 +88,7 @@ class StagedRepair:
         before = torch.cat([self._right(part.logits, part) for part in clean])
         for penalty in notices.track(PENALTIES, "refitting the head"):
             *at_home, in_field = layer.cross_validated(clean, answers, penalty)
-            after = torch.cat(list(map(self._right, at_home, clean)))
-            # The first penalty to pass is apt to pass by luck, so all but the last need a standard error to spare.
-            if self._affordable(before, after, math.sqrt((before != after).sum()) * (penalty < PENALTIES[-1])):
+            if self._affordable(before, torch.cat(list(map(self._right, at_home, clean)))):
                 break
         else:
             self.stages.append(Stage("head", False, "every refit cost too much clean accuracy for --max-drop"))
