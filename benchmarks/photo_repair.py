@@ -2,7 +2,8 @@
 
 import csv
 import time
-from functools import cache
+from functools import cache, partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.core.passes import Runner
 
 NAME, SPLITS, ANSWERS, SET_ASIDE = "grocery-resnet18", 3, 250, 0.3
+MAX_DROPS = (2, 10)
+"""The default, and one that a few hundred labelled photos can show."""
 
 
 @cache
@@ -46,7 +49,7 @@ def accuracy(shared, module, rows):
     return float(np.mean([pool_labels(shared)[pool.ids[row]] == name for row, name in zip(rows, predicted)]))
 
 
-def repaired(shared, split, method):
+def repaired(shared, split, method, max_drop):
     card, reference = card_of(shared, NAME), data_of(shared, NAME, "reference")
     pool, aside = split_pool(shared, split)
     options = {"seed": split, "quiet": True}
@@ -55,7 +58,7 @@ def repaired(shared, split, method):
         card, pool, budget=ANSWERS, reference=reference, method=method, out=out, overwrite=True, **options
     )
     answers, started = {sample: pool_labels(shared)[sample] for sample in picks.ids}, time.process_time()
-    result = sorespot.repair(card, reference, from_=picks, labels=answers, **options)
+    result = sorespot.repair(card, reference, from_=picks, labels=answers, max_drop=max_drop, **options)
     seconds, original = time.process_time() - started, subject_of(shared, NAME).encoder.module
     return {
         "before": accuracy(shared, original, aside),
@@ -69,12 +72,16 @@ def repaired(shared, split, method):
 
 def answers(shared):
     rows = []
-    for method in ("auto", "random"):
-        runs = [kept(f"photo-repair-{method}-{s}", lambda s=s, m=method: repaired(shared, s, m)) for s in range(SPLITS)]
+    for method, max_drop in product(("auto", "random"), MAX_DROPS):
+        runs = [
+            kept(f"photo-repair-{method}-{max_drop}-{split}", partial(repaired, shared, split, method, max_drop))
+            for split in range(SPLITS)
+        ]
         gains = [run["after"] - run["before"] for run in runs]
         rows.append(
             [
                 f"`{method}`",
+                max_drop,
                 *(percent(np.mean([run[side] for run in runs])) for side in ("before", "after")),
                 f"{percent(np.mean(gains))} ({', '.join(map(percent, gains))})",
                 " to ".join(map(percent, np.mean([run["clean"] for run in runs], 0))),
@@ -82,7 +89,16 @@ def answers(shared):
                 round(max(run["seconds"] for run in runs)),
             ]
         )
-    header = ["Picks", "Set aside, before", "After", "Gain (each split)", "Held-out DATA", "`status`", "CPU seconds"]
+    header = [
+        "Picks",
+        "`--max-drop`",
+        "Set aside, before",
+        "After",
+        "Gain (each split)",
+        "Held-out DATA",
+        "`status`",
+        "CPU seconds",
+    ]
     publish("photo-repair", header, rows)
 
 

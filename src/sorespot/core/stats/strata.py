@@ -79,15 +79,17 @@ class Errors:
     def p_value(self, group: np.ndarray) -> float:
         """The chance of as many errors in the group, if each stratum's errors fell on its rows at random.
 
-        It is exact for independent rows. For clusters, its normal score is shrunk by the design effect.
+        It is exact for independent rows. For clusters, its normal score is shrunk by the design effect; and since
+        errors then come a cluster at a time, it loses half of one such step.
         """
         drawn = np.bincount(self.strata[group], minlength=len(self.sizes))
         fewest, chances = 0, np.ones(1)
         for stratum in np.flatnonzero((drawn > 0) & (self.counts > 0)):
             least, own = _hypergeometric(self.sizes[stratum], self.counts[stratum], drawn[stratum])
             fewest, chances = fewest + least, np.convolve(chances, own)
-        exact = np.clip(chances[max(0, int(self.wrong[group].sum()) - fewest) :].sum(), 1e-300, 1)
-        return float(ndtr(ndtri(exact) / self._design_effects(group[:, None])[0] ** 0.5))
+        effect = self._design_effects(group[:, None])[0]
+        errors = int(self.wrong[group].sum()) - int((effect - 1) / 2)
+        return float(ndtr(ndtri(np.clip(chances[max(0, errors - fewest) :].sum(), 1e-300, 1)) / effect**0.5))
 
     def expected(self, group: np.ndarray) -> float:
         """The group's error rate, if each of its rows had that of its stratum."""
