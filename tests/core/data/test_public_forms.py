@@ -48,7 +48,7 @@ def test_a_frame_is_data_and_a_series_is_labels():
         right = (SAID == Y)[np.ravel(labels.notna())].mean()
         assert sorespot.evaluate(saying(SAID), "images", labels=labels).accuracy == right
     assert sorespot.evaluate(saying(SAID).encoder.module, frame, card={"output": "logits"}).accuracy == 0.75
-    with pytest.raises(sorespot.InputError, match="its columns are label"):
+    with pytest.raises(sorespot.InputError, match="its columns are id, label"):
         sorespot.evaluate(saying(SAID), frame[["label"]])
 
 
@@ -150,3 +150,40 @@ def test_minus_one_beside_empty_cells_alone_names_the_choice():
     columns = ticks("1", "") | {"road": np.where(TRUTH[:, 2], "1", "-1")}
     with pytest.raises(sorespot.InputError, match=r"either could mean no\. Write 0 for no, and NaN for unknown"):
         measured(columns, as_labels=False)
+
+
+def test_columns_of_labels_go_by_their_headings():
+    frame = pd.DataFrame(1 * TRUTH, columns=NAMES)[NAMES[::-1]]
+    assert sorespot.evaluate(tagger(), (numbered(60), frame)).accuracy == (TRUTH == GIVEN).all(1).mean()
+    with pytest.raises(sorespot.InputError, match="headed street"):
+        sorespot.evaluate(tagger(), (numbered(60), frame.rename(columns={"road": "street"})))
+    one_hot = pd.DataFrame(np.eye(10)[Y]).iloc[:, ::-1]
+    assert sorespot.evaluate(saying(SAID), (numbered(12), one_hot)).accuracy == 0.75
+
+
+def test_a_frame_with_gaps_or_with_lists_of_tags():
+    frame, right = pd.DataFrame({"x": list(numbered(60))}), TRUTH == GIVEN
+    listed = frame.assign(tags=[[name for name, has in zip(NAMES, row) if has] for row in TRUTH])
+    assert sorespot.evaluate(tagger(), listed).accuracy == right.all(1).mean()
+    gaps = GIVEN & ~TRUTH & (np.arange(3) > 0)
+    with_gaps = frame.assign(**dict(zip(NAMES, np.where(gaps, np.nan, TRUTH).T)))
+    assert sorespot.evaluate(tagger(), with_gaps).accuracy == (right | gaps).all(1).mean()
+
+
+def test_shuffled_labels_never_meet_the_wrong_rows():
+    frame = pd.DataFrame({"x": list(numbered(12)), "truth": Y}).sample(frac=1, random_state=0)
+    assert sorespot.evaluate(saying(SAID), frame[["x"]], labels=frame.truth).accuracy == 0.75
+    assert sorespot.evaluate(saying(SAID), (np.stack(frame.x), frame.truth)).accuracy == 0.75
+    with pytest.raises(sorespot.InputError, match="by index or by position"):
+        sorespot.evaluate(saying(SAID), np.stack(frame.x), labels=frame.truth)
+    with pytest.raises(sorespot.InputError, match=r"further columns \(truth\)"):
+        sorespot.evaluate(saying(SAID), frame)
+
+
+@pytest.mark.parametrize("kind", [list, np.array, pd.Series])
+def test_paths_beside_labels_and_positions_for_named_classes(kind):
+    card = {"output": "logits", "classes": list("abcdefghij")}
+    model, paths = saying(SAID).encoder.module, saved()
+    assert sorespot.evaluate(model, (kind(paths), kind(Y)), card=card).accuracy == 0.75
+    by_name = pd.Series(Y, [Path(path).name for path in paths])
+    assert sorespot.evaluate(model, "images", labels=by_name, card=card).accuracy == 0.75

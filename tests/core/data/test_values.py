@@ -90,3 +90,30 @@ def test_copied_columns_keep_their_values_and_stay_text():
     row = rows_of("run/predictions.csv")[0]
     assert (row["'=1+1"], row["t"], row["data_confidence"], row["data_correct"]) == ("a", "-8.36", "high", "?")
     assert row["correct"] == "1" and "=1+1" in read_table(Path("run/predictions.csv"), ["id"]).columns
+
+
+@pytest.mark.parametrize(
+    ("cells", "read"),
+    [
+        (["NA", "EU", "Other"], ["NA", "EU", "Other"]),
+        (["NA", "EU", "eu"], ["NA", "EU", "EU"]),
+        (["1,5", "1.5", "-", "unknown"], ["1,5", "1,5", "", "unknown"]),
+        (["15,0%", "0.15"], ["15,0%", "15,0%"]),
+    ],
+)
+def test_a_mixed_column_is_read_without_a_warning(cells, read):
+    with notices.listening(quiet=True) as noticed:
+        assert list(Column("any", cells)) == read
+    assert not noticed.warnings
+
+
+@pytest.mark.parametrize("cells", [["01234", "1234"], ["2E3", "20E2"]])
+def test_codes_that_are_one_number_are_named(cells):
+    with notices.listening(quiet=True) as noticed:
+        Column("code", cells)
+    assert "one number" in noticed.warnings[0]
+
+
+def test_a_rule_finds_a_value_of_single_precision():
+    result = evaluated({"gain": np.where(WEAK, 0.1, 0.7).astype(np.float32)}, require="accuracy[gain=0.1]>=50%")
+    assert result.summary["rules"][0]["value"] == 0

@@ -11,7 +11,7 @@ import torch
 
 from sorespot.core.data.arrays import ArraySource, metadata_in, open_arrays
 from sorespot.core.data.files import FileSource, list_files, open_folder, open_manifest, read_manifest
-from sorespot.core.data.frames import open_frame
+from sorespot.core.data.frames import columns_in, open_columns
 from sorespot.core.data.numpy_files import SUITE_KEYS
 from sorespot.core.data.objects import ItemSource, as_array
 from sorespot.core.data.source import Batch, Source
@@ -35,8 +35,8 @@ def open_data(data: Any, medium: Medium, role: str = "data") -> Source:
 def _open(data: Any, medium: Medium, role: str) -> StoredSource:
     if isinstance(data, str | os.PathLike):
         return _open_path(Path(data).expanduser(), medium)
-    if is_frame(data):
-        return open_frame(data, medium, role)
+    if (columns := columns_in(data)) is not None:
+        return open_columns(columns, medium, role)
     if (arrays := arrays_in(data)) is not None:
         source = ArraySource(role, medium, *arrays)
         if isinstance(data, Mapping):
@@ -62,7 +62,9 @@ def arrays_in(data: Any) -> tuple[np.ndarray, Any, Any] | None:
         parts = (data["x"], data.get("y"), data.get("id"))
     else:
         return None
-    x, y, ids = (None if part is None else as_array(part) for part in parts)
+    x, y, ids = (
+        part if part is None or (at == 1 and is_frame(part)) else as_array(part) for at, part in enumerate(parts)
+    )
     assert x is not None
     is_suite = isinstance(data, Mapping) and all(key in data for key in SUITE_KEYS)
     return x.view(FittedArray) if is_suite else x, y, ids

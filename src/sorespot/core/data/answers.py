@@ -15,7 +15,7 @@ from sorespot.core.data.classes import PARTLY_KNOWN, UNLABELLED, UNSURE, Classes
 from sorespot.core.data.entries import Entry, entries, several
 from sorespot.core.data.ids import RowFinder
 from sorespot.core.data.metadata import Metadata
-from sorespot.core.data.source import Source
+from sorespot.core.data.source import RowNumbers, Source
 from sorespot.core.data.trials import DECISIONS
 from sorespot.core.errors import InputError
 
@@ -41,6 +41,7 @@ def read_answers(files: Any, pool: Source, classes: Classes, in_part: bool = Fal
     described: list[tuple[int, Entry]] = []
     finder = RowFinder(pool)
     for file in several(files):
+        _refuse_shuffled(file, pool)
         given = [(classes.position(entry.label, entry.where), entry) for entry in entries(file, classes)]
         for entry in (entry for _, entry in given if entry.metadata):
             with suppress(InputError):  # only a row with an answer must be in the pool
@@ -68,6 +69,17 @@ def read_answers(files: Any, pool: Source, classes: Classes, in_part: bool = Fal
     audit = frozenset(row for row, votes in said.items() if any(entry.audit for _, entry in votes))
     pool.annotations = _annotations(described, pool)
     return Answers(labels, conflicts, settled, audit)
+
+
+def _refuse_shuffled(labels: Any, pool: Source) -> None:
+    """The index of a shuffled Series numbers the rows as they were, and an array no longer knows that order."""
+    if not (hasattr(labels, "iloc") and labels.ndim == 1 and isinstance(pool.ids, RowNumbers)):
+        return
+    if len(labels) == len(pool) and labels.index.dtype.kind in "iu" and labels.index.tolist() != [*range(len(pool))]:
+        raise InputError(
+            f"labels: their index is not in the order of {pool.name}, so they could go by index or by position. "
+            "Give labels.sort_index() for the first, or labels.reset_index(drop=True) for the second."
+        )
 
 
 def speakers_from(files: list[Any], clips: Source) -> list[Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from sorespot.core.data.tables import (
     read_text,
     table_of,
 )
+from sorespot.core.data.values import as_number
 from sorespot.core.errors import InputError
 
 _ID_HEADINGS = ("id", "sample_id")
@@ -51,12 +53,21 @@ def entries(file: Any, classes: Classes | None = None) -> Iterator[Entry]:
     if hasattr(file, "dropna"):  # a pandas Series
         file = file.dropna().to_dict()
     if isinstance(file, Mapping):
-        return (Entry("labels", str(key), _joined(label) if sets else str(label)) for key, label in file.items())
+        return (
+            Entry("labels", str(key), _joined(label) if sets else _name(label, classes)) for key, label in file.items()
+        )
     if not isinstance(file, str | os.PathLike):
         raise InputError(f"labels: cannot read a {type(file).__name__}. Give a path, or a dict from id to class.")
     if (path := Path(file).expanduser()).suffix.lower() == ".json":
         return _label_studio(path, bool(sets))
     return _table(read_table(path, (*_ID_HEADINGS, *PATH_HEADINGS)), classes)
+
+
+def _name(label: Any, classes: Classes | None) -> str:
+    """A number is a class's position, unless some class has a number for its name."""
+    names = classes.names if classes and not classes.is_open and isinstance(label, Real) else ()
+    by_position = label in range(len(names)) and all(as_number(name) is None for name in names)
+    return names[int(label)] if by_position else str(label)
 
 
 def _joined(labels: object) -> str:

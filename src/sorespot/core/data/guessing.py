@@ -12,11 +12,11 @@ import soundfile
 
 from sorespot.core.data import arrays_in
 from sorespot.core.data.files import list_files, listed_files, read_manifest, splits_among
-from sorespot.core.data.frames import inputs_in
+from sorespot.core.data.frames import columns_in, inputs_in
 from sorespot.core.data.label_sets import SEPARATORS, TICKS, listed_names
 from sorespot.core.data.numpy_files import read_arrays
 from sorespot.core.data.objects import split_item, stored
-from sorespot.core.data.tables import LABEL_HEADINGS, is_frame
+from sorespot.core.data.tables import LABEL_HEADINGS
 from sorespot.core.data.values import as_mark
 from sorespot.core.errors import UnreadableError
 from sorespot.core.media import SUFFIXES
@@ -74,10 +74,11 @@ def _image_keys(shapes: Sequence[tuple[int, ...]], mixed: bool) -> dict[str, Any
 
 
 def _examples(data: Any) -> list[Any]:
-    if (arrays := arrays_in(data)) is not None:
+    columns = columns_in(data)
+    if columns is None and (arrays := arrays_in(data)) is not None:
         return [np.asarray(row) for row in arrays[0][:1] if row.ndim]
     if not isinstance(data, str | os.PathLike):
-        items = inputs_in(data) if is_frame(data) else getattr(data, "dataset", data)
+        items = getattr(data, "dataset", data) if columns is None else inputs_in(columns)
         if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")) or isinstance(items, Mapping):
             return []
         examples = []

@@ -39,7 +39,8 @@ def _settled(ticks: np.ndarray, where: str, is_form: bool = False) -> np.ndarray
     """
     no, minus, blank = (ticks == kind for kind in (0, _MINUS_ONE, _BLANK))
     in_part = [(marks.any(1) & ~marks.all(1)).any() for marks in (minus, blank)]
-    minus_is_no, blank_is_no = in_part[0] and not no.any(), in_part[1] or not (no | minus).any()
+    gaps = (blank & ~blank.all(1, keepdims=True)).sum()
+    minus_is_no, blank_is_no = in_part[0] and not no.any(), gaps > no.sum() or not (no | minus).any()
     if minus_is_no and in_part[1]:
         raise InputError(
             f"{where}: has both -1 and empty cells, and no 0, so either could mean no. "
@@ -48,7 +49,9 @@ def _settled(ticks: np.ndarray, where: str, is_form: bool = False) -> np.ndarray
     if in_part[0] and no.any():
         notices.warn(f"{where}: -1 is read as unknown, in {count(minus.sum(), 'cell')}. To count them, write 0 or 1.")
     if blank_is_no and no.any():
-        notices.warn(f"{where}: read 0 in {count(blank.sum(), 'empty cell')}. Where a label is unknown, write NaN.")
+        notices.warn(f"{where}: read 0 in {count(blank.sum(), 'empty cell')}. Where a label is unknown, write ?.")
+    elif gaps and no.any():
+        notices.warn(f"{where}: a label is unknown in {count(gaps, 'empty cell')}. Where it does not apply, write 0.")
     blank &= blank_is_no and not blank.all() and (ticks == 1).any()
     if is_form:
         blank &= ~blank.all(1, keepdims=True)

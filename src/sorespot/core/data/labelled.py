@@ -29,6 +29,11 @@ def no_labels(source: Source, classes: Classes) -> InputError:
             f"{source.name}: has no labels, since its subfolders ({first_few(splits, 4)}) are parts of a data set. "
             f"Give one of them, such as {Path(source.name, splits[-1])}, or give the answers in a file."
         )
+    if headings := list(source.single.metadata()):
+        return InputError(
+            f"{source.name}: has no labels, and they are needed here. None of its further columns "
+            f'({first_few(headings, 8)}) is headed "label". Rename the one that holds them, or add one.'
+        )
     if source.single is not source:
         return InputError(
             f"{source.name}: has no labels, and they are needed here. Give each speaker a subfolder, add a label "

@@ -8,6 +8,7 @@ import numpy as np
 from sorespot.core import notices
 from sorespot.core.data.classes import UNLABELLED, Classes
 from sorespot.core.data.label_sets import LabelSets
+from sorespot.core.data.tables import is_frame
 from sorespot.core.errors import InputError, first_few, suggestion
 
 
@@ -15,6 +16,8 @@ def typed_labels(values: object, count: int, classes: Classes, name: str) -> np.
     """Labels from a typed column: an integer is a class's position, and text is its name."""
     if values is None:
         return np.full(count, UNLABELLED)
+    if is_frame(values):
+        values = _by_heading(values, classes, name)
     if isinstance(classes, LabelSets):
         return classes.typed(values, count, name)
     y = _one_each(values)
@@ -38,6 +41,22 @@ def typed_labels(values: object, count: int, classes: Classes, name: str) -> np.
             f"Number them from 0 to {len(classes.names) - 1}, or give their names."
         )
     return y.astype(np.int64)
+
+
+def _by_heading(frame: Any, classes: Classes, name: str) -> np.ndarray:
+    """A DataFrame with a column for each class, in the model's order."""
+    headings = list(map(str, frame.columns))
+    if len(headings) == 1:
+        return np.asarray(frame)
+    values, found = frame.to_numpy(float, na_value=np.nan), list(map(Classes(classes.names).find, headings))
+    if set(found) == set(range(len(classes.names))):
+        return np.asarray(values[:, np.argsort(np.array(found))])
+    if classes.are_named and Classes(headings).are_named:
+        raise InputError(
+            f"{name}: its labels are headed {first_few(headings, 5)}, and the model's classes are "
+            f"{first_few(classes.names, 5)}. Give each class a column of its name."
+        )
+    return np.asarray(values)
 
 
 def _one_each(values: object) -> np.ndarray:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+import numpy as np
+
 from sorespot.core.data.values import folded
 
 Metadata = Mapping[str, Sequence[str]]
@@ -32,6 +34,8 @@ def as_texts(values: Iterable[object], names: Sequence[str] | None = None) -> li
     def text(value: object) -> str:
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return ""
+        if isinstance(value, float) and abs(value) < 1e6 and float(np.float32(value)) == value:
+            return str(np.float32(value)) if len(str(value)) > 12 else str(value)  # 0.1, not 0.10000000149
         if names and isinstance(value, int):
             return names[value] if 0 <= value < len(names) else ""
         return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()

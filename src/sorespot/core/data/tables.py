@@ -15,7 +15,7 @@ from sorespot.core.data.metadata import Metadata, as_texts, further, heading_of
 from sorespot.core.errors import InputError
 
 PATH_HEADINGS: tuple[str, ...] = ("path", "image", "audio", "file", "file_name", "filename", "file_path", "filepath")
-PATH_HEADINGS += ("image_path", "audio_path", "image_name", "image_id", "audio_id", "fname", "segmentid")
+PATH_HEADINGS += ("image_path", "audio_path", "image_name", "image_id", "imageid", "audio_id", "fname", "segmentid")
 LABEL_HEADINGS = ("label", "labels", "class")
 SPEAKER_HEADINGS = ("speaker", "speaker_id", "spk", "identity", "modelid")
 

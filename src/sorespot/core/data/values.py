@@ -16,6 +16,7 @@ Quantity = Decimal | datetime
 Reader = Callable[[str], Quantity | None]
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "?"})
+_NO_NUMBER = frozenset({"none", "-"})
 _LOOKED_AT = 1000
 _NUMBERS = {
     mark: re.compile(
@@ -24,7 +25,7 @@ _NUMBERS = {
     )
     for mark, group in (".,", ",.")
 }
-_VERSIONS = re.compile(r"(\d+\.\d*[1-9])0* (?:\1)0*")
+_VERSIONS_OR_CODES = re.compile(r"(\d+\.\d*[1-9])0* (?:\1)0*|\d+(e\d+)? \d+(e\d+)?", re.IGNORECASE)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:[-+\d:.z]*)?")
 _YEAR_LAST = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d\d|\d{4})(?![\d./-])")
 _YEAR_FIRST = re.compile(r"\d{4}([./-])\d\d?\1\d\d?(?![\d./-])")
@@ -83,15 +84,14 @@ def _reader(heading: str, texts: Collection[str]) -> Reader | None:
     """A column has one way to write numbers or dates, which the values together show. None for a column of words."""
     readers: list[Reader] = [partial(_number, "."), partial(_number, ","), partial(_date, False), partial(_date, True)]
     sample = [text for text, _ in zip(texts, range(_LOOKED_AT))]
-    points, commas, months, days = (sum(read(text) is not None for text in sample) for read in readers)
-    if (most := max(points, commas, months, days)) <= len(
-        sample
-    ) / 2:  # a few words, such as "unknown", may be among them
+    points, commas, months, days = ({text for text in sample if read(text) is not None} for read in readers)
+    numbers, moments = len(points | commas), len(months | days)
+    if 2 * max(numbers, moments) <= len(sample):  # a few words, such as "unknown", may be among them
         return None
-    if max(points, commas) == most:
-        if points == commas and (grouped := next((text for text in sample if "," in text), None)):
+    if numbers >= moments:
+        if points == commas and (grouped := next((text for text in sample if "," in text and text in points), None)):
             notices.warn(f'{heading}: the comma in "{grouped}" is taken to mark thousands. For decimals, use a point.')
-        return partial(_number, ".," if points >= commas else ",.")
+        return partial(_number, ".," if len(points) >= len(commas) else ",.")
     orders = [match for text in texts if (match := _YEAR_LAST.match(text))]
     day_first = any(int(match[1]) > 12 or match[2] == "." for match in orders)
     if orders and not day_first and not any(int(match[3]) > 12 for match in orders):
@@ -108,21 +108,22 @@ class Column(Sequence[str]):
     def __init__(self, heading: str, cells: Sequence[str]) -> None:
         self.cells, texts = cells, {cell: folded(cell) for cell in dict.fromkeys(cells)}
         # Among codes such as EU and APAC, NA is North America.
-        codes = [cell for cell, text in texts.items() if text not in MISSING]
-        has_codes = bool(codes) and all(code.isalpha() and code.isupper() and len(code) > 1 for code in codes)
+        has_codes = any(re.fullmatch("[A-Z]{2,5}", cell) for cell, text in texts.items() if text not in MISSING)
         self._missing = MISSING - {"na"} if has_codes else MISSING
-        self._read = _reader(heading, [text for text in texts.values() if text not in self._missing])
+        self._read = _reader(heading, [text for text in texts.values() if text not in self._missing | _NO_NUMBER])
         self._by_key: dict[object, str] = {"": ""}
         self._spelling = {cell: self._by_key.setdefault(self._key(text), cell) for cell, text in texts.items()}
         self.quantities = {cell: key for key, cell in self._by_key.items() if isinstance(key, Decimal | datetime)}
         self._in_percent = any(cell.endswith("%") for cell in self.quantities)
         for cell, first in self._spelling.items():
-            if cell != first and _VERSIONS.fullmatch(f"{cell} {first}"):
-                notices.warn(f'{heading}: "{first}" and "{cell}" are one number. For versions, write "v{cell}".')
+            if cell != first and self._read and _VERSIONS_OR_CODES.fullmatch(f"{cell} {first}"):
+                notices.warn(
+                    f'{heading}: "{first}" and "{cell}" are one number. For versions or codes, write "v{cell}".'
+                )
                 break
 
     def _key(self, text: str) -> object:
-        if text in self._missing or (self._read and text in ("none", "-")):
+        if text in self._missing or (self._read and text in _NO_NUMBER):
             return ""
         if self._read:
             return text if (quantity := self._read(text)) is None else quantity

@@ -146,7 +146,10 @@ class Session:
             flag = f"--{name.strip('_').replace('_', '-')}"
             for value in values if isinstance(values, list) else [] if values is None else [values]:
                 words += [flag] if value is True else [flag, _word(value, name.strip("_").upper())]
-        for name, value in self._flags.items():
+        card = self._common.get("card") or {}
+        in_card = {**card, **card.get("image", {}), **card.get("audio", {})}
+        as_flags = {key: value for key, value in in_card.items() if key in Common.__annotations__ and value is not None}
+        for name, value in (as_flags | self._flags).items():
             text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
             for word in cards.argument_words(value) if name == "arguments" else [text]:
                 words += [f"--{name.replace('_', '-')}", word]

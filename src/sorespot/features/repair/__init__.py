@@ -110,7 +110,7 @@ def repair(
     positive(effort=effort)
     allowed = float(number(str(max_drop).removesuffix("%"), "--max-drop")) / 100
     runs, of_scans = _runs(from_, with_answers=bool(labels))
-    if labels and not any(run.command == "select" for run in runs):
+    if several(labels) and not any(run.command == "select" for run in runs):
         raise InputError("--labels needs the selection that they answer. Add its run with --from.")
     with session_for("repair", model, data, common) as session:
         session.subject.encoder.require("training", "repair")

@@ -10,6 +10,7 @@ from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.answers import answer_column, read_answers
 from sorespot.core.data.classes import UNLABELLED, Classes
+from sorespot.core.data.entries import several
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
@@ -43,7 +44,7 @@ def split_answers(
     """The answers that may be trained on; those of audits, which judge the repair; and every audit's rows."""
     folders = [run.folder for run in selections]
     own_tables = (folder / name for folder in folders for name in ("selection.csv", "labelled.csv"))
-    files = answer_files(labels or [table for table in own_tables if table.exists()])
+    files = answer_files(several(labels) or [table for table in own_tables if table.exists()])
     answers = read_answers(files, pool, classes)
     audited = sorted(reserved_rows(pool, answers, files, folders, folders))
     y = answer_column(answers.labels, len(pool))

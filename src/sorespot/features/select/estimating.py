@@ -176,7 +176,11 @@ def estimate(
         if audited:
             values |= {"accuracy": audited.accuracy, "low": audited.low, "high": audited.high}
             summary |= {"audit_answered": audited.answered, "audit_unanswered": audited.unanswered}
-            step = session.next("learn from the answers", "repair", reference, from_=folders, labels=tables)
+            step = (
+                session.next("see where it errs", "evaluate", pool, trials=trials, labels=tables)
+                if subject.compares
+                else session.next("learn from the answers", "repair", reference, from_=folders, labels=tables)
+            )
         else:
             step = session.next(
                 "draw an audit, and label it",
