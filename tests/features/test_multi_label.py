@@ -67,11 +67,10 @@ def test_the_measures_equal_scikit_learns(tags):
     assert best.summary["f1"] > summary["f1"]
 
 
-def test_any_number_of_labels_survives_as_one_number():
+def test_any_number_of_labels_survives_being_written_down():
     sets, rows = LabelSets(map(str, range(130))), np.random.default_rng(0).integers(2, size=(20, 130))
-    codes = sets.typed(rows, 20, "y")
-    assert [sets.find(sets.name(code)) for code in codes] == codes.tolist()
-    assert np.array_equal(sets.tensor(codes), rows)
+    assert np.array_equal(sets.named(list(map(sets.name, sets.typed(rows, 20, "y"))), str), rows)
+    assert sets.as_numbers(rows) == [int("".join(map(str, row[::-1])), 2) for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -88,8 +87,8 @@ def test_tables_as_data_and_as_answers(digits, text):
         Image.fromarray(digits.pool[0][0]).save(f"{name}.png")
     Path("table.csv").write_text(text)
     source = open_data("table.csv", digits.subject.medium)
-    assert source.labels(SETS).tolist() == [0b101, 0, -1]
-    assert read_answers("table.csv", source, SETS).labels == {0: 0b101, 1: 0}
+    assert source.labels(SETS).tolist() == [[1, 0, 1], [0, 0, 0], [-1, -1, -1]]
+    assert read_answers("table.csv", source, SETS).labels == {0: (1, 0, 1), 1: (0, 0, 0)}
     assert not source.metadata()
 
 
@@ -97,23 +96,23 @@ def test_tables_as_data_and_as_answers(digits, text):
     "y", [[[1, 0, 1], [0, 0, 0]], [[0, 2], []], [["even", "has loop"], []], ["even;Has loop", "_none"]]
 )
 def test_labels_in_memory(y):
-    assert SETS.typed(y, 2, "y").tolist() == [0b101, 0]
+    assert SETS.typed(y, 2, "y").tolist() == [[1, 0, 1], [0, 0, 0]]
 
 
 def test_label_studios_choices_are_one_answer(digits):
     result = [{"value": {"choices": ["big", "even"]}}]
     Path("export.json").write_text(json.dumps([{"data": {"sample_id": "1"}, "annotations": [{"result": result}]}]))
-    assert read_answers("export.json", open_data(digits.pool[0], digits.subject.medium), SETS).labels == {1: 0b11}
+    assert read_answers("export.json", open_data(digits.pool[0], digits.subject.medium), SETS).labels == {1: (1, 1, 0)}
 
 
 @pytest.mark.parametrize(
     ("read", "cause"),
     [
-        (lambda: LabelSets("012").position("1,0", ""), 'one label or two. Join several with ";"'),
-        (lambda: SETS.position("even;bog", ""), 'Did you mean "big"'),
-        (lambda: SETS.position("even;_none", ""), "stands alone"),
+        (lambda: LabelSets("012").read("1,0", ""), 'one label or two. Join several with ";"'),
+        (lambda: SETS.read("even;bog", ""), 'Did you mean "big"'),
+        (lambda: SETS.read("even;_none", ""), "stands alone"),
         (lambda: SETS.typed(np.eye(4), 4, ""), "each of the 3 labels"),
-        (lambda: SETS.from_columns({"even": ["1"]}, "", str), "not for big"),
+        (lambda: SETS.in_columns({"even": ["1"]}, "", str), "not for big"),
     ],
 )
 def test_bad_labels_are_refused(read, cause):

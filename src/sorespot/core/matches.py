@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sorespot.core.data.classes import OTHER
+from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.rates import Rate, rate_of
 

@@ -96,7 +96,7 @@ def clusters_among(runner: Runner, source: Source, rows: np.ndarray, column: str
 
 def matches_of(runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray, task: str) -> Matches:
     """For a verdict that only counts, and so needs no clusters."""
-    records, truth = runner.measure(source, answers, task, rows), runner.subject.classes.tensor(y[rows]).numpy()
+    records, truth = runner.measure(source, answers, task, rows), y[rows]
     return Matches.of(rows, truth, records, Clusters.independent(len(rows)))
 
 

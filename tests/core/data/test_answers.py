@@ -14,8 +14,9 @@ from sorespot import InputError
 from sorespot.core.card import validated
 from sorespot.core.data import open_data
 from sorespot.core.data.answers import read_answers
-from sorespot.core.data.classes import OTHER, UNSURE, Classes
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.hashing import hashes_of
+from sorespot.core.data.label_arrays import OTHER, UNSURE
 from sorespot.core.data.tables import csv_bytes, read_table
 from sorespot.core.media import medium_of
 

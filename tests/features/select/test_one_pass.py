@@ -8,7 +8,8 @@ from sklearn.linear_model import Ridge
 from torch import nn
 
 import sorespot
-from sorespot.core.data.classes import OTHER, Classes
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.model.heads.classification import Classification
 from sorespot.features.select import ranker
 from sorespot.features.select.one_pass import ranked

@@ -114,7 +114,7 @@ def _open_path(path: Path, medium: Medium) -> StoredSource:
         return open_parquet(path, medium)
     if suffix in medium.suffixes:
         return FileSource(
-            path, medium, [path.name], [path.name], lambda classes: np.array([-1]), _holds_tests(path.parent)
+            path, medium, [path.name], [path.name], lambda classes: classes.blank(1), _holds_tests(path.parent)
         )
     raise InputError(
         f"{path}: not a form of {medium.name} data. Give a folder, or a .npz, .npy, .csv or .parquet file. "

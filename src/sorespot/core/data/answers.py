@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.classes import PARTLY_KNOWN, UNLABELLED, UNSURE, Classes, Speakers
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import Entry, entries, several
 from sorespot.core.data.ids import RowFinder
+from sorespot.core.data.label_arrays import UNLABELLED, UNSURE, Label, is_partly_known
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.source import RowNumbers, Source
+from sorespot.core.data.speaker_names import Speakers
 from sorespot.core.data.trials import DECISIONS
 from sorespot.core.errors import InputError
 
@@ -24,7 +26,7 @@ from sorespot.core.errors import InputError
 class Answers:
     """All by row of the pool."""
 
-    labels: dict[int, int] = field(default_factory=dict)
+    labels: dict[int, Label] = field(default_factory=dict)
     conflicts: dict[int, list[str]] = field(default_factory=dict)
     """What each side said, and where."""
     settled: frozenset[int] = frozenset()
@@ -37,19 +39,19 @@ def read_answers(files: Any, pool: Source, classes: Classes, in_part: bool = Fal
     The further columns of the tables join the pool's metadata. Without `in_part`, a set of labels of which some
     are unknown counts as unsure.
     """
-    said: dict[int, list[tuple[int, Entry]]] = defaultdict(list)
+    said: dict[int, list[tuple[Label, Entry]]] = defaultdict(list)
     described: list[tuple[int, Entry]] = []
     finder = RowFinder(pool)
     for file in several(files):
         _refuse_shuffled(file, pool)
-        given = [(classes.position(entry.label, entry.where), entry) for entry in entries(file, classes)]
+        given = [(classes.read(entry.label, entry.where), entry) for entry in entries(file, classes)]
         for entry in (entry for _, entry in given if entry.metadata):
             with suppress(InputError):  # only a row with an answer must be in the pool
                 described.append((finder.row(entry), entry))
         given = [(label, entry) for label, entry in given if label != UNLABELLED]
-        if not in_part and (partial := sum(label <= PARTLY_KNOWN for label, _ in given)):
-            notices.warn(f"{partial:,} answers leave some labels unknown, and count as _unsure here.")
-            given = [(max(label, UNSURE), entry) for label, entry in given]
+        if not in_part and (partial := is_partly_known(classes.array([label for label, _ in given]))).any():
+            notices.warn(f"{partial.sum():,} answers leave some labels unknown, and count as _unsure here.")
+            given = [(UNSURE if lacks else label, entry) for lacks, (label, entry) in zip(partial, given)]
         if not given and isinstance(file, str | os.PathLike):
             notices.warn(f"{file}: holds no answers yet. Fill in its label column, and save it.")
         for label, entry in given:
@@ -106,8 +108,9 @@ def _annotations(described: list[tuple[int, Entry]], pool: Source) -> Metadata:
     return columns
 
 
-def answer_column(answers: Mapping[int, int], pool_size: int) -> np.ndarray:
-    """Each row's answer, and UNSURE where it has none."""
-    column = np.full(pool_size, UNSURE, object if max(answers.values(), default=0) >> 62 > 0 else np.int64)
-    column[list(answers)] = list(answers.values())
-    return column
+def with_answers(y: np.ndarray, answers: Mapping[int, Label]) -> np.ndarray:
+    """A copy of the labels, in which the answers win."""
+    y = y.copy()
+    for row, label in answers.items():
+        y[row] = label
+    return y

@@ -1,41 +1,52 @@
 """Matching what people type to a model's classes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from sorespot.core import notices
+from sorespot.core.data.label_arrays import OTHER, UNLABELLED, UNSURE, Label
+from sorespot.core.data.metadata import Metadata
+from sorespot.core.data.tables import Table
 from sorespot.core.data.values import as_number, folded
-from sorespot.core.errors import InputError, suggestion
+from sorespot.core.errors import InputError, first_few, suggestion
 
-UNLABELLED, OTHER, UNSURE, PARTLY_KNOWN = -1, -2, -3, -4
-"""From PARTLY_KNOWN down, a number is a set of labels of which some are unknown."""
 _SPECIAL = {"": UNLABELLED, "_other": OTHER, "_unsure": UNSURE}
 
 
-def _loose(text: str) -> object:
+def loose_name(text: str) -> object:
     number = as_number(text.strip())
     return folded(text.replace("_", " ").replace("/", " ")).removesuffix(".") if number is None else number
 
 
-def _unless_named(text: str) -> int | None:
+def special_label(text: str) -> int | None:
     """What programs write for a missing value is no label. "Na" and "Nan" are people's names."""
-    return UNLABELLED if text.strip() in ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null") else None
+    is_missing = text.strip() in ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+    return UNLABELLED if is_missing else _SPECIAL.get(folded(text))
 
 
 class Classes:
-    is_open = False
-    """Whether any name will do."""
+    """A model's classes, and the reading and writing of labels that are one of them."""
+
+    shape: tuple[int, ...] = ()
+    """Of one input's label."""
     dtype: type = np.int64
-    """Of an array with a label for each row."""
+    headings: Sequence[str] = ()
+    """Further headings that a column of labels may have."""
+    allows_several = False
+    """Whether a person who labels an input may tick more than one."""
+    none = "_other"
+    """The answer for an input to which none applies."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names: Sequence[str] = tuple(names)
         self._exact = {name: position for position, name in enumerate(self.names)}
         self._loose: dict[object, list[int]] = {}
         for position, name in enumerate(self.names):
-            self._loose.setdefault(_loose(name), []).append(position)
+            self._loose.setdefault(loose_name(name), []).append(position)
 
     @property
     def are_named(self) -> bool:
@@ -46,8 +57,8 @@ class Classes:
         """Letter case, spacing, and 3.0 for 3 do not matter, unless they tell two classes apart."""
         if text in self._exact:
             return self._exact[text]
-        matches = self._loose.get(_loose(text), [])
-        return matches[0] if len(matches) == 1 else _SPECIAL.get(folded(text), _unless_named(text))
+        matches = self._loose.get(loose_name(text), [])
+        return matches[0] if len(matches) == 1 else special_label(text)
 
     def position(self, text: str, where: str) -> int:
         if (found := self.find(text)) is not None:
@@ -60,41 +71,125 @@ class Classes:
         shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
         raise InputError(f'{where}: "{shown}" is not one of the model\'s classes. {cure}')
 
-    def tensor(self, y: np.ndarray) -> Tensor:
-        """Labels as the head takes them."""
-        return torch.from_numpy(y)
+    def parse(self, text: str) -> Label | None:
+        """A cell as a label, if it is one."""
+        return self.find(text)
 
-    @staticmethod
-    def codes(decisions: np.ndarray) -> np.ndarray:
-        """The head's decisions as labels, one number for each row. A row of 0 and 1 becomes a bit mask.
+    def read(self, text: str, where: str) -> Label:
+        return self.position(text, where)
 
-        Where some of a row are -1, a mask of those stands above it, and the whole counts down from PARTLY_KNOWN.
-        """
-        if decisions.ndim == 1:
-            return decisions
-        is_partial = np.asarray((decisions < 0).any(1) & (decisions >= 0).any(1))
-        bits = np.hstack([decisions > 0, (decisions < 0) & is_partial[:, None]])
-        packed = np.packbits(bits, axis=1, bitorder="little")
-        masks = np.array([int.from_bytes(row.tobytes(), "little") for row in packed], object)
-        return np.where(is_partial, PARTLY_KNOWN - masks, masks)
+    def name(self, label: Any) -> str:
+        return self.names[label] if label >= 0 else {v: k for k, v in _SPECIAL.items()}[label]
 
-    def name(self, position: int) -> str:
-        return self.names[position] if position >= 0 else {v: k for k, v in _SPECIAL.items()}[position]
+    def text_of(self, value: Any) -> str:
+        """An answer in a Python dict as a cell. A number is a position, unless some class has a number for its name."""
+        is_position = isinstance(value, Real) and value in range(len(self.names))
+        return self.names[int(value)] if is_position and not self._has_numbers else str(value)
+
+    @cached_property
+    def _has_numbers(self) -> bool:
+        return any(as_number(name) is not None for name in self.names)
+
+    def blank(self, count: int, reason: int = UNLABELLED) -> np.ndarray:
+        return np.full((count, *self.shape), reason, self.dtype)
+
+    def array(self, labels: Collection[Label]) -> np.ndarray:
+        y = self.blank(len(labels))
+        for row, label in enumerate(labels):
+            y[row] = label
+        return y
+
+    def as_numbers(self, y: np.ndarray) -> list[int]:
+        """Each label as one whole number, which is how an audit's design stores it."""
+        return list(y.tolist())
+
+    def named(self, texts: Sequence[str], where: Callable[[int], str]) -> np.ndarray:
+        """From a column of text."""
+        labels: dict[str, Label] = {}
+        for row, text in enumerate(texts):
+            if text not in labels:
+                labels[text] = self.read(text, where(row))
+        return self.array([labels[text] for text in texts])
+
+    def typed(self, values: Any, count: int, where: str) -> np.ndarray:
+        """From a typed column: an integer is a class's position, and text is its name."""
+        y = one_each(values)
+        if y.size != count:
+            raise InputError(f"{where}: {count} inputs, but labels of shape {y.shape}. Give one for each input.")
+        y = y.reshape(-1)
+        if y.dtype == object and all(value is None or type(value) in (int, float) for value in y.tolist()):
+            y = y.astype(np.float64)
+        if y.dtype.kind not in "USO":
+            return self._of_numbers(np.nan_to_num(y.astype(np.float64), nan=UNLABELLED), where)
+        texts = ["" if v is None else v.decode() if isinstance(v, bytes) else str(v) for v in y.tolist()]
+        return self.named(texts, lambda row: f"{where}, row {row}")
+
+    def _of_numbers(self, y: np.ndarray, where: str) -> np.ndarray:
+        if len(wrong := np.flatnonzero((y != y.round()) | (y < UNLABELLED) | (y >= len(self.names)))):
+            raise InputError(
+                f"{where}, row {wrong[0]}: the label {y[wrong[0]]:g} is not the position of a class. "
+                f"Number them from 0 to {len(self.names) - 1}, or give their names."
+            )
+        return y.astype(np.int64)
+
+    def in_table(self, cells: list[str] | None, table: Table) -> tuple[list[str] | None, Sequence[str]]:
+        """The answers in a file of labels, whose label column is `cells`; and the further headings that held them."""
+        return cells, ()
+
+    def in_columns(
+        self, columns: Metadata, name: str, where: Callable[[int], str]
+    ) -> tuple[np.ndarray, list[str]] | None:
+        """The labels of a table that has no label column, and the headings that held them."""
+        return None
+
+    def by_name(self, positions: Any, names: Sequence[str], source: str) -> Any:
+        """Labels that are positions in a data set's own list of `names`, whose order may not be the model's."""
+        numbers = one_each(positions)
+        if numbers.dtype == object and all(value is None or isinstance(value, int) for value in numbers.flat):
+            numbers = numbers.astype(np.float64)
+        if numbers.ndim != 1 or numbers.dtype.kind not in "iuf":
+            return positions
+        numbers = np.nan_to_num(numbers, nan=UNLABELLED)
+        if (numbers != numbers.round()).any() or numbers.max(initial=0) >= len(names):
+            notices.warn(
+                f"{source}: its {len(names)} class names do not cover its labels, which are matched by position."
+            )
+            return positions
+        numbers = numbers.astype(np.int64)
+        found = [self.find(name) for name in names]
+        unknown = [names[number] for number in np.unique(numbers[numbers >= 0]) if found[number] is None]
+        # Where a model only numbers its classes, names such as "1" to "10" are not those numbers.
+        comparable = self.are_named or None not in found or set(found) >= set(range(len(self.names)))
+        if comparable and not unknown:
+            return [names[number] if number >= 0 else "" for number in numbers.tolist()]
+        moved = [name for number, name in enumerate(names) if found[number] not in (None, number)]
+        if moved and comparable:
+            raise InputError(
+                f'{source}: its class "{unknown[0]}" is not one of the model\'s, and positions cannot stand in for '
+                f'names, since "{moved[0]}" has another one in the model. Rename it, or drop its rows. '
+                f"{suggestion(unknown[0], self.names)}"
+            )
+        if moved:
+            warn_of_positions(names, source)
+        elif self.are_named and Classes(names).are_named:
+            notices.warn(
+                f"{source}: {len(unknown)} of its class names ({first_few(unknown, 3)}) are not the model's, so its "
+                "labels are matched by position. Check that both list their classes in one order, or give them the "
+                "same names."
+            )
+        return numbers
 
 
-class Speakers(Classes):
-    """Whoever or whatever the labels name. Each new name takes the next position."""
+def one_each(values: object) -> np.ndarray:
+    """From one-hot rows, or from a column."""
+    y = np.asarray(values)
+    if y.ndim == 2 and y.shape[1] == 1:
+        return y[:, 0]
+    return y.argmax(1) if y.ndim == 2 and y.dtype.kind in "fiub" and np.allclose(y.sum(1), 1) else y
 
-    is_open = True
 
-    def __init__(self) -> None:
-        super().__init__(())
-        self.names: list[str] = []
-
-    def find(self, text: str) -> int:
-        if (special := _SPECIAL.get(folded(text), _unless_named(text))) is not None:
-            return special
-        if (key := _loose(text)) not in self._loose:
-            self._loose[key] = [len(self.names)]
-            self.names.append(text)
-        return self._loose[key][0]
+def warn_of_positions(names: Sequence[str], source: str) -> None:
+    notices.warn(
+        f"{source}: its class names are numbers ({first_few(names, 4)}) that differ from their positions. The model's "
+        "classes have no names, so positions are used. To match by name, name the classes in the card."
+    )

@@ -3,26 +3,13 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from sorespot.core.data.classes import Classes
-from sorespot.core.data.label_sets import NONE, LabelSets
-from sorespot.core.data.tables import (
-    PATH_HEADINGS,
-    SPEAKER_HEADINGS,
-    Table,
-    frame_columns,
-    is_frame,
-    read_table,
-    read_text,
-    table_of,
-)
-from sorespot.core.data.values import as_number
+from sorespot.core.data.tables import PATH_HEADINGS, Table, frame_columns, is_frame, read_table, read_text, table_of
 from sorespot.core.errors import InputError
 
 _ID_HEADINGS = ("id", "sample_id")
@@ -47,43 +34,26 @@ def several(values: Any) -> Sequence[Any]:
 
 
 def entries(file: Any, classes: Classes | None = None) -> Iterator[Entry]:
-    sets = classes if isinstance(classes, LabelSets) else None
+    classes = classes or Classes(())
     if is_frame(file):
         return _table(table_of(frame_columns(file), "labels"), classes)
     if hasattr(file, "dropna"):  # a pandas Series
         file = file.dropna().to_dict()
     if isinstance(file, Mapping):
-        return (
-            Entry("labels", str(key), _joined(label) if sets else _name(label, classes)) for key, label in file.items()
-        )
+        return (Entry("labels", str(key), classes.text_of(label)) for key, label in file.items())
     if not isinstance(file, str | os.PathLike):
         raise InputError(f"labels: cannot read a {type(file).__name__}. Give a path, or a dict from id to class.")
     if (path := Path(file).expanduser()).suffix.lower() == ".json":
-        return _label_studio(path, bool(sets))
+        return _label_studio(path, classes)
     return _table(read_table(path, (*_ID_HEADINGS, *PATH_HEADINGS)), classes)
 
 
-def _name(label: Any, classes: Classes | None) -> str:
-    """A number is a class's position, unless some class has a number for its name."""
-    names = classes.names if classes and not classes.is_open and isinstance(label, Real) else ()
-    by_position = label in range(len(names)) and all(as_number(name) is None for name in names)
-    return names[int(label)] if by_position else str(label)
-
-
-def _joined(labels: object) -> str:
-    return (";".join(map(str, labels)) or NONE) if isinstance(labels, list | tuple | set) else str(labels)
-
-
-def _table(table: Table, classes: Classes | None) -> Iterator[Entry]:
-    path, label_headings = table.path, (*_LABEL_HEADINGS, *(SPEAKER_HEADINGS if classes and classes.is_open else ()))
+def _table(table: Table, classes: Classes) -> Iterator[Entry]:
+    path, label_headings = table.path, (*_LABEL_HEADINGS, *classes.headings)
     ids, labels = table.column("sample_id", "id", *_NAME_HEADINGS), table.column(*label_headings)
     columns = table.metadata(_NAME_HEADINGS, _LABEL_HEADINGS)
-    if isinstance(classes, LabelSets):
-        if any(labels or ()):  # Label Studio's CSV holds several choices as JSON
-            labels = [_choices(cell) for cell in labels or ()]
-        elif (ticked := classes.from_columns(table.columns, str(path), table.where)) is not None:
-            labels, used = [classes.name(code) for code in ticked], classes.headings(table.columns)
-            columns = {heading: texts for heading, texts in columns.items() if heading not in used}
+    labels, used = classes.in_table(labels, table)
+    columns = {heading: texts for heading, texts in columns.items() if heading not in used}
     if ids is None or labels is None:
         wanted = "id" if ids is None else "label"
         raise InputError(f'{path}: no column is headed "{wanted}", only {", ".join(table.columns)}. Add or rename one.')
@@ -95,17 +65,11 @@ def _table(table: Table, classes: Classes | None) -> Iterator[Entry]:
         yield Entry(table.where(index), sample, label, digests[index], _ticked(settles[index]), in_audit, facts)
 
 
-def _choices(cell: str) -> str:
-    with suppress(ValueError, KeyError, TypeError):
-        return _joined(json.loads(cell)["choices"])
-    return cell
-
-
 def _ticked(cell: object) -> bool:
     return str(cell).lower() not in ("", "0", "no", "false", "none")
 
 
-def _label_studio(path: Path, several_apply: bool) -> Iterator[Entry]:
+def _label_studio(path: Path, classes: Classes) -> Iterator[Entry]:
     text = read_text(path)
     try:
         for number, task in enumerate(json.loads(text), 1):
@@ -116,7 +80,7 @@ def _label_studio(path: Path, several_apply: bool) -> Iterator[Entry]:
             else:
                 flat: Any = next((task[key] for key in _LABEL_HEADINGS if task.get(key) is not None), [])
                 chosen = [several(flat.get("choices") if isinstance(flat, dict) else flat)]
-            for label in map(_joined, filter(None, chosen)) if several_apply else chain.from_iterable(chosen):
+            for label in map(classes.text_of, filter(None, chosen)) if classes.allows_several else chain(*chosen):
                 sample = data["sample_id" if "sample_id" in data or "annotation_id" in task else "id"]
                 digest, audit = data.get("digest", ""), _ticked(data.get("audit"))
                 yield Entry(f"{path}, task {number}", str(sample), str(label), digest, audit=audit)

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from sorespot.core import notices, store
-from sorespot.core.data.classes import UNLABELLED, Classes
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.ids import Names
-from sorespot.core.data.labels import named_labels
 from sorespot.core.data.listed import Spellings, stamps
 from sorespot.core.data.source import Batch
 from sorespot.core.data.stored import StoredSource
@@ -96,16 +95,16 @@ def splits_among(files: Sequence[str]) -> list[str]:
 
 def open_folder(folder: Path, medium: Medium, files: Sequence[str], fitted: bool = False) -> FileSource:
     def labels(classes: Classes) -> np.ndarray:
-        if (splits := splits_among(files)) and (classes.is_open or None in map(classes.find, splits)):
-            return np.full(len(files), UNLABELLED)
+        if (splits := splits_among(files)) and None in map(Classes(classes.names).find, splits):
+            return classes.blank(len(files))
         subfolders = [file.partition("/")[0] if "/" in file else "" for file in files]
-        found = {name: classes.find(name) if name else None for name in dict.fromkeys(subfolders)}
+        found = {name: classes.parse(name) if name else None for name in dict.fromkeys(subfolders)}
         if all(position is None for position in found.values()):
-            return np.full(len(files), UNLABELLED)
+            return classes.blank(len(files))
         if "" in found:
             stray = files[subfolders.index("")]
             raise InputError(f"{folder}: {stray} is not in a class's subfolder, as the others are. Move it.")
-        return named_labels(subfolders, classes, lambda row: f"{folder}, subfolder")
+        return classes.named(subfolders, lambda row: f"{folder}, subfolder")
 
     return FileSource(folder, medium, files, files, labels, fitted)
 
@@ -148,6 +147,6 @@ def open_manifest(table: Table, medium: Medium) -> FileSource:
     ids = [given or file for given, file in zip(table.column("id") or [""] * len(files), _as_listed(table))]
     texts = table.column(*LABEL_HEADINGS) or [""] * len(files)
     fitted = {cell.lower() for cell in table.column("fitted") or []} == {"true"}
-    source = FileSource(table.path, medium, ids, files, partial(named_labels, texts, where=table.where), fitted)
+    source = FileSource(table.path, medium, ids, files, partial(Classes.named, texts=texts, where=table.where), fitted)
     source.read_metadata = partial(table.metadata, PATH_HEADINGS, LABEL_HEADINGS)
     return source

@@ -1,19 +1,20 @@
-"""Several labels for one input. Outside the head they are one number, a bit mask, and so compare as classes do."""
+"""Several labels for one input, in the forms that people write them."""
 
 import ast
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import compress
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sorespot.core import notices
-from sorespot.core.data.classes import OTHER, PARTLY_KNOWN, UNLABELLED, Classes
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_arrays import OTHER, UNLABELLED, Label
 from sorespot.core.data.metadata import Metadata, heading_of
+from sorespot.core.data.tables import Table
 from sorespot.core.data.values import as_mark
 from sorespot.core.errors import InputError, count, first_few
 
@@ -57,17 +58,19 @@ def _settled(ticks: np.ndarray, where: str, is_form: bool = False) -> np.ndarray
         blank &= ~blank.all(1, keepdims=True)
     if unticked := blank.all(1).sum():
         notices.warn(f"{where}: a row with no tick has none of the labels. It has {count(unticked, 'such row')}.")
-    return np.where(blank | (minus & minus_is_no), 0, ticks.clip(-1))
+    return np.where(blank | (minus & minus_is_no), 0, ticks.clip(UNLABELLED)).astype(np.int8)
 
 
 class LabelSets(Classes):
-    """`names` are the single labels. Python's integers hold any number of them."""
+    """`names` are the single labels. An input's label is a row of 0 and 1, with one value for each."""
 
-    dtype = object
+    dtype = np.int8
+    allows_several = True
+    none = NONE
 
     def __init__(self, names: Iterable[str]) -> None:
         super().__init__(names)
-        self.singly = Classes(self.names)
+        self.shape = (len(self.names),)
 
     def _parts(self, text: str) -> list[str]:
         """By the first separator that leaves only labels. A label's own name may hold a space or a comma."""
@@ -79,51 +82,46 @@ class LabelSets(Classes):
         return [part for part in parts if part.lower() != NONE] if len(parts) == 1 else parts
 
     def _find_one(self, part: str) -> int | None:
-        """A label that ends in "?" is unknown, and has its bit above those of the known ones."""
-        if (found := self.singly.find(part)) is None and part.endswith("?"):
-            doubted = self.singly.find(part[:-1])
-            return None if doubted is None or doubted < 0 else len(self.names) + doubted
+        """A label that ends in "?" is unknown."""
+        if (found := self.find(part)) is None and part.endswith("?"):
+            return found if (found := self.find(part[:-1])) is not None and found >= 0 else None
         return found
 
-    def find(self, text: str) -> int | None:
+    def parse(self, text: str) -> Label | None:
         if not text.strip("; "):
             return UNLABELLED
-        found = list(map(self._find_one, self._parts(text)))
-        positions = {position for position in found if position is not None and position >= 0}
-        if len(found) == 1 and not positions:
-            return 0 if found[0] == OTHER else found[0]
-        if not positions.issuperset(found):
-            return None
-        mask = sum(1 << position for position in positions)
-        return PARTLY_KNOWN - mask if mask >> len(self.names) else mask
+        row, parts = [0] * len(self.names), self._parts(text)
+        for part in parts:
+            if (position := self._find_one(part)) is None or position < 0:
+                return None if len(parts) > 1 else tuple(row) if position == OTHER else position
+            row[position] = UNLABELLED if self.find(part) is None or row[position] < 0 else 1
+        return tuple(row) if max(row) >= 0 else UNLABELLED
 
-    def position(self, text: str, where: str) -> int:
-        if re.fullmatch(r"\d+,0", text) and self.singly.find("0") is not None:
+    def read(self, text: str, where: str) -> Label:
+        if re.fullmatch(r"\d+,0", text) and self.find("0") is not None:
             raise InputError(f'{where}: "{text}" could be one label or two. Join several with ";".')
-        if (found := self.find(text)) is not None:
+        if (found := self.parse(text)) is not None:
             return found
         for part in self._parts(text):
             if part.lower() != NONE and self._find_one(part) is None:
-                self.singly.position(part, where)
+                self.position(part, where)
         raise InputError(f'{where}: "{text}" joins labels with an answer that stands alone. Give one or the other.')
 
-    def name(self, position: int) -> str:
-        if PARTLY_KNOWN < position < 0:
-            return super().name(position)
-        bits = reversed(f"{max(position, PARTLY_KNOWN - position):b}")
-        names = chain(self.names, (f"{name}?" for name in self.names))
-        return ";".join(name for name, bit in zip(names, bits) if bit == "1") or NONE
+    def name(self, label: Any) -> str:
+        if (row := np.atleast_1d(label)).max() < 0:
+            return super().name(int(row[0]))
+        unknown = [f"{name}?" for name in compress(self.names, row < 0)]
+        return ";".join([*compress(self.names, row > 0), *unknown]) or NONE
 
-    def tensor(self, y: np.ndarray) -> Tensor:
-        """A label that is not known is -1."""
-        size, masks = -(-len(self.names) // 4), (max(0, code, PARTLY_KNOWN - code) for code in y.tolist())
-        packed = np.frombuffer(b"".join(mask.to_bytes(size, "little") for mask in masks), np.uint8)
-        ticked, unknown = np.hsplit(np.unpackbits(packed.reshape(len(y), size), 1, 2 * len(self.names), "little"), 2)
-        unlabelled = (y < 0) & (y > PARTLY_KNOWN)
-        return torch.from_numpy(np.where(unlabelled[:, None] | (unknown > 0), np.int8(-1), ticked.astype(np.int8)))
+    def text_of(self, value: Any) -> str:
+        return joined_labels(value)
 
-    def _of_ticks(self, ticks: np.ndarray) -> np.ndarray:
-        return np.where((ticks < 0).all(1), UNLABELLED, self.codes(ticks))
+    def as_numbers(self, y: np.ndarray) -> list[int]:
+        """Stored files have a binary digit for each label."""
+        return [int.from_bytes(row.tobytes(), "little") for row in np.packbits(y > 0, axis=1, bitorder="little")]
+
+    def by_name(self, positions: Any, names: Sequence[str], source: str) -> Any:
+        return list(map(self.name, self.typed(positions, len(positions), source, names)))
 
     def typed(self, values: Any, count: int, where: str, names: Sequence[str] | None = None) -> np.ndarray:
         """From rows of 0 and 1, or from each row's names or positions. Those may be positions in `names`."""
@@ -135,16 +133,16 @@ class LabelSets(Classes):
             and y.dtype.kind in "fiub"
         ):
             if y.shape[1] == len(self.names) and (np.isin(y, (-1, 0, 1)) | np.isnan(y)).all():
-                return self._of_ticks(_settled(np.where(np.isnan(y), _UNKNOWN, y).astype(np.int8), where))
+                return _settled(np.where(np.isnan(y), _UNKNOWN, y).astype(np.int8), where)
             # A list of positions names none twice.
             if y.dtype.kind in "fb" or (np.diff(np.sort(y), axis=1) == 0).any():
                 raise InputError(
                     f"{where}: labels of shape {y.shape}. Give 0 or 1 for each of the {len(self.names)} labels."
                 )
         rows = (self._joined(row, names or self.names, f"{where}, row {number}") for number, row in enumerate(values))
-        return np.array(list(rows), object)
+        return self.array(list(rows))
 
-    def _joined(self, row: Any, names: Sequence[str], where: str) -> int:
+    def _joined(self, row: Any, names: Sequence[str], where: str) -> Label:
         def text(value: Any) -> str:
             if isinstance(value, str | bytes):
                 return value.decode() if isinstance(value, bytes) else value
@@ -155,21 +153,28 @@ class LabelSets(Classes):
             return names[int(value)]
 
         parts = np.ravel(np.asarray(row, object)).tolist()
-        return self.position(";".join(map(text, parts)) if parts else NONE, where)
+        return self.read(";".join(map(text, parts)) if parts else NONE, where)
 
-    def headings(self, columns: Metadata) -> list[str]:
+    def _label_headings(self, columns: Metadata) -> list[str]:
         """Of the columns that hold these labels: one for each, or else one of tags."""
         own = [heading_of(name) for name in self.names]
         if any(heading in columns for heading in own):
             return own
-        return ["tags"] * any(self.find(cell) is not None for cell in columns.get("tags", ()) if cell)
+        return ["tags"] * any(self.parse(cell) is not None for cell in columns.get("tags", ()) if cell)
 
-    def from_columns(self, columns: Metadata, name: str, where: Callable[[int], str]) -> np.ndarray | None:
-        """The labels of a table that has no label column."""
-        if not (headings := self.headings(columns)):
+    def in_table(self, cells: list[str] | None, table: Table) -> tuple[list[str] | None, Sequence[str]]:
+        if cells and any(cells):
+            return list(map(_choices, cells)), ()
+        found = self.in_columns(table.columns, str(table.path), table.where)
+        return (list(map(self.name, found[0])), found[1]) if found else (cells, ())
+
+    def in_columns(
+        self, columns: Metadata, name: str, where: Callable[[int], str]
+    ) -> tuple[np.ndarray, list[str]] | None:
+        if not (headings := self._label_headings(columns)):
             return None
         if headings == ["tags"] and len(self.names) > 1:
-            return np.array([self.position(cell, where(index)) for index, cell in enumerate(columns["tags"])], object)
+            return self.named(columns["tags"], where), headings
         if missing := [label for label, heading in zip(self.names, headings) if heading not in columns]:
             raise InputError(
                 f"{name}: there are columns for some labels, but not for {first_few(missing, 5)}. Add them."
@@ -179,4 +184,15 @@ class LabelSets(Classes):
                 at = where(columns[heading].index(wrong))
                 raise InputError(f'{at}: "{wrong}" under {label} is neither 0 nor 1. Correct it.')
         ticks = np.array([[TICKS[as_mark(cell)] for cell in columns[heading]] for heading in headings], np.int8).T
-        return self._of_ticks(_settled(ticks, name, is_form="digest" in columns))
+        return _settled(ticks, name, is_form="digest" in columns), headings
+
+
+def joined_labels(labels: object) -> str:
+    return (";".join(map(str, labels)) or NONE) if isinstance(labels, list | tuple | set) else str(labels)
+
+
+def _choices(cell: str) -> str:
+    """Label Studio's CSV holds several choices as JSON."""
+    with suppress(ValueError, KeyError, TypeError):
+        return joined_labels(json.loads(cell)["choices"])
+    return cell

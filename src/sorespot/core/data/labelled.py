@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.classes import PARTLY_KNOWN, Classes
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.files import splits_among
+from sorespot.core.data.label_arrays import is_known, is_partly_known
 from sorespot.core.data.source import Source
 from sorespot.core.errors import InputError, first_few
 
@@ -20,7 +21,7 @@ class Labelled:
 
     @property
     def rows(self) -> np.ndarray:
-        return np.flatnonzero(self.y >= 0)
+        return np.flatnonzero(is_known(self.y))
 
 
 def no_labels(source: Source, classes: Classes) -> InputError:
@@ -47,9 +48,9 @@ def no_labels(source: Source, classes: Classes) -> InputError:
 
 def labelled(source: Source, classes: Classes) -> Labelled:
     y = source.labels(classes)
-    if not (y >= 0).any():
+    if not is_known(y).any():
         raise no_labels(source, classes)
-    if missing := int((y < 0).sum()):
-        lack = "lack some or all of their labels" if (y <= PARTLY_KNOWN).any() else "have no class"
+    if missing := int((~is_known(y)).sum()):
+        lack = "lack some or all of their labels" if is_partly_known(y).any() else "have no class"
         notices.warn(f"{source.name}: {missing} of {len(y)} rows {lack}, and are left out.")
     return Labelled(source, y)

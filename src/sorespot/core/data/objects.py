@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 from torch.utils import data as torch_data
 
-from sorespot.core.data.classes import Classes
-from sorespot.core.data.labels import by_name, label_column, typed_labels, warn_of_positions
+from sorespot.core.data.classes import Classes, warn_of_positions
+from sorespot.core.data.labels import by_name, label_column, typed_labels
 from sorespot.core.data.metadata import Metadata, as_texts, further, heading_of
 from sorespot.core.data.source import Batch, RowNumbers
 from sorespot.core.data.stored import FittedArray, Stored, StoredSource, are_fitted

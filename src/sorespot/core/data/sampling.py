@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from sorespot.core.data.label_arrays import label_groups
+
 
 def stratified_order(y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """A random order of the rows whose every start is a stratified sample: one of each class, then in proportion."""
     shuffled = generator.permutation(len(y))
-    _, group, sizes = np.unique(y[shuffled], return_inverse=True, return_counts=True)
+    _, group, sizes = np.unique(label_groups(y)[shuffled], return_inverse=True, return_counts=True)
     turn = np.empty(len(y))
     turn[group.argsort(kind="stable")] = np.arange(len(y)) - np.repeat(sizes.cumsum() - sizes, sizes)
     due = np.where(turn == 0, 0, (turn + generator.random(len(sizes))[group]) / sizes[group])

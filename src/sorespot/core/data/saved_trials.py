@@ -9,8 +9,9 @@ import torch
 
 from sorespot.core import store
 from sorespot.core.data.arrays import ArraySource
-from sorespot.core.data.classes import UNLABELLED, Classes
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.files import FileSource
+from sorespot.core.data.label_arrays import UNLABELLED
 from sorespot.core.data.source import Batch, RowNumbers, Source
 from sorespot.core.data.trials import DECISIONS, Trials
 from sorespot.core.data.values import as_number

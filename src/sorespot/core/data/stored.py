@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sorespot.core.data.classes import UNLABELLED, Classes
-from sorespot.core.data.label_sets import LabelSets
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_arrays import UNLABELLED
 from sorespot.core.data.source import Source
 from sorespot.core.errors import InputError, UnreadableError
 
@@ -39,12 +39,10 @@ class StoredSource(Source):
     def _read_labels(self, classes: Classes) -> np.ndarray: ...
 
     def labels(self, classes: Classes) -> np.ndarray:
-        y: np.ndarray = self._read_labels(classes).astype(classes.dtype, copy=False)
-        if isinstance(classes, LabelSets) and (y == UNLABELLED).all():
-            ticked = classes.from_columns(self._metadata, self.name, lambda row: f'{self.name}, at "{self.ids[row]}"')
-            if ticked is not None:
-                self.label_headings = classes.headings(self._metadata)
-                return ticked
+        y = self._read_labels(classes)
+        if (y == UNLABELLED).all() and classes.shape:
+            found = classes.in_columns(self._metadata, self.name, lambda row: f'{self.name}, at "{self.ids[row]}"')
+            y, self.label_headings = found or (y, ())
         return y
 
     def _raw(self, row: int) -> object:

@@ -17,7 +17,6 @@ from sorespot.core.errors import InputError
 PATH_HEADINGS: tuple[str, ...] = ("path", "image", "audio", "file", "file_name", "filename", "file_path", "filepath")
 PATH_HEADINGS += ("image_path", "audio_path", "image_name", "image_id", "imageid", "audio_id", "fname", "segmentid")
 LABEL_HEADINGS = ("label", "labels", "class")
-SPEAKER_HEADINGS = ("speaker", "speaker_id", "spk", "identity", "modelid")
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NEGATIVE = re.compile(r"-(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?%?")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.classes import UNLABELLED
 from sorespot.core.data.ids import without_suffix
+from sorespot.core.data.label_arrays import UNLABELLED
 from sorespot.core.data.source import RowNumbers, Source
 from sorespot.core.data.tables import is_frame, read_text
 from sorespot.core.data.trial_names import TrialNames

@@ -11,11 +11,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from sorespot.core import store
-from sorespot.core.data.classes import UNLABELLED, Classes, Speakers
-from sorespot.core.data.labels import named_labels
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_arrays import UNLABELLED
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.source import Batch, Source
-from sorespot.core.data.tables import SPEAKER_HEADINGS
+from sorespot.core.data.speaker_names import Speakers
 from sorespot.core.media import Medium
 from sorespot.core.media.pairs import Pairs
 
@@ -34,10 +34,10 @@ def speakers_of(clips: Source) -> tuple[np.ndarray, Sequence[str]]:
     """Each clip's speaker, negative where it has none, and their names."""
     speakers = Speakers()
     if given := clips.speakers_given:
-        return named_labels([given.get(row, "") for row in range(len(clips))], speakers, str), speakers.names
+        return speakers.named([given.get(row, "") for row in range(len(clips))], str), speakers.names
     y = clips.labels(speakers)
-    if (y < 0).all() and (heading := next((h for h in SPEAKER_HEADINGS if h in clips.metadata()), None)):
-        y = named_labels(clips.metadata()[heading], speakers, str)
+    if (y < 0).all() and (heading := next((h for h in speakers.headings if h in clips.metadata()), None)):
+        y = speakers.named(clips.metadata()[heading], str)
     return y, speakers.names
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sorespot.core.data.classes import OTHER
+from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.matches import Matches
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.paired import Tally, tally_of

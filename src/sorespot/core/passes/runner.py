@@ -99,7 +99,7 @@ class Runner:
         if len(rows) <= count:
             return rows
         generator = np.random.default_rng(randomness.keys_of([purpose], self.seed))
-        if y is None or y[rows].min() == y[rows].max():
+        if y is None or (y[rows] == y[rows[0]]).all():
             return np.sort(generator.choice(rows, count, replace=False))
         return np.sort(rows[stratified_order(y[rows], generator)[:count]])
 

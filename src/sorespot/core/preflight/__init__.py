@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
+from sorespot.core.data.label_arrays import UNLABELLED, is_known, label_groups
 from sorespot.core.data.trials import speakers_of
 from sorespot.core.errors import first_few
 from sorespot.core.model import Subject
@@ -58,7 +59,7 @@ def examined(
     """
     threshold, compares, source = runner.subject.card.threshold, runner.subject.compares, source.single
     subject = runner.subject.single
-    y = np.full(len(source), -1)
+    y = np.full(len(source), UNLABELLED)
     if use_labels:
         y = speakers_of(source)[0] if compares else source.labels(subject.classes)
     rows = _sample(runner, source, y)
@@ -77,7 +78,7 @@ def examined(
         raise source.nothing_readable()
     if not use_labels or not len(seen.rows):
         return Finding(None, len(seen.rows), problems)
-    if (y < 0).all():
+    if not is_known(y).any():
         if subject.card.features:
             notices.skip("features", "they can be tried only on labelled clips")
         found = Finding(None, len(seen.rows), card_problems(subject, seen.x, seen.logits, None, guessed))
@@ -86,7 +87,7 @@ def examined(
         assert not isinstance(threshold, tuple | dict)
         found = _of_speakers(subject, seen.x[order], seen.logits.cpu()[order], y[seen.rows][order], guessed, threshold)
     else:
-        found = _of_classes(subject, seen.x, seen.logits, subject.classes.tensor(y[seen.rows]), guessed, renamed)
+        found = _of_classes(subject, seen.x, seen.logits, torch.from_numpy(y[seen.rows]), guessed, renamed)
     return found._replace(problems=found.problems + problems)
 
 
@@ -99,17 +100,17 @@ def judged_sample(runner: Runner, source: Source) -> tuple[np.ndarray, Callable[
         return rows, lambda rows: OfSpeakers(y[rows])
     rows = np.random.default_rng(0).permutation(rows)
     if subject.card.task == "multi-label":
-        return rows, lambda rows: OfLabels(subject.classes.tensor(y[rows]).numpy())
+        return rows, lambda rows: OfLabels(y[rows])
     return rows, lambda rows: OfClasses(y[rows], subject.head)
 
 
 def _sample(runner: Runner, source: Source, y: np.ndarray) -> np.ndarray:
-    among = np.flatnonzero(y >= 0) if (y >= 0).any() else None
+    among = np.flatnonzero(is_known(y)) if is_known(y).any() else None
     wanted = min(_MOST_INPUTS, len(source) if among is None else len(among))
     size = runner.subject.single.budget.inputs("sample of the check", wanted, 3, least=48, megabytes=256)
     if runner.subject.compares and among is not None:
         return by_speaker(y, size, runner.seed)
-    _, first_rows, groups = np.unique(y, return_index=True, return_inverse=True)
+    _, first_rows, groups = np.unique(label_groups(y), return_index=True, return_inverse=True)
     return runner.sample(source, size, "check", among, first_rows.argsort().argsort()[groups])  # in any class order
 
 

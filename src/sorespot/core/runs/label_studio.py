@@ -11,7 +11,6 @@ from xml.etree import ElementTree
 
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
-from sorespot.core.data.label_sets import NONE, LabelSets
 from sorespot.core.media.medium import Preview
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ def _within_limit(tasks: list[dict[str, object]]) -> Iterator[list[str]]:
 class LabelStudio:
     def __init__(self, pool: Source, classes: Classes) -> None:
         self._pool, self._classes, self._kind = pool, classes, pool.medium.name
-        self._several = isinstance(classes, LabelSets)
+        self._several = classes.allows_several
         self._root = pool.path and (pool.path if pool.path.is_dir() else pool.path.parent)
         self._tasks: dict[str, list[dict[str, object]]] = defaultdict(list)
         self._storages: set[Path] = set()
@@ -73,9 +72,9 @@ class LabelStudio:
     def _config(self) -> bytes:
         view = ElementTree.Element("View")
         ElementTree.SubElement(view, self._kind.capitalize(), name=self._kind, value=f"${self._kind}")
-        how, none = ("multiple", NONE) if self._several else ("single", "_other")
+        how = "multiple" if self._several else "single"
         choices = ElementTree.SubElement(view, "Choices", name="label", toName=self._kind, choice=how)
-        for name in [*self._classes.names, none, "_unsure"]:
+        for name in [*self._classes.names, self._classes.none, "_unsure"]:
             ElementTree.SubElement(choices, "Choice", value=name)
         ElementTree.indent(view)
         return bytes(ElementTree.tostring(view, "utf-8"))

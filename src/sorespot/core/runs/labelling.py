@@ -13,7 +13,6 @@ import numpy as np
 from sorespot.core import notices, store
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
-from sorespot.core.data.label_sets import LabelSets
 from sorespot.core.media.medium import Preview
 from sorespot.core.runs.label_studio import LabelStudio
 from sorespot.core.runs.report import templates
@@ -87,7 +86,7 @@ def labelling_files(
             "saves_as": f"{name}-{key[:6]}",
             "next": following.get(name),
             "classes": classes.names,
-            "several": isinstance(classes, LabelSets),
+            "several": classes.allows_several,
             "audit": stem == "audit",
             "items": [asdict(question) | asdict(preview) for question, preview in shown],
         }

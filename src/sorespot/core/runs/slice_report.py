@@ -7,8 +7,9 @@ import numpy as np
 
 from sorespot.core.data import Source
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.errors import count
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Bar, Level, Section, Table, Tile, count
+from sorespot.core.runs.report import Bar, Level, Section, Table, Tile
 from sorespot.core.slices import Slice
 
 _SHOWN, _TILES = 5, 12

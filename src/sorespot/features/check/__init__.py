@@ -6,10 +6,10 @@ from typing import Unpack
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.hashing import hashes_of
+from sorespot.core.errors import count
 from sorespot.core.model.encoder import Capability
 from sorespot.core.preflight import Finding, Problem, examined
 from sorespot.core.runs.options import Common, Data, Model, with_common_options
-from sorespot.core.runs.report import count
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.features.check.report import CheckedData, check_report

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from sorespot.core.data import Source
+from sorespot.core.errors import count
 from sorespot.core.model import Subject
 from sorespot.core.preflight import Finding
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Next, Report, Section, Table, Tile, count
+from sorespot.core.runs.report import Next, Report, Section, Table, Tile
 
 _OUTPUTS = {"classification": "classes", "verification": "dimensions", "multi-label": "labels"}
 

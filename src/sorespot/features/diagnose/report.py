@@ -10,9 +10,10 @@ from torch import Tensor
 from sorespot.core.data import Source
 from sorespot.core.data.hashing import hash_of
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.errors import count
 from sorespot.core.model import Subject
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile, count
+from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile
 from sorespot.core.search.trigger_files import triggers_bytes
 from sorespot.core.search.trigger_forms import PATCH, PATTERN, STICKER
 from sorespot.features.diagnose.backdoor import Backdoor

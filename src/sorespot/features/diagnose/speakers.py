@@ -11,11 +11,11 @@ from sorespot.core.data import Source
 from sorespot.core.data.hashing import hashes_of
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.data.trials import speakers_of
-from sorespot.core.errors import InputError
+from sorespot.core.errors import InputError, count
 from sorespot.core.passes import Runner
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Next, Report, Section, Tile, count
+from sorespot.core.runs.report import Next, Report, Section, Tile
 from sorespot.features.diagnose.findings import Finding
 from sorespot.features.diagnose.misfiled import Misfiled, misfiled
 

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.answers import read_answers
+from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
 from sorespot.core.gate import Gate
@@ -203,9 +203,8 @@ def diff(
             # The cache cannot tell them apart.
             session.runner, other.runner = (replace(s.runner, cached=False) for s in (session, other))
         rows = other.new_rows(twin, session.new_rows(source, np.arange(len(source))))
-        y = source.labels(classes).copy()
-        answers = read_answers(files, source, classes, in_part=True)
-        y[list(answers.labels)] = list(answers.labels.values())
+        own, answers = source.labels(classes), read_answers(files, source, classes, in_part=True)
+        y = with_answers(own, answers.labels)
         cluster = cluster_column(source, cluster)
         seed = earlier.summary["sample_seed"] if earlier else session.seed
 

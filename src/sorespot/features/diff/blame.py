@@ -127,7 +127,7 @@ def blame_layers(old: Version, new: Version, changes: Changes, effort: float) ->
     if size < wanted:
         notices.skip("layers", f"they were weighed on {size} of {len(rows):,} {event} inputs; --effort allows more")
     rows = old.runner.sample(old.source, size, "layers", rows)
-    y = changes.old_answers[rows]  # on a regression, that is the label
+    y = changes.old.answer[rows]  # on a regression, that is the label
     mixes = _Mixes(old.subject, after, layers, old.source.read(rows).x, old.own(y))
     orders = None
     if players <= _MOST_EXACT and 2**players <= max(passes // size, 2 * players):

@@ -7,7 +7,8 @@ import numpy as np
 
 from sorespot.core import notices, randomness
 from sorespot.core.data import Source
-from sorespot.core.data.classes import UNLABELLED, Classes
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_arrays import UNLABELLED, equal
 from sorespot.core.errors import first_few
 from sorespot.core.gate import Versions
 from sorespot.core.matches import Matches, laid_out
@@ -30,10 +31,10 @@ class Changes(Versions):
     ) -> "Changes":
         """Only `rows` count. The ids and the `seed` order the disagreements, so a later run goes on with its sample."""
         source, classes, everything = old.source, old.subject.classes, np.arange(len(y))
-        given, truth = given_clusters(source, rows, cluster, y), classes.tensor(y).numpy()
+        given = given_clusters(source, rows, cluster, y)
         records, clusters = measured_with_clusters(old.runner, source, answers, "the old model", rows, given)
         clusters = Clusters(laid_out({"row": rows, "cluster": clusters.numbers}, "cluster", everything, -1))
-        before, after = (Matches.of(everything, truth, found, clusters) for found in (records, new.answers(rows)))
+        before, after = (Matches.of(everything, y, found, clusters) for found in (records, new.answers(rows)))
         old.tell_failures(np.flatnonzero(after.answered & ~before.answered))
         new.tell_failures(np.flatnonzero(before.answered & ~after.answered))
         source.skipped |= new.source.skipped
@@ -54,18 +55,13 @@ class Changes(Versions):
         return np.flatnonzero(self.differ)
 
     @cached_property
-    def old_answers(self) -> np.ndarray:
-        """One number for each row."""
-        return Classes.codes(self.old.answer)
-
-    @cached_property
     def open(self) -> np.ndarray:
         """The rows to ask about, in order. Nobody is asked twice about one that they were unsure of."""
         rows = self.disagreements[np.argsort(self.turns[self.disagreements], kind="stable")]
-        return rows[self.y[rows] == UNLABELLED]
+        return rows[equal(self.y[rows], UNLABELLED)]
 
     def said(self, side: Matches, row: int) -> str:
-        return self.classes.name(Classes.codes(side.answer[[row]])[0]) if side.answered[row] else ""
+        return self.classes.name(side.answer[row])
 
     def accuracy_of(self, side: Matches) -> float | None:
         """Known only where the agreements are labelled too."""

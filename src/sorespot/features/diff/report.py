@@ -10,11 +10,11 @@ import numpy as np
 from sorespot.core.data.answers import Answers
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.tables import csv_bytes
-from sorespot.core.errors import first_few
+from sorespot.core.errors import count, first_few
 from sorespot.core.gate import ClassChange, Gate
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
-from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile, count
+from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile
 from sorespot.core.runs.report.charts import Ranges
 from sorespot.core.runs.slice_report import slice_files, slice_sections
 from sorespot.core.slices import Slice
@@ -150,7 +150,7 @@ class Findings:
     def _tiles(self, rows: np.ndarray) -> Iterator[Tile]:
         """Spread over the classes, and then with the largest swings first."""
         changes = self.changes
-        rows = rows[stratified_order(changes.old_answers[rows], np.random.default_rng(0))[:_TILES]]
+        rows = rows[stratified_order(changes.old.answer[rows], np.random.default_rng(0))[:_TILES]]
         rows = rows[np.argsort(-(changes.old.confidence + changes.new.confidence)[rows], kind="stable")]
         for row, view in zip(rows.tolist(), previews(changes.source, rows)):
             yield Tile([("", view)], self._caption(row), f"id {changes.source.ids[row]}")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sorespot.core import notices
+from sorespot.core.data.label_arrays import label_groups
 from sorespot.core.passes import Runner
 from sorespot.core.slices import Slice, find_slices
 from sorespot.features.diff.changes import Changes
@@ -31,7 +32,7 @@ def by_slice(runner: Runner, changes: Changes) -> dict[str, list[Slice]]:
             continue
         with notices.skips() as skipped:
             found[event] = find_slices(
-                runner, source, rows, marked, changes.old_answers[rows], changes.old.clusters[rows]
+                runner, source, rows, marked, label_groups(changes.old.answer[rows]), changes.old.clusters[rows]
             )
         for check, reason in skipped.items():
             notices.skip(check.replace("slices", f"slices of {event} inputs"), reason)

@@ -78,7 +78,7 @@ class Version:
 
     def own(self, labels: np.ndarray) -> Tensor:
         """Labels in the old model's class order, as its own head takes them."""
-        decisions = _reordered(self.subject.classes.tensor(labels).numpy(), np.argsort(self.order))
+        decisions = _reordered(labels, np.argsort(self.order))
         return torch.from_numpy(decisions).to(self.subject.device)
 
     def tell_failures(self, rows: np.ndarray) -> None:

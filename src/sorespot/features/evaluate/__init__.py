@@ -8,9 +8,10 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.answers import read_answers
-from sorespot.core.data.classes import OTHER, PARTLY_KNOWN, Classes
+from sorespot.core.data.answers import read_answers, with_answers
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
+from sorespot.core.data.label_arrays import OTHER, equal, is_known, is_partly_known
 from sorespot.core.data.labelled import no_labels
 from sorespot.core.errors import InputError, first_few
 from sorespot.core.matching import cluster_notes
@@ -68,10 +69,8 @@ class Evaluation(Result):
 
 def _labels(source: Source, classes: Classes, files: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     """Every row's label, and the rows that have one. An input that is none of the classes is always an error."""
-    y = source.labels(classes).copy()
-    for row, label in read_answers(files, source, classes, in_part=True).labels.items():
-        y[row] = label
-    rows = np.flatnonzero((y >= 0) | (y <= PARTLY_KNOWN) | ((y == OTHER) & (source.single is source)))
+    y = with_answers(source.labels(classes), read_answers(files, source, classes, in_part=True).labels)
+    rows = np.flatnonzero(is_known(y) | is_partly_known(y) | (equal(y, OTHER) & (source.single is source)))
     if not len(rows):
         raise no_labels(source, classes)
     if len(rows) < len(y):
@@ -80,7 +79,7 @@ def _labels(source: Source, classes: Classes, files: list[Any]) -> tuple[np.ndar
             f"{len(y) - len(rows):,} of {len(y):,} have no label. The figures hold for all only if the labelled "
             "ones are a random sample; `select`'s picks are not",
         )
-    if partial := int((y <= PARTLY_KNOWN).sum()):
+    if partial := int(is_partly_known(y).sum()):
         notices.skip("unknown labels", f"{partial:,} rows have some, and are judged on their other labels")
     return y, rows
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from sorespot.core.data.metadata import beside
 from sorespot.core.data.tables import csv_bytes
-from sorespot.core.errors import first_few
+from sorespot.core.errors import count, first_few
 from sorespot.core.runs.folder import Files
-from sorespot.core.runs.report import Level, Report, Section, Table, count
+from sorespot.core.runs.report import Level, Report, Section, Table
 from sorespot.core.runs.slice_report import slice_files, slice_sections
 from sorespot.core.slices import Slice
 from sorespot.features.evaluate.classes import ClassResult, class_section, classes_csv, weak_class_notes

@@ -11,10 +11,11 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.trials import Cast, Trials
+from sorespot.core.errors import count
 from sorespot.core.model.heads.verification import Verification
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Section, Table, Tile, count
+from sorespot.core.runs.report import Section, Table, Tile
 from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.stats.equal_errors import ScoredTrials
 from sorespot.core.stats.thresholds import TARGET_PRIOR, Sweep

@@ -3,19 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from torch import Tensor
 
 from sorespot.core.data import Source
-from sorespot.core.data.classes import Classes
-from sorespot.core.matches import NO_ANSWER, Matches, laid_out
+from sorespot.core.errors import count
+from sorespot.core.matches import Matches, laid_out
 from sorespot.core.matching import answers, given_clusters, measured_with_clusters
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
-from sorespot.core.runs.report import Section, count
+from sorespot.core.runs.report import Section
 from sorespot.core.stats.rates import Rate
 from sorespot.core.store import Records
 
@@ -65,7 +65,7 @@ class Scorecard(ABC):
         measure, given = partial(cls.recorded, y), given_clusters(source, rows, cluster, y)
         found, clusters = measured_with_clusters(runner, source, measure, "evaluating", rows, given)
         rows, clusters = rows[kept := source.with_signal(rows)], clusters[kept]
-        matches = Matches.of(rows, runner.subject.classes.tensor(y[rows]).numpy(), found, clusters)
+        matches = Matches.of(rows, y[rows], found, clusters)
         records = {name: laid_out(found, name, rows) for name in cls.RECORDS}
         return cls(runner.subject, source, matches, records), found.get("look")
 
@@ -89,12 +89,6 @@ class Scorecard(ABC):
         """A number for each row, from its truth or its answer. Errors that these explain make no slice."""
         return decisions
 
-    @cached_property
-    def codes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The labels and the answers, as one number for each row."""
-        answer = np.where(self.matches.answered, Classes.codes(self.matches.answer), NO_ANSWER)
-        return Classes.codes(self.matches.truth), answer
-
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -111,8 +105,8 @@ class Scorecard(ABC):
 
     def said(self, place: int) -> tuple[str, str]:
         """A row's label and the model's answer, in words."""
-        name, (y, predicted) = self.subject.classes.name, self.codes
-        return name(y[place]), name(predicted[place])
+        name = self.subject.classes.name
+        return name(self.matches.truth[place]), name(self.matches.answer[place])
 
     def caption(self, row: int) -> str:
         label, predicted = self.said(place := int(np.searchsorted(self.rows, row)))

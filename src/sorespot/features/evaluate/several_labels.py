@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_arrays import label_groups
 from sorespot.core.model.heads.multi_label import MultiLabel
 from sorespot.core.passes import Outputs
 from sorespot.core.runs.labelling import previews
@@ -31,7 +31,7 @@ class SeveralLabels(Scorecard):
 
     def strata(self, decisions: np.ndarray) -> np.ndarray:
         """A common set of labels is a stratum of its own. The other rows go by their rarest label."""
-        _, kind, sizes = np.unique(Classes.codes(decisions), return_inverse=True, return_counts=True)
+        _, kind, sizes = np.unique(label_groups(decisions), return_inverse=True, return_counts=True)
         rarest = np.where(decisions > 0, (decisions > 0).sum(0, np.int32), len(decisions) + 1).argmin(1)
         return np.where(sizes[kind] >= _COMMON_SET, decisions.shape[1] + kind, rarest)
 

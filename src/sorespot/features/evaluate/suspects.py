@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.errors import count
 from sorespot.core.neural.neighbours import nearest
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Section, Tile, count
+from sorespot.core.runs.report import Section, Tile
 from sorespot.features.evaluate.scorecard import Scorecard
 
 _MOST_PROBABILITY = 0.02

@@ -9,6 +9,7 @@ import numpy as np
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.arrays import FittedArray
+from sorespot.core.data.label_arrays import label_groups
 from sorespot.core.data.trials import Trials
 from sorespot.core.errors import InputError
 from sorespot.core.media import Medium
@@ -84,6 +85,7 @@ def first_rows(source: Source, y: np.ndarray, limit: int | None) -> np.ndarray:
 
 
 def _seed_rows(session: Session, source: Source, y: np.ndarray, limit: int | None, sample: int | None) -> np.ndarray:
+    y = label_groups(y)
     if sample is not None:
         return session.runner.sample(source, sample, "seeds", y=y)
     if limit is None and isinstance(source, Trials) and source.drawn and len(source) > len(source.clips):

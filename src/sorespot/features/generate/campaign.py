@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data import Source
-from sorespot.core.data.classes import UNLABELLED, UNSURE, Classes
 from sorespot.core.data.hashing import content_hashes
+from sorespot.core.data.label_arrays import UNLABELLED, UNSURE, equal, label_groups
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.search.methods import SEARCHES, chosen_search
@@ -44,13 +44,13 @@ class Suite:
     def __len__(self) -> int:
         return len(self.tests["row"])
 
-    @cached_property
+    @property
     def labels(self) -> np.ndarray:
-        return Classes.codes(self.tests["y"])
+        return self.tests["y"]
 
-    @cached_property
+    @property
     def predicted(self) -> np.ndarray:
-        return Classes.codes(self.tests["predicted"])
+        return self.tests["predicted"]
 
     @property
     def broken_seeds(self) -> int:
@@ -58,7 +58,7 @@ class Suite:
 
     @property
     def fault_types(self) -> int:
-        return len(set(zip(self.labels.tolist(), self.predicted.tolist())))
+        return len(set(zip(label_groups(self.labels).tolist(), label_groups(self.predicted).tolist())))
 
     def inputs(self, levels: int, rows: np.ndarray | slice = slice(None)) -> Tensor:
         return torch.from_numpy(self.tests["grid"][rows]) / levels
@@ -82,7 +82,7 @@ def _search_chunk(
 ) -> Records:
     batch = source.read(rows)
     started = time.perf_counter()
-    truth = subject.classes.tensor(y[batch.rows])
+    truth = torch.from_numpy(y[batch.rows])
     state = SearchState(subject, batch.x, truth, source.keys(batch.rows, seed), bound, stop)
     SEARCHES[search](state, *([steps] if steps else []))
     seconds = time.perf_counter() - started
@@ -110,18 +110,15 @@ def run_campaign(
         source, _standing, "seeds", rows
     )
     rows, y = standing["row"], labels.copy()
-    standing["predicted"] = subject.classes.codes(standing["predicted"])
-    unlabelled = np.isin(labels[rows], (UNLABELLED, UNSURE))
-    y[rows] = np.where(unlabelled, standing["predicted"], labels[rows])
-    correct = y[rows] == standing["predicted"]
+    unlabelled = equal(y[rows], UNLABELLED) | equal(y[rows], UNSURE)
+    y[rows[unlabelled]] = standing["predicted"][unlabelled]
+    correct = equal(y[rows], standing["predicted"])
     seeds = rows[correct]
 
     tried = min(16, max(4, subject.budget.passes(0.5)))
     sample = runner.read(source, runner.sample(source, tried, "gradients", seeds if len(seeds) else rows, y))
     y[rows] = np.where(y[rows] < 0, standing["predicted"], y[rows])  # `_other` names no output
-    search = chosen_search(
-        method, SearchState(subject, sample.x, subject.classes.tensor(y[sample.rows]), sample.keys, bound)
-    )
+    search = chosen_search(method, SearchState(subject, sample.x, torch.from_numpy(y[sample.rows]), sample.keys, bound))
     if stop.deadline < float("inf"):  # time may run out, so the seeds nearest to failing go first
         seeds = seeds[standing["margin"][correct].argsort(kind="stable")]
     size = max(1, min(256, 2**18 // prod(subject.medium.shape), subject.budget.passes(0.05)))
@@ -148,7 +145,7 @@ def run_campaign(
         search,
         len(seeds),
         int(searched),
-        Counter(y[seeds].tolist()),
+        Counter(label_groups(y[seeds]).tolist()),
         int((~correct).sum()),
         int(unlabelled.sum()),
         int(evaluations),

@@ -16,8 +16,8 @@ from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.saved_trials import AGAINST_PATH, AGAINST_X
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.data.trials import Trials
-from sorespot.core.errors import first_few
-from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile, count
+from sorespot.core.errors import count, first_few
+from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile
 from sorespot.core.search.spaces import Bound
 from sorespot.features.generate.campaign import Suite
 from sorespot.features.generate.causes import Cause, Undone

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-import numpy as np
-
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.errors import InputError, suggestion
@@ -32,7 +30,7 @@ class Coverage(Result):
 
 
 def _survey(session: Session, source: Source, limit: int | None = None, use_labels: bool = False) -> Survey:
-    y = source.labels(session.subject.classes) if use_labels else np.full(len(source), -1)
+    y = source.labels(session.subject.classes) if use_labels else session.subject.classes.blank(len(source))
     return Survey(session.runner, source, y, session.runner.sample(source, limit or len(source), "survey", y=y))
 
 

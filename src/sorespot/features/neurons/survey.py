@@ -47,7 +47,7 @@ class Survey:
         """Each input against a mild mutant of itself."""
         subject = self.runner.subject
         for seen in self._batches("Shapley values"):
-            y = subject.classes.tensor(self.y[seen.rows]).to(subject.device)
+            y = torch.from_numpy(self.y[seen.rows]).to(subject.device)
             twins = mutate(subject.medium, seen.x, seen.keys, "excitement", strength=_MILD)
             yield (
                 Games(subject, seen.x, twins, torch.where(y < 0, subject.head.decide(seen.logits), y), loss),

@@ -8,9 +8,10 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.answers import answer_column, read_answers
-from sorespot.core.data.classes import UNLABELLED, Classes
+from sorespot.core.data.answers import read_answers, with_answers
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
+from sorespot.core.data.label_arrays import UNLABELLED, UNSURE, is_known
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
@@ -47,12 +48,12 @@ def split_answers(
     files = answer_files(several(labels) or [table for table in own_tables if table.exists()])
     answers = read_answers(files, pool, classes)
     audited = sorted(reserved_rows(pool, answers, files, folders, folders))
-    y = answer_column(answers.labels, len(pool))
+    y = with_answers(classes.blank(len(pool), UNSURE), answers.labels)
     judging = np.full_like(y, UNLABELLED)
     judging[audited], y[audited] = y[audited], UNLABELLED
-    if left_out := int((judging >= 0).sum()):
+    if left_out := int(is_known(judging).sum()):
         notices.warn(f"{left_out} audit answers are not trained on, so that they can still judge the model.")
-    if not (y >= 0).any():
+    if not is_known(y).any():
         raise InputError(
             f"{selections[0].folder}: no selected input has a class yet. Label them, and give the file with --labels."
         )

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core import notices
+from sorespot.core.data.label_arrays import is_known
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.passes import Runner
 from sorespot.core.passes.table import Outputs
@@ -51,7 +52,7 @@ def _unanswered_changes(
     runner: Runner, field: Field, trial: FieldTrial, clean: Sequence[Part]
 ) -> tuple[int, np.ndarray]:
     """How many of the pool's other decisions change, and charges that add up to how many of those were right."""
-    head, pool, unanswered = runner.subject.head, field.answers.source, np.flatnonzero(field.answers.y < 0)
+    head, pool, unanswered = runner.subject.head, field.answers.source, np.flatnonzero(~is_known(field.answers.y))
     if not len(unanswered):
         return 0, np.zeros(0)
     room = runner.subject.budget.inputs("changes in the pool", len(unanswered), _POOL_SECONDS, least=500)

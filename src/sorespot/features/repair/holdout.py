@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
+import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -156,7 +157,7 @@ class HoldoutSplit:
         hashes, all_seeds = hashes_of(source, batch.rows), _seed_hashes(source)
         own = [hashes.get(row, "") for row in batch.rows.tolist()]
         seeds = [all_seeds[row] for row in batch.rows] if all_seeds else own
-        y = runner.subject.classes.tensor(known.y[batch.rows]).to(batch.logits.device)
+        y = torch.from_numpy(known.y[batch.rows]).to(batch.logits.device)
         leaders = _leaders(seeds, self._clusters(known, batch.rows) if is_clustered else np.arange(len(seeds)))
         folds = (randomness.uniform(randomness.keys_of(leaders, runner.seed), "fold", 1)[:, 0] * parts.FOLDS).long()
         part = Part(

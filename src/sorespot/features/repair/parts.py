@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data import Source
-from sorespot.core.data.classes import Classes
 from sorespot.core.data.examples import Examples
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.model import Subject
@@ -49,7 +48,7 @@ class Part:
 
 def in_turn(y: Tensor, seed: int = 0) -> np.ndarray:
     """An order whose every start is a stratified sample. A set of labels counts as a class."""
-    return stratified_order(Classes.codes(y.cpu().numpy()), np.random.default_rng(seed))
+    return stratified_order(y.cpu().numpy(), np.random.default_rng(seed))
 
 
 def are_alike(y: Tensor) -> bool:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from sorespot.core import notices
+from sorespot.core.errors import count
 from sorespot.core.model import Subject
-from sorespot.core.runs.report import count
 from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.depths import DEPTHS, Depth

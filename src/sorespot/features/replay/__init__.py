@@ -7,7 +7,8 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.classes import OTHER, Classes
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_arrays import OTHER, equal, is_known
 from sorespot.core.data.labelled import no_labels
 from sorespot.core.errors import InputError, first_few
 from sorespot.core.matching import matches_of
@@ -106,7 +107,7 @@ def replay(
         source, classes = session.data(data, "data", trials), session.subject.classes
         y = source.labels(classes)
         # An input that is none of the classes is a test too: whatever the model calls it is wrong.
-        rows = np.flatnonzero((y >= 0) | (y == OTHER))
+        rows = np.flatnonzero(is_known(y) | equal(y, OTHER))
         if not len(rows):
             raise no_labels(source, classes)
         if len(rows) < len(y):
@@ -116,7 +117,7 @@ def replay(
         run = matches[matches.answered]
         tests = [
             Outcome(row, source.ids[row], source.digest(row), classes.name(y[row]), classes.name(answer), passed)
-            for row, answer, passed in zip(run.rows.tolist(), classes.codes(run.answer).tolist(), run.right.tolist())
+            for row, answer, passed in zip(run.rows.tolist(), run.answer, run.right.tolist())
         ]
         tests, gone = _compared(before, tests, source, classes) if before else (tests, [])
         allowed = None if max_failures is None else amount(max_failures, len(rows), "--max-failures")

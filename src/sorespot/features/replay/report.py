@@ -12,11 +12,11 @@ from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.tables import csv_bytes, read_table
-from sorespot.core.errors import InputError
+from sorespot.core.errors import InputError, count
 from sorespot.core.runs.folder import Files, read_run
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile, count
+from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile
 
 _SHOWN, _LISTED = 32, 2000
 
@@ -61,7 +61,7 @@ class Baseline:
             here.add(digest := source.format_1_digest(test.row) if self._format == 1 else test.digest)
             if (row := exact.get((test.id.strip(), digest), alike.get(digest))) is not None:
                 _, _, label, predicted, passed = self._rows[row]
-                relabelled = label != test.label and classes.find(predicted) is not None
+                relabelled = label != test.label and classes.parse(predicted) is not None
                 test = replace(test, passed_before=predicted == test.label if relabelled else passed.lower() == "true")
             compared.append(test)
         if all(test.passed_before is None for test in compared):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from sorespot.core import notices
+from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import InputError
 from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
 from sorespot.core.runs.report import InRun, Next
@@ -71,7 +72,7 @@ def scan(
         field = None if pool is None else session.data(pool, "pool")
         trained = None if train is None else session.data(train, "train")
         shared: Common = {"seed": session.seed, "quiet": common.get("quiet", False)}
-        reference = known if (known.labels(subject.classes) >= 0).any() else None
+        reference = known if is_known(known.labels(subject.classes)).any() else None
         passes = _BRIEF_SEARCH_PASSES if is_costly(subject) else _SEARCH_PASSES
         wanted = min(max(2, round(200 * effort)), len(known))
         seeds = subject.budget.inputs("natural changes", wanted, effort * _SEARCH_SECONDS, each=passes, least=2)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sorespot.core.runs.report import LEVELS, Next, Report, Section, count
+from sorespot.core.errors import count
+from sorespot.core.runs.report import LEVELS, Next, Report, Section
 from sorespot.core.runs.result import Result
 
 _TITLES = {
@@ -20,7 +21,7 @@ def _sections(name: str, report: Report) -> list[Section]:
     """A step in brief: its verdict, and its most telling pictures. Its own report has the rest."""
     whole = [("Full report", f"{name}/report.html")]
     step = report.next and report.next.inside(name) if name != "check" else None
-    if name == "diagnose" and report.sections[0].level in ("problem", "warning"):
+    if name == "diagnose" and len(report.sections) > 1 and report.sections[0].level in ("problem", "warning"):
         found = [replace(s, level=s.level or "warning", links=whole) for s in report.sections[:-1]]
         return [replace(found[0], next=step), *found[1:], replace(report.sections[-1], level="note")]
     text = " ".join([report.verdict, *(note for note in report.notes if not note.startswith("  "))])

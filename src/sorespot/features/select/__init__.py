@@ -145,7 +145,7 @@ def select(
         design = None
         if audited:
             risk = ranking.score if method == "auto" else 1 - ranking.confidence.astype(float)
-            design = design_audit(source, ranking, risk, answers.labels, order[:wanted], audited, session.seed)
+            design = design_audit(source, classes, ranking, risk, answers.labels, order[:wanted], audited, session.seed)
             order = order[~np.isin(ranking.rows[order], design.drawn.row)]
         chosen = order[:wanted]
         if len(chosen) < wanted:

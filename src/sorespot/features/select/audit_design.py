@@ -8,9 +8,10 @@ from pydantic import BaseModel, ValidationError
 
 from sorespot.core import store
 from sorespot.core.data import Source
-from sorespot.core.data.answers import answer_column
-from sorespot.core.data.classes import UNSURE
+from sorespot.core.data.answers import with_answers
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.ids import has_digest
+from sorespot.core.data.label_arrays import UNSURE, Label, equal
 from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
@@ -25,9 +26,10 @@ class Rows(BaseModel):
     risk: list[float]
     probability: list[float]
 
-    def wrong(self, answers: Mapping[int, int]) -> np.ndarray:
-        labels = np.array([answers.get(row, UNSURE) for row in self.row], object)
-        return np.where(labels == UNSURE, np.nan, labels != np.array(self.predicted, object))
+    def wrong(self, y: np.ndarray, classes: Classes) -> np.ndarray:
+        """`y` holds the answers for the whole pool. NaN where a row has none."""
+        differ = [label != said for label, said in zip(classes.as_numbers(y[self.row]), self.predicted)]
+        return np.where(equal(y[self.row], UNSURE), np.nan, differ)
 
 
 class Design(BaseModel):
@@ -43,12 +45,16 @@ class Design(BaseModel):
     top: Rows
     """The head of the ranking, fixed before the draw. Once all are answered, they are counted exactly."""
 
-    def sample(self, answers: Mapping[int, int]) -> audit.Sample | None:
-        risk, inclusion, wrong = np.array(self.drawn.risk), np.array(self.drawn.probability), self.drawn.wrong(answers)
+    def sample(self, y: np.ndarray, classes: Classes) -> audit.Sample | None:
+        risk, inclusion, wrong = (
+            np.array(self.drawn.risk),
+            np.array(self.drawn.probability),
+            self.drawn.wrong(y, classes),
+        )
         if np.isnan(wrong).all():
             return None
         expected, unknown, kept = self.known_errors + self.total_risk, 0, np.ones(len(risk), bool)
-        top_wrong = self.top.wrong(answers)
+        top_wrong = self.top.wrong(y, classes)
         if np.isnan(top_wrong).sum() <= 0.002 * self.pool_size and not np.isnan(top_wrong).all():
             expected += np.nansum(top_wrong) - sum(self.top.risk)
             unknown, kept = int(np.isnan(top_wrong).sum()), ~np.isin(self.drawn.row, self.top.row)
@@ -61,11 +67,18 @@ def ids_fingerprint(pool: Source) -> str:
 
 
 def design_audit(
-    pool: Source, ranking: Ranking, risk: np.ndarray, answers: Mapping[int, int], top: np.ndarray, count: int, seed: int
+    pool: Source,
+    classes: Classes,
+    ranking: Ranking,
+    risk: np.ndarray,
+    answers: Mapping[int, Label],
+    top: np.ndarray,
+    count: int,
+    seed: int,
 ) -> Design:
     """`risk` is for each entry of the ranking, and `top` lists entries."""
-    labels = answer_column(answers, len(pool))
-    known = labels[ranking.rows] != UNSURE
+    labels = with_answers(classes.blank(len(pool), UNSURE), answers)[ranking.rows]
+    known = ~equal(labels, UNSURE)
     frame = np.flatnonzero(~known)
     if not len(frame):
         raise InputError("every row of the pool is answered, so there is nothing to audit. Leave out --audit.")
@@ -75,13 +88,14 @@ def design_audit(
     drawn = frame[audit.draw(audit.strata(risk[frame], inclusion[frame]), inclusion[frame], generator)]
 
     def rows(entries: np.ndarray) -> Rows:
-        columns = {"row": ranking.rows, "predicted": ranking.predicted, "risk": risk, "probability": inclusion}
-        return Rows(**{name: values[entries].tolist() for name, values in columns.items()})
+        columns = {"row": ranking.rows, "risk": risk, "probability": inclusion}
+        predicted = classes.as_numbers(ranking.predicted[entries])
+        return Rows(predicted=predicted, **{name: values[entries].tolist() for name, values in columns.items()})
 
     return Design(
         pool_ids=ids_fingerprint(pool),
         pool_size=len(ranking.rows),
-        known_errors=int((known & (labels[ranking.rows] != ranking.predicted)).sum()),
+        known_errors=int((known & ~equal(labels, ranking.predicted)).sum()),
         total_risk=float(risk[frame].sum()),
         surprise=audit.surprise_weights(risk[frame], inclusion[frame]),
         drawn=rows(drawn),

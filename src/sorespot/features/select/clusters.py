@@ -3,7 +3,7 @@
 import numpy as np
 
 from sorespot.core.data import Source
-from sorespot.core.data.classes import UNLABELLED
+from sorespot.core.data.label_arrays import UNLABELLED
 from sorespot.core.matching import clusters_among
 from sorespot.core.passes import Runner
 from sorespot.core.stats.clusters import Clusters

@@ -9,8 +9,9 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.answers import read_answers
-from sorespot.core.data.classes import UNLABELLED, UNSURE, Classes
+from sorespot.core.data.answers import read_answers, with_answers
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_arrays import UNLABELLED, UNSURE, equal
 from sorespot.core.errors import InputError
 from sorespot.core.runs.options import (
     Common,
@@ -41,10 +42,8 @@ class Comparison(Result):
 
 
 def _all_labels(pool: Source, labels: Any, classes: Classes) -> np.ndarray:
-    y = pool.labels(classes).copy()
-    for row, label in read_answers(answer_files(labels), pool, classes).labels.items():
-        y[row] = label
-    if len(missing := np.flatnonzero(np.isin(y, (UNLABELLED, UNSURE)))):
+    y = with_answers(pool.labels(classes), read_answers(answer_files(labels), pool, classes).labels)
+    if len(missing := np.flatnonzero(equal(y, UNLABELLED) | equal(y, UNSURE))):
         raise InputError(
             f'{pool.name}: {len(missing)} inputs have no label, the first being "{pool.ids[missing[0]]}". '
             "compare needs them all: in the data itself, or in a table given with --labels."
@@ -136,7 +135,7 @@ def compare(
             seconds = time.perf_counter() - started
             rows += [scored(name, ranking, seconds, y, budget, size, rounds) for budget, size in counts.items()]
 
-        pool_error, best = float((y[ranking.rows] != ranking.predicted).mean()), leaderboard(rows)[0]
+        pool_error, best = float((~equal(y[ranking.rows], ranking.predicted)).mean()), leaderboard(rows)[0]
         step = session.next(
             "select with it", "select", pool, budget=best.budget, method=best.method, reference=reference, trials=trials
         )

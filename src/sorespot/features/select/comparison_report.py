@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import astuple, fields
 
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.errors import count
 from sorespot.core.runs.folder import Files
-from sorespot.core.runs.report import Bar, Next, Report, Section, Table, count
+from sorespot.core.runs.report import Bar, Next, Report, Section, Table
 from sorespot.features.select.metrics import Score
 
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from sorespot.core.runs.report import Next, Report, count
+from sorespot.core.errors import count
+from sorespot.core.runs.report import Next, Report
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.answers import answer_column, read_answers
-from sorespot.core.data.classes import UNSURE, Classes
+from sorespot.core.data.answers import read_answers, with_answers
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
+from sorespot.core.data.label_arrays import UNSURE, equal
 from sorespot.core.errors import InputError
 from sorespot.core.matches import Matches
 from sorespot.core.matching import cluster_notes
@@ -51,9 +52,10 @@ class Estimate(Result):
     """The ranker's own figure, which carries no guarantee."""
 
 
-def _check_predictions(design: Design, ranking: Ranking, folder: Path) -> None:
+def _check_predictions(design: Design, ranking: Ranking, classes: Classes, folder: Path) -> None:
     """Other code can run the same weights, and no fingerprint sees that. Rounding may flip a close call or two."""
-    now = dict(zip(ranking.rows.tolist(), ranking.predicted.tolist()))
+    drawn = np.isin(ranking.rows, design.drawn.row)
+    now = dict(zip(ranking.rows[drawn].tolist(), classes.as_numbers(ranking.predicted[drawn])))
     changed = sum(now.get(row) != then for row, then in zip(design.drawn.row, design.drawn.predicted))
     if changed > 1 + 0.02 * len(design.drawn.row):
         cause = f"this one answers {changed} of its {len(design.drawn.row)} rows differently"
@@ -63,33 +65,28 @@ def _check_predictions(design: Design, ranking: Ranking, folder: Path) -> None:
         notices.skip("this model", f"the accuracy is that of the model as {folder} ran it, and {cause}")
 
 
-def _audit_matches(
-    ranking: Ranking, drawn: frozenset[int], y: np.ndarray, classes: Classes, clusters: Clusters
-) -> Matches:
+def _audit_matches(ranking: Ranking, drawn: frozenset[int], y: np.ndarray, clusters: Clusters) -> Matches:
     """Of the audit's rows that have an answer."""
-    at = np.flatnonzero(np.isin(ranking.rows, list(drawn)) & (y[ranking.rows] != UNSURE))
+    at = np.flatnonzero(np.isin(ranking.rows, list(drawn)) & ~equal(y[ranking.rows], UNSURE))
     rows = ranking.rows[at]
-    truth, answer = (classes.tensor(codes).numpy() for codes in (y[rows], ranking.predicted[at]))
-    return Matches(rows, truth, answer, ranking.confidence[at], clusters[rows])
+    return Matches(rows, y[rows], ranking.predicted[at], ranking.confidence[at], clusters[rows])
 
 
-def _samples(designs: Mapping[Path, Design | None], ranking: Ranking, answers: Mapping[int, int]) -> list[Sample]:
+def _samples(designs: Mapping[Path, Design | None], ranking: Ranking, y: np.ndarray, classes: Classes) -> list[Sample]:
     samples = []
     for folder, design in designs.items():
-        if design and (sample := design.sample(answers)):
-            _check_predictions(design, ranking, folder)
+        if design and (sample := design.sample(y, classes)):
+            _check_predictions(design, ranking, classes, folder)
             samples.append(sample)
         else:
             notices.warn(f"{folder}: {'none of its audit is answered in --labels' if design else 'has no audit'}.")
     return samples
 
 
-def _audited(
-    samples: list[Sample], ranking: Ranking, y: np.ndarray, size: int, classes: Classes, clusters: Clusters
-) -> Audited:
+def _audited(samples: list[Sample], ranking: Ranking, y: np.ndarray, size: int, clusters: Clusters) -> Audited:
     """The inputs that the model gave no answer to are outside the ranking, and are all errors."""
     drawn, answered = frozenset().union(*(sample.rows for sample in samples)), len(ranking.rows)
-    matches = _audit_matches(ranking, drawn, y, classes, clusters)
+    matches = _audit_matches(ranking, drawn, y, clusters)
     accuracy, high, low = ((1 - error) * answered / size for error in error_interval(samples, answered))
     effect = 1 + (clusters.largest_effect - 1) * matches.clusters.correlation(matches.right)
     return Audited(*beyond_the_pool(Rate(accuracy, low, high), size, effect), len(matches), len(drawn) - len(matches))
@@ -98,7 +95,7 @@ def _audited(
 def _guessed_accuracy(ranking: Ranking, y: np.ndarray, size: int) -> float:
     """Answered inputs count as what they are, and the rest at their risk."""
     given = y[ranking.rows]
-    return float((1 - np.where(given == UNSURE, ranking.score, given != ranking.predicted)).sum() / size)
+    return float((1 - np.where(equal(given, UNSURE), ranking.score, ~equal(given, ranking.predicted))).sum() / size)
 
 
 @with_common_options
@@ -162,12 +159,13 @@ def estimate(
         known = None if reference is None else session.unseen(reference, "reference")
         second = None if encoder is None else load_encoder(encoder, subject.single)
         ranking = auto(Task(session.runner, source, known, needed=len(answers), encoder=second)).given(answers)
-        y, samples = answer_column(answers, len(source)), _samples(designs, ranking, answers)
+        y = with_answers(subject.classes.blank(len(source), UNSURE), answers)
+        samples = _samples(designs, ranking, y, subject.classes)
         size = int(source.with_signal(np.arange(len(source))).sum())
         audited, guess = None, _guessed_accuracy(ranking, y, size)
         clusters = pool_clusters(session.runner, source, ranking, cluster, is_needed=bool(samples))
         if samples:
-            audited = _audited(samples, ranking, y, size, subject.classes, clusters)
+            audited = _audited(samples, ranking, y, size, clusters)
         else:
             notices.skip("accuracy on the pool", "measuring it needs an answered audit, from `select --audit`")
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sorespot.core.data.label_arrays import is_known
 from sorespot.core.model.heads.multi_label import MultiLabel
 from sorespot.core.neural.logistic import logistic_near
 from sorespot.core.neural.neighbours import nearest, neighbour_mean
@@ -32,10 +33,10 @@ class LabelByLabel:
         scores[known] = (scores[known] - leverage * targets) / (1 - leverage)
         return 4 * (scores + y.float().mean(0) - 0.5)
 
-    def doubts(self, answers: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    def doubts(self, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row of the pool, its risk and the labels that are suspected. `answers` are negative where none."""
-        head, codes = self._head, np.array([*answers, *self._labels], object)
-        known, y = torch.from_numpy(codes >= 0), head.classes.tensor(codes[codes >= 0])
+        head, labels = self._head, np.concatenate([answers, self._labels])
+        known, y = torch.from_numpy(is_known(labels)), torch.from_numpy(labels[is_known(labels)])
         signals = [self._logits, self._around, self._probed(known, y) if len(y) else torch.zeros_like(self._logits)]
         evidence = torch.randperm(y.numel(), generator=torch.Generator().manual_seed(0))[:_MOST_EVIDENCE]
         x = torch.stack([signal[known].flatten()[evidence] for signal in signals], 1).double().numpy()
@@ -43,4 +44,4 @@ class LabelByLabel:
         belief = sum((w * signal[: len(answers)] for w, signal in zip(weights, signals)), torch.zeros(()))
         decided = head.decide(self._logits[: len(answers)])
         risk, way = head.doubt(head.probabilities(belief.double()), decided)
-        return risk.numpy(), head.classes.codes(head.aim(decided, way).numpy())
+        return risk.numpy(), head.aim(decided, way).numpy()

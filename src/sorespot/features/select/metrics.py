@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sorespot.core.data.label_arrays import equal, label_at, label_groups
 from sorespot.features.select.task import Ranking
 
 
@@ -22,7 +23,8 @@ class Score:
 
 def fault_types(y: np.ndarray, predicted: np.ndarray) -> int:
     """Distinct pairs of true and wrong class."""
-    return len(set(zip(y[y != predicted].tolist(), predicted[y != predicted].tolist())))
+    wrong = ~equal(y, predicted)
+    return len(set(zip(label_groups(y[wrong]).tolist(), label_groups(predicted[wrong]).tolist())))
 
 
 def apfd(is_fault: np.ndarray) -> float | None:
@@ -35,7 +37,7 @@ def simulated_order(ranking: Ranking, y: np.ndarray, budget: int, rounds: int = 
     """The ranking's entries in the order labelled, where each round is told the answers to those before."""
     asked = np.zeros(0, int)
     for stop in np.linspace(0, budget, rounds + 1).round().astype(int)[1:]:
-        answers = {row: int(y[row]) for row in ranking.rows[asked].tolist()}
+        answers = {row: label_at(y, row) for row in ranking.rows[asked].tolist()}
         order = np.concatenate([asked, ranking.given(answers).order(answers)])
         asked = order[:stop]
     return order
@@ -47,6 +49,6 @@ def scored(method: str, ranking: Ranking, seconds: float, y: np.ndarray, budget:
     order = simulated_order(ranking, y, size, rounds)
     seconds = round(seconds + time.perf_counter() - started, 3)
     truth, predicted = y[ranking.rows[order]], ranking.predicted[order]
-    wrong, kinds = truth != predicted, fault_types(truth[:size], predicted[:size])
+    wrong, kinds = ~equal(truth, predicted), fault_types(truth[:size], predicted[:size])
     top = wrong[:size]
     return Score(method, budget, len(top), int(top.sum()), float(top.mean()), kinds, apfd(wrong), seconds)

@@ -15,7 +15,9 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data import Source
-from sorespot.core.data.classes import OTHER, UNLABELLED, Classes
+from sorespot.core.data.answers import with_answers
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_arrays import OTHER, UNLABELLED, Label, equal
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.model import Subject
 from sorespot.core.model.heads.classification import Classification
@@ -36,7 +38,7 @@ class Combinations(Classification):
 
     def __init__(self, labels: MultiLabel, sets: np.ndarray) -> None:
         super().__init__(Classes(map(labels.classes.name, sets)))
-        self._labels, self._members = labels, labels.classes.tensor(sets).float()
+        self._labels, self._members = labels, torch.from_numpy(sets).float()
 
     def of_labels(self, logits: Tensor) -> Tensor:
         return (self._labels.judged(logits) @ self._members.to(logits).T).log_softmax(1)
@@ -71,7 +73,7 @@ def _known_sets(labels: np.ndarray, predicted: np.ndarray, confidence: np.ndarra
 
     That share is Good and Turing's: a new input is as likely to be unlike the others as an old one is.
     """
-    seen, sure = Counter(labels.tolist()), Counter(predicted[confidence > _SURE].tolist())
+    seen, sure = Counter(map(bytes, labels)), Counter(map(bytes, predicted[confidence > _SURE]))
     # Without labels, only the model can say what occurs. With them, it must be surer: it repeats its own mistakes.
     often = {
         code: n
@@ -82,7 +84,9 @@ def _known_sets(labels: np.ndarray, predicted: np.ndarray, confidence: np.ndarra
     sets = [code for code, _ in counts.most_common(_MOST_SETS)]
     sample = seen or sure
     covered = sum(sample[code] for code in sets if counts[code] > 1)
-    return np.array(sets, object), covered / (sample.total() + 0.5)
+    return np.frombuffer(bytearray().join(sets), np.int8).reshape(-1, predicted.shape[1]), covered / (
+        sample.total() + 0.5
+    )
 
 
 def of_label_sets(task: Task, rank_classes: Callable[[Task], Ranking] | None) -> Ranking:
@@ -95,10 +99,10 @@ def of_label_sets(task: Task, rank_classes: Callable[[Task], Ranking] | None) ->
     singly = LabelByLabel(head, logits, embeddings, labels)
     sets, coverage = _known_sets(labels, plain.predicted, plain.confidence)
     share = float(np.interp(coverage, _COVERAGE, (0, 1))) if len(sets) > 1 else 0
-    position = {code: at for at, code in enumerate(sets)}
+    position = {bytes(row): at for at, row in enumerate(sets)}
 
-    def positions(codes: np.ndarray) -> np.ndarray:
-        return np.array([position.get(code, UNLABELLED) for code in codes], np.int64)
+    def positions(y: np.ndarray, otherwise: int = UNLABELLED) -> np.ndarray:
+        return np.array([position.get(bytes(row), otherwise if row.min() >= 0 else row.min()) for row in y], np.int64)
 
     if share:
         joint = Combinations(head, sets)
@@ -112,15 +116,14 @@ def of_label_sets(task: Task, rank_classes: Callable[[Task], Ranking] | None) ->
             scores, *spaces = (values[torch.from_numpy(kept)] for values in (joint.of_labels(logits), *embeddings))
             as_classes = ranked_outputs(task, joint, rows, scores, spaces, positions(labels)[kept[len(rows) :]])
 
-    def given(answers: Mapping[int, int]) -> Ranking:
-        risk, suspected = singly.doubts([answers.get(row, UNLABELLED) for row in rows.tolist()])
+    def given(answers: Mapping[int, Label]) -> Ranking:
+        y = with_answers(head.classes.blank(len(task.pool)), answers)
+        risk, suspected = singly.doubts(y[rows])
         if not share:
             return replace(plain, score=risk, suspected=suspected)
-        found = as_classes.given(
-            {row: position.get(code, OTHER if code >= 0 else code) for row, code in answers.items()}
-        )
+        found = as_classes.given(dict(zip(answers, positions(y[list(answers)], OTHER).tolist())))
         at = np.searchsorted(rows, found.rows)
-        is_new = sets[found.predicted] != plain.predicted[at]
+        is_new = ~equal(sets[found.predicted], plain.predicted[at])
         # So many inputs have a new combination, and at best they are among those for which the model names one.
         may_be_right = min(1, (1 - coverage) / max(is_new.mean(), 1e-9))
         risk[at] += share * (np.where(is_new, 1 - may_be_right * (1 - risk[at]), found.score) - risk[at])

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy.special import expit, logit
 
+from sorespot.core.data.label_arrays import Label
 from sorespot.core.data.trials import Trials
 from sorespot.core.neural.logistic import logistic_near
 from sorespot.core.neural.voices import half_whitened, with_neighbours
@@ -58,8 +59,8 @@ def of_trials(task: Task) -> Ranking:
     rows, x = _signals(task, pool, np.arange(len(pool)))
     said, prior = task.runner.measure(pool, _said, "trials", rows), _log_prior(x @ weights)
 
-    def given(answers: Mapping[int, int]) -> Ranking:
-        known = np.flatnonzero(np.isin(rows, [row for row, answer in answers.items() if answer >= 0]))
+    def given(answers: Mapping[int, Label]) -> Ranking:
+        known = np.flatnonzero(np.isin(rows, [row for row, answer in answers.items() if answer in (0, 1)]))
         y = np.array([answers[row] for row in rows[known].tolist()])
         same = x @ logistic_near(weights, x[known], y, _PULL, prior) + prior
         return Ranking.of(said, expit(np.where(said["predicted"] == 1, -same, same)))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
+from sorespot.core.data.label_arrays import Label
 from sorespot.core.model.heads import Head
 from sorespot.core.neural.neighbours import near_duplicates
 from sorespot.core.store import Records
@@ -34,7 +35,7 @@ def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor) -
     """`logits` and `rows` are the pool's, and `labels` the reference's."""
     said = {name: values.numpy() for name, values in outcome(signals.head, logits).items()}
 
-    def given(answers: Mapping[int, int]) -> Ranking:
+    def given(answers: Mapping[int, Label]) -> Ranking:
         y = torch.tensor([answers.get(row, -1) for row in rows.tolist()])
         found = stacked(signals, torch.cat([y, labels]))
         risk, suspected = signals.head.doubt(found.probabilities.double(), torch.from_numpy(said["predicted"]))
@@ -52,7 +53,7 @@ def one_pass_outputs(task: Task) -> tuple[np.ndarray, Tensor, list[Tensor], np.n
     subject, reference = task.runner.subject, task.reference
     if subject.encoder.embedding is None and not task.encoder:
         notices.skip("embedding", "the model's cannot be read, so its outputs stand in. An --encoder would do better")
-    parts, labels = [_columns(task, task.pool, None, "pool")], np.zeros(0, int)
+    parts, labels = [_columns(task, task.pool, None, "pool")], subject.classes.blank(0)
     if reference:
         parts.append(_columns(task, reference.source, reference.rows, "reference"))
         labels = reference.y[parts[1]["row"]]

@@ -13,8 +13,9 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.data.saved_trials import AGAINST_PATH
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.data.trials import Trials
+from sorespot.core.errors import count
 from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
-from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile, count
+from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile
 from sorespot.core.runs.reserved import DESIGN
 from sorespot.features.select import audit_design
 from sorespot.features.select.suspected_slices import SuspectedSlices

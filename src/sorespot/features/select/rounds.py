@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot.core.data.classes import UNSURE
+from sorespot.core.data.label_arrays import UNSURE, Label
 from sorespot.core.store import Records
 from sorespot.features.select.task import Ranking
 
@@ -16,7 +16,7 @@ _LOCAL_VARIANCE, _REACH = 2.0, 0.2
 _CONFUSION_VARIANCE, _SIGNAL_VARIANCE = 0.1, 0.3
 
 
-def revised(prior: Ranking, close: Records, answers: Mapping[int, int]) -> Ranking:
+def revised(prior: Ranking, close: Records, answers: Mapping[int, Label]) -> Ranking:
     """`close` describes the entries that got a close look: their "entry", "hidden" neurons and "signals"."""
     entry = close["entry"]
     taught = {row: label for row, label in answers.items() if label != UNSURE}

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from sorespot.core.data.classes import OTHER
+from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.model.heads import Head
 from sorespot.core.neural.neighbours import nearest
 

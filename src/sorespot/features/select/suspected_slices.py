@@ -7,9 +7,11 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data import Source
+from sorespot.core.data.label_arrays import label_groups
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.errors import count
 from sorespot.core.passes import Runner
-from sorespot.core.runs.report import Bar, Section, Table, count
+from sorespot.core.runs.report import Bar, Section, Table
 from sorespot.core.runs.slice_report import pictured
 from sorespot.core.slices import SAMPLE_ROWS, Slice, can_confirm, find_slices
 from sorespot.core.stats.clusters import Clusters
@@ -74,5 +76,5 @@ def suspected_slices(
         sampled = f"{count(len(picks), 'pick')} and {len(others):,} other inputs"
         notices.skip("suspected slices", f"they were sought among a sample: {sampled}")
     rows = ranking.rows[entries]
-    found = find_slices(runner, pool, rows, picked, ranking.predicted[entries], clusters[rows])
+    found = find_slices(runner, pool, rows, picked, label_groups(ranking.predicted[entries]), clusters[rows])
     return SuspectedSlices(pool, found, len(picks), len(others))

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from sorespot.core.data import Source
-from sorespot.core.data.classes import Classes
+from sorespot.core.data.label_arrays import Label
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
@@ -60,17 +60,16 @@ class Ranking:
     """The likeliest class other than the predicted one."""
     group: np.ndarray | None = None
     """Near-duplicates share a number."""
-    revise: "Callable[[Mapping[int, int]], Ranking] | None" = None
+    revise: "Callable[[Mapping[int, Label]], Ranking] | None" = None
     """Where the method can learn: the ranking after these answers, each a row's class."""
     weights: Mapping[str, float] | None = None
     """Where the method weighs several signals."""
 
     @classmethod
     def of(cls, records: Records, score: np.ndarray) -> "Ranking":
-        predicted, runner_up = (Classes.codes(records[name]) for name in ("predicted", "runner_up"))
-        return cls(records["row"], predicted, records["confidence"], score, runner_up)
+        return cls(records["row"], records["predicted"], records["confidence"], score, records["runner_up"])
 
-    def given(self, answers: Mapping[int, int]) -> "Ranking":
+    def given(self, answers: Mapping[int, Label]) -> "Ranking":
         return self.revise(answers) if self.revise and answers else self
 
     def order(self, answered: Collection[int] = ()) -> np.ndarray:

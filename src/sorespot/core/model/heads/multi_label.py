@@ -16,7 +16,7 @@ _FEWEST_TELLING_VALUES = 6
 def _thresholds(card: Card, labels: LabelSets, name: str) -> list[float]:
     given, count = card.threshold or 0.5, len(labels.names)
     if isinstance(given, dict):
-        by_position = {labels.singly.position(label, f"{name}: threshold"): value for label, value in given.items()}
+        by_position = {labels.position(label, f"{name}: threshold"): value for label, value in given.items()}
         return [by_position.get(position, 0.5) for position in range(count)]
     if isinstance(given, tuple) and len(given) != count:
         raise InputError(f"{name}: has {count} labels, but {len(given)} thresholds. Give one, or one for each.")
