@@ -2,7 +2,7 @@
 
 import torch
 
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium.mutations import mutate
 from sorespot.features.select.fitting import MILD
 from sorespot.features.select.task import Ranking, outcome
 from sorespot.features.select.uncertainty import gini, margin

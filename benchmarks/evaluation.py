@@ -11,7 +11,7 @@ from photo_speed import PLAIN_LOOP, process
 from sorespot.core import randomness
 from sorespot.core.data import open_data
 from sorespot.core.matching import answers, clusters_among
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.passes import Runner
 
 

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_curve
 
 import sorespot
 from sorespot.core.card import validated
-from sorespot.core.media import medium_of
+from sorespot.core.medium import medium_of
 
 AUDIO = {"sample_rate": 16000, "seconds": 1.6}
 MEL = {"kind": "mel", "bands": 40, "window_ms": 25, "hop_ms": 10, "log": False, "layout": "time-first"}

@@ -11,7 +11,7 @@ from dnn_tip.surprise import DSA
 from scipy.stats import spearmanr
 
 from sorespot.core import randomness
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.model.layers import override
 from sorespot.core.neural.shapley import MAX_EXACT_PLAYERS, Games
 from sorespot.features.select.surprise import Dsa

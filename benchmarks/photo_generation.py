@@ -11,10 +11,10 @@ from robustness import offer
 
 import sorespot
 from sorespot.core.data import open_data
-from sorespot.core.media.camera_changes import camera_changes
 from sorespot.core.model import Recipe
 from sorespot.core.search import natural, steering
 from sorespot.core.search.spaces import Bound
+from sorespot.media.image.camera import camera_changes
 
 MODEL = "grocery-resnet18"
 RADIUS_PHOTOS, PGD_PHOTOS, NATURAL_PHOTOS = 50, 10, 24

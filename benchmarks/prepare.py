@@ -17,8 +17,8 @@ from sorespot.core.card import Card
 from sorespot.core.data import open_data
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.tables import csv_bytes
-from sorespot.core.media import medium_of
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium import medium_of
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.model.weights import load_weights
 
 CLASSES = {

@@ -13,7 +13,6 @@ from scipy.stats import beta, binom
 
 from sorespot.core.data import open_data
 from sorespot.core.data.labelled import Labelled, labelled
-from sorespot.core.media.image_changes import CHANGES
 from sorespot.core.model import Recipe, pooled_neurons
 from sorespot.core.neural import neighbours
 from sorespot.core.passes import Runner
@@ -22,6 +21,7 @@ from sorespot.features.select import fitting, ranker, with_mutants
 from sorespot.features.select.methods import METHODS
 from sorespot.features.select.metrics import fault_types, simulated_order
 from sorespot.features.select.task import Task
+from sorespot.media.image.changes import CHANGES
 
 POOLS = [*PANEL, ("speakers", "pool")]
 BUDGETS, SEEDS = (5, 10, 15, 20), (0, 1, 2)

@@ -12,7 +12,7 @@ import torch
 from common import WORK, card_of, data_of, kept, loaded, main, publish, seconds, subject_of
 
 from sorespot.core import randomness
-from sorespot.core.media.mutations import roughen
+from sorespot.core.medium.mutations import roughen
 
 # The child reports its own peak: a figure taken from here would include the memory of this process.
 _TIMED = """

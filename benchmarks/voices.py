@@ -14,7 +14,6 @@ from photo_speed import process
 import sorespot
 from sorespot.core.data import open_data
 from sorespot.core.data.trials import speakers_of
-from sorespot.core.media.conditions import conditions_of
 
 VOICES = "voice-encoder"
 EMBEDDING_ALONE = """
@@ -41,7 +40,7 @@ def clips(shared, name, snr=None):
     source = open_data(shared / "data/voices" / name, medium)
     x = source.read(rows := np.arange(len(source))).x
     if snr is not None:
-        x = conditions_of(subject_of(shared, VOICES).card)[0].applied(medium, x, source.keys(rows, 0), snr)
+        x = medium.conditions()[0].applied(medium, x, source.keys(rows, 0), snr)
     return {"x": x.numpy(), "y": speakers_of(source)[0], "id": np.array(source.ids), **source.metadata()}
 
 

@@ -237,6 +237,12 @@ class Card(_Table):
         return self
 
     @property
+    def inputs(self) -> ImageCard | AudioCard:
+        table = self.image or self.audio
+        assert table
+        return table
+
+    @property
     def one_threshold(self) -> float | None:
         assert not isinstance(self.threshold, tuple | dict)
         return self.threshold

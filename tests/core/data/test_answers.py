@@ -18,7 +18,7 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.data.hashing import hashes_of
 from sorespot.core.data.label_arrays import OTHER, UNSURE
 from sorespot.core.data.tables import csv_bytes, read_table
-from sorespot.core.media import medium_of
+from sorespot.core.medium import medium_of
 
 CLASSES = Classes(["Sneaker", "Ankle boot", "3", "Café", "=1+1"])
 IDS = ["007", "1e5", "a/b.png", "=cmd()", "é, ü", "7.5", "07.50"]

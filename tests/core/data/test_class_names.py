@@ -10,7 +10,7 @@ from sorespot import InputError
 from sorespot.core.card import validated
 from sorespot.core.data import open_data
 from sorespot.core.data.classes import Classes
-from sorespot.core.media import medium_of
+from sorespot.core.medium import medium_of
 
 MEDIUM = medium_of(validated({"image": {"size": 2}}, "card"))
 PETS, NUMBERED = ["cat", "dog", "fox"], ["0", "1", "2"]

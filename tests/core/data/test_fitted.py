@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 import sorespot
 from sorespot.core.card import validated
 from sorespot.core.data import open_data
-from sorespot.core.media import medium_of
+from sorespot.core.medium import medium_of
 
 CARD = {"image": {"channels": 1, "size": 8, "resize": 12, "invert": True}}
 

@@ -18,7 +18,7 @@ from sorespot.core.card import validated
 from sorespot.core.data import numpy_files, open_data
 from sorespot.core.data.answers import read_answers
 from sorespot.core.data.classes import Classes
-from sorespot.core.media import medium_of
+from sorespot.core.medium import medium_of
 
 
 def png(image):

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from sorespot.features.diagnose.backdoor import Backdoor
+from sorespot.features.diagnose.joining import joined
 from sorespot.features.diagnose.planted import Planted
-from sorespot.features.diagnose.searches import joined
 
 TO_ONE = torch.ones(4, dtype=torch.long)
 

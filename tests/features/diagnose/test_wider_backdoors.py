@@ -8,7 +8,7 @@ from helpers import predictions, stamped
 from torch import nn
 
 import sorespot
-from sorespot.features.diagnose import searches
+from sorespot.media.image import backdoors
 
 NO_SEARCH = 1e-6
 
@@ -82,7 +82,7 @@ def test_a_backdoor_of_one_source_is_named_with_it():
 
 
 def test_a_costly_model_is_screened_and_says_so(digits, backdoored_digits, monkeypatch):
-    monkeypatch.setattr(searches, "_IN_FULL_SECONDS", 0.01)
+    monkeypatch.setattr(backdoors, "_IN_FULL_SECONDS", 0.01)
     result = sorespot.diagnose(backdoored_digits.net, digits.reference)
     assert [(f.kind, f.target, f.measures["trigger"]) for f in result.findings] == [("backdoor", "4", "sticker")]
     assert "rough triggers" in result.summary["not_checked"]["fitted triggers"]

@@ -18,7 +18,7 @@ from sorespot.core.data.source import Batch, Source
 from sorespot.core.data.stored import FittedArray, StoredSource
 from sorespot.core.data.tables import is_frame
 from sorespot.core.errors import InputError
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium
 
 __all__ = ["Batch", "Source", "open_data"]
 

@@ -15,7 +15,7 @@ from sorespot.core.data.numpy_files import DiskArray, further_arrays, holds_test
 from sorespot.core.data.source import Batch, RowNumbers
 from sorespot.core.data.stored import FittedArray, StoredSource
 from sorespot.core.errors import InputError
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium
 
 __all__ = ["ArraySource", "FittedArray", "metadata_in", "open_arrays"]
 

@@ -12,7 +12,7 @@ from sorespot.core import store
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.source import Batch, Source
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium
 
 
 class Enrolments(Source):

@@ -17,7 +17,7 @@ from sorespot.core.data.source import Batch
 from sorespot.core.data.stored import StoredSource
 from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS, Table, read_table
 from sorespot.core.errors import InputError, count, first_few
-from sorespot.core.media import SUFFIXES, Medium
+from sorespot.core.medium import Medium, all_suffixes
 
 _FILE_HEADINGS = (*PATH_HEADINGS, "id")
 _SPLIT = re.compile(r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval|enroll?(ment)?)([-_ ]?(set|images|\d+))?")
@@ -119,7 +119,7 @@ def listed_files(table: Table) -> list[str]:
     files = list(map(Spellings(root).on_disk, _as_listed(table)))
     if not files or any(os.path.isfile(root / file) for file in files):  # noqa: PTH113
         return files
-    below = list_files(root, SUFFIXES)
+    below = list_files(root, all_suffixes())
     found = list(map(Names(below).rows, files))
     if not any(found):
         raise InputError(

@@ -11,7 +11,7 @@ from sorespot.core.data.objects import ItemSource
 from sorespot.core.data.stored import StoredSource
 from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS, frame_columns, is_frame, table_of
 from sorespot.core.errors import InputError
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium
 
 _INPUT_HEADINGS, _LABEL_HEADINGS = ("x", "img", *PATH_HEADINGS), (*LABEL_HEADINGS, "y")
 

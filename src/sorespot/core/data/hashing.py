@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data.source import Source
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium
 
 
 def content_hashes(medium: Medium, x: Tensor) -> list[str]:

@@ -9,7 +9,7 @@ from sorespot.core.data.entries import Entry
 from sorespot.core.data.source import RowNumbers, Source
 from sorespot.core.data.values import as_number, folded
 from sorespot.core.errors import InputError
-from sorespot.core.media import SUFFIXES
+from sorespot.core.medium import all_suffixes
 
 
 def loose_id(sample: str) -> str | Decimal:
@@ -20,7 +20,7 @@ def loose_id(sample: str) -> str | Decimal:
 
 def without_suffix(name: str) -> str:
     stem, suffix = os.path.splitext(name)  # noqa: PTH122
-    return stem if suffix.lower() in SUFFIXES else name
+    return stem if suffix.lower() in all_suffixes() else name
 
 
 def _endings(name: str) -> list[str]:

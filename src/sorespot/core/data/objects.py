@@ -1,14 +1,11 @@
 """Python objects that give one input at a time: torch and Hugging Face data sets, and lists."""
 
-import io
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 import torch
-from PIL import Image
 from torch.utils import data as torch_data
 
 from sorespot.core.data.classes import Classes, warn_of_positions
@@ -17,8 +14,7 @@ from sorespot.core.data.metadata import Metadata, as_texts, further, heading_of
 from sorespot.core.data.source import Batch, RowNumbers
 from sorespot.core.data.stored import FittedArray, Stored, StoredSource, are_fitted
 from sorespot.core.errors import InputError
-from sorespot.core.media.image_files import as_file
-from sorespot.core.media.medium import Fitted, Medium
+from sorespot.core.medium import Fitted, Medium, all_media
 
 _INPUT_KEYS = ("x", "image", "img", "audio", "pixel_values", "input_values", "path")
 _PLAIN_KINDS = ("int", "uint", "float", "bool", "string", "large_string", "date", "timestamp")
@@ -45,14 +41,10 @@ def split_item(item: Any) -> tuple[Any, Any]:
 
 
 def stored(value: Any) -> Stored:
+    if file := next(filter(None, (medium.as_file(value) for medium in all_media())), None):
+        return file
     if isinstance(value, Mapping):
-        if value.get("array") is None:
-            return value.get("bytes") or Path(value["path"])
-        buffer = io.BytesIO()
-        soundfile.write(buffer, value["array"], value["sampling_rate"], "FLOAT", format="WAV")
-        return buffer.getvalue()
-    if isinstance(value, Image.Image):
-        return as_file(value)
+        return value.get("bytes") or Path(value["path"])
     if isinstance(value, str | Path):
         return Path(value)
     return value if isinstance(value, bytes) else as_array(value)

@@ -22,7 +22,7 @@ from sorespot.core.data.source import Batch, RowNumbers
 from sorespot.core.data.stored import StoredSource
 from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS
 from sorespot.core.errors import InputError, first_line
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium
 
 _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?![a-z])")
 

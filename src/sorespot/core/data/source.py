@@ -19,7 +19,7 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.data.metadata import Metadata, MetadataReader, heading_of
 from sorespot.core.data.values import Column
 from sorespot.core.errors import InputError, UnreadableError, suggestion
-from sorespot.core.media.medium import NO_SIGNAL, Fitted, Medium
+from sorespot.core.medium import NO_SIGNAL, Fitted, Medium
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from sorespot.core.data.label_arrays import UNLABELLED
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.source import Batch, Source
 from sorespot.core.data.speaker_names import Speakers
-from sorespot.core.media import Medium
-from sorespot.core.media.pairs import Pairs
+from sorespot.core.medium import Medium
+from sorespot.core.medium.pairs import Pairs
 
 DECISIONS = Classes(("different", "same"))
 

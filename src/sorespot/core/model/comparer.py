@@ -11,7 +11,7 @@ from torch import Tensor
 from sorespot.core import store
 from sorespot.core.card import Card
 from sorespot.core.errors import InputError
-from sorespot.core.media.pairs import Pairs
+from sorespot.core.medium.pairs import Pairs
 from sorespot.core.model.encoder import Encoder, Reduce, Traced
 from sorespot.core.model.layers import Edit, Layer
 

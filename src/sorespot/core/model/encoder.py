@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from sorespot.core import notices, randomness
 from sorespot.core.card import Card
 from sorespot.core.errors import InputError, UnsupportedError, suggestion
-from sorespot.core.media import Medium, medium_of
+from sorespot.core.medium import Medium, medium_of
 from sorespot.core.model import roles
 from sorespot.core.model.layers import Edit, Layer, override
 

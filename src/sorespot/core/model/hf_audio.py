@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sorespot.core import notices
-from sorespot.core.media.audio_changes import clip_lengths
+from sorespot.core.medium import clip_lengths
 from sorespot.core.model.hf_spectrograms import spectrogram_keys
 
 _DEFAULT_SECONDS = 4.0

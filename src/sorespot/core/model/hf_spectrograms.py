@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from sorespot.core import notices
 from sorespot.core.card import merged, validated
 from sorespot.core.errors import InputError
-from sorespot.core.media import medium_of
+from sorespot.core.medium import medium_of
 
 _SAME = 0.02
 """The largest gap, in standard deviations of the features."""

@@ -9,7 +9,7 @@ from PIL import Image
 from sorespot.core import notices
 from sorespot.core.card import validated
 from sorespot.core.errors import InputError
-from sorespot.core.media import medium_of
+from sorespot.core.medium import medium_of
 
 Keys = dict[str, Any]
 SAME_LEVELS = 0.75

@@ -111,9 +111,7 @@ class Subject:
     @cached_property
     def format_1_fingerprint(self) -> str:
         """As run folders of format 1 store it: of the plain weights, the classes and the preprocessing."""
-        inputs = self.card.image or self.card.audio
-        assert inputs
-        settings = sorted(inputs.model_dump(exclude_defaults=True, exclude={"crop_rounding"}).items())
+        settings = sorted(self.card.inputs.model_dump(exclude_defaults=True, exclude={"crop_rounding"}).items())
         if self.card.features:
             settings.append(("features", sorted(self.card.features.model_dump(exclude_defaults=True).items())))
         if self.card.threshold is not None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data import Batch, Source
-from sorespot.core.media.mutations import mutate, require_mutations
+from sorespot.core.medium.mutations import mutate, require_mutations
 from sorespot.core.model import Subject
 from sorespot.core.passes import Runner
 from sorespot.core.passes.answering import attempted

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
-from sorespot.core.media.medium import Preview
+from sorespot.core.medium import Preview
 
 if TYPE_CHECKING:
     from sorespot.core.runs.labelling import Question

@@ -13,7 +13,7 @@ import numpy as np
 from sorespot.core import notices, store
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
-from sorespot.core.media.medium import Preview
+from sorespot.core.medium import Preview
 from sorespot.core.runs.label_studio import LabelStudio
 from sorespot.core.runs.report import templates
 
@@ -62,7 +62,7 @@ def _whole_previews(source: Source, rows: Sequence[int]) -> list[Preview]:
 
 def page_names(source: Source, stem: str, count: int) -> dict[str, slice]:
     """Pages stay small enough to send by mail."""
-    size = 250 if source.medium.name == "image" else max(10, min(250, 4_000_000 // prod(source.medium.shape)))
+    size = max(10, min(250, source.medium.page_values // prod(source.medium.shape)))
     return {f"{stem}-{start // size + 1:03}": slice(start, start + size) for start in range(0, count, size)}
 
 

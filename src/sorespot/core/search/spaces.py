@@ -12,8 +12,8 @@ from torch import Tensor
 
 from sorespot.core import randomness
 from sorespot.core.errors import InputError
-from sorespot.core.media import Medium
-from sorespot.core.media.changes import DICE
+from sorespot.core.medium import Medium
+from sorespot.core.medium.changes import DICE
 
 
 @dataclass(frozen=True)

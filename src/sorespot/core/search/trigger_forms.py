@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium
 
 _FLOW_KNOTS, _CURVE_KNOTS = 10, 6
 

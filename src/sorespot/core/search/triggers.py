@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core import notices
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium
 from sorespot.core.model import Subject
 from sorespot.core.search.trigger_forms import PATCH, PATTERN, STICKER, Form
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sorespot.core import notices, randomness
 from sorespot.core.data import Source
-from sorespot.core.media.properties import Property
+from sorespot.core.medium import Property
 from sorespot.core.model import Subject
 from sorespot.core.model.pooled_neurons import profiled_neurons
 from sorespot.core.passes import Outputs, Runner

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sorespot.core.media.properties import Property
+from sorespot.core.medium import Property
 
 _NEURONS, _WORDS = 5, 2
 _FAINT, _PLAIN = 0.5, 1.0

@@ -10,7 +10,7 @@ import numpy as np
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.values import Column
-from sorespot.core.media.properties import Property
+from sorespot.core.medium import Property
 from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, edge_worth
 
 _TAILS = (0.01, 0.02, 0.03, 0.045, 0.065, 0.09, 0.13, 0.2, 0.33, 0.5)

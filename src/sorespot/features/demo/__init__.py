@@ -17,8 +17,8 @@ from sorespot.core import randomness
 from sorespot.core.card import Card
 from sorespot.core.data.arrays import ArraySource
 from sorespot.core.errors import import_extra
-from sorespot.core.media import medium_of
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium import medium_of
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
 from sorespot.core.model.encoder import Origin
 from sorespot.core.model.loading import chosen_device

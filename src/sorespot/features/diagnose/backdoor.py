@@ -12,6 +12,9 @@ from sorespot.core.search.triggers import Recovered, Triggers, ascend, minimise,
 from sorespot.features.diagnose.planted import Planted
 from sorespot.features.diagnose.second_opinion import SecondOpinion
 
+SEARCH_SECONDS = 600
+"""What a search for triggers may take at an effort of 1."""
+
 
 @dataclass(frozen=True)
 class Backdoor:

@@ -11,20 +11,17 @@ from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
 from sorespot.core.model.pooled_neurons import by_depth
 from sorespot.core.passes import Outputs, Runner
-from sorespot.features.diagnose import pollution, searches, training
+from sorespot.features.diagnose import pollution, training
 from sorespot.features.diagnose.backdoor import Backdoor, Hunt
 from sorespot.features.diagnose.description import finding_of
 from sorespot.features.diagnose.findings import Finding
+from sorespot.features.diagnose.joining import joined
 from sorespot.features.diagnose.planted import FEWEST_ROWS, Planted, Seen, planted_groups
 from sorespot.features.diagnose.suspects import Suspects, ranked
 
 _FEWEST_INPUTS, _MOST_INPUTS, _MOST_ROWS = 20, 2000, 20_000
 _NEED_TRAINING_DATA = ("overfit", "label-noise")
 _IN_ROWS = "triggers of any form"
-_UNSEARCHED = {
-    "image": ["triggers that differ for each input", "triggers as large as an object"],
-    "audio": ["sounds other than tones, chirps, clicks, noise and echoes", "triggers for one speaker, or many targets"],
-}
 
 
 @dataclass
@@ -112,10 +109,10 @@ def _look_for_backdoors(runner: Runner, state: Examination, groups: list[Planted
     subject, x, y = runner.subject, state.x, state.y
     held = min(len(y) // 3, 400, max(48, subject.budget.passes(1)))
     hunt = Hunt(subject, x[held:], y[held:], (x[:held], y[:held]), torch.Generator().manual_seed(runner.seed))
-    found = searches.searched(hunt, groups or [], effort)
-    state.backdoors = searches.joined(found or [], groups or [])
+    found = subject.medium.backdoors(hunt, [group.becomes for group in groups or []], effort)
+    state.backdoors = joined(found or [], groups or [])
     state.findings += [finding_of(subject, backdoor, *hunt.held) for backdoor in state.backdoors]
     # The rows alone can show a backdoor, but their silence clears only the data, and not the model.
     state.checked += ["backdoor"] * (found is not None or bool(state.backdoors))
     unless = "" if groups is None else ", unless training rows with wrong labels carry them"
-    state.blind_spots = [f"{spot}{unless}" for spot in _UNSEARCHED[subject.medium.name]]
+    state.blind_spots = [f"{spot}{unless}" for spot in subject.medium.blind_spots]

@@ -17,7 +17,6 @@ from torch import Tensor
 from sorespot.core.model.pooled_neurons import by_depth
 from sorespot.core.neural.probes import Ridge, kernel_ridge, standardised
 from sorespot.core.passes import Outputs
-from sorespot.features.diagnose.second_opinion import plain_view
 
 FEWEST_ROWS, TELLING_ROWS = 10, 30
 """A dozen honest shots of one scene form a group too, so a small one only backs other evidence."""
@@ -87,8 +86,8 @@ def depths_of(seen: Outputs) -> list[Tensor]:
     """Pooled neurons, from the earliest on. A spectrum goes before them, and pixels where none can be read."""
     subject = seen.subject
     depths = by_depth(subject, seen.values)
-    if subject.medium.name == "audio" or len(depths) == 1:
-        depths.insert(0, plain_view(subject.medium, seen.x))
+    if subject.medium.neurons_miss_triggers or len(depths) == 1:
+        depths.insert(0, subject.medium.plain_view(seen.x))
     return [part.cpu() for part in depths]
 
 

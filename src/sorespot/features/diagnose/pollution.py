@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sorespot.core.data.hashing import hash_numbers
 from sorespot.core.data.labelled import Labelled
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.model.pooled_neurons import pooled_neurons
 from sorespot.core.neural.neighbours import compact, nearest, neighbour_mean
 from sorespot.core.neural.probes import separating_scores, standardised

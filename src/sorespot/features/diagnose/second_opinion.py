@@ -4,25 +4,12 @@ Every model has classes that a small change can reach, by making inputs resemble
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from sorespot.core.media import Medium
 from sorespot.core.model import Subject
 from sorespot.core.neural.probes import kernel_ridge
 
-_SIDE, _FRAME, _MOST_INPUTS = 14, 256, 600
-
-
-def plain_view(medium: Medium, x: Tensor) -> Tensor:
-    """A small picture, or the mean and spread of a log spectrum over the frames that are not padding."""
-    if medium.name == "image":
-        return F.adaptive_avg_pool2d(x, (min(_SIDE, x.shape[2]), min(_SIDE, x.shape[3]))).flatten(1)
-    frames = F.pad(x, (0, max(0, _FRAME - x.shape[1]))).unfold(1, _FRAME, _FRAME // 2)
-    level = (torch.fft.rfft(frames * torch.hann_window(_FRAME, device=x.device)).abs().square() + 1e-7).log()
-    weight = F.normalize((frames != 0).any(2, keepdim=True).float(), p=1, dim=1)
-    mean = (level * weight).sum(1)
-    return torch.cat([mean, ((level - mean[:, None]).square() * weight).sum(1).sqrt()], 1)
+_MOST_INPUTS = 600
 
 
 class SecondOpinion:
@@ -30,7 +17,7 @@ class SecondOpinion:
         x, y = x[:_MOST_INPUTS], y[:_MOST_INPUTS]
         self._medium, self._points, self._targets = (
             subject.medium,
-            plain_view(subject.medium, x),
+            subject.medium.plain_view(x),
             subject.head.certainty(y),
         )
         left_out = kernel_ridge(self._points, self._targets, self._points[:0])[0]
@@ -38,7 +25,7 @@ class SecondOpinion:
         """Not on photos, where pixels alone say little."""
 
     def scores(self, x: Tensor) -> Tensor:
-        return kernel_ridge(self._points, self._targets, plain_view(self._medium, x))[1]
+        return kernel_ridge(self._points, self._targets, self._medium.plain_view(x))[1]
 
     def swayed(self, x: Tensor, stamped: Tensor, y: Tensor, aim: Tensor) -> Tensor:
         """The share of its lead of `y` over `aim` that stamping takes. Each argument has a row for each trigger."""

@@ -95,10 +95,8 @@ def card_differences(old: Subject, new: Subject) -> list[str]:
     """The settings that differ, in words. They are the commonest cause of a surprise."""
 
     def settings(subject: Subject) -> dict[str, Any]:
-        inputs = subject.card.image or subject.card.audio
-        assert inputs
         features = subject.card.features.model_dump(exclude={"layout", "channel"}) if subject.card.features else {}
-        return inputs.model_dump(exclude={"layout"}) | features | {"threshold": subject.card.threshold}
+        return subject.card.inputs.model_dump(exclude={"layout"}) | features | {"threshold": subject.card.threshold}
 
     before, after = settings(old), settings(new)
     return [f"{key} {before[key]} → {after[key]}" for key in before if before[key] != after.get(key, before[key])]

@@ -10,7 +10,7 @@ import torch
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.tables import csv_bytes
-from sorespot.core.media.conditions import Condition, conditions_of
+from sorespot.core.medium.conditions import Condition
 from sorespot.core.model import Subject
 from sorespot.core.passes import Runner
 from sorespot.core.passes.runner import joined
@@ -38,7 +38,7 @@ def _decisions(seed: int, subject: Subject, source: Source, rows: np.ndarray) ->
         x, keys = batch.x.to(subject.device), source.keys(batch.rows, seed)
         logits = [
             subject.logits(condition.applied(subject.medium, x, keys, strength))
-            for condition in conditions_of(subject.card)
+            for condition in subject.medium.conditions()
             for strength in condition.strengths
         ]
         decided = torch.stack([subject.head.decide(values) for values in logits], 1)
@@ -48,7 +48,7 @@ def _decisions(seed: int, subject: Subject, source: Source, rows: np.ndarray) ->
 
 
 def measured_conditions(runner: Runner, card: Scorecard, effort: float) -> list[Curve]:
-    subject, conditions = runner.subject, conditions_of(runner.subject.card)
+    subject, conditions = runner.subject, runner.subject.medium.conditions()
     fitting = subject.budget.passes(_SECONDS) // sum(len(condition.strengths) for condition in conditions)
     rows = card.sample(runner, max(1, round(effort * min(_MOST, max(_FEWEST, fitting)))))
     if len(rows) < len(card):

@@ -8,11 +8,11 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.arrays import FittedArray
 from sorespot.core.data.label_arrays import label_groups
+from sorespot.core.data.stored import FittedArray
 from sorespot.core.data.trials import Trials
 from sorespot.core.errors import InputError
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium
 from sorespot.core.passes.cluster import on_cluster
 from sorespot.core.runs.options import (
     Common,

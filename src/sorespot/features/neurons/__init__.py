@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.errors import InputError, suggestion
-from sorespot.core.media.mutations import require_mutations
+from sorespot.core.medium.mutations import require_mutations
 from sorespot.core.neural.coverage import Criteria
 from sorespot.core.neural.excitable import has_shapley, neuron_names, require_shapley
 from sorespot.core.neural.sensitivity import mean_sensitivity

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sorespot.core import notices, randomness
 from sorespot.core.data import Source
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
 from sorespot.core.model.layers import channel_means
 from sorespot.core.neural import coverage

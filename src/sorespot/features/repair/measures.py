@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sorespot.core import randomness
 from sorespot.core.data.examples import Examples
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
 from sorespot.core.search.methods import SEARCHES, chosen_search, is_costly
 from sorespot.core.search.spaces import Bound

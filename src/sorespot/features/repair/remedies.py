@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data.examples import Examples
-from sorespot.core.media import Medium
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium import Medium
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.search.spaces import Bound, Natural
 from sorespot.core.search.state import SearchState
 from sorespot.core.search.triggers import Ascent, Recovered, movable

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core import notices
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
 from sorespot.core.search.spaces import Bound, Natural, Space
 from sorespot.features.repair.depths import DEPTHS, is_large

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data.examples import Examples
-from sorespot.core.media.pairs import paired
+from sorespot.core.medium.pairs import paired
 from sorespot.core.model import Subject
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.equal_errors import ScoredTrials

@@ -14,7 +14,7 @@ from sorespot.core.card import Card
 from sorespot.core.data import Batch, Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.errors import InputError, first_line, import_extra
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium, all_media
 from sorespot.core.model import Recipe, Subject, timm_models
 from sorespot.core.model.hf_images import image_keys
 from sorespot.core.model.huggingface import pretrained, without_progress_bars
@@ -67,15 +67,14 @@ def load_encoder(spec: Model, model: Subject) -> Subject:
         spec, keys = timm_models.load(name, headless=True)
     elif text.startswith("hf:") or (text and (Path(text) / "config.json").exists()):
         spec, keys = _hugging_face(text.removeprefix("hf:"))
-    medium, own = model.medium.name, model.card.image or model.card.audio
-    assert own
+    medium, own = model.medium.name, model.card.inputs
 
     def guess(known: Any) -> dict[str, Any]:
-        if ({"image", "audio"} - {medium}) & known.keys():
+        if any(other.name in known for other in all_media() if other.name != medium):
             raise InputError(
                 f"--encoder {text}: does not take {medium} inputs, as {model.name} does. Give one that does."
             )
-        return {medium: own.model_dump(include={"channels", "size", "sample_rate", "seconds"})}
+        return {medium: own.model_dump(include=set(model.medium.shape_keys))}
 
     # Its outputs are never read as classes, so no kind of model is refused.
     return Recipe(spec, cards.merged(keys, {"output": "logits"}), model.device, folder=Path.cwd()).build(guess).single
@@ -86,7 +85,7 @@ class AsSeen(Source):
 
     def __init__(self, inner: Source, card: Card, medium: Medium) -> None:
         super().__init__(inner.name, medium, inner.ids, inner.path)
-        self._inner, self._crop, self.skipped = inner, card.image or card.audio, inner.skipped
+        self._inner, self._crop, self.skipped = inner, card.inputs, inner.skipped
 
     def _load(self, rows: np.ndarray) -> Batch:
         batch = self._inner.read(rows)

@@ -8,7 +8,7 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.examples import Examples
-from sorespot.core.media.mutations import mutate, roughen
+from sorespot.core.medium.mutations import mutate, roughen
 from sorespot.core.model.pooled_neurons import pooled_neurons
 from sorespot.core.neural.neighbours import nearest, neighbour_mean
 from sorespot.core.passes import Outputs, Runner

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sorespot.core import randomness
 from sorespot.core.data import Source
-from sorespot.core.media.mutations import mutate
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
 from sorespot.core.model.pooled_neurons import pooled_neurons
 from sorespot.core.neural.neighbours import compact, near_duplicates, nearest, neighbour_mean

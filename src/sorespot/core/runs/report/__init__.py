@@ -14,7 +14,7 @@ import mslex
 from markupsafe import Markup, escape
 
 from sorespot.core.errors import count as count
-from sorespot.core.media.medium import Preview
+from sorespot.core.medium import Preview
 from sorespot.core.runs.report.charts import Chart, chart_uri
 
 Level = Literal["problem", "warning", "fine", "note"]

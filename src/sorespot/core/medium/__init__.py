@@ -1,16 +1,26 @@
-"""What images and audio have in common."""
+"""What the core and the features may ask of an input. Each kind answers in its own folder of `sorespot.media`."""
 
+import base64
+import io
+import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from sorespot.core.media.changes import Change
-from sorespot.core.media.properties import Property
+from sorespot.core.card import Card
+from sorespot.core.medium.changes import Change
+
+if TYPE_CHECKING:
+    from sorespot.core.medium.conditions import Condition
+    from sorespot.features.diagnose.backdoor import Backdoor, Hunt
 
 NO_SIGNAL = "holds nothing to judge"
 
@@ -32,6 +42,15 @@ class Preview:
     sound: str | None = None
 
 
+@dataclass(frozen=True)
+class Property:
+    name: str
+    low: str
+    """The word for inputs that have little of it."""
+    high: str
+    unit: str = ""
+
+
 class Medium(ABC):
     name: str
     suffixes: frozenset[str]
@@ -43,6 +62,42 @@ class Medium(ABC):
     high: float
     shape: tuple[int, ...]
     changes: Mapping[str, Change]
+    shape_keys: frozenset[str]
+    """Those of its table in a card that give an input's shape."""
+    blind_spots: ClassVar[Sequence[str]]
+    """The triggers that its search for backdoors cannot see."""
+    neurons_miss_triggers = False
+    """Whether pooled neurons lose what the plain view shows of a trigger."""
+    page_values = 2**62
+    """How many of its inputs' values a labelling page may hold, where previews are not scaled down."""
+
+    @classmethod
+    def as_file(cls, value: Any) -> bytes | None:
+        """A lossless file, if the value is one of its inputs as another library holds it."""
+        return None
+
+    @classmethod
+    def recognised(cls, examples: Sequence[Any]) -> list[Any]:
+        """The shape or header of each of these arrays and files that could be one of its inputs."""
+        return []
+
+    @classmethod
+    def suggested_keys(
+        cls, found: Sequence[Any], stated: Mapping[str, Any], mixed: bool, embeds: bool
+    ) -> dict[str, Any]:
+        """Card keys, from what was `recognised`."""
+        return {}
+
+    @abstractmethod
+    def conditions(self) -> "list[Condition]": ...
+
+    @abstractmethod
+    def backdoors(self, hunt: "Hunt", hints: Sequence[Tensor], effort: float) -> "list[Backdoor] | None":
+        """None where no search could be made. `hints` are mappings of classes that the training rows suggest."""
+
+    @abstractmethod
+    def plain_view(self, x: Tensor) -> Tensor:
+        """(inputs, a few hundred numbers) that a classifier can learn from without a network."""
 
     @abstractmethod
     def decode(self, file: Path | bytes, fitted: bool = False) -> Fitted:
@@ -95,6 +150,10 @@ class Medium(ABC):
         """The part of each input that mutations and searches change, as inputs of `single`."""
         return x
 
+    def side_by_side(self, first: Tensor, second: Tensor) -> Tensor:
+        """Two inputs as one that can be previewed."""
+        return torch.cat([first, first.new_full((*first.shape[:-1], -(-first.shape[-1] // 16)), self.high), second], -1)
+
     def as_saved(self, x: Tensor, length: int) -> Tensor:
         """One input after a round trip through its file."""
         return self.decode(self.encode(x, length), fitted=True).x[0]
@@ -125,3 +184,35 @@ class Medium(ABC):
         values = torch.rand(count, *self.shape, generator=generator)
         strength = torch.linspace(1, 0.3, count).view(-1, *[1] * len(self.shape))
         return (self.low + values * (self.high - self.low)) * strength
+
+
+@cache
+def all_media() -> list[type[Medium]]:
+    return [pkgutil.resolve_name(path) for path in pkgutil.resolve_name("sorespot.media:MEDIA").values()]
+
+
+@cache
+def all_suffixes() -> frozenset[str]:
+    return frozenset().union(*(medium.suffixes for medium in all_media()))
+
+
+def medium_of(card: Card) -> Medium:
+    kind: Callable[[Any, Card], Medium] = next(medium for medium in all_media() if getattr(card, medium.name))
+    return kind(card.inputs, card)
+
+
+def clip_lengths(x: Tensor) -> Tensor:
+    """(inputs, 1): where the trailing digital silence, which is taken as padding, begins."""
+    positions = torch.arange(1, x.shape[1] + 1, device=x.device, dtype=torch.int32)
+    return ((x != 0) * positions).amax(1, keepdim=True)
+
+
+def encoded(image: Image.Image, kind: str) -> bytes:
+    image.save(buffer := io.BytesIO(), kind)
+    return buffer.getvalue()
+
+
+def picture_uri(image: Image.Image, side: int = 224) -> str:
+    image.thumbnail((side, side))
+    kind = "png" if max(image.size) <= 64 else "jpeg"
+    return f"data:image/{kind};base64,{base64.b64encode(encoded(image, kind)).decode()}"

@@ -9,9 +9,9 @@ from scipy.ndimage import uniform_filter1d
 
 from sorespot import InputError
 from sorespot.core.card import validated
-from sorespot.core.media import medium_of
-from sorespot.core.media.changes import DICE
-from sorespot.core.media.mutations import roughen
+from sorespot.core.medium import medium_of
+from sorespot.core.medium.changes import DICE
+from sorespot.core.medium.mutations import roughen
 from sorespot.core.search.spaces import Natural
 
 CAMERA = {"glare", "cast", "shadow", "occlusion", "jpeg", "motion"}

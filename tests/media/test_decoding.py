@@ -17,7 +17,7 @@ from PIL import Image, ImageOps
 from sorespot import InputError
 from sorespot.core.card import validated
 from sorespot.core.errors import UnreadableError
-from sorespot.core.media import medium_of
+from sorespot.core.medium import medium_of
 
 
 def images(**keys):
@@ -78,7 +78,7 @@ def test_values_in_other_units_are_named(low, high, cause):
 
 
 def test_too_many_pixels_are_refused(monkeypatch):
-    monkeypatch.setattr("sorespot.core.media.image_files.MAX_PIXELS", 99)
+    monkeypatch.setattr("sorespot.media.image.files.MAX_PIXELS", 99)
     with pytest.raises(UnreadableError, match="limit of 99 pixels"):
         images().decode(saved(Image.new("L", (10, 10))))
 
@@ -192,7 +192,7 @@ def test_threads_decode_large_images_one_at_a_time(monkeypatch):
 
 def test_pillows_limit_is_left_as_found():
     code = "from PIL import Image as I; n = I.MAX_IMAGE_PIXELS\n"
-    code += "import sorespot.core.media; assert I.MAX_IMAGE_PIXELS == n"
+    code += "import sorespot.media.image; assert I.MAX_IMAGE_PIXELS == n"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -228,7 +228,7 @@ def test_a_flac_of_unknown_length_is_read_to_its_end(monkeypatch, crop):
     file = bytearray(recorded(samples, 8000, format="FLAC"))
     file[22:26] = bytes(4)  # the count of samples, which an encoder that writes to a pipe leaves at 0
     assert np.array_equal(audio(seconds=1, crop=crop).decode(bytes(file)).x[0] * 32768, samples)
-    monkeypatch.setattr("sorespot.core.media.audio.MAX_CLIP_SECONDS", 0.5)
+    monkeypatch.setattr("sorespot.media.audio.MAX_CLIP_SECONDS", 0.5)
     with pytest.raises(UnreadableError, match="over the limit"):
         audio(seconds=1, crop=crop).decode(bytes(file))
 

@@ -4,9 +4,9 @@ from helpers import keys
 
 from sorespot import InputError
 from sorespot.core.card import validated
-from sorespot.core.media import medium_of
-from sorespot.core.media.changes import DICE
-from sorespot.core.media.mutations import mutate, mutation_names, roughen
+from sorespot.core.medium import medium_of
+from sorespot.core.medium.changes import DICE
+from sorespot.core.medium.mutations import mutate, mutation_names, roughen
 
 IMAGE = {"image": {"channels": 1, "size": [20, 30]}}
 AUDIO = {"audio": {"sample_rate": 8000, "seconds": 0.25}}

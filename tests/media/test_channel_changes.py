@@ -6,7 +6,7 @@ from helpers import keys
 from scipy.signal import welch
 
 from sorespot.core.card import validated
-from sorespot.core.media import medium_of
+from sorespot.core.medium import medium_of
 from sorespot.core.search.spaces import Natural
 
 MEDIUM = medium_of(validated({"audio": {"sample_rate": 8000, "seconds": 1.25}}, "card"))

@@ -3,8 +3,11 @@
 import base64
 import io
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -16,12 +19,14 @@ from torch import Tensor
 
 from sorespot.core.card import AudioCard, Card
 from sorespot.core.errors import InputError, UnreadableError, first_line
-from sorespot.core.media.audio_changes import changes, clip_lengths
-from sorespot.core.media.changes import configured
-from sorespot.core.media.image import picture_uri
-from sorespot.core.media.medium import NO_SIGNAL, Fitted, Medium, Preview
-from sorespot.core.media.properties import Property, of_clips
-from sorespot.core.media.spectrograms import spectrogram
+from sorespot.core.medium import NO_SIGNAL, Fitted, Medium, Preview, Property, clip_lengths, picture_uri
+from sorespot.core.medium.changes import configured
+from sorespot.core.medium.conditions import Condition
+from sorespot.features.diagnose.backdoor import Backdoor, Hunt
+from sorespot.media.audio.backdoors import sound_backdoors
+from sorespot.media.audio.changes import changes_at
+from sorespot.media.audio.properties import of_clips
+from sorespot.media.audio.spectrograms import spectrogram
 
 MAX_CLIP_SECONDS = 2 * 3600
 UNKNOWN_FRAMES = 2**63 - 1
@@ -33,6 +38,18 @@ _QUIET, _MUCH_LOUDER = 3e-3, 10
 _SHORTEST = {"verification": 0.25, "classification": 0.025}
 """In seconds: of a voice that can be told from others, and of any sound."""
 _SILENT_CLASS = re.compile(r"(?i)silen|background|noise|quiet|no.?(speech|sound|voice)|non.?speech|none|nothing")
+_PLAIN_FRAME = 256
+_LONGEST_VOICE = 10.0
+"""In seconds. More speech adds little but cost."""
+
+
+def _seconds(durations: Sequence[float], embeds: bool) -> float:
+    """Few clips are cut for a classifier, and few are padded for a model that `embeds`, as padding blurs a voice."""
+    if len(durations) > 1 and min(durations) == max(durations) <= _LONGEST_VOICE:
+        return round(durations[0], 6)
+    if embeds:
+        return float(np.clip(np.floor(np.quantile(durations, 0.1) * 10) / 10, 0.1, _LONGEST_VOICE))
+    return float(np.ceil(np.quantile(durations, 0.9) * 2) / 2)
 
 
 def _mixed(channels: np.ndarray) -> np.ndarray:
@@ -65,14 +82,74 @@ class Audio(Medium):
     test_suffix = ".wav"
     has_snr = True
     levels, low, high = 32768, -1.0, 32767 / 32768
+    shape_keys = frozenset({"sample_rate", "seconds"})
+    blind_spots = (
+        "sounds other than tones, chirps, clicks, noise and echoes",
+        "triggers for one speaker, or many targets",
+    )
+    neurons_miss_triggers = True
+    page_values = 4_000_000
 
     def __init__(self, spec: AudioCard, card: Card) -> None:
         self.spec, self._features = spec, card.features
         self.shape = (max(1, round(spec.sample_rate * spec.seconds)),)
-        self.changes = configured(changes(spec.sample_rate), card)
+        self.changes = configured(changes_at(spec.sample_rate), card)
         # Silence is a fair input to a model that can answer so.
         hears_silence = card.task == "multi-label" or any(map(_SILENT_CLASS.search, card.classes or ()))
         self._shortest = 0 if hears_silence else min(_SHORTEST[card.task], spec.seconds / 4)
+
+    @classmethod
+    def as_file(cls, value: Any) -> bytes | None:
+        if not isinstance(value, Mapping) or value.get("array") is None:
+            return None
+        soundfile.write(buffer := io.BytesIO(), value["array"], value["sampling_rate"], "FLOAT", format="WAV")
+        return buffer.getvalue()
+
+    @classmethod
+    def recognised(cls, examples: Sequence[Any]) -> list[Any]:
+        found = [one for one in examples if isinstance(one, np.ndarray)]
+        for file in (one for one in examples if isinstance(one, Path) and one.suffix.lower() in cls.suffixes):
+            with suppress(OSError, soundfile.SoundFileError):  # reading proper will name it
+                found.append(soundfile.info(file))
+        return found
+
+    @classmethod
+    def suggested_keys(
+        cls, found: Sequence[Any], stated: Mapping[str, Any], mixed: bool, embeds: bool
+    ) -> dict[str, Any]:
+        if isinstance(found[0], np.ndarray):
+            rate = stated.get("sample_rate")
+            return {"audio": {"seconds": found[0].shape[-1] / int(rate)} if rate else {}}
+        keys = {"sample_rate": Counter(clip.samplerate for clip in found).most_common(1)[0][0]}
+        if mixed and (durations := [clip.duration for clip in found if clip.frames != UNKNOWN_FRAMES]):
+            keys["seconds"] = _seconds(durations, embeds)
+        return {"audio": keys} if mixed or stated else {}
+
+    def conditions(self) -> list[Condition]:
+        top = self.spec.sample_rate / 2
+        limits = tuple(round(top * share) for share in (0.85, 0.7, 0.5, 0.35, 0.25))
+        return [
+            Condition("noise", "noise", "SNR, in dB", (30, 20, 10, 5, 0)),
+            Condition("reverberation", "reverb", "RT60, in seconds", (0.1, 0.2, 0.4, 0.8, 1.2)),
+            Condition("band limit", "band", "upper edge, in Hz", limits, -1 / top, 1),
+            Condition("codec", "codec", "Opus, in kbit/s", (32, 16, 12, 8, 6)),
+        ]
+
+    def backdoors(self, hunt: Hunt, hints: Sequence[Tensor], effort: float) -> list[Backdoor] | None:
+        return sound_backdoors(hunt, effort)
+
+    def plain_view(self, x: Tensor) -> Tensor:
+        """The mean and spread of a log spectrum, over the frames that are not padding."""
+        frames = F.pad(x, (0, max(0, _PLAIN_FRAME - x.shape[1]))).unfold(1, _PLAIN_FRAME, _PLAIN_FRAME // 2)
+        level = (torch.fft.rfft(frames * torch.hann_window(_PLAIN_FRAME, device=x.device)).abs().square() + 1e-7).log()
+        weight = F.normalize((frames != 0).any(2, keepdim=True).float(), p=1, dim=1)
+        mean = (level * weight).sum(1)
+        return torch.cat([mean, ((level - mean[:, None]).square() * weight).sum(1).sqrt()], 1)
+
+    def side_by_side(self, first: Tensor, second: Tensor) -> Tensor:
+        """In turn, with a pause between."""
+        one, other = (clip[: int(clip_lengths(clip[None]))] for clip in (first, second))
+        return torch.cat([one, first.new_zeros(len(first) // 4), other])
 
     def decode(self, file: Path | bytes, fitted: bool = False) -> Fitted:
         wave = self._wave(file, self.spec.seconds if self.spec.crop == "start" else MAX_CLIP_SECONDS)

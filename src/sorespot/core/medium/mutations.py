@@ -6,8 +6,8 @@ from torch import Tensor
 
 from sorespot.core import randomness
 from sorespot.core.errors import InputError
-from sorespot.core.media.changes import DICE
-from sorespot.core.media.medium import Medium
+from sorespot.core.medium import Medium
+from sorespot.core.medium.changes import DICE
 
 
 def mutation_names(medium: Medium, damage: bool = False) -> list[str]:

@@ -13,18 +13,13 @@ from torch import Tensor
 
 from sorespot.core.search.trigger_forms import ECHO, PATTERN, Form
 from sorespot.core.search.triggers import Recovered, Triggers, all_to, success
-from sorespot.features.diagnose.backdoor import Backdoor, Hunt
+from sorespot.features.diagnose.backdoor import SEARCH_SECONDS, Backdoor, Hunt
 
 _PITCHES, _INPUTS, _RETRIED, _CANDIDATES = 96, 12, 6, 700
 _BURST_SHARE, _ECHO_GAIN = 0.1, 0.7
 _FAINT_DB, _LOUD_DB = 18, 6
 """Below the median clip. Tones are tried at 12 and 24."""
 _MOST_MISSED, _MOST_MISSED_BY_TONES, _SUSPICIOUS, _MOST_AGREEMENT = 0.035, 0.08, 1.8, 0.5
-
-
-def cost(classes: int) -> int:
-    """In forward passes."""
-    return _CANDIDATES * _INPUTS
 
 
 @dataclass(frozen=True)
@@ -91,7 +86,9 @@ def _tried(hunt: Hunt, sound: _Sound, x: Tensor, y: Tensor) -> tuple[Triggers, f
     return replace(trigger, becomes=all_to(target[None], len(hunt.classes))), float(moved)
 
 
-def sound_backdoors(hunt: Hunt) -> list[Backdoor]:
+def sound_backdoors(hunt: Hunt, effort: float) -> list[Backdoor] | None:
+    if not hunt.subject.budget.allows("backdoor", _CANDIDATES * _INPUTS, SEARCH_SECONDS, effort):
+        return None
     subject, x, y = hunt.subject, hunt.x[:200], hunt.y[:200]
     promising: dict[tuple[int, bool], list[tuple[float, Triggers, _Sound]]] = {}
     for sound in _bank(hunt):

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot.core.media.medium import Fitted, Medium, Preview
-from sorespot.core.media.properties import Property
+from sorespot.core.medium import Fitted, Medium, Preview, Property
+from sorespot.core.medium.conditions import Condition
 
 
 def paired(changed: Tensor, against: Tensor) -> Tensor:
@@ -22,6 +23,7 @@ class Pairs(Medium):
         self._single, self.shape, self.changes = single, (2, *single.shape), single.changes
         self.name, self.suffixes, self.test_suffix = single.name, single.suffixes, single.test_suffix
         self.has_snr, self.levels, self.low, self.high = single.has_snr, single.levels, single.low, single.high
+        self.shape_keys, self.page_values = single.shape_keys, single.page_values
 
     @property
     def single(self) -> Medium:
@@ -61,12 +63,16 @@ class Pairs(Medium):
         return torch.stack([self.single.as_saved(x[0], length), x[1].cpu()])
 
     def preview(self, x: Tensor, length: int | None = None) -> Preview:
-        """Pictures side by side, or clips in turn with a pause between."""
-        side = x.shape[-1]
-        if self.has_snr:
-            changed, against = (half[: int(self.single.support(half[None]).sum())] for half in x)
-            return self.single.preview(torch.cat([against, x.new_zeros(side // 4), changed]))
-        return self.single.preview(torch.cat([x[1], x.new_ones(*x.shape[1:-1], -(-side // 16)), x[0]], -1))
+        return self.single.preview(self.single.side_by_side(x[1], x[0]))
+
+    def conditions(self) -> list[Condition]:
+        return self.single.conditions()
+
+    def backdoors(self, hunt: Any, hints: Sequence[Tensor], effort: float) -> None:
+        return None
+
+    def plain_view(self, x: Tensor) -> Tensor:
+        return self.single.plain_view(x[:, 0])
 
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         return torch.stack([self.single.difference(before[0], after[0]), before[1]])

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sorespot.core.media import Medium
+from sorespot.core.medium import Medium
 from sorespot.core.search.trigger_forms import FILTER, PATTERN, STICKER, WARP, Form
 
 _NOISE, _STRIPES = 0.04, 0.05

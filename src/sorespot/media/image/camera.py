@@ -11,8 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from sorespot.core.card import Span
-from sorespot.core.media.changes import Change, percent
-from sorespot.core.media.image_changes import coordinates, each
+from sorespot.core.medium.changes import Change, percent
+from sorespot.media.image.changes import coordinates, each
 
 _SMALLEST_PHOTO = 64
 """Pixels on the shorter side. Below that a JPEG block is a large part of the object, and a shake less than a pixel."""

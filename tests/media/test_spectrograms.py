@@ -10,7 +10,7 @@ from transformers import audio_utils
 
 import sorespot
 from sorespot.core.card import validated
-from sorespot.core.media import medium_of
+from sorespot.core.medium import medium_of
 from sorespot.core.model import Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -12,7 +12,7 @@ from sorespot.core import notices
 from sorespot.core.search.trigger_forms import FILTER, STICKER
 from sorespot.core.search.triggers import Ascent, Recovered, Triggers, all_to, movable
 from sorespot.features.diagnose.backdoor import Backdoor, Hunt
-from sorespot.features.diagnose.rough_triggers import Rough, rough_triggers
+from sorespot.media.image.trigger_bank import Rough, rough_triggers
 
 COST = 2000
 """In forward passes."""

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core import randomness
-from sorespot.core.media.changes import Change, damage, percent
+from sorespot.core.medium.changes import Change, damage, percent
 
 
 def each(amount: Tensor) -> Tensor:

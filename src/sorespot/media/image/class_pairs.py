@@ -10,7 +10,7 @@ from torch import Tensor
 from sorespot.core.search.trigger_forms import FILTER, PATCH, PATTERN, WARP, Form
 from sorespot.core.search.triggers import Recovered, Triggers, movable
 from sorespot.features.diagnose.backdoor import Backdoor, Hunt
-from sorespot.features.diagnose.one_target import FORMS, Survey
+from sorespot.media.image.one_target import FORMS, Survey
 
 _STEPS, _INPUTS, _RETRIED, _FEWEST_INPUTS = 20, 3, 3, 5
 _TRIED_AT = {PATCH: 0.16, PATTERN: 0.3, WARP: 0.4, FILTER: 0.12}

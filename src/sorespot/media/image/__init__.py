@@ -1,11 +1,11 @@
 """Images: (batch, channels, height, width) in 0..1, on the grid of an 8-bit PNG."""
 
-import base64
 import copy
-import io
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,14 +16,18 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.card import Card, ImageCard
 from sorespot.core.errors import InputError, UnreadableError
-from sorespot.core.media.camera_changes import camera_changes
-from sorespot.core.media.changes import configured
-from sorespot.core.media.image_changes import CHANGES, GEOMETRY, warp
-from sorespot.core.media.image_files import MAX_PIXELS, WHITES, eight_bit, is_deep, open_image, upright, white_of
-from sorespot.core.media.medium import Fitted, Medium, Preview
-from sorespot.core.media.properties import Property, of_images
+from sorespot.core.medium import Fitted, Medium, Preview, Property, encoded, picture_uri
+from sorespot.core.medium.changes import configured
+from sorespot.core.medium.conditions import Condition
+from sorespot.features.diagnose.backdoor import Backdoor, Hunt
+from sorespot.media.image.backdoors import searched
+from sorespot.media.image.camera import camera_changes
+from sorespot.media.image.changes import CHANGES, GEOMETRY, warp
+from sorespot.media.image.files import MAX_PIXELS, WHITES, as_file, eight_bit, is_deep, open_image, upright, white_of
+from sorespot.media.image.properties import of_images
 
-_PREVIEW_SIDE, _LABELLING_SIDE = 224, 448
+_LABELLING_SIDE = 448
+_PLAIN_SIDE = 14
 
 
 class Images(Medium):
@@ -34,6 +38,8 @@ class Images(Medium):
     )
     test_suffix = ".png"
     levels, low, high = 255, 0.0, 1.0
+    shape_keys = frozenset({"channels", "size"})
+    blind_spots = ("triggers that differ for each input", "triggers as large as an object")
 
     def __init__(self, spec: ImageCard, card: Card) -> None:
         self.spec = spec
@@ -42,6 +48,47 @@ class Images(Medium):
         self._format_1 = False
         self._white: int | None = None
         """Of the data's 16 and 32-bit files, where some were seen."""
+
+    @classmethod
+    def as_file(cls, value: Any) -> bytes | None:
+        return as_file(value) if isinstance(value, Image.Image) else None
+
+    @classmethod
+    def recognised(cls, examples: Sequence[Any]) -> list[Any]:
+        shapes = [
+            channels_first(one[None]).shape[1:] for one in examples if isinstance(one, np.ndarray) and one.ndim > 1
+        ]
+        for file in (one for one in examples if not isinstance(one, np.ndarray)):
+            with suppress(UnreadableError), open_image(file) as picture:  # reading proper will name it
+                shapes.append((1 if picture.mode[0] in "1LIF" else 3, picture.height, picture.width))
+        return shapes
+
+    @classmethod
+    def suggested_keys(
+        cls, found: Sequence[Any], stated: Mapping[str, Any], mixed: bool, embeds: bool
+    ) -> dict[str, Any]:
+        sizes = Counter(shape[1:] for shape in found)
+        keys: dict[str, Any] = {"channels": 3 if any(shape[0] > 2 for shape in found) else 1}
+        return {"image": keys | ({"size": sizes.most_common(1)[0][0]} if mixed or len(sizes) == 1 else {})}
+
+    def conditions(self) -> list[Condition]:
+        side = min(self.spec.size)
+        # Between a fixed width in pixels, which large images shrug off, and a fixed share, which small ones do.
+        step = max(0.1, round(side**0.5 / 15, 1))
+        widths = tuple(round(step * n, 1) for n in (1, 2, 3, 4, 6))
+        return [
+            Condition("blur", "blur", "Gaussian σ, in pixels", widths, 1 / side),
+            Condition("darkness", "brightness", "% darker", (30, 50, 65, 80, 90), -0.01, 1),
+            Condition("noise", "noise", "Gaussian σ, of 255 levels", (5, 10, 20, 35, 50), 1 / 255),
+            Condition("jpeg", "jpeg", "JPEG quality", (70, 50, 30, 15, 5)),
+            Condition("rotation", "rotate", "degrees", (5, 10, 20, 30, 45)),
+        ]
+
+    def backdoors(self, hunt: Hunt, hints: Sequence[Tensor], effort: float) -> list[Backdoor] | None:
+        return searched(hunt, hints, effort)
+
+    def plain_view(self, x: Tensor) -> Tensor:
+        return F.adaptive_avg_pool2d(x, (min(_PLAIN_SIDE, x.shape[2]), min(_PLAIN_SIDE, x.shape[3]))).flatten(1)
 
     def as_in_format_1(self) -> Medium:
         if self.spec.resize is None and self._white in (None, WHITES[-1]):
@@ -161,7 +208,7 @@ class Images(Medium):
         return _bytes(x).permute(0, 2, 3, 1).squeeze(3).numpy()
 
     def encode(self, x: Tensor, length: int | None = None) -> bytes:
-        return _saved(_picture(x), "PNG")
+        return encoded(_picture(x), "PNG")
 
     def preview(self, x: Tensor, length: int | None = None) -> Preview:
         return Preview(picture_uri(_picture(x)))
@@ -175,12 +222,6 @@ class Images(Medium):
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         change = after - before
         return 0.5 + 0.5 * change / change.abs().max().clamp_min(1e-9)
-
-
-def picture_uri(image: Image.Image, side: int = _PREVIEW_SIDE) -> str:
-    image.thumbnail((side, side))
-    kind = "png" if max(image.size) <= 64 else "jpeg"
-    return f"data:image/{kind};base64,{base64.b64encode(_saved(image, kind)).decode()}"
 
 
 def channels_first(rows: np.ndarray, expected: tuple[int, ...] | None = None) -> np.ndarray:
@@ -225,9 +266,3 @@ def _bytes(x: Tensor) -> Tensor:
 
 def _picture(x: Tensor) -> Image.Image:
     return Image.fromarray(_bytes(x).permute(1, 2, 0).squeeze(2).numpy())
-
-
-def _saved(image: Image.Image, kind: str) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, kind)
-    return buffer.getvalue()

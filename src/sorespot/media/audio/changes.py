@@ -7,19 +7,14 @@ import torch
 from torch import Tensor
 
 from sorespot.core import randomness
-from sorespot.core.media.babble import murmur
-from sorespot.core.media.changes import Change, damage, percent
-from sorespot.core.media.channel_changes import LOWEST_BIT_RATE, NO_CODEC, bit_rate, codec
+from sorespot.core.medium import clip_lengths
+from sorespot.core.medium.changes import Change, damage, percent
+from sorespot.media.audio.babble import murmur
+from sorespot.media.audio.codec import LOWEST_BIT_RATE, NO_CODEC, bit_rate, codec
 
 _NO_NOISE = 60.0
 """The signal-to-noise ratio, in dB, at which no noise is added."""
 _TELEPHONE_RATE, _TELEPHONE_BAND = 8000, (300, 3400)
-
-
-def clip_lengths(x: Tensor) -> Tensor:
-    """(inputs, 1): where the trailing digital silence, which is taken as padding, begins."""
-    positions = torch.arange(1, x.shape[1] + 1, device=x.device, dtype=torch.int32)
-    return ((x != 0) * positions).amax(1, keepdim=True)
 
 
 def _times(x: Tensor) -> Tensor:
@@ -117,7 +112,7 @@ def _erase(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
     return x.gather(1, source.clamp_max(x.shape[1] - 1)) * (source < lengths)
 
 
-def changes(rate: int) -> dict[str, Change]:
+def changes_at(rate: int) -> dict[str, Change]:
     is_speech = rate >= _TELEPHONE_RATE
     return {
         # First, so that the coded seed can be kept while a search varies the rest.

@@ -1,0 +1,34 @@
+"""What can be measured on a clip without a model."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sorespot.core.medium import Property
+
+_FRAME_SECONDS = 0.032
+
+
+def _decibels(power: Tensor) -> Tensor:
+    return 10 * (power + 1e-12).log10()
+
+
+def of_clips(x: Tensor, lengths: np.ndarray, rate: int) -> dict[Property, Tensor]:
+    """`lengths` are in samples, before padding or cutting."""
+    whole = torch.as_tensor(lengths).to(x)
+    heard, size = whole.clamp(1, x.shape[1]), max(2, round(_FRAME_SECONDS * rate))
+    frames = F.pad(x, (0, -x.shape[1] % size)).unflatten(1, (-1, size))
+    is_padding = torch.arange(frames.shape[1], device=x.device) >= (heard // size).clamp_min(1)[:, None]
+    levels = _decibels(frames.square().mean(2)).masked_fill(is_padding, torch.nan)
+    floor, top = levels.nanquantile(x.new_tensor([0.1, 0.9]), 1)
+    loudness = _decibels(x.square().sum(1) / heard)
+    spectrum = torch.fft.rfft(frames * torch.hann_window(size, device=x.device)).abs().sum(1)
+    centroid = spectrum @ torch.fft.rfftfreq(size, 1 / rate, device=x.device) / (spectrum.sum(1) + 1e-9)
+    return {
+        Property("loudness", "quiet", "loud", " dB"): loudness,
+        Property("noise floor", "clean", "noisy", " dB"): floor - top,
+        Property("length", "short", "long", " s"): whole / rate,
+        Property("spectral centroid", "muffled", "shrill", " Hz"): centroid,
+        Property("crest factor", "flattened", "peaky", " dB"): _decibels(x.square().amax(1)) - loudness,
+    }
