@@ -4,7 +4,7 @@ import torch
 
 from sorespot.core.medium.mutations import mutate
 from sorespot.features.select.fitting import MILD
-from sorespot.features.select.task import Ranking, outcome
+from sorespot.features.select.ranking import Ranking, outcome
 from sorespot.features.select.uncertainty import gini, margin
 from sorespot.features.select.with_mutants import CLOSE_VIEWS
 

@@ -16,12 +16,12 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import normalize
 
 from sorespot.core.data.classes import Classes
-from sorespot.core.model.heads.classification import Classification
 from sorespot.core.neural.neighbours import compact, nearest, neighbour_mean
 from sorespot.features.select import stacking, surprise, uncertainty
 from sorespot.features.select.metrics import simulated_order
 from sorespot.features.select.one_pass import ranked
 from sorespot.features.select.signals import Signals
+from sorespot.tasks.classification.head import ClassHead
 
 BUDGETS, TUNED, REPORTED = (5, 10, 20), 0, 1
 
@@ -118,7 +118,7 @@ def sides(shared, pair):
 
 
 def signals_of(pool, reference):
-    head = Classification(Classes(map(str, range(pool["logits"].shape[1]))))
+    head = ClassHead(Classes(map(str, range(pool["logits"].shape[1]))))
     logits, *embeddings = (torch.cat([pool[name], reference[name]]) for name in list(pool)[2:])
     return Signals.of(head, logits, embeddings, reference["y"])
 

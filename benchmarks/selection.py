@@ -20,7 +20,7 @@ from sorespot.core.stats import audit
 from sorespot.features.select import fitting, ranker, with_mutants
 from sorespot.features.select.methods import METHODS
 from sorespot.features.select.metrics import fault_types, simulated_order
-from sorespot.features.select.task import Task
+from sorespot.features.select.ranking import RankingRequest
 from sorespot.media.image.changes import CHANGES
 
 POOLS = [*PANEL, ("speakers", "pool")]
@@ -43,7 +43,7 @@ def task_for(shared, name, pool, seed=0, reference=True, off=(), x=None):
             known.source, np.where(np.random.default_rng(seed).permutation(len(known.y)) < 100, known.y, -1)
         )
     source = open_data(inputs if x is None else x, subject.medium)
-    return Task(Runner(subject, seed), source, known if reference else None, needed=len(y) // 5), y.numpy()
+    return RankingRequest(Runner(subject, seed), source, known if reference else None, needed=len(y) // 5), y.numpy()
 
 
 def judged(ranking, y):
@@ -102,7 +102,7 @@ def measure(shared, name, pool, method, seed=0, **options):
     task, y = task_for(shared, name, pool, seed, **options)
     if method == "nss-originals":
         originals = open_data(data_of(shared, name, "pool-clean"), task.pool.medium)
-        return judged(METHODS["nss"](Task(task.runner, task.pool, originals=originals)), y)
+        return judged(METHODS["nss"](RankingRequest(task.runner, task.pool, originals=originals)), y)
     return judged(METHODS[method](task), y)
 
 

@@ -50,7 +50,7 @@ def _intervals(models, data, run):
     """Of each command, without --cluster and with it."""
     old, new = models
     # The quicker ranker makes `estimate`'s guess, which has no part in its interval.
-    with tempfile.TemporaryDirectory() as folder, patch("sorespot.features.select.ranker.DEAR_PASS_VALUES", 0):
+    with tempfile.TemporaryDirectory() as folder, patch("sorespot.core.model.budget.LARGE_PASS_VALUES", 0):
         picks = sorespot.select(old, data, budget=1, audit=AUDIT, method="margin", seed=run, out=folder, **QUIET)
         labels = {row: old.classes.names[data["y"][int(row)]] for row in picks.audit_ids}
         commands = (
@@ -124,7 +124,7 @@ def equal_errors(shared):
     """The truth is over all pairs of the pool's 137 speakers. Each run gives DATA some of them, and no list."""
     if not card_of(shared, "voice-encoder").exists():
         return
-    single, folder = subject_of(shared, "voice-encoder").single, shared / "data/voices"
+    single, folder = subject_of(shared, "voice-encoder").embedder, shared / "data/voices"
     names = {row["path"]: row["label"] for row in csv.DictReader((folder / "pool-labels.csv").read_text().splitlines())}
     source = open_data(folder / "pool", single.medium)
     speaker = np.array([names[f"pool/{clip}"] for clip in source.ids])
@@ -198,7 +198,9 @@ def gates(shared):
     for task, make in {"classification": _classifiers, "multi-label": _taggers, "verification": _verifiers}.items():
         worse, equal = (kept(f"truth/gate-{task}-{harm}", partial(passed, make, harm)) for harm in (TOLERANCE, 0))
         rows.append([task, percent(np.mean(worse)), percent(1 - np.mean(equal))])
-    publish("truth-gates", ["Task", "Passes a model that is worse by the tolerance", "Fails an equal one"], rows)
+    publish(
+        "truth-gates", ["RankingRequest", "Passes a model that is worse by the tolerance", "Fails an equal one"], rows
+    )
 
 
 def spoilt(said, share, rng, scenes=None):

@@ -13,7 +13,7 @@ from photo_speed import process
 
 import sorespot
 from sorespot.core.data import open_data
-from sorespot.core.data.trials import speakers_of
+from sorespot.tasks.verification.trials import speakers_of
 
 VOICES = "voice-encoder"
 EMBEDDING_ALONE = """
@@ -23,7 +23,7 @@ from sorespot.core.model import Recipe
 from sorespot.core.passes import Runner
 
 subject = Recipe(sys.argv[1]).build()
-Runner(subject, cached=True).embeddings(open_data(sys.argv[2], subject.single.medium))
+Runner(subject, cached=True).embeddings(open_data(sys.argv[2], subject.embedder.medium))
 """
 
 
@@ -36,7 +36,7 @@ def available(shared):
 @cache
 def clips(shared, name, snr=None):
     """As a dict that any command takes, with each clip's speaker as `y`."""
-    medium = subject_of(shared, VOICES).single.medium
+    medium = subject_of(shared, VOICES).embedder.medium
     source = open_data(shared / "data/voices" / name, medium)
     x = source.read(rows := np.arange(len(source))).x
     if snr is not None:

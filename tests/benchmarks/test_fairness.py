@@ -16,7 +16,7 @@ from sorespot.core.model import Recipe
 from sorespot.core.passes import Runner
 from sorespot.core.search.spaces import Bound
 from sorespot.features.select import with_mutants
-from sorespot.features.select.task import Task
+from sorespot.features.select.ranking import RankingRequest
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
@@ -56,7 +56,7 @@ def test_cleanlab_gets_probabilities_from_networks_that_never_saw_the_row(script
 
 def test_baselines_get_the_very_mutants_of_the_close_look(script, digits, monkeypatch):
     baselines, subject, (x, y) = script("baselines"), subject_for(digits.net), digits.pool
-    task = Task(Runner(subject), open_data(x, subject.medium))
+    task = RankingRequest(Runner(subject), open_data(x, subject.medium))
     rankings, shown, features = baselines.further_rankings(task), [], with_mutants.pooled_neurons
     monkeypatch.setattr(with_mutants, "pooled_neurons", lambda subject, x: shown.append(x) or features(subject, x))
     with_mutants._close_look(None, task.runner.read(task.pool, np.arange(len(y)), "neurons"))

@@ -15,7 +15,7 @@ from torch import nn
 import sorespot
 from sorespot.core.data import open_data
 from sorespot.core.data.answers import read_answers
-from sorespot.core.data.label_sets import LabelSets
+from sorespot.tasks.multilabel.labels import LabelSets
 
 TAGS = {"even": [0, 2, 4, 6, 8], "big": [5, 6, 7, 8, 9], "Has loop": [0, 6, 8, 9]}
 MEMBERS = np.array([[digit in digits for digits in TAGS.values()] for digit in range(10)], int)

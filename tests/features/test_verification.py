@@ -17,7 +17,7 @@ from torch import nn
 
 import sorespot
 from sorespot.core.data import open_data
-from sorespot.core.data.trials import speakers_of
+from sorespot.tasks.verification.trials import speakers_of
 
 TASK = {"task": "verification"}
 
@@ -208,7 +208,7 @@ def test_speakers_are_numbered_as_they_come(faces):
     for name in "abcdefgh":
         Path(name).mkdir()
         Image.fromarray(faces.x[0]).save(f"{name}/0.png")
-    assert speakers_of(open_data(".", subject_for(faces.net, 8, **TASK).single.medium))[1] == list("abcdefgh")
+    assert speakers_of(open_data(".", subject_for(faces.net, 8, **TASK).embedder.medium))[1] == list("abcdefgh")
 
 
 def test_the_one_changed_layer_of_an_embedding_model_gets_all_the_blame(faces):

@@ -96,7 +96,7 @@ def test_every_format_takes_waveforms_and_shows_only_its_own_layers(form):
     keys = {"task": "verification", "audio": AUDIO, "features": {"kind": "kaldi-fbank"}}
     subject = Recipe(net if form == "module" else form, keys).build()
     bank = torch.tensor(kaldi(CLIP))
-    assert torch.allclose(subject.single.logits(CLIP[None]), F.normalize(net((bank - bank.mean(0))[None])), atol=1e-4)
+    assert torch.allclose(subject.embedder.logits(CLIP[None]), F.normalize(net((bank - bank.mean(0))[None])), atol=1e-4)
     assert {layer.shape for layer in subject.encoder.layers} == {(12, 48)}
     assert subject.encoder.can("gradients") == (form != "net.onnx")
 

@@ -1,7 +1,6 @@
 """The model card: where a model is, and what it expects as input."""
 
 import ast
-import re
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
@@ -21,6 +20,7 @@ from pydantic import (
 )
 
 from sorespot.core.errors import InputError, suggestion
+from sorespot.core.task import DEFAULT_TASK, task_named
 
 MAX_INPUT_SIDE = 8192
 MAX_INPUT_SECONDS = 600
@@ -46,7 +46,7 @@ def _names(value: Any) -> Any:
 
 
 _Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-_Task = BeforeValidator(lambda value: re.sub(r"multi[_ ]?label", "multi-label", str(value).strip().lower()))
+_Task = BeforeValidator(lambda value: task_named(value).name)
 _Side = Annotated[int, Field(gt=0, le=MAX_INPUT_SIDE)]
 Span = tuple[float, float]
 
@@ -203,7 +203,7 @@ class Card(_Table):
     model: str | None = None
     weights: str | None = None
     arguments: dict[str, Any] = {}
-    task: Annotated[Literal["classification", "verification", "multi-label"], _Task] = "classification"
+    task: Annotated[str, _Task] = DEFAULT_TASK
     threshold: float | tuple[float, ...] | dict[str, float] | None = None
     classes: Annotated[tuple[str, ...] | None, BeforeValidator(_names)] = None
     output: Annotated[Literal["auto", "logits", "probabilities"], _Lower] = "auto"
@@ -225,15 +225,7 @@ class Card(_Table):
 
     @model_validator(mode="after")
     def _suits_task(self) -> Self:
-        given = self.threshold
-        if isinstance(given, tuple | dict) and self.task != "multi-label":
-            raise ValueError('threshold: give one number. Only task = "multi-label" has one for each label.')
-        kind, least = ("cosine", -1) if self.task == "verification" else ("probability", 0)
-        values = given.values() if isinstance(given, dict) else given if isinstance(given, tuple) else [given]
-        if given is not None and not all(least < value < 1 for value in values):  # type: ignore[operator]
-            raise ValueError(f"threshold: it is a {kind}, so give a number between {least} and 1.")
-        if self.task == "multi-label" and any(";" in name or name == "_none" for name in self.classes or ()):
-            raise ValueError('classes: ";" joins the labels of an input, and "_none" means none. Rename that label.')
+        task_named(self.task).check_keys(self)
         return self
 
     @property

@@ -5,12 +5,12 @@ miss of its own class, and a false alarm of every other.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
 
-from sorespot.core.data.label_arrays import OTHER
+from sorespot.core.data.label_arrays import OTHER, for_all
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.rates import Rate, rate_of
 
@@ -61,26 +61,16 @@ class Matches:
         return len(self.rows)
 
     def __getitem__(self, places: np.ndarray) -> "Matches":
-        return replace(
-            self, **{name: v[places] for name in self.__annotations__ if (v := getattr(self, name)) is not None}
-        )
-
-    @property
-    def has_label_sets(self) -> bool:
-        return self.truth.ndim == 2
-
-    def for_inputs(self, marks: np.ndarray) -> np.ndarray:
-        """Whether it holds for all of an input's decisions."""
-        return np.asarray(marks.all(1)) if self.has_label_sets else marks
+        return replace(self, **{f.name: v[places] for f in fields(self) if (v := getattr(self, f.name)) is not None})
 
     @cached_property
     def answered(self) -> np.ndarray:
-        return self.for_inputs(self.answer != NO_ANSWER)
+        return for_all(self.answer != NO_ANSWER)
 
     @cached_property
     def labelled(self) -> np.ndarray:
         """Of a set of labels, some may be unknown. Those have no part in any measure."""
-        return ~self.for_inputs((self.truth < 0) & (self.truth != OTHER))
+        return ~for_all((self.truth < 0) & (self.truth != OTHER))
 
     @cached_property
     def right_decisions(self) -> np.ndarray:
@@ -88,7 +78,7 @@ class Matches:
 
     @cached_property
     def right(self) -> np.ndarray:
-        return self.for_inputs(self.right_decisions | (self.truth < 0)) & ~self.for_inputs(self.truth < 0)
+        return for_all(self.right_decisions | (self.truth < 0)) & ~for_all(self.truth < 0)
 
     def rate(self, hits: np.ndarray, among: np.ndarray | None = None) -> Rate:
         """The share of the inputs, or of those `among` them, that are `hits`."""
@@ -106,30 +96,26 @@ class Matches:
         beyond = np.nanmax(np.abs(self.score), initial=0) + 1
         return np.where(np.isnan(self.score), np.where(self.truth == 1, -beyond, beyond), self.score)
 
-    @property
-    def _labels_given(self) -> np.ndarray:
-        return np.asarray(((self.truth == 1) == self.right_decisions) & (self.truth >= 0))
+    def naming(self, decisions: np.ndarray, position: int) -> np.ndarray:
+        """Which of these truths or answers name that class."""
+        return np.asarray(decisions == position)
+
+    def lacking(self, position: int) -> list[np.ndarray]:
+        """Where naming a class falsely is an error of its own: the inputs that lack it."""
+        return []
 
     def class_counts(self, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each class: the inputs rightly called it, those that have it, and those called it."""
-        if self.has_label_sets:
-            has = self.truth == 1
-            return (has & self.right_decisions).sum(0), has.sum(0), self._labels_given.sum(0)
         columns = self.truth[self.right], self.truth, self.answer, self.truth[~self.answered]
         hits, size, called, missed = (np.bincount(v[v >= 0], minlength=classes) for v in columns)
         return hits, size, called + ((~self.answered).sum() - missed) * (size + called > 0)
 
     def having(self, classes: int) -> Iterator[tuple[np.ndarray, Clusters]]:
         """For each class, whether each input that has it was called it."""
-        if not self.has_label_sets:
-            return ((self.right[at], self.clusters[at]) for at in places_by_value(self.truth, classes))
-        return ((right[has], self.clusters[has]) for right, has in zip(self.right_decisions.T, self.truth.T == 1))
+        return ((self.right[at], self.clusters[at]) for at in places_by_value(self.truth, classes))
 
     def called(self, classes: int) -> Iterator[tuple[np.ndarray, Clusters]]:
         """For each class, whether each input that was called it has it."""
-        if self.has_label_sets:
-            yield from ((own[at], self.clusters[at]) for own, at in zip(self.right_decisions.T, self._labels_given.T))
-            return
         unanswered = np.flatnonzero(~self.answered)
         for label, (said, counted) in enumerate(
             zip(places_by_value(self.answer, classes), self.class_counts(classes)[2])

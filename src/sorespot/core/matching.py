@@ -9,7 +9,6 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.trials import Trials
 from sorespot.core.errors import count
 from sorespot.core.matches import Matches
 from sorespot.core.model.pooled_neurons import profiled_neurons
@@ -55,29 +54,11 @@ def _looked_at(runner: Runner, source: Source, measure: Measure, task: str, rows
     return records | {"look": looks(torch.from_numpy(records["look"])).numpy()}, looks
 
 
-def _named(source: Source, column: str, otherwise: np.ndarray) -> np.ndarray:
-    """A number for every row. Those without a value are grouped by `otherwise`."""
-    numbers: dict[object, int] = {}
-    values = list(source.column(column))
-    if empty := sum(not value for value in values):
-        notices.skip("--cluster", f"{empty:,} of {len(values):,} rows have no {column}, and are not grouped by it")
-    return np.array([numbers.setdefault(value or otherwise[row], row) for row, value in enumerate(values)])
-
-
-def given_clusters(source: Source, rows: np.ndarray, column: str | None, y: np.ndarray) -> Clusters | None:
-    """Those that need no pass: by a column, or else a trial's speakers. `y` is for the whole source."""
-    if isinstance(source, Trials):
-        speaker = source.speakers(y).speaker
-        return Clusters((_named(source.clips, column, speaker) if column else speaker)[source.pairs[rows]])
-    return Clusters(_named(source, column, np.arange(len(source)))[rows]) if column else None
-
-
 def measured_with_clusters(
     runner: Runner, source: Source, measure: Measure, task: str, rows: np.ndarray, given: Clusters | None
 ) -> tuple[Records, Clusters]:
     """Records of those rows that can be answered, with each one's "look"; and the clusters of all `rows`."""
-    if isinstance(source, Trials):
-        assert given is not None
+    if given is not None and not given.are_disjoint:  # rows that share inputs have no look of their own
         return runner.measure(source, measure, task, rows), given
     records, looks = _looked_at(runner, source, measure, task, rows)
     if given is not None:
@@ -90,19 +71,19 @@ def measured_with_clusters(
 
 
 def clusters_among(runner: Runner, source: Source, rows: np.ndarray, column: str | None, y: np.ndarray) -> Clusters:
-    given = given_clusters(source, rows, column, y)
+    given = source.given_clusters(rows, column, y)
     return measured_with_clusters(runner, source, _nothing, "clusters", rows, None)[1] if given is None else given
 
 
 def matches_of(runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray, task: str) -> Matches:
     """For a verdict that only counts, and so needs no clusters."""
     records, truth = runner.measure(source, answers, task, rows), y[rows]
-    return Matches.of(rows, truth, records, Clusters.independent(len(rows)))
+    return runner.subject.task.matches.of(rows, truth, records, Clusters.independent(len(rows)))
 
 
 def cluster_notes(clusters: Clusters, column: str | None) -> list[str]:
     """How many there are, for the report. Where they are too few, that goes beside the verdict."""
-    noun = "cluster" if column or not clusters.are_speakers else "speaker"
+    noun = "cluster" if column else clusters.noun
     if clusters.are_too_few:
         notices.skip(
             "other data",
@@ -111,7 +92,7 @@ def cluster_notes(clusters: Clusters, column: str | None) -> list[str]:
         )
     if column:
         return [f"By {column}, the data is in {count(clusters.count, noun)}. The intervals allow for that."]
-    if clusters.are_speakers or clusters.count == len(clusters):
+    if clusters.distinct_rows == len(clusters):
         return []
     return [
         f"The {len(clusters):,} inputs are in {count(clusters.count, noun)} of copies or repeated shots. "

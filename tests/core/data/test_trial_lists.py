@@ -14,8 +14,8 @@ from sklearn.metrics import roc_curve
 
 import sorespot
 from sorespot.core.data import open_data
-from sorespot.core.data.trial_lists import read_trials
 from sorespot.core.model import Recipe
+from sorespot.tasks.verification.trial_lists import read_trials
 
 RATE, SPEAKERS, EACH = 2000, 12, 4
 WHO = np.arange(SPEAKERS * EACH) // EACH
@@ -47,7 +47,7 @@ def saved(name="clips/id{who}/video/{row:05}.flac", waves=WAVES):
 
 def read(lines, clips="clips"):
     Path("list.txt").write_text("\n".join(lines))
-    trials = read_trials("list.txt", open_data(clips, model().single.medium))[0]
+    trials = read_trials("list.txt", open_data(clips, model().embedder.medium))[0]
     rows = [int(Path(name).stem[-4:]) for name in trials.clips.ids]
     return [(answer, rows[a], rows[b]) for answer, (a, b) in zip(trials.labels().tolist(), trials.pairs.tolist())]
 
@@ -171,7 +171,7 @@ def test_a_model_with_a_class_for_silence_is_given_it():
 
 @pytest.mark.parametrize("crop", ["start", "center"])
 def test_speech_is_found_in_a_cancelling_or_mostly_silent_clip(crop):
-    medium, wave = model(crop=crop).single.medium, WAVES[0]
+    medium, wave = model(crop=crop).embedder.medium, WAVES[0]
     for content in (np.stack([wave, -wave], 1), np.concatenate([np.zeros(4 * RATE), wave])):
         soundfile.write("clip.wav", content, RATE, "FLOAT")
         assert np.allclose(medium.decode(Path("clip.wav")).x[0], wave, atol=1e-4)

@@ -5,15 +5,15 @@ from helpers import keys, subject_for
 from torch import nn
 
 from sorespot.core.data.classes import Classes
-from sorespot.core.model.heads import Head
-from sorespot.core.model.heads.classification import Classification
+from sorespot.core.model.head import Head
 from sorespot.core.search.methods import SEARCHES
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState
+from sorespot.tasks.classification.head import ClassHead
 
 
 def test_one_class_of_many_on_paper():
-    head, logits, y = Classification(Classes("abc")), torch.tensor([[1.0, 2, 5]]).log(), torch.tensor([1])
+    head, logits, y = ClassHead(Classes("abc")), torch.tensor([[1.0, 2, 5]]).log(), torch.tensor([1])
     assert (head.decide(logits), head.way(logits, y), head.is_wrong(head.decide(logits), y)) == (2, 2, True)
     scores = [head.margin(logits, y).exp(), head.log_odds(logits, y).exp(), head.loss(logits, y).exp()]
     assert torch.cat([*scores, head.confidence(logits)]).tolist() == pytest.approx([2 / 5, 3, 4, 5 / 8])

@@ -114,8 +114,8 @@ def test_an_image_encoder_gives_the_librarys_embedding(make, embed, keys):
     net.save_pretrained("net")
     Path("net/preprocessor_config.json").write_text(json.dumps(prepare))
     subject, x = Recipe("net", keys).build(), torch.rand(2, 3, 56, 56)
-    assert subject.compares and subject.encoder.can("gradients")
-    assert torch.allclose(subject.single.logits(x), F.normalize(embed(net, 2 * x - 1)), atol=1e-5)
+    assert subject.task.gives_embeddings and subject.encoder.can("gradients")
+    assert torch.allclose(subject.embedder.logits(x), F.normalize(embed(net, 2 * x - 1)), atol=1e-5)
 
 
 XVECTOR = {"tdnn_dim": (8, 8), "tdnn_kernel": (3, 3), "tdnn_dilation": (1, 3), "xvector_output_dim": 12}
@@ -144,8 +144,8 @@ def test_x_vectors_and_spectrogram_models_answer_as_in_the_library(model, config
         subject = Recipe("net", {"audio": {"seconds": 1}} if embeds else {}).build()
     wanted = torch.cat([F.normalize(output.embeddings) if embeds else output.logits for output in theirs])
     x = torch.stack([F.pad(clip, (0, subject.medium.shape[-1] - len(clip))) for clip in clips])
-    assert torch.allclose(subject.single.logits(x), wanted, atol=2e-3)
-    assert subject.compares == embeds and subject.encoder.can("gradients") and not noticed.not_checked
+    assert torch.allclose(subject.embedder.logits(x), wanted, atol=2e-3)
+    assert subject.task.gives_embeddings == embeds and subject.encoder.can("gradients") and not noticed.not_checked
 
 
 def test_progress_bars_are_left_as_found(tmp_path):
@@ -202,7 +202,7 @@ def test_an_encoder_saved_in_bf16_gives_the_whole_pictures_embedding_in_fp32(kin
     net = getattr(transformers, f"{kind}Model")(config).bfloat16().eval()
     net.save_pretrained("net")
     Path("net/preprocessor_config.json").write_text(json.dumps(processor("ViT", size={"height": 16, "width": 16})))
-    subject, net.config.mask_ratio = Recipe("net").build().single, 0.0
+    subject, net.config.mask_ratio = Recipe("net").build().embedder, 0.0
     output = net.float()(subject.medium.normalise(x := subject.medium.probes(3)))
     states = output.last_hidden_state
     wanted = {"ViT": output.get("pooler_output"), "IJepa": states.mean(1), "ViTMAE": states[:, 0]}[kind]

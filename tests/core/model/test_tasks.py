@@ -72,7 +72,7 @@ def test_the_embedding_is_found_among_the_outputs(wrap):
     net = dense(64, wrap)
     plain = dense(64)
     plain.load_state_dict(net.state_dict())
-    assert torch.allclose(subject_for(net, 4, task="verification").single.logits(X), F.normalize(plain(X)), atol=1e-6)
+    assert torch.allclose(subject_for(net, 4, task="verification").embedder.logits(X), F.normalize(plain(X)), atol=1e-6)
 
 
 def test_frames_are_no_embedding_and_a_named_one_is_no_classifier():

@@ -105,10 +105,10 @@ def test_a_head_without_weights_is_refused():
 def test_a_model_without_its_head_is_an_embedding_model(keys):
     net, spec = published()
     subject = Recipe(spec, keys).build()
-    x = subject.single.medium.probes(2)
-    wanted = net.eval().forward_head(net.forward_features(subject.single.medium.normalise(x)), pre_logits=True)
-    assert subject.compares and torch.allclose(
-        subject.single.logits(x), torch.nn.functional.normalize(wanted), atol=1e-5
+    x = subject.embedder.medium.probes(2)
+    wanted = net.eval().forward_head(net.forward_features(subject.embedder.medium.normalise(x)), pre_logits=True)
+    assert subject.task.gives_embeddings and torch.allclose(
+        subject.embedder.logits(x), torch.nn.functional.normalize(wanted), atol=1e-5
     )
 
 
@@ -189,7 +189,7 @@ def test_a_checkpoint_gives_the_weights_that_timm_takes(photo, keys):
 def test_own_weights_lose_their_head_for_verification():
     net, _ = published()
     keys = {"task": "verification", "weights": "published/model.safetensors"}
-    subject = Recipe("timm:test_resnet", keys).build().single
+    subject = Recipe("timm:test_resnet", keys).build().embedder
     x = subject.medium.probes(2)
     wanted = net.forward_head(net.forward_features(subject.medium.normalise(x)), pre_logits=True)
     assert torch.allclose(subject.logits(x), torch.nn.functional.normalize(wanted), atol=1e-5)

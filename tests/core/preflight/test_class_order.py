@@ -3,14 +3,14 @@ import torch
 
 from sorespot.core import notices
 from sorespot.core.model import Recipe
-from sorespot.core.preflight.trials import card_problems
+from sorespot.tasks.classification.card_check import _problems
 
 
 def examine(voices, y, predicted, renamed):
     subject = Recipe(voices.card, {}, "cpu").build()
     with notices.listening(True) as noticed:
         logits = 5 * torch.eye(3)[predicted]
-        return card_problems(subject, torch.zeros(len(y), 2000), logits, np.array(y), renamed=renamed), noticed
+        return _problems(subject, torch.zeros(len(y), 2000), logits, np.array(y), renamed=renamed), noticed
 
 
 def test_two_rare_classes_that_a_trial_swapped_are_put_back(voices):

@@ -109,7 +109,7 @@ def test_many_tries_on_random_errors_seldom_confirm_one():
 
 
 def test_select_suspects_a_slice_without_the_pools_labels(digits, x, tmp_path, monkeypatch):
-    monkeypatch.setattr("sorespot.features.select.ranker.DEAR_PASS_VALUES", 0)
+    monkeypatch.setattr("sorespot.core.model.budget.LARGE_PASS_VALUES", 0)
     x[PLANTED] //= 8
     runs = []
     for number, y in enumerate([digits.train[1][:SIZE], PLANTED.astype(int)]):

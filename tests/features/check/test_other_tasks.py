@@ -64,7 +64,7 @@ def test_a_sound_card_passes_with_the_equal_error_rate_of_all_pairs():
     result = checked((x, y))
     card = {"task": "verification", "audio": AUDIO}
     card["features"] = {"kind": "kaldi-fbank", "bands": 40, "scale": 1, "remove_mean": False}
-    unit, pairs = Recipe("embedders.py:Voices", card).build().single.logits(torch.tensor(x)), np.triu_indices(96, 1)
+    unit, pairs = Recipe("embedders.py:Voices", card).build().embedder.logits(torch.tensor(x)), np.triu_indices(96, 1)
     accepts, hits, _ = roc_curve((y[:, None] == y)[pairs], (unit @ unit.T).numpy()[pairs], drop_intermediate=False)
     assert result.passed and result.accuracy is None
     assert result.summary["eer"] == pytest.approx(accepts[np.abs(1 - hits - accepts).argmin()], abs=0.005)

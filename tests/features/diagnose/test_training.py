@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from sorespot.core.data.classes import Classes
-from sorespot.core.model.heads.classification import Classification
 from sorespot.features.diagnose.training import overfit
+from sorespot.tasks.classification.head import ClassHead
 
 
 @pytest.mark.parametrize(
@@ -15,4 +15,4 @@ def test_fitting_the_training_data_is_no_fault_by_itself(confidence, early_signa
     y, eye = torch.arange(400) % 4, torch.eye(4)
     logits = np.log(3 * confidence / (1 - confidence)) * eye[(y + (torch.arange(400) < 40)) % 4]
     early = early_signal * eye[y] + torch.randn(400, 4)
-    assert bool(overfit(Classification(Classes("abcd")), np.zeros(1000, bool), logits, early, y)) == is_overfit
+    assert bool(overfit(ClassHead(Classes("abcd")), np.zeros(1000, bool), logits, early, y)) == is_overfit

@@ -14,7 +14,7 @@ from sorespot.core.neural.shapley import Games
 from sorespot.core.search import methods
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState
-from sorespot.features.generate.verification import verified
+from sorespot.features.generate.confirming import verified
 
 
 @pytest.fixture

@@ -15,10 +15,12 @@ import sorespot
 from sorespot.core.data.hashing import content_hashes
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.equal_errors import ScoredTrials
-from sorespot.features.repair import encoders, measures, steadying
+from sorespot.features.repair import measures
 from sorespot.features.repair.retraining import copy_of
-from sorespot.features.repair.trial_measures import carried_over
 from sorespot.features.repair.verdict import Paired
+from sorespot.tasks.verification import repair as encoders
+from sorespot.tasks.verification.repair import consistency as steadying
+from sorespot.tasks.verification.repair.measures import carried_over
 
 TASK = {"task": "verification"}
 
@@ -55,7 +57,7 @@ def repair(faces):
 
 def trained_on(faces, folder, x):
     marks = Path(folder, "trained-on.txt").read_text().split()
-    return np.isin(content_hashes(subject_for(faces.net, 8, **TASK).medium.single, tensor(x)), marks)
+    return np.isin(content_hashes(subject_for(faces.net, 8, **TASK).embedder.medium, tensor(x)), marks)
 
 
 def test_hardening_holds_on_speakers_that_the_repair_never_saw(faces, repair):

@@ -10,13 +10,12 @@ from torch import nn
 import sorespot
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import OTHER
-from sorespot.core.model.heads.classification import Classification
-from sorespot.features.select import ranker
 from sorespot.features.select.one_pass import ranked
 from sorespot.features.select.signals import Signals
+from sorespot.tasks.classification.head import ClassHead
 
 CLASSES, POOL = 12, 600
-HEAD = Classification(Classes(map(str, range(CLASSES))))
+HEAD = ClassHead(Classes(map(str, range(CLASSES))))
 
 
 def world(model_sees, probe_sees, lean=0.0, labelled=240):
@@ -73,7 +72,7 @@ def test_a_useless_embedding_is_given_little_weight():
 
 @pytest.fixture
 def dear(monkeypatch):
-    monkeypatch.setattr(ranker, "DEAR_PASS_VALUES", 0)
+    monkeypatch.setattr("sorespot.core.model.budget.LARGE_PASS_VALUES", 0)
 
 
 @pytest.mark.parametrize(("size", "labelled"), [(1, 0), (2, 3), (12, 1), (60, 40)])
@@ -138,6 +137,6 @@ def test_a_threshold_has_no_part_in_what_the_signals_say_of_the_truth():
     generator, y = torch.Generator().manual_seed(0), torch.arange(300) % 2
     embedding = torch.randn(300, 8, generator=generator) + 2 * y[:, None]
     logits, known = torch.stack([0 * y, embedding[:, 0] - 1], 1), torch.where(torch.arange(300) < 200, -1, y)
-    heads = (Classification(Classes("ab"), threshold=threshold) for threshold in (None, 0.2))
+    heads = (ClassHead(Classes("ab"), threshold=threshold) for threshold in (None, 0.2))
     plain, cautious = (torch.stack(Signals.of(head, logits, [embedding], y[200:]).given(known)) for head in heads)
     assert torch.equal(plain, cautious)

@@ -4,7 +4,7 @@ from helpers import fill_in, predictions, rows_of
 
 import sorespot
 from sorespot.features.select import rounds, with_mutants
-from sorespot.features.select.task import Ranking
+from sorespot.features.select.ranking import Ranking
 
 
 def faults(digits, result):

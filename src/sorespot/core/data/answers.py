@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,6 @@ from sorespot.core.data.ids import RowFinder
 from sorespot.core.data.label_arrays import UNLABELLED, UNSURE, Label, is_partly_known
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.source import RowNumbers, Source
-from sorespot.core.data.speaker_names import Speakers
-from sorespot.core.data.trials import DECISIONS
 from sorespot.core.errors import InputError
 
 
@@ -82,19 +79,6 @@ def _refuse_shuffled(labels: Any, pool: Source) -> None:
             f"labels: their index is not in the order of {pool.name}, so they could go by index or by position. "
             "Give labels.sort_index() for the first, or labels.reset_index(drop=True) for the second."
         )
-
-
-def speakers_from(files: list[Any], clips: Source) -> list[Any]:
-    """Those of the files that name inputs, and not trials, give the inputs' speakers. Returns the others."""
-    finder, speakers = RowFinder(clips), Speakers()
-    firsts = [next(entries(file, speakers), None) for file in files]
-    of_clips = [
-        bool(first and finder.candidates(first.id) and DECISIONS.find(first.label) not in (0, 1)) for first in firsts
-    ]
-    if any(of_clips):
-        labels = read_answers(list(compress(files, of_clips)), clips, speakers).labels
-        clips.speakers_given = {row: speakers.name(label) for row, label in labels.items()}
-    return [file for file, is_of_clips in zip(files, of_clips) if not is_of_clips]
 
 
 def _annotations(described: list[tuple[int, Entry]], pool: Source) -> Metadata:

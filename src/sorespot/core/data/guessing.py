@@ -11,11 +11,9 @@ import numpy as np
 from sorespot.core.data import arrays_in
 from sorespot.core.data.files import list_files, listed_files, read_manifest, splits_among
 from sorespot.core.data.frames import columns_in, inputs_in
-from sorespot.core.data.label_sets import SEPARATORS, TICKS, listed_names
 from sorespot.core.data.numpy_files import read_arrays
 from sorespot.core.data.objects import split_item, stored
 from sorespot.core.data.tables import LABEL_HEADINGS
-from sorespot.core.data.values import as_mark
 from sorespot.core.errors import UnreadableError
 from sorespot.core.medium import all_media, all_suffixes
 
@@ -71,24 +69,3 @@ def class_names(data: Any) -> list[str]:
         return sorted(set(read_manifest(path).column(*LABEL_HEADINGS) or []) - {"", "_other", "_unsure"})
     y = read_arrays(path)[1] if path.suffix.lower() == ".npz" else None
     return sorted(set(y.astype(str).tolist())) if y is not None and y.dtype.kind in "US" else []
-
-
-def label_names(data: Any, count: int) -> list[str] | None:
-    """The names of a model's `count` labels, if an input of the data has several. Empty where it does not name them."""
-    path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else Path()
-    texts = class_names(data)
-    if path.suffix.lower() in (".csv", ".tsv"):
-        table = read_manifest(path)
-        if table.column(*LABEL_HEADINGS) is None:
-            ticked = [h for h, cells in table.columns.items() if any(cells) and set(map(as_mark, cells)) <= set(TICKS)]
-            if len(ticked) == count > 1:
-                return ticked
-            texts = sorted(set(table.column("tags") or ()))
-    for separator in SEPARATORS:
-        sets = [listed_names(text, separator) for text in texts]
-        names = sorted({name for listed in sets for name in listed} - {"_none"})
-        is_likely = len(names) == count != len(texts) or (separator == ";" and not len(texts) == count != len(names))
-        if is_likely and any(len(listed) > 1 for listed in sets):
-            return names
-    y = np.asarray(read_arrays(path)[1] if path.suffix.lower() == ".npz" else (arrays_in(data) or [None] * 2)[1])
-    return [] if y.shape[1:] == (count,) and count > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) != 1).any() else None

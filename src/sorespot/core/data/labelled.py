@@ -25,25 +25,17 @@ class Labelled:
 
 
 def no_labels(source: Source, classes: Classes) -> InputError:
-    if source.path and source.path.is_dir() and (splits := splits_among(source.single.ids)):
+    if source.path and source.path.is_dir() and (splits := splits_among(source.inputs.ids)):
         return InputError(
             f"{source.name}: has no labels, since its subfolders ({first_few(splits, 4)}) are parts of a data set. "
             f"Give one of them, such as {Path(source.name, splits[-1])}, or give the answers in a file."
         )
-    if headings := list(source.single.metadata()):
+    if headings := list(source.inputs.metadata()):
         return InputError(
             f"{source.name}: has no labels, and they are needed here. None of its further columns "
             f'({first_few(headings, 8)}) is headed "label". Rename the one that holds them, or add one.'
         )
-    if source.single is not source:
-        return InputError(
-            f"{source.name}: has no labels, and they are needed here. Give each speaker a subfolder, add a label "
-            "column or a y array of speakers, or give --trials with their answers."
-        )
-    return InputError(
-        f"{source.name}: has no labels, and they are needed here. Put the files in subfolders named for "
-        f"the model's classes ({first_few(classes.names, 3)}), or add a label column or a y array."
-    )
+    return InputError(f"{source.name}: has no labels, and they are needed here. {source.how_to_label(classes)}")
 
 
 def labelled(source: Source, classes: Classes) -> Labelled:

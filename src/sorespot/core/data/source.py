@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,12 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot.core import randomness, store
+from sorespot.core import notices, randomness, store
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.metadata import Metadata, MetadataReader, heading_of
 from sorespot.core.data.values import Column
-from sorespot.core.errors import InputError, UnreadableError, suggestion
+from sorespot.core.errors import InputError, UnreadableError, first_few, suggestion
 from sorespot.core.medium import NO_SIGNAL, Fitted, Medium
+from sorespot.core.stats.clusters import Clusters
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Source(ABC):
         self.annotations: Metadata = {}
         self.label_headings: Sequence[str] = ()
         """Further columns that turned out to hold labels."""
-        self.speakers_given: dict[int, str] = {}
+        self.names_given: dict[int, str] = {}
+        """By row, from files of labels that were read before the rows were put together."""
         self._columns: dict[str, Column] = {}
 
     def __len__(self) -> int:
@@ -67,9 +69,39 @@ class Source(ABC):
         """Each row's class position, negative where it has none."""
 
     @property
-    def single(self) -> "Source":
-        """The images or clips themselves, where its rows are trials."""
+    def inputs(self) -> "Source":
+        """The images or clips that its rows are made of."""
         return self
+
+    def inputs_of(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, parts): which of its `inputs` each is made of."""
+        return rows[:, None]
+
+    @property
+    def is_sorted_by_class(self) -> bool:
+        return bool(self.path and self.path.is_dir())
+
+    def how_to_label(self, classes: Classes) -> str:
+        return (
+            f"Put the files in subfolders named for the model's classes ({first_few(classes.names, 3)}), "
+            "or add a label column or a y array."
+        )
+
+    def given_clusters(self, rows: np.ndarray, column: str | None, y: np.ndarray) -> Clusters | None:
+        """Those that need no pass through the model. `y` is for the whole source."""
+        return Clusters(self.grouped(column, np.arange(len(self)))[rows]) if column else None
+
+    def grouped(self, column: str, otherwise: np.ndarray) -> np.ndarray:
+        """A number for each value of a column. Rows without one are grouped by `otherwise`."""
+        numbers: dict[object, int] = {}
+        values = list(self.column(column))
+        if empty := sum(not value for value in values):
+            notices.skip("--cluster", f"{empty:,} of {len(values):,} rows have no {column}, and are not grouped by it")
+        return np.array([numbers.setdefault(value or otherwise[row], row) for row, value in enumerate(values)])
+
+    def companions(self, rows: Sequence[int]) -> tuple[dict[str, dict[int, str]], Iterable[tuple[str, bytes]]]:
+        """The further columns and files that these rows need, where they are saved as labelled data."""
+        return {}, ()
 
     def metadata(self) -> Metadata:
         """The further columns of its table, and of the tables that gave its labels."""

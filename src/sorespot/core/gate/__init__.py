@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
 from sorespot.core.data.classes import Classes
+from sorespot.core.errors import count, first_few
 from sorespot.core.gate.classes import LOST_RECALL, ClassChange, class_changes
 from sorespot.core.gate.versions import Versions
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS
@@ -16,8 +18,6 @@ __all__ = ["ClassChange", "Gate", "Versions"]
 
 _FEWEST_TO_WIPE_OUT = 3
 """Among many classes of one or two inputs, any change wipes some out."""
-_USUAL_FALSE_ACCEPTS = 0.01
-"""Below this rate the tolerance shrinks in proportion, or a tenfold rise from 0.1% would be within a point."""
 
 
 @dataclass(frozen=True)
@@ -27,27 +27,27 @@ class Gate:
     tolerance: float
     """As a share."""
 
+    NOUNS: ClassVar = ("class", "classes")
+
     @cached_property
     def rates(self) -> dict[str, Tally]:
         """The changes that must each be shown to lie within the tolerance. In all of them, higher is better."""
-        versions, rates = self.versions, {"accuracy": self.versions.accuracy}
-        if versions.old.clusters.are_speakers:
-            rates["the share of impostors kept out"] = versions.of_kind(0, 0)
-            rates["the share of true pairs accepted"] = versions.of_kind(1, 1)
-        elif versions.old.has_label_sets:
-            rates["the share of labels found"] = versions.of_kind(1, 1)
-            rates["freedom from false labels"] = versions.of_kind(0, 1)
-        elif among_classes := versions.among_classes():
-            rates["accuracy without the _other rows"] = among_classes
-        return rates
+        return {"accuracy": self.versions.accuracy, **self.further_rates()}
+
+    def further_rates(self) -> dict[str, Tally]:
+        among_classes = self.versions.among_classes()
+        return {"accuracy without the _other rows": among_classes} if among_classes else {}
+
+    def margins(self) -> list[float]:
+        """For each class, the fall in its recall that loses it."""
+        return [max(LOST_RECALL, self.tolerance)] * len(self.classes.names)
 
     @cached_property
     def by_class(self) -> list[ClassChange]:
-        old, margins = self.versions.old, [max(LOST_RECALL, self.tolerance)] * len(self.classes.names)
-        if old.clusters.are_speakers:
-            impostors = ~old.right[(old.truth == 0) & old.answered]
-            margins[0] = self.tolerance * min(1, impostors.sum() / max(1, len(impostors)) / _USUAL_FALSE_ACCEPTS)
-        return class_changes(self.versions, self.classes.names, margins)
+        return class_changes(self.versions, self.classes.names, self.margins())
+
+    def loss_words(self) -> str:
+        return f"it has lost {count(len(self.lost), *self.NOUNS)} ({first_few([one.name for one in self.lost], 5)})"
 
     @property
     def lost(self) -> list[ClassChange]:

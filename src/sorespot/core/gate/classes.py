@@ -65,9 +65,7 @@ class _Moves:
 
 def _moves(versions: Versions, position: int) -> list[_Moves]:
     old, new = versions.old, versions.new
-    before, after, truth = (
-        v[:, position] == 1 if old.has_label_sets else v == position for v in (old.answer, new.answer, old.truth)
-    )
+    before, after, truth = (old.naming(v, position) for v in (old.answer, new.answer, old.truth))
     has = np.where(old.labelled, truth, before & after) & versions.answered
     gains = after.astype(np.int8) - before
 
@@ -76,8 +74,7 @@ def _moves(versions: Versions, position: int) -> list[_Moves]:
         at = np.flatnonzero(has | (own != 0))
         return _Moves(position, int(has.sum()), at, own[at], old.labelled[at], old.clusters[at], hits)
 
-    false_additions = [of(old.truth[:, position] == 0, -1, None)] if old.has_label_sets else []
-    return [of(truth, 1, int((has & before).sum())), *false_additions]
+    return [of(truth, 1, int((has & before).sum())), *(of(lacks, -1, None) for lacks in old.lacking(position))]
 
 
 def _collapsed(moves: Sequence[_Moves], gains: bool, losses: bool) -> np.ndarray:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sorespot.core.data.label_arrays import OTHER
+from sorespot.core.data.label_arrays import OTHER, equal
 from sorespot.core.matches import Matches
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.paired import Tally, tally_of
@@ -42,7 +42,7 @@ class Versions:
 
     @cached_property
     def differ(self) -> np.ndarray:
-        return ~self.old.for_inputs(self.old.answer == self.new.answer)
+        return ~equal(self.old.answer, self.new.answer)
 
     @cached_property
     def unlabelled(self) -> np.ndarray:
@@ -72,7 +72,7 @@ class Versions:
 
     def among_classes(self) -> Tally | None:
         """The change in accuracy without the inputs that are of no class, if any. Those would water it down."""
-        if self.old.has_label_sets or not (others := int((self.old.truth[self.counted] == OTHER).sum())):
+        if not (others := int((self.old.truth[self.counted] == OTHER).sum())):
             return None
         size = self.size
         return replace(self.accuracy, scale=size / (size - others) if others < size else 0)

@@ -141,15 +141,6 @@ class Medium(ABC):
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         """The change, amplified into an input that can be previewed."""
 
-    @property
-    def single(self) -> "Medium":
-        """That of one image or clip, where an input is a pair."""
-        return self
-
-    def changeable(self, x: Tensor) -> Tensor:
-        """The part of each input that mutations and searches change, as inputs of `single`."""
-        return x
-
     def side_by_side(self, first: Tensor, second: Tensor) -> Tensor:
         """Two inputs as one that can be previewed."""
         return torch.cat([first, first.new_full((*first.shape[:-1], -(-first.shape[-1] // 16)), self.high), second], -1)

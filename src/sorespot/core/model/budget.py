@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from torch import nn
 
 from sorespot.core import notices
+from sorespot.core.medium import medium_of
 from sorespot.core.model.encoder import Encoder
 
 _VALUES_A_SECOND = {"cpu": 5e8, "other": 1e10}
 """Of activations, on two cores and on a GPU. Seconds are nominal: judged by size and never timed, so results repeat."""
+LARGE_PASS_VALUES = 1_000_000
+"""The activations of one input, above which a model is large. It goes by size, so a GPU gives the same results."""
 
 
 @dataclass(frozen=True)
@@ -20,13 +23,21 @@ class Budget:
 
     @classmethod
     def of(cls, encoder: Encoder) -> "Budget":
-        inputs, inside = math.prod(encoder.medium.single.shape), sum(math.prod(layer.shape) for layer in encoder.layers)
+        inputs, inside = (
+            math.prod(medium_of(encoder.card).shape),
+            sum(math.prod(layer.shape) for layer in encoder.layers),
+        )
         # A recurrent layer shows few of the values that it computes, and uses all its weights at every step.
         recurrent = (part for part in encoder.module.modules() if isinstance(part, nn.RNNBase))
         steps = max((layer.positions for layer in encoder.layers if layer.kind == "recurrent"), default=0)
         inside += steps * sum(weights.numel() for part in recurrent for weights in part.parameters()) // 200
         speed = _VALUES_A_SECOND.get(encoder.device.type, _VALUES_A_SECOND["other"])
         return cls(math.prod(encoder.medium.shape), inside + 4 * inputs if inside else 100 * inputs, speed)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether hundreds of passes for each input cost too much, so that algorithms take their leaner form."""
+        return self.pass_values > LARGE_PASS_VALUES
 
     def passes(self, seconds: float) -> int:
         """For sizing work that is then done in full."""

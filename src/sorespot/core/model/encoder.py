@@ -18,6 +18,7 @@ from sorespot.core.errors import InputError, UnsupportedError, suggestion
 from sorespot.core.medium import Medium, medium_of
 from sorespot.core.model import roles
 from sorespot.core.model.layers import Edit, Layer, override
+from sorespot.core.task import task_named
 
 Capability = Literal["neurons", "overrides", "gradients", "training"]
 Reduce = Callable[[Tensor], Tensor]
@@ -57,7 +58,7 @@ class Encoder(ABC):
 
     def __init__(self, origin: Origin) -> None:
         self.origin, self.card, self.name = origin, origin.card, origin.name
-        self.device = torch.device(origin.device)
+        self.task, self.device = task_named(origin.card.task), torch.device(origin.device)
         self.medium: Medium = medium_of(origin.card)
         self.lacks: dict[Capability, str] = {}
         """What the model cannot do, and why."""
@@ -72,6 +73,10 @@ class Encoder(ABC):
     def unseen_by_format_1(self) -> Sequence[str]:
         """Digests of whatever else decides its predictions. They must be the same on every machine."""
         return ()
+
+    def copy(self) -> Self:
+        """With weights of its own, where torch runs it."""
+        raise NotImplementedError
 
     def with_card(self, card: Card) -> Self:
         """The same network, not examined again. So `card` may differ only in class names and in pixel values."""

@@ -24,9 +24,10 @@ from sorespot.core.model import (
 )
 from sorespot.core.model.encoder import Encoder, Origin
 from sorespot.core.model.exported import Loaded
-from sorespot.core.model.subject import Subject
+from sorespot.core.model.subject import Subject, subject_of
 from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.core.model.weights import load_weights
+from sorespot.core.task import task_named
 
 _FILE_FORMATS: dict[str, Callable[[Path, str], Loaded]] = {
     ".pt2": exported.load_program,
@@ -95,7 +96,7 @@ class Recipe:
 
     def build(self, guess: Guess | None = None) -> Subject:
         """`guess` is given the keys so far, and supplies those that are still missing."""
-        return Subject(self.opened().encoder(guess))
+        return subject_of(self.opened().encoder(guess))
 
     def opened(self) -> Opened:
         device = chosen_device(self.device)
@@ -147,10 +148,7 @@ class Recipe:
             is_keras = hasattr(self.model, "input_shape") and hasattr(self.model, "get_config")
             return keras_models.wrap(self.model, device) if is_keras else Loaded(self.model)
         folder, arguments = path.parent if path else self.folder, keys.get("arguments", {})
-        embeds = (
-            cards.validated({"task": keys.get("task", "classification"), "image": {"size": 1}}, name).task
-            == "verification"
-        )
+        embeds = task_named(keys.get("task")).gives_embeddings
         if timm_name := timm_models.name_in(spec):
             arguments = {"num_classes": 0} | arguments if embeds else arguments
             return Loaded(*timm_models.load(timm_name, False, arguments, weights, _given_size(keys, name)))

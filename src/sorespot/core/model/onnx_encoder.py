@@ -18,6 +18,7 @@ from sorespot.core.model.huggingface import distinct_names
 from sorespot.core.model.layers import Edit, Layer
 from sorespot.core.model.onnx_graph import Graph
 from sorespot.core.model.scores import embeddings
+from sorespot.core.task import task_named
 
 _TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}
 
@@ -58,7 +59,7 @@ def stated_keys(model: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     with suppress(KeyError, ValueError, SyntaxError, TypeError):
         names = ast.literal_eval(stated["names"])
         names = {int(at): str(name) for at, name in (names.items() if isinstance(names, dict) else enumerate(names))}
-        if widths & {0, len(names)} and given.get("task") != "verification":
+        if widths & {0, len(names)} and not task_named(given.get("task")).gives_embeddings:
             keys["classes"] = distinct_names(names)
     side = input_shape(model)[-1]
     if (stated.get("author"), stated.get("task")) == ("Ultralytics", "classify") and side:
@@ -79,7 +80,7 @@ class OnnxEncoder(Encoder):
         self._sessions: dict[tuple[str, ...], Any] = {}
         graph = Graph(model.graph, self._input)
         self.names_an_embedding = graph.names_an_embedding
-        if self.card.task == "verification":
+        if self.task.gives_embeddings:
             self._scores, ending = graph.embedding(self.name), None
         else:
             self._scores, ending = graph.scores(len(self.card.classes or ()), self.name)
@@ -99,7 +100,7 @@ class OnnxEncoder(Encoder):
                 f"{tuple(self.medium.normalise(x).shape)}: {first_line(error)}. {self._shape_advice}"
             ) from error
         self._sessions.clear()
-        if self.card.task == "verification":
+        if self.task.gives_embeddings:
             embeddings(scores, len(x), self.name)  # frames or tokens are refused, and not flattened
         layers, axes = [], graph.channel_axes(bool(self.card.image and self.card.image.layout == "channels_last"))
         for call, ((name, kind), value) in enumerate(zip(found, values)):

@@ -16,10 +16,10 @@ _KINDS: dict[str, Kind] = {
     "LayerNormalization": "norm",
 }
 _GATES = {"Sigmoid", "HardSigmoid", "Tanh", "Erf", "Clip", "Softplus"}
-_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Pow", "Cast"}
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Pow", "SpeakerMap"}
 _LINEAR = {"Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"}
 _CONVOLUTIONS = {"Conv", "ConvInteger", "QLinearConv"}
-_RELABELLING = {"Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
+_RELABELLING = {"Identity", "SpeakerMap", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 _ENDINGS = {"Softmax": "softmax", "LogSoftmax": "log_softmax", "Sigmoid": "sigmoid"}
 _SCORE_NAMES = ("logit", "score", "prob")
 _FLOATS = (1, 10, 11)

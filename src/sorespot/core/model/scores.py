@@ -114,3 +114,11 @@ def _warn_of_rivals(chosen: Tensor, parts: list[Tensor], classes: int, name: str
             f"{name}: returns several outputs, of widths {widths}, and number {place} is taken for the class scores. "
             'To choose, name the classes in the card, or have the model return that output alone or under "logits".'
         )
+
+
+def are_probabilities(scores: Tensor) -> bool:
+    return bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all())
+
+
+def have_unit_length(outputs: Tensor) -> bool:
+    return bool(((outputs.norm(dim=1) - 1).abs() < 1e-3).all())

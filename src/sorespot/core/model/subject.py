@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from sorespot.core import store
+from sorespot.core.data.source import Source
 from sorespot.core.model.budget import Budget
-from sorespot.core.model.comparer import Comparer
 from sorespot.core.model.encoder import Encoder, Reduce
-from sorespot.core.model.heads import head_for
 from sorespot.core.model.layers import Edit, Layer
 
 
@@ -23,32 +22,27 @@ class Trace:
 
 
 class Subject:
-    def __init__(self, encoder: Encoder, single: bool = False) -> None:
-        """A verification model judges pairs, unless it is asked for `single` inputs."""
-        if encoder.card.task == "verification" and not single and not isinstance(encoder, Comparer):
-            encoder = Comparer(encoder)
-        self.encoder, self.head, self.budget = encoder, head_for(encoder), Budget.of(encoder)
+    def __init__(self, encoder: Encoder) -> None:
+        """It takes what `encoder` takes. `subject_of` gives the subject that its task calls for."""
+        self.encoder, self.task, self.head, self.budget = (
+            encoder,
+            encoder.task,
+            encoder.task.head(encoder),
+            Budget.of(encoder),
+        )
         self.card, self.name, self.device, self.medium = encoder.card, encoder.name, encoder.device, encoder.medium
         self.classes = self.head.classes
         self.precision = "fp32"
         """What is asked of the table of outputs. The methods here compute in the model's own."""
 
-    @property
-    def compares(self) -> bool:
-        """Whether its inputs are trials."""
-        return isinstance(self.encoder, Comparer)
-
-    @cached_property
-    def single(self) -> "Subject":
-        """What takes one image or clip: for verification the embedding model, whatever the threshold."""
-        if not isinstance(self.encoder, Comparer):
-            return self
-        return Subject(self.encoder.single.with_card(self.card.model_copy(update={"threshold": None})), single=True)
+    def reader_of(self, source: Source) -> "Subject":
+        """The part of it that takes those rows."""
+        return self
 
     def adopt_threshold(self, threshold: float) -> None:
         self.card = self.card.model_copy(update={"threshold": threshold})
         self.encoder = self.encoder.with_card(self.card)
-        self.head = head_for(self.encoder)
+        self.head = self.task.head(self.encoder)
         for stale in ("fingerprint", "format_1_fingerprint", "behaviour"):
             vars(self).pop(stale, None)
 
@@ -116,8 +110,7 @@ class Subject:
             settings.append(("features", sorted(self.card.features.model_dump(exclude_defaults=True).items())))
         if self.card.threshold is not None:
             settings.append(("threshold", self.card.threshold))
-        if self.card.task != "classification":
-            settings.append(("task", self.card.task))
+        settings += self.card.model_dump(include={"task"}, exclude_defaults=True).items()
         return store.fingerprint(self.encoder.weights_fingerprint(), self.classes.names, settings)
 
     @cached_property
@@ -125,3 +118,7 @@ class Subject:
         """Stricter, for the cache: outputs on probes catch a change of code that leaves the weights alone."""
         card = self.card.model_dump(exclude={"model", "weights", "trained_on"})
         return store.fingerprint(self.fingerprint, card, self.logits(self.medium.probes(1)).cpu().numpy())
+
+
+def subject_of(encoder: Encoder) -> Subject:
+    return encoder.task.subject(encoder)

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
 from math import prod
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -159,7 +160,7 @@ class TorchEncoder(Encoder):
             output = self.module(ready)
         if warn and isinstance(output, Mapping):
             self.names_an_embedding = all(is_embedding_name(str(key)) for key in output)
-        if self.card.task == "verification":
+        if self.task.gives_embeddings:
             return embeddings(output, count or len(x), self.name, warn)
         return class_scores(output, count or len(x), len(self.card.classes or ()), self.name, warn)
 
@@ -239,6 +240,6 @@ class TorchEncoder(Encoder):
     def unseen_by_format_1(self) -> Sequence[str]:
         return hidden_state(self.module, lambda row: self.outputs(self.medium.probes(2)[row : row + 1]))
 
-    def copy(self) -> "TorchEncoder":
+    def copy(self) -> Self:
         """An independent copy, for training."""
-        return TorchEncoder(copy.deepcopy(self.module), self.origin, self._loaded)
+        return type(self)(copy.deepcopy(self.module), self.origin, self._loaded)

@@ -11,14 +11,10 @@ from torch import Tensor
 
 from sorespot.core import notices, randomness, store
 from sorespot.core.data import Source
-from sorespot.core.data.enrolments import Enrolments
 from sorespot.core.data.sampling import stratified_order
-from sorespot.core.data.trials import Trials
-from sorespot.core.errors import first_few
 from sorespot.core.model import Subject
 from sorespot.core.passes import precision
 from sorespot.core.passes.answering import is_out_of_memory
-from sorespot.core.passes.embeddings import Embeddings
 from sorespot.core.passes.table import Column, Outputs, OutputTable, block_rows
 from sorespot.core.store import Records
 
@@ -26,8 +22,6 @@ Job = Callable[[Subject, Source, np.ndarray], Records]
 """From some rows to their records, which have the rows that they describe under "row"."""
 Measure = Callable[[Outputs], Mapping[str, Tensor]]
 """From a batch of the table's rows to a few numbers for each."""
-
-_TRIALS_AT_ONCE = 8192
 
 
 class Workers(Protocol):
@@ -53,7 +47,7 @@ def _within_memory(subject: Subject, compute: Callable[[], Records]) -> Records:
 
 def run_chunk(job: Job, subject: Subject, source: Source, rows: np.ndarray) -> Records:
     """The job's records, and what the source noticed while reading: that must outlive this process too."""
-    subject = subject if isinstance(source, Trials) else subject.single
+    subject = subject.reader_of(source)
     return _within_memory(subject, partial(job, subject, source, rows)) | _noticed(source, rows)
 
 
@@ -68,7 +62,7 @@ def _hand_back(records: Records, source: Source, tag: object = "") -> None:
     source.cut.update(records.pop(f"_cut{tag}").tolist())
 
 
-def _measure_rows(
+def measure_rows(
     table: OutputTable, column: Column, measure: Measure, subject: Subject, source: Source, rows: np.ndarray
 ) -> Records:
     parts: list[Records] = [{"row": rows[:0]}]
@@ -84,7 +78,6 @@ class Runner:
     cached: bool = False
     workers: Workers | None = None
     _trials: dict[tuple[Subject, Source], precision.Trial] = field(default_factory=dict, compare=False, repr=False)
-    _embeddings: dict[Source, Embeddings] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def local(self) -> "Runner":
@@ -119,42 +112,13 @@ class Runner:
 
     def read(self, source: Source, rows: np.ndarray, column: Column = "logits") -> Outputs:
         """Those of the rows that can be read, and that the model can answer."""
-        if isinstance(source, Trials):
-            embeddings = self.embeddings(source.clips, source.pairs[rows])
-            outputs = embeddings.compared(self.subject, source, self.seed, source.usable(rows, embeddings.rows), column)
-        else:
-            outputs = self.table(source).read(self.subject, source, rows, column)
+        outputs = self._outputs(source, rows, column)
         if len(rows) and not len(outputs.rows):
             raise source.nothing_readable()
         return outputs
 
-    def embeddings(self, clips: Source, rows: np.ndarray | None = None) -> Embeddings:
-        """Of those rows at least, by a verification model. Each goes through it once, however often it is asked for."""
-        if isinstance(clips, Enrolments):
-            members = clips.members(np.arange(len(clips)) if rows is None else rows)
-            found = self.embeddings(clips.clips, members).with_means(clips.groups)
-            if lost := sorted(clips.skipped.keys() & set(np.concatenate(clips.groups).tolist())):
-                names = first_few([clips.ids[row] for row in lost], 3)
-                notices.skip("enrolled clips", f"speakers are enrolled without {names}: {clips.skipped[lost[0]]}")
-            return found
-        held = self._embeddings.setdefault(clips, Embeddings(len(clips), self.subject.encoder.probed.shape[1]))
-        if len(missing := held.missing(np.arange(len(clips)) if rows is None else rows)):
-            single = replace(self, subject=self.subject.single)
-            single.subject.precision = self.subject.precision
-            job = partial(_measure_rows, single.table(clips), "logits", Embeddings.recorded)
-            for records in single.chunks(clips, job, "embedding", missing, single._chunk_size(missing)):
-                held.fill(records)
-        return held
-
-    def _measure_trials(self, trials: Trials, measure: Measure, rows: np.ndarray, column: Column) -> Records:
-        embeddings = self.embeddings(trials.clips, trials.pairs[rows])
-        if not len(rows := trials.usable(rows, embeddings.rows)):
-            raise trials.nothing_readable()
-        parts = []
-        for part in np.split(rows, range(_TRIALS_AT_ONCE, len(rows), _TRIALS_AT_ONCE)):
-            found = measure(embeddings.compared(self.subject, trials, self.seed, part, column))
-            parts.append({"row": part} | {name: values.cpu().numpy() for name, values in found.items()})
-        return joined(parts)
+    def _outputs(self, source: Source, rows: np.ndarray, column: Column) -> Outputs:
+        return self.table(source).read(self.subject, source, rows, column)
 
     def cache_key(self, sources: Iterable[Source | None], *options: object) -> str | None:
         """None where the work must not be cached."""
@@ -222,11 +186,9 @@ class Runner:
         column: Column = "logits",
     ) -> Records:
         """Records for all the rows that can be read and answered."""
-        if isinstance(source, Trials):
-            return self._measure_trials(source, measure, np.arange(len(source)) if rows is None else rows, column)
-        return self.run(source, partial(_measure_rows, self.table(source), column, measure), task, rows, key)
+        return self.run(source, partial(measure_rows, self.table(source), column, measure), task, rows, key)
 
-    def _chunk_size(self, rows: np.ndarray) -> int:
+    def chunk_size(self, rows: np.ndarray) -> int:
         """Even a small pool should reach every worker."""
         size = block_rows(self.subject)
         return max(64, min(size, len(rows) // 8)) if self.workers else size
@@ -235,7 +197,7 @@ class Runner:
         self, source: Source, job: Job, task: str, rows: np.ndarray | None = None, key: str | None = None
     ) -> Records:
         rows = np.arange(len(source)) if rows is None else rows
-        records = joined(list(self.chunks(source, job, task, rows, self._chunk_size(rows), key)))
+        records = joined(list(self.chunks(source, job, task, rows, self.chunk_size(rows), key)))
         if not len(records["row"]):
             raise source.nothing_readable()
         return records

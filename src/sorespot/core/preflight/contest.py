@@ -11,7 +11,7 @@ from sorespot.core.errors import first_few
 from sorespot.core.model.subject import Subject
 from sorespot.core.preflight.judges import Judge, Marks
 from sorespot.core.preflight.normalisations import Alternative, as_if, logits_if_accepted
-from sorespot.core.preflight.trials import Problem, problem_of
+from sorespot.core.preflight.problems import Problem, problem_of
 
 HEAT, _MOST_INPUTS, _SURVIVORS = 24, 216, 4
 _CLEAR, _LIKELY, _LEANING = 3.0, 2.0, 1.0
@@ -25,7 +25,7 @@ def _logits(subject: Subject, other: Alternative, x: Tensor) -> Tensor:
         return logits_if_accepted(subject, as_if(subject.card.image, other.keys, x))
     table = getattr(subject.card, other.table).model_copy(update=other.keys)
     encoder = subject.encoder.with_card(subject.card.model_copy(update={other.table: table}))
-    return logits_if_accepted(Subject(encoder, single=True), x)
+    return logits_if_accepted(Subject(encoder), x)
 
 
 def contest(

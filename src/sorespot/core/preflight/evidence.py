@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot.core.model.heads import Head
+from sorespot.core.model.head import Head
 
 _LABEL_NOISE = 0.01
 """Bounds the loss of one input, so that a wrong label cannot decide a comparison."""

@@ -1,20 +1,18 @@
-"""How well a model's logits on the first rows of a labelled sample suit the labels, for each task."""
+"""How well a model's logits on the first rows of a labelled sample suit the labels."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
-from scipy.stats import rankdata
 from torch import Tensor
 
-from sorespot.core.model.heads import Head
-from sorespot.core.preflight.evidence import answers, beats_chance
-from sorespot.core.stats.thresholds import Sweep
+from sorespot.core import notices
+from sorespot.core.preflight.problems import Problem
 
-_SHUFFLES = 100
-_SOFTNESS = 0.2
-"""Of the scores' spread. A trial near the threshold counts in part, which steadies a comparison."""
+FEWEST_LABELS = 20
+SHUFFLES = 100
+_NEAR_CHANCE = 0.42
+"""An equal error rate, or 1 less the AUROC."""
 
 
 @dataclass(frozen=True)
@@ -47,79 +45,11 @@ class Judge(ABC):
         return f"{1 - marks.error:.1%}"
 
 
-class OfClasses(Judge):
-    measure = "accuracy"
-
-    def __init__(self, y: np.ndarray, head: Head) -> None:
-        super().__init__(y)
-        self._head = head
-
-    def marks(self, logits: Tensor) -> Marks:
-        found = answers(self._head, logits, self.y)
-        return Marks(1 - float(found.right.mean()), found.losses / 4)
-
-    def beats_chance(self, logits: Tensor) -> bool:
-        return beats_chance(self._head.decide(logits).numpy(), self.y[: len(logits)])
-
-
-class OfSpeakers(Judge):
-    """Every pair of the sample is a trial. Its logits are unit embeddings."""
-
-    measure = "the equal error rate"
-
-    def _pairs(self, logits: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        first, second = np.triu_indices(len(logits), 1)
-        return first, second, (logits @ logits.T).numpy()[first, second]
-
-    def trials(self, logits: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """Cosines, and whether each is of one speaker."""
-        first, second, cosines = self._pairs(logits)
-        return cosines, self.y[first] == self.y[second]
-
-    def marks(self, logits: Tensor) -> Marks:
-        first, second, cosines = self._pairs(logits)
-        speaker = np.unique(self.y[: len(logits)], return_inverse=True)[1]
-        same, size = speaker[first] == speaker[second], speaker.max() + 1
-        if not (sweep := Sweep.of(cosines, same)).has_both_kinds:
-            return Marks(0.5, np.full(size, 0.5))
-        spread = _SOFTNESS * (cosines[same].std() + cosines[~same].std()) / 2 + 1e-9
-        wrong = expit((cosines - sweep.thresholds[sweep.equal_error_at]) * np.where(same, -1, 1) / spread)
-        shares = wrong / np.where(same, same.sum(), (~same).sum())
-        losses = sum(np.bincount(speaker[half], shares, size) for half in (first, second))
-        return Marks(sweep.eer, np.asarray(losses) * size / 4)
-
-    def beats_chance(self, logits: Tensor) -> bool:
-        cosines, y, generator = (logits @ logits.T).numpy(), self.y[: len(logits)], np.random.default_rng(0)
-        first, second = np.nonzero(np.triu(y[:, None] == y, 1))
-        orders = (generator.permutation(len(y)) for _ in range(_SHUFFLES))
-        return bool(cosines[first, second].sum() > max(cosines[o[first], o[second]].sum() for o in orders))
-
-    def shown(self, marks: Marks) -> str:
-        return f"{marks.error:.1%}"
-
-
-class OfLabels(Judge):
-    """`y` is (inputs, labels). Ranks decide, so the thresholds have no part."""
-
-    measure = "the mean AUROC"
-
-    @staticmethod
-    def ranks(logits: Tensor) -> np.ndarray:
-        return np.asarray((rankdata(logits.numpy(), axis=0) - 0.5) / len(logits) - 0.5)
-
-    @staticmethod
-    def weights(y: np.ndarray) -> np.ndarray:
-        """Those whose product with a column of ranks is its AUROC less a half. Zero for a label that never varies."""
-        on = y.sum(0)
-        return np.where(y > 0, 1 / on.clip(1), -1 / (len(y) - on).clip(1)) * (on % len(y) > 0)
-
-    def marks(self, logits: Tensor) -> Marks:
-        weights = self.weights(self.y[: len(logits)])
-        shares = (weights * self.ranks(logits)).sum(1) / max(1, weights.any(0).sum())
-        return Marks(0.5 - float(shares.sum()), 0.5 - shares * len(logits))
-
-    def beats_chance(self, logits: Tensor) -> bool:
-        ranks, weights, generator = self.ranks(logits), self.weights(self.y[: len(logits)]), np.random.default_rng(0)
-        return bool(
-            (ranks * weights).sum() > max((generator.permutation(ranks) * weights).sum() for _ in range(_SHUFFLES))
-        )
+def at_chance(judge: Judge, logits: Tensor) -> Problem | None:
+    marks, informed = judge.marks(logits), judge.beats_chance(logits)
+    if len(logits) >= FEWEST_LABELS and (marks.error > _NEAR_CHANCE or (not informed and marks.error > 0.3)):
+        symptom = f"{judge.measure} is {judge.shown(marks)}, about chance"
+        return Problem("chance", f"{symptom}. Check the weights, the labels and the preprocessing.")
+    if len(logits) < FEWEST_LABELS or not informed:
+        notices.skip("accuracy", f"{len(logits)} labelled inputs are too few to test the model against chance")
+    return None

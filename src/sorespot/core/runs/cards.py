@@ -9,6 +9,7 @@ from typing import Any
 import tomli_w
 
 from sorespot.core.card import Card
+from sorespot.core.task import task_named
 
 _COMMENTS = {
     "model": "FILE.py:FACTORY, MODULE:FACTORY, hf:ORG/NAME, timm:NAME or a file. Paths are relative to this card.",
@@ -23,11 +24,6 @@ _COMMENTS = {
     "layout": "channels_first or channels_last.",
     "seconds": "Shorter clips are padded, and longer ones are cut.",
     "crop": "What to keep of a long clip: start, center or loudest.",
-}
-_THRESHOLDS = {
-    "classification": "The second class is chosen where its probability is above this.",
-    "verification": "Two inputs are taken for the same where the cosine of their embeddings is above this.",
-    "multi-label": "A label applies where its probability is above this.",
 }
 _TABLE_COMMENTS = {
     "image": _COMMENTS,
@@ -58,7 +54,7 @@ def card_bytes(card: Card, folder: Path | None = None, closing: str = "", guesse
         if folder and key in keys and Path(keys[key]).is_relative_to(folder.absolute().parent):
             keys[key] = Path(os.path.relpath(keys[key], folder.absolute())).as_posix()
     tables = {key: keys.pop(key) for key in list(keys) if isinstance(keys[key], Mapping)}
-    blocks = [_lines(keys, _COMMENTS | {"threshold": _THRESHOLDS[card.task]})]
+    blocks = [_lines(keys, _COMMENTS | {"threshold": task_named(card.task).threshold_meaning})]
     blocks += [
         tomli_w.dumps({name: table})
         if name == "arguments"

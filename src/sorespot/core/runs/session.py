@@ -15,16 +15,14 @@ import sorespot
 from sorespot.core import card as cards
 from sorespot.core import notices, randomness
 from sorespot.core.data import Source, open_data
-from sorespot.core.data.answers import speakers_from
-from sorespot.core.data.enrolments import Enrolments
 from sorespot.core.data.guessing import guessed_keys
 from sorespot.core.data.hashing import format_1_hashes, hashes_of, read_hashes
 from sorespot.core.data.labelled import Labelled, labelled
-from sorespot.core.data.trials import Trials
 from sorespot.core.errors import InputError, first_few, suggestion
+from sorespot.core.medium import medium_of
 from sorespot.core.model import Recipe, Subject
 from sorespot.core.model.loading import chosen_device
-from sorespot.core.passes import Runner, precision
+from sorespot.core.passes import precision
 from sorespot.core.passes.answering import is_out_of_memory
 from sorespot.core.runs.folder import FORMAT, Files, check_free, write_file
 from sorespot.core.runs.junit import Case, junit_bytes
@@ -32,7 +30,6 @@ from sorespot.core.runs.options import Common, at_least
 from sorespot.core.runs.report import InRun, Next, Report
 from sorespot.core.runs.result import Output, Result
 from sorespot.core.runs.saved_answers import answer_files
-from sorespot.core.runs.verification import settle_threshold, trials_of
 
 R = TypeVar("R", bound=Result)
 _RUN_OPTIONS = ("card", "seed", "device", "batch_size", "quiet", "out", "overwrite")
@@ -40,7 +37,7 @@ _RUN_OPTIONS = ("card", "seed", "device", "batch_size", "quiet", "out", "overwri
 
 class Session:
     def __init__(self, command: str, model: Any, example: Any, common: Common, noticed: notices.Notices) -> None:
-        self._command, self._model, self._common, self.noticed = command, model, common, noticed
+        self.command, self._model, self._common, self.noticed = command, model, common, noticed
         self.started = time.perf_counter()
         self._sources: dict[str, Source] = {}
         self._flags = {key: value for key, value in common.items() if key not in _RUN_OPTIONS and value is not None}
@@ -52,56 +49,32 @@ class Session:
         self.subject = model if isinstance(model, Subject) else self.recipe.build(guess)
         if asked := common.get("precision"):  # else a subject that is handed on keeps its own
             self.subject.precision = precision.granted(self.subject, asked)
-        self.runner = Runner(self.subject, self.seed, cached=True)
+        self.task = self.subject.task
+        self.runner = self.task.runner(self.subject, self.seed, cached=True)
 
     def single_inputs(self, data: Any, role: str) -> Source:
         """Images or clips, even for a model that judges pairs of them."""
-        self._sources[role] = open_data(data, self.subject.medium.single, role).single
+        self._sources[role] = open_data(data, medium_of(self.subject.card), role).inputs
         return self._sources[role]
 
-    def data(
-        self, data: Any, role: str, trials: Any = None, settle: bool = True, opened: Source | None = None
-    ) -> Source:
-        """What the model judges. A pool's labels are not read. With `settle`, other labels may set the threshold."""
-        source = opened or open_data(data, self.subject.medium.single, role)
-        if self.subject.compares:
-            source = trials_of(self.runner, data, source, trials, by_speaker=role != "pool")
-            if isinstance(source.single, Enrolments):
-                self._allow_enrolments()
-            if settle and role != "pool":
-                self.settle(source)
-        elif trials is not None:
-            raise InputError(
-                f'--trials is for an embedding model. If {self.subject.name} is one, set task = "verification".'
-            )
-        self._sources[role] = source
+    def data(self, data: Any, role: str, trials: Any = None) -> Source:
+        """What the model judges. A pool's labels are not read, and other labels may set the threshold."""
+        source = self._opened(data, role, trials, [])[0]
+        if role != "pool":
+            self.task.settle(self.runner, source, None)
         return source
 
-    def _allow_enrolments(self) -> None:
-        if self._command not in ("evaluate", "diff", "select", "estimate"):
-            raise InputError(
-                f"--trials enrols speakers from several clips, and {self._command} needs one clip on each side. "
-                "Give a list of pairs, or none."
-            )
-        notices.skip(
-            "enrolments",
-            "a speaker with several clips is scored by their mean embedding. Pages, saved trials, and any check that "
-            "changes a clip or the model use the first clip alone",
-        )
+    def data_and_answers(self, data: Any, trials: Any, labels: Any) -> tuple[Source, list[Any]]:
+        """With the files of labels that are still to be read. No threshold is set."""
+        return self._opened(data, "data", trials, answer_files(labels))
 
-    def data_and_answers(self, data: Any, trials: Any, labels: Any, settle: bool = True) -> tuple[Source, list[Any]]:
-        """With the files that hold its labels. For an embedding model, those of its speakers are read first."""
-        files = answer_files(labels)
-        if not self.subject.compares:
-            return self.data(data, "data", trials), files
-        source = open_data(data, self.subject.medium.single, "data")
-        files = speakers_from(files, source.single)
-        return self.data(data, "data", trials, settle, source), files
-
-    def settle(self, source: Source, y: np.ndarray | None = None, runner: Runner | None = None) -> None:
-        """Gives a verification model without a threshold the one that suits these labelled trials."""
-        if isinstance(source, Trials):
-            settle_threshold(runner or self.runner, source, source.labels() if y is None else y)
+    def _opened(self, data: Any, role: str, trials: Any, files: list[Any]) -> tuple[Source, list[Any]]:
+        source = open_data(data, medium_of(self.subject.card), role)
+        if trials is not None:
+            self.task.require("--trials")
+        files = self.task.read_first(files, source.inputs)
+        self._sources[role] = self.task.open(self, data, source, trials, role == "pool")
+        return self._sources[role], files
 
     def labelled(self, data: Any, role: str) -> Labelled:
         return labelled(self.data(data, role), self.subject.classes)
@@ -119,8 +92,8 @@ class Session:
         return [row for row, own in found.items() if own in trained_on or earlier.get(row) in trained_on]
 
     def warn_if_trained_on(self, source: Source) -> None:
-        rows = self.runner.sample(source.single, 20_000, "overlap")
-        if seen := len(self._trained_on(source.single, rows)):
+        rows = self.runner.sample(source.inputs, 20_000, "overlap")
+        if seen := len(self._trained_on(source.inputs, rows)):
             notices.warn(
                 f"{source.name}: this model's repair trained on {seen} of the {len(rows)} inputs checked, "
                 "so results on them flatter it. Use inputs that it has not seen."
@@ -128,8 +101,8 @@ class Session:
 
     def new_rows(self, source: Source, rows: np.ndarray) -> np.ndarray:
         """Those that no repair of the model trained on. Only they can measure it."""
-        inputs = source.pairs[rows] if isinstance(source, Trials) else rows[:, None]
-        is_new = ~np.isin(inputs, self._trained_on(source.single, np.unique(inputs))).any(1)
+        inputs = source.inputs_of(rows)
+        is_new = ~np.isin(inputs, self._trained_on(source.inputs, np.unique(inputs))).any(1)
         if not is_new.any():
             raise InputError(f"{source.name}: the repair of {self.subject.name} trained on all of it. Give other data.")
         if not is_new.all():
@@ -168,7 +141,7 @@ class Session:
     ) -> R:
         """`cases` go to the file that the options name under "junit"."""
         subject, sources = self.subject, self._sources
-        if cut := sum(len(source.single.cut) for source in sources.values()):
+        if cut := sum(len(source.inputs.cut) for source in sources.values()):
             notices.warn(
                 f"{cut} clips are longer than the card's seconds, and were cut. Its crop says where, "
                 "but a silent part gives way to the loudest."
@@ -187,11 +160,11 @@ class Session:
         whole = {
             "format": FORMAT,
             "version": sorespot.__version__,
-            "command": self._command,
+            "command": self.command,
             "status": "complete",
             "not_checked": self.noticed.not_checked,
             "seconds": (seconds := round(time.perf_counter() - self.started, 3)),
-            **({"threshold_in_use": subject.card.threshold} if subject.compares else {}),
+            **({"threshold_in_use": subject.card.threshold} if self.task.needs_threshold else {}),
             **summary,
             "skipped": skipped,
             "cut": cut,

@@ -149,7 +149,7 @@ def find_slices(
         odd for such a class, so no slice is then named for that.
     """
     subject, wrong = runner.subject, np.asarray(wrong, bool)
-    if subject.compares:
+    if "weak slices" in subject.task.cannot:
         notices.skip("slices", "trials share their inputs, so one half of them cannot confirm what the other suggests")
         return []
     if not can_confirm(wrong):

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
+HIGHEST_COSINE = 1 - 1e-7
 TARGET_PRIOR = 0.01
 """The share of true trials that minDCF assumes, as in Kaldi."""
 
@@ -70,6 +72,11 @@ class Sweep:
         return int(np.abs(1 - self.recall - self.false_alarm_rate).argmin())
 
     @property
+    def equal_error_threshold(self) -> float:
+        """For cosines, whose threshold must stay below 1."""
+        return min(self.between(self.equal_error_at), HIGHEST_COSINE)
+
+    @property
     def eer(self) -> float:
         """Where the line through the rates of misses and false alarms crosses the diagonal."""
         if not self.has_both_kinds:
@@ -92,3 +99,10 @@ def shortest_between(low: float, high: float) -> float:
     middle = (low + high) / 2
     short = (float(f"{middle:.{digits}g}") for digits in range(2, 17))
     return next((number for number in short if abs(number - middle) < (high - low) / 4), middle)
+
+
+def probability_between(sweep: Sweep, at: int) -> float:
+    """A short probability that accepts the same rows as the threshold there."""
+    top = float(expit(np.float64(sweep.thresholds[at])))
+    bottom = float(expit(np.float64(sweep.thresholds[at + 1]))) if at + 1 < len(sweep.thresholds) else 0
+    return shortest_between(bottom, top)

@@ -8,7 +8,8 @@ from sorespot.core.data import Source
 from sorespot.core.data.hashing import hashes_of
 from sorespot.core.errors import count
 from sorespot.core.model.encoder import Capability
-from sorespot.core.preflight import Finding, Problem, examined
+from sorespot.core.preflight import Finding, card_check
+from sorespot.core.preflight.problems import Problem
 from sorespot.core.runs.options import Common, Data, Model, with_common_options
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -95,33 +96,34 @@ def check(
                 notices.warn(f"{subject.name}: {reason}, so {loss}.")
         sources = {role: session.single_inputs(value, role) for role, value in given.items()}
         for role, source in sources.items():
-            found = examined(session.runner, source, use_labels=role != "pool")
+            found = card_check(session.runner, source).examined(use_labels=role != "pool")
             problems += [Problem(p.kind, f"{source.name}: {p.message}", p.cure) for p in found.problems]
-            if found.is_scored:
+            if found.score is not None:
                 session.warn_if_trained_on(source)
             checked.append(CheckedData(role, source, session.runner.sample(source, 8, "shown"), found))
         if len(sources) > 1:
             problems += _overlap(session, *list(sources.values())[-2:])
 
-        first = next((one.found for one in checked if one.found.is_scored), Finding(None, 0, []))
-        accuracy = first.accuracy
-        if not first.is_scored:
+        first = next((one.found for one in checked if one.found.score is not None), Finding(None, 0, []))
+        kind, scores = subject.task.card_check, subject.task.card_check.summary(first.score, first.threshold)
+        if first.score is None:
             notices.skip("accuracy", "no labelled data was given, so the card was not tried against labels")
         messages = [problem.message for problem in problems]
-        step = session.next("run every test", "scan", None if accuracy is None else data, pool=pool)
-        if subject.compares:
-            step = session.next("choose a threshold", "evaluate", data if first.is_scored else None)
+        step = session.next(
+            *kind.NEXT, None if first.score is None else data, pool=pool if "scan" in kind.NEXT else None
+        )
         report = check_report(subject, checked, messages, session.noticed.not_checked, step)
         summary = {
             "passed": not problems,
             "problems": [{"kind": problem.kind, "message": problem.message} for problem in problems],
             "task": subject.card.task,
-            "accuracy": accuracy,
-            **({"eer": first.eer, "threshold": first.threshold} if subject.compares else {}),
+            **scores,
             "classes": subject.classes.names,
             "layers": [{"name": layer.name, "shape": layer.shape} for layer in subject.encoder.layers],
             "default_layer": subject.encoder.default_layer.name if subject.encoder.layers else None,
             "lacks": subject.encoder.lacks,
         }
         names = tuple(layer.name for layer in subject.encoder.layers)
-        return session.finish(Check, report, summary, {}, problems=tuple(messages), layers=names, accuracy=accuracy)
+        return session.finish(
+            Check, report, summary, {}, problems=tuple(messages), layers=names, accuracy=scores["accuracy"]
+        )

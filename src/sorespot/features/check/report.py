@@ -9,12 +9,11 @@ import numpy as np
 
 from sorespot.core.data import Source
 from sorespot.core.errors import count
+from sorespot.core.medium import medium_of
 from sorespot.core.model import Subject
 from sorespot.core.preflight import Finding
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Next, Report, Section, Table, Tile
-
-_OUTPUTS = {"classification": "classes", "verification": "dimensions", "multi-label": "labels"}
 
 
 @dataclass(frozen=True)
@@ -52,35 +51,24 @@ def _all_clear(checked: Sequence[CheckedData], not_checked: Collection[str]) -> 
     return "The model and its data are usable."
 
 
-def _measure(subject: Subject) -> str:
-    return "equal error rate" if subject.compares else "accuracy"
-
-
-def _figure(found: Finding) -> str:
-    return f"{found.eer if found.accuracy is None else found.accuracy:.1%}"
-
-
 def check_report(
     subject: Subject, checked: Sequence[CheckedData], problems: Sequence[str], not_checked: Collection[str], step: Next
 ) -> Report:
-    layers, scored = _layer_rows(subject), [data for data in checked if data.found.is_scored]
+    layers, scored = _layer_rows(subject), [data for data in checked if data.found.score is not None]
     width = max((len(name) for name, *_ in layers), default=0)
     listing = [f"  {name:{width}}  {shape:12}  {role}".rstrip() for name, shape, role in layers]
     verdict = f"Found {count(len(problems), 'problem')}." if problems else _all_clear(checked, not_checked)
-    if scored:
-        verdict += f" {_measure(subject).capitalize()} on a sample is {_figure(scored[0].found)}"
-        verdict += f", at a threshold of {scored[0].found.threshold:g}." if subject.compares else "."
+    measure, medium = subject.task.card_check.MEASURE, medium_of(subject.card)
+    for found in [data.found for data in scored[:1]]:
+        verdict += f" {measure.capitalize()} on a sample is {found.score:.1%}"
+        verdict += "." if found.threshold is None else f", at a threshold of {found.threshold:g}."
     figures = [
-        (_figure(d.found), f"{_measure(subject)} on {d.found.size:,} inputs of {Path(d.source.name).name}")
-        for d in scored
+        (f"{d.found.score:.1%}", f"{measure} on {d.found.size:,} inputs of {Path(d.source.name).name}") for d in scored
     ]
-    single = subject.single
-    figures += [
-        (str(len(single.classes.names)), _OUTPUTS[subject.card.task]),
-        (_sides(single.medium.shape), "input shape"),
-    ]
+    outputs = max(len(subject.classes.names), subject.encoder.probed.shape[1])
+    figures += [(str(outputs), subject.task.output_noun), (_sides(medium.shape), "input shape")]
     if subject.card.features:
-        figures.append((_sides(single.medium.normalise(single.medium.probes(1)).shape[1:]), "spectrogram"))
+        figures.append((_sides(medium.normalise(medium.probes(1)).shape[1:]), "spectrogram"))
     sections = [
         Section(
             f"The {d.role}, as the model is given it", f"{count(len(d.source), 'input')}.", tiles=partial(_tiles, d)

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from sorespot.core.errors import InputError, UnsupportedError
-from sorespot.core.preflight import examined
+from sorespot.core.errors import InputError
+from sorespot.core.preflight import card_check
 from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
-from sorespot.features.diagnose import speakers
 from sorespot.features.diagnose.examination import examine
 from sorespot.features.diagnose.findings import BACKDOORS, FAULTS, Finding
 from sorespot.features.diagnose.report import Findings
@@ -25,29 +24,6 @@ class Diagnosis(Result):
     findings: tuple[Finding, ...]
     suspects: tuple[str, ...]
     """The ids of all training rows, worst first. Empty without `train`."""
-
-
-def _of_speakers(session: Session, data: Data, train: Data | None, effort: float) -> Diagnosis:
-    """The labels of `train` are checked if it is given, and else those of `data`."""
-    clips = session.single_inputs(data, "data")
-    if train is not None:
-        clips = session.single_inputs(train, "train")
-    check = speakers.SpeakerCheck.of(session.runner, clips)
-    summary = {
-        "findings": [finding.summary() for finding in check.findings],
-        "checked": ["label-noise"],
-        "blind_spots": speakers.BLIND_SPOTS,
-        "inputs": len(check.rows),
-    }
-    return session.finish(
-        Diagnosis,
-        check.report(session.next("find trials that break it", "generate", data, limit=40)),
-        summary,
-        {"effort": effort},
-        check.files,
-        findings=tuple(check.findings),
-        suspects=tuple(clips.ids[row] for row in check.rows[check.order].tolist()),
-    )
 
 
 @with_common_options
@@ -85,39 +61,37 @@ def diagnose(
     """
     positive(effort=effort)
     with session_for("diagnose", model, data, common) as session:
-        if session.subject.compares:
-            return _of_speakers(session, data, train, effort)
-        if session.subject.card.task == "multi-label":
-            raise UnsupportedError(
-                f"{session.subject.name}: the checks of diagnose need one class for each input. "
-                "`sorespot evaluate` shows where a multi-label model is weak."
-            )
-        clean, trained = session.unseen(data, "data"), None if train is None else session.labelled(train, "train")
-        if session.subject.encoder.random_outputs:
-            raise InputError(f"{session.subject.name}: nothing is diagnosed while its outputs are random in eval mode.")
-        # A wrong card looks just like a badly trained model, and makes false backdoors too.
-        for problem in examined(session.runner, clean.source)[2]:
-            if problem.kind not in _ABOUT_ROWS:
-                raise InputError(f"{clean.source.name}: nothing is diagnosed while `check` fails: {problem.message}")
-        state = examine(session.runner, clean, trained, effort)
-        output = Findings(session.subject, state, trained.source if trained else None)
-        if state.backdoors or (trained and state.findings):
-            step = session.next("repair it", "repair", data, from_=InRun(), train=train)
-        else:
-            step = session.next("find inputs that break it", "generate", data, natural=True, sample=100)
-        summary = {
-            "findings": [finding.summary() for finding in state.findings],
-            "checked": state.checked,
-            "blind_spots": state.blind_spots,
-            "inputs": len(state.y),
-        }
-        suspects = tuple(trained.source.ids[row] for row in state.suspects.rows) if trained and state.suspects else ()
-        return session.finish(
-            Diagnosis,
-            output.report(step),
-            summary,
-            {"effort": effort},
-            output.files,
-            findings=tuple(state.findings),
-            suspects=suspects,
-        )
+        session.task.require("diagnose")
+        return session.task.diagnose(session, data, train, effort)
+
+
+def diagnose_classifier(session: Session, data: Data, train: Data | None, effort: float) -> Diagnosis:
+    clean, trained = session.unseen(data, "data"), None if train is None else session.labelled(train, "train")
+    if session.subject.encoder.random_outputs:
+        raise InputError(f"{session.subject.name}: nothing is diagnosed while its outputs are random in eval mode.")
+    # A wrong card looks just like a badly trained model, and makes false backdoors too.
+    for problem in card_check(session.runner, clean.source).examined().problems:
+        if problem.kind not in _ABOUT_ROWS:
+            raise InputError(f"{clean.source.name}: nothing is diagnosed while `check` fails: {problem.message}")
+    state = examine(session.runner, clean, trained, effort)
+    output = Findings(session.subject, state, trained.source if trained else None)
+    if state.backdoors or (trained and state.findings):
+        step = session.next("repair it", "repair", data, from_=InRun(), train=train)
+    else:
+        step = session.next("find inputs that break it", "generate", data, natural=True, sample=100)
+    summary = {
+        "findings": [finding.summary() for finding in state.findings],
+        "checked": state.checked,
+        "blind_spots": state.blind_spots,
+        "inputs": len(state.y),
+    }
+    suspects = tuple(trained.source.ids[row] for row in state.suspects.rows) if trained and state.suspects else ()
+    return session.finish(
+        Diagnosis,
+        output.report(step),
+        summary,
+        {"effort": effort},
+        output.files,
+        findings=tuple(state.findings),
+        suspects=suspects,
+    )

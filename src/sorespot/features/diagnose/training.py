@@ -5,7 +5,7 @@ import math
 import numpy as np
 from torch import Tensor
 
-from sorespot.core.model.heads import Head
+from sorespot.core.model.head import Head
 from sorespot.core.neural.probes import leave_one_out
 from sorespot.features.diagnose.findings import Finding
 

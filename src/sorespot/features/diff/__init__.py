@@ -197,7 +197,8 @@ def diff(
         order = class_order(session.subject, other.subject)
         source, files = session.data_and_answers(data, trials, [*several(labels), *several(earlier and earlier.folder)])
         twin, classes = source.for_medium(other.subject.medium), session.subject.classes
-        other.settle(twin)
+        for one, rows_of_it in ((session.runner, source), (other.runner, twin)):
+            session.task.settle(one, rows_of_it, None)
         if session.subject.behaviour == other.subject.behaviour:
             notices.warn("OLD and NEW have the same weights and settings. Unless only code changed, check their paths.")
             # The cache cannot tell them apart.
@@ -219,7 +220,7 @@ def diff(
                 f"{unlabelled:,} of {len(changes.disagreements):,} disagreements have none. The interval "
                 "allows for that; the counts of fixed and regressed inputs leave them out",
             )
-        gate = Gate(changes, classes, share)
+        gate = session.subject.task.gate(changes, classes, share)
         findings = Findings(
             before,
             after,
@@ -243,7 +244,7 @@ def diff(
                 named,
                 data,
                 from_=InRun(),
-                labels=paths_among(labels) if cluster in source.annotations or source.single.speakers_given else None,
+                labels=paths_among(labels) if cluster in source.annotations or source.inputs.names_given else None,
                 budget=budget,
                 tolerance=tolerance,
                 cluster=cluster,

@@ -14,8 +14,7 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.model import Subject
-from sorespot.core.model.comparer import Comparer
-from sorespot.core.model.torch_encoder import TorchEncoder
+from sorespot.core.model.subject import subject_of
 from sorespot.core.neural.shapley import exact_values, sampled_values
 from sorespot.features.diff.changes import Changes
 from sorespot.features.diff.versions import Version
@@ -76,9 +75,7 @@ class _Mixes:
     """The margins of some inputs, under any mix of old and new layers."""
 
     def __init__(self, old: Subject, new: Weights, layers: list[str], x: Tensor, y: Tensor) -> None:
-        encoder = old.encoder.single if isinstance(old.encoder, Comparer) else old.encoder
-        assert isinstance(encoder, TorchEncoder)
-        self._encoder, self._x, self._y = encoder.copy(), x, y
+        self._encoder, self._x, self._y = old.encoder.copy(), x, y
         self._sides, self._own = (_weights(old), new), _weights(Subject(self._encoder))
         self._names = [[name for name in new if _layer_of(name) == layer] for layer in layers]
         self._holds = (False,) * len(layers)
@@ -90,7 +87,7 @@ class _Mixes:
                 for name in names if wanted != held else ():
                     self._own[name].copy_(self._sides[wanted][name])
             self._holds = members
-            mix = Subject(self._encoder)  # afresh, as one that compares remembers its embeddings
+            mix = subject_of(self._encoder)  # afresh, as one that compares remembers its embeddings
             self.seen[members] = mix.head.margin(mix.logits(self._x), self._y).cpu()
         return self.seen[members]
 

@@ -12,8 +12,7 @@ from sorespot.core.data.label_arrays import UNLABELLED, equal
 from sorespot.core.errors import first_few
 from sorespot.core.gate import Versions
 from sorespot.core.matches import Matches, laid_out
-from sorespot.core.matching import answers, given_clusters, measured_with_clusters
-from sorespot.core.stats.clusters import Clusters
+from sorespot.core.matching import answers, measured_with_clusters
 from sorespot.features.diff.versions import Version
 
 
@@ -31,10 +30,12 @@ class Changes(Versions):
     ) -> "Changes":
         """Only `rows` count. The ids and the `seed` order the disagreements, so a later run goes on with its sample."""
         source, classes, everything = old.source, old.subject.classes, np.arange(len(y))
-        given = given_clusters(source, rows, cluster, y)
+        given = source.given_clusters(rows, cluster, y)
         records, clusters = measured_with_clusters(old.runner, source, answers, "the old model", rows, given)
-        clusters = Clusters(laid_out({"row": rows, "cluster": clusters.numbers}, "cluster", everything, -1))
-        before, after = (Matches.of(everything, y, found, clusters) for found in (records, new.answers(rows)))
+        clusters = type(clusters)(laid_out({"row": rows, "cluster": clusters.numbers}, "cluster", everything, -1))
+        before, after = (
+            old.subject.task.matches.of(everything, y, found, clusters) for found in (records, new.answers(rows))
+        )
         old.tell_failures(np.flatnonzero(after.answered & ~before.answered))
         new.tell_failures(np.flatnonzero(before.answered & ~after.answered))
         source.skipped |= new.source.skipped

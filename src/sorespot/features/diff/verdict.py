@@ -21,21 +21,10 @@ def change_words(name: str, tally: Tally) -> str:
     return f"{name} changes by {_points(tally.change)} points (95%: {low} to {high})"
 
 
-def _noun(gate: Gate) -> tuple[str, str]:
-    return ("label", "labels") if gate.versions.old.has_label_sets else ("class", "classes")
-
-
-def _loss_words(gate: Gate) -> str:
-    if gate.versions.old.clusters.are_speakers:
-        kinds = ("false accepts" if one.name == "different" else "false rejects" for one in gate.lost)
-        return f"it has far more {' and '.join(kinds)}"
-    return f"it has lost {count(len(gate.lost), *_noun(gate))} ({first_few([one.name for one in gate.lost], 5)})"
-
-
 def _reasons(gate: Gate) -> list[str]:
     """The one that decides comes first."""
     deciding = {} if gate.passed else gate.rates_that_are(gate.verdict)
-    reasons = [change_words(*rate) for rate in deciding.items()] + [_loss_words(gate)] * bool(gate.lost)
+    reasons = [change_words(*rate) for rate in deciding.items()] + [gate.loss_words()] * bool(gate.lost)
     if doubted := [*(one.name for one in gate.in_doubt), *gate.unproven]:
         reasons.append(f"it may have lost {first_few(doubted, 5)}")
     if gate.verdict == "undecided" and gate.versions.clusters.are_too_few:
@@ -70,7 +59,7 @@ def what_would_decide(gate: Gate, unsure: int) -> Iterator[str]:
     if unsure:
         yield f"{count(unsure, 'answer')} of `_unsure` may go either way. Another person may be able to settle them."
     if versions.clusters.are_too_few:
-        yield f"It takes at least {FEWEST_CLUSTERS} {'speakers' if versions.clusters.are_speakers else 'clusters'}."
+        yield f"It takes at least {FEWEST_CLUSTERS} {versions.clusters.noun}s."
     elif gate.unproven and not gate.rates_that_are("undecided"):
         yield f"More labelled inputs of {first_few(gate.unproven, 5)} would decide."
     elif gate.needs:

@@ -34,7 +34,7 @@ def class_order(old: Subject, new: Subject) -> np.ndarray:
     """For each of the new model's classes, its position in the old one's."""
     if old.medium.name != new.medium.name:
         raise InputError(f"{old.name} and {new.name}: one takes images, and the other audio. Check the two paths.")
-    if old.card.task != new.card.task:
+    if old.task is not new.task:
         raise InputError(f"{old.name} is for {old.card.task}, and {new.name} for {new.card.task}. Give two of a kind.")
     found = list(map(Classes(old.classes.names).find, new.classes.names))
     order = [position for position in found if position is not None and position >= 0]

@@ -11,7 +11,7 @@ from sorespot.core.data import Source
 from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
-from sorespot.core.data.label_arrays import OTHER, equal, is_known, is_partly_known
+from sorespot.core.data.label_arrays import is_partly_known
 from sorespot.core.data.labelled import no_labels
 from sorespot.core.errors import InputError, first_few
 from sorespot.core.matching import cluster_notes
@@ -39,19 +39,10 @@ from sorespot.core.stats.thresholds import TARGET_PRIOR
 from sorespot.features.evaluate.classes import class_results
 from sorespot.features.evaluate.conditions import measured_conditions
 from sorespot.features.evaluate.groups import groups_of
-from sorespot.features.evaluate.one_of_many import OneOfMany
 from sorespot.features.evaluate.report import Findings
 from sorespot.features.evaluate.rules import read_rule
-from sorespot.features.evaluate.same_or_different import SameOrDifferent
 from sorespot.features.evaluate.scorecard import Scorecard
-from sorespot.features.evaluate.several_labels import SeveralLabels
 from sorespot.features.evaluate.suspects import Suspects
-
-_SCORECARDS: dict[str, type[Scorecard]] = {
-    "classification": OneOfMany,
-    "verification": SameOrDifferent,
-    "multi-label": SeveralLabels,
-}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -67,10 +58,10 @@ class Evaluation(Result):
     """The rules that do not hold."""
 
 
-def _labels(source: Source, classes: Classes, files: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Every row's label, and the rows that have one. An input that is none of the classes is always an error."""
+def _labels(kind: type[Scorecard], source: Source, classes: Classes, files: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Every row's label, and the rows that have one."""
     y = with_answers(source.labels(classes), read_answers(files, source, classes, in_part=True).labels)
-    rows = np.flatnonzero(is_known(y) | is_partly_known(y) | (equal(y, OTHER) & (source.single is source)))
+    rows = np.flatnonzero(kind.judges(y))
     if not len(rows):
         raise no_labels(source, classes)
     if len(rows) < len(y):
@@ -166,25 +157,27 @@ def evaluate(
     if junit is not None and not require:
         raise InputError('--junit reports on rules, and there is none. Add one, such as --require "accuracy>=0.9".')
     with session_for("evaluate", model, data, common) as session:
-        subject, (source, files) = session.subject, session.data_and_answers(data, trials, labels, settle=False)
-        kind = _SCORECARDS[subject.card.task]
-        if (rates or target_prior) and not subject.compares:
-            raise InputError(f"{'--far' if rates else '--target-prior'} is for a verification model. Leave it out.")
-        y, rows = _labels(source, subject.classes, files)
+        subject, (source, files) = session.subject, session.data_and_answers(data, trials, labels)
+        kind = subject.task.scorecard
+        if rates or target_prior:
+            subject.task.require("--far" if rates else "--target-prior")
+        y, rows = _labels(kind, source, subject.classes, files)
         columns = dict.fromkeys(source.column_named(name, "--by") for name in several(by))
         cluster = cluster_column(source, cluster)
         rules = [read_rule(text, kind, subject.classes, source) for text in several(require)]
         rows = session.new_rows(source, rows)
         with on_cluster(session.runner, session.recipe, ray) as runner:
-            session.settle(source, y, runner)
+            subject.task.settle(runner, source, y)
             card, looks = kind.measured(runner, source, y, rows, cluster)
-            card = card.wanting(rates, prior) if isinstance(card, SameOrDifferent) else card
+            card = card.wanting(rates, prior)
             slices = _slices(runner, card)
             curves = measured_conditions(runner, card, effort) if conditions else []
         if absent := [name for name, size in zip(subject.classes.names, card.class_counts()[1]) if not size]:
             notices.skip("classes", f"{len(absent):,} have no input here ({first_few(absent, 3)})")
         groups = {column: groups_of(card, column) for column in columns}
-        suspects = Suspects.of(card, looks) if isinstance(card, OneOfMany) and looks is not None else None
+        suspects = (
+            Suspects.of(card, looks) if looks is not None and "suspected labels" not in subject.task.cannot else None
+        )
         outcomes, on_clusters = [rule.judged(card) for rule in rules], cluster_notes(card.matches.clusters, cluster)
         findings = Findings(card, class_results(card), slices, suspects, on_clusters, groups, curves, outcomes)
         options: dict[str, Any] = {"labels": paths_among(labels), "by": list(columns), "conditions": conditions}

@@ -58,7 +58,7 @@ def classes_csv(results: Sequence[ClassResult]) -> bytes:
 
 
 def class_section(card: Scorecard, results: Sequence[ClassResult]) -> Section:
-    title = f"{'Labels' if card.matches.has_label_sets else 'Classes'}, worst first"
+    title = f"{card.CLASSES_TITLE}, worst first"
     weak = [result.name for result in results if result.is_weak]
     tested = [result for result in results if result.size]
     if not tested:

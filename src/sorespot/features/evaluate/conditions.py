@@ -96,7 +96,5 @@ def conditions_section(curves: Sequence[Curve], card: Scorecard) -> Section:
         f"One at a time, on {curves[0].size:,} {card.NOUN}s, of which {percent(curves[0].accuracy[0])} are right as "
         "they are. Each is applied at the model's own input size. A harsh one may defeat people too."
     )
-    if card.subject.compares:
-        text += " Half of the trials are of each kind, and only the second half of a trial is changed."
     table = Table(["Condition", "Unit", "First to cost 5 points", "First to cost 20"], rows)
-    return Section("Conditions", text, table=table, charts=charts)
+    return Section("Conditions", text + card.ON_CONDITIONS, table=table, charts=charts)

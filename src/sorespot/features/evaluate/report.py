@@ -17,7 +17,6 @@ from sorespot.features.evaluate.classes import ClassResult, class_section, class
 from sorespot.features.evaluate.conditions import Curve, conditions_csv, conditions_section
 from sorespot.features.evaluate.groups import Group, group_section
 from sorespot.features.evaluate.rules import Outcome
-from sorespot.features.evaluate.same_or_different import SameOrDifferent
 from sorespot.features.evaluate.scorecard import Scorecard, percent
 from sorespot.features.evaluate.suspects import Suspects
 
@@ -56,7 +55,7 @@ class Findings:
 
     def _predictions(self) -> bytes:
         card = self.card
-        further: dict[str, Any] = {"score": card.scores_by_row()} if isinstance(card, SameOrDifferent) else {}
+        further = card.columns()
         further |= beside(card.source.metadata(), [*_PREDICTIONS, *further])
         confidence = np.where(card.matches.answered, card.matches.confidence.astype(object), "")
         columns = card.rows.tolist(), confidence.tolist(), card.correct.tolist()
@@ -90,7 +89,7 @@ class Findings:
         notes += [
             *self.on_clusters,
             *self.card.notes(),
-            *([] if self.card.subject.compares else weak_class_notes(self.classes)),
+            *(weak_class_notes(self.classes) if self.card.CLASSES_TITLE else []),
         ]
         for column, groups in self.groups.items():
             ends = [groups[0], groups[-1]][: len(groups)]
@@ -118,12 +117,16 @@ class Findings:
         verdict = card.headline()
         if self.outcomes:
             verdict = f"{len(self.outcomes) - len(self.broken)} of {count(len(self.outcomes), 'rule')} held. {verdict}"
-        first, *rest = [*([] if card.subject.compares else [class_section(card, self.classes)]), *card.sections()]
+        first, *rest = [*([class_section(card, self.classes)] if card.CLASSES_TITLE else []), *card.sections()]
         sections = [
             *self._gate(),
             first,
             *(group_section(groups, accuracy) for groups in self.groups.values()),
-            *([] if card.subject.compares else slice_sections(card.source, self.slices, card.caption)),
+            *(
+                []
+                if "weak slices" in card.subject.task.cannot
+                else slice_sections(card.source, self.slices, card.caption)
+            ),
             *(self.suspects.sections() if self.suspects else []),
             *rest,
             *([conditions_section(self.curves, card)] if self.curves else []),

@@ -10,9 +10,10 @@ import numpy as np
 from torch import Tensor
 
 from sorespot.core.data import Source
+from sorespot.core.data.label_arrays import OTHER, equal, is_known, is_partly_known
 from sorespot.core.errors import count
 from sorespot.core.matches import Matches, laid_out
-from sorespot.core.matching import answers, given_clusters, measured_with_clusters
+from sorespot.core.matching import answers, measured_with_clusters
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.report import Section
@@ -51,6 +52,14 @@ class Scorecard(ABC):
     """Given for each group, besides its accuracy."""
     RECORDS: ClassVar[Sequence[str]] = ()
     NOUN: ClassVar[str] = "input"
+    CLASSES_TITLE: ClassVar[str | None] = "Classes"
+    """None where the report has no section for each class."""
+    ON_CONDITIONS: ClassVar[str] = ""
+
+    @classmethod
+    def judges(cls, y: np.ndarray) -> np.ndarray:
+        """Which rows count. An input that is none of the classes is always an error."""
+        return is_known(y) | is_partly_known(y) | equal(y, OTHER)
 
     @classmethod
     def recorded(cls, y: np.ndarray, seen: Outputs) -> dict[str, Tensor]:
@@ -62,10 +71,10 @@ class Scorecard(ABC):
         cls, runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray, cluster: str | None
     ) -> tuple[Self, np.ndarray | None]:
         """With the look of each input that was answered."""
-        measure, given = partial(cls.recorded, y), given_clusters(source, rows, cluster, y)
+        measure, given = partial(cls.recorded, y), source.given_clusters(rows, cluster, y)
         found, clusters = measured_with_clusters(runner, source, measure, "evaluating", rows, given)
         rows, clusters = rows[kept := source.with_signal(rows)], clusters[kept]
-        matches = Matches.of(rows, y[rows], found, clusters)
+        matches = runner.subject.task.matches.of(rows, y[rows], found, clusters)
         records = {name: laid_out(found, name, rows) for name in cls.RECORDS}
         return cls(runner.subject, source, matches, records), found.get("look")
 
@@ -133,6 +142,14 @@ class Scorecard(ABC):
 
     @abstractmethod
     def sections(self) -> list[Section]: ...
+
+    def wanting(self, rates: Sequence[float], prior: float) -> Self:
+        """With the thresholds for `--far`, and with `--target-prior`."""
+        return self
+
+    def columns(self) -> dict[str, Any]:
+        """Further ones for predictions.csv, by row of the source."""
+        return {}
 
     def notes(self) -> list[str]:
         return []

@@ -10,7 +10,6 @@ from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import label_groups
 from sorespot.core.data.stored import FittedArray
-from sorespot.core.data.trials import Trials
 from sorespot.core.errors import InputError
 from sorespot.core.medium import Medium
 from sorespot.core.passes.cluster import on_cluster
@@ -33,7 +32,6 @@ from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import Stop
 from sorespot.features.generate.campaign import run_campaign
 from sorespot.features.generate.causes import find_causes
-from sorespot.features.generate.report import Tests
 from sorespot.features.generate.weaknesses import sizes, weaknesses
 
 
@@ -74,9 +72,9 @@ def bound_of(
 
 
 def first_rows(source: Source, y: np.ndarray, limit: int | None) -> np.ndarray:
-    """A folder is sorted by class, so there the classes take turns. So do the two kinds of trial."""
+    """Where the rows are sorted by class, the classes take turns."""
     rows = np.arange(len(source))
-    if limit is not None and (isinstance(source, Trials) or (source.path and source.path.is_dir())):
+    if limit is not None and source.is_sorted_by_class:
         turn = np.zeros(len(y), int)
         for label in np.unique(y):
             turn[y == label] = np.arange((y == label).sum())
@@ -88,9 +86,7 @@ def _seed_rows(session: Session, source: Source, y: np.ndarray, limit: int | Non
     y = label_groups(y)
     if sample is not None:
         return session.runner.sample(source, sample, "seeds", y=y)
-    if limit is None and isinstance(source, Trials) and source.drawn and len(source) > len(source.clips):
-        limit = len(source.clips)
-        notices.skip("trials drawn", f"{limit:,} of {len(source):,} were seeds; --limit sets that")
+    limit = limit or session.task.tests.usual_limit(source)
     rows = first_rows(source, y, limit)
     reached, present = len(np.unique(y[rows])), len(np.unique(y))
     if 2 * reached <= min(present, len(rows)):
@@ -180,7 +176,7 @@ def generate(
             )
         if suite.partial:
             notices.skip("seeds", f"the search was stopped early, after reaching {suite.searched} of {suite.seeds}")
-        tests = Tests(
+        tests = subject.task.tests(
             suite, source, subject.classes, bound, find_causes(session.runner, source, suite), subject.card.threshold
         )
         summary = {
@@ -210,8 +206,7 @@ def generate(
                 for c in tests.causes
             ],
         }
-        if subject.compares:
-            summary |= tests.by_kind()
+        summary |= tests.summary()
         options = {"eps": eps, "snr": snr, "natural": natural, "norm": norm, "method": method, "limit": limit}
         return session.finish(
             Generation,

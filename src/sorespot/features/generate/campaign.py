@@ -20,7 +20,7 @@ from sorespot.core.search.methods import SEARCHES, chosen_search
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState, Stop
 from sorespot.core.store import Records
-from sorespot.features.generate.verification import verified
+from sorespot.features.generate.confirming import verified
 
 
 @dataclass(frozen=True)

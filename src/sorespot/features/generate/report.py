@@ -8,15 +8,15 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.sampling import stratified_order
-from sorespot.core.data.saved_trials import AGAINST_PATH, AGAINST_X
 from sorespot.core.data.tables import csv_bytes
-from sorespot.core.data.trials import Trials
 from sorespot.core.errors import count, first_few
+from sorespot.core.medium import Preview
+from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile
 from sorespot.core.search.spaces import Bound
 from sorespot.features.generate.campaign import Suite
@@ -59,30 +59,19 @@ class Tests:
 
     @cached_property
     def seed_ids(self) -> list[str]:
-        """Of a trial, the half that was changed."""
-        rows = self.suite.tests["row"]
-        rows = self.seeds.pairs[rows, 1] if isinstance(self.seeds, Trials) else rows
-        return [self.seeds.single.ids[row] for row in rows.tolist()]
+        """Of the inputs that were changed, which are the last of each row's."""
+        return [self.seeds.inputs.ids[row] for row in self.seeds.inputs_of(self.suite.tests["row"])[:, -1].tolist()]
 
-    def by_kind(self) -> dict[str, int]:
-        """Of trials: the tests of each kind, and the seeds that they were sought from."""
-        tests, seeds = self.suite.tests["y"], self.suite.seeds_by_class
-        counts = int((tests == 0).sum()), int((tests == 1).sum()), seeds.get(0, 0), seeds.get(1, 0)
-        return dict(zip(("false_accepts", "false_rejects", "different_seeds", "same_seeds"), counts))
+    @classmethod
+    def usual_limit(cls, seeds: Source) -> int | None:
+        return None
 
-    def _other_halves(self, trials: Trials) -> tuple[dict[str, list[object]], np.ndarray, list[tuple[str, bytes]]]:
-        """The further columns of tests.csv, the further array of tests.npz, and the further files."""
-        rows, single = self.suite.tests["row"], trials.medium.single
-        x = self.suite.inputs(single.levels)[:, 1]
-        against = trials.pairs[rows, 0].tolist()
-        paths = [f"against/{clip}{single.test_suffix}" for clip in against]
-        columns: dict[str, list[object]] = {
-            "against": [trials.clips.ids[clip] for clip in against],
-            AGAINST_PATH: [*paths],
-            "trial": [trials.ids[row] for row in rows.tolist()],
-            "threshold": [repr(self.threshold)] * len(rows),
-        }
-        return columns, single.export(x), [(path, single.encode(half)) for path, half in dict(zip(paths, x)).items()]
+    def summary(self) -> dict[str, int]:
+        return {}
+
+    def companions(self) -> tuple[dict[str, list[object]], dict[str, Any], Files]:
+        """Further columns of tests.csv, further arrays of tests.npz, and further files."""
+        return {}, {}, ()
 
     @cached_property
     def x(self) -> np.ndarray:
@@ -95,12 +84,9 @@ class Tests:
     def files(self) -> Iterator[tuple[str, bytes]]:
         tests, medium = self.suite.tests, self.seeds.medium
         cause_of = {test: number for number, cause in enumerate(self.causes, 1) for test in cause.members.tolist()}
-        further: dict[str, list[object]] = {}
-        arrays: dict[str, Any] = {"x": self.x, "y": tests["y"], "id": np.array(self.ids, str)}
-        if isinstance(self.seeds, Trials):
-            further, arrays[AGAINST_X], halves = self._other_halves(self.seeds)
-            arrays |= {name: np.array(further[name], str) for name in ("against", "threshold")}
-            yield from halves
+        further, arrays, files = self.companions()
+        arrays = {"x": self.x, "y": tests["y"], "id": np.array(self.ids, str), **arrays}
+        yield from files
         rows = []
         for test, name in enumerate(self.ids):
             path = f"tests/{name}{medium.test_suffix}"
@@ -133,22 +119,32 @@ class Tests:
         np.savez(buffer, **arrays, seed_id=np.array(self.seed_ids, str))
         yield "tests.npz", buffer.getvalue()
 
+    def views(self, seed: Tensor, test: Tensor, length: int) -> list[tuple[str, Preview]]:
+        medium, views = self.seeds.inputs.medium, {"seed": seed, "test": test}
+        if self.bound.kind != "natural" or medium.has_snr:  # a natural change to a picture is plain to see
+            views["change, amplified"] = medium.difference(seed, test)
+        return [(name, medium.preview(x, length)) for name, x in views.items()]
+
     def tiles(self, members: np.ndarray, most: int) -> Iterator[Tile]:
-        tests, whole, medium = self.suite.tests, self.seeds.medium, self.seeds.medium.single
+        tests = self.suite.tests
         first_of_seed = np.sort(np.unique(tests["row"][members], return_index=True)[1])
         for test in members[first_of_seed[:most]].tolist():
-            before = self.seeds.read(tests["row"][test : test + 1]).x
-            seed, twin = whole.changeable(torch.cat([before, self.suite.inputs(medium.levels, np.array([test]))]))
-            views = {"seed": seed, "test": twin}
-            if self.bound.kind != "natural" or medium.has_snr:  # a natural change to a picture is plain to see
-                views["change, amplified"] = medium.difference(seed, twin)
-            detail = str(tests["change"][test]) or f"distance {tests['distance'][test]:.3g}"
-            against = [] if whole is medium else [("against", medium.preview(before[0, 1]))]
-            yield Tile(
-                against + [(name, medium.preview(x, tests["length"][test])) for name, x in views.items()],
-                f"{self.confusion(test)} ({tests['confidence'][test]:.0%} sure)",
-                f"{detail} · seed {self.seed_ids[test]}",
+            seed, twin = (
+                self.seeds.read(tests["row"][[test]]).x,
+                self.suite.inputs(self.seeds.medium.levels, np.array([test])),
             )
+            detail = str(tests["change"][test]) or f"distance {tests['distance'][test]:.3g}"
+            caption = f"{self.confusion(test)} ({tests['confidence'][test]:.0%} sure)"
+            yield Tile(
+                self.views(seed[0], twin[0], tests["length"][test]), caption, f"{detail} · seed {self.seed_ids[test]}"
+            )
+
+    def failures(self) -> tuple[list[str], list[tuple[str, str]]]:
+        """Notes and figures on their kinds."""
+        return [], [
+            (f"{len(self.suite):,}", "failures: distinct pairs of seed and wrong class"),
+            (str(self.suite.fault_types), "fault types: distinct pairs of true and wrong class"),
+        ]
 
     def report(self, step: Next) -> Report:
         suite, broken, where = self.suite, self.suite.broken_seeds, self.bound.words(self.seeds.medium)
@@ -163,18 +159,12 @@ class Tests:
         if not broken:
             return Report(f"No failure found from {searched}. That is no proof of robustness.", "note", notes)
         seeds = "seeds" if suite.unlabelled else "correctly classified seeds"
-        figures = [
-            (f"{broken / suite.searched:.0%}", f"of {suite.searched:,} {seeds} broke {where}"),
-            (f"{len(suite):,}", "failures: distinct pairs of seed and wrong class"),
-            (str(suite.fault_types), "fault types: distinct pairs of true and wrong class"),
-        ]
+        kinds, figures = self.failures()
+        notes[:0], figures[:0] = (
+            kinds,
+            [(f"{broken / suite.searched:.0%}", f"of {suite.searched:,} {seeds} broke {where}")],
+        )
         verdict = f"Broke {broken:,} of {searched}, with {count(len(suite), 'failing test')}."
-        if isinstance(self.seeds, Trials):
-            accepts, rejects, different, same = self.by_kind().values()
-            notes.insert(
-                0, f"It let in {accepts:,} of {different:,} impostors, and shut out {rejects:,} of {same:,} others."
-            )
-            figures[1:] = [(f"{accepts:,}", "false accepts"), (f"{rejects:,}", "false rejects")]
         if self.bound.kind != "natural":
             return Report(verdict, "warning", notes, figures, self._sections(), step)
         worst = ", ".join(f"{weakness.change} ({count(weakness.seeds, 'seed')})" for weakness in weaknesses(suite)[:3])

@@ -11,9 +11,10 @@ from sorespot.core import notices, store
 from sorespot.core.data import open_data
 from sorespot.core.data.guessing import guessed_keys
 from sorespot.core.errors import InputError
-from sorespot.core.model import Subject
+from sorespot.core.medium import medium_of
 from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.loading import Opened
+from sorespot.core.model.subject import subject_of
 from sorespot.core.runs.cards import card_bytes
 from sorespot.core.runs.folder import write_file
 from sorespot.core.runs.options import Common, Data, PathLike, with_common_options
@@ -50,15 +51,15 @@ def _drafted(opened: Opened, encoder: Encoder, data: Any, guessed: bool, quiet: 
     own = guessed_keys(data, {}, mixed=True).get("image", {}).get("size")
     draft = Draft(encoder) if data is None else mended(encoder, data, guessed, quiet)
     others = other_sizes(opened, draft.encoder, own)
-    if not draft.found.is_scored:
+    if draft.found.score is None:
         if is_free := any(others):
             notices.skip(
                 "size", "the model takes any, and it takes labelled data to try them (compare the training code)"
             )
         return draft, is_free
     if rivals := list(others):
-        subject = Subject(draft.encoder)
-        if size := better_size(subject, rivals, open_data(data, subject.medium.single)):
+        subject = subject_of(draft.encoder)
+        if size := better_size(subject, rivals, open_data(data, medium_of(subject.card))):
             draft = mended(at_size(opened, encoder, size), data, guessed, quiet)
             draft.notes.insert(0, "Corrected by trial on the data: the size.")
     return draft, bool(rivals)
@@ -133,23 +134,22 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
             notes.append("The model takes a spectrogram, which [features] computes.")
             notices.skip("features", "the sample rate, the window and the hop are guesses (compare the training code)")
         draft, takes_any_size = _drafted(opened, encoder, data, guessed, noticed.quiet)
-        encoder, found, subject = draft.encoder, draft.found, Subject(draft.encoder)
-        notes += draft.notes
+        encoder, found, subject = draft.encoder, draft.found, subject_of(draft.encoder)
+        notes, kind = notes + draft.notes, subject.task.card_check
         noticed.not_checked |= draft.left_open.not_checked
         noticed.warnings += draft.left_open.warnings
         if data is None:
-            unknown = "the error rate" if subject.compares else "the order of the classes"
-            notices.skip("accuracy", f"no data was given, so {unknown} is not known")
+            notices.skip("accuracy", f"no data was given, so {kind.WITHOUT_LABELS} known")
             if guessed and image:
                 notices.skip("normalisation", "no data was given (set scale, mean and std as in the training code)")
         if guessed and subject.card.features:
             encoder = encoder.with_card(subject.card.model_copy(update={"features": subject.card.features.tidied()}))
-            subject = Subject(amended(encoder, {}))
-        if subject.compares and subject.card.threshold is None:
+            subject = subject_of(amended(encoder, {}))
+        if subject.task.needs_threshold and subject.card.threshold is None:
             if found.threshold is None or found.problems:
                 notices.skip("threshold", "it takes labelled speakers and a sound card, so none is written")
             else:
-                subject = Subject(amended(encoder, {"threshold": found.threshold}))
+                subject = subject_of(amended(encoder, {"threshold": found.threshold}))
                 notes.append(f"The threshold is that of the equal error rate on all pairs of {found.size:,} inputs.")
 
         ranges = [
@@ -168,16 +168,12 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
             write_file(path, content + _seal(content))
         session = Session("init", subject, None, common, noticed)
         verdict = f"Wrote {path}." if path else "Made a card."
-        verdict += "" if found.accuracy is None else f" Accuracy on a sample of the data is {found.accuracy:.1%}."
-        verdict += "" if found.eer is None else f" The equal error rate on a sample of the data is {found.eer:.1%}."
-        step = [
-            "evaluate" if subject.compares else "scan",
-            str(path),
-            str(data) if found.is_scored else "LABELLED_DATA",
-        ]
+        verdict += (
+            "" if found.score is None else f" {kind.MEASURE.capitalize()} on a sample of the data is {found.score:.1%}."
+        )
+        step = [kind.NEXT[1], str(path), "LABELLED_DATA" if found.score is None else str(data)]
         notes += [f"Next: sorespot {command_line(step)}"] * bool(path)
-        summary: dict[str, Any] = {"card": path, "task": subject.card.task, "accuracy": found.accuracy}
-        summary |= {"eer": found.eer, "threshold": subject.card.threshold} if subject.compares else {}
+        summary = {"card": path, "task": subject.card.task, **kind.summary(found.score, subject.card.threshold)}
         return session.finish(
             Initialisation,
             Report(verdict, notes=notes),

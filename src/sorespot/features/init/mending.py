@@ -7,10 +7,12 @@ from typing import Any
 from sorespot.core import card as cards
 from sorespot.core import notices
 from sorespot.core.data import Source, open_data
+from sorespot.core.medium import medium_of
 from sorespot.core.model import Subject
 from sorespot.core.model.encoder import Encoder
+from sorespot.core.model.subject import subject_of
 from sorespot.core.passes import Runner
-from sorespot.core.preflight import Finding, examined
+from sorespot.core.preflight import Finding, card_check
 
 _MOST_CURES = 4
 """Mending one mistake can uncover another."""
@@ -38,13 +40,13 @@ def mended(encoder: Encoder, data: Any, guessed: bool, quiet: bool) -> Draft:
     """`guessed` says that nobody stated the normalisation, or the features."""
     draft, cured, renamed = Draft(encoder), None, False
     for attempt in range(_MOST_CURES + 1):
-        subject = Subject(draft.encoder)
+        subject = subject_of(draft.encoder)
         with notices.listening(quiet) as draft.left_open:
-            source = open_data(data, subject.medium.single)
-            draft.found = examined(Runner(subject), source, guessed=guessed, renamed=renamed, cured=cured)
+            source = open_data(data, medium_of(subject.card))
+            draft.found = card_check(Runner(subject), source).examined(guessed=guessed, renamed=renamed, cured=cured)
         problems = draft.found.problems
         better = amended(draft.encoder, problems[0].cure) if problems and problems[0].cure else None
-        if better and problems[0].kind == "class-order" and _same_labels(source, subject, Subject(better)):
+        if better and problems[0].kind == "class-order" and _same_labels(source, subject, subject_of(better)):
             better = None
             draft.notes.append("The data's labels are positions, which no names in a card reorder. Label it by name.")
         if not better or attempt == _MOST_CURES:

@@ -9,11 +9,12 @@ import torch
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.errors import InputError, first_few
+from sorespot.core.medium import medium_of
 from sorespot.core.model import Subject
 from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.loading import Opened
 from sorespot.core.passes import Runner
-from sorespot.core.preflight import judged_sample
+from sorespot.core.preflight import card_check
 from sorespot.core.preflight.contest import HEAT
 from sorespot.core.preflight.judges import Marks
 
@@ -52,21 +53,23 @@ def other_sizes(opened: Opened, encoder: Encoder, own: Size | None) -> Iterator[
 
 
 def _words(subject: Subject) -> str:
-    return "{}×{}".format(*subject.single.medium.shape[1:])
+    return "{}×{}".format(*medium_of(subject.card).shape[1:])
 
 
 def better_size(subject: Subject, others: list[Encoder], source: Source) -> Size | None:
     """One at which the model is clearly better, if any. What the sample leaves open goes to `notices.skip`."""
-    rows, judge_of = judged_sample(Runner(subject), source)
+    check = card_check(Runner(subject), source)
+    rows = check.fair_sample(y := check.labels())
+    subject = check.subject
     rows = rows[np.isin(rows, source.read(np.sort(rows[:_MOST_INPUTS])).rows)]
     rivals = [Subject(encoder) for encoder in others]
     logits: dict[Subject, list[torch.Tensor]] = {one: [] for one in (subject, *rivals)}
 
     def marks(one: Subject, size: int) -> Marks:
         if len(more := rows[sum(map(len, logits[one])) : size]):
-            x = source.for_medium(one.single.medium).read(np.sort(more)).x[more.argsort().argsort().tolist()]
-            logits[one].append(one.single.logits(x).cpu().nan_to_num(0, 0, 0))
-        return judge_of(rows[:size]).marks(torch.cat(logits[one]))
+            x = source.for_medium(one.medium).read(np.sort(more)).x[more.argsort().argsort().tolist()]
+            logits[one].append(one.logits(x).cpu().nan_to_num(0, 0, 0))
+        return check.judge(y[rows[:size]]).marks(torch.cat(logits[one]))
 
     finalists = sorted(rivals, key=lambda one: marks(one, HEAT).losses.mean())[:_FINALISTS]
     own, found = marks(subject, len(rows)), {one: marks(one, len(rows)) for one in finalists}

@@ -22,8 +22,7 @@ from sorespot.core.runs.options import (
 )
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import session_for
-from sorespot.features.repair.classifiers import repair_classifier
-from sorespot.features.repair.encoders import repair_encoder
+from sorespot.features.repair.request import RepairRequest
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -114,16 +113,11 @@ def repair(
         raise InputError("--labels needs the selection that they answer. Add its run with --from.")
     with session_for("repair", model, data, common) as session:
         session.subject.encoder.require("training", "repair")
-        if not session.subject.compares:
-            repaired = repair_classifier(
-                session, data, runs, labels, train, pool, cluster, allowed, allow_absent, effort
-            )
-        elif train is None:
-            repaired = repair_encoder(session, data, runs, of_scans, cluster, allowed, effort)
-        else:
-            raise InputError(
-                "--train is for a classifier's diagnosis. An embedding model trains on DATA: add it there."
-            )
+        if train is not None:
+            session.task.require("--train")
+        repaired = session.task.repair(
+            RepairRequest(session, data, runs, of_scans, labels, train, pool, cluster, allowed, allow_absent, effort)
+        )
         for outcome in repaired.outcomes:
             if outcome.result == "untold":
                 notices.skip(outcome.fault, f"too few held-out inputs show this to tell a gain: {outcome.evidence}")

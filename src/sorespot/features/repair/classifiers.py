@@ -1,6 +1,5 @@
 """The repair of a model with classes or labels: from the runs to a plan, a trained copy, and its outcomes."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from sorespot.features.repair.diagnoses import read_suspects
 from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.plan import TreatmentPlan
 from sorespot.features.repair.report import Repaired
+from sorespot.features.repair.request import RepairRequest
 from sorespot.features.repair.retraining import SHARES, SPENDABLE, backing_off, copy_of, planned_steps, retrain
 from sorespot.features.repair.stages import Stage, StagedRepair, after_pruning
 
@@ -90,27 +90,17 @@ def _in_one_go(
     return mended, stages + backed_off
 
 
-def repair_classifier(
-    session: Session,
-    data: Any,
-    runs: Sequence[Run],
-    labels: Any,
-    train: Any,
-    pool: Any,
-    cluster: str | None,
-    allowed: float,
-    allow_absent: bool,
-    effort: float,
-) -> Repaired:
-    subject, known = session.subject, session.labelled(data, "data")
-    holdout = HoldoutSplit(session.runner, cluster_column(known.source, cluster))
+def repair_classifier(request: RepairRequest) -> Repaired:
+    session, runs, allowed, effort = request.session, request.runs, request.max_drop, request.effort
+    subject, known = session.subject, session.labelled(request.data, "data")
+    holdout = HoldoutSplit(session.runner, cluster_column(known.source, request.cluster))
     selections = [run for run in runs if run.command == "select"]
     earlier = read_hashes(subject.card.trained_on)
     if selections:
-        source = session.data(pool_of(selections) if pool is None else pool, "pool")
-        answers, audited, reserved = split_answers(selections, labels, source, subject.classes)
+        source = session.data(pool_of(selections) if request.pool is None else request.pool, "pool")
+        answers, audited, reserved = split_answers(selections, request.labels, source, subject.classes)
         holdout.bar(source, reserved)
-    cleared = _cleared_rows(session, holdout, [run for run in runs if run.command == "diagnose"], train)
+    cleared = _cleared_rows(session, holdout, [run for run in runs if run.command == "diagnose"], request.train)
     clean, held = holdout.split(known, earlier, allowed)
     plan = TreatmentPlan(subject, holdout, [clean], held)
     if cleared:
@@ -126,7 +116,7 @@ def repair_classifier(
         raise InputError("the runs given with --from found nothing to repair. Give tests, answers or a finding.")
 
     stages: list[Stage]
-    if plan.absent and not (allow_absent or allowed >= 1):
+    if plan.absent and not (request.allow_absent or allowed >= 1):
         mended, steps, stages, outcomes, cost = subject, 0, [], [], cost_without(plan.absent)
     else:
         if is_large(subject):

@@ -3,12 +3,9 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from sorespot.core.errors import count, first_few
 from sorespot.core.gate import Gate
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
-from sorespot.core.stats.rates import Rate
 
 
 @dataclass(frozen=True)
@@ -22,7 +19,7 @@ class Cost:
     """Why the model does not pass, though it is written."""
 
 
-def _too_much(what: str, drop: float, high: float, allowed: float, cure: str) -> tuple[str, str]:
+def too_much(what: str, drop: float, high: float, allowed: float, cure: str) -> tuple[str, str]:
     """The breach and the doubt, of which at most one has words."""
     accept = f"{cure}, or accept that with --max-drop {min(100, math.ceil(1000 * high - 1e-4) / 10):g}."
     limit = f"--max-drop allows {100 * allowed:g}"
@@ -33,8 +30,10 @@ def _too_much(what: str, drop: float, high: float, allowed: float, cure: str) ->
     return "", ""
 
 
-def _too_few(clusters: Clusters, noun: str) -> str:
-    words = f"Only {count(clusters.count, noun)} were held out, and it takes {FEWEST_CLUSTERS} to tell. Give more."
+def too_few(clusters: Clusters) -> str:
+    words = (
+        f"Only {count(clusters.count, clusters.noun)} were held out, and it takes {FEWEST_CLUSTERS} to tell. Give more."
+    )
     return words * clusters.are_too_few
 
 
@@ -42,10 +41,10 @@ def classifier_cost(gate: Gate) -> Cost:
     more = f"about {gate.needs[1]:,} " if gate.verdict == "undecided" and gate.needs and gate.needs[1] else ""
     cure = f"Give DATA enough to hold out {more}more inputs" if more else "Give more labelled inputs in DATA"
     breaches: list[str] = []
-    doubts = [_too_few(gate.versions.old.clusters, "cluster")]
+    doubts = [too_few(gate.versions.old.clusters)]
     for name, tally in gate.rates.items():
         what = f"{name.replace('accuracy', 'clean accuracy')} fell"
-        breach, doubt = _too_much(what, -(tally.change or 0), -tally.interval[0], gate.tolerance, cure)
+        breach, doubt = too_much(what, -(tally.change or 0), -tally.interval[0], gate.tolerance, cure)
         breaches, doubts = [*breaches, breach], [*doubts, doubt]
     if lost := [f"{one.name} ({one.fixed} fixed, {one.regressed} regressed)" for one in gate.lost]:
         doubts.insert(0, f"Recall fell far for {first_few(lost, 5)}. Give more inputs of that in DATA.")
@@ -59,9 +58,3 @@ def cost_without(absent: list[str]) -> Cost:
     """Training wears away a class that it has no input of, and no held-out input could show that."""
     cure = "Add some to DATA, or accept that with --allow-absent."
     return Cost(0, 1, f"it has no input of {first_few(absent, 5)}, which training could lose unseen. {cure}")
-
-
-def encoder_cost(rise: Rate, speakers: Clusters, allowed: float) -> Cost:
-    high = float(np.nan_to_num(rise.high, nan=1))
-    breach, doubt = _too_much("the equal error rate rose", rise.value, high, allowed, "Give more speakers")
-    return Cost(rise.low, high, breach, _too_few(speakers, "speaker") or doubt)

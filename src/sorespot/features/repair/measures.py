@@ -19,7 +19,7 @@ from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair.remedies import hardest
 from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome
 
-_TRIALS_AT_ONCE, _TRIED_FOR_MASKING = 32, 16
+_TRIED_FOR_MASKING = 16
 Measure = Callable[[Subject, Examples], Tensor]
 """For each input that it judges by, yes or no."""
 
@@ -45,7 +45,7 @@ class Attacked:
     """Whether gradients could not steer the search."""
 
 
-def _attacked(subject: Subject, held: Examples, bound: Bound, known: Attacked | None = None) -> Attacked:
+def _attacked(subject: Subject, held: Examples, bound: Bound, at_once: int, known: Attacked | None = None) -> Attacked:
     """By `generate`'s search. Another model's `known` tests are tried first: masked gradients do not stop those."""
     keys, survives = _keys(len(held)), accuracy(subject, held)
     if known and known.tests:
@@ -57,7 +57,7 @@ def _attacked(subject: Subject, held: Examples, bound: Bound, known: Attacked | 
 
     search = chosen_search("auto", state_of(np.linspace(0, len(held) - 1, _TRIED_FOR_MASKING).astype(int)))
     tests: dict[int, Tensor] = {}
-    left, at_once = np.flatnonzero(survives.cpu().numpy()), _TRIALS_AT_ONCE if subject.compares else len(held)
+    left = np.flatnonzero(survives.cpu().numpy())
     for start in range(0, len(left), at_once):
         SEARCHES[search](state := state_of(left[start : start + at_once]))
         tests |= {int(left[start + owner]): find.x for (owner, _), find in state.finds.items()}
@@ -66,11 +66,17 @@ def _attacked(subject: Subject, held: Examples, bound: Bound, known: Attacked | 
 
 
 def hardening_outcome(
-    original: Subject, mended: Subject, held: Examples, clusters: Clusters, bound: Bound, advice: str
+    original: Subject,
+    mended: Subject,
+    held: Examples,
+    clusters: Clusters,
+    bound: Bound,
+    advice: str,
+    at_once: int = 2**31,
 ) -> tuple[Paired, Outcome]:
     """With whether each input is decided correctly, and `generate` finds no failure from it."""
-    before = _attacked(original, held, bound)
-    after = _attacked(mended, held, bound, before)
+    before = _attacked(original, held, bound, at_once)
+    after = _attacked(mended, held, bound, at_once, before)
     robust, fault = Paired(before.survives, after.survives, clusters), f"failures {bound.words(original.medium)}"
     if after.blindly and not before.blindly:
         evidence = "training masked its gradients, which hides failures from the search"

@@ -14,7 +14,7 @@ from sorespot.core.data import open_data
 from sorespot.core.data.examples import Examples
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError, first_few
-from sorespot.core.gate import Gate, Versions
+from sorespot.core.gate import Versions
 from sorespot.core.matches import Matches
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
@@ -94,14 +94,14 @@ class TreatmentPlan:
                 "confidence": model.head.confidence(logits[answered]),
             }
             records = {name: values.cpu().numpy() for name, values in found.items()} | {"row": rows[answered.cpu()]}
-            return Matches.of(rows, held.y.cpu().numpy(), records, held.clusters)
+            return model.task.matches.of(rows, held.y.cpu().numpy(), records, held.clusters)
 
         if unjudged := self._absent_from(held.y):
             notices.skip(
                 "classes", f"{len(unjudged):,} have no held-out input to show a loss ({first_few(unjudged, 3)})"
             )
         return classifier_cost(
-            Gate(Versions(matches(subject), matches(mended), rows, rows >= 0), subject.classes, allowed)
+            subject.task.gate(Versions(matches(subject), matches(mended), rows, rows >= 0), subject.classes, allowed)
         )
 
     def _absent_from(self, labels: Tensor) -> list[str]:

@@ -118,7 +118,7 @@ class Repaired:
         return "Clean accuracy went from {:.1%} to {:.1%}.".format(*self.measured["accuracy"].rates)
 
     def _held_words(self) -> str:
-        whole = " An input is correct only if all of its labels are." * (self.subject.card.task == "multi-label")
+        whole = " An input is correct only if all of its labels are." * self.subject.classes.allows_several
         return f"Neither these inputs nor any of their clusters were trained on.{whole}"
 
     def _notes(self) -> list[str]:
@@ -147,28 +147,3 @@ class Repaired:
             notes.insert(0, " ".join(["The model was written, but did not pass.", *advice]))
         step = Next("test it afresh, on data that it has not seen", [self._NEXT, InRun("model.toml"), "NEW_DATA"])
         return Report(self._verdict(), "fine" if self.passed else "warning", notes, figures, sections, step)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RepairedEncoder(Repaired):
-    _UNIT: ClassVar = "Trials"
-    _NEXT: ClassVar = "evaluate"
-
-    speakers: tuple[int, int]
-    """Trained on, and held out."""
-    old_threshold: float
-
-    def summary(self) -> dict[str, Any]:
-        speakers = dict(zip(("trained_on", "held_out"), self.speakers))
-        return super().summary() | {"threshold": self.subject.card.threshold, "speakers": speakers}
-
-    def _clean_words(self) -> str:
-        before, after = self.measured["eer"].rates
-        return f"On {self.speakers[1]} held-out speakers, the equal error rate went from {before:.2%} to {after:.2%}."
-
-    def _held_words(self) -> str:
-        return f"No input of these {self.speakers[1]} speakers was trained on. Each model has its own threshold."
-
-    def _notes(self) -> list[str]:
-        threshold = f"  threshold: {self.old_threshold:g} → {self.subject.card.threshold:g}, which is as strict"
-        return [*super()._notes(), threshold] + ["Its embeddings have changed: enrol everyone again."] * self.accepted

@@ -10,7 +10,6 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
-from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.features.repair.depths import Depth
 
 SHARES = (1, 0.8, 0.6, 0.4, 0.2)
@@ -69,8 +68,7 @@ def batch_size(subject: Subject) -> int:
 
 
 def copy_of(subject: Subject) -> Subject:
-    assert isinstance(subject.encoder, TorchEncoder)
-    return Subject(subject.encoder.copy(), single=True)
+    return Subject(subject.encoder.copy())
 
 
 def shuffled_batches(count: int, batch: int, steps: int, generator: torch.Generator) -> Sequence[Tensor]:

@@ -69,8 +69,9 @@ class Paired:
         return bool(below([Count.of(~self.after.cpu().numpy(), self.clusters)], 1 - min(1, rate))[0])
 
     def words(self, name: str) -> str:
-        unit = "trials" if self.clusters.are_speakers else "inputs"
-        return "{} went from {:.1%} to {:.1%}".format(name, *self.rates) + f" on {self.size:,} {unit}"
+        return (
+            "{} went from {:.1%} to {:.1%}".format(name, *self.rates) + f" on {self.size:,} {self.clusters.row_noun}s"
+        )
 
 
 @dataclass(frozen=True)

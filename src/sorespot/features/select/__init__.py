@@ -36,9 +36,9 @@ from sorespot.features.select.comparing import Comparison, compare
 from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.estimating import Estimate, estimate
 from sorespot.features.select.methods import method_named
+from sorespot.features.select.ranking import RankingRequest
 from sorespot.features.select.report import Picks
 from sorespot.features.select.suspected_slices import suspected_slices
-from sorespot.features.select.task import Task
 
 __all__ = ["Comparison", "Estimate", "Selection", "compare", "estimate", "select"]
 
@@ -127,18 +127,18 @@ def select(
         out = [Path(folder).expanduser() for folder in [common.get("out")] if folder is not None]
         earlier = reserved.reserved_rows(source, answers, files, [], out)
         answers = replace(answers, audit=frozenset(earlier & answers.labels.keys()))
-        task = Task(
+        request = RankingRequest(
             session.runner,
             source,
             None if reference is None else session.unseen(reference, "reference"),
             None if originals is None else session.data(originals, "originals"),
             needed=wanted + len(answers.labels.keys() | earlier),
-            encoder=None if encoder is None else load_encoder(encoder, session.subject.single),
+            encoder=None if encoder is None else load_encoder(encoder, session.subject),
         )
         with on_cluster(session.runner, session.recipe, ray) as runner:
-            ranking = rank(replace(task, runner=runner)).given(answers.labels)
+            ranking = rank(replace(request, runner=runner)).given(answers.labels)
         clusters = pool_clusters(session.runner, source, ranking, cluster, is_needed=False)
-        if cluster and not clusters.are_speakers:
+        if cluster and clusters.are_disjoint:
             ranking = replace(ranking, group=clusters.numbers[ranking.rows])
         order = ranking.order(answers.labels.keys() | answers.conflicts.keys())
         order = order[~np.isin(ranking.rows[order], list(earlier))]
@@ -156,14 +156,14 @@ def select(
             for row, predicted, suspected, sure in zip(*(column[chosen].tolist() for column in columns))
         ]
         slices = None
-        if method == "auto" and not session.subject.compares:
+        if method == "auto" and "weak slices" not in session.task.cannot:
             slices = suspected_slices(session.runner, source, ranking, clusters, chosen, order[wanted:])
         picks = Picks(source, classes, questions, ranking.score[chosen].tolist(), method, answers, design, slices)
 
         summary = {
             "method": method,
             "pool_size": len(source),
-            "clusters": None if ranking.group is None and not clusters.are_speakers else clusters.count,
+            "clusters": None if ranking.group is None and clusters.are_disjoint else clusters.count,
             "selected": len(chosen),
             "audited": len(design.drawn.row) if design else 0,
             "answered": len(answers.labels),

@@ -17,7 +17,7 @@ from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.runs.reserved import DESIGN
 from sorespot.core.stats import audit
-from sorespot.features.select.task import Ranking
+from sorespot.features.select.ranking import Ranking
 
 
 class Rows(BaseModel):

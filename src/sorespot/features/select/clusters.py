@@ -7,14 +7,17 @@ from sorespot.core.data.label_arrays import UNLABELLED
 from sorespot.core.matching import clusters_among
 from sorespot.core.passes import Runner
 from sorespot.core.stats.clusters import Clusters
-from sorespot.features.select.task import Ranking
+from sorespot.features.select.ranking import Ranking
 
 
 def pool_clusters(runner: Runner, pool: Source, ranking: Ranking, column: str | None, is_needed: bool) -> Clusters:
     """For every row. Unless an interval needs them they cost no further pass, and may be the ranker's own copies."""
     is_free = ranking.group is not None and runner.table(pool).keeps_profiles(runner.subject, pool)
-    if column or is_needed or runner.subject.compares or is_free:
-        return clusters_among(runner, pool, np.arange(len(pool)), column, np.full(len(pool), UNLABELLED))
+    rows, unknown = np.arange(len(pool)), np.full(len(pool), UNLABELLED)
+    if (given := pool.given_clusters(rows, column, unknown)) is not None:
+        return given
+    if is_needed or is_free:
+        return clusters_among(runner, pool, rows, None, unknown)
     numbers = -1 - np.arange(len(pool))
     if ranking.group is not None:
         numbers[ranking.rows] = ranking.group

@@ -32,7 +32,7 @@ from sorespot.features.select.comparison_report import comparison_files, compari
 from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.methods import METHODS, NEED_REFERENCE, method_named
 from sorespot.features.select.metrics import Score, scored
-from sorespot.features.select.task import Task
+from sorespot.features.select.ranking import RankingRequest
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -107,31 +107,32 @@ def compare(
     at_least(1, rounds=rounds)
     with session_for("compare", model, pool, common) as session:
         subject, source = session.subject, session.data(pool, "pool", trials)
-        unusable = NEED_REFERENCE * (reference is None) + ("nss",) * (not subject.encoder.can("neurons"))
-        if subject.card.task == "multi-label":
-            unusable = tuple(dict.fromkeys(NEED_REFERENCE + unusable))
+        unusable = dict.fromkeys(NEED_REFERENCE * (reference is None), "it needs --reference")
+        unusable |= {
+            name: f"it {why.partition('. ')[0]}" for name, why in subject.task.cannot.items() if name in METHODS
+        }
+        unusable |= {} if subject.encoder.can("neurons") else {"nss": subject.encoder.lacks["neurons"]}
         names = listed(methods) if methods else [name for name in METHODS if name not in unusable]
         for name in () if methods else unusable:
-            need = "it needs one class for each input" if subject.card.task == "multi-label" else "it needs --reference"
-            notices.skip(name, need if name in NEED_REFERENCE else subject.encoder.lacks["neurons"])
+            notices.skip(name, unusable[name])
         rankers = {name: method_named(name) for name in names}
         counts = {str(budget): budget_of(budget, len(source), "--budgets") for budget in listed(budgets) or [""]}
         y = _all_labels(source, labels, subject.classes)
-        task = Task(
+        request = RankingRequest(
             replace(session.runner, cached=False),  # a cached pass would make the times meaningless
             source,
             None if reference is None else session.unseen(reference, "reference"),
             None if originals is None else session.data(originals, "originals"),
             needed=max(counts.values()),
-            encoder=None if encoder is None else load_encoder(encoder, subject.single),
+            encoder=None if encoder is None else load_encoder(encoder, subject),
         )
-        session.settle(source, y)
+        subject.task.settle(session.runner, source, y)
         for name in rankers.keys() & NEED_REFERENCE:
-            task.require_reference(name)
+            request.require_reference(name)
         rows = []
         for name, rank in notices.track(rankers.items(), "methods"):
             started = time.perf_counter()
-            ranking = rank(task)
+            ranking = rank(request)
             seconds = time.perf_counter() - started
             rows += [scored(name, ranking, seconds, y, budget, size, rounds) for budget, size in counts.items()]
 

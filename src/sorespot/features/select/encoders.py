@@ -22,7 +22,7 @@ from sorespot.core.passes import Outputs, Runner
 from sorespot.core.randomness import projected
 from sorespot.core.runs.options import Model
 from sorespot.core.store import Records
-from sorespot.features.select.task import Task
+from sorespot.features.select.ranking import RankingRequest
 
 
 class Pooled(nn.Module):
@@ -77,7 +77,9 @@ def load_encoder(spec: Model, model: Subject) -> Subject:
         return {medium: own.model_dump(include=set(model.medium.shape_keys))}
 
     # Its outputs are never read as classes, so no kind of model is refused.
-    return Recipe(spec, cards.merged(keys, {"output": "logits"}), model.device, folder=Path.cwd()).build(guess).single
+    return Subject(
+        Recipe(spec, cards.merged(keys, {"output": "logits"}), model.device, folder=Path.cwd()).opened().encoder(guess)
+    )
 
 
 class AsSeen(Source):
@@ -111,8 +113,8 @@ def embedded(seen: Outputs) -> dict[str, Tensor]:
     return {"logits": seen.logits, "embedding": projected(seen.values, _WIDEST)}
 
 
-def second_embeddings(task: Task, source: Source, rows: np.ndarray, role: str) -> Records:
-    assert task.encoder
-    shown = AsSeen(source, task.runner.subject.card, task.encoder.medium)
-    runner = Runner(task.encoder, cached=task.runner.cached)
+def second_embeddings(request: RankingRequest, source: Source, rows: np.ndarray, role: str) -> Records:
+    assert request.encoder
+    shown = AsSeen(source, request.runner.subject.card, request.encoder.medium)
+    runner = Runner(request.encoder, cached=request.runner.cached)
     return runner.measure(shown, embedded, f"{role}, by the encoder", rows, column="embedding")

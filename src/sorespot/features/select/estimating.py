@@ -39,7 +39,7 @@ from sorespot.features.select.clusters import pool_clusters
 from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.estimate_report import Audited, estimate_report
 from sorespot.features.select.ranker import auto
-from sorespot.features.select.task import Ranking, Task
+from sorespot.features.select.ranking import Ranking, RankingRequest
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -153,12 +153,16 @@ def estimate(
         answers = read_answers(answer_files(labels), source, subject.classes).labels
         cluster = cluster_column(source, cluster)
         runs = {folder: read_run(folder, "select") for folder in folders}
-        if subject.compares and subject.card.threshold is None and runs:  # an audit is of the decisions that it saw
+        if (
+            subject.task.needs_threshold and subject.card.threshold is None and runs
+        ):  # an audit is of the decisions that it saw
             subject.adopt_threshold(runs[folders[0]].summary.get("threshold_in_use", 0))
         designs = {folder: read_design(run, source, subject) for folder, run in runs.items()}
         known = None if reference is None else session.unseen(reference, "reference")
-        second = None if encoder is None else load_encoder(encoder, subject.single)
-        ranking = auto(Task(session.runner, source, known, needed=len(answers), encoder=second)).given(answers)
+        second = None if encoder is None else load_encoder(encoder, subject)
+        ranking = auto(RankingRequest(session.runner, source, known, needed=len(answers), encoder=second)).given(
+            answers
+        )
         y = with_answers(subject.classes.blank(len(source), UNSURE), answers)
         samples = _samples(designs, ranking, y, subject.classes)
         size = int(source.with_signal(np.arange(len(source))).sum())
@@ -176,7 +180,7 @@ def estimate(
             summary |= {"audit_answered": audited.answered, "audit_unanswered": audited.unanswered}
             step = (
                 session.next("see where it errs", "evaluate", pool, trials=trials, labels=tables)
-                if subject.compares
+                if "repair from answers" in subject.task.cannot
                 else session.next("learn from the answers", "repair", reference, from_=folders, labels=tables)
             )
         else:

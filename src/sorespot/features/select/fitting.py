@@ -13,7 +13,7 @@ from sorespot.core.model.pooled_neurons import pooled_neurons
 from sorespot.core.neural.neighbours import nearest, neighbour_mean
 from sorespot.core.passes import Outputs, Runner
 from sorespot.features.select.probe import MlpProbe
-from sorespot.features.select.task import Task
+from sorespot.features.select.ranking import RankingRequest
 
 MILD = 0.4
 NEIGHBOURS, NEIGHBOUR_WEIGHT = 10, 0.4
@@ -71,14 +71,16 @@ def _plan(available: int, passes: int, fewest_views: int) -> tuple[int, int]:
     return rows, int(np.clip(passes // rows, fewest_views, _MOST_ROUGH_VIEWS))
 
 
-def fit(task: Task) -> MlpProbe | None:
+def fit(request: RankingRequest) -> MlpProbe | None:
     """None where there are too few inputs for each class to learn from."""
-    runner, subject, reference, seed = task.runner, task.runner.subject, task.reference, task.runner.seed
+    runner, subject, reference, seed = request.runner, request.runner.subject, request.reference, request.runner.seed
     classes, width = len(subject.classes.names), pooled_neurons(subject, subject.medium.probes(1))[1].shape[1]
     # A pool that takes hours anyway can afford a longer fit.
-    passes = min(max(subject.budget.passes(_EFFORT_SECONDS), len(task.pool) // 4), _MOST_PASSES, _MOST_VALUES // width)
+    passes = min(
+        max(subject.budget.passes(_EFFORT_SECONDS), len(request.pool) // 4), _MOST_PASSES, _MOST_VALUES // width
+    )
     known_rows, known_views = _plan(len(reference.rows), passes * 2 // 5, 5) if reference else (0, 0)
-    pool_rows, pool_views = _plan(len(task.pool), passes - known_rows * known_views, 6)
+    pool_rows, pool_views = _plan(len(request.pool), passes - known_rows * known_views, 6)
     if known_rows + pool_rows < _FEWEST_PER_CLASS * classes:
         notices.skip(
             "second opinion",
@@ -89,7 +91,7 @@ def fit(task: Task) -> MlpProbe | None:
         return None
     subject.budget.cut("learning from the reference", len(reference.rows) if reference else 0, known_rows)
 
-    _, views = _views(runner, task.pool, runner.sample(task.pool, pool_rows, "fit"), pool_views, _MILD_VIEWS)
+    _, views = _views(runner, request.pool, runner.sample(request.pool, pool_rows, "fit"), pool_views, _MILD_VIEWS)
     mild = views[:, : 1 + _MILD_VIEWS]
     model_q = subject.head.probabilities(mild[..., -classes:].float()).mean(1)
 

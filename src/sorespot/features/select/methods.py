@@ -5,9 +5,9 @@ from functools import partial
 
 from sorespot.core.errors import InputError, suggestion
 from sorespot.features.select import nss, ranker, surprise, uncertainty
-from sorespot.features.select.task import Ranking, Task
+from sorespot.features.select.ranking import Ranking, RankingRequest
 
-METHODS: dict[str, Callable[[Task], Ranking]] = {
+METHODS: dict[str, Callable[[RankingRequest], Ranking]] = {
     "auto": ranker.auto,
     "nss": nss.nss,
     "gini": partial(uncertainty.by_probabilities, uncertainty.gini),
@@ -22,7 +22,7 @@ METHODS: dict[str, Callable[[Task], Ranking]] = {
 NEED_REFERENCE = ("datis", "dsa", "mdsa")
 
 
-def method_named(name: str) -> Callable[[Task], Ranking]:
+def method_named(name: str) -> Callable[[RankingRequest], Ranking]:
     if name not in METHODS:
         raise InputError(f'the method "{name}" is unknown. {suggestion(name, METHODS)}')
     return METHODS[name]

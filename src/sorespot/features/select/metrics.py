@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sorespot.core.data.label_arrays import equal, label_at, label_groups
-from sorespot.features.select.task import Ranking
+from sorespot.features.select.ranking import Ranking
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from sorespot.core.model import Subject
 from sorespot.core.neural.sensitivity import mean_sensitivity, most_sensitive, sensitivities
 from sorespot.core.passes import joined
 from sorespot.core.store import Records
-from sorespot.features.select.task import Ranking, Task, outcome
+from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 
 SAMPLE_SHARE = 0.1
 # The mean has settled long before this; a tenth of a huge pool would add a fifth to the cost.
@@ -31,8 +31,8 @@ def _scores(
     return joined(parts)
 
 
-def nss(task: Task) -> Ranking:
-    runner, pool, originals = task.runner, task.pool, task.originals
+def nss(request: RankingRequest) -> Ranking:
+    runner, pool, originals = request.runner, request.pool, request.originals
     if originals is not None and len(originals) != len(pool):
         raise InputError(
             f"{originals.name}: has {len(originals)} inputs, but the pool has {len(pool)}. "
@@ -40,5 +40,5 @@ def nss(task: Task) -> Ranking:
         )
     sample = runner.sample(pool, min(max(round(SAMPLE_SHARE * len(pool)), 20), MAX_SAMPLE), "nss sample")
     sensitive = most_sensitive(mean_sensitivity(runner, pool, sample, originals))
-    records = runner.run(pool, partial(_scores, sensitive, originals, runner.seed), "nss", key=task.key())
+    records = runner.run(pool, partial(_scores, sensitive, originals, runner.seed), "nss", key=request.key())
     return Ranking.of(records, records["score"])

@@ -10,22 +10,22 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import Label
-from sorespot.core.model.heads import Head
+from sorespot.core.model.head import Head
 from sorespot.core.neural.neighbours import near_duplicates
 from sorespot.core.store import Records
 from sorespot.features.select.encoders import embedded, second_embeddings
+from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 from sorespot.features.select.signals import NAMES, Signals
 from sorespot.features.select.stacking import stacked
-from sorespot.features.select.task import Ranking, Task, outcome
 
 _DUPLICATE_COSINE = 0.98
 
 
-def _columns(task: Task, source: Source, rows: np.ndarray | None, role: str) -> Records:
+def _columns(request: RankingRequest, source: Source, rows: np.ndarray | None, role: str) -> Records:
     """The model's logits and embedding, and the encoder's embedding, for the rows that both can answer."""
-    records = task.runner.measure(source, embedded, role, rows, column="embedding")
-    if task.encoder:
-        second = second_embeddings(task, source, records["row"], role)
+    records = request.runner.measure(source, embedded, role, rows, column="embedding")
+    if request.encoder:
+        second = second_embeddings(request, source, records["row"], role)
         kept = np.isin(records["row"], second["row"])
         records = {name: values[kept] for name, values in records.items()} | {"encoder": second["embedding"]}
     return records
@@ -48,29 +48,29 @@ def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor) -
     return replace(given({}), revise=given)
 
 
-def one_pass_outputs(task: Task) -> tuple[np.ndarray, Tensor, list[Tensor], np.ndarray]:
+def one_pass_outputs(request: RankingRequest) -> tuple[np.ndarray, Tensor, list[Tensor], np.ndarray]:
     """The pool's rows; logits and embeddings of the pool and then of the reference; and the reference's labels."""
-    subject, reference = task.runner.subject, task.reference
-    if subject.encoder.embedding is None and not task.encoder:
+    subject, reference = request.runner.subject, request.reference
+    if subject.encoder.embedding is None and not request.encoder:
         notices.skip("embedding", "the model's cannot be read, so its outputs stand in. An --encoder would do better")
-    parts, labels = [_columns(task, task.pool, None, "pool")], subject.classes.blank(0)
+    parts, labels = [_columns(request, request.pool, None, "pool")], subject.classes.blank(0)
     if reference:
-        parts.append(_columns(task, reference.source, reference.rows, "reference"))
+        parts.append(_columns(request, reference.source, reference.rows, "reference"))
         labels = reference.y[parts[1]["row"]]
-    rows, names = parts[0]["row"], ["logits", "embedding", *["encoder"] * bool(task.encoder)]
+    rows, names = parts[0]["row"], ["logits", "embedding", *["encoder"] * bool(request.encoder)]
     logits, *embeddings = (torch.from_numpy(np.concatenate([part.pop(name) for part in parts])) for name in names)
     return rows, logits, embeddings, labels
 
 
-def one_pass(task: Task) -> Ranking:
-    return ranked_outputs(task, task.runner.subject.head, *one_pass_outputs(task))
+def one_pass(request: RankingRequest) -> Ranking:
+    return ranked_outputs(request, request.runner.subject.head, *one_pass_outputs(request))
 
 
 def ranked_outputs(
-    task: Task, head: Head, rows: np.ndarray, logits: Tensor, embeddings: list[Tensor], labels: np.ndarray
+    request: RankingRequest, head: Head, rows: np.ndarray, logits: Tensor, embeddings: list[Tensor], labels: np.ndarray
 ) -> Ranking:
     signals = Signals.of(head, logits, embeddings, torch.from_numpy(labels))
-    if task.encoder and signals.shares[1] < 0.25:
+    if request.encoder and signals.shares[1] < 0.25:
         notices.skip(
             "encoder", "it tells the reference's classes apart far worse than the model does, and counts little"
         )

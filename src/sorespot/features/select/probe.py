@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data.examples import Examples
-from sorespot.core.model.heads import Head
+from sorespot.core.model.head import Head
 from sorespot.core.neural.probes import centre_and_spread
 from sorespot.core.store import Records
 

@@ -5,15 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logit
 
-from sorespot.core.model.heads.multi_label import MultiLabel
-from sorespot.features.select.of_label_sets import of_label_sets
-from sorespot.features.select.of_trials import of_trials
 from sorespot.features.select.one_pass import one_pass
-from sorespot.features.select.task import Ranking, Task
+from sorespot.features.select.ranking import Ranking, RankingRequest
 from sorespot.features.select.with_mutants import with_mutants
-
-DEAR_PASS_VALUES = 1_000_000
-"""Above this, too few mutants are affordable to teach a probe. It goes by size, so a GPU gives the same ranking."""
 
 
 def _averaged(first: Ranking, second: Ranking) -> Ranking:
@@ -23,13 +17,11 @@ def _averaged(first: Ranking, second: Ranking) -> Ranking:
     return replace(first, score=score, revise=lambda answers: _averaged(first.given(answers), second.given(answers)))
 
 
-def auto(task: Task) -> Ranking:
-    subject = task.runner.subject
-    is_dear = subject.budget.pass_values > DEAR_PASS_VALUES
-    if subject.compares:
-        return of_trials(task)
-    if isinstance(subject.head, MultiLabel):
-        return of_label_sets(task, None if is_dear else auto)
-    if is_dear:
-        return one_pass(task)
-    return _averaged(with_mutants(task), one_pass(task)) if task.encoder else with_mutants(task)
+def auto(request: RankingRequest) -> Ranking:
+    return request.runner.subject.task.rank(request)
+
+
+def of_classes(request: RankingRequest) -> Ranking:
+    if request.runner.subject.budget.is_large:
+        return one_pass(request)
+    return _averaged(with_mutants(request), one_pass(request)) if request.encoder else with_mutants(request)

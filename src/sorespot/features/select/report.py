@@ -10,16 +10,14 @@ import numpy as np
 from sorespot.core.data import Source
 from sorespot.core.data.answers import Answers
 from sorespot.core.data.classes import Classes
-from sorespot.core.data.saved_trials import AGAINST_PATH
 from sorespot.core.data.tables import csv_bytes
-from sorespot.core.data.trials import Trials
 from sorespot.core.errors import count
 from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
 from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile
 from sorespot.core.runs.reserved import DESIGN
 from sorespot.features.select import audit_design
+from sorespot.features.select.ranking import Ranking
 from sorespot.features.select.suspected_slices import SuspectedSlices
-from sorespot.features.select.task import Ranking
 
 _SHOWN = 48
 
@@ -80,12 +78,9 @@ class Picks:
                 yield paths[row], pool.medium.encode(x, length)
         header = ["id", "label", "digest", "path", "fitted", "audit", "settles"]
         further: dict[str, Any] = {name: values for name, values in pool.metadata().items() if name not in header}
-        if isinstance(pool, Trials):
-            further[AGAINST_PATH] = {row: f"labelled/{row}-against{pool.medium.test_suffix}" for row in paths}
-            for batch in pool.batches(np.array(list(paths), int), 64):
-                yield from zip(
-                    map(further[AGAINST_PATH].get, batch.rows.tolist()), map(pool.clips.medium.encode, batch.x[:, 1])
-                )
+        columns, files = pool.companions(list(paths))
+        further |= columns
+        yield from files
         rows = (
             [
                 pool.ids[row],

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sorespot.core.data.label_arrays import UNSURE, Label
 from sorespot.core.store import Records
-from sorespot.features.select.task import Ranking
+from sorespot.features.select.ranking import Ranking
 
 _MOST_ANSWERS = 2000
 _LOCAL_VARIANCE, _REACH = 2.0, 0.2

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from sorespot.core.data.label_arrays import OTHER
-from sorespot.core.model.heads import Head
+from sorespot.core.model.head import Head
 from sorespot.core.neural.neighbours import nearest
 
 NAMES = ("model", "probe", "model among neighbours", "probe among neighbours", "class mix")

@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from sorespot.core.model.heads import Head
+from sorespot.core.model.head import Head
 from sorespot.features.select.signals import Signals
 
 WEIGHTS = (-0.17, 2.62, 0.85, 3.19, 0.61)

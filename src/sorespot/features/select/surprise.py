@@ -9,9 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core import notices
-from sorespot.core.errors import UnsupportedError
 from sorespot.core.passes import Outputs
-from sorespot.features.select.task import Ranking, Task, outcome
+from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 
 Scorer = Callable[[Tensor, Tensor], Tensor]
 """From embeddings and predicted classes to scores; NaN where the reference lacks the class."""
@@ -80,15 +79,14 @@ def _scored(scorer: Scorer, seen: Outputs) -> dict[str, Tensor]:
     return records | {"score": scorer(seen.values.cpu(), records["predicted"].long().cpu())}
 
 
-def by_surprise(fit: type[Dsa | Mdsa | Datis], task: Task) -> Ranking:
+def by_surprise(fit: type[Dsa | Mdsa | Datis], request: RankingRequest) -> Ranking:
     name = fit.__name__.lower()
-    if task.runner.subject.card.task == "multi-label":
-        raise UnsupportedError(f"{name} needs one class for each input. Use --method auto.")
-    reference = task.require_reference(name)
-    known = task.runner.read(reference.source, reference.rows, "embedding")
+    request.runner.subject.task.require(name)
+    reference = request.require_reference(name)
+    known = request.runner.read(reference.source, reference.rows, "embedding")
     y = torch.from_numpy(reference.y[known.rows])
-    scorer = fit(known.values.cpu(), y, len(task.runner.subject.classes.names))
-    records = task.over_pool(partial(_scored, scorer), name, "embedding")
+    scorer = fit(known.values.cpu(), y, len(request.runner.subject.classes.names))
+    records = request.over_pool(partial(_scored, scorer), name, "embedding")
     score, unknown = records["score"], np.isnan(records["score"])
     if unknown.any():
         notices.warn(

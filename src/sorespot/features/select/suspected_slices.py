@@ -15,7 +15,7 @@ from sorespot.core.runs.report import Bar, Section, Table
 from sorespot.core.runs.slice_report import pictured
 from sorespot.core.slices import SAMPLE_ROWS, Slice, can_confirm, find_slices
 from sorespot.core.stats.clusters import Clusters
-from sorespot.features.select.task import Ranking
+from sorespot.features.select.ranking import Ranking
 
 _SHOWN, _SECONDS, _FEWEST_ROWS = 3, 3, 200
 

@@ -7,11 +7,9 @@ import torch
 from torch import Tensor
 
 from sorespot.core import randomness
-from sorespot.core.model.heads import Head
-from sorespot.core.model.heads.multi_label import MultiLabel
 from sorespot.core.neural.neighbours import compact, nearest, neighbour_mean
 from sorespot.core.passes import Outputs
-from sorespot.features.select.task import Ranking, Task, outcome
+from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 
 
 def gini(p: Tensor) -> Tensor:
@@ -26,23 +24,16 @@ def margin(p: Tensor) -> Tensor:
     return p.topk(2).values.diff()[:, 0]
 
 
-def _over_labels(score: Callable[[Tensor], Tensor], head: Head, p: Tensor) -> Tensor:
-    """Several labels are so many choices between two, each about its own threshold. The least margin counts."""
-    if not isinstance(head, MultiLabel):
-        return score(p)
-    judged = head.judged(p.logit())
-    each = score(torch.stack([-judged, judged], 2).sigmoid().flatten(0, 1)).view_as(p)
-    return each.amax(1) if score is margin else each.sum(1)
-
-
 def _scored(score: Callable[[Tensor], Tensor], seen: Outputs) -> dict[str, Tensor]:
     head, logits = seen.subject.head, seen.logits.cpu()
     # In single precision, every confident input would tie at zero.
-    return outcome(head, logits) | {"score": _over_labels(score, head, head.probabilities(logits.double()))}
+    return outcome(head, logits) | {
+        "score": head.uncertainty(score, head.probabilities(logits.double()), score is margin)
+    }
 
 
-def by_probabilities(score: Callable[[Tensor], Tensor], task: Task) -> Ranking:
-    records = task.over_pool(partial(_scored, score), score.__name__)
+def by_probabilities(score: Callable[[Tensor], Tensor], request: RankingRequest) -> Ranking:
+    records = request.over_pool(partial(_scored, score), score.__name__)
     return Ranking.of(records, records["score"])
 
 
@@ -52,8 +43,8 @@ def _drawn(seen: Outputs) -> dict[str, Tensor]:
     }
 
 
-def at_random(task: Task) -> Ranking:
-    records = task.over_pool(_drawn, "random")
+def at_random(request: RankingRequest) -> Ranking:
+    records = request.over_pool(_drawn, "random")
     return Ranking.of(records, records["score"])
 
 
@@ -62,11 +53,11 @@ def _embedded(seen: Outputs) -> dict[str, Tensor]:
     return outcome(head, seen.logits) | {"p": head.probabilities(seen.logits), "embedding": compact(seen.values)}
 
 
-def nns(task: Task) -> Ranking:
+def nns(request: RankingRequest) -> Ranking:
     """Gini of the input's probabilities, averaged evenly with those of its ten nearest in the pool."""
-    records = task.over_pool(_embedded, "nns", "embedding")
+    records = request.over_pool(_embedded, "nns", "embedding")
     _, positions = nearest(records["embedding"], 10)
     smoothed = (records["p"] + neighbour_mean(records["p"], positions)) / 2
     return Ranking.of(
-        records, _over_labels(gini, task.runner.subject.head, torch.from_numpy(smoothed).double()).numpy()
+        records, request.runner.subject.head.uncertainty(gini, torch.from_numpy(smoothed).double(), False).numpy()
     )

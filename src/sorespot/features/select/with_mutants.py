@@ -22,7 +22,7 @@ from sorespot.core.store import Records
 from sorespot.features.select import rounds
 from sorespot.features.select.fitting import MILD, NEIGHBOUR_WEIGHT, NEIGHBOURS, fit
 from sorespot.features.select.probe import MlpProbe
-from sorespot.features.select.task import Ranking, Task, outcome
+from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 
 CLOSE_VIEWS = 3
 SHORTLIST_SHARE, SHORTLIST_SECONDS = 0.1, 8
@@ -97,17 +97,19 @@ def blended(risk: Tensor, doubts: Tensor, pool_size: int, has_reference: bool) -
     return reordered.lerp(doubt, (6 * (1 - reordered)).clamp_max(0.5).clamp_min(least))
 
 
-def _evidence(task: Task, size: int) -> Records:
-    runner, pool = task.runner, task.pool
+def _evidence(request: RankingRequest, size: int) -> Records:
+    runner, pool = request.runner, request.pool
 
     def fitted() -> Records:
-        return probe.records() if (probe := fit(task)) else {}
+        return probe.records() if (probe := fit(request)) else {}
 
-    learnt = runner.once(task.key("probe"), fitted, task.sources)
+    learnt = runner.once(request.key("probe"), fitted, request.sources)
     probe = MlpProbe.of(learnt) if learnt else None
-    seen = task.over_pool(partial(_glance, probe, _ANCHORS / len(pool)), "first look", "neurons")
+    seen = request.over_pool(partial(_glance, probe, _ANCHORS / len(pool)), "first look", "neurons")
     entry = np.sort(np.argsort(-seen["risk"], kind="stable")[:size])
-    close = runner.measure(pool, partial(_close_look, probe), "close look", seen["row"][entry], task.key(), "neurons")
+    close = runner.measure(
+        pool, partial(_close_look, probe), "close look", seen["row"][entry], request.key(), "neurons"
+    )
     entry = np.searchsorted(seen["row"], close["row"])
 
     q, anchor_q = close["q"], seen.pop("anchor_q")
@@ -120,7 +122,7 @@ def _evidence(task: Task, size: int) -> Records:
     risk, suspected = runner.subject.head.doubt(torch.from_numpy(q), torch.from_numpy(seen["predicted"][entry]))
     doubts = torch.from_numpy(close["doubts"])
     # A few labels leave the probe resting on the model's own answers, as none do.
-    well_referenced = task.reference is not None and len(task.reference.rows) >= 50 * q.shape[1]
+    well_referenced = request.reference is not None and len(request.reference.rows) >= 50 * q.shape[1]
     risk = blended(risk, doubts, len(pool), well_referenced) if probe else doubts.mean(1)
     # A glance is bolder than a close look, and must not let the rest of the pool overtake the shortlist.
     ceiling = np.quantile(risk.numpy(), 0.2)
@@ -133,9 +135,9 @@ def _evidence(task: Task, size: int) -> Records:
     return seen | {"group": group, "entry": entry, "hidden": close["hidden"], "signals": signals.numpy()}
 
 
-def with_mutants(task: Task) -> Ranking:
-    size = shortlist_size(task.runner.subject, task.pool, task.needed)
-    found = task.runner.once(task.key("evidence", size), lambda: _evidence(task, size), task.sources)
+def with_mutants(request: RankingRequest) -> Ranking:
+    size = shortlist_size(request.runner.subject, request.pool, request.needed)
+    found = request.runner.once(request.key("evidence", size), lambda: _evidence(request, size), request.sources)
     risk = found["risk"].astype(float)
     prior = Ranking(found["row"], found["predicted"], found["confidence"], risk, found["suspected"], found["group"])
     return replace(prior, revise=partial(rounds.revised, prior, found))

@@ -22,6 +22,7 @@ from sorespot.core.errors import InputError, UnreadableError, first_line
 from sorespot.core.medium import NO_SIGNAL, Fitted, Medium, Preview, Property, clip_lengths, picture_uri
 from sorespot.core.medium.changes import configured
 from sorespot.core.medium.conditions import Condition
+from sorespot.core.task import task_named
 from sorespot.features.diagnose.backdoor import Backdoor, Hunt
 from sorespot.media.audio.backdoors import sound_backdoors
 from sorespot.media.audio.changes import changes_at
@@ -35,8 +36,6 @@ _FLAT = 4e-4
 """A clip whose samples all lie within this span, 13 steps of 16 bits, holds dither at most."""
 _QUIET, _MUCH_LOUDER = 3e-3, 10
 """A crop with a spread under -50 dB gives way to a part that is so many times louder."""
-_SHORTEST = {"verification": 0.25, "classification": 0.025}
-"""In seconds: of a voice that can be told from others, and of any sound."""
 _SILENT_CLASS = re.compile(r"(?i)silen|background|noise|quiet|no.?(speech|sound|voice)|non.?speech|none|nothing")
 _PLAIN_FRAME = 256
 _LONGEST_VOICE = 10.0
@@ -95,8 +94,8 @@ class Audio(Medium):
         self.shape = (max(1, round(spec.sample_rate * spec.seconds)),)
         self.changes = configured(changes_at(spec.sample_rate), card)
         # Silence is a fair input to a model that can answer so.
-        hears_silence = card.task == "multi-label" or any(map(_SILENT_CLASS.search, card.classes or ()))
-        self._shortest = 0 if hears_silence else min(_SHORTEST[card.task], spec.seconds / 4)
+        hears_silence = any(map(_SILENT_CLASS.search, card.classes or ()))
+        self._shortest = 0 if hears_silence else min(task_named(card.task).shortest_sound, spec.seconds / 4)
 
     @classmethod
     def as_file(cls, value: Any) -> bytes | None:

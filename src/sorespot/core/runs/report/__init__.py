@@ -13,7 +13,6 @@ import jinja2
 import mslex
 from markupsafe import Markup, escape
 
-from sorespot.core.errors import count as count
 from sorespot.core.medium import Preview
 from sorespot.core.runs.report.charts import Chart, chart_uri
 

@@ -1,0 +1,38 @@
+"""What can be wrong with a card, in words, with the keys that would mend it."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from sorespot.core.preflight.normalisations import Alternative
+
+_SYMPTOMS = {
+    "inverted": "the images look inverted",
+    "channel-order": "the channel order looks wrong",
+    **{
+        kind: f"the {kind.replace('-', ' ')} looks wrong, and {{}} suits it"
+        for kind in ("normalisation", "scale", "logarithm", "mean-removal", "layout", "padding", "front-end")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    message: str
+    cure: dict[str, Any] = field(default_factory=dict)
+    """Card keys that would mend it."""
+    logits: Tensor | None = field(default=None, compare=False)
+    """The sample's once it is cured, where the trial has shown them."""
+
+
+def problem_of(other: Alternative, evidence: str) -> Problem:
+    symptom = _SYMPTOMS[other.kind].format(other.name)
+    message = f"{symptom}: {evidence}. Set under [{other.table}] in the card: {as_toml(other.keys)}"
+    return Problem(other.kind, message, {other.table: other.keys})
+
+
+def as_toml(keys: dict[str, Any]) -> str:
+    return ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())

@@ -1,0 +1,94 @@
+"""What a selection method is given, and what it gives back."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from sorespot.core.data import Source
+from sorespot.core.data.label_arrays import Label
+from sorespot.core.data.labelled import Labelled
+from sorespot.core.errors import InputError
+from sorespot.core.model import Subject
+from sorespot.core.model.head import Head
+from sorespot.core.passes import Runner
+from sorespot.core.passes.runner import Measure
+from sorespot.core.passes.table import Column
+from sorespot.core.store import Records
+
+
+@dataclass(frozen=True)
+class RankingRequest:
+    runner: Runner
+    pool: Source
+    reference: Labelled | None = None
+    originals: Source | None = None
+    needed: int = 0
+    """How many rows from the top of the ranking will be used, counting those answered."""
+    encoder: Subject | None = None
+    """A pretrained one, for a second opinion."""
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.pool, *([self.reference.source] if self.reference else [])]
+
+    def key(self, *options: object) -> str | None:
+        reference = self.reference
+        sources = [self.pool, reference.source if reference else None, self.originals]
+        return self.runner.cache_key(sources, reference and reference.y, *options)
+
+    def over_pool(self, measure: Measure, name: str, column: Column = "logits") -> Records:
+        return self.runner.measure(self.pool, measure, name, key=self.key(), column=column)
+
+    def require_reference(self, method: str) -> Labelled:
+        if self.reference is None:
+            raise InputError(f"{method} compares the pool with labelled inputs. Give them with --reference.")
+        return self.reference
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One entry for each readable row of the pool, in the pool's order."""
+
+    rows: np.ndarray
+    predicted: np.ndarray
+    confidence: np.ndarray
+    score: np.ndarray
+    """Higher is more likely wrong."""
+    suspected: np.ndarray
+    """The likeliest class other than the predicted one."""
+    group: np.ndarray | None = None
+    """Near-duplicates share a number."""
+    revise: "Callable[[Mapping[int, Label]], Ranking] | None" = None
+    """Where the method can learn: the ranking after these answers, each a row's class."""
+    weights: Mapping[str, float] | None = None
+    """Where the method weighs several signals."""
+
+    @classmethod
+    def of(cls, records: Records, score: np.ndarray) -> "Ranking":
+        return cls(records["row"], records["predicted"], records["confidence"], score, records["runner_up"])
+
+    def given(self, answers: Mapping[int, Label]) -> "Ranking":
+        return self.revise(answers) if self.revise and answers else self
+
+    def order(self, answered: Collection[int] = ()) -> np.ndarray:
+        """The unanswered entries in the order to label. Repeats of a near-duplicate come last."""
+        done = np.isin(self.rows, list(answered))
+        order = np.argsort(-np.where(done, np.inf, self.score), kind="stable")
+        if self.group is not None:
+            first = np.zeros(len(order), bool)
+            first[np.unique(self.group[order], return_index=True)[1]] = True
+            order = np.concatenate([order[first], order[~first]])
+        return order[~done[order]]
+
+
+def outcome(head: Head, logits: Tensor) -> dict[str, Tensor]:
+    """The records that every method keeps."""
+    if not logits.isfinite().all():
+        raise InputError("the model's outputs are NaN or infinite, though not on any input alone. Try --batch-size 1.")
+    predicted = head.decide(logits)
+    decisions = {"predicted": predicted, "runner_up": head.aim(predicted, head.way(logits, predicted))}
+    return {name: v.int() if v.ndim == 1 else v for name, v in decisions.items()} | {
+        "confidence": head.confidence(logits)
+    }

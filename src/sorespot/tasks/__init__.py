@@ -1,0 +1,8 @@
+"""One folder for each task: its card keys, labels, head, measures, ranker and checks. Nothing else knows them apart."""
+
+TASKS = {
+    "classification": "sorespot.tasks.classification:Classification",
+    "multi-label": "sorespot.tasks.multilabel:MultiLabel",
+    "verification": "sorespot.tasks.verification:Verification",
+}
+"""By the name that a card gives."""

@@ -1,0 +1,129 @@
+"""The scorecard of a model that chooses one class."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core.passes import Outputs
+from sorespot.core.runs.labelling import previews
+from sorespot.core.runs.report import Section, Table, Tile
+from sorespot.core.stats.rates import Rate
+from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
+from sorespot.features.evaluate.scorecard import Scorecard, mean_of_known, percent, ratio, with_interval
+from sorespot.tasks.classification.two_classes import sweep_of, threshold_sections
+
+_TOP_K, _CONFUSIONS, _PICTURED, _EACH = (3, 5), 10, 6, 4
+_LOSS_WITHOUT_AN_ANSWER = -np.log(np.finfo(float).eps)
+"""That of a probability of zero, as scikit-learn clips it."""
+
+
+class ClassScorecard(Scorecard):
+    MEASURES = ("accuracy", "top3", "top5", "balanced_accuracy", "f1", "ece", "log_loss", "auroc", "average_precision")
+
+    RECORDS = ("rank", "loss")
+
+    @classmethod
+    def recorded(cls, y: np.ndarray, seen: Outputs) -> dict[str, Tensor]:
+        records, logits = super().recorded(y, seen), seen.logits
+        labels = torch.from_numpy(y[seen.rows]).to(logits.device)
+        known, truth = labels >= 0, labels.clamp_min(0)[:, None]
+        own, earlier = logits.gather(1, truth), torch.arange(logits.shape[1], device=logits.device) < truth
+        ahead = ((logits > own) | ((logits == own) & earlier)).sum(1)
+        records["rank"] = torch.where(known, ahead + 1.0, torch.nan)
+        records["loss"] = torch.where(known, seen.subject.head.loss(logits, truth[:, 0]), torch.nan)
+        return records | ({"score": logits[:, 1] - logits[:, 0]} if logits.shape[1] == 2 else {})
+
+    @classmethod
+    def knows(cls, measure: str) -> bool:
+        return super().knows(measure) or bool(re.fullmatch("top[1-9][0-9]{0,5}", measure))
+
+    @property
+    def _has_two_classes(self) -> bool:
+        return self.matches.score is not None
+
+    def top(self, k: int) -> Rate:
+        return self.matches.rate(self.correct if k == 1 else self.records["rank"] <= k)
+
+    def _log_loss(self) -> float:
+        loss = self.records["loss"][self.matches.truth >= 0]
+        return mean_of_known(np.nan_to_num(loss, nan=np.nanmax(loss, initial=_LOSS_WITHOUT_AN_ANSWER)))
+
+    def _mean_f1(self) -> float:
+        """An input without an answer is one false alarm here, shared out among the classes."""
+        hits, size, called = self.matches[self.matches.answered].class_counts(self.classes)
+        size, unanswered = self.class_counts()[1], (~self.matches.answered).sum()
+        counted = size + called > 0
+        return mean_of_known(ratio(2 * hits, size + called + counted * unanswered / max(1, counted.sum())))
+
+    def measure(self, name: str) -> float:
+        match name:
+            case "accuracy":
+                return self.accuracy()[0]
+            case "balanced_accuracy":
+                return mean_of_known(self.by_class("recall"))
+            case "f1":
+                return self._mean_f1()
+            case "ece":
+                return Reliability.of(self.matches).ece
+            case "log_loss":
+                return self._log_loss()
+            case "auroc" | "average_precision":
+                return getattr(sweep_of(self), name) if self._has_two_classes else np.nan
+        return self.top(int(name.removeprefix("top")))[0]
+
+    def _ks(self) -> list[int]:
+        return [k for k in _TOP_K if k < self.classes]
+
+    def confusions(self) -> list[tuple[tuple[int, int], int]]:
+        wrong = ~self.correct & self.matches.answered
+        pairs = Counter(zip(self.matches.truth[wrong].tolist(), self.matches.answer[wrong].tolist()))
+        return sorted(pairs.items(), key=lambda item: (-item[1], item[0]))[:_CONFUSIONS]
+
+    def summary(self) -> dict[str, Any]:
+        name, two = self.subject.classes.name, ["auroc", "average_precision"] * self._has_two_classes
+        return {
+            "top_k": {k: dict(zip(("accuracy", "low", "high"), self.top(k))) for k in self._ks()},
+            **{measure: self.measure(measure) for measure in ("balanced_accuracy", "f1", "ece", "log_loss", *two)},
+            "confusions": [{"label": name(a), "predicted": name(b), "count": n} for (a, b), n in self.confusions()],
+            "acceptance": acceptance(self.matches),
+        }
+
+    def figures(self) -> list[tuple[str, str]]:
+        figures = [
+            (percent(self.top(k)[0]), "top-{} ({:.1%} to {:.1%})".format(k, *self.top(k)[1:])) for k in self._ks()
+        ]
+        if self._has_two_classes and not np.isnan(auroc := self.measure("auroc")):
+            figures.append((f"{auroc:.3f}", "area under the ROC curve"))
+        return [*figures, (percent(self.measure("balanced_accuracy")), "mean recall of the classes")]
+
+    def headline(self) -> str:
+        top = [f" Top-{k} is {with_interval(*self.top(k))}." for k in self._ks()[:1]]
+        return "".join([super().headline(), *top])
+
+    def _confused_tiles(self, pairs: list[tuple[int, int]]) -> Iterator[Tile]:
+        for label, predicted in pairs:
+            places = np.flatnonzero((self.matches.truth == label) & (self.matches.answer == predicted))
+            places = places[np.argsort(-self.matches.confidence[places], kind="stable")[:_EACH]]
+            for place, view in zip(places, previews(self.source, self.rows[places].tolist())):
+                detail = f"{self.matches.confidence[place]:.0%} sure; id {self.source.ids[self.rows[place]]}"
+                yield Tile([("", view)], self.caption(self.rows[place]), detail)
+
+    def _confusion_sections(self) -> list[Section]:
+        if not (confusions := self.confusions()):
+            return []
+        name, sizes, errors = self.subject.classes.name, Counter(self.matches.truth.tolist()), (~self.correct).sum()
+        rows = [[name(a), name(b), f"{n:,}", percent(n / sizes[a])] for (a, b), n in confusions]
+        text = f"They make {sum(n for _, n in confusions):,} of the {errors:,} errors. The surest of each are shown."
+        tiles = partial(self._confused_tiles, [pair for pair, _ in confusions[:_PICTURED]])
+        table = Table(["Label", "Called", "Inputs", "Share of the class"], rows)
+        return [Section("The commonest confusions", text, table=table, tiles=tiles)]
+
+    def sections(self) -> list[Section]:
+        thresholds = threshold_sections(self) if self._has_two_classes else []
+        return [*self._confusion_sections(), *thresholds, confidence_section(self.matches)]

@@ -1,0 +1,99 @@
+"""Several labels: a sigmoid for each, against its own threshold. An input is wrong when any label is."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sorespot.core.card import Card
+from sorespot.core.errors import InputError
+from sorespot.core.model.encoder import Encoder
+from sorespot.core.model.head import Head
+from sorespot.tasks.multilabel.labels import LabelSets
+
+_FEWEST_TELLING_VALUES = 6
+
+
+def _thresholds(card: Card, labels: LabelSets, name: str) -> list[float]:
+    given, count = card.threshold or 0.5, len(labels.names)
+    if isinstance(given, dict):
+        by_position = {labels.position(label, f"{name}: threshold"): value for label, value in given.items()}
+        return [by_position.get(position, 0.5) for position in range(count)]
+    if isinstance(given, tuple) and len(given) != count:
+        raise InputError(f"{name}: has {count} labels, but {len(given)} thresholds. Give one, or one for each.")
+    return list(given) if isinstance(given, tuple) else [given] * count
+
+
+class LabelHead(Head):
+    classes: LabelSets
+
+    def __init__(self, labels: LabelSets, thresholds: list[float], gives_probabilities: bool = False) -> None:
+        self.classes, self.thresholds, self._gives_probabilities = labels, thresholds, gives_probabilities
+        self.ways = self.rival_count = len(labels.names)
+        self._bars = torch.tensor(thresholds, dtype=torch.double).logit()
+
+    @classmethod
+    def of(cls, encoder: Encoder) -> "LabelHead":
+        card, outputs, count = encoder.card, encoder.probed, encoder.probed.shape[1]
+        if encoder.ending in ("softmax", "log_softmax"):
+            raise InputError(f"{encoder.name}: ends in a softmax, so its classes exclude one another. Remove the task.")
+        if len(names := card.classes or tuple(map(str, range(count)))) != count:
+            raise InputError(
+                f"{encoder.name}: the model has {count} labels, but {len(names)} are named. Name each, in order."
+            )
+        within = outputs.numel() >= _FEWEST_TELLING_VALUES and bool(((outputs >= 0) & (outputs <= 1)).all())
+        said = card.output == "probabilities" or (card.output == "auto" and (within or encoder.ending == "sigmoid"))
+        labels = LabelSets(names)
+        return cls(labels, _thresholds(card, labels, encoder.name), said and not encoder.ending_removed)
+
+    def judged(self, logits: Tensor) -> Tensor:
+        """Above zero where a label applies."""
+        return logits - self._bars.to(logits)
+
+    def _against(self, logits: Tensor, y: Tensor) -> Tensor:
+        return self.judged(logits) * (1 - 2 * y)
+
+    def logits(self, outputs: Tensor) -> Tensor:
+        return outputs.logit(1e-7) if self._gives_probabilities else outputs
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def certainty(self, y: Tensor) -> Tensor:
+        return y.float()
+
+    def decide(self, logits: Tensor) -> Tensor:
+        return (self.judged(logits) > 0).to(torch.int8)
+
+    def likeliest(self, probabilities: Tensor) -> Tensor:
+        return (probabilities > 0.5).to(torch.int8)
+
+    def margin(self, logits: Tensor, y: Tensor) -> Tensor:
+        return -self._against(logits, y).amax(1)
+
+    def log_odds(self, logits: Tensor, y: Tensor) -> Tensor:
+        return self._against(logits, y).logsumexp(1)
+
+    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(logits, target.to(logits), reduction="none").sum(1)
+
+    def rivals(self, logits: Tensor, y: Tensor) -> Tensor:
+        against = self._against(logits, y)
+        return against - against.amax(1, keepdim=True).clamp_min(0)
+
+    def aim(self, y: Tensor, way: Tensor) -> Tensor:
+        return y ^ F.one_hot(way.long(), self.ways).to(y)
+
+    def lead(self, logits: Tensor, y: Tensor, other: Tensor) -> Tensor:
+        return (logits * (other - y)).sum(1)
+
+    def uncertainty(self, score: Callable[[Tensor], Tensor], probabilities: Tensor, worst: bool) -> Tensor:
+        """Each label is a choice between two, about its own threshold."""
+        judged = self.judged(probabilities.logit())
+        each = score(torch.stack([-judged, judged], 2).sigmoid().flatten(0, 1)).view_as(probabilities)
+        return each.amax(1) if worst else each.sum(1)
+
+    def doubt(self, probabilities: Tensor, decided: Tensor) -> tuple[Tensor, Tensor]:
+        wrong = (probabilities - decided).abs()
+        return -(-wrong).log1p().sum(1).expm1(), wrong.argmax(1)

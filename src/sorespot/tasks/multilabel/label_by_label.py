@@ -1,0 +1,47 @@
+"""A second opinion on each label alone: from the model, from its neighbours' logits, and from a linear probe."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core.data.label_arrays import is_known
+from sorespot.core.neural.logistic import logistic_near
+from sorespot.core.neural.neighbours import nearest, neighbour_mean
+from sorespot.features.select.signals import whitened
+from sorespot.tasks.multilabel.head import LabelHead
+
+_WEIGHTS = np.array([0.6, 0.4, 0.0])
+_NEIGHBOURS, _RIDGE, _PULL, _MOST_EVIDENCE = 8, 0.3, 10, 200_000
+
+
+class LabelByLabel:
+    def __init__(self, head: LabelHead, logits: Tensor, embeddings: Sequence[Tensor], labels: np.ndarray) -> None:
+        """Rows are the pool's, and then the reference's, whose `labels` these are."""
+        self._head, self._logits, self._labels = head, logits.clamp(-12, 12), labels
+        self._points = torch.cat([whitened(space) for space in embeddings], 1) / len(embeddings) ** 0.5
+        _, positions = nearest(self._points.numpy(), _NEIGHBOURS)
+        self._around = torch.from_numpy(neighbour_mean(self._logits.numpy(), positions)) if len(logits) > 1 else logits
+
+    def _probed(self, known: Tensor, y: Tensor) -> Tensor:
+        """Ridge regression of the labels. A known row gets what it would get if it were left out."""
+        x, targets = self._points[known], y.float() - y.float().mean(0)
+        inverse = torch.linalg.inv(x.T @ x + _RIDGE * torch.eye(x.shape[1]))
+        scores = self._points @ (inverse @ (x.T @ targets))
+        leverage = ((x @ inverse) * x).sum(1, keepdim=True)
+        scores[known] = (scores[known] - leverage * targets) / (1 - leverage)
+        return 4 * (scores + y.float().mean(0) - 0.5)
+
+    def doubts(self, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of the pool, its risk and the labels that are suspected. `answers` are negative where none."""
+        head, labels = self._head, np.concatenate([answers, self._labels])
+        known, y = torch.from_numpy(is_known(labels)), torch.from_numpy(labels[is_known(labels)])
+        signals = [self._logits, self._around, self._probed(known, y) if len(y) else torch.zeros_like(self._logits)]
+        evidence = torch.randperm(y.numel(), generator=torch.Generator().manual_seed(0))[:_MOST_EVIDENCE]
+        x = torch.stack([signal[known].flatten()[evidence] for signal in signals], 1).double().numpy()
+        weights = logistic_near(_WEIGHTS, x, y.flatten()[evidence].numpy(), _PULL).tolist()
+        belief = sum((w * signal[: len(answers)] for w, signal in zip(weights, signals)), torch.zeros(()))
+        decided = head.decide(self._logits[: len(answers)])
+        risk, way = head.doubt(head.probabilities(belief.double()), decided)
+        return risk.numpy(), head.aim(decided, way).numpy()

@@ -1,0 +1,88 @@
+"""Beyond the list of trials: every speaker against every other. Who passes for many, and how close do some come?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import notices
+from sorespot.core.passes import Runner
+from sorespot.core.runs.labelling import previews
+from sorespot.core.runs.report import Bar, Section, Table, Tile
+from sorespot.features.evaluate.scorecard import percent
+from sorespot.tasks.verification.runner import embeddings_of
+from sorespot.tasks.verification.trials import SpeakerMap, Trials
+
+_MOST_SPEAKERS, _MOST_EACH, _SHOWN = 1000, 8, 8
+
+
+@dataclass(frozen=True)
+class Wolf:
+    name: str
+    clip: int
+    passes_for: int
+    """How many others accept at least half of this one's attempts."""
+    accepted: float
+
+
+@dataclass(frozen=True)
+class Impostors:
+    speakers: int
+    at_random: float
+    closest: float
+    """The false-accept rate of the one impostor who is most like each speaker."""
+    wolves: list[Wolf]
+
+
+def _between_speakers(values: Tensor, member: Tensor) -> Tensor:
+    """Means over pairs of clips, for each pair of speakers. NaN on the diagonal, and where a speaker has no clip."""
+    sizes = member.sum(0)
+    return (member.T @ values @ member / sizes.outer(sizes)).fill_diagonal_(torch.nan)
+
+
+def impostors_among(runner: Runner, trials: Trials, speaker_map: SpeakerMap, threshold: float) -> Impostors | None:
+    if not speaker_map.is_labelled:
+        notices.skip("closest impostors", "they need the inputs' speakers. Give DATA as subfolders or a table of those")
+        return None
+    embeddings, generator = embeddings_of(runner, trials.clips, trials.pairs), np.random.default_rng(runner.seed)
+    rows = generator.permutation(embeddings.rows[speaker_map.speaker[embeddings.rows] >= 0])
+    rows = rows[speaker_map.speaker[rows].argsort(kind="stable")]
+    speakers, starts, sizes = np.unique(speaker_map.speaker[rows], return_index=True, return_counts=True)
+    if len(speakers) < 3:
+        return None
+    if len(speakers) > _MOST_SPEAKERS:
+        notices.skip("closest impostors", f"they were sought among {_MOST_SPEAKERS:,} of {len(speakers):,} speakers")
+    chosen = np.sort(generator.permutation(len(speakers))[:_MOST_SPEAKERS])
+    speaker, turn = np.nonzero(np.arange(_MOST_EACH) < sizes[chosen, None])
+    points = embeddings.values[rows[starts[chosen][speaker] + turn]]
+    member, cosines = torch.eye(len(chosen))[speaker], points @ points.T
+    accepted = (cosines > threshold).float()
+    rates, odd = _between_speakers(accepted, member), torch.from_numpy(turn % 2 == 1)[:, None]
+    # The closest is chosen on half of the clips and tried on the others, or luck would count as likeness.
+    closest = _between_speakers(cosines, member * ~odd).nan_to_num(-2).argmax(1, keepdim=True)
+    tried = _between_speakers(accepted, member * odd).gather(1, closest)
+    wolves = [
+        Wolf(speaker_map.names[speakers[at]], int(rows[starts[at]]), int((own >= 0.5).sum()), float(own.nanmean()))
+        for at, own in zip(chosen, rates)
+    ]
+    wolves = sorted((wolf for wolf in wolves if wolf.accepted), key=lambda wolf: -wolf.accepted)[:_SHOWN]
+    return Impostors(len(chosen), float(rates.nanmean()), float(tried.nanmean()), wolves)
+
+
+def impostor_section(found: Impostors, trials: Trials) -> Section:
+    text = (
+        f"Each of {found.speakers:,} speakers was tried against all the others, at the threshold in use. An impostor "
+        f"at random is accepted in {found.at_random:.2%} of attempts, and the one who is most like the speaker in "
+        f"{percent(found.closest)}. "
+    )
+    if not found.wolves:
+        return Section("Impostors", text)
+
+    def tiles() -> list[Tile]:
+        views = previews(trials.clips, [wolf.clip for wolf in found.wolves])
+        return [Tile([("", view)], wolf.name, trials.clips.ids[wolf.clip]) for wolf, view in zip(found.wolves, views)]
+
+    rows = [[wolf.name, Bar(wolf.accepted, percent(wolf.accepted)), wolf.passes_for] for wolf in found.wolves]
+    table = Table(["Speaker", "Attempts accepted", "Others for whom it mostly passes"], rows)
+    return Section("Impostors", f"{text}These pass for others most often.", table=table, tiles=tiles)

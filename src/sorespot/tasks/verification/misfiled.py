@@ -1,0 +1,54 @@
+"""Inputs filed under the wrong speaker: those that are far more like another speaker's than like their own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sorespot.tasks.verification.voices import half_whitened
+
+_LEAD, _KIN = 0.5, 0.4
+"""In units of a typical input's likeness to its own speaker: the lead that marks one, and a rival's least."""
+_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Misfiled:
+    """For each input."""
+
+    score: np.ndarray
+    suggested: np.ndarray
+    checked: np.ndarray
+    """False for a speaker's only input."""
+
+    @property
+    def marked(self) -> np.ndarray:
+        return self.score > _LEAD
+
+
+def _likenesses(points: Tensor, speaker: Tensor, trust: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """To the rest of its own speaker's inputs, and to the nearest other speaker; and which that is."""
+    sums = torch.zeros(int(speaker.max()) + 1, points.shape[1]).index_add_(0, speaker, trust * points)
+    own, centres = (F.normalize(sums[speaker] - trust * points, dim=1) * points).sum(1), F.normalize(sums, dim=1)
+    blocks = zip(points.split(1024), speaker.split(1024))
+    rivals, which = zip(*((block @ centres.T).scatter_(1, filed[:, None], -1).max(1) for block, filed in blocks))
+    return own, torch.cat(rivals), torch.cat(which)
+
+
+def misfiled(embeddings: Tensor, speakers: np.ndarray) -> Misfiled:
+    """Suspects count little towards their speaker's centre, so that two of them cannot vouch for each other."""
+    names, numbers, sizes = np.unique(speakers, return_inverse=True, return_counts=True)
+    points, checked, trust = (
+        half_whitened(embeddings),
+        torch.from_numpy(sizes[numbers] > 1),
+        torch.ones(len(speakers), 1),
+    )
+    for _ in range(_ROUNDS):
+        own, rival, which = _likenesses(points, torch.from_numpy(numbers), trust)
+        typical = own[checked].quantile(0.75).clamp_min(0.1)
+        # One whose true speaker is absent has no near rival, and shows only by being unlike its own.
+        score = torch.where(checked, ((rival / typical).clamp_min(_KIN) - own / typical), -1)
+        trust = (1 - 2 * score).clamp(0.05, 1)[:, None]
+    return Misfiled(score.numpy(), names[which.numpy()], checked.numpy())

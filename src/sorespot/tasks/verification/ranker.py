@@ -1,0 +1,68 @@
+"""`auto` for trials: a second score from whitened embeddings and their neighbours, turned into a probability."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.special import expit, logit
+
+from sorespot.core.data.label_arrays import Label
+from sorespot.core.neural.logistic import logistic_near
+from sorespot.core.passes import Outputs
+from sorespot.features.select.encoders import second_embeddings
+from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
+from sorespot.tasks.verification.runner import cosines_of, embeddings_of
+from sorespot.tasks.verification.trials import Trials
+from sorespot.tasks.verification.voices import half_whitened, with_neighbours
+
+_WEIGHTS = np.array([13, 1, -4.6])
+"""Of the score with neighbours, the score without, and 1: the log likelihood ratio of "same". Tuned on half of the
+benchmark's speakers."""
+_PULL, _MOST_EVIDENCE = 0.5, 5000
+
+
+def _signals(request: RankingRequest, trials: Trials, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that can be used, and their signals. Only the inputs that those trials name are embedded."""
+    embeddings = embeddings_of(request.runner, trials.clips, trials.pairs[rows])
+    clips = embeddings.rows
+    spaces = [embeddings.values[clips]]
+    if request.encoder:
+        second = second_embeddings(request, trials.clips, clips, "trials")
+        clips = second["row"]
+        spaces = [embeddings.values[clips], torch.from_numpy(second["embedding"])]
+    points = torch.cat([half_whitened(space) for space in spaces], 1) / len(spaces) ** 0.5
+    pairs = np.searchsorted(clips, trials.pairs[rows := trials.usable(rows, clips)])
+    scores = [cosines_of(space, pairs) for space in (with_neighbours(points), points)]
+    return rows, np.stack([*scores, np.ones(len(rows))], 1)
+
+
+def _log_prior(ratios: np.ndarray) -> float:
+    """The log odds of "same" among these trials, by expectation-maximisation: a list may hold half, or one in 200."""
+    prior = 0.0
+    for _ in range(30):
+        prior = logit((expit(ratios + prior).sum() + 0.5) / (len(ratios) + 1))
+    return prior
+
+
+def _said(seen: Outputs) -> dict[str, torch.Tensor]:
+    return outcome(seen.subject.head, seen.logits)
+
+
+def of_trials(request: RankingRequest) -> Ranking:
+    pool, reference, weights = request.pool, request.reference, _WEIGHTS
+    assert isinstance(pool, Trials)
+    if reference and isinstance(reference.source, Trials):
+        rows, x = _signals(request, reference.source, reference.rows)
+        y, kept = reference.y[rows], np.random.default_rng(0).permutation(len(rows))[:_MOST_EVIDENCE]
+        weights = logistic_near(weights, x[kept], y[kept], _PULL, logit((y.sum() + 0.5) / (len(y) + 1)))
+    rows, x = _signals(request, pool, np.arange(len(pool)))
+    said, prior = request.runner.measure(pool, _said, "trials", rows), _log_prior(x @ weights)
+
+    def given(answers: Mapping[int, Label]) -> Ranking:
+        known = np.flatnonzero(np.isin(rows, [row for row, answer in answers.items() if answer in (0, 1)]))
+        y = np.array([answers[row] for row in rows[known].tolist()])
+        same = x @ logistic_near(weights, x[known], y, _PULL, prior) + prior
+        return Ranking.of(said, expit(np.where(said["predicted"] == 1, -same, same)))
+
+    return replace(given({}), revise=given)

@@ -1,0 +1,156 @@
+"""The repair of an embedding model: harden it, back off from too high a cost, and judge it on other speakers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data.examples import Examples
+from sorespot.core.data.hashing import read_hashes
+from sorespot.core.errors import InputError
+from sorespot.core.model import Subject
+from sorespot.core.runs.folder import Run
+from sorespot.core.runs.options import cluster_column
+from sorespot.core.search.spaces import Bound
+from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.rates import Rate
+from sorespot.features.repair.cost import Cost, too_few, too_much
+from sorespot.features.repair.measures import hardening_outcome
+from sorespot.features.repair.report import Repaired
+from sorespot.features.repair.request import RepairRequest
+from sorespot.features.repair.retraining import SHARES, SPENDABLE, backing_off
+from sorespot.features.repair.stages import Stage
+from sorespot.features.repair.verdict import Outcome, Paired, Rates, accuracy_outcome
+from sorespot.tasks.verification.model import Verifier, embedder_of
+from sorespot.tasks.verification.repair.consistency import steadied, steadying_steps
+from sorespot.tasks.verification.repair.measures import carried_over, drawn_trials, equal_error_threshold, every_pair
+from sorespot.tasks.verification.repair.speakers import Group, set_aside_for_tuning, split_by_speaker
+
+_TRIALS_AT_ONCE = 32
+_CANNOT = {
+    "select": "is a selection, and answers on a few trials cannot retrain an embedding model. Use them to choose its "
+    "threshold, with `evaluate --trials`",
+    "diagnose": "is a diagnosis, whose findings on an embedding model are faults of the data. Correct or drop the "
+    "inputs that it lists",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairedEmbedder(Repaired):
+    _UNIT: ClassVar = "Trials"
+    _NEXT: ClassVar = "evaluate"
+
+    speakers: tuple[int, int]
+    """Trained on, and held out."""
+    old_threshold: float
+
+    def summary(self) -> dict[str, Any]:
+        speakers = dict(zip(("trained_on", "held_out"), self.speakers))
+        return super().summary() | {"threshold": self.subject.card.threshold, "speakers": speakers}
+
+    def _clean_words(self) -> str:
+        before, after = self.measured["eer"].rates
+        return f"On {self.speakers[1]} held-out speakers, the equal error rate went from {before:.2%} to {after:.2%}."
+
+    def _held_words(self) -> str:
+        return f"No input of these {self.speakers[1]} speakers was trained on. Each model has its own threshold."
+
+    def _notes(self) -> list[str]:
+        threshold = f"  threshold: {self.old_threshold:g} → {self.subject.card.threshold:g}, which is as strict"
+        return [*super()._notes(), threshold] + ["Its embeddings have changed: enrol everyone again."] * self.accepted
+
+
+def _cost(rise: Rate, speakers: Clusters, allowed: float) -> Cost:
+    high = float(np.nan_to_num(rise.high, nan=1))
+    breach, doubt = too_much("the equal error rate rose", rise.value, high, allowed, "Give more speakers")
+    return Cost(rise.low, high, breach, too_few(speakers) or doubt)
+
+
+def _bounds(subject: Subject, runs: Sequence[Run], of_scans: Sequence[Run]) -> list[Bound]:
+    for run in runs:
+        if run.command in _CANNOT and run not in of_scans:
+            raise InputError(f"{run.folder}: {_CANNOT[run.command]}. To harden it, give a run of generate.")
+        if run.command in _CANNOT:
+            notices.skip(f"the scan's {run.command} step", "an embedding model is repaired from its tests alone")
+    if not (bounds := list(dict.fromkeys(Bound(**r.summary["bound"]) for r in runs if r.command == "generate"))):
+        raise InputError("the runs given with --from hold no tests. Give a run of generate.")
+    if any(bound.kind != "natural" for bound in bounds):
+        subject.encoder.require("gradients", "hardening")
+    return bounds
+
+
+def _back_off(pupil: Subject, original: Subject, tuning: Group | None, allowed: float) -> float:
+    """The largest share of the change that the tuning speakers allow."""
+    if tuning is None:
+        return 1
+    before = every_pair(tuning, tuning.embedding).sweep.eer
+    for share in backing_off(pupil, original, SHARES):
+        if every_pair(tuning, pupil.logits(tuning.x)).sweep.eer - before <= SPENDABLE * allowed:
+            return share
+    return SHARES[-1]
+
+
+@dataclass
+class _Judge:
+    original: Subject
+    mended: Subject
+    trials: Examples
+    speakers: Clusters
+    measured: dict[str, Paired | Rates]
+
+    def outcome(self, bound: Bound, number: int) -> Outcome:
+        """A gain must show over all trials. Harm to either kind of trial fails it."""
+        advice = "Give more speakers or a higher --effort, or start with tests that change less."
+        both, outcome = hardening_outcome(
+            self.original, self.mended, self.trials, self.speakers, bound, advice, _TRIALS_AT_ONCE
+        )
+        same, ending = self.trials.y.cpu().numpy() == 1, f"_{number}" if number > 1 else ""
+        self.measured[f"robust_accuracy{ending}"] = both
+        for name, kind in (("false_accept_rate", both[~same]), ("false_reject_rate", both[same])):
+            self.measured[name + ending] = Paired(~kind.before, ~kind.after, kind.clusters)
+        kinds = {"the share of impostors kept out": both[~same], "the share of true pairs accepted": both[same]}
+        if (harm := accuracy_outcome(outcome.fault, kinds, advice)).result == "failed":
+            return replace(harm, advice="Give a lower --effort, or start with tests that change less.")
+        return outcome
+
+
+def repair_embedder(request: RepairRequest) -> RepairedEmbedder:
+    session, allowed = request.session, request.max_drop
+    subject, embedder, clips = (
+        session.subject,
+        embedder_of(session.subject),
+        session.single_inputs(request.data, "data"),
+    )
+    bounds, earlier = _bounds(subject, request.runs, request.of_scans), read_hashes(subject.card.trained_on)
+    used, held = split_by_speaker(session.runner, clips, earlier, cluster_column(clips, request.cluster))
+    training, tuning = set_aside_for_tuning(used)
+    steps = steadying_steps(embedder, training, len(bounds), request.effort)
+    pupil = steadied(embedder, training, bounds, steps, session.seed)
+    share = _back_off(pupil, embedder, tuning, allowed)
+    before, after = every_pair(held, held.embedding), every_pair(held, pupil.logits(held.x))
+    if subject.card.threshold is None:
+        subject.adopt_threshold(equal_error_threshold(before, every_pair(used, used.embedding)))
+        notices.skip("threshold", f"the model has none, so {subject.card.threshold:g} is used: DATA's equal error rate")
+    threshold = subject.card.one_threshold
+    assert threshold is not None
+    (mended := Verifier(pupil.encoder)).adopt_threshold(carried_over(threshold, before, after))
+
+    eer = Rates((before.sweep.eer, after.sweep.eer), len(before.same))
+    judge = _Judge(subject, mended, *drawn_trials(subject, held), {"eer": eer})
+    return RepairedEmbedder(
+        subject=mended,
+        outcomes=[judge.outcome(bound, number) for number, bound in enumerate(bounds, 1)],
+        measured=judge.measured,
+        cost=_cost(before.rise_to(after), before.speakers, allowed),
+        trained_on=earlier | set(used.hashes),
+        counts={"data": len(used)},
+        held_out=len(held),
+        clusters=used.speakers + held.speakers,
+        remedies=["harden"],
+        steps=steps,
+        stages=[Stage("whole network", True, f"{share:.0%} of the change from {steps} steps")],
+        speakers=(used.speakers, held.speakers),
+        old_threshold=threshold,
+    )
