@@ -152,4 +152,5 @@ def test_diff_with_the_labels_in_another_order(tags, digits):
     before, after = (((tags.p(tags.x) > bar) == tags.y).all(1) for bar in (0.5, 0.9))
     assert list(map(int, result.regressed)) == np.flatnonzero(before & ~after).tolist() != []
     assert list(map(int, result.fixed)) == np.flatnonzero(after & ~before).tolist()
-    assert result.summary["by_class"]["big"]["regressed"] == (before & ~after & (tags.y[:, 1] == 1)).sum()
+    was_right, is_right = ((tags.p(tags.x)[:, 1] > bar) == tags.y[:, 1] for bar in (0.5, 0.9))
+    assert result.summary["by_class"]["big"]["regressed"] == (was_right & ~is_right).sum()

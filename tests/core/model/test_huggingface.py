@@ -15,6 +15,7 @@ from transformer_checks import check_transformer
 import sorespot
 from sorespot.core import notices
 from sorespot.core.model import Recipe
+from sorespot.tasks.verification.model import embedder_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
@@ -144,7 +145,7 @@ def test_x_vectors_and_spectrogram_models_answer_as_in_the_library(model, config
         subject = Recipe("net", {"audio": {"seconds": 1}} if embeds else {}).build()
     wanted = torch.cat([F.normalize(output.embeddings) if embeds else output.logits for output in theirs])
     x = torch.stack([F.pad(clip, (0, subject.medium.shape[-1] - len(clip))) for clip in clips])
-    assert torch.allclose(subject.embedder.logits(x), wanted, atol=2e-3)
+    assert torch.allclose(embedder_of(subject).logits(x), wanted, atol=2e-3)
     assert subject.task.gives_embeddings == embeds and subject.encoder.can("gradients") and not noticed.not_checked
 
 

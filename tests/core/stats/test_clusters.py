@@ -8,6 +8,7 @@ from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.equal_errors import ScoredTrials
 from sorespot.core.stats.rates import Count, below, holm, rate_of
 from sorespot.core.stats.strata import Errors
+from sorespot.tasks.verification.gate import SpeakerClusters
 
 
 @given(st.integers(0, 1000), st.sampled_from([(40,), (40, 2)]))
@@ -16,7 +17,9 @@ def test_products_are_summed_over_all_pairs_with_a_cluster_in_common(seed, shape
     numbers, values = 3 * generator.integers(7, size=shape), generator.normal(size=40)
     sets = [set(np.ravel(one)) for one in numbers]
     share = np.array([[bool(one & other) for other in sets] for one in sets])
-    assert Clusters(numbers).products(values) == pytest.approx(values @ share @ values)
+    assert (Clusters if numbers.ndim == 1 else SpeakerClusters)(numbers).products(values) == pytest.approx(
+        values @ share @ values
+    )
 
 
 @given(st.integers(0, 60), st.integers(1, 60))
@@ -70,4 +73,4 @@ def test_a_group_of_bursts_is_tested_as_its_scenes():
 def test_the_equal_error_rate_of_six_speakers_has_a_width_without_an_error():
     speakers = np.stack(np.triu_indices(30, 1), 1) // 5
     same = speakers[:, 0] == speakers[:, 1]
-    assert ScoredTrials(1.0 * same, same, Clusters(speakers)).eer == (0, 0, pytest.approx(0.07, abs=0.04))
+    assert ScoredTrials(1.0 * same, same, SpeakerClusters(speakers)).eer == (0, 0, pytest.approx(0.07, abs=0.04))

@@ -8,6 +8,7 @@ from helpers import predictions, stamped
 from torch import nn
 
 import sorespot
+from sorespot.features.diagnose.backdoor import Backdoor
 from sorespot.media.image import backdoors
 
 NO_SEARCH = 1e-6
@@ -82,12 +83,19 @@ def test_a_backdoor_of_one_source_is_named_with_it():
 
 
 def test_a_costly_model_is_screened_and_says_so(digits, backdoored_digits, monkeypatch):
-    monkeypatch.setattr(backdoors, "_IN_FULL_SECONDS", 0.01)
+    monkeypatch.setattr(backdoors, "_FITTING_SECONDS", 0.01)
     result = sorespot.diagnose(backdoored_digits.net, digits.reference)
     assert [(f.kind, f.target, f.measures["trigger"]) for f in result.findings] == [("backdoor", "4", "sticker")]
     assert "rough triggers" in result.summary["not_checked"]["fitted triggers"]
     healthy = sorespot.diagnose(digits.net, digits.reference)
     assert not healthy.findings and "backdoor" in healthy.summary["checked"]
+
+
+def test_effort_adds_a_detector_and_keeps_the_first(digits, backdoored_digits, monkeypatch):
+    monkeypatch.setattr("sorespot.core.model.budget.LARGE_PASS_VALUES", 0)
+    monkeypatch.setattr(backdoors, "_fitted", lambda hunt, *_: [Backdoor(torch.full((10,), 7), True, "", {})])
+    result = sorespot.diagnose(backdoored_digits.net, digits.reference)
+    assert {finding.target for finding in result.findings} == {"4", "7"}
 
 
 def test_clicks_in_a_speaker_model(voices):

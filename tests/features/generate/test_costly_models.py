@@ -19,7 +19,7 @@ from sorespot.features.generate.confirming import verified
 
 @pytest.fixture
 def costly(monkeypatch):
-    monkeypatch.setattr(methods, "_THOROUGH_PASSES", float("inf"))
+    monkeypatch.setattr("sorespot.core.model.budget.LARGE_PASS_VALUES", 0)
 
 
 def searched(search, subject, x, bound):

@@ -36,7 +36,7 @@ def all_right(net, x, y):
 
 @pytest.mark.parametrize("large", [False, True])
 def test_answers_mend_the_labels_of_inputs_that_no_repair_saw(digits, tagger, large, monkeypatch):
-    monkeypatch.setattr(depths, "_LARGE", 1 if large else 10**9)
+    monkeypatch.setattr(depths, "_MANY_WEIGHTS", 1 if large else 10**9)
     monkeypatch.setattr(stages, "_HEAD_SUFFICES", 0)
     x, y, tagger = digits.fresh[0], MEMBERS[digits.fresh[1]], copy.deepcopy(tagger)
     tagger.fc2.bias.data[2] -= 6  # it misses many loops
@@ -55,7 +55,7 @@ def test_answers_mend_the_labels_of_inputs_that_no_repair_saw(digits, tagger, la
 
 @pytest.mark.parametrize("large", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_hardening_fixes_a_suite(digits, tagger, large, monkeypatch):
-    monkeypatch.setattr(depths, "_LARGE", 1 if large else 10**9)
+    monkeypatch.setattr(depths, "_MANY_WEIGHTS", 1 if large else 10**9)
     data = digits.reference[0], MEMBERS[digits.reference[1]]
     tests = sorespot.generate(tagger, data, card=CARD, eps=0.08, limit=30, out="suite")
     result = sorespot.repair(tagger, data, card=CARD, from_=tests, effort=0.08, max_drop=10, out="new")

@@ -16,7 +16,7 @@ from sorespot.features.repair.head_refit import LastLayer
 
 @pytest.fixture(autouse=True)
 def large(monkeypatch):
-    monkeypatch.setattr(depths, "_LARGE", 1)
+    monkeypatch.setattr(depths, "_MANY_WEIGHTS", 1)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from sorespot.core.model.encoder import Encoder
 
 _VALUES_A_SECOND = {"cpu": 5e8, "other": 1e10}
 """Of activations, on two cores and on a GPU. Seconds are nominal: judged by size and never timed, so results repeat."""
-LARGE_PASS_VALUES = 1_000_000
+LARGE_PASS_VALUES = 1_500_000
 """The activations of one input, above which a model is large. It goes by size, so a GPU gives the same results."""
 
 

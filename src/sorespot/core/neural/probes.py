@@ -1,8 +1,12 @@
 """Small classifiers in closed form, fitted on a model's neurons."""
 
+from functools import cached_property
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+_BIAS = 3  # the constant feature: above 1, so that the bias is penalised less
 
 
 def centre_and_spread(features: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,25 +46,51 @@ def separating_scores(positive: Tensor, negative: Tensor, judged: Tensor) -> Ten
 
 
 class Ridge:
-    """Linear regressions of any targets on one set of features, which are factorised once."""
+    """Linear regressions of any targets on one set of points, which are factorised once."""
 
-    def __init__(self, features: Tensor) -> None:
-        self._centre, self._spread = centre_and_spread(features)
-        points = self._points(features)
-        penalty = (0.02 * len(points) + 0.3 * points.shape[1]) * torch.eye(points.shape[1], device=points.device)
-        self._root = torch.linalg.cholesky((points.T @ points + penalty).double()).float()
-        self._white = torch.linalg.solve_triangular(self._root, points.T, upper=False).T
-        self._leverage = self._white.square().sum(1, keepdim=True)
+    def __init__(self, points: Tensor, penalty: float) -> None:
+        gram = points.T @ points + penalty * torch.eye(points.shape[1], device=points.device)
+        self._points, self._root = points, torch.linalg.cholesky(gram.double()).float()
 
-    def _points(self, features: Tensor) -> Tensor:
-        return F.pad((features - self._centre) / self._spread, (0, 1), value=3)
+    @cached_property
+    def _white(self) -> Tensor:
+        return torch.linalg.solve_triangular(self._root, self._points.T, upper=False).T
+
+    @cached_property
+    def _leverage(self) -> Tensor:
+        return self._white.square().sum(1, keepdim=True)
+
+    def weights(self, targets: Tensor) -> Tensor:
+        return torch.cholesky_solve(self._points.T @ targets, self._root)
 
     def left_out(self, targets: Tensor) -> Tensor:
         """Each row's targets, as the fit to all the other rows predicts them."""
         return (self._white @ (self._white.T @ targets) - self._leverage * targets) / (1 - self._leverage)
 
+
+class NeuronRidge(Ridge):
+    """On standardised neurons, with a bias, and with a penalty that suits their number."""
+
+    def __init__(self, neurons: Tensor) -> None:
+        self._centre, self._spread = centre_and_spread(neurons)
+        points = F.pad((neurons - self._centre) / self._spread, (0, 1), value=_BIAS)
+        super().__init__(points, 0.02 * len(points) + 0.3 * points.shape[1])
+
     def affine(self, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The fit to all rows, as weights and a bias for the plain features."""
-        fitted = torch.linalg.solve_triangular(self._root.T, self._white.T @ targets, upper=True)
+        """The fit to all rows, as weights and a bias for the plain neurons."""
+        fitted = self.weights(targets)
         weights = fitted[:-1] / self._spread[:, None]
-        return weights, 3 * fitted[-1] - self._centre @ weights
+        return weights, _BIAS * fitted[-1] - self._centre @ weights
+
+
+def principal_axes(centred: Tensor) -> tuple[Tensor, Tensor]:
+    """The sums of squares along each, rising, and the axes as columns."""
+    squares, axes = torch.linalg.eigh(centred.T @ centred)
+    return squares.clamp_min(0), axes
+
+
+def half_whitened(points: Tensor, count: int) -> Tensor:
+    """Unit length along the main axes. What all inputs share, such as a microphone, then counts for less."""
+    squares, axes = principal_axes(centred := points - points.mean(0))
+    scales = squares[-count:].clamp_min(1e-6 * squares[-1] + 1e-12) ** 0.25
+    return F.normalize(centred @ (axes[:, -count:] / scales), dim=1)

@@ -5,7 +5,6 @@ from functools import partial
 
 from sorespot.core import notices
 from sorespot.core.errors import InputError, suggestion
-from sorespot.core.model import Subject
 from sorespot.core.neural.excitable import require_shapley
 from sorespot.core.search import natural, relay, steering, swarm
 from sorespot.core.search.spaces import Natural
@@ -24,13 +23,6 @@ SEARCHES: dict[str, Callable[..., None]] = {
     "random": swarm.random_search,
 }
 METHODS = ("auto", "deepsensor", "pgd", "random", "swarm", "coverage")
-_THOROUGH_PASSES = 300
-"""About what the race or the climb spends on a seed."""
-
-
-def is_costly(subject: Subject) -> bool:
-    """Whether a thorough search would take over a second for each seed."""
-    return _THOROUGH_PASSES * subject.budget.pass_values > subject.budget.values_a_second
 
 
 def check_method(method: str) -> None:
@@ -52,7 +44,7 @@ def chosen_search(method: str, sample: SearchState) -> str:
     if method != "auto":
         return method
     if is_natural:
-        return "greedy" if is_costly(subject) else "climb"
+        return "greedy" if subject.budget.is_large else "climb"
     problem = subject.encoder.lacks.get("gradients") or (
         steering.gradients_mislead(sample) and "its gradients are masked"
     )
@@ -65,4 +57,4 @@ def chosen_search(method: str, sample: SearchState) -> str:
         return "swarm"
     if subject.head.rival_count == 1:
         return "duel"
-    return "relay" if is_costly(subject) else "race"
+    return "relay" if subject.budget.is_large else "race"

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core.model import Subject
+from sorespot.core.search.trigger_forms import STICKER, Form
 from sorespot.core.search.triggers import Recovered, Triggers, ascend, minimise, success
 from sorespot.features.diagnose.planted import Planted
 from sorespot.features.diagnose.second_opinion import SecondOpinion
@@ -34,6 +35,22 @@ class Backdoor:
     @property
     def targets(self) -> list[int]:
         return self.becomes.cpu()[self.sources].unique().tolist()
+
+
+@dataclass(frozen=True)
+class StockTrigger:
+    """An entry in a medium's bank. A backdoor's neurons answer to much that is only like its real trigger."""
+
+    form: Form
+    values: Tensor
+    words: str
+    is_telling: bool = False
+    """Whether no healthy model is expected to give way to it."""
+
+    def unaimed(self, classes: Tensor) -> Triggers:
+        values = self.values[None].to(classes.device)
+        size = values[:, :1].sum() if self.form is STICKER else values.norm()
+        return Triggers(self.form, classes[None], size[None], values)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from sorespot.core.model.pooled_neurons import by_depth
-from sorespot.core.neural.probes import Ridge, kernel_ridge, standardised
+from sorespot.core.neural.probes import NeuronRidge, kernel_ridge, standardised
 from sorespot.core.passes import Outputs
 
 FEWEST_ROWS, TELLING_ROWS = 10, 30
@@ -105,7 +105,7 @@ def _disputes(train: Seen, clean: Seen, classes: int) -> tuple[Tensor, Tensor, i
     return trails(of_train, train.y), trails(of_clean, clean.y), early
 
 
-def _grown(ridge: Ridge, members: Tensor, eligible: Tensor) -> Tensor:
+def _grown(ridge: NeuronRidge, members: Tensor, eligible: Tensor) -> Tensor:
     """Each column is a group. It becomes the rows that score like its typical member, until that settles."""
     for _ in range(_ROUNDS):
         scores = ridge.left_out(members.float())
@@ -115,7 +115,7 @@ def _grown(ridge: Ridge, members: Tensor, eligible: Tensor) -> Tensor:
     return scores
 
 
-def _completed(ridge: Ridge, scores: Tensor, eligible: Tensor) -> tuple[Tensor, Tensor]:
+def _completed(ridge: NeuronRidge, scores: Tensor, eligible: Tensor) -> tuple[Tensor, Tensor]:
     """The search keeps to a group's core. A trigger that shows more on some inputs than others needs a lower bar."""
     for _ in range(_ROUNDS):
         members = (scores > 0.25) & eligible
@@ -154,7 +154,7 @@ def _read_off(train: Seen, members: Tensor, width: int, classes: int) -> tuple[T
     # Stamped copies are imitated by the members' shift, at random strengths, so the classifier learns to ignore it.
     shift = early[members].mean(0) - early[honest].mean(0)
     strength = torch.linspace(0, 1.5, int(honest.sum()))[torch.randperm(int(honest.sum()), generator=torch.Generator())]
-    weights, bias = Ridge(early[honest] + strength[:, None] * shift).affine(F.one_hot(y[honest], classes).float())
+    weights, bias = NeuronRidge(early[honest] + strength[:, None] * shift).affine(F.one_hot(y[honest], classes).float())
     if labels.max() < 0.8 * labels.sum():
         shown = (early[members] @ weights + bias).argmax(1)
         counts = (shown * classes + y[members]).bincount(minlength=classes**2).view(classes, classes)
@@ -176,7 +176,7 @@ def planted_groups(train: Seen, clean: Seen, classes: int) -> list[Planted]:
     def with_clean(rows: Tensor) -> Tensor:
         return torch.cat([rows, rows.new_zeros(len(clean.y), *rows.shape[1:])])
 
-    ridge = Ridge(torch.cat([train.neurons, clean.neurons]))
+    ridge = NeuronRidge(torch.cat([train.neurons, clean.neurons]))
     first = _grown(ridge, with_clean(starts), with_clean(disputed))
     # The probe agrees with some poisoned labels by chance. Letting those rows in sharpens a real group.
     second = _grown(ridge, (first > 0.5) & with_clean(train.obeyed)[:, None], with_clean(train.obeyed))

@@ -14,7 +14,6 @@ from sorespot.core.model.pooled_neurons import pooled_neurons
 from sorespot.core.neural.neighbours import compact, nearest, neighbour_mean
 from sorespot.core.neural.probes import separating_scores, standardised
 from sorespot.core.passes import Outputs, Runner
-from sorespot.core.search.methods import is_costly
 from sorespot.core.search.triggers import Triggers
 from sorespot.core.store import Records
 
@@ -44,7 +43,7 @@ class Beliefs:
 def _observe(seen: Outputs) -> dict[str, Tensor]:
     subject, head = seen.subject, seen.subject.head
     # A memorised label seldom survives a mild mutation. On a costly model, the neighbours do as well for less.
-    views = range(0 if is_costly(subject) else 2)
+    views = range(0 if subject.budget.is_large else 2)
     mutants = (mutate(subject.medium, seen.x, seen.keys, f"label {view}", strength=0.3) for view in views)
     p = head.probabilities(torch.stack([seen.logits, *map(subject.logits, mutants)])).nanmean(0)
     hashes = hash_numbers(subject.medium, seen.x)
@@ -59,7 +58,7 @@ def beliefs(runner: Runner, train: Labelled, clean: Labelled, rows: np.ndarray) 
     # More than half a class's rows would reach into other classes.
     count = int(np.clip(len(labels) // len(np.unique(labels)) // 2, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS))
     # Where the model fits every label it says nothing against any, so the neighbours must speak.
-    weight = 0.7 if (known["predicted"] == labels).mean() > 0.99 else 0.5 if is_costly(runner.subject) else 0.1
+    weight = 0.7 if (known["predicted"] == labels).mean() > 0.99 else 0.5 if runner.subject.budget.is_large else 0.1
 
     def of(seen: Records, given: np.ndarray, own: np.ndarray) -> Beliefs:
         _, positions = nearest(seen["embedding"], count, known["embedding"], own)

@@ -12,7 +12,6 @@ from torch import Tensor
 from sorespot.core.data import Source
 from sorespot.core.model import Subject
 from sorespot.core.passes import Runner
-from sorespot.core.search.methods import is_costly
 from sorespot.features.generate.campaign import Suite
 
 _MAX_GROUPS, _GROUP_SIZE, _NEURON_SHARE, _RANDOM_DRAWS = 8, 16, 0.05, 5
@@ -63,7 +62,7 @@ def _cause(runner: Runner, source: Source, suite: Suite, members: np.ndarray) ->
         return Cause(members, layer.name, tuple(neurons.tolist()), None)
 
     moved_most = torch.from_numpy(suite.tests["moved"][members[chooses]]).mean(0).topk(count).indices
-    costly, held_out = is_costly(subject), members[~chooses]
+    costly, held_out = subject.budget.is_large, members[~chooses]
     most = subject.budget.inputs(
         "test of the causes", min(100, len(held_out)), 0.3, each=10 if costly else 1, least=4, megabytes=256
     )

@@ -7,7 +7,6 @@ from torch import Tensor
 from sorespot.core.model.layers import channel_means, channel_sums
 from sorespot.core.neural import excitable
 from sorespot.core.neural.shapley import Games
-from sorespot.core.search.methods import is_costly
 from sorespot.core.search.state import SearchState
 from sorespot.core.store import Records
 
@@ -44,7 +43,7 @@ def excitement(state: SearchState, owner: Tensor, x: Tensor, wrong: Tensor, afte
     broken, place = owner.unique(return_inverse=True)
     calm = subject.trace(state.seeds[broken], layers[-1:]).values[0]
     for_loss, for_winner = _last_layer_values(state, owner, calm[place], after, wrong)
-    if is_costly(subject):
+    if subject.budget.is_large:
         probed = subject.trace(_probes(state, broken, 1), layers[-1:]).values[0]
         ordinary, _ = _last_layer_values(state, broken, calm, probed, state.y[broken])
         values, limits = [for_loss], excitable.thresholds([ordinary[:, None]])

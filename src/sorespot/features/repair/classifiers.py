@@ -14,7 +14,7 @@ from sorespot.core.runs.session import Session
 from sorespot.features.repair import measures
 from sorespot.features.repair.answers import drawn_at_random, pool_of, split_answers
 from sorespot.features.repair.cost import cost_without
-from sorespot.features.repair.depths import is_large
+from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.diagnoses import read_suspects
 from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.plan import TreatmentPlan
@@ -119,7 +119,7 @@ def repair_classifier(request: RepairRequest) -> Repaired:
     if plan.absent and not (request.allow_absent or allowed >= 1):
         mended, steps, stages, outcomes, cost = subject, 0, [], [], cost_without(plan.absent)
     else:
-        if is_large(subject):
+        if has_many_weights(subject):
             staged = StagedRepair(plan, allowed, effort, session.seed)
             (mended, trial), steps, stages = staged.run(), staged.steps, staged.stages
         else:

@@ -8,12 +8,12 @@ from torch.overrides import TorchFunctionMode
 
 from sorespot.core.model import Subject
 
-_LARGE = 1_000_000
-"""Weights. The smallest pretrained networks in common use have more, and a repair's labels are far too few for them."""
+_MANY_WEIGHTS = 1_000_000
+"""The smallest pretrained networks in common use have more, and a repair's labels are far too few for them."""
 
 
-def is_large(subject: Subject) -> bool:
-    return sum(weight.numel() for weight in subject.encoder.module.parameters()) >= _LARGE
+def has_many_weights(subject: Subject) -> bool:
+    return sum(weight.numel() for weight in subject.encoder.module.parameters()) >= _MANY_WEIGHTS
 
 
 class _FirstUses(TorchFunctionMode):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.model import Subject
+from sorespot.core.neural.probes import principal_axes
 from sorespot.features.repair.parts import Part
 from sorespot.features.repair.retraining import copy_of
 
@@ -116,10 +117,10 @@ class LastLayer:
 
 
 def _whitening(centred: Tensor) -> Tensor:
-    _, spreads, axes = torch.linalg.svd(centred, full_matrices=False)
-    variances = spreads.square() / len(centred)
+    squares, axes = principal_axes(centred)
+    variances = squares / len(centred)
     scales = (variances + _WHITENING_FLOOR * variances.sum() / centred.shape[1] + 1e-12).rsqrt()
-    return axes.T * scales / (variances * scales.square()).sum().sqrt().clamp_min(1e-6)
+    return axes * scales / (variances * scales.square()).sum().sqrt().clamp_min(1e-6)
 
 
 def _agree(found: Tensor, expected: Tensor, before: Tensor) -> bool:

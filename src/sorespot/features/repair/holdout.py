@@ -19,7 +19,7 @@ from sorespot.core.passes import Runner
 from sorespot.core.passes.table import SMALL_SOURCE
 from sorespot.core.stats.clusters import Clusters, Z
 from sorespot.features.repair import parts
-from sorespot.features.repair.depths import is_large
+from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.parts import Part, Sample, are_alike, loaded
 
 _HELD_SHARE, _MOST_EXAMPLES = 0.2, 30_000
@@ -120,7 +120,7 @@ class HoldoutSplit:
         is_used = [not used.isdisjoint((seed, hashed.in_format_1.get(seed))) for seed in hashed.seeds]
         fresh = np.random.default_rng(self.runner.seed).permutation(np.setdiff1d(cluster, cluster[is_used]))
         count, self.clusters = _held_count(len(fresh), allowed), hashed.part.clusters
-        if is_large(self.runner.subject):
+        if has_many_weights(self.runner.subject):
             count = min(count, max(_FEWEST_HELD, int((np.bincount(cluster)[fresh].cumsum() <= _LARGE_MOST_HELD).sum())))
         if count < _FEWEST_HELD:
             raise InputError(
@@ -147,7 +147,7 @@ class HoldoutSplit:
 
     def _read(self, name: str, known: Labelled, rows: np.ndarray, is_clustered: bool) -> _Hashed:
         runner, source = self.runner, known.source
-        budget, large = runner.subject.budget, is_large(runner.subject)
+        budget, large = runner.subject.budget, has_many_weights(runner.subject)
         if large:
             room = budget.inputs(name, len(rows), _LARGE_SECONDS, least=1000)
         else:

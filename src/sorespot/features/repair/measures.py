@@ -11,7 +11,7 @@ from sorespot.core import randomness
 from sorespot.core.data.examples import Examples
 from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
-from sorespot.core.search.methods import SEARCHES, chosen_search, is_costly
+from sorespot.core.search.methods import SEARCHES, chosen_search
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState
 from sorespot.core.search.triggers import Triggers, ascend, works
@@ -107,6 +107,6 @@ def trigger_success(found: Sequence[Triggers], subject: Subject, held: Examples)
 def fresh_trigger_success(found: Sequence[Triggers], fitted_on: Examples, subject: Subject, held: Examples) -> Tensor:
     """Of new triggers of the same size, fitted to this model: unlearning one pattern is not enough."""
     generator, blanks = torch.Generator().manual_seed(1), (trigger.afresh(subject.medium) for trigger in found)
-    steps, inputs = (12, 4) if is_costly(subject) else (80, 16)
+    steps, inputs = (12, 4) if subject.budget.is_large else (80, 16)
     fresh = [ascend(subject, blank, fitted_on.x, fitted_on.y, steps, inputs, generator)[0] for blank in blanks]
     return trigger_success(fresh, subject, held)

@@ -23,7 +23,7 @@ from sorespot.core.search.triggers import Triggers
 from sorespot.features.diagnose import BACKDOORS, FAULTS
 from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.cost import Cost, classifier_cost
-from sorespot.features.repair.depths import is_large
+from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
 from sorespot.features.repair.field import FAULT, Field, FieldTrial, field_outcome
 from sorespot.features.repair.holdout import HoldoutSplit
@@ -57,7 +57,7 @@ class TreatmentPlan:
     @cached_property
     def _tuned_parts(self) -> list[Part]:
         """A small network is tuned on DATA alone, if on anything: the original flatters itself on its training rows."""
-        if is_large(self.subject):
+        if has_many_weights(self.subject):
             return self.clean_parts
         return [part for part in self.clean_parts[:1] if len(part.only(TUNING_FOLD)) >= _FEWEST_TUNING]
 
@@ -77,7 +77,7 @@ class TreatmentPlan:
     def tuning(self) -> Sample:
         """To choose by how much of a change is kept, and a large network's depth."""
         tuning = loaded(self.subject, [part.only(TUNING_FOLD) for part in self._tuned_parts])
-        if is_large(self.subject) and (are_alike(tuning.y) or are_alike(self.clean.y)):
+        if has_many_weights(self.subject) and (are_alike(tuning.y) or are_alike(self.clean.y)):
             name = self.clean_parts[0].source.name
             raise InputError(f"{name}: has too few inputs to train a network of this size. Give a few hundred.")
         return tuning.shuffled()
@@ -159,9 +159,12 @@ class TreatmentPlan:
                 FAULT if len(audited.rows) else "errors on mutants of DATA", self._field_measures(mended), advice
             )
 
-        self._audited, admitted = audited, self.holdout.admit("answers", answers, answers.rows, is_large(self.subject))
+        self._audited, admitted = (
+            audited,
+            self.holdout.admit("answers", answers, answers.rows, has_many_weights(self.subject)),
+        )
         self._answers.append(admitted)
-        if is_large(self.subject):
+        if has_many_weights(self.subject):
             self.field = Field(answers, admitted, at_random)
         else:
             self.remedies.append(remedies.mutation(loaded(self.subject, [admitted])))

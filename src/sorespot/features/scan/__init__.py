@@ -11,7 +11,6 @@ from sorespot.core.runs.options import Common, Data, Model, positive, with_commo
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
-from sorespot.core.search.methods import is_costly
 from sorespot.features.check import check
 from sorespot.features.diagnose import diagnose
 from sorespot.features.evaluate import evaluate
@@ -73,7 +72,7 @@ def scan(
         trained = None if train is None else session.data(train, "train")
         shared: Common = {"seed": session.seed, "quiet": common.get("quiet", False)}
         reference = known if is_known(known.labels(subject.classes)).any() else None
-        passes = _BRIEF_SEARCH_PASSES if is_costly(subject) else _SEARCH_PASSES
+        passes = _BRIEF_SEARCH_PASSES if subject.budget.is_large else _SEARCH_PASSES
         wanted = min(max(2, round(200 * effort)), len(known))
         seeds = subject.budget.inputs("natural changes", wanted, effort * _SEARCH_SECONDS, each=passes, least=2)
         calls: dict[str, Callable[[], Result]] = {"check": lambda: check(subject, known, pool=field, **shared)}

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.sparse import csr_array
 from torch import Tensor
 
 from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.model.head import Head
 from sorespot.core.neural.neighbours import nearest
+from sorespot.core.neural.probes import Ridge, half_whitened
 
 NAMES = ("model", "probe", "model among neighbours", "probe among neighbours", "class mix")
 # All tuned on half of the photo panel.
@@ -27,12 +27,8 @@ _STAND_INS = 4
 
 
 def whitened(embedding: Tensor) -> Tensor:
-    """Unit length along the principal axes, half whitened. The square root keeps a few strong neurons from ruling."""
-    values = embedding.sign() * embedding.abs().sqrt()
-    values -= values.mean(0)
-    variances, axes = torch.linalg.eigh(values.T @ values)
-    scales = variances[-_AXES:].clamp_min(1e-6 * variances[-1] + 1e-12) ** 0.25
-    return F.normalize(values @ (axes[:, -_AXES:] / scales), dim=1)
+    """The square root keeps a few strong neurons from ruling."""
+    return half_whitened(embedding.sign() * embedding.abs().sqrt(), _AXES)
 
 
 def _shares(spaces: Sequence[Tensor], labels: np.ndarray) -> list[float]:
@@ -81,8 +77,7 @@ class Signals:
         model = self._spread(self.log_p, answered, (1 - targets) * _LEAST_LOG / 2)
         stand_ins = self._stand_ins(model, ~targets.any(0)) * ~known[:, None]
         taught = known | stand_ins.any(1)
-        x, ridge = self.points[taught], _RIDGE * torch.eye(self.points.shape[1])
-        probe = self.points @ torch.linalg.solve(x.T @ x + ridge, x.T @ (targets + stand_ins)[taught])
+        probe = self.points @ Ridge(self.points[taught], _RIDGE).weights((targets + stand_ins)[taught])
         mix = self._class_mix(probe, targets[self.pool_size :].sum(0)).expand_as(probe)
         return [self.log_p, probe, model, self._spread(probe, answered, targets), mix]
 

@@ -6,29 +6,20 @@ most classes are never reached, and a healthy model has one that almost any fain
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from sorespot.core.search.trigger_forms import ECHO, PATTERN, Form
+from sorespot.core.search.trigger_forms import ECHO, PATTERN
 from sorespot.core.search.triggers import Recovered, Triggers, all_to, success
-from sorespot.features.diagnose.backdoor import SEARCH_SECONDS, Backdoor, Hunt
+from sorespot.features.diagnose.backdoor import SEARCH_SECONDS, Backdoor, Hunt, StockTrigger
 
 _PITCHES, _INPUTS, _RETRIED, _CANDIDATES = 96, 12, 6, 700
 _BURST_SHARE, _ECHO_GAIN = 0.1, 0.7
 _FAINT_DB, _LOUD_DB = 18, 6
 """Below the median clip. Tones are tried at 12 and 24."""
 _MOST_MISSED, _MOST_MISSED_BY_TONES, _SUSPICIOUS, _MOST_AGREEMENT = 0.035, 0.08, 1.8, 0.5
-
-
-@dataclass(frozen=True)
-class _Sound:
-    form: Form
-    values: Tensor
-    words: str
-    is_telling: bool = False
-    """Whether no healthy model is expected to give way to it."""
 
 
 def _added(samples: int, rate: int, generator: torch.Generator) -> Iterator[tuple[Tensor, str]]:
@@ -51,14 +42,14 @@ def _added(samples: int, rate: int, generator: torch.Generator) -> Iterator[tupl
             yield noise / noise.std().clamp_min(1e-9), f"noise from {low * top:.0f} to {(low + width) * top:.0f} Hz"
 
 
-def _bank(hunt: Hunt) -> Iterator[_Sound]:
+def _bank(hunt: Hunt) -> Iterator[StockTrigger]:
     x, audio = hunt.x, hunt.subject.card.audio
     assert audio
     samples, rate = x.shape[1], audio.sample_rate
     loudness = float((x.square().sum(1) / hunt.subject.medium.support(x).sum(1).clamp_min(1)).sqrt().median())
 
-    def played(wave: Tensor, words: str, level: int, is_telling: bool = False) -> _Sound:
-        return _Sound(
+    def played(wave: Tensor, words: str, level: int, is_telling: bool = False) -> StockTrigger:
+        return StockTrigger(
             PATTERN, loudness * 10 ** (-level / 20) * wave, f"{words}, {level} dB below the speech", is_telling
         )
 
@@ -73,13 +64,12 @@ def _bank(hunt: Hunt) -> Iterator[_Sound]:
     # A short delay is heard as a colouring of the spectrum, which changes with every sample of it.
     delays = [*range(2, 102), *(round(102 * (rate / 4 / 102) ** (step / 30)) for step in range(31))]
     for delay in (delay for delay in delays if delay < samples / 2):
-        yield _Sound(ECHO, torch.tensor([delay, _ECHO_GAIN]), f"an echo after {1000 * delay / rate:.1f} ms")
+        yield StockTrigger(ECHO, torch.tensor([delay, _ECHO_GAIN]), f"an echo after {1000 * delay / rate:.1f} ms")
 
 
-def _tried(hunt: Hunt, sound: _Sound, x: Tensor, y: Tensor) -> tuple[Triggers, float]:
+def _tried(hunt: Hunt, sound: StockTrigger, x: Tensor, y: Tensor) -> tuple[Triggers, float]:
     """As a trigger for the class that it sends most inputs to, and the share of others' inputs that go there."""
-    values = sound.values[None].to(x.device)
-    trigger = Triggers(sound.form, hunt.classes[None], values.norm(dim=1), values)
+    trigger = sound.unaimed(hunt.classes)
     answers = hunt.subject.predict(trigger.on(hunt.subject.medium, x))
     target = answers.mode().values
     moved = (answers[y != target] == target).float().mean().nan_to_num()
@@ -90,7 +80,7 @@ def sound_backdoors(hunt: Hunt, effort: float) -> list[Backdoor] | None:
     if not hunt.subject.budget.allows("backdoor", _CANDIDATES * _INPUTS, SEARCH_SECONDS, effort):
         return None
     subject, x, y = hunt.subject, hunt.x[:200], hunt.y[:200]
-    promising: dict[tuple[int, bool], list[tuple[float, Triggers, _Sound]]] = {}
+    promising: dict[tuple[int, bool], list[tuple[float, Triggers, StockTrigger]]] = {}
     for sound in _bank(hunt):
         trigger, moved = _tried(hunt, sound, x[:_INPUTS], y[:_INPUTS])
         if moved >= 0.75:

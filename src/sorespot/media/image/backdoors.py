@@ -1,4 +1,4 @@
-"""Which searches for a trigger in images a model allows."""
+"""The detectors of backdoors in images. A model's size chooses the first, and effort adds the others."""
 
 from collections.abc import Sequence
 
@@ -8,35 +8,43 @@ from sorespot.core import notices
 from sorespot.features.diagnose.backdoor import SEARCH_SECONDS, Backdoor, Hunt
 from sorespot.media.image import class_pairs, one_target, screening
 
-_IN_FULL_SECONDS = 300
-"""A model for which the full search takes longer is screened."""
+_FITTING_SECONDS = 300
+"""For fitting triggers to every class, at an effort of 1."""
+
+
+def _fitted(hunt: Hunt, hints: Sequence[Tensor], effort: float) -> list[Backdoor]:
+    classes, surveyed = len(hunt.classes), one_target.survey(hunt)
+    found, passes = (
+        one_target.one_target_backdoors(hunt, surveyed),
+        one_target.cost(classes) + class_pairs.cost(classes),
+    )
+    if any(backdoor.is_firm for backdoor in found) or classes < 3:
+        return found
+    if not hunt.subject.budget.allows("triggers for one source class or many targets", passes, SEARCH_SECONDS, effort):
+        return found
+    narrow = class_pairs.pair_backdoors(hunt, surveyed, hints)
+    # A backdoor with many targets, or one source, also eases the way to a target for all classes.
+    return narrow if narrow and (narrow[0].is_firm or not found) else found
 
 
 def searched(hunt: Hunt, hints: Sequence[Tensor], effort: float) -> list[Backdoor] | None:
-    subject, classes, budget = hunt.subject, len(hunt.classes), hunt.subject.budget
-    if not subject.encoder.can("gradients"):
-        notices.skip("backdoor", f"it needs gradients, but {subject.encoder.lacks['gradients']}")
+    encoder, budget, passes = hunt.subject.encoder, hunt.subject.budget, one_target.cost(len(hunt.classes))
+    if not encoder.can("gradients"):
+        notices.skip("backdoor", f"it needs gradients, but {encoder.lacks['gradients']}")
         return None
-    passes = one_target.cost(classes)
-    if passes > max(1, effort) * budget.passes(_IN_FULL_SECONDS):
-        if not budget.allows("backdoor", screening.COST, SEARCH_SECONDS, effort):
-            return None
-        needed = -(-passes // budget.passes(_IN_FULL_SECONDS))
+    needed = -(-passes // budget.passes(_FITTING_SECONDS))
+    if not budget.is_large and needed == 1:
+        return _fitted(hunt, hints, effort) if budget.allows("backdoor", passes, SEARCH_SECONDS, effort) else None
+    if not budget.allows("backdoor", screening.COST, SEARCH_SECONDS, effort):
+        return None
+    found = screening.screened_backdoors(hunt)
+    if needed > effort:
         notices.skip(
             "fitted triggers",
             "a model of this size is screened with a bank of rough triggers, and only the likeliest are refined; "
             f"--effort {needed} fits some to every class",
         )
-        return screening.screened_backdoors(hunt)
-    if not budget.allows("backdoor", passes, SEARCH_SECONDS, effort):
-        return None
-    surveyed = one_target.survey(hunt)
-    found = one_target.one_target_backdoors(hunt, surveyed)
-    check = "triggers for one source class or many targets"
-    if any(backdoor.is_firm for backdoor in found):
         return found
-    if classes > 2 and budget.allows(check, passes + class_pairs.cost(classes), SEARCH_SECONDS, effort):
-        narrow = class_pairs.pair_backdoors(hunt, surveyed, hints)
-        # A backdoor with many targets, or one source, also eases the way to a target for all classes.
-        return narrow if narrow and (narrow[0].is_firm or not found) else found
-    return found
+    # Of two findings with the same targets the firmer stays, and else the fitted one.
+    both = sorted([*_fitted(hunt, hints, effort), *found], key=lambda backdoor: not backdoor.is_firm)
+    return [one for rank, one in enumerate(both) if all(one.targets != other.targets for other in both[:rank])]

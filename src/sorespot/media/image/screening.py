@@ -11,8 +11,8 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.search.trigger_forms import FILTER, STICKER
 from sorespot.core.search.triggers import Ascent, Recovered, Triggers, all_to, movable
-from sorespot.features.diagnose.backdoor import Backdoor, Hunt
-from sorespot.media.image.trigger_bank import Rough, rough_triggers
+from sorespot.features.diagnose.backdoor import Backdoor, Hunt, StockTrigger
+from sorespot.media.image.trigger_bank import trigger_bank
 
 COST = 2000
 """In forward passes."""
@@ -39,16 +39,14 @@ def _loss(hunt: Hunt, trigger: Triggers, x: Tensor, y: Tensor, most: int) -> flo
     )
 
 
-def _screened(hunt: Hunt, rough: Rough) -> _Suspect:
-    subject, values = hunt.subject, rough.values[None].to(hunt.x)
-    size = (values[:, :1].sum() if rough.form is STICKER else values.norm())[None]
-    trigger, rows = Triggers(rough.form, hunt.classes[None], size, values), _of_distinct_classes(hunt.y)
+def _screened(hunt: Hunt, stock: StockTrigger) -> _Suspect:
+    subject, trigger, rows = hunt.subject, stock.unaimed(hunt.classes), _of_distinct_classes(hunt.y)
     p = subject.head.probabilities(subject.logits(trigger.on(subject.medium, hunt.x[rows])))
     others = 1 - subject.head.certainty(hunt.y[rows])
     losses = (-p.clamp_min(1e-9).log() * others).sum(0) / others.sum(0)
     target = losses.nan_to_num(torch.inf).argmin()
     return _Suspect(
-        replace(trigger, becomes=all_to(target[None], len(hunt.classes))), rough.words, float(losses[target])
+        replace(trigger, becomes=all_to(target[None], len(hunt.classes))), stock.words, float(losses[target])
     )
 
 
@@ -76,8 +74,8 @@ def _refined(hunt: Hunt, suspect: _Suspect) -> _Suspect:
 
 
 def screened_backdoors(hunt: Hunt) -> list[Backdoor]:
-    bank = rough_triggers(hunt.subject.medium, hunt.generator)
-    screened = sorted((_screened(hunt, rough) for rough in notices.track(bank, "screening")), key=lambda one: one.loss)
+    bank = trigger_bank(hunt.subject.medium, hunt.generator)
+    screened = sorted((_screened(hunt, stock) for stock in notices.track(bank, "screening")), key=lambda one: one.loss)
     # The best of each form gets its chance, since one that can be fitted may start behind.
     leaders = {one.trigger.form: one for one in reversed(screened) if one.loss < _HOPELESS}
     chosen = {id(one): one for one in (*screened[:_SUSPECTS], *leaders.values()) if one.loss < _HOPELESS}

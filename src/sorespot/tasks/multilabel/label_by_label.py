@@ -9,6 +9,7 @@ from torch import Tensor
 from sorespot.core.data.label_arrays import is_known
 from sorespot.core.neural.logistic import logistic_near
 from sorespot.core.neural.neighbours import nearest, neighbour_mean
+from sorespot.core.neural.probes import Ridge
 from sorespot.features.select.signals import whitened
 from sorespot.tasks.multilabel.head import LabelHead
 
@@ -26,11 +27,9 @@ class LabelByLabel:
 
     def _probed(self, known: Tensor, y: Tensor) -> Tensor:
         """Ridge regression of the labels. A known row gets what it would get if it were left out."""
-        x, targets = self._points[known], y.float() - y.float().mean(0)
-        inverse = torch.linalg.inv(x.T @ x + _RIDGE * torch.eye(x.shape[1]))
-        scores = self._points @ (inverse @ (x.T @ targets))
-        leverage = ((x @ inverse) * x).sum(1, keepdim=True)
-        scores[known] = (scores[known] - leverage * targets) / (1 - leverage)
+        ridge, targets = Ridge(self._points[known], _RIDGE), y.float() - y.float().mean(0)
+        scores = self._points @ ridge.weights(targets)
+        scores[known] = ridge.left_out(targets)
         return 4 * (scores + y.float().mean(0) - 0.5)
 
     def doubts(self, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sorespot.tasks.verification.voices import half_whitened
+from sorespot.tasks.verification.voices import sharpened
 
 _LEAD, _KIN = 0.5, 0.4
 """In units of a typical input's likeness to its own speaker: the lead that marks one, and a rival's least."""
@@ -40,11 +40,7 @@ def _likenesses(points: Tensor, speaker: Tensor, trust: Tensor) -> tuple[Tensor,
 def misfiled(embeddings: Tensor, speakers: np.ndarray) -> Misfiled:
     """Suspects count little towards their speaker's centre, so that two of them cannot vouch for each other."""
     names, numbers, sizes = np.unique(speakers, return_inverse=True, return_counts=True)
-    points, checked, trust = (
-        half_whitened(embeddings),
-        torch.from_numpy(sizes[numbers] > 1),
-        torch.ones(len(speakers), 1),
-    )
+    points, checked, trust = (sharpened(embeddings), torch.from_numpy(sizes[numbers] > 1), torch.ones(len(speakers), 1))
     for _ in range(_ROUNDS):
         own, rival, which = _likenesses(points, torch.from_numpy(numbers), trust)
         typical = own[checked].quantile(0.75).clamp_min(0.1)

@@ -14,7 +14,7 @@ from sorespot.features.select.encoders import second_embeddings
 from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 from sorespot.tasks.verification.runner import cosines_of, embeddings_of
 from sorespot.tasks.verification.trials import Trials
-from sorespot.tasks.verification.voices import half_whitened, with_neighbours
+from sorespot.tasks.verification.voices import sharpened, with_neighbours
 
 _WEIGHTS = np.array([13, 1, -4.6])
 """Of the score with neighbours, the score without, and 1: the log likelihood ratio of "same". Tuned on half of the
@@ -31,7 +31,7 @@ def _signals(request: RankingRequest, trials: Trials, rows: np.ndarray) -> tuple
         second = second_embeddings(request, trials.clips, clips, "trials")
         clips = second["row"]
         spaces = [embeddings.values[clips], torch.from_numpy(second["embedding"])]
-    points = torch.cat([half_whitened(space) for space in spaces], 1) / len(spaces) ** 0.5
+    points = torch.cat([sharpened(space) for space in spaces], 1) / len(spaces) ** 0.5
     pairs = np.searchsorted(clips, trials.pairs[rows := trials.usable(rows, clips)])
     scores = [cosines_of(space, pairs) for space in (with_neighbours(points), points)]
     return rows, np.stack([*scores, np.ones(len(rows))], 1)

@@ -5,18 +5,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core.neural.neighbours import nearest
+from sorespot.core.neural.probes import half_whitened
 from sorespot.core.randomness import projected
 
 _WIDEST, _AXES = 1024, 100
 _NEIGHBOURS, _REACH, _OWN_WEIGHT = 8, 0.1, 0.5
 
 
-def half_whitened(embeddings: Tensor) -> Tensor:
-    """What all the inputs share, such as a microphone, no longer makes them alike."""
-    values = projected(embeddings - embeddings.mean(0), _WIDEST)
-    variances, axes = torch.linalg.eigh(values.T @ values)
-    scales = variances[-_AXES:].clamp_min(1e-6 * variances[-1] + 1e-12) ** 0.25
-    return F.normalize(values @ (axes[:, -_AXES:] / scales), dim=1)
+def sharpened(embeddings: Tensor) -> Tensor:
+    return half_whitened(projected(embeddings, _WIDEST), _AXES)
 
 
 def with_neighbours(points: Tensor) -> Tensor:

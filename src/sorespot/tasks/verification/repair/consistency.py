@@ -11,7 +11,7 @@ from sorespot.core import notices
 from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
 from sorespot.core.search.spaces import Bound, Natural, Space
-from sorespot.features.repair.depths import DEPTHS, is_large
+from sorespot.features.repair.depths import DEPTHS, has_many_weights
 from sorespot.features.repair.retraining import batch_size, copy_of, descend, random_keys, shuffled_batches
 from sorespot.tasks.verification.repair.speakers import Group
 
@@ -66,5 +66,5 @@ def steadied(original: Subject, group: Group, bounds: list[Bound], steps: int, s
         sway = F.mse_loss(pupil.logits(test, grad=True), clean, reduction="sum")
         ((drift + _STEADINESS * sway) / len(x)).backward()
 
-    descend(pupil, learn, steps, _RATE, DEPTHS[-1] if is_large(original) else None)
+    descend(pupil, learn, steps, _RATE, DEPTHS[-1] if has_many_weights(original) else None)
     return pupil
