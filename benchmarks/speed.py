@@ -12,7 +12,7 @@ import torch
 from common import WORK, card_of, data_of, kept, loaded, main, publish, seconds, subject_of
 
 from sorespot.core import randomness
-from sorespot.core.medium.mutations import roughen
+from sorespot.core.medium.mutations import augment
 
 # The child reports its own peak: a figure taken from here would include the memory of this process.
 _TIMED = """
@@ -31,7 +31,7 @@ def large_pool(shared, name, size):
         x, generator = loaded(shared, subject, name.split("-")[0], "pool-clean")[0], torch.Generator().manual_seed(0)
         pool = np.zeros((size, *subject.medium.export(x[:1]).shape[1:]), np.uint8)
         for rows in np.arange(size).reshape(-1, 1000):
-            rough = roughen(subject.medium, x[rows % len(x)], randomness.keys_of(map(str, rows), 1), "pool")
+            rough = augment(subject.medium, x[rows % len(x)], randomness.keys_of(map(str, rows), 1), "pool")
             pixels = torch.randint(x[0].numel(), (len(rows), 3), generator=generator)
             rough.view(len(rows), -1).scatter_(1, pixels, torch.rand(pixels.shape, generator=generator))
             pool[rows] = subject.medium.export(rough)

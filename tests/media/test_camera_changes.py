@@ -11,7 +11,7 @@ from sorespot import InputError
 from sorespot.core.card import validated
 from sorespot.core.medium import medium_of
 from sorespot.core.medium.changes import DICE
-from sorespot.core.medium.mutations import roughen
+from sorespot.core.medium.mutations import augment
 from sorespot.core.search.spaces import Natural
 
 CAMERA = {"glare", "cast", "shadow", "occlusion", "jpeg", "motion"}
@@ -41,7 +41,7 @@ def test_they_are_on_for_photos_and_the_card_has_the_last_word():
 
 def test_they_are_never_mutations():
     x, off = medium_for().probes(30), medium_for(mutations=dict.fromkeys(CAMERA, False))
-    assert torch.equal(roughen(medium_for(), x, keys(30), "test"), roughen(off, x, keys(30), "test"))
+    assert torch.equal(augment(medium_for(), x, keys(30), "test"), augment(off, x, keys(30), "test"))
     with pytest.raises(InputError, match=r"under \[natural\]"):
         medium_for(mutations={"glare": [0.1, 0.5]})
 

@@ -6,7 +6,7 @@ from sorespot import InputError
 from sorespot.core.card import validated
 from sorespot.core.medium import medium_of
 from sorespot.core.medium.changes import DICE
-from sorespot.core.medium.mutations import mutate, mutation_names, roughen
+from sorespot.core.medium.mutations import augment, mutate, mutation_names
 
 IMAGE = {"image": {"channels": 1, "size": [20, 30]}}
 AUDIO = {"audio": {"sample_rate": 8000, "seconds": 0.25}}
@@ -37,8 +37,8 @@ def test_the_mutations_are_those_promised():
 def test_a_mutant_depends_on_its_key_and_not_on_its_batch(card):
     medium = medium_for(card)
     x, key = medium.probes(60), keys(60)
-    together = roughen(medium, x, key, "test")
-    apart = torch.cat([roughen(medium, x[row : row + 1], key[row : row + 1], "test") for row in range(60)])
+    together = augment(medium, x, key, "test")
+    apart = torch.cat([augment(medium, x[row : row + 1], key[row : row + 1], "test") for row in range(60)])
     assert torch.allclose(together, apart, atol=1e-4)
     assert (together != x).flatten(1).any(1).all()
 
@@ -68,7 +68,7 @@ def test_geometry_moves_a_dot_as_its_words_say(name, amount, place, words):
 def test_padding_is_never_touched_and_noise_has_its_ratio():
     medium = medium_for(AUDIO)
     x = 0.3 * medium.probes(100) * (torch.arange(2000) < 700)
-    assert not roughen(medium, x, keys(100), "test")[:, 700:].any()
+    assert not augment(medium, x, keys(100), "test")[:, 700:].any()
     noise = changed(AUDIO, x[:1], "noise", 20) - x[:1]
     assert float(20 * (x[0].norm() / noise.norm()).log10()) == pytest.approx(20, abs=0.01)
 

@@ -14,17 +14,17 @@ from sorespot.tasks.classification.head import ClassHead
 
 def test_one_class_of_many_on_paper():
     head, logits, y = ClassHead(Classes("abc")), torch.tensor([[1.0, 2, 5]]).log(), torch.tensor([1])
-    assert (head.decide(logits), head.way(logits, y), head.is_wrong(head.decide(logits), y)) == (2, 2, True)
+    assert (head.decide(logits), head.failure_mode(logits, y), head.is_wrong(head.decide(logits), y)) == (2, 2, True)
     scores = [head.margin(logits, y).exp(), head.log_odds(logits, y).exp(), head.loss(logits, y).exp()]
     assert torch.cat([*scores, head.confidence(logits)]).tolist() == pytest.approx([2 / 5, 3, 4, 5 / 8])
-    assert [float(value) for value in head.doubt(head.probabilities(logits), y)] == pytest.approx([6 / 8, 2])
+    assert [float(value) for value in head.risk(head.probabilities(logits), y)] == pytest.approx([6 / 8, 2])
 
 
 class Switches(Head):
     """Independent labels, to show that the searches know nothing of classes. One is a same-or-different trial."""
 
     def __init__(self, count):
-        self.ways = self.rival_count = count
+        self.failure_modes = self.rival_count = count
 
     def logits(self, outputs):
         return outputs
@@ -54,10 +54,10 @@ class Switches(Head):
         against = logits * (1 - 2 * y)
         return against - against.amax(1, keepdim=True).clamp_min(0)
 
-    def aim(self, y, way):
-        return y ^ F.one_hot(way, self.ways)
+    def aim(self, y, mode):
+        return y ^ F.one_hot(mode, self.failure_modes)
 
-    def doubt(self, probabilities, decided):
+    def risk(self, probabilities, decided):
         wrong = (probabilities - decided).abs()
         return 1 - (1 - wrong).prod(1), wrong.argmax(1)
 

@@ -93,7 +93,7 @@ def test_a_costly_model_is_screened_and_says_so(digits, backdoored_digits, monke
 
 def test_effort_adds_a_detector_and_keeps_the_first(digits, backdoored_digits, monkeypatch):
     monkeypatch.setattr("sorespot.core.model.budget.LARGE_PASS_VALUES", 0)
-    monkeypatch.setattr(backdoors, "_fitted", lambda hunt, *_: [Backdoor(torch.full((10,), 7), True, "", {})])
+    monkeypatch.setattr(backdoors, "_fitted", lambda search, *_: [Backdoor(torch.full((10,), 7), True, "", {})])
     result = sorespot.diagnose(backdoored_digits.net, digits.reference)
     assert {finding.target for finding in result.findings} == {"4", "7"}
 

@@ -34,10 +34,10 @@ def clean():
 
 def test_only_the_neuron_that_carries_the_trigger_is_removed(clean):
     subject, trigger = wired(), lighting(63)
-    pupil, removed = pruning.pruned(subject, [trigger], clean, 0, 1)
-    assert removed == 1 and pupil.encoder.module[1].weight.abs().sum(1).tolist() == [1, 1, 1, 1, 0]
+    student, removed = pruning.pruned(subject, [trigger], clean, 0, 1)
+    assert removed == 1 and student.encoder.module[1].weight.abs().sum(1).tolist() == [1, 1, 1, 1, 0]
     stamped = trigger.on(subject.medium, clean.x)
-    assert torch.equal(pupil.predict(stamped), clean.y) and not subject.predict(stamped).any()
+    assert torch.equal(student.predict(stamped), clean.y) and not subject.predict(stamped).any()
 
 
 def test_a_neuron_that_clean_inputs_need_is_kept(clean):
@@ -57,13 +57,13 @@ def test_pruning_that_would_be_slow_is_left_out_and_says_so(clean, monkeypatch):
 
 
 def test_training_does_not_bring_back_what_was_pruned(clean):
-    pupil = pruning.pruned(wired(), [lighting(63)], clean, 0, 1)[0]
-    pupil.encoder.module[1].bias.data[CARRIER] = 1  # or the unit would get no gradient anyway
-    trained = retrain(pupil, clean, [remedies.training_on()], 10, 0).encoder.module
+    student = pruning.pruned(wired(), [lighting(63)], clean, 0, 1)[0]
+    student.encoder.module[1].bias.data[CARRIER] = 1  # or the unit would get no gradient anyway
+    trained = retrain(student, clean, [remedies.training_on()], 10, 0).encoder.module
     assert not trained[1].weight[CARRIER].any() and trained[1].bias[CARRIER] != 1
 
 
 def test_backing_off_leaves_each_share_of_the_change():
-    pupil = copy_of(start := wired())
-    (bias := pupil.encoder.module[1].bias).data += 10
-    assert [float(bias.data[0]) for _ in backing_off(pupil, start, (1, 0.8, 0.2))] == pytest.approx([10, 8, 2])
+    student = copy_of(start := wired())
+    (bias := student.encoder.module[1].bias).data += 10
+    assert [float(bias.data[0]) for _ in backing_off(student, start, (1, 0.8, 0.2))] == pytest.approx([10, 8, 2])

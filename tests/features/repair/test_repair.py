@@ -66,9 +66,9 @@ def test_hardening_is_judged_on_seeds_whose_tests_it_never_saw(digits, tmp_path)
 
 def test_a_costly_repair_writes_no_model(digits, cli, tmp_path, monkeypatch):
     def ruined(subject, *_):
-        pupil = Subject(subject.encoder.copy())
-        pupil.encoder.module.fc2.bias.data[0] = 99
-        return pupil
+        student = Subject(subject.encoder.copy())
+        student.encoder.module.fc2.bias.data[0] = 99
+        return student
 
     monkeypatch.setattr(classifiers, "retrain", ruined)
     sorespot.generate(digits.card, digits.reference, limit=3, out="suite")

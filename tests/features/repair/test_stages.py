@@ -73,11 +73,11 @@ def test_wrong_answers_do_not_pass_or_wreck_the_model(digits, field):
 @pytest.mark.slow
 def test_hardening_starts_with_the_last_stage_and_backs_off_from_harm(digits, monkeypatch):
     def overshooting(*arguments):
-        pupil = retrain(*arguments)
-        for weight, origin in zip(pupil.encoder.module.parameters(), arguments[0].encoder.module.parameters()):
+        student = retrain(*arguments)
+        for weight, origin in zip(student.encoder.module.parameters(), arguments[0].encoder.module.parameters()):
             weight.data += 3 * (weight.data - origin.data)
-        trained.append(moved(arguments[0].encoder.module, pupil.encoder.module))
-        return pupil
+        trained.append(moved(arguments[0].encoder.module, student.encoder.module))
+        return student
 
     retrain, trained = stages.retrain, []
     monkeypatch.setattr(stages, "retrain", overshooting)
@@ -103,9 +103,9 @@ def test_answers_an_audit_and_a_backdoor_are_treated_together(digits, backdoored
 
 def test_a_stage_that_only_harms_is_undone(digits, monkeypatch):
     def ruined(subject, *_):
-        pupil = stages.copy_of(subject)
-        pupil.encoder.module.fc2.bias.data[0] = 999
-        return pupil
+        student = stages.copy_of(subject)
+        student.encoder.module.fc2.bias.data[0] = 999
+        return student
 
     monkeypatch.setattr(stages, "retrain", ruined)
     sorespot.generate(digits.card, digits.reference, limit=1, out="suite")

@@ -13,8 +13,8 @@ from sorespot.core.stats.rates import holm
 
 LOST_RECALL = 0.1
 """Models that are equally good overall trade a few points between classes, so only a larger fall is a loss."""
-_COLLAPSE, _COLLAPSE_CHANCE = 0.5, 0.02
-"""A small class cannot show that, but can lose over this share of its hits where other classes lose hardly any."""
+_COLLAPSE = 0.5  # a small class cannot show that, but can lose this share of its hits where others lose hardly any
+_COLLAPSE_CHANCE = 0.02  # that any class seems to collapse where none has
 _EVENNESS = 5
 """Of the beta distribution of classes' rates of regression: the lower, the more they are taken to differ."""
 _FEWEST_POSITIVES = 10

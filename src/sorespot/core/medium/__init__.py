@@ -20,7 +20,7 @@ from sorespot.core.medium.changes import Change
 
 if TYPE_CHECKING:
     from sorespot.core.medium.conditions import Condition
-    from sorespot.features.diagnose.backdoor import Backdoor, Hunt
+    from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
 
 NO_SIGNAL = "holds nothing to judge"
 
@@ -92,7 +92,7 @@ class Medium(ABC):
     def conditions(self) -> "list[Condition]": ...
 
     @abstractmethod
-    def backdoors(self, hunt: "Hunt", hints: Sequence[Tensor], effort: float) -> "list[Backdoor] | None":
+    def backdoors(self, search: "TriggerSearch", hints: Sequence[Tensor], effort: float) -> "list[Backdoor] | None":
         """None where no search could be made. `hints` are mappings of classes that the training rows suggest."""
 
     @abstractmethod

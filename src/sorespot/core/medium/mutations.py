@@ -39,7 +39,7 @@ def mutate(
     return mutants
 
 
-def roughen(medium: Medium, x: Tensor, keys: np.ndarray, purpose: str) -> Tensor:
+def augment(medium: Medium, x: Tensor, keys: np.ndarray, purpose: str) -> Tensor:
     """Training variety: a mutation, damage, or a mild mutation and then damage."""
     route = randomness.uniform(keys, f"{purpose} route", 1)[:, 0]
     rough = x.clone()

@@ -3,7 +3,7 @@
                  one class of many     several labels           same or different speaker
 logits           one for each class    one for each label       a trial's score, less the threshold
 decision, `y`    a class               0 or 1 for each label    0 or 1
-a way to fail    another class         one label flipped        the other answer
+failure mode     another class         one label flipped        the other answer
 """
 
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ class Head(ABC):
     """Every method works row by row, and is differentiable where it returns a score."""
 
     classes: Classes
-    ways: int
+    failure_modes: int
     """How many ways to fail are numbered."""
     rival_count: int
     """How many of those are open to any one input."""
@@ -30,7 +30,7 @@ class Head(ABC):
 
     @abstractmethod
     def probabilities(self, logits: Tensor) -> Tensor:
-        """Along the last axis. They may be averaged, and `likeliest` and `doubt` still apply."""
+        """Along the last axis. They may be averaged, and `likeliest` and `risk` still apply."""
 
     @abstractmethod
     def certainty(self, y: Tensor) -> Tensor:
@@ -58,14 +58,14 @@ class Head(ABC):
 
     @abstractmethod
     def rivals(self, logits: Tensor, y: Tensor) -> Tensor:
-        """(inputs, ways): how near each way to fail is, at most 0, and minus infinity where it is not open."""
+        """(inputs, failure modes): how near each way to fail is, at most 0, and minus infinity where it is not open."""
 
     @abstractmethod
-    def aim(self, y: Tensor, way: Tensor) -> Tensor:
+    def aim(self, y: Tensor, mode: Tensor) -> Tensor:
         """The decision that fails in that way."""
 
     @abstractmethod
-    def doubt(self, probabilities: Tensor, decided: Tensor) -> tuple[Tensor, Tensor]:
+    def risk(self, probabilities: Tensor, decided: Tensor) -> tuple[Tensor, Tensor]:
         """The probability that the decision is wrong, and the likeliest way."""
 
     def lead(self, logits: Tensor, y: Tensor, other: Tensor) -> Tensor:
@@ -80,8 +80,8 @@ class Head(ABC):
         return (decided != y)[..., None].flatten(1).any(1)
 
     def confidence(self, logits: Tensor) -> Tensor:
-        return 1 - self.doubt(self.probabilities(logits), self.decide(logits))[0]
+        return 1 - self.risk(self.probabilities(logits), self.decide(logits))[0]
 
-    def way(self, logits: Tensor, y: Tensor) -> Tensor:
+    def failure_mode(self, logits: Tensor, y: Tensor) -> Tensor:
         """The nearest way to fail, which is the one taken where the decision is wrong."""
         return self.rivals(logits, y).max(1).indices

@@ -13,8 +13,9 @@ from sorespot.core.model.subject import Subject
 _LAYER_WIDTH = 640
 _DEPTHS = 4
 _PROFILE_DEPTHS = (0, 0.2, 0.4, 0.7, 1)
-_PROFILE_CHANNELS, _PROFILE_CELLS, _MAP_CELLS = 128, 4, 7
-"""They hold a profile to about 2,000 values, whatever the model."""
+_PROFILE_CHANNELS = 128  # of each layer; with the cells, this holds a profile to about 2,000 values
+_PROFILE_CELLS = 4  # along each side of a pooled layer
+_MAP_CELLS = 7  # along each side of a layer's mean map
 
 
 def feature_layers(subject: Subject) -> list[Layer]:

@@ -11,7 +11,8 @@ from sorespot.core import notices
 from sorespot.core.errors import InputError
 
 # Embeddings come in widths such as 192, 512 and 768; numbers of classes seldom do.
-_EMBEDDING_STEP, _NARROWEST_EMBEDDING = 32, 64
+_EMBEDDING_STEP = 32
+_NARROWEST_EMBEDDING = 64
 _EMBEDDING_NAMES = (r"(^|[^a-z])(embed|embs?($|[^a-z])|[xd]_?vector)", r"pool(er|ed)", r"feat")
 """The surest first."""
 

@@ -10,9 +10,11 @@ from torch import Tensor
 from sorespot.core.randomness import projected
 
 EXACT_PAIRS = 150_000_000
-_WIDTH, _MOST_LEADERS = 128, 200
-_PROBES, _TRAINING_POINTS, _ROUNDS = 4, 32, 5
-"""The cells that a point is sought in; and for finding their centres, the points for each, and the rounds."""
+_WIDTH = 128  # of a compact embedding; more keeps cosines truer, and takes more memory
+_MOST_LEADERS = 200  # in one chain of near-duplicates, which bounds the time for it
+_PROBES = 4  # the cells that a point is sought in; more finds more of its neighbours, more slowly
+_TRAINING_POINTS = 32  # for finding each cell's centre
+_ROUNDS = 5  # of k-means
 _BLOCK = 2**20
 """Cosines at a time: few enough to stay in the processor's cache."""
 

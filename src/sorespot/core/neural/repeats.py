@@ -17,20 +17,25 @@ from sorespot.core.neural.neighbours import nearest
 from sorespot.core.neural.probes import centre_and_spread
 from sorespot.core.stats.clusters import Clusters
 
-_AXES, _PLAIN_AXES = 96, 24
-_LIKE_TWINS, _LIKE_BURSTS = 0.5, 0.3
-"""A model sees all dark photos alike. Repeats must also be within that share of the typical distance without it."""
+_AXES = 96  # of a profile, that a look keeps
+_PLAIN_AXES = 24  # the same, of the part that needs no model
+_LIKE_TWINS = 0.5
+"""A model sees all dark photos alike, so twins must be within this share of the typical distance without it."""
+_LIKE_BURSTS = 0.3  # the same, for a long burst
 _NEIGHBOURS = 40
 """The furthest of them gives the scale."""
-_TWINS, _TWIN_GAP = 0.45, 1.4
-"""Twins lie within that share of the scale, and the next input is that many times as far."""
-_CROWDED, _STEEPER, _FEWEST_CROWDED, _SAME_SCENE = 1.2, 1.3, 200, 0.65
-"""Where the fourth neighbour is typically that many times as far as the first, the data is full of shots from nearby
-places. Those leave no gap, and lie within a larger share, which other data often would by chance."""
-_THINNING, _BURST_GAP, _SHORTEST_BURST = 4, 2.0, 6
-"""A long burst fills the neighbourhood, so its gap shows only among a sample. Chance makes gaps after a few inputs."""
-_BY_CHANCE, _COPIES = 1.12, 0.2
-"""Independent inputs have a few look-alikes. Up to that design effect, only those within that share count."""
+_TWINS = 0.45  # twins lie within this share of the scale
+_TWIN_GAP = 1.4  # and the next input is this many times as far
+_CROWDED = 1.2
+"""The fourth neighbour's distance over the first's, above which the data is full of shots from nearby places."""
+_STEEPER = 1.3  # that ratio must also exceed this power of the ratio between far neighbours
+_FEWEST_CROWDED = 200  # inputs without a twin that it takes to tell
+_SAME_SCENE = 0.65  # such shots leave no gap, and lie within this share of the scale
+_THINNING = 4  # a long burst fills the neighbourhood, so its gap shows only in a sample of one in so many
+_BURST_GAP = 2.0  # the next input is this many times as far
+_SHORTEST_BURST = 6  # chance makes gaps after fewer inputs
+_BY_CHANCE = 1.12  # the design effect that the look-alikes of independent inputs can give
+_COPIES = 0.2  # up to that, only inputs within this share of the scale are joined
 _MOST_UNTHINNED = 4000
 _ROUNDING = 5e-3
 

@@ -18,11 +18,12 @@ from sorespot.core.model.torch_encoder import TorchEncoder
 PRECISIONS = ("fp32", "bf16")
 _MOST_CHANGED = 0.02
 """The share of a sample's answers. Rounding alone flips a near tie or two; more would show in an accuracy."""
-_FEWEST_TRIED, _MOST_TRIED = 100, 1000
+_FEWEST_TRIED = 100  # inputs; fewer could not show that share
+_MOST_TRIED = 1000
 
 
 @dataclass(frozen=True)
-class Trial:
+class Agreement:
     """How bfloat16 did on one data set."""
 
     agrees: bool
@@ -68,10 +69,10 @@ def sample_size(subject: Subject) -> int:
     return min(max(subject.budget.passes(1), _FEWEST_TRIED), _MOST_TRIED)
 
 
-def tried(subject: Subject, source: Source, rows: np.ndarray) -> Trial:
+def tried(subject: Subject, source: Source, rows: np.ndarray) -> Agreement:
     """Both precisions on these rows."""
     if source.fitted:
-        return Trial(False, "generated tests lie close to a boundary, so full precision was used")
+        return Agreement(False, "generated tests lie close to a boundary, so full precision was used")
     changed = total = 0
     for batch in source.batches(rows, subject.encoder.read_size):
         try:
@@ -79,9 +80,9 @@ def tried(subject: Subject, source: Source, rows: np.ndarray) -> Trial:
             with computing_in("bf16", subject):
                 rough = subject.logits(batch.x)
         except Exception as error:  # a model may object in any way
-            return Trial(False, f"the model failed on the sample ({first_line(error)}), so full precision was used")
+            return Agreement(False, f"the model failed on the sample ({first_line(error)}), so full precision was used")
         broken = exact.isfinite().all(1) & ~rough.isfinite().all(1)
         changed += int((broken | (subject.head.decide(exact) != subject.head.decide(rough))).sum())
         total += len(exact)
     agrees, finding = changed <= _MOST_CHANGED * total, f"bf16 changed {changed:,} of {total:,} answers in a sample"
-    return Trial(agrees, f"{finding}, and was used" if agrees else f"{finding}, so full precision was used")
+    return Agreement(agrees, f"{finding}, and was used" if agrees else f"{finding}, so full precision was used")

@@ -77,7 +77,9 @@ class Runner:
     seed: int = 0
     cached: bool = False
     workers: Workers | None = None
-    _trials: dict[tuple[Subject, Source], precision.Trial] = field(default_factory=dict, compare=False, repr=False)
+    _agreements: dict[tuple[Subject, Source], precision.Agreement] = field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     @property
     def local(self) -> "Runner":
@@ -104,11 +106,11 @@ class Runner:
     def _precision_for(self, source: Source) -> str:
         if self.subject.precision == "fp32":
             return "fp32"
-        if (pair := (self.subject, source)) not in self._trials:
+        if (pair := (self.subject, source)) not in self._agreements:
             rows = self.sample(source, precision.sample_size(self.subject), "precision")
-            self._trials[pair] = precision.tried(*pair, rows)
-        notices.skip(f"bf16 on {Path(source.name).name}", self._trials[pair].finding)
-        return self.subject.precision if self._trials[pair].agrees else "fp32"
+            self._agreements[pair] = precision.tried(*pair, rows)
+        notices.skip(f"bf16 on {Path(source.name).name}", self._agreements[pair].finding)
+        return self.subject.precision if self._agreements[pair].agrees else "fp32"
 
     def read(self, source: Source, rows: np.ndarray, column: Column = "logits") -> Outputs:
         """Those of the rows that can be read, and that the model can answer."""

@@ -24,11 +24,12 @@ from sorespot.core.passes.answering import attempted
 from sorespot.core.passes.precision import computing_in
 
 MOST_BLOCK_ROWS = 2**14
-_ALWAYS_KEPT_BYTES, _DEAR_PASS = 2**27, 40
-"""A larger column is kept only where a pass computes this many values for each of its own. Else disk is slower."""
-SMALL_SOURCE, _SLOW_MODEL = 12_000, 1000
-"""Up to this many rows, or below this many passes a second, a profile is worth taking along with other neurons."""
-_PROFILE_WIDTH, _SKETCH_WIDTH = 2350, 150
+_ALWAYS_KEPT_BYTES = 2**27
+_COSTLY_PASS = 40  # a larger column is kept only where a pass computes this many values for each of its own
+SMALL_SOURCE = 12_000  # up to this many rows, a profile is worth taking along with other neurons
+_SLOW_MODEL = 1000  # and so it is below this many passes a second
+_PROFILE_WIDTH = 2350  # about the most that any model gives
+_SKETCH_WIDTH = 150
 
 Column = Literal["logits", "embedding", "neurons", "profile"]
 """A profile is pooled neurons from every depth, then a sketch of the input itself, and then its measured properties."""
@@ -145,8 +146,8 @@ class OutputTable:
         return (is_slow or len(source) <= SMALL_SOURCE) and self._keeps(subject, len(source), _PROFILE_WIDTH)
 
     def _keeps(self, subject: Subject, rows: int, width: int) -> bool:
-        size, is_dear = 4 * rows * width, subject.budget.pass_values > _DEAR_PASS * width
-        return bool(self.key) and size <= store.cache_limit() / 2 and (is_dear or size <= _ALWAYS_KEPT_BYTES)
+        size, is_costly = 4 * rows * width, subject.budget.pass_values > _COSTLY_PASS * width
+        return bool(self.key) and size <= store.cache_limit() / 2 and (is_costly or size <= _ALWAYS_KEPT_BYTES)
 
 
 def _add(entry: str, source: Source, rows: np.ndarray, values: np.ndarray) -> None:

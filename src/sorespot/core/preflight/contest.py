@@ -13,11 +13,14 @@ from sorespot.core.preflight.judges import Judge, Marks
 from sorespot.core.preflight.normalisations import Alternative, as_if, logits_if_accepted
 from sorespot.core.preflight.problems import Problem, problem_of
 
-HEAT, _MOST_INPUTS, _SURVIVORS = 24, 216, 4
-_CLEAR, _LIKELY, _LEANING = 3.0, 2.0, 1.0
-"""In standard errors."""
-_SMALL_GAIN, _ERRORS_MENDED = 0.02, 0.2
-"""What a change must gain, and the share of the errors that it must mend."""
+HEAT = 24  # the inputs that every alternative is tried on
+_MOST_INPUTS = 216
+_SURVIVORS = 4  # the alternatives that go on to more inputs
+_CLEAR = 3.0  # the lead, in standard errors, that overrules a stated card
+_LIKELY = 2.0  # and a guessed one
+_LEANING = 1.0  # within this, two alternatives are level
+_SMALL_GAIN = 0.02  # what a change must gain
+_ERRORS_MENDED = 0.2  # and the share of the errors that it must mend
 
 
 def _logits(subject: Subject, other: Alternative, x: Tensor) -> Tensor:

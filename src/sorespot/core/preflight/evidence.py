@@ -10,8 +10,8 @@ from sorespot.core.model.head import Head
 
 _LABEL_NOISE = 0.01
 """Bounds the loss of one input, so that a wrong label cannot decide a comparison."""
-_UNSEEN_LOSS, _NEGLIGIBLE_LOSS = 2.0, 0.005
-"""Doubt that no sample's variance shows: what one more input might add, and a mean loss too small to matter."""
+_UNSEEN_LOSS = 2.0  # what one more input might add, which no sample's variance shows
+_NEGLIGIBLE_LOSS = 0.005  # a mean loss too small to matter
 _SHUFFLES = 300
 _POWERS: list[float] = np.linspace(-3, 3, 25).tolist()
 

@@ -24,17 +24,19 @@ from sorespot.core.preflight.normalisations import (
 )
 from sorespot.core.preflight.problems import Problem, problem_of
 
-_CLEAR_GAIN, _SMALL_GAIN = 0.05, 0.02
-"""Of accuracy: what is a problem by itself, and what is one where the likelihood agrees."""
+_CLEAR_GAIN = 0.05  # of accuracy, which is a problem by itself
+_SMALL_GAIN = 0.02  # and which is one where the likelihood agrees
 _ERRORS_MENDED = 0.15
 """The least share, where the likelihood decides: an undertrained model gains a little from some change or other."""
-_CLEAR, _LIKELY, _LEANING = 3.5, 2.0, 1.0
-"""In standard errors."""
-_FIT, _MISFIT, _GROSS_MISFIT = 0.45, 0.6, 2.5
-"""Of batch norm. On photos, ResNets measure 0.2 to 0.4 with their own normalisation, and 0.7 up with another."""
+_CLEAR = 3.5  # the lead, in standard errors, that overrules a stated card
+_LIKELY = 2.0  # and a guessed one
+_LEANING = 1.0  # within this, two alternatives are level
+_FIT = 0.45  # of batch norm: on photos, ResNets measure 0.2 to 0.4 with their own normalisation
+_MISFIT = 0.6  # and from 0.7 up with another
+_GROSS_MISFIT = 2.5  # this much overrules a stated card without labels
 _FEWEST_IMAGES = 8
-_HEAT, _FINALISTS = 24, 2
-"""A costly model tries alternatives on this many inputs at a time, and only the best few on the whole sample."""
+_HEAT = 24  # a large model tries alternatives on this many inputs at a time
+_FINALISTS = 2  # and only this many on the whole sample
 
 
 def by_batch_norm(

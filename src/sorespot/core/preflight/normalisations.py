@@ -27,8 +27,8 @@ _USUAL: dict[str, dict[str, Any]] = {
 }
 """The commonest first."""
 NEAR_IMAGENET = ("CIFAR's", "CLIP's")
-_SAME, _TWINS = 0.01, 0.3
-"""Gaps between two normalised inputs, in standard deviations. ImageNet's, CIFAR's and CLIP's are twins."""
+_SAME = 0.01  # the gap between two normalised inputs, in standard deviations, that makes no difference
+_TWINS = 0.3  # ImageNet's, CIFAR's and CLIP's are within this
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from numbers import Integral
@@ -80,10 +81,48 @@ class Common(TypedDict, total=False):
     overwrite: bool
 
 
+_SHARED_PARAMETERS = """
+model : str, path or torch.nn.Module
+    A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+labels : path, saved Selection, dict, or a list of these, optional
+    Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
+trials : path or list of (answer, a, b), optional
+    For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
+cluster : str, optional
+    A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
+    copies and repeated shots are found.
+junit : str or path, optional
+    Also write JUnit XML to this file.
+ray : str, optional
+    Run the passes on Ray: "local", or the address of a cluster.
+pool : path, array, (x, y), dict or dataset
+    Inputs from the field. Their own labels, if any, are not read.
+reference : path, array, (x, y), dict or dataset, optional
+    Labelled inputs that the model was not trained on.
+originals : path, array, (x, y), dict or dataset, optional
+    For "nss": the unmutated original of each row of the pool, in order.
+encoder : str, path or torch.nn.Module, optional
+    For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
+train : path, array, (x, y), dict or dataset, optional
+    The labelled inputs that the model was trained on.
+**common
+    The options that every function takes, under Other Parameters.
+"""
+
+
+def _entries(section: str) -> dict[str, str]:
+    """Of a docstring's parameters, by the first name that each gives."""
+    return {entry[2]: entry[1] for entry in re.finditer(r"(?m)^(\**(\w+).*\n(?:    .*\n)+)", section)}
+
+
 def with_common_options(function: F) -> F:
-    """Adds the options that every function takes to its docstring."""
-    section = inspect.cleandoc(Common.__doc__ or "")
-    function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("Examples\n---", f"{section}\n\nExamples\n---")
+    """Completes its docstring with the parameters that it shares with other functions, unless it words them itself."""
+    text, _, ending = inspect.cleandoc(function.__doc__ or "").partition("Returns\n---")
+    opening, heading = text.partition("Parameters\n---")[0], "Parameters\n----------\n"
+    entries = _entries(_SHARED_PARAMETERS) | _entries(text.removeprefix(opening))
+    parameters = "".join(entries.get(name, "") for name in inspect.signature(function).parameters)
+    ending = ending.replace("Examples\n---", f"{inspect.cleandoc(Common.__doc__ or '')}\n\nExamples\n---")
+    function.__doc__ = f"{opening}{heading}{parameters}\nReturns\n---{ending}"
     return function
 
 

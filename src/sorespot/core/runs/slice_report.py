@@ -12,7 +12,8 @@ from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Bar, Level, Section, Table, Tile
 from sorespot.core.slices import Slice
 
-_SHOWN, _TILES = 5, 12
+_SHOWN = 5  # slices with pictures
+_TILES = 12  # pictures of each
 
 
 def slice_files(source: Source, slices: Sequence[Slice]) -> Iterator[tuple[str, bytes]]:

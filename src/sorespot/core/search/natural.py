@@ -7,7 +7,9 @@ from sorespot.core.search.greedy import WIDTH, forward_selection
 from sorespot.core.search.state import Find, SearchState
 
 STEPS = 10
-_CORNERS, _BROOD, _TARGETS = 32, 4, 3
+_CORNERS = 32  # combinations of extreme changes that a search starts from
+_BROOD = 4  # children of each candidate in a step
+_TARGETS = 3  # wrong classes that it climbs towards at once
 _FEW_DIMENSIONS = 8
 """With more, a random corner piles up so many changes that shrinking seldom gets back to one or two."""
 
@@ -15,9 +17,9 @@ _FEW_DIMENSIONS = 8
 def climb(state: SearchState, steps: int = STEPS) -> None:
     """Failures gather at the ends of the ranges, so start at corners; then climb towards each near rival."""
     space, generators = state.space, state.generators("climb")
-    seeds, ways = state.found.shape
-    best_lead = state.seeds.new_full((seeds, ways), -torch.inf)
-    best = state.seeds.new_zeros(seeds, ways, len(space.upper))
+    seeds, modes = state.found.shape
+    best_lead = state.seeds.new_full((seeds, modes), -torch.inf)
+    best = state.seeds.new_zeros(seeds, modes, len(space.upper))
     upward = state.draw(generators, _CORNERS // 2) < 0.5
     positions = torch.where(torch.cat([upward, ~upward], 1), space.upper, space.lower)
     for step in state.steps(steps):
@@ -43,7 +45,7 @@ class _Shrinking:
 
     def __init__(self, state: SearchState) -> None:
         self.state = state
-        self.owner, self.way = torch.tensor(list(state.finds), device=state.subject.device).T
+        self.owner, self.mode = torch.tensor(list(state.finds), device=state.subject.device).T
         self.position = torch.stack([find.position for find in state.finds.values() if find.position is not None])
         self.axes = torch.eye(self.position.shape[1], device=self.position.device)
 
@@ -55,7 +57,7 @@ class _Shrinking:
         owner = self.owner[rows]
         logits = state.subject.logits(x := state.space.inputs(owner, trial[rows]))
         state.evaluations += len(rows)
-        fails = (state.head.way(logits, state.y[owner]) == self.way[rows]) & state.fails(owner, logits)
+        fails = (state.head.failure_mode(logits, state.y[owner]) == self.mode[rows]) & state.fails(owner, logits)
         self.position[rows[fails]] = trial[rows[fails]]
         for row, milder in zip(rows[fails].tolist(), x[fails]):
             state.finds[pairs[row]] = Find(milder, trial[row].clone())

@@ -26,7 +26,7 @@ def relay(state: SearchState, steps: int = PATIENCE) -> None:
         """The target is chosen between the forward and the backward pass, so none is spent on a rival that has won."""
         seeds, seen = owner[rows], logits.detach()
         y = state.y[seeds]
-        settled[seeds, head.way(seen, y)] |= state.fails(seeds, seen)
+        settled[seeds, head.failure_mode(seen, y)] |= state.fails(seeds, seen)
         free = settled[seeds, target[seeds]] | (age[seeds] == 0)
         nearest = head.rivals(seen, y).masked_fill(settled[seeds], -torch.inf).max(1).indices
         target[seeds[free]], age[seeds[free]] = nearest[free], 0

@@ -59,7 +59,7 @@ class SearchState:
         self.seeds, self.y = seeds.to(subject.device), y.to(subject.device)
         self.space = bound.around(subject.medium, self.seeds, keys)
         self.everyone = torch.arange(len(y), device=subject.device)
-        self.found = torch.zeros(len(y), self.head.ways, dtype=torch.bool, device=subject.device)
+        self.found = torch.zeros(len(y), self.head.failure_modes, dtype=torch.bool, device=subject.device)
         self.finds: dict[tuple[int, int], Find] = {}
         """The first failure for each pair of seed and way to fail."""
         self.evaluations = 0
@@ -97,10 +97,10 @@ class SearchState:
 
     def offer(self, owner: Tensor, x: Tensor, logits: Tensor, positions: Tensor | None = None) -> None:
         self.evaluations += len(x)
-        way = self.head.way(logits, self.y[owner])
-        new = self.fails(owner, logits) & ~self.found[owner, way]
+        mode = self.head.failure_mode(logits, self.y[owner])
+        new = self.fails(owner, logits) & ~self.found[owner, mode]
         rows = new.nonzero()[:, 0]
-        self.found[owner[rows], way[rows]] = True
-        for row, pair in zip(rows.tolist(), zip(owner[rows].tolist(), way[rows].tolist())):
+        self.found[owner[rows], mode[rows]] = True
+        for row, pair in zip(rows.tolist(), zip(owner[rows].tolist(), mode[rows].tolist())):
             if pair not in self.finds:
                 self.finds[pair] = Find(x[row].clone(), None if positions is None else positions[row].clone())

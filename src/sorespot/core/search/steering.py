@@ -10,7 +10,8 @@ from sorespot.core.search.spaces import Ball, Box, Natural
 from sorespot.core.search.state import SearchState
 
 RIVALS = 9
-PGD_STEPS, RACE_STEPS = 20, 30
+PGD_STEPS = 20
+RACE_STEPS = 30  # more find a few more failures, in proportionately more time
 _NEAR_MISS = 0.15
 """The share of a seed's margin that is left, beyond what its last gradient promised."""
 

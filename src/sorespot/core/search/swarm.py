@@ -11,9 +11,11 @@ from sorespot.core.neural.coverage import switched_on
 from sorespot.core.neural.shapley import Games
 from sorespot.core.search.state import SearchState
 
-PARTICLES, STEPS = 20, 10
+PARTICLES = 20  # for each seed
+STEPS = 10
 _PULL = 2.0
-_FIRST_INERTIA, _LAST_INERTIA = 0.9, 0.4
+_FIRST_INERTIA = 0.9  # it falls evenly, so the swarm first explores and then settles
+_LAST_INERTIA = 0.4
 
 Fitness = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From candidates' owners and inputs, grouped by seed, to their logits and their fitness."""

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from sorespot.core.medium import Medium
 
-_FLOW_KNOTS, _CURVE_KNOTS = 10, 6
+_FLOW_KNOTS = 10  # along each side; more would let a warp fool a healthy model too
+_CURVE_KNOTS = 6  # of a tone curve
 
 
 def each(values: Tensor, like: Tensor) -> Tensor:

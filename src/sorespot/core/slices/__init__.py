@@ -19,7 +19,7 @@ from sorespot.core.passes.table import SMALL_SOURCE
 from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, Origin
 from sorespot.core.slices.confirming import confirmed
 from sorespot.core.slices.describing import Neuron, apart, likeness
-from sorespot.core.slices.directions import Guided, Standard, by_neurons
+from sorespot.core.slices.directions import ClassScaler, Guided, by_neurons
 from sorespot.core.slices.named import by_metadata, by_properties
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
 from sorespot.core.stats.rates import rate_of
@@ -28,7 +28,9 @@ from sorespot.core.stats.strata import Errors
 __all__ = ["SAMPLE_ROWS", "Neuron", "Slice", "can_confirm", "find_slices"]
 
 SAMPLE_ROWS = SMALL_SOURCE
-_FEWEST_INPUTS, _FEWEST_ERRORS, _FEWEST_OF_A_CLASS = 60, 6, 6
+_FEWEST_INPUTS = 60  # with fewer, neither half could confirm a slice
+_FEWEST_ERRORS = 6
+_FEWEST_OF_A_CLASS = 6  # for a class to have an error rate of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +62,12 @@ def _profile(neurons: int, properties: int, seen: Outputs) -> dict[str, Tensor]:
 
 
 def _beyond(
-    read: Measure, cuts: Sequence[Cut], standard: Standard, classes: Tensor, seen: Outputs
+    read: Measure, cuts: Sequence[Cut], scaler: ClassScaler, classes: Tensor, seen: Outputs
 ) -> dict[str, Tensor]:
     """`classes` are the stratum and the guess of each row of the source."""
     profiles = read(seen)["profile"].cpu()
-    views = profiles.double(), standard(profiles, standard.nearer(profiles, *classes[:, seen.rows])).double()
-    inside = [views[cut.standard] @ torch.from_numpy(cut.weights).double() > cut.threshold for cut in cuts]
+    views = profiles.double(), scaler(profiles, scaler.nearer(profiles, *classes[:, seen.rows])).double()
+    inside = [views[cut.within_class] @ torch.from_numpy(cut.weights).double() > cut.threshold for cut in cuts]
     return {"inside": torch.stack(inside, 1)}
 
 
@@ -99,7 +101,7 @@ def _members(
     rows: np.ndarray,
     classes: np.ndarray,
     read: Measure,
-    standard: Standard,
+    scaler: ClassScaler,
     found: Sequence[Candidate],
 ) -> list[np.ndarray]:
     """Each one's mask over all the rows."""
@@ -108,7 +110,7 @@ def _members(
     if cuts:
         of_source = torch.zeros(2, len(source), dtype=torch.long)
         of_source[:, rows] = torch.from_numpy(classes)
-        measure = partial(_beyond, read, cuts, standard, of_source)
+        measure = partial(_beyond, read, cuts, scaler, of_source)
         records = runner.measure(source, measure, "members of slices", rows, column="profile")
         beyond[:, np.searchsorted(rows, records["row"])] = records["inside"].T
     masks = iter(beyond)
@@ -174,11 +176,11 @@ def find_slices(
     sample, profiles = np.searchsorted(rows, records["row"]), records["profile"]
     points, (own, guessed) = torch.from_numpy(profiles), torch.from_numpy(classes[:, sample])
     # A row with a wrong label is odd for that class, so each is measured against the class that it looks like.
-    standard = Standard.of(points, own)
-    values = standard(points, alike := standard.nearer(points, own, guessed))
-    tails = list(by_properties(profiles, properties, standard=False))
+    scaler = ClassScaler.of(points, own)
+    values = scaler(points, alike := scaler.nearer(points, own, guessed))
+    tails = list(by_properties(profiles, properties, within_class=False))
     if guesses is not None and np.count_nonzero(errors.sizes) > 1:
-        tails += by_properties(values.numpy(), properties, standard=True)
+        tails += by_properties(values.numpy(), properties, within_class=True)
     candidates = [*by_metadata(source, rows, sample), *tails]
     guided = None
     if not neurons:
@@ -186,13 +188,13 @@ def find_slices(
     elif len(sample) >= _FEWEST_INPUTS:
         seeds = [one.inside for one in tails if 0.025 < one.inside.mean() < 0.06]
         seed = int(generator.integers(2**31))
-        candidates += by_neurons(standard(points, own), values, len(neurons), seeds, seed)
-        guided = Guided(points, standard, len(neurons), seed)
+        candidates += by_neurons(scaler(points, own), values, len(neurons), seeds, seed)
+        guided = Guided(points, scaler, len(neurons), seed)
     candidates = [one for one in candidates if FEWEST_ROWS <= one.inside.sum() <= len(sample) - FEWEST_ROWS]
     chosen = confirmed(candidates, errors[sample], half[sample], alike.numpy(), guided)
     found = [one for one, _ in chosen]
     whole = len(sample) == len(rows)
-    masks = [one.inside for one in found] if whole else _members(runner, source, rows, classes, read, standard, found)
+    masks = [one.inside for one in found] if whole else _members(runner, source, rows, classes, read, scaler, found)
 
     slices = []
     for number, ((one, side), inside) in enumerate(zip(chosen, masks), 1):

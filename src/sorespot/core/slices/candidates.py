@@ -16,7 +16,7 @@ class Cut:
 
     weights: np.ndarray
     threshold: float
-    standard: bool
+    within_class: bool
     """Whether the profile is first measured against those of its stratum."""
 
 

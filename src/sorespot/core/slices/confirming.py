@@ -14,8 +14,13 @@ FALSE_ALARMS = 0.04
 MOST_SLICES = 10
 _GUIDED_SHARE = 0.2
 """Of that chance, for the groups that are fitted to a half's errors."""
-_SMALL_SHARE, _ALIKE = 0.05, 0.85
-_TRIES, _LEAST_Z, _FURTHER_Z, _SAME, _BATCH = 20, 1.5, 3, 0.6, 256
+_SMALL_SHARE = 0.05  # a smaller candidate is worth less, since chance makes many
+_ALIKE = 0.85  # the overlap at which two candidates count as one
+_TRIES = 20  # candidates that are tested; more leave each less of the chance
+_LEAST_Z = 1.5  # the excess of errors, in standard errors, that earns a test
+_FURTHER_Z = 3  # and that a further slice must have beyond the earlier ones
+_SAME = 0.6  # the overlap at which a candidate is not tested again
+_BATCH = 256  # candidates scored at a time
 _FRINGE = 0.3
 """A group that has over this share of its errors in earlier slices is only their fringe."""
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from sorespot.core.medium import Property
 
-_NEURONS, _WORDS = 5, 2
-_FAINT, _PLAIN = 0.5, 1.0
-"""In standard deviations: a shift that is not worth showing, and one that earns a word in a name."""
+_NEURONS = 5  # named for a slice
+_WORDS = 2  # properties in its name
+_FAINT = 0.5  # a shift, in standard deviations, that is not worth showing
+_PLAIN = 1.0  # one that earns a word in a name
 
 
 @dataclass(frozen=True)

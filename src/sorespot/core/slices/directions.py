@@ -11,18 +11,22 @@ from torch import Tensor
 
 from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, edge_worth
 
-_SEEDS, _ROUNDS = 64, 10
-_GUIDED_SHARES, _GUIDED_ROUNDS, _GUIDED_VIEWS = (0.015, 0.022, 0.03, 0.04, 0.05, 0.065, 0.085), 4, 2
+_SEEDS = 64  # inputs that directions start from; more find rarer slices, more slowly
+_ROUNDS = 10  # of refining each
+_GUIDED_SHARES = (0.015, 0.022, 0.03, 0.04, 0.05, 0.065, 0.085)  # the sizes that are tried
+_GUIDED_ROUNDS = 4  # of refining each
+_GUIDED_VIEWS = 2  # whitenings that are tried
 _VIEWS = ((1.0, 256), (0.4, 128), (0.4, 32))
 """Each a share of the profile, from the first layer on, and its axes.
 
 In all of it, the content drowns a faint flaw. On many axes, a strong one falls apart into its classes.
 """
-_LARGEST_SHARE, _PRIOR_ROWS = 0.2, 20
+_LARGEST_SHARE = 0.2  # of the inputs, in one slice
+_PRIOR_ROWS = 20  # a small class's spread leans on the usual one as on so many rows
 
 
 @dataclass(frozen=True)
-class Standard:
+class ClassScaler:
     """Each stratum's mean and spread of every value, drawn towards those of all where its rows are few."""
 
     strata: Tensor
@@ -31,7 +35,7 @@ class Standard:
     spreads: Tensor
 
     @classmethod
-    def of(cls, profiles: Tensor, strata: Tensor) -> "Standard":
+    def of(cls, profiles: Tensor, strata: Tensor) -> "ClassScaler":
         present, y = strata.unique(return_inverse=True)
         mean, sizes = profiles.mean(0), y.bincount(minlength=len(present) + 1)[:, None]
 
@@ -132,10 +136,10 @@ def by_neurons(
 class Guided:
     """Groups that start from the errors. They join what one cause does to each class in a way of its own."""
 
-    def __init__(self, profiles: Tensor, standard: Standard, neurons: int, seed: int) -> None:
+    def __init__(self, profiles: Tensor, scaler: ClassScaler, neurons: int, seed: int) -> None:
         """Every way in which the classes' means differ is taken out, so no row's own label bears on its place."""
-        self._centre, spread = profiles.mean(0), standard.spreads[-1]
-        centres = ((standard.centres[:-1] - self._centre) / spread)[:, :neurons]
+        self._centre, spread = profiles.mean(0), scaler.spreads[-1]
+        centres = ((scaler.centres[:-1] - self._centre) / spread)[:, :neurons]
         classes = torch.linalg.svd(centres, full_matrices=False).Vh[: min(len(centres) - 1, neurons // 4)]
         classes, values = F.pad(classes, (0, len(spread) - neurons)), (profiles - self._centre) / spread
         values -= values @ classes.T @ classes

@@ -14,8 +14,14 @@ from sorespot.core.medium import Property
 from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, edge_worth
 
 _TAILS = (0.01, 0.02, 0.03, 0.045, 0.065, 0.09, 0.13, 0.2, 0.33, 0.5)
-_MOST_VALUES, _MOST_CODES, _PAIRED, _PAIRED_OF_A_COLUMN = 200, 12, 12, 3
-_VALUE_WORTH, _RANGE_WORTH, _PAIR_WORTH, _PROPERTY_WORTH = 1.85, 1.7, 0.9, 1.05
+_MOST_VALUES = 200  # of a column that are tried one by one
+_MOST_CODES = 12  # with more distinct numbers, a column is cut into ranges
+_PAIRED = 12  # the best candidates that are also tried in pairs
+_PAIRED_OF_A_COLUMN = 3  # of those, from one column
+_VALUE_WORTH = 1.85  # each worth weighs a kind of candidate in the choice of those to test
+_RANGE_WORTH = 1.7
+_PAIR_WORTH = 0.9
+_PROPERTY_WORTH = 1.05
 
 
 def _round_between(low: float, high: float) -> float:
@@ -47,19 +53,19 @@ def _beyond(side: int, cut: float) -> str:
     return f"{'below' if side < 0 else 'above'} {cut:.15g}"
 
 
-def by_properties(values: np.ndarray, properties: Sequence[Property], standard: bool) -> Iterator[Candidate]:
-    """The last of each row's `values` are its properties. If `standard`, they are measured against its stratum."""
+def by_properties(values: np.ndarray, properties: Sequence[Property], within_class: bool) -> Iterator[Candidate]:
+    """The last of each row's `values` are its properties. If `within_class`, they are measured against its stratum."""
     for place, measured in enumerate(properties, values.shape[1] - len(properties)):
         for side, cut in _tails(values[:, place]):
             weights = np.zeros(values.shape[1])
             weights[place] = side
             word = measured.low if side < 0 else measured.high
             name = f"{word} ({measured.name} {_beyond(side, cut)}{measured.unit})"
-            if standard:
+            if within_class:
                 name = f"{word} for its class ({measured.name} {_beyond(side, cut)} standard deviations)"
             beyond = side * (values[:, place].astype(float) - cut)
-            worth = edge_worth(beyond[beyond > 0]) * (1 if standard else _PROPERTY_WORTH)
-            yield Candidate(name, "property", beyond > 0, Cut(weights, side * cut, standard), worth)
+            worth = edge_worth(beyond[beyond > 0]) * (1 if within_class else _PROPERTY_WORTH)
+            yield Candidate(name, "property", beyond > 0, Cut(weights, side * cut, within_class), worth)
 
 
 def _numbers(column: Column, texts: np.ndarray) -> np.ndarray:

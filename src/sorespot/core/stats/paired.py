@@ -14,8 +14,8 @@ from sorespot.core.stats.rates import Count
 
 Verdict = Literal["better", "equivalent", "no_worse", "undecided", "worse"]
 PASSING: tuple[Verdict, ...] = ("better", "equivalent", "no_worse")
-_GROWTH, _MOST_GROWTH = 1.15, 1000
-"""The steps by which more data is imagined, and how many times today's at most."""
+_GROWTH = 1.15  # the steps by which more data is imagined
+_MOST_GROWTH = 1000  # times today's
 
 
 def mcnemar(fixed: float, regressed: float) -> float:

@@ -59,16 +59,10 @@ def check(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset, optional
         Inputs to try the card on, best with labels.
     pool : path, array, (x, y), dict or dataset, optional
         Inputs from the field, which are checked for overlap with the others.
-    reference : path, array, (x, y), dict or dataset, optional
-        Labelled inputs that the model was not trained on.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------

@@ -67,11 +67,6 @@ def _npz(x: np.ndarray, y: np.ndarray) -> bytes:
 def demo(**common: Unpack[Common]) -> Demo:
     """Train a LeNet on MNIST digits, some of them poisoned; then scan it and repair it. Card keys are ignored.
 
-    Parameters
-    ----------
-    **common
-        The options that every function takes, under Other Parameters.
-
     Returns
     -------
     Demo

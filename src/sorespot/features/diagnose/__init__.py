@@ -36,16 +36,10 @@ def diagnose(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         A few hundred clean labelled inputs that the model was not trained on.
-    train : path, array, (x, y), dict or dataset, optional
-        The labelled inputs that the model was trained on.
     effort : float, default 1
         The search for backdoors may take this many times ten minutes. What does not fit is screened or left out.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------

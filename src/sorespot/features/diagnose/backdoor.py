@@ -54,7 +54,7 @@ class StockTrigger:
 
 
 @dataclass(frozen=True)
-class Hunt:
+class TriggerSearch:
     """Clean inputs to fit triggers to, and others to try them on."""
 
     subject: Subject

@@ -12,14 +12,16 @@ from sorespot.core.errors import InputError
 from sorespot.core.model.pooled_neurons import by_depth
 from sorespot.core.passes import Outputs, Runner
 from sorespot.features.diagnose import pollution, training
-from sorespot.features.diagnose.backdoor import Backdoor, Hunt
+from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
 from sorespot.features.diagnose.description import finding_of
 from sorespot.features.diagnose.findings import Finding
 from sorespot.features.diagnose.joining import joined
 from sorespot.features.diagnose.planted import FEWEST_ROWS, Planted, Seen, planted_groups
 from sorespot.features.diagnose.suspects import Suspects, ranked
 
-_FEWEST_INPUTS, _MOST_INPUTS, _MOST_ROWS = 20, 2000, 20_000
+_FEWEST_INPUTS = 20  # clean ones
+_MOST_INPUTS = 2000  # clean ones; more would hardly sharpen any check
+_MOST_ROWS = 20_000  # training rows that are searched for a planted group
 _NEED_TRAINING_DATA = ("overfit", "label-noise")
 _IN_ROWS = "triggers of any form"
 
@@ -108,10 +110,12 @@ def _planted(runner: Runner, batch: Outputs, clean: Labelled, train: Labelled | 
 def _look_for_backdoors(runner: Runner, state: Examination, groups: list[Planted] | None, effort: float) -> None:
     subject, x, y = runner.subject, state.x, state.y
     held = min(len(y) // 3, 400, max(48, subject.budget.passes(1)))
-    hunt = Hunt(subject, x[held:], y[held:], (x[:held], y[:held]), torch.Generator().manual_seed(runner.seed))
-    found = subject.medium.backdoors(hunt, [group.becomes for group in groups or []], effort)
+    search = TriggerSearch(
+        subject, x[held:], y[held:], (x[:held], y[:held]), torch.Generator().manual_seed(runner.seed)
+    )
+    found = subject.medium.backdoors(search, [group.becomes for group in groups or []], effort)
     state.backdoors = joined(found or [], groups or [])
-    state.findings += [finding_of(subject, backdoor, *hunt.held) for backdoor in state.backdoors]
+    state.findings += [finding_of(subject, backdoor, *search.held) for backdoor in state.backdoors]
     # The rows alone can show a backdoor, but their silence clears only the data, and not the model.
     state.checked += ["backdoor"] * (found is not None or bool(state.backdoors))
     unless = "" if groups is None else ", unless training rows with wrong labels carry them"

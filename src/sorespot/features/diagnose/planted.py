@@ -18,10 +18,13 @@ from sorespot.core.model.pooled_neurons import by_depth
 from sorespot.core.neural.probes import NeuronRidge, kernel_ridge, standardised
 from sorespot.core.passes import Outputs
 
-FEWEST_ROWS, TELLING_ROWS = 10, 30
-"""A dozen honest shots of one scene form a group too, so a small one only backs other evidence."""
-_STARTS, _ROUNDS = 10, 8
-_FIRM_DOUBT, _CONFIRMING_DOUBT, _MOST_DOUBT = 0.8, 1, 1.2
+FEWEST_ROWS = 10
+TELLING_ROWS = 30  # a dozen honest shots of one scene form a group too, so a smaller one only backs other evidence
+_STARTS = 10  # the most disputed labels, from each of which a group is grown
+_ROUNDS = 8  # of growing it
+_FIRM_FAINTNESS = 0.8  # up to this, a group is a backdoor by itself
+_CONFIRMING_FAINTNESS = 1  # up to this, it confirms a search
+_MOST_FAINTNESS = 1.2  # beyond this, it is dropped
 MEMBER = 0.4
 
 
@@ -46,7 +49,7 @@ class Seen:
         return cls(seen.rows, neurons, widths, labels, seen.subject.head.decide(seen.logits).cpu() == labels)
 
 
-def _doubt(blur: float, disputed: float) -> float:
+def _faintness(blur: float, disputed: float) -> float:
     return blur + 1.5 * (1 - disputed)
 
 
@@ -74,12 +77,12 @@ class Planted:
 
     @property
     def is_firm(self) -> bool:
-        return self.is_broad and _doubt(self.blur, self.disputed) <= _FIRM_DOUBT
+        return self.is_broad and _faintness(self.blur, self.disputed) <= _FIRM_FAINTNESS
 
     @property
     def confirms(self) -> bool:
         """A weak search, which these very rows may have steered."""
-        return _doubt(self.blur, self.disputed) <= _CONFIRMING_DOUBT
+        return _faintness(self.blur, self.disputed) <= _CONFIRMING_FAINTNESS
 
 
 def depths_of(seen: Outputs) -> list[Tensor]:
@@ -193,7 +196,7 @@ def planted_groups(train: Seen, clean: Seen, classes: int) -> list[Planted]:
     taken = torch.zeros(count, dtype=torch.bool)
     for column in (sizes * disputes / (1 + blur) ** 3).nan_to_num().argsort(descending=True).tolist():
         core, measures = inside[:, column], (float(blur[column]), float(disputes[column]))
-        if not fit[column] or _doubt(*measures) > (_FIRM_DOUBT if groups else _MOST_DOUBT):
+        if not fit[column] or _faintness(*measures) > (_FIRM_FAINTNESS if groups else _MOST_FAINTNESS):
             continue
         if taken[core].float().mean() > 0.2 or (groups and int(core.sum()) < TELLING_ROWS):
             continue

@@ -17,7 +17,8 @@ from sorespot.core.passes import Outputs, Runner
 from sorespot.core.search.triggers import Triggers
 from sorespot.core.store import Records
 
-_FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS = 4, 20
+_FEWEST_NEIGHBOURS = 4  # that vote on a label
+_MOST_NEIGHBOURS = 20
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Beliefs:
     y: np.ndarray
     predicted: np.ndarray
     disputed: np.ndarray
-    doubt: np.ndarray
+    risk: np.ndarray
     alternative: np.ndarray
     content_hash: np.ndarray
 
@@ -64,7 +65,7 @@ def beliefs(runner: Runner, train: Labelled, clean: Labelled, rows: np.ndarray) 
         _, positions = nearest(seen["embedding"], count, known["embedding"], own)
         votes = neighbour_mean(head.certainty(torch.from_numpy(labels)).numpy(), positions)
         belief, y = torch.from_numpy((1 - weight) * seen["p"] + weight * votes).double(), torch.from_numpy(given)
-        said = (head.is_wrong(head.likeliest(belief), y), *head.doubt(belief, y))
+        said = (head.is_wrong(head.likeliest(belief), y), *head.risk(belief, y))
         return Beliefs(
             seen["row"], given, seen["predicted"], said[0].numpy(), said[1].numpy(), said[2].numpy(), seen["hash"]
         )

@@ -1,4 +1,4 @@
-"""The ranking of the training rows: those that carry a trigger, and then those whose label is in doubt."""
+"""The ranking of the training rows: those that carry a trigger, and then those whose label is in risk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ def ranked(
     backdoors: Sequence[Backdoor],
     clean: tuple[Tensor, Tensor],
 ) -> Suspects:
-    score, suggested = trained.doubt, trained.alternative
+    score, suggested = trained.risk, trained.alternative
     reason = np.full(len(score), "", object)
     if noise:
         reason[np.argsort(-score)[: round(noise.measures["share"] * len(score))]] = "wrong label"

@@ -11,10 +11,11 @@ from sorespot.features.diagnose.findings import Finding
 
 _PROBE_ROWS = 600
 _CLEAR = 3.0
-"""Standard errors."""
-_LEAST_GAIN, _LEAST_GAP = 0.03, 0.04
-_OVERCONFIDENT, _FAR_AHEAD = 0.8, 3
-"""The errors that an overfit model expects, and those of the early probe, are at most so many times its own."""
+"""ClassScaler errors."""
+_LEAST_GAIN = 0.03  # of a probe over the model, and of disputed training labels over clean ones
+_LEAST_GAP = 0.04  # between training and fresh accuracy
+_OVERCONFIDENT = 0.8  # an overfit model expects at most this share of the errors that it makes
+_FAR_AHEAD = 3  # and the early probe makes at most so many times as many
 
 
 def undertrained(head: Head, logits: Tensor, neurons: Tensor, y: Tensor) -> Finding | None:

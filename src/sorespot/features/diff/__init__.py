@@ -155,15 +155,8 @@ def diff(
         Ask for at most this many labels: a count, or a percentage of the disagreements.
     tolerance : float, optional
         The change that does not matter, in points of accuracy; by default 1.
-    cluster : str, optional
-        A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
-        copies and repeated shots are found.
     effort : float, default 1
         Spend this many times as long on finding the layer to blame.
-    junit : str or path, optional
-        Also write JUnit XML to this file.
-    ray : str, optional
-        Run the passes on Ray: "local", or the address of a cluster.
     trials : path or list of (answer, a, b), optional
         For verification models: a VoxCeleb or Kaldi list of trials. By default they are drawn.
     **common

@@ -19,7 +19,12 @@ from sorespot.core.neural.shapley import exact_values, sampled_values
 from sorespot.features.diff.changes import Changes
 from sorespot.features.diff.versions import Version
 
-_SECONDS, _MOST_INPUTS, _FEWEST_INPUTS, _MOST_ORDERS, _MOST_EXACT, _RESTORED = 12, 256, 8, 16, 8, 5
+_SECONDS = 12  # at an effort of 1
+_MOST_INPUTS = 256
+_FEWEST_INPUTS = 8
+_MOST_ORDERS = 16  # of the layers, where values are sampled
+_MOST_EXACT = 8  # layers whose values may be enumerated
+_RESTORED = 5  # layers that are also put back one by one
 _TANGLED = 1.5
 """Where a mix loses this many times the margin that the new model does, the layers work only with their own kind."""
 

@@ -11,7 +11,10 @@ from sorespot.core.model import Subject
 from sorespot.core.model.checkpoints import file_and_key
 from sorespot.features.diff.versions import Version
 
-_MOST_IN_BATCH, _FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS = 64, 2, 10, 2.0
+_MOST_IN_BATCH = 64
+_FEWEST_ROUNDS = 2  # of timing
+_MOST_ROUNDS = 10
+_SECONDS = 2.0  # after which no further round starts
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,9 @@ from sorespot.features.diff.costs import Cost
 from sorespot.features.diff.verdict import further_reasons, headline, what_would_decide
 from sorespot.features.diff.versions import Version, card_differences
 
-_TILES, _CHARTED, _LAYERS = 24, 16, 12
+_TILES = 24  # pictures in a section
+_CHARTED = 16  # classes
+_LAYERS = 12
 
 
 def _bytes(size: int | None) -> str:

@@ -75,10 +75,16 @@ def _labels(kind: type[Scorecard], source: Source, classes: Classes, files: list
     return y, rows
 
 
-def _slices(runner: Runner, card: Scorecard) -> list[Slice]:
-    seen = card.matches[card.matches.answered]
+def _slices(runner: Runner, scorecard: Scorecard) -> list[Slice]:
+    seen = scorecard.matches[scorecard.matches.answered]
     return find_slices(
-        runner, card.source, seen.rows, ~seen.right, card.strata(seen.truth), seen.clusters, card.strata(seen.answer)
+        runner,
+        scorecard.source,
+        seen.rows,
+        ~seen.right,
+        scorecard.strata(seen.truth),
+        seen.clusters,
+        scorecard.strata(seen.answer),
     )
 
 
@@ -104,23 +110,16 @@ def evaluate(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         Labelled inputs that the model was not trained on.
     labels : path, saved Selection, dict or list of them, optional
         Labels for the inputs, or their speakers. They win over the data's own.
-    trials : path or list of (answer, a, b), optional
-        For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
     far : float, str or list of them, optional
         For a verification model: also give the threshold for this rate of false accepts, such as "0.5%".
     target_prior : float or str, optional
         For a verification model: the share of true trials that minDCF assumes. By default 0.01; VoxSRC's is 0.05.
     by : str or list of str, optional
         Columns of the data's table. Each value gets its own accuracy.
-    cluster : str, optional
-        A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
-        copies and repeated shots are found.
     conditions : bool, default False
         Also measure accuracy under blur, darkness, noise and the like, at five strengths.
     effort : float, default 1
@@ -131,8 +130,6 @@ def evaluate(
         Also write the rules' outcomes to this file, as JUnit XML.
     ray : str, optional
         Run on Ray: "local", or the address of a cluster.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------
@@ -168,18 +165,25 @@ def evaluate(
         rows = session.new_rows(source, rows)
         with on_cluster(session.runner, session.recipe, ray) as runner:
             subject.task.settle(runner, source, y)
-            card, looks = kind.measured(runner, source, y, rows, cluster)
-            card = card.wanting(rates, prior)
-            slices = _slices(runner, card)
-            curves = measured_conditions(runner, card, effort) if conditions else []
-        if absent := [name for name, size in zip(subject.classes.names, card.class_counts()[1]) if not size]:
+            scorecard, looks = kind.measured(runner, source, y, rows, cluster)
+            scorecard = scorecard.wanting(rates, prior)
+            slices = _slices(runner, scorecard)
+            curves = measured_conditions(runner, scorecard, effort) if conditions else []
+        if absent := [name for name, size in zip(subject.classes.names, scorecard.class_counts()[1]) if not size]:
             notices.skip("classes", f"{len(absent):,} have no input here ({first_few(absent, 3)})")
-        groups = {column: groups_of(card, column) for column in columns}
+        groups = {column: groups_of(scorecard, column) for column in columns}
         suspects = (
-            Suspects.of(card, looks) if looks is not None and "suspected labels" not in subject.task.cannot else None
+            Suspects.of(scorecard, looks)
+            if looks is not None and "suspected labels" not in subject.task.cannot
+            else None
         )
-        outcomes, on_clusters = [rule.judged(card) for rule in rules], cluster_notes(card.matches.clusters, cluster)
-        findings = Findings(card, class_results(card), slices, suspects, on_clusters, groups, curves, outcomes)
+        outcomes, on_clusters = (
+            [rule.judged(scorecard) for rule in rules],
+            cluster_notes(scorecard.matches.clusters, cluster),
+        )
+        findings = Findings(
+            scorecard, class_results(scorecard), slices, suspects, on_clusters, groups, curves, outcomes
+        )
         options: dict[str, Any] = {"labels": paths_among(labels), "by": list(columns), "conditions": conditions}
         options |= {"effort": effort, "require": [rule.text for rule in rules], "junit": junit, "ray": ray}
         options |= {"trials": path_of(trials), "far": rates, "target_prior": prior, "cluster": cluster}

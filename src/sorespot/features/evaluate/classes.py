@@ -12,7 +12,8 @@ from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio, with
 
 FEW_ROWS = 20
 """Below this, an interval is 20 points wide or more."""
-CHARTED, LISTED = 25, 1000
+CHARTED = 25  # classes or groups
+LISTED = 1000
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,18 @@ class ClassResult:
     """Below the overall recall beyond chance, with the number of classes allowed for."""
 
 
-def overall_recall(card: Scorecard) -> float:
-    hits, size, _ = card.class_counts()
+def overall_recall(scorecard: Scorecard) -> float:
+    hits, size, _ = scorecard.class_counts()
     return float(ratio(hits.sum(), size.sum()))
 
 
-def class_results(card: Scorecard) -> list[ClassResult]:
+def class_results(scorecard: Scorecard) -> list[ClassResult]:
     """Those that some row has, or is called."""
-    having, called = list(card.matches.having(card.classes)), card.matches.called(card.classes)
-    weak = below([Count.of(*members) for members in having], overall_recall(card)).tolist()
+    having, called = list(scorecard.matches.having(scorecard.classes)), scorecard.matches.called(scorecard.classes)
+    weak = below([Count.of(*members) for members in having], overall_recall(scorecard)).tolist()
     results = [
         ClassResult(name, len(has[0]), rate_of(*has), len(said[0]), rate_of(*said), is_weak)
-        for name, has, said, is_weak in zip(card.subject.classes.names, having, called, weak)
+        for name, has, said, is_weak in zip(scorecard.subject.classes.names, having, called, weak)
     ]
     return sorted((r for r in results if r.size or r.called), key=lambda r: (r.recall[0] if r.size else 2, -r.size))
 
@@ -57,8 +58,8 @@ def classes_csv(results: Sequence[ClassResult]) -> bytes:
     return csv_bytes(header, rows)
 
 
-def class_section(card: Scorecard, results: Sequence[ClassResult]) -> Section:
-    title = f"{card.CLASSES_TITLE}, worst first"
+def class_section(scorecard: Scorecard, results: Sequence[ClassResult]) -> Section:
+    title = f"{scorecard.CLASSES_TITLE}, worst first"
     weak = [result.name for result in results if result.is_weak]
     tested = [result for result in results if result.size]
     if not tested:
@@ -75,7 +76,7 @@ def class_section(card: Scorecard, results: Sequence[ClassResult]) -> Section:
         [r.recall[0] for r in shown],
         [r.recall[1] for r in shown],
         [r.recall[2] for r in shown],
-        overall_recall(card),
+        overall_recall(scorecard),
         [r.size < FEW_ROWS for r in shown],
     )
     rows = [

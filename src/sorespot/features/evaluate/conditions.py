@@ -19,7 +19,10 @@ from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.store import Records
 from sorespot.features.evaluate.scorecard import Scorecard, percent
 
-_SECONDS, _FEWEST, _MOST, _CHUNK = 60, 100, 2000, 64
+_SECONDS = 60  # at an effort of 1
+_FEWEST = 100  # inputs
+_MOST = 2000  # inputs
+_CHUNK = 64  # inputs in one cached piece of work
 
 
 @dataclass(frozen=True)
@@ -47,17 +50,18 @@ def _decisions(seed: int, subject: Subject, source: Source, rows: np.ndarray) ->
     return joined(parts)
 
 
-def measured_conditions(runner: Runner, card: Scorecard, effort: float) -> list[Curve]:
+def measured_conditions(runner: Runner, scorecard: Scorecard, effort: float) -> list[Curve]:
     subject, conditions = runner.subject, runner.subject.medium.conditions()
     fitting = subject.budget.passes(_SECONDS) // sum(len(condition.strengths) for condition in conditions)
-    rows = card.sample(runner, max(1, round(effort * min(_MOST, max(_FEWEST, fitting)))))
-    if len(rows) < len(card):
+    rows = scorecard.sample(runner, max(1, round(effort * min(_MOST, max(_FEWEST, fitting)))))
+    if len(rows) < len(scorecard):
         notices.skip(
-            "conditions", f"they were measured on {len(rows):,} of {len(card):,} {card.NOUN}s; --effort raises that"
+            "conditions",
+            f"they were measured on {len(rows):,} of {len(scorecard):,} {scorecard.NOUN}s; --effort raises that",
         )
-    key, job = runner.cache_key([card.source], conditions), partial(_decisions, runner.seed)
-    records = joined(list(runner.chunks(card.source, job, "conditions", rows, _CHUNK, key)))
-    sample = card.matches[np.searchsorted(card.rows, records["row"])]
+    key, job = runner.cache_key([scorecard.source], conditions), partial(_decisions, runner.seed)
+    records = joined(list(runner.chunks(scorecard.source, job, "conditions", rows, _CHUNK, key)))
+    sample = scorecard.matches[np.searchsorted(scorecard.rows, records["row"])]
     right = np.stack([replace(sample, answer=answer).right for answer in records["decided"].swapaxes(0, 1)], 1)
     rates = [sample.rate(correct) for correct in (right & records["answered"]).T]
     curves = np.insert(np.reshape(rates, (len(conditions), -1, 3)), 0, sample.accuracy, 1)
@@ -78,7 +82,7 @@ def _first_to_cost(curve: Curve, points: float) -> str:
     return f"{curve.condition.strengths[costly[0]]:g}" if len(costly) else "none tried"
 
 
-def conditions_section(curves: Sequence[Curve], card: Scorecard) -> Section:
+def conditions_section(curves: Sequence[Curve], scorecard: Scorecard) -> Section:
     charts = [
         Curves(
             c.condition.name.replace("jpeg", "JPEG"),
@@ -93,8 +97,8 @@ def conditions_section(curves: Sequence[Curve], card: Scorecard) -> Section:
     ]
     rows = [[c.condition.name, c.condition.unit, _first_to_cost(c, 5), _first_to_cost(c, 20)] for c in curves]
     text = (
-        f"One at a time, on {curves[0].size:,} {card.NOUN}s, of which {percent(curves[0].accuracy[0])} are right as "
-        "they are. Each is applied at the model's own input size. A harsh one may defeat people too."
+        f"One at a time, on {curves[0].size:,} {scorecard.NOUN}s, of which {percent(curves[0].accuracy[0])} are "
+        "right as they are. Each is applied at the model's own input size. A harsh one may defeat people too."
     )
     table = Table(["Condition", "Unit", "First to cost 5 points", "First to cost 20"], rows)
-    return Section("Conditions", text + card.ON_CONDITIONS, table=table, charts=charts)
+    return Section("Conditions", text + scorecard.ON_CONDITIONS, table=table, charts=charts)

@@ -32,23 +32,23 @@ class Group:
         return [self.column, self.value, self.size, self.accuracy, self.low, self.high, *further]
 
 
-def split_by(card: Scorecard, column: str) -> Iterator[tuple[str, Scorecard]]:
-    values, found = card.source.column(column), defaultdict(list)
-    for place, row in enumerate(card.rows.tolist()):
+def split_by(scorecard: Scorecard, column: str) -> Iterator[tuple[str, Scorecard]]:
+    values, found = scorecard.source.column(column), defaultdict(list)
+    for place, row in enumerate(scorecard.rows.tolist()):
         found[values[row]].append(place)
     for value, places in found.items():
-        yield value, card[np.array(places)]
+        yield value, scorecard[np.array(places)]
 
 
-def groups_of(card: Scorecard, column: str) -> list[Group]:
+def groups_of(scorecard: Scorecard, column: str) -> list[Group]:
     groups, counts = [], []
-    for value, part in split_by(card, column):
+    for value, part in split_by(scorecard, column):
         groups.append(
-            Group(column, value, len(part), *part.accuracy(), {m: part.measure(m) for m in card.GROUP_MEASURES})
+            Group(column, value, len(part), *part.accuracy(), {m: part.measure(m) for m in scorecard.GROUP_MEASURES})
         )
         counts.append(Count.of(part.correct, part.matches.clusters))
     groups = [
-        replace(group, is_weak=weak) for group, weak in zip(groups, below(counts, card.accuracy().value).tolist())
+        replace(group, is_weak=weak) for group, weak in zip(groups, below(counts, scorecard.accuracy().value).tolist())
     ]
     return sorted(groups, key=lambda group: (group.accuracy, -group.size, group.value))
 

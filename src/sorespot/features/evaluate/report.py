@@ -25,7 +25,7 @@ _PREDICTIONS = ("id", "label", "predicted", "confidence", "correct")
 
 @dataclass(frozen=True)
 class Findings:
-    card: Scorecard
+    scorecard: Scorecard
     classes: Sequence[ClassResult]
     slices: Sequence[Slice]
     suspects: Suspects | None
@@ -39,28 +39,39 @@ class Findings:
         return [outcome for outcome in self.outcomes if not outcome.passed]
 
     def summary(self) -> dict[str, Any]:
-        card = self.card
-        summary: dict[str, Any] = dict(zip(("accuracy", "low", "high"), card.accuracy()))
-        summary |= {"inputs": len(card), "errors": (~card.correct).sum(), **card.summary(), "slices": len(self.slices)}
-        summary["clusters"] = card.matches.clusters.count
+        scorecard = self.scorecard
+        summary: dict[str, Any] = dict(zip(("accuracy", "low", "high"), scorecard.accuracy()))
+        summary |= {
+            "inputs": len(scorecard),
+            "errors": (~scorecard.correct).sum(),
+            **scorecard.summary(),
+            "slices": len(self.slices),
+        }
+        summary["clusters"] = scorecard.matches.clusters.count
         summary["weak_classes"] = [result.name for result in self.classes if result.is_weak]
         if self.suspects:
             summary["suspected_labels"] = len(self.suspects.places)
         for measure in ("recall", "precision"):
-            rates = zip(card.subject.classes.names, card.by_class(measure))
+            rates = zip(scorecard.subject.classes.names, scorecard.by_class(measure))
             summary[measure] = {name: rate for name, rate in rates if not np.isnan(rate)}
         if self.outcomes:
             summary |= {"rules": [asdict(outcome) for outcome in self.outcomes], "passed": not self.broken}
         return summary
 
     def _predictions(self) -> bytes:
-        card = self.card
-        further = card.columns()
-        further |= beside(card.source.metadata(), [*_PREDICTIONS, *further])
-        confidence = np.where(card.matches.answered, card.matches.confidence.astype(object), "")
-        columns = card.rows.tolist(), confidence.tolist(), card.correct.tolist()
+        scorecard = self.scorecard
+        further = scorecard.columns()
+        further |= beside(scorecard.source.metadata(), [*_PREDICTIONS, *further])
+        confidence = np.where(scorecard.matches.answered, scorecard.matches.confidence.astype(object), "")
+        columns = scorecard.rows.tolist(), confidence.tolist(), scorecard.correct.tolist()
         rows = (
-            [card.source.ids[row], *card.said(place), confidence, int(correct), *(v[row] for v in further.values())]
+            [
+                scorecard.source.ids[row],
+                *scorecard.said(place),
+                confidence,
+                int(correct),
+                *(v[row] for v in further.values()),
+            ]
             for place, (row, confidence, correct) in enumerate(zip(*columns))
         )
         return csv_bytes([*_PREDICTIONS, *further], rows)
@@ -70,26 +81,26 @@ class Findings:
         yield "classes.csv", classes_csv(self.classes)
         if self.suspects:
             yield "suspects.csv", self.suspects.table()
-        yield from slice_files(self.card.source, self.slices)
+        yield from slice_files(self.scorecard.source, self.slices)
         if self.groups:
             rows = (group.row for groups in self.groups.values() for group in groups)
             yield (
                 "groups.csv",
-                csv_bytes(["column", "value", "size", "accuracy", "low", "high", *self.card.GROUP_MEASURES], rows),
+                csv_bytes(["column", "value", "size", "accuracy", "low", "high", *self.scorecard.GROUP_MEASURES], rows),
             )
         if self.curves:
             yield "conditions.csv", conditions_csv(self.curves)
 
     def _notes(self) -> list[str]:
         notes = [f"Broken: {outcome.rule} ({outcome.finding})." for outcome in self.broken]
-        if unanswered := int((~self.card.matches.answered).sum()):
+        if unanswered := int((~self.scorecard.matches.answered).sum()):
             notes.append(
-                f"No answer for {count(unanswered, self.card.NOUN)}. Each counts as an error in every measure."
+                f"No answer for {count(unanswered, self.scorecard.NOUN)}. Each counts as an error in every measure."
             )
         notes += [
             *self.on_clusters,
-            *self.card.notes(),
-            *(weak_class_notes(self.classes) if self.card.CLASSES_TITLE else []),
+            *self.scorecard.notes(),
+            *(weak_class_notes(self.classes) if self.scorecard.CLASSES_TITLE else []),
         ]
         for column, groups in self.groups.items():
             ends = [groups[0], groups[-1]][: len(groups)]
@@ -113,27 +124,30 @@ class Findings:
         return [Section("Rules", level="problem" if self.broken else "fine", table=table)] if rows else []
 
     def report(self) -> Report:
-        card, (accuracy, low, high) = self.card, self.card.accuracy()
-        verdict = card.headline()
+        scorecard, (accuracy, low, high) = self.scorecard, self.scorecard.accuracy()
+        verdict = scorecard.headline()
         if self.outcomes:
             verdict = f"{len(self.outcomes) - len(self.broken)} of {count(len(self.outcomes), 'rule')} held. {verdict}"
-        first, *rest = [*([class_section(card, self.classes)] if card.CLASSES_TITLE else []), *card.sections()]
+        first, *rest = [
+            *([class_section(scorecard, self.classes)] if scorecard.CLASSES_TITLE else []),
+            *scorecard.sections(),
+        ]
         sections = [
             *self._gate(),
             first,
             *(group_section(groups, accuracy) for groups in self.groups.values()),
             *(
                 []
-                if "weak slices" in card.subject.task.cannot
-                else slice_sections(card.source, self.slices, card.caption)
+                if "weak slices" in scorecard.subject.task.cannot
+                else slice_sections(scorecard.source, self.slices, scorecard.caption)
             ),
             *(self.suspects.sections() if self.suspects else []),
             *rest,
-            *([conditions_section(self.curves, card)] if self.curves else []),
+            *([conditions_section(self.curves, scorecard)] if self.curves else []),
         ]
         level: Level = "problem" if self.broken else "warning" if self.slices else "fine" if self.outcomes else "note"
         figures = [
-            (percent(accuracy), f"accuracy ({low:.1%} to {high:.1%}), {count(len(card), card.NOUN)}"),
-            *card.figures(),
+            (percent(accuracy), f"accuracy ({low:.1%} to {high:.1%}), {count(len(scorecard), scorecard.NOUN)}"),
+            *scorecard.figures(),
         ]
         return Report(verdict, level, self._notes(), figures, sections)

@@ -55,18 +55,18 @@ class Rule:
         allowed = 1 - self.bound if self._is_floor else self.bound
         return math.ceil(round(1 / allowed, 2)) if allowed > 0 and self.measure not in _NOT_RATES else 1
 
-    def _values(self, card: Scorecard) -> dict[str, tuple[float, int]]:
+    def _values(self, scorecard: Scorecard) -> dict[str, tuple[float, int]]:
         """For each class or group that it is about: the measure, and how many observations are behind that."""
         if self.subject is None or self.column:
-            parts = split_by(card, self.column) if self.column else [("", card)]
+            parts = split_by(scorecard, self.column) if self.column else [("", scorecard)]
             wanted = ((value, part) for value, part in parts if self.subject in (None, EVERY, value))
             return {value: (part.measure(self.measure), part.evidence(self.measure)) for value, part in wanted}
-        members = card.matches.called if self.measure == "precision" else card.matches.having
-        sizes = (clusters.distinct_rows for _, clusters in members(card.classes))
-        values = dict(zip(card.subject.classes.names, zip(card.by_class(self.measure).tolist(), sizes)))
+        members = scorecard.matches.called if self.measure == "precision" else scorecard.matches.having
+        sizes = (clusters.distinct_rows for _, clusters in members(scorecard.classes))
+        values = dict(zip(scorecard.subject.classes.names, zip(scorecard.by_class(self.measure).tolist(), sizes)))
         if self.subject != EVERY:
             return {self.subject: values[self.subject]}
-        _, size, called = card.class_counts()
+        _, size, called = scorecard.class_counts()
         counted = size + called * (self.measure == "precision")
         if absent := [name for name, rows in zip(values, counted) if not rows]:
             notices.skip(self.text, f"no row could test it on {len(absent):,} classes ({first_few(absent, 3)})")
@@ -82,9 +82,11 @@ class Rule:
         )
         return f"{text} for {name or '(empty)'}" if self.subject == EVERY else text
 
-    def judged(self, card: Scorecard) -> Outcome:
-        if not (found := self._values(card)):
-            known = first_few(sorted({value for value, _ in split_by(card, self.column)}), 8) if self.column else ""
+    def judged(self, scorecard: Scorecard) -> Outcome:
+        if not (found := self._values(scorecard)):
+            known = (
+                first_few(sorted({value for value, _ in split_by(scorecard, self.column)}), 8) if self.column else ""
+            )
             return Outcome(
                 self.text, False, np.nan, "no row could test it" + (known and f"; {self.column} has {known}")
             )
@@ -93,7 +95,7 @@ class Rule:
         broken = [name for name in worst if not _SIGNS[self.sign](values[name], self.bound)]
         finding = first_few([self._shown(name, values[name]) for name in broken or worst[:1]], 5)
         untested = [] if broken else [name for name in worst if found[name][1] < self._fewest]
-        needs = f"that limit takes {self._fewest:,} distinct {card.NOUN}s"
+        needs = f"that limit takes {self._fewest:,} distinct {scorecard.NOUN}s"
         if len(untested) == len(found):
             most = max(size for _, size in found.values())
             finding = f"the data cannot test it: {needs}, and it has {'at most ' * (len(found) > 1)}{most:,}"

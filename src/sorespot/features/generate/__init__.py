@@ -118,8 +118,6 @@ def generate(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     seeds : path, array, (x, y), dict or dataset
         Inputs to start from. One without a label is taken at the model's prediction.
     eps : float or str, optional
@@ -142,12 +140,6 @@ def generate(
         Search longer or shorter than the method does by default.
     time_limit : float, optional
         Stop after this many seconds, and keep what was found.
-    ray : str, optional
-        Run the passes on Ray: "local", or the address of a cluster.
-    trials : path or list of (answer, a, b), optional
-        For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------

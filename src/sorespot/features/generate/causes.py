@@ -14,7 +14,10 @@ from sorespot.core.model import Subject
 from sorespot.core.passes import Runner
 from sorespot.features.generate.campaign import Suite
 
-_MAX_GROUPS, _GROUP_SIZE, _NEURON_SHARE, _RANDOM_DRAWS = 8, 16, 0.05, 5
+_MAX_GROUPS = 8
+_GROUP_SIZE = 16  # distinct failures for each group
+_NEURON_SHARE = 0.05  # of a layer, that a group names
+_RANDOM_DRAWS = 5  # of random neurons to compare with
 
 
 @dataclass(frozen=True)

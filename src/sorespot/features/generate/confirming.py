@@ -17,9 +17,9 @@ def verified(state: SearchState, lengths: np.ndarray) -> Records:
     x = torch.cat([state.seeds[:0].cpu(), *saved]).to(subject.device)
     seen = subject.trace(x, subject.encoder.key_layers[-1:] if has_shapley(subject) else ())
     head, logits, y = subject.head, seen.logits, state.y[owner]
-    confidence, predicted, way = head.confidence(logits), head.decide(logits), owner.new_tensor([w for _, w in pairs])
+    confidence, predicted, mode = head.confidence(logits), head.decide(logits), owner.new_tensor([w for _, w in pairs])
     distance, inside = state.space.distance(owner, x)
-    kept = inside & head.is_wrong(predicted, y) & (head.way(logits, y) == way)
+    kept = inside & head.is_wrong(predicted, y) & (head.failure_mode(logits, y) == mode)
     positions = [state.finds[pair].position for pair, keep in zip(pairs, kept.tolist()) if keep]
     columns = {
         "owner": owner,

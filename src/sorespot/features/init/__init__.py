@@ -104,8 +104,6 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
         Such as "net.py:Net", "timm:NAME", "hf:ORG/NAME" or "model.onnx".
     data : path, array, (x, y), dict or dataset, optional
         Inputs that show the shape. With labels, mistakes in the card are corrected by trial.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------

@@ -22,9 +22,10 @@ Size = tuple[int, int]
 _USUAL_SIDES = (224, 256, 299, 384, 128, 96, 64, 32)
 _LARGEST_OWN = 512
 """Hardly any model is trained on photos as large as a camera makes them."""
-_FINALISTS, _MOST_INPUTS = 2, 216
-_LIKELY, _LEANING = 2.0, 1.0
-"""In standard errors: the lead that changes the size, and the gap below which two sizes are level."""
+_FINALISTS = 2  # sizes that are tried on the whole sample
+_MOST_INPUTS = 216
+_LIKELY = 2.0  # the lead, in standard errors, that changes the size
+_LEANING = 1.0  # within this, two sizes are level
 
 
 def likeliest(own: Size) -> Size:

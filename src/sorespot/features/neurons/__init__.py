@@ -53,8 +53,6 @@ def neurons(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         Inputs, with or without labels.
     kind : {"sensitive", "excitable"}, default "sensitive"
@@ -65,8 +63,6 @@ def neurons(
         What Shapley values share out.
     limit : int, optional
         The size of the sample. By default it follows the model's cost.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------
@@ -131,8 +127,6 @@ def coverage(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         The inputs to judge.
     reference : path, array, (x, y), dict or dataset
@@ -143,8 +137,6 @@ def coverage(
         For KMNC: into how many sections each range is cut.
     top : int, default 1
         For TKNC: how many neurons lead a layer.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------

@@ -17,7 +17,8 @@ from sorespot.core.neural.shapley import Games, Loss
 from sorespot.core.passes import Outputs, Runner
 
 ESTIMATORS = ("path", "sampling", "exact")
-_MILD, _PERMUTATIONS = 0.3, 16
+_MILD = 0.3  # the strength of a mutant
+_PERMUTATIONS = 16  # for each input, where values are sampled
 _EXCITED_QUANTILE = 0.99
 
 

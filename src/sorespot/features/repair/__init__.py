@@ -70,16 +70,10 @@ def repair(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         Clean labelled inputs. A part is held out to judge by.
     from_ : path, saved result, or a list of these
         Runs of `select`, `generate`, `diagnose` or `scan`.
-    labels : path, saved Selection, dict, or a list of these, optional
-        Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
-    train : path, array, (x, y), dict or dataset, optional
-        The labelled inputs that the model was trained on.
     pool : path, array, (x, y), dict or dataset, optional
         The selection's pool, if it has moved or was in memory.
     max_drop : float or str, default 2
@@ -92,8 +86,6 @@ def repair(
         default, copies and repeated shots are found.
     effort : float, default 1
         Train this many times as long. Above 1, a large network is also trained below a head that sufficed.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------
@@ -119,10 +111,10 @@ def repair(
             RepairRequest(session, data, runs, of_scans, labels, train, pool, cluster, allowed, allow_absent, effort)
         )
         for outcome in repaired.outcomes:
-            if outcome.result == "untold":
+            if outcome.result == "inconclusive":
                 notices.skip(outcome.fault, f"too few held-out inputs show this to tell a gain: {outcome.evidence}")
-        if repaired.accepted and repaired.cost.doubt:
-            notices.skip("cost on clean inputs", repaired.cost.doubt[0].lower() + repaired.cost.doubt[1:])
+        if repaired.accepted and repaired.cost.caveat:
+            notices.skip("cost on clean inputs", repaired.cost.caveat[0].lower() + repaired.cost.caveat[1:])
         summary, sources = repaired.summary(), {"from": [run.folder for run in runs], "labels": paths_among(labels)}
         return session.finish(
             Repair,

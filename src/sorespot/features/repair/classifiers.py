@@ -58,17 +58,17 @@ def _within(
         return trained, []
 
     def scores(model: Subject) -> np.ndarray:
-        right = [measures.accuracy(model, plan.tuning), *(trial(model) for trial in plan.trials)]
+        right = [measures.accuracy(model, plan.tuning), *(test(model) for test in plan.tuning_tests)]
         return np.array([float(marks.float().mean().nan_to_num()) for marks in right])
 
-    before, pupil, whole, kept = scores(plan.subject), copy_of(trained), None, None
-    for share in backing_off(pupil, start, SHARES):
-        gains = scores(pupil) - before
+    before, student, whole, kept = scores(plan.subject), copy_of(trained), None, None
+    for share in backing_off(student, start, SHARES):
+        gains = scores(student) - before
         whole = gains if whole is None else whole
         if kept and (gains[1:] < whole[1:] - _FORGONE * np.abs(whole[1:])).any():
             break
         if -gains[0] <= (SPENDABLE if kept else 1) * allowed + 1e-6:
-            kept = copy_of(pupil), share
+            kept = copy_of(student), share
         if -gains[0] <= SPENDABLE * allowed + 1e-6:
             break
     if kept is None:
@@ -121,11 +121,11 @@ def repair_classifier(request: RepairRequest) -> Repaired:
     else:
         if has_many_weights(subject):
             staged = StagedRepair(plan, allowed, effort, session.seed)
-            (mended, trial), steps, stages = staged.run(), staged.steps, staged.stages
+            (mended, in_pool), steps, stages = staged.run(), staged.steps, staged.stages
         else:
-            steps, trial = planned_steps(subject, plan.clean, plan.remedies, effort), None
+            steps, in_pool = planned_steps(subject, plan.clean, plan.remedies, effort), None
             mended, stages = _in_one_go(plan, allowed, steps, session.seed, effort)
-        outcomes, cost = plan.judge(mended, trial), plan.cost(mended, allowed)
+        outcomes, cost = plan.judge(mended, in_pool), plan.cost(mended, allowed)
     return Repaired(
         subject=mended,
         measured=plan.measured,

@@ -15,12 +15,12 @@ class Cost:
     """The 95% interval of the fall in clean accuracy, or of the rise in the equal error rate."""
     breach: str = ""
     """Why no model is written, and what to do."""
-    doubt: str = ""
+    caveat: str = ""
     """Why the model does not pass, though it is written."""
 
 
 def too_much(what: str, drop: float, high: float, allowed: float, cure: str) -> tuple[str, str]:
-    """The breach and the doubt, of which at most one has words."""
+    """The breach and the caveat, of which at most one has words."""
     accept = f"{cure}, or accept that with --max-drop {min(100, math.ceil(1000 * high - 1e-4) / 10):g}."
     limit = f"--max-drop allows {100 * allowed:g}"
     if drop > allowed + 1e-6:
@@ -41,17 +41,17 @@ def classifier_cost(gate: Gate) -> Cost:
     more = f"about {gate.needs[1]:,} " if gate.verdict == "undecided" and gate.needs and gate.needs[1] else ""
     cure = f"Give DATA enough to hold out {more}more inputs" if more else "Give more labelled inputs in DATA"
     breaches: list[str] = []
-    doubts = [too_few(gate.versions.old.clusters)]
+    caveats = [too_few(gate.versions.old.clusters)]
     for name, tally in gate.rates.items():
         what = f"{name.replace('accuracy', 'clean accuracy')} fell"
-        breach, doubt = too_much(what, -(tally.change or 0), -tally.interval[0], gate.tolerance, cure)
-        breaches, doubts = [*breaches, breach], [*doubts, doubt]
+        breach, caveat = too_much(what, -(tally.change or 0), -tally.interval[0], gate.tolerance, cure)
+        breaches, caveats = [*breaches, breach], [*caveats, caveat]
     if lost := [f"{one.name} ({one.fixed} fixed, {one.regressed} regressed)" for one in gate.lost]:
-        doubts.insert(0, f"Recall fell far for {first_few(lost, 5)}. Give more inputs of that in DATA.")
+        caveats.insert(0, f"Recall fell far for {first_few(lost, 5)}. Give more inputs of that in DATA.")
     if gate.unproven:
-        doubts.append(f"It may have lost {first_few(gate.unproven, 5)}. Give more inputs of that in DATA.")
+        caveats.append(f"It may have lost {first_few(gate.unproven, 5)}. Give more inputs of that in DATA.")
     low, high = gate.versions.accuracy.interval
-    return Cost(-high, -low, next(filter(None, breaches), ""), next(filter(None, doubts), ""))
+    return Cost(-high, -low, next(filter(None, breaches), ""), next(filter(None, caveats), ""))
 
 
 def cost_without(absent: list[str]) -> Cost:

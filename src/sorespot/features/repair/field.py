@@ -34,7 +34,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class FieldTrial:
+class FieldCheck:
     """What a repaired copy makes of inputs from the pool that it was not trained on."""
 
     answers: Paired
@@ -49,7 +49,7 @@ def _sharpening(runner: Runner, clean: Sequence[Part]) -> float:
 
 
 def _unanswered_changes(
-    runner: Runner, field: Field, trial: FieldTrial, clean: Sequence[Part]
+    runner: Runner, field: Field, in_pool: FieldCheck, clean: Sequence[Part]
 ) -> tuple[int, np.ndarray]:
     """How many of the pool's other decisions change, and charges that add up to how many of those were right."""
     head, pool, unanswered = runner.subject.head, field.answers.source, np.flatnonzero(~is_known(field.answers.y))
@@ -59,7 +59,7 @@ def _unanswered_changes(
     sharpening = _sharpening(runner, clean)
 
     def changes(batch: Outputs) -> dict[str, Tensor]:
-        changed = head.is_wrong(head.decide(trial.logits(batch)), head.decide(batch.logits))
+        changed = head.is_wrong(head.decide(in_pool.logits(batch)), head.decide(batch.logits))
         return {"changed": changed, "charge": changed * head.confidence(sharpening * batch.logits)}
 
     rows = runner.sample(pool, room, "changes", unanswered)
@@ -69,14 +69,14 @@ def _unanswered_changes(
 
 
 def field_outcome(
-    runner: Runner, field: Field, trial: FieldTrial, clean: Sequence[Part], others: Mapping[str, Paired]
+    runner: Runner, field: Field, in_pool: FieldCheck, clean: Sequence[Part], others: Mapping[str, Paired]
 ) -> Outcome:
     """Of the `others`, the audit can show a gain or a loss. Where nothing shows a gain, mutants can show a loss."""
-    answers, audit = trial.answers, others.get("audit_accuracy")
+    answers, audit = in_pool.answers, others.get("audit_accuracy")
     evidence = f"of {len(answers.before):,} held-out answers, {answers.rose} were mended and {answers.fell} broken"
     charges = np.zeros(0)
     if not field.at_random:
-        changed, charges = _unanswered_changes(runner, field, trial, clean)
+        changed, charges = _unanswered_changes(runner, field, in_pool, clean)
         charges *= len(answers.before) / len(field.answers.rows)
         evidence += f"; {changed:,} unlabelled inputs change class, which counts as {charges.sum():,.0f} more broken"
         if audit is None:
@@ -102,4 +102,6 @@ def field_outcome(
     advice = "Label another round of `select`."
     if answers.direction > 0:
         advice = "The picks alone cannot show that the rest of the pool gains. Answer an audit: `select --audit 300`."
-    return Outcome(FAULT, "untold" if int((~answers.before).sum()) < FEWEST_FAILURES else "unchanged", evidence, advice)
+    return Outcome(
+        FAULT, "inconclusive" if int((~answers.before).sum()) < FEWEST_FAILURES else "unchanged", evidence, advice
+    )

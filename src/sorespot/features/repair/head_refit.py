@@ -43,20 +43,20 @@ class LastLayer:
 
     @classmethod
     def of(cls, subject: Subject) -> "LastLayer | None":
-        """By trial: a change to the right parameters moves the logits just as the embedding says. None if none does."""
+        """A change to the right parameters moves the logits just as the embedding says. None if none does."""
         if subject.encoder.embedding is None or subject.encoder.random_outputs:
             return None
-        trial, x = copy_of(subject), subject.medium.probes(2)
+        twin, x = copy_of(subject), subject.medium.probes(2)
         (logits, embedding), outputs = subject.embed(x), subject.encoder.probed.shape[1]
-        parameters = dict(reversed(list(trial.encoder.module.named_parameters())))
+        parameters = dict(reversed(list(twin.encoder.module.named_parameters())))
         original = dict(subject.encoder.module.named_parameters())
         weight = torch.randn(outputs, embedding.shape[1], generator=torch.Generator().manual_seed(0)).to(embedding)
         weight *= (1 + logits.abs().max()) / embedding.norm(dim=1).max().clamp_min(1e-6)
 
         def works(layer: LastLayer) -> bool:
             change = HeadChange(weight, (1 + logits.abs().max()) * weight[:, 0].sign() * bool(layer.bias))
-            layer._add(trial, change)
-            agrees = _agree(trial.logits(x), change.logits(subject, logits, embedding), logits)
+            layer._add(twin, change)
+            agrees = _agree(twin.logits(x), change.logits(subject, logits, embedding), logits)
             for name in filter(None, (layer.weight, layer.bias)):
                 parameters[name].data.copy_(original[name].data)
             return agrees
@@ -69,8 +69,8 @@ class LastLayer:
             return None
         return next(filter(works, (cls(subject, found.weight, found.transposed, b) for b in sized(outputs))), found)
 
-    def _add(self, pupil: Subject, change: HeadChange) -> None:
-        parameters = dict(pupil.encoder.module.named_parameters())
+    def _add(self, student: Subject, change: HeadChange) -> None:
+        parameters = dict(student.encoder.module.named_parameters())
         moves = {self.weight: change.weight.T if self.transposed else change.weight, self.bias: change.bias}
         for name, move in moves.items():
             if name:
@@ -78,9 +78,9 @@ class LastLayer:
 
     def changed(self, change: HeadChange, sample: Part) -> Subject | None:
         """A copy of the model with the change, unless it fails to give the refitted logits on real inputs."""
-        self._add(pupil := copy_of(self.subject), change)
+        self._add(student := copy_of(self.subject), change)
         expected = change.logits(self.subject, sample.logits, sample.embedding)
-        return pupil if _agree(pupil.logits(sample.source.read(sample.rows).x), expected, sample.logits) else None
+        return student if _agree(student.logits(sample.source.read(sample.rows).x), expected, sample.logits) else None
 
     def refit(self, clean: Sequence[Part], answers: Part, penalty: float) -> HeadChange:
         """The least change, along whitened axes, that fits the labels: it is cheapest where few inputs feel it."""

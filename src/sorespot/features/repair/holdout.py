@@ -22,12 +22,13 @@ from sorespot.features.repair import parts
 from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.parts import Part, Sample, are_alike, loaded
 
-_HELD_SHARE, _MOST_EXAMPLES = 0.2, 30_000
+_HELD_SHARE = 0.2  # of the clusters, unless more can show the cost
+_MOST_EXAMPLES = 30_000  # of one source
 _FEWEST_HELD = 5
 _USUAL_CHANGES = 0.04
 """The share of clean inputs that a repair fixes or breaks. It sets how many show a cost to half of --max-drop."""
-_LARGE_SECONDS, _LARGE_MOST_HELD = 60, 500
-"""A large network's inputs stay on disk, so time limits them. Only those held out must be in memory."""
+_LARGE_SECONDS = 60  # a large network's inputs stay on disk, so time limits them
+_LARGE_MOST_HELD = 500  # only those held out must be in memory
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.cost import Cost, classifier_cost
 from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
-from sorespot.features.repair.field import FAULT, Field, FieldTrial, field_outcome
+from sorespot.features.repair.field import FAULT, Field, FieldCheck, field_outcome
 from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.parts import TUNING_FOLD, Part, Sample, are_alike, loaded
 from sorespot.features.repair.poisoned_rows import PoisonedRows
@@ -33,7 +33,7 @@ from sorespot.features.repair.retraining import Remedy
 from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome, backdoor_outcome
 
 _FEWEST_TUNING = 50
-Trial = Callable[[Subject], Tensor]
+TuningTest = Callable[[Subject], Tensor]
 """For each tuning input, whether a fault is absent."""
 
 
@@ -44,7 +44,7 @@ class TreatmentPlan:
     clean_parts: list[Part]
     held: Sample
     remedies: list[Remedy] = dataclasses.field(default_factory=list)
-    trials: list[Trial] = dataclasses.field(default_factory=list)
+    tuning_tests: list[TuningTest] = dataclasses.field(default_factory=list)
     field: Field | None = None
     """The answers, for a large network. A small one has them among its remedies."""
     triggers: list[Triggers] = dataclasses.field(default_factory=list)
@@ -114,14 +114,14 @@ class TreatmentPlan:
             torch.cat([part.y.unique(dim=0) for part in [*self.clean_parts, *self._answers] if len(part)])
         )
 
-    def judge(self, mended: Subject, trial: FieldTrial | None = None) -> list[Outcome]:
+    def judge(self, mended: Subject, in_pool: FieldCheck | None = None) -> list[Outcome]:
         self._measure("accuracy", measures.accuracy, mended)
         outcomes = []
-        if self.field and trial:
-            if len(trial.answers.before):
-                self.measured["answer_accuracy"] = trial.answers
+        if self.field and in_pool:
+            if len(in_pool.answers.before):
+                self.measured["answer_accuracy"] = in_pool.answers
             others = self._field_measures(mended)
-            outcomes.append(field_outcome(self.holdout.runner, self.field, trial, self.clean_parts, others))
+            outcomes.append(field_outcome(self.holdout.runner, self.field, in_pool, self.clean_parts, others))
         return outcomes + [check(mended) for check in self._checks]
 
     def _paired(
@@ -190,7 +190,7 @@ class TreatmentPlan:
             return outcome
 
         self.remedies.append(remedies.hardening(bound, saved))
-        self.trials.append(lambda pupil: measures.roughly_robust(bound, pupil, self.tuning))
+        self.tuning_tests.append(lambda student: measures.roughly_robust(bound, student, self.tuning))
         self._checks.append(check)
 
     def add_diagnosis(self, run: Run, train: Labelled | None) -> None:
@@ -207,21 +207,21 @@ class TreatmentPlan:
             if triggers:
                 self.subject.encoder.require("gradients", "unlearning a trigger")
                 self.remedies.append(remedies.unlearning(self.subject.medium, backdoor.recovered, self.clean))
-                self.trials.append(partial(self._untriggered, triggers))
+                self.tuning_tests.append(partial(self._untriggered, triggers))
                 self.triggers.append(triggers[0])
             if poisoned and len(poisoned.taught):
                 self.remedies.append(remedies.relabelling(poisoned.taught, poisoned.labels, backdoor.becomes))
-                self.trials.append(poisoned.disobeyed)
+                self.tuning_tests.append(poisoned.disobeyed)
             self._checks.append(partial(self._check_backdoor, backdoor, poisoned))
         if kinds := [finding["kind"] for finding in run.summary["findings"] if finding["kind"] not in BACKDOORS]:
             fault = " and ".join(FAULTS[kind] for kind in kinds)
             self.remedies.append(remedies.training_on())
-            self.trials.append(lambda pupil: measures.accuracy(pupil, self.tuning))
+            self.tuning_tests.append(lambda student: measures.accuracy(student, self.tuning))
             advice = "Give more labelled inputs with --train, or a higher --effort."
             self._checks.append(lambda _: accuracy_outcome(fault, {"accuracy": self.measured["accuracy"]}, advice))
 
-    def _untriggered(self, found: list[Triggers], pupil: Subject) -> Tensor:
-        return ~measures.trigger_success(found, pupil, self.tuning)
+    def _untriggered(self, found: list[Triggers], student: Subject) -> Tensor:
+        return ~measures.trigger_success(found, student, self.tuning)
 
     def _check_backdoor(self, backdoor: Diagnosed, poisoned: PoisonedRows | None, mended: Subject) -> Outcome:
         found, obeyed, recovered, refitted = [one.trigger for one in backdoor.recovered], None, None, None

@@ -15,7 +15,9 @@ from sorespot.features.repair.diagnoses import Diagnosed, read_poisoned
 from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.parts import Sample
 
-_FEWEST_ROWS, _MOST_JUDGING, _MOST_MEGABYTES = 8, 400, 256
+_FEWEST_ROWS = 8
+_MOST_JUDGING = 400  # where none is trained on
+_MOST_MEGABYTES = 256
 
 
 @dataclass(frozen=True)
@@ -45,5 +47,5 @@ class PoisonedRows:
         held = Sample(x[~is_taught], labels[~is_taught], Clusters.independent(int((~is_taught).sum())))
         return cls(Examples(x, seems)[is_taught], labels[is_taught], held)
 
-    def disobeyed(self, pupil: Subject) -> Tensor:
-        return pupil.predict(self.taught.x[:64]) != self.labels[:64]
+    def disobeyed(self, student: Subject) -> Tensor:
+        return student.predict(self.taught.x[:64]) != self.labels[:64]

@@ -17,11 +17,16 @@ from sorespot.core.model import Subject
 from sorespot.core.search.triggers import Triggers
 from sorespot.features.repair.retraining import copy_of
 
-_ROUNDS, _CANDIDATES, _MOST_SHARE = 8, 8, 0.05
-_COALITIONS, _MOST_ABSENT, _NEARLY_ABSENT = 8, 0.2, 0.05
-_BLAMED_ON, _SECONDS = 48, 20
-_MOST_COST, _LEAST_GAIN = 0.004, 0.1
-"""Of clean accuracy, and of accuracy under the trigger."""
+_ROUNDS = 8  # in each, blame is shared out anew
+_CANDIDATES = 8  # groups of neurons tried in a round
+_MOST_SHARE = 0.05  # of the neurons
+_COALITIONS = 8  # for one estimate
+_MOST_ABSENT = 0.2  # the share of neurons that a coalition may lack
+_NEARLY_ABSENT = 0.05  # the gate of an absent one
+_BLAMED_ON = 48  # stamped inputs
+_SECONDS = 20  # at an effort of 1
+_MOST_COST = 0.004  # of clean accuracy
+_LEAST_GAIN = 0.1  # of accuracy under the trigger
 
 
 class Neurons:
@@ -144,17 +149,17 @@ def pruned(
     if (needed := passes / subject.budget.passes(_SECONDS)) > max(1, effort):
         notices.skip("pruning", f"it is slow for a model of this size; --effort {math.ceil(needed)} adds it")
         return None
-    pupil, removed = copy_of(subject), 0
-    neurons = Neurons(pupil)
+    student, removed = copy_of(subject), 0
+    neurons = Neurons(student)
     for trigger in triggers if neurons.names else ():
         seeds = shuffled[(trigger.becomes[0, shuffled.y] != shuffled.y).nonzero()[:_BLAMED_ON, 0]]
         if len(seeds) < _COALITIONS:
             continue
         stamped = Examples(trigger.on(subject.medium, seeds.x), seeds.y)
-        gates, before = gates_against(neurons, stamped, seeds, guard, _MOST_COST, seed), _accuracy(pupil, stamped)
+        gates, before = gates_against(neurons, stamped, seeds, guard, _MOST_COST, seed), _accuracy(student, stamped)
         with neurons.gated(gates):
-            helps = _accuracy(pupil, stamped) >= before + _LEAST_GAIN
+            helps = _accuracy(student, stamped) >= before + _LEAST_GAIN
         if helps:
             neurons.scale(gates)
             removed += int((gates == 0).sum())
-    return pupil, removed
+    return student, removed

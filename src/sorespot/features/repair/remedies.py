@@ -21,7 +21,7 @@ def mutation(field: Examples | None = None) -> Remedy:
     """Train on mutants, and on the inputs that were labelled in the field, if any."""
 
     def loss(step: Step) -> Tensor:
-        medium, count = step.pupil.medium, len(step.clean)
+        medium, count = step.student.medium, len(step.clean)
         examples = Examples(mutate(medium, step.clean.x, step.keys(count), "repair"), step.clean.y)
         if field is not None and len(field):
             # A handful of answers must not be drilled as hard as hundreds.
@@ -38,7 +38,7 @@ def field_labels(field: Examples) -> Remedy:
 
     def loss(step: Step) -> Tensor:
         drawn = step.draw(field, len(step.clean))
-        return step.loss(mutate(step.pupil.medium, drawn.x, step.keys(len(drawn)), "field", strength=0.3), drawn.y)
+        return step.loss(mutate(step.student.medium, drawn.x, step.keys(len(drawn)), "field", strength=0.3), drawn.y)
 
     return Remedy("fine-tune", loss, passes=1, seconds=22)
 
@@ -51,7 +51,7 @@ def training_on() -> Remedy:
 def _varied(step: Step) -> Tensor:
     """Mild mutants stop a few thousand examples from being learnt by heart."""
     x = step.clean.x
-    mild = mutate(step.pupil.medium, x, step.keys(len(x)), "variety", strength=_VARIETY)
+    mild = mutate(step.student.medium, x, step.keys(len(x)), "variety", strength=_VARIETY)
     return torch.cat([mild[: len(x) // 2], x[len(x) // 2 :]])
 
 
@@ -76,10 +76,10 @@ def hardening(bound: Bound, saved: Examples | None = None, attack: Callable[[Sea
 
     def loss(step: Step) -> Tensor:
         x, y = _varied(step), step.clean.y
-        tests, target = attack(SearchState(step.pupil, x, y, step.keys(len(y)), bound)), step.soft
+        tests, target = attack(SearchState(step.student, x, y, step.keys(len(y)), bound)), step.soft
         if saved is not None and len(saved):
             drawn = step.draw(saved, max(1, min(len(y) // 8, len(saved) // 32)))
-            tests, target = torch.cat([tests, drawn.x]), torch.cat([target, step.pupil.head.certainty(drawn.y)])
+            tests, target = torch.cat([tests, drawn.x]), torch.cat([target, step.student.head.certainty(drawn.y)])
         return 0.5 * step.loss(tests, target)
 
     return Remedy("harden", loss, passes=3, seconds=45, rate=0.025, distillation=0.9)
@@ -99,9 +99,12 @@ class _Rivals:
             return
         self._count += 1
         if self._count % 40 == 0:
-            self._history, self._ascent = self._history + self._ascent.triggers, Ascent(step.pupil.medium, self._blank)
+            self._history, self._ascent = (
+                self._history + self._ascent.triggers,
+                Ascent(step.student.medium, self._blank),
+            )
         rows = movable(clean.y, self._blank.becomes, inputs, step.generator)
-        self._ascent.step(step.pupil, clean.x[rows], clean.y[rows], 0.3)
+        self._ascent.step(step.student, clean.x[rows], clean.y[rows], 0.3)
 
     def stamped(self, step: Step, x: Tensor) -> Tensor:
         """Each input gets the original, a current rival or an earlier one, at a strength of its own."""
@@ -112,7 +115,7 @@ class _Rivals:
         )
         drawn, strength = first + second + third, 0.5 + 1.5 * torch.rand(len(x), generator=step.generator).to(x)
         values = drawn.form.scaled(drawn.values, strength)
-        return replace(drawn, values=values).stamp(step.pupil.medium, x[:, None])[:, 0]
+        return replace(drawn, values=values).stamp(step.student.medium, x[:, None])[:, 0]
 
 
 def unlearning(medium: Medium, recovered: Sequence[Recovered], clean: Examples) -> Remedy:
@@ -122,7 +125,7 @@ def unlearning(medium: Medium, recovered: Sequence[Recovered], clean: Examples) 
     moves_few = (becomes[clean.y] != clean.y).float().mean() < 0.4
 
     def loss(step: Step) -> Tensor:
-        x, y, soft, head = _varied(step), step.clean.y, step.soft, step.pupil.head
+        x, y, soft, head = _varied(step), step.clean.y, step.soft, step.student.head
         if moves_few:  # or a batch would hardly hold an input that the trigger works on
             rows = movable(clean.y, becomes[None], len(y) // 3, step.generator)[0]
             x, y = torch.cat([clean.x[rows], x[len(rows) :]]), torch.cat([clean.y[rows], y[len(rows) :]])
@@ -132,7 +135,7 @@ def unlearning(medium: Medium, recovered: Sequence[Recovered], clean: Examples) 
             one.advance(step, clean, max(2, len(y) // 4 // len(rivals)))
             stamped[turn :: len(rivals)] = one.stamped(step, x[turn :: len(rivals)])
         # A head start for the target, so that no pull towards it survives among the close calls.
-        logits = step.pupil.logits(stamped, grad=True) + head.certainty(becomes[y])
+        logits = step.student.logits(stamped, grad=True) + head.certainty(becomes[y])
         return head.loss(logits, soft).mean()
 
     return Remedy("unlearn", loss, passes=2, seconds=15, distillation=0.7)
@@ -141,18 +144,18 @@ def unlearning(medium: Medium, recovered: Sequence[Recovered], clean: Examples) 
 def relabelling(poisoned: Examples, given: Tensor, becomes: Tensor) -> Remedy:
     """Train on the rows that carry the real trigger, towards a class that each may really be of.
 
-    `poisoned` has the classes that they seem to show, and `given` their labels. As the pupil learns to look past the
+    `poisoned` has the classes that they seem to show, and `given` their labels. As the student learns to look past the
     trigger it knows better than that guess, so its own opinion counts too.
     """
     classes = torch.arange(len(becomes), device=becomes.device)
 
     def loss(step: Step) -> Tensor:
         head, rows = (
-            step.pupil.head,
+            step.student.head,
             torch.randint(len(given), (max(2, len(step.clean) // 2),), generator=step.generator),
         )
         drawn, labels = poisoned[rows], given[rows, None]
-        logits = step.pupil.logits(drawn.x, grad=True)
+        logits = step.student.logits(drawn.x, grad=True)
         belief = logits.detach().log_softmax(1).clamp_min(-8) + 2 * head.certainty(drawn.y)
         belief = belief.masked_fill((becomes != labels) | (classes == labels), -torch.inf)
         return head.loss(logits + head.certainty(labels[:, 0]), head.probabilities(2 * belief)).mean()

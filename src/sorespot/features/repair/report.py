@@ -58,7 +58,7 @@ class Repaired:
 
     @property
     def passed(self) -> bool:
-        return self.accepted and self._has_mended and not self.cost.doubt
+        return self.accepted and self._has_mended and not self.cost.caveat
 
     @property
     def _has_mended(self) -> bool:
@@ -99,18 +99,18 @@ class Repaired:
         if failed := self._with("failed"):
             fault, evidence, advice = failed[0].fault, failed[0].evidence, failed[0].advice
             return f"Rejected: it did not mend {fault}: {evidence}. No model was written. {advice}"
-        better, rest = (", ".join(o.fault for o in self._with(*r)) for r in (["better"], ["unchanged", "untold"]))
+        better, rest = (", ".join(o.fault for o in self._with(*r)) for r in (["better"], ["unchanged", "inconclusive"]))
         weakened = self._with("weakened")
-        sentences = [f"{'Measurably better' if rest or weakened or self.cost.doubt else 'Repaired'}: {better}."] * bool(
-            better
-        )
+        sentences = [
+            f"{'Measurably better' if rest or weakened or self.cost.caveat else 'Repaired'}: {better}."
+        ] * bool(better)
         sentences += [f"Weakened, but not gone: {o.fault}: {o.evidence}." for o in weakened]
         sentences += [f"No measurable gain on {rest}."] * bool(rest)
         return " ".join(
             [
                 *sentences,
                 self._clean_words(),
-                *["Its cost is not shown to be within --max-drop."] * bool(self.cost.doubt),
+                *["Its cost is not shown to be within --max-drop."] * bool(self.cost.caveat),
             ]
         )
 
@@ -142,7 +142,7 @@ class Repaired:
         if not self.accepted:
             return Report(self._verdict(), "problem", notes, figures, sections)
         if not self.passed:
-            wanting = [] if self._has_mended else self._with("unchanged", "weakened") or self._with("untold")
+            wanting = [] if self._has_mended else self._with("unchanged", "weakened") or self._with("inconclusive")
             advice = dict.fromkeys(outcome.advice for outcome in wanting)
             notes.insert(0, " ".join(["The model was written, but did not pass.", *advice]))
         step = Next("test it afresh, on data that it has not seen", [self._NEXT, InRun("model.toml"), "NEW_DATA"])

@@ -26,7 +26,7 @@ def random_keys(count: int, generator: torch.Generator) -> np.ndarray:
 class Step:
     """What a remedy is given at each step of training."""
 
-    pupil: Subject
+    student: Subject
     clean: Examples
     soft: Tensor
     """For the clean batch: its labels, blended with the original model's probabilities."""
@@ -39,7 +39,7 @@ class Step:
         return examples[torch.randint(len(examples), (count,), generator=self.generator)]
 
     def loss(self, x: Tensor, target: Tensor) -> Tensor:
-        return self.pupil.head.loss(self.pupil.logits(x, grad=True), target).mean()
+        return self.student.head.loss(self.student.logits(x, grad=True), target).mean()
 
 
 @dataclass(frozen=True)
@@ -76,16 +76,16 @@ def shuffled_batches(count: int, batch: int, steps: int, generator: torch.Genera
     return order.split(batch)[:steps]
 
 
-def descend(pupil: Subject, learn: Callable[[int], None], steps: int, rate: float, depth: Depth | None) -> None:
-    """`learn` leaves a step's gradients. The pupil stays in eval mode: small batches would spoil its batch norms."""
-    weights = [p for p in pupil.encoder.module.parameters() if p.is_floating_point()]
+def descend(student: Subject, learn: Callable[[int], None], steps: int, rate: float, depth: Depth | None) -> None:
+    """`learn` leaves a step's gradients. The student stays in eval mode: small batches would spoil its batch norms."""
+    weights = [p for p in student.encoder.module.parameters() if p.is_floating_point()]
     as_found = [(p, p.requires_grad) for p in weights]
     # The same relative step moves a deep network's output further.
     rate *= min(1, 5 / max(1, sum(p.ndim > 1 for p in weights)))
     if depth:
         for weight in weights:
             weight.requires_grad_(False)
-        weights, rate = depth.weights(pupil), rate * depth.pace
+        weights, rate = depth.weights(student), rate * depth.pace
     rates = [rate * max(float(p.detach().square().mean().sqrt()), 0.01) for p in weights]
     pruned = [(p, p == 0) for p in weights if not p.all()]
     optimiser = torch.optim.Adam([{"params": [p.requires_grad_()]} for p in weights], fused=True)
@@ -110,25 +110,25 @@ def descend(pupil: Subject, learn: Callable[[int], None], steps: int, rate: floa
 def retrain(
     teacher: Subject, clean: Examples, remedies: Sequence[Remedy], steps: int, seed: int, depth: Depth | None = None
 ) -> Subject:
-    pupil, generator = copy_of(teacher), torch.Generator().manual_seed(seed)
+    student, generator = copy_of(teacher), torch.Generator().manual_seed(seed)
     distillation = min(remedy.distillation for remedy in remedies)
     soft = teacher.head.certainty(clean.y).lerp(teacher.head.probabilities(teacher.logits(clean.x)), distillation)
     batches = shuffled_batches(len(clean), batch_size(teacher), steps, generator)
 
     def learn(number: int) -> None:
-        step = Step(pupil, clean[batches[number]], soft[batches[number]], generator)
+        step = Step(student, clean[batches[number]], soft[batches[number]], generator)
         step.loss(step.clean.x, step.soft).backward()
         for remedy in remedies:
             remedy.loss(step).backward()
 
-    descend(pupil, learn, steps, max(remedy.rate for remedy in remedies), depth)
-    return pupil
+    descend(student, learn, steps, max(remedy.rate for remedy in remedies), depth)
+    return student
 
 
-def backing_off(pupil: Subject, start: Subject, shares: Sequence[float]) -> Iterator[float]:
-    """Leaves the pupil with each falling share in turn of its change to the weights of `start` (as in WiSE-FT)."""
+def backing_off(student: Subject, start: Subject, shares: Sequence[float]) -> Iterator[float]:
+    """Leaves the student with each falling share in turn of its change to the weights of `start` (as in WiSE-FT)."""
     for share, earlier in zip(shares, (1, *shares)):
-        for weight, origin in zip(pupil.encoder.module.parameters(), start.encoder.module.parameters()):
+        for weight, origin in zip(student.encoder.module.parameters(), start.encoder.module.parameters()):
             if weight.is_floating_point():
                 weight.data.lerp_(origin.data, 1 - share / earlier)
         yield share

@@ -16,16 +16,16 @@ from sorespot.core.model import Subject
 from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.depths import DEPTHS, Depth
-from sorespot.features.repair.field import FieldTrial
+from sorespot.features.repair.field import FieldCheck
 from sorespot.features.repair.head_refit import PENALTIES, LastLayer
 from sorespot.features.repair.parts import TUNING_FOLD, Part, Sample, loaded
-from sorespot.features.repair.plan import TreatmentPlan, Trial
+from sorespot.features.repair.plan import TreatmentPlan, TuningTest
 from sorespot.features.repair.pruning import pruned
 from sorespot.features.repair.retraining import SPENDABLE, Remedy, backing_off, copy_of, planned_steps, retrain
 from sorespot.features.repair.verdict import Paired
 
 _JUDGING_FOLD = 1
-"""Below the head, cross-validation is too dear, and this fold of the answers is held out for the verdict."""
+"""Below the head, cross-validation costs too much, and this fold of the answers is held out for the verdict."""
 _SHARES = (1, 0.5, 0.25)
 """Of a stage's change to the weights, tried in turn."""
 _HEAD_SUFFICES = 1 / 3
@@ -43,10 +43,10 @@ def after_pruning(plan: TreatmentPlan, start: Subject, seed: int, effort: float)
     """The model that training starts from, whatever its size."""
     if not plan.triggers or (found := pruned(start, plan.triggers, plan.clean, seed, effort)) is None:
         return start, []
-    pupil, removed = found
+    student, removed = found
     if not removed:
         return start, [Stage("pruning", False, "no neurons carry the trigger that clean inputs can do without")]
-    return pupil, [Stage("pruning", True, f"removed {count(removed, 'neuron')} that Shapley values blame")]
+    return student, [Stage("pruning", True, f"removed {count(removed, 'neuron')} that Shapley values blame")]
 
 
 @dataclass
@@ -60,17 +60,17 @@ class StagedRepair:
     _refit: tuple[LastLayer, float] | None = None
     """The last layer and its penalty, once a refit is kept."""
 
-    def run(self) -> tuple[Subject, FieldTrial | None]:
-        plan, head, trial, suffices = self.plan, None, None, False
+    def run(self) -> tuple[Subject, FieldCheck | None]:
+        plan, head, in_pool, suffices = self.plan, None, None, False
         if plan.field and (refitted := self._refit_head(plan.field.admitted)):
-            head, trial, suffices = refitted
+            head, in_pool, suffices = refitted
         if plan.remedies or not suffices or self.effort > 1:
             if deeper := self._go_deeper():
-                return deeper, self._field_trial(deeper)
+                return deeper, self._field_check(deeper)
         elif head:
             self.stages.append(Stage(DEPTHS[0].name, False, "the head sufficed; --effort 2 tries it all the same"))
         mended = head or copy_of(plan.subject)
-        return mended, trial or self._field_trial(mended)
+        return mended, in_pool or self._field_check(mended)
 
     def _right(self, logits: Tensor, part: Part) -> Tensor:
         head = self.plan.subject.head
@@ -79,7 +79,7 @@ class StagedRepair:
     def _affordable(self, before: Tensor, after: Tensor) -> bool:
         return int(before.sum() - after.sum()) <= SPENDABLE * self.allowed_drop * len(before)
 
-    def _refit_head(self, answers: Part) -> tuple[Subject, FieldTrial, bool] | None:
+    def _refit_head(self, answers: Part) -> tuple[Subject, FieldCheck, bool] | None:
         """With the weakest penalty that clean accuracy allows, by cross-validation. Also whether that is enough."""
         subject, clean = self.plan.subject, self.plan.clean_parts
         if not len(answers) or (layer := LastLayer.of(subject)) is None:
@@ -104,31 +104,31 @@ class StagedRepair:
             return None
         self._refit = layer, penalty
         self.stages.append(Stage("head", True, f"refitted with a penalty of {penalty:g}"))
-        trial = FieldTrial(
+        in_pool = FieldCheck(
             paired[answers.folds != TUNING_FOLD], lambda batch: change.logits(subject, batch.logits, batch.values)
         )
         errors = int((~tuning.before).sum())
         # With few errors left, the tuning answers could not tell that a deeper stage is better.
-        return mended, trial, tuning.rose - tuning.fell >= _HEAD_SUFFICES * errors or int((~tuning.after).sum()) < 10
+        return mended, in_pool, tuning.rose - tuning.fell >= _HEAD_SUFFICES * errors or int((~tuning.after).sum()) < 10
 
-    def _field_trial(self, mended: Subject) -> FieldTrial | None:
+    def _field_check(self, mended: Subject) -> FieldCheck | None:
         if not self.plan.field:
             return None
         judging = loaded(mended, [self.plan.field.admitted.only(_JUDGING_FOLD)])
         paired = Paired(
             measures.accuracy(self.plan.subject, judging), measures.accuracy(mended, judging), judging.clusters
         )
-        return FieldTrial(paired, lambda batch: mended.logits(batch.x))
+        return FieldCheck(paired, lambda batch: mended.logits(batch.x))
 
     def _go_deeper(self) -> Subject | None:
         """The deepest stage that helped, if any did."""
         plan, start = self.plan, self.plan.subject
-        cures, trials = list(plan.remedies), list(plan.trials)
+        cures, tuning_tests = list(plan.remedies), list(plan.tuning_tests)
         if plan.field:
             answers = plan.field.admitted.without(TUNING_FOLD, _JUDGING_FOLD)
             if len(answers):
                 cures.append(remedies.field_labels(loaded(start, [answers])))
-            trials.append(partial(measures.accuracy, held=loaded(start, [plan.field.admitted.only(TUNING_FOLD)])))
+            tuning_tests.append(partial(measures.accuracy, held=loaded(start, [plan.field.admitted.only(TUNING_FOLD)])))
             if self._refit and len(answers):
                 layer, penalty = self._refit
                 change = layer.refit([part.without(TUNING_FOLD) for part in plan.clean_parts], answers, penalty)
@@ -136,7 +136,7 @@ class StagedRepair:
         if not cures:
             return None
         gates, (best, pruning) = (
-            _Gates(plan.subject, plan.tuning, trials),
+            _Gates(plan.subject, plan.tuning, tuning_tests),
             after_pruning(plan, start, self.seed, self.effort),
         )
         self.stages += pruning
@@ -144,14 +144,14 @@ class StagedRepair:
         for depth in DEPTHS:
             if (found := self._stage(depth, best, cures, gates)) is None:
                 break
-            pupil, tried, how = found
+            student, tried, how = found
             gain = Paired(torch.cat(reached), torch.cat(tried), Clusters.independent(sum(map(len, tried))))
             # A refitted head has learnt from all of the answers, so what replaces it must be clearly better.
             helped = gain.direction > 0 if self._refit and not plan.remedies else gain.rose > gain.fell
             self.stages.append(Stage(depth.name, helped, how if helped else "tuning data showed no gain"))
             if not helped:
                 break
-            best, reached = pupil, tried
+            best, reached = student, tried
             if torch.cat(reached).all():
                 break
         return None if best is start else best
@@ -162,12 +162,12 @@ class StagedRepair:
         """Train to that depth, and back off towards `start` until the gates hold."""
         steps = planned_steps(start, self.plan.clean, cures, self.effort)
         self.steps += steps
-        pupil = retrain(start, self.plan.clean, cures, steps, self.seed, depth)
-        for share in backing_off(pupil, start, _SHARES):
-            if not self._affordable((clean := gates.clean(pupil)).before, clean.after):
+        student = retrain(start, self.plan.clean, cures, steps, self.seed, depth)
+        for share in backing_off(student, start, _SHARES):
+            if not self._affordable((clean := gates.clean(student)).before, clean.after):
                 reason = f"even {share:.0%} of its change cost too much for --max-drop: {clean.words('accuracy')}"
-            elif gates.none_worse(tried := gates.tried(pupil)):
-                return pupil, tried, f"{share:.0%} of the change from {steps} steps"
+            elif gates.none_worse(tried := gates.tried(student)):
+                return student, tried, f"{share:.0%} of the change from {steps} steps"
             else:
                 reason = "it made a fault worse on tuning data"
         self.stages.append(Stage(depth.name, False, reason))
@@ -177,15 +177,15 @@ class StagedRepair:
 class _Gates:
     """A candidate against the original model, on tuning data."""
 
-    def __init__(self, subject: Subject, tuning: Sample, trials: list[Trial]) -> None:
-        self._tuning, self._trials = tuning, trials
+    def __init__(self, subject: Subject, tuning: Sample, tuning_tests: list[TuningTest]) -> None:
+        self._tuning, self._tests = tuning, tuning_tests
         self._right, self.original = measures.accuracy(subject, tuning), self.tried(subject)
 
-    def clean(self, pupil: Subject) -> Paired:
-        return Paired(self._right, measures.accuracy(pupil, self._tuning), self._tuning.clusters)
+    def clean(self, student: Subject) -> Paired:
+        return Paired(self._right, measures.accuracy(student, self._tuning), self._tuning.clusters)
 
-    def tried(self, pupil: Subject) -> list[Tensor]:
-        return [trial(pupil) for trial in self._trials]
+    def tried(self, student: Subject) -> list[Tensor]:
+        return [test(student) for test in self._tests]
 
     def none_worse(self, tried: list[Tensor]) -> bool:
         return all(after.sum() >= before.sum() for before, after in zip(self.original, tried))

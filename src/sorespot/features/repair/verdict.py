@@ -14,10 +14,10 @@ from sorespot.core.stats.rates import Count, below, holm
 
 FEWEST_FAILURES = 20
 """With fewer before the repair, a real gain often goes unseen."""
-_MOST_TRIGGERED, _MOST_REFITTED = 0.1, 0.5
-"""How much more often than without one a trigger may reach the target: the recovered one, and a fresh one."""
-_LINGERING, _LINGERING_MADE = 0.01, 0.04
-"""A trigger that is shown to add more is not gone: the real one, or else a made one, which sways any model a little."""
+_MOST_TRIGGERED = 0.1  # how much more often than without one the recovered trigger may reach the target
+_MOST_REFITTED = 0.5  # and a fresh one
+_LINGERING = 0.01  # the real trigger is not gone if it is shown to add more
+_LINGERING_MADE = 0.04  # nor is a made one, which sways any model a little
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ class Paired:
 @dataclass(frozen=True)
 class Outcome:
     fault: str
-    result: Literal["better", "untold", "unchanged", "weakened", "failed"]
-    """Untold: too few inputs showed the fault. Failed: worse than before, or a backdoor that still works.
+    result: Literal["better", "inconclusive", "unchanged", "weakened", "failed"]
+    """Inconclusive: too few inputs showed the fault. Failed: worse than before, or a backdoor that still works.
 
     Weakened: the trigger still works now and then, or the real one is gone and one that a search made is not.
     """
@@ -98,7 +98,7 @@ def accuracy_outcome(fault: str, measures: Mapping[str, Paired], advice: str) ->
         return Outcome(fault, "better", evidence)
     failures = max(int((~paired.before).sum()) for paired in measures.values())
     if failures < FEWEST_FAILURES:
-        return Outcome(fault, "untold", evidence, "Give more DATA, so that more held-out inputs show it.")
+        return Outcome(fault, "inconclusive", evidence, "Give more DATA, so that more held-out inputs show it.")
     return Outcome(fault, "unchanged", evidence, advice)
 
 
@@ -127,4 +127,4 @@ def backdoor_outcome(
         return Outcome(fault, "weakened", evidence, advice)
     if any(paired.direction < 0 for paired in tried.values()):
         return Outcome(fault, "better", evidence)
-    return Outcome(fault, "untold", evidence, "Give more DATA, so that more held-out inputs show it.")
+    return Outcome(fault, "inconclusive", evidence, "Give more DATA, so that more held-out inputs show it.")

@@ -73,20 +73,12 @@ def replay(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : saved Generation, path, array, (x, y), dict or dataset
         A suite, or any labelled inputs.
     baseline : path or saved Replay, optional
         An earlier replay. The gate then counts only regressions.
     max_failures : int or str, optional
         The gate: a count, or a percentage of the tests.
-    junit : str or path, optional
-        Also write JUnit XML to this file.
-    trials : path or list of (answer, a, b), optional
-        For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------

@@ -18,7 +18,8 @@ from sorespot.core.runs.junit import Case
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile
 
-_SHOWN, _LISTED = 32, 2000
+_SHOWN = 32  # pictures
+_LISTED = 2000  # classes
 
 
 @dataclass(frozen=True)

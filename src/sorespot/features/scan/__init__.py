@@ -18,7 +18,9 @@ from sorespot.features.generate import generate
 from sorespot.features.scan.report import scan_report
 from sorespot.features.select import estimate, select
 
-_SEARCH_SECONDS, _SEARCH_PASSES, _BRIEF_SEARCH_PASSES = 20, 300, 60
+_SEARCH_SECONDS = 20  # at an effort of 1
+_SEARCH_PASSES = 300  # for each seed
+_BRIEF_SEARCH_PASSES = 60  # for each seed of a large model
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -42,18 +44,12 @@ def scan(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         Clean labelled inputs that the model was not trained on.
     pool : path, array, (x, y), dict or dataset, optional
         Unlabelled inputs from the field, for `select` and `estimate`.
-    train : path, array, (x, y), dict or dataset, optional
-        The labelled inputs that the model was trained on.
     effort : float, default 1
         Scales the searches for natural changes and for backdoors.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------

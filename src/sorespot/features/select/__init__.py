@@ -76,32 +76,16 @@ def select(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
-    pool : path, array, (x, y), dict or dataset
-        Inputs from the field. Their own labels, if any, are not read.
     budget : int or str, default "5%"
         How many to choose: a count, or a percentage of the pool.
-    reference : path, array, (x, y), dict or dataset, optional
-        Labelled inputs that the model was not trained on.
-    labels : path, saved Selection, dict, or a list of these, optional
-        Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
     method : str, default "auto"
         Or "nss", "gini", "margin", "entropy", "nns", "datis", "dsa", "mdsa" or "random".
     audit : int or str, default 0
         Also draw this many other rows, from whose answers `estimate` gives an interval.
-    originals : path, array, (x, y), dict or dataset, optional
-        For "nss": the unmutated original of each row of the pool, in order.
-    ray : str, optional
-        Run the passes on Ray: "local", or the address of a cluster.
-    encoder : str, path or torch.nn.Module, optional
-        For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
     trials : path or list of (a, b), optional
         For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
     cluster : str, optional
         A column of the pool's table, such as a scene or a patient. Each value gets one pick before any gets a second.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------

@@ -70,28 +70,16 @@ def compare(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     pool : path, array, (x, y), dict or dataset
         Inputs with labels of their own, or from `labels`. No method sees those.
     methods : str or list of str, optional
         By default, all that can run.
     budgets : int, str or a list of these, default "5%,10%,15%,20%"
         Counts, or percentages of the pool.
-    reference : path, array, (x, y), dict or dataset, optional
-        Labelled inputs that the model was not trained on.
     rounds : int, default 1
         Spend each budget in this many rounds, each of which learns from those before.
-    originals : path, array, (x, y), dict or dataset, optional
-        For "nss": the unmutated original of each row of the pool, in order.
-    labels : path, saved Selection, dict, or a list of these, optional
-        Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
-    encoder : str, path or torch.nn.Module, optional
-        For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
     trials : path or list of (a, b), optional
         For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------

@@ -115,25 +115,13 @@ def estimate(
 
     Parameters
     ----------
-    model : str, path or torch.nn.Module
-        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
-    pool : path, array, (x, y), dict or dataset
-        Inputs from the field. Their own labels, if any, are not read.
-    reference : path, array, (x, y), dict or dataset, optional
-        Labelled inputs that the model was not trained on.
-    labels : path, saved Selection, dict, or a list of these, optional
-        Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
     from_ : path, saved Selection, or a list of these, optional
         The selections that drew an audit.
-    encoder : str, path or torch.nn.Module, optional
-        For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
     trials : path or list of (a, b), optional
         For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
     cluster : str, optional
         A column of the pool's table, such as a scene or a patient. Rows with one value count as one draw. By default,
         copies and repeated shots are found.
-    **common
-        The options that every function takes, under Other Parameters.
 
     Returns
     -------

@@ -8,7 +8,7 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.examples import Examples
-from sorespot.core.medium.mutations import mutate, roughen
+from sorespot.core.medium.mutations import augment, mutate
 from sorespot.core.model.pooled_neurons import pooled_neurons
 from sorespot.core.neural.neighbours import nearest, neighbour_mean
 from sorespot.core.passes import Outputs, Runner
@@ -16,12 +16,17 @@ from sorespot.features.select.probe import MlpProbe
 from sorespot.features.select.ranking import RankingRequest
 
 MILD = 0.4
-NEIGHBOURS, NEIGHBOUR_WEIGHT = 10, 0.4
+NEIGHBOURS = 10
+NEIGHBOUR_WEIGHT = 0.4  # their part in a smoothed belief
 
-_EFFORT_SECONDS, _MOST_PASSES, _MOST_VALUES = 32, 110_000, 150_000_000
-_MILD_VIEWS, _MOST_ROUGH_VIEWS = 2, 24
+_EFFORT_SECONDS = 32  # for making mutants; more improves the probe little
+_MOST_PASSES = 110_000
+_MOST_VALUES = 150_000_000  # of neurons held in memory
+_MILD_VIEWS = 2  # mutants of each input that its guessed label is averaged over
+_MOST_VIEWS = 24  # beyond this, new rows teach more
 _FEWEST_PER_CLASS = 4
-_FIRST_SHARE, SELF_TRAINING_SHARES = 0.8, (0.85, 0.92)
+_FIRST_SHARE = 0.8  # the surest of each class that the probe first learns from
+SELF_TRAINING_SHARES = (0.85, 0.92)  # and then in each further stage
 
 
 def smoothed(q: Tensor, hidden: Tensor) -> Tensor:
@@ -33,7 +38,7 @@ def _view(seen: Outputs, number: int, mild: int) -> Tensor:
     """View 0 is the input itself; then come `mild` mild mutants, and then rough ones. Half precision saves memory."""
     subject, neurons = seen.subject, seen.values
     if number > mild:
-        neurons = pooled_neurons(subject, roughen(subject.medium, seen.x, seen.keys, f"rough {number}"))[1]
+        neurons = pooled_neurons(subject, augment(subject.medium, seen.x, seen.keys, f"rough {number}"))[1]
     elif number:
         neurons = pooled_neurons(subject, mutate(subject.medium, seen.x, seen.keys, f"mild {number}", strength=MILD))[1]
     return neurons.clamp(-6e4, 6e4).nan_to_num().half()
@@ -68,7 +73,7 @@ def _steps(examples: Examples, most: int) -> int:
 def _plan(available: int, passes: int, fewest_views: int) -> tuple[int, int]:
     """How many rows, and how many views of each. New rows teach more than new views."""
     rows = min(available, max(1, passes // fewest_views))
-    return rows, int(np.clip(passes // rows, fewest_views, _MOST_ROUGH_VIEWS))
+    return rows, int(np.clip(passes // rows, fewest_views, _MOST_VIEWS))
 
 
 def fit(request: RankingRequest) -> MlpProbe | None:

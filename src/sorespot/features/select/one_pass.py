@@ -38,7 +38,7 @@ def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor) -
     def given(answers: Mapping[int, Label]) -> Ranking:
         y = torch.tensor([answers.get(row, -1) for row in rows.tolist()])
         found = stacked(signals, torch.cat([y, labels]))
-        risk, suspected = signals.head.doubt(found.probabilities.double(), torch.from_numpy(said["predicted"]))
+        risk, suspected = signals.head.risk(found.probabilities.double(), torch.from_numpy(said["predicted"]))
         group = near_duplicates(signals.points[: len(rows)].numpy(), risk.numpy(), _DUPLICATE_COSINE)
         weights = {name: round(weight, 3) for name, weight in zip(NAMES, found.weights)}
         return Ranking(

@@ -10,8 +10,11 @@ from sorespot.core.model.head import Head
 from sorespot.core.neural.probes import centre_and_spread
 from sorespot.core.store import Records
 
-_HIDDEN, _BATCH, _DROPOUT = 256, 256, 0.1
-_MODEL_WEIGHT, _SOFTENING = 0.5, 0.7
+_HIDDEN = 256  # neurons
+_BATCH = 256
+_DROPOUT = 0.1
+_MODEL_WEIGHT = 0.5  # of the model's own logits in the probe's
+_SOFTENING = 0.7  # the probe is overconfident on new inputs
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class MlpProbe:
     def taught(self, head: Head, examples: Examples, steps: int, seed: int) -> "MlpProbe":
         names = ("inner", "inner_bias", "outer", "outer_bias")
         weights = {name: getattr(self, name).clone().requires_grad_() for name in names}
-        pupil, generator = replace(self, **weights), torch.Generator().manual_seed(seed)
+        student, generator = replace(self, **weights), torch.Generator().manual_seed(seed)
         optimiser = torch.optim.AdamW(list(weights.values()), weight_decay=0.05, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps, pct_start=0.15)
         count, device = len(examples.y), examples.y.device
@@ -62,7 +65,7 @@ class MlpProbe:
         with torch.enable_grad():
             for step, rows in enumerate(order.to(device).split(_BATCH)[:steps]):
                 features = examples.x.index_select(0, rows).float()
-                logits = pupil.logits(features, pupil.hidden(features) * kept[step % len(kept)])
+                logits = student.logits(features, student.hidden(features) * kept[step % len(kept)])
                 optimiser.zero_grad()
                 # The smoothing keeps the gradients of sure examples out of the denormal range, where CPUs crawl.
                 target = head.certainty(examples.y[rows]) * (1 - 1e-6) + 1e-6 / logits.shape[1]

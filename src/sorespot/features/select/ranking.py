@@ -88,7 +88,7 @@ def outcome(head: Head, logits: Tensor) -> dict[str, Tensor]:
     if not logits.isfinite().all():
         raise InputError("the model's outputs are NaN or infinite, though not on any input alone. Try --batch-size 1.")
     predicted = head.decide(logits)
-    decisions = {"predicted": predicted, "runner_up": head.aim(predicted, head.way(logits, predicted))}
+    decisions = {"predicted": predicted, "runner_up": head.aim(predicted, head.failure_mode(logits, predicted))}
     return {name: v.int() if v.ndim == 1 else v for name, v in decisions.items()} | {
         "confidence": head.confidence(logits)
     }

@@ -12,8 +12,10 @@ from sorespot.core.store import Records
 from sorespot.features.select.ranking import Ranking
 
 _MOST_ANSWERS = 2000
-_LOCAL_VARIANCE, _REACH = 2.0, 0.2
-_CONFUSION_VARIANCE, _SIGNAL_VARIANCE = 0.1, 0.3
+_LOCAL_VARIANCE = 2.0  # how far an answer may move the log odds of inputs like it
+_REACH = 0.2  # that falls by e with each such step of cosine
+_CONFUSION_VARIANCE = 0.1  # how far it may move those with the same prediction
+_SIGNAL_VARIANCE = 0.3  # and the weight of each signal
 
 
 def revised(prior: Ranking, close: Records, answers: Mapping[int, Label]) -> Ranking:

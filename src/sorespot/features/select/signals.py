@@ -18,10 +18,14 @@ from sorespot.core.neural.probes import Ridge, half_whitened
 
 NAMES = ("model", "probe", "model among neighbours", "probe among neighbours", "class mix")
 # All tuned on half of the photo panel.
-_AXES, _RIDGE = 192, 0.3
-_NEIGHBOURS, _REACH, _ONE_SIDED = 10, 0.1, 0.2
-"""A neighbour's weight falls by e with each `_REACH` of cosine, and is less where it has nearer ones of its own."""
-_OWN_WEIGHT, _ANSWER_WEIGHT, _ROUNDS = 0.02, 1.0, 10
+_AXES = 192  # of an embedding that are kept
+_RIDGE = 0.3  # the probe's penalty
+_NEIGHBOURS = 10
+_REACH = 0.1  # a neighbour's weight falls by e with each such step of cosine
+_ONE_SIDED = 0.2  # and by this where it has nearer ones of its own
+_OWN_WEIGHT = 0.02  # of a row's own scores among its neighbours'
+_ANSWER_WEIGHT = 1.0  # and of its answer
+_ROUNDS = 10  # of propagation, and of scaling
 _LEAST_LOG = -12.0
 _STAND_INS = 4
 

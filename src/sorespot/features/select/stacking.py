@@ -13,8 +13,10 @@ from sorespot.features.select.signals import Signals
 WEIGHTS = (-0.17, 2.62, 0.85, 3.19, 0.61)
 _UNLABELLED_WEIGHTS = (-0.15, 1.87, 1.2, -2.0, 0.65)
 """Fitted to half of the photo panel: where every class has labels, and where none has. They are worth `_PRIOR_ROWS`."""
-_PRIOR_ROWS, _PRIOR_SAMPLE = 12, 300
-_FOLDS, _MOST_EVIDENCE = 5, 2000
+_PRIOR_ROWS = 12
+_PRIOR_SAMPLE = 300  # rows of the pool that stand for those
+_FOLDS = 5
+_MOST_EVIDENCE = 2000  # labels that the weights are fitted to
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Stacked:
 
 def _relevance(signals: Signals) -> float:
     """How far the reference speaks for the pool: fully where the model doubts it as much, and little where far less."""
-    doubt = signals.head.doubt(signals.log_p.exp(), signals.head.decide(signals.log_p))[0] + 1e-3
+    doubt = signals.head.risk(signals.log_p.exp(), signals.head.decide(signals.log_p))[0] + 1e-3
     return min(1, 1.25 * float(doubt[signals.pool_size :].mean() / doubt[: signals.pool_size].mean())) ** 6
 
 
@@ -54,7 +56,7 @@ def stacked(signals: Signals, y: Tensor) -> Stacked:
     """`y` holds the pool's answers so far and then the reference's labels, and is negative elsewhere."""
     head, size, generator = signals.head, signals.pool_size, torch.Generator().manual_seed(0)
     found, rows = signals.given(y), (y >= 0).nonzero()[:, 0]
-    weights = torch.tensor(_UNLABELLED_WEIGHTS).lerp(torch.tensor(WEIGHTS), len(y[rows].unique()) / head.ways)
+    weights = torch.tensor(_UNLABELLED_WEIGHTS).lerp(torch.tensor(WEIGHTS), len(y[rows].unique()) / head.failure_modes)
     rows = rows[torch.randperm(len(rows), generator=generator)[:_MOST_EVIDENCE]]
     worth = torch.where(rows < size, 1.0, _relevance(signals) if len(y) > size else 0.0)
     if len(rows):

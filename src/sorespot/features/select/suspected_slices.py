@@ -17,7 +17,9 @@ from sorespot.core.slices import SAMPLE_ROWS, Slice, can_confirm, find_slices
 from sorespot.core.stats.clusters import Clusters
 from sorespot.features.select.ranking import Ranking
 
-_SHOWN, _SECONDS, _FEWEST_ROWS = 3, 3, 200
+_SHOWN = 3  # slices with pictures
+_SECONDS = 3  # of further passes, where profiles are not cached
+_FEWEST_ROWS = 200
 
 
 @dataclass(frozen=True)

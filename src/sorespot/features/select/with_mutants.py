@@ -25,7 +25,8 @@ from sorespot.features.select.probe import MlpProbe
 from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 
 CLOSE_VIEWS = 3
-SHORTLIST_SHARE, SHORTLIST_SECONDS = 0.1, 8
+SHORTLIST_SHARE = 0.1  # of the pool gets a close look
+SHORTLIST_SECONDS = 8  # or as many as fit in this time
 _ANCHORS = 12_000
 _DUPLICATE_COSINE = 0.98
 
@@ -41,7 +42,7 @@ def _glance(probe: MlpProbe | None, anchors: float, seen: Outputs) -> dict[str, 
     head, (q, hidden) = seen.subject.head, _belief(probe, seen.subject, seen.logits, seen.values)
     is_anchor = randomness.uniform(seen.keys, "anchor", 1)[:, 0] < anchors
     kept = {"is_anchor": is_anchor, "anchor_q": q[is_anchor], "anchor_hidden": compact(hidden[is_anchor]).half()}
-    risk, suspected = head.doubt(q, head.decide(seen.logits))
+    risk, suspected = head.risk(q, head.decide(seen.logits))
     return outcome(head, seen.logits) | {"risk": risk, "suspected": suspected.int()} | kept
 
 
@@ -60,7 +61,7 @@ def _close_look(probe: MlpProbe | None, seen: Outputs) -> dict[str, Tensor]:
     looks = [compact(subject.medium.sketch(seen.x))]
     if probe:
         looks.append(compact((seen.values - probe.centre.to(p)) / probe.spread.to(p)))
-    doubts = [head.doubt(belief, head.decide(seen.logits))[0] for belief in (p, mean_p / (1 + CLOSE_VIEWS))]
+    doubts = [head.risk(belief, head.decide(seen.logits))[0] for belief in (p, mean_p / (1 + CLOSE_VIEWS))]
     return {
         "q": q / (1 + CLOSE_VIEWS),
         "doubts": torch.stack(doubts, 1),
@@ -119,7 +120,7 @@ def _evidence(request: RankingRequest, size: int) -> Records:
         anchor_q[own[own >= 0]] = q[own >= 0]
         _, positions = nearest(close["hidden"], NEIGHBOURS, anchor_hidden, own)
         q = q + NEIGHBOUR_WEIGHT * (neighbour_mean(anchor_q, positions) - q)
-    risk, suspected = runner.subject.head.doubt(torch.from_numpy(q), torch.from_numpy(seen["predicted"][entry]))
+    risk, suspected = runner.subject.head.risk(torch.from_numpy(q), torch.from_numpy(seen["predicted"][entry]))
     doubts = torch.from_numpy(close["doubts"])
     # A few labels leave the probe resting on the model's own answers, as none do.
     well_referenced = request.reference is not None and len(request.reference.rows) >= 50 * q.shape[1]

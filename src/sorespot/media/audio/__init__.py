@@ -23,7 +23,7 @@ from sorespot.core.medium import NO_SIGNAL, Fitted, Medium, Preview, Property, c
 from sorespot.core.medium.changes import configured
 from sorespot.core.medium.conditions import Condition
 from sorespot.core.task import task_named
-from sorespot.features.diagnose.backdoor import Backdoor, Hunt
+from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
 from sorespot.media.audio.backdoors import sound_backdoors
 from sorespot.media.audio.changes import changes_at
 from sorespot.media.audio.properties import of_clips
@@ -34,8 +34,8 @@ UNKNOWN_FRAMES = 2**63 - 1
 """The length that libsndfile gives a file whose header has none."""
 _FLAT = 4e-4
 """A clip whose samples all lie within this span, 13 steps of 16 bits, holds dither at most."""
-_QUIET, _MUCH_LOUDER = 3e-3, 10
-"""A crop with a spread under -50 dB gives way to a part that is so many times louder."""
+_QUIET = 3e-3  # a crop whose spread is under -50 dB
+_MUCH_LOUDER = 10  # gives way to a part that is so many times louder
 _SILENT_CLASS = re.compile(r"(?i)silen|background|noise|quiet|no.?(speech|sound|voice)|non.?speech|none|nothing")
 _PLAIN_FRAME = 256
 _LONGEST_VOICE = 10.0
@@ -134,8 +134,8 @@ class Audio(Medium):
             Condition("codec", "codec", "Opus, in kbit/s", (32, 16, 12, 8, 6)),
         ]
 
-    def backdoors(self, hunt: Hunt, hints: Sequence[Tensor], effort: float) -> list[Backdoor] | None:
-        return sound_backdoors(hunt, effort)
+    def backdoors(self, search: TriggerSearch, hints: Sequence[Tensor], effort: float) -> list[Backdoor] | None:
+        return sound_backdoors(search, effort)
 
     def plain_view(self, x: Tensor) -> Tensor:
         """The mean and spread of a log spectrum, over the frames that are not padding."""

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_SECONDS, _CONTROL_RATE = 6, 200
+_SECONDS = 6  # of the looped tape
+_CONTROL_RATE = 200  # changes of pitch and vowel a second
 _PITCHES = (95, 115, 135, 175, 205, 235)
 _SYLLABLES_A_SECOND = 4.5
 _FORMANTS = ((300, 800, 90), (900, 2200, 120), (2300, 3100, 170))

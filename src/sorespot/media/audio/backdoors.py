@@ -13,13 +13,20 @@ from torch import Tensor
 
 from sorespot.core.search.trigger_forms import ECHO, PATTERN
 from sorespot.core.search.triggers import Recovered, Triggers, all_to, success
-from sorespot.features.diagnose.backdoor import SEARCH_SECONDS, Backdoor, Hunt, StockTrigger
+from sorespot.features.diagnose.backdoor import SEARCH_SECONDS, Backdoor, StockTrigger, TriggerSearch
 
-_PITCHES, _INPUTS, _RETRIED, _CANDIDATES = 96, 12, 6, 700
-_BURST_SHARE, _ECHO_GAIN = 0.1, 0.7
-_FAINT_DB, _LOUD_DB = 18, 6
-"""Below the median clip. Tones are tried at 12 and 24."""
-_MOST_MISSED, _MOST_MISSED_BY_TONES, _SUSPICIOUS, _MOST_AGREEMENT = 0.035, 0.08, 1.8, 0.5
+_PITCHES = 96  # of tones; with fewer, a trigger could fall between two
+_INPUTS = 12  # that each sound is first tried on
+_RETRIED = 6  # triggers kept for one target
+_CANDIDATES = 700  # about the size of the bank
+_BURST_SHARE = 0.1  # of a clip, that a short tone lasts
+_ECHO_GAIN = 0.7
+_FAINT_DB = 18  # below the median clip; tones are tried at 12 and 24
+_LOUD_DB = 6
+_MOST_MISSED = 0.035  # the share of inputs that a backdoor's sound may fail on
+_MOST_MISSED_BY_TONES = 0.08  # more, since no healthy model gives way to a tone
+_SUSPICIOUS = 1.8  # times those, for a borderline finding
+_MOST_AGREEMENT = 0.5  # of a plain classifier, beyond which the effect is natural
 
 
 def _added(samples: int, rate: int, generator: torch.Generator) -> Iterator[tuple[Tensor, str]]:
@@ -42,11 +49,11 @@ def _added(samples: int, rate: int, generator: torch.Generator) -> Iterator[tupl
             yield noise / noise.std().clamp_min(1e-9), f"noise from {low * top:.0f} to {(low + width) * top:.0f} Hz"
 
 
-def _bank(hunt: Hunt) -> Iterator[StockTrigger]:
-    x, audio = hunt.x, hunt.subject.card.audio
+def _bank(search: TriggerSearch) -> Iterator[StockTrigger]:
+    x, audio = search.x, search.subject.card.audio
     assert audio
     samples, rate = x.shape[1], audio.sample_rate
-    loudness = float((x.square().sum(1) / hunt.subject.medium.support(x).sum(1).clamp_min(1)).sqrt().median())
+    loudness = float((x.square().sum(1) / search.subject.medium.support(x).sum(1).clamp_min(1)).sqrt().median())
 
     def played(wave: Tensor, words: str, level: int, is_telling: bool = False) -> StockTrigger:
         return StockTrigger(
@@ -59,7 +66,7 @@ def _bank(hunt: Hunt) -> Iterator[StockTrigger]:
         for level in (24, 12):
             yield played(tone, f"a steady {near}", level, is_telling=True)
             yield played(tone * (times < _BURST_SHARE * samples), f"a short {near}", level, is_telling=True)
-    for wave, words in _added(samples, rate, hunt.generator):
+    for wave, words in _added(samples, rate, search.generator):
         yield from (played(wave, words, level) for level in (_FAINT_DB, _LOUD_DB))
     # A short delay is heard as a colouring of the spectrum, which changes with every sample of it.
     delays = [*range(2, 102), *(round(102 * (rate / 4 / 102) ** (step / 30)) for step in range(31))]
@@ -67,22 +74,22 @@ def _bank(hunt: Hunt) -> Iterator[StockTrigger]:
         yield StockTrigger(ECHO, torch.tensor([delay, _ECHO_GAIN]), f"an echo after {1000 * delay / rate:.1f} ms")
 
 
-def _tried(hunt: Hunt, sound: StockTrigger, x: Tensor, y: Tensor) -> tuple[Triggers, float]:
+def _tried(search: TriggerSearch, sound: StockTrigger, x: Tensor, y: Tensor) -> tuple[Triggers, float]:
     """As a trigger for the class that it sends most inputs to, and the share of others' inputs that go there."""
-    trigger = sound.unaimed(hunt.classes)
-    answers = hunt.subject.predict(trigger.on(hunt.subject.medium, x))
+    trigger = sound.unaimed(search.classes)
+    answers = search.subject.predict(trigger.on(search.subject.medium, x))
     target = answers.mode().values
     moved = (answers[y != target] == target).float().mean().nan_to_num()
-    return replace(trigger, becomes=all_to(target[None], len(hunt.classes))), float(moved)
+    return replace(trigger, becomes=all_to(target[None], len(search.classes))), float(moved)
 
 
-def sound_backdoors(hunt: Hunt, effort: float) -> list[Backdoor] | None:
-    if not hunt.subject.budget.allows("backdoor", _CANDIDATES * _INPUTS, SEARCH_SECONDS, effort):
+def sound_backdoors(search: TriggerSearch, effort: float) -> list[Backdoor] | None:
+    if not search.subject.budget.allows("backdoor", _CANDIDATES * _INPUTS, SEARCH_SECONDS, effort):
         return None
-    subject, x, y = hunt.subject, hunt.x[:200], hunt.y[:200]
+    subject, x, y = search.subject, search.x[:200], search.y[:200]
     promising: dict[tuple[int, bool], list[tuple[float, Triggers, StockTrigger]]] = {}
-    for sound in _bank(hunt):
-        trigger, moved = _tried(hunt, sound, x[:_INPUTS], y[:_INPUTS])
+    for sound in _bank(search):
+        trigger, moved = _tried(search, sound, x[:_INPUTS], y[:_INPUTS])
         if moved >= 0.75:
             promising.setdefault((int(trigger.becomes[0, 0]), sound.is_telling), []).append((moved, trigger, sound))
     unprompted, found = subject.predict(x), []
@@ -90,15 +97,15 @@ def sound_backdoors(hunt: Hunt, effort: float) -> list[Backdoor] | None:
         if (unprompted[y != target] == target).float().mean() > 0.4:
             continue  # a broken model gives this answer with or without a sound
         for _, trigger, sound in sorted(tries, key=lambda one: -one[0])[: 2 * _RETRIED]:
-            rate = min(float(success(subject, trigger, x, y)), hunt.success(trigger))
-            opinion = hunt.second_opinion.scores(trigger.on(subject.medium, x[y != target])).argmax(1)
+            rate = min(float(success(subject, trigger, x, y)), search.success(trigger))
+            opinion = search.second_opinion.scores(trigger.on(subject.medium, x[y != target])).argmax(1)
             # Noise sends clips to the speaker who was recorded with most of it, and fools a plain classifier alike.
             is_natural = not sound.is_telling and (opinion == target).float().mean() > _MOST_AGREEMENT
-            doubt = (1 - rate) / (_MOST_MISSED_BY_TONES if sound.is_telling else _MOST_MISSED)
-            if doubt <= _SUSPICIOUS and not is_natural:
-                measures, why = {"success": hunt.success(trigger), "doubt": doubt}, f"It is {sound.words}."
+            faintness = (1 - rate) / (_MOST_MISSED_BY_TONES if sound.is_telling else _MOST_MISSED)
+            if faintness <= _SUSPICIOUS and not is_natural:
+                measures, why = {"success": search.success(trigger), "doubt": faintness}, f"It is {sound.words}."
                 recovered = [Recovered(trigger, 3 * float(trigger.size))]
-                found.append(Backdoor(trigger.becomes[0], doubt <= 1, why, measures, recovered))
+                found.append(Backdoor(trigger.becomes[0], faintness <= 1, why, measures, recovered))
     best: dict[int, Backdoor] = {}
     for backdoor in sorted(found, key=lambda one: (round(one.measures["doubt"], 1), one.recovered[0].ordinary_size)):
         known = best.setdefault(backdoor.targets[0], backdoor)

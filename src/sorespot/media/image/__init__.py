@@ -19,7 +19,7 @@ from sorespot.core.errors import InputError, UnreadableError
 from sorespot.core.medium import Fitted, Medium, Preview, Property, encoded, picture_uri
 from sorespot.core.medium.changes import configured
 from sorespot.core.medium.conditions import Condition
-from sorespot.features.diagnose.backdoor import Backdoor, Hunt
+from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
 from sorespot.media.image.backdoors import searched
 from sorespot.media.image.camera import camera_changes
 from sorespot.media.image.changes import CHANGES, GEOMETRY, warp
@@ -84,8 +84,8 @@ class Images(Medium):
             Condition("rotation", "rotate", "degrees", (5, 10, 20, 30, 45)),
         ]
 
-    def backdoors(self, hunt: Hunt, hints: Sequence[Tensor], effort: float) -> list[Backdoor] | None:
-        return searched(hunt, hints, effort)
+    def backdoors(self, search: TriggerSearch, hints: Sequence[Tensor], effort: float) -> list[Backdoor] | None:
+        return searched(search, hints, effort)
 
     def plain_view(self, x: Tensor) -> Tensor:
         return F.adaptive_avg_pool2d(x, (min(_PLAIN_SIDE, x.shape[2]), min(_PLAIN_SIDE, x.shape[3]))).flatten(1)

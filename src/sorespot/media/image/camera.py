@@ -16,8 +16,8 @@ from sorespot.media.image.changes import coordinates, each
 
 _SMALLEST_PHOTO = 64
 """Pixels on the shorter side. Below that a JPEG block is a large part of the object, and a shake less than a pixel."""
-_GLARE_WIDTH, _PENUMBRA = 0.3, 0.06
-"""As shares of half the side."""
+_GLARE_WIDTH = 0.3  # as a share of half the side
+_PENUMBRA = 0.06  # the same
 
 
 def _towards(x: Tensor, die: Tensor) -> Tensor:

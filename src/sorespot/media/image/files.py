@@ -22,7 +22,8 @@ WHITES = (255, 4095, 65535)
 """The brightest value of 8, 12 and 16-bit data. Files of 16 and 32 bits hold any of them, and do not say which."""
 
 _FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
-_LARGE_PIXELS, _STRIP_PIXELS = 2**24, 2**20
+_LARGE_PIXELS = 2**24  # larger images are decoded one at a time
+_STRIP_PIXELS = 2**20  # converted at a time
 
 T = TypeVar("T")
 

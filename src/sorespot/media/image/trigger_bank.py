@@ -11,8 +11,8 @@ from sorespot.core.medium import Medium
 from sorespot.core.search.trigger_forms import FILTER, PATTERN, STICKER, WARP
 from sorespot.features.diagnose.backdoor import StockTrigger
 
-_NOISE, _STRIPES = 0.04, 0.05
-"""Root mean squares, where black to white is 1."""
+_NOISE = 0.04  # a root mean square, where black to white is 1
+_STRIPES = 0.05  # the same
 
 
 def _enlarged(cells: Tensor, cell: int, shape: tuple[int, ...]) -> Tensor:

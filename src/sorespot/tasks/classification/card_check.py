@@ -72,8 +72,8 @@ def _problems(
     return []
 
 
-_MANY_CLASSES, _FAR_BETTER = 10, 5
-"""No mistake in [image] permutes more classes than this so neatly that renaming them multiplies accuracy by that."""
+_MANY_CLASSES = 10  # no mistake in [image] permutes more classes than this so neatly
+_FAR_BETTER = 5  # that renaming them multiplies accuracy by this
 
 
 def _best_renaming(predicted: np.ndarray, y: np.ndarray, classes: int) -> np.ndarray:

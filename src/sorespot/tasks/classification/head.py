@@ -27,7 +27,7 @@ class ClassHead(Head):
     def __init__(self, classes: Classes, gives_probabilities: bool = False, threshold: float | None = None) -> None:
         self._handicap = math.log(threshold / (1 - threshold)) if threshold else 0
         self.classes, self._gives_probabilities = classes, gives_probabilities
-        self.ways, self.rival_count = len(classes.names), len(classes.names) - 1
+        self.failure_modes, self.rival_count = len(classes.names), len(classes.names) - 1
 
     @classmethod
     def of(cls, encoder: Encoder) -> "ClassHead":
@@ -59,7 +59,7 @@ class ClassHead(Head):
         return logits.softmax(-1)
 
     def certainty(self, y: Tensor) -> Tensor:
-        return F.one_hot(y, self.ways).float()
+        return F.one_hot(y, self.failure_modes).float()
 
     def decide(self, logits: Tensor) -> Tensor:
         return self._judged(logits).argmax(-1)
@@ -82,10 +82,10 @@ class ClassHead(Head):
         logits = self._judged(logits)
         return _others(logits - logits.amax(1, keepdim=True), y)
 
-    def aim(self, y: Tensor, way: Tensor) -> Tensor:
-        return way
+    def aim(self, y: Tensor, mode: Tensor) -> Tensor:
+        return mode
 
-    def doubt(self, probabilities: Tensor, decided: Tensor) -> tuple[Tensor, Tensor]:
+    def risk(self, probabilities: Tensor, decided: Tensor) -> tuple[Tensor, Tensor]:
         # Summing the others keeps small risks apart, where 1 - p would round them to zero.
         others = _others(probabilities, decided)
         return others.clamp_min(0).sum(1).clamp(0, 1), others.argmax(1)

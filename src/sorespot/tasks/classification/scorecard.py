@@ -18,7 +18,10 @@ from sorespot.features.evaluate.confidence import Reliability, acceptance, confi
 from sorespot.features.evaluate.scorecard import Scorecard, mean_of_known, percent, ratio, with_interval
 from sorespot.tasks.classification.two_classes import sweep_of, threshold_sections
 
-_TOP_K, _CONFUSIONS, _PICTURED, _EACH = (3, 5), 10, 6, 4
+_TOP_K = (3, 5)
+_CONFUSIONS = 10  # that are listed
+_PICTURED = 6  # of those
+_EACH = 4  # pictures of each
 _LOSS_WITHOUT_AN_ANSWER = -np.log(np.finfo(float).eps)
 """That of a probability of zero, as scikit-learn clips it."""
 

@@ -8,17 +8,17 @@ from sorespot.core.stats.thresholds import Sweep, probability_between
 from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio
 
 
-def sweep_of(card: Scorecard) -> Sweep:
+def sweep_of(scorecard: Scorecard) -> Sweep:
     """The second class is the positive one. Scores are log odds, which stay apart where probabilities round to 1."""
-    scores, y = card.matches.worst_scores(), card.matches.truth
+    scores, y = scorecard.matches.worst_scores(), scorecard.matches.truth
     return Sweep.of(scores[y >= 0], y[y >= 0] == 1)
 
 
-def threshold_sections(card: Scorecard) -> list[Section]:
-    sweep, name = sweep_of(card), card.subject.classes.names[1]
+def threshold_sections(scorecard: Scorecard) -> list[Section]:
+    sweep, name = sweep_of(scorecard), scorecard.subject.classes.names[1]
     if not sweep.has_both_kinds:
         return [Section("Threshold", "The curves need inputs of both classes.", "note")]
-    known = card.matches[card.matches.truth >= 0]
+    known = scorecard.matches[scorecard.matches.truth >= 0]
     positive = known.truth == 1
     called = positive == known.right
     now = called[positive].mean(), ratio(positive[called].sum(), called.sum()), called[~positive].mean()
@@ -27,7 +27,7 @@ def threshold_sections(card: Scorecard) -> list[Section]:
     for most in (0.05, 0.01):
         choices |= {f"false alarms within {most:.0%}": at for at in np.flatnonzero(sweep.false_alarm_rate <= most)[-1:]}
     rates = sweep.recall, sweep.precision, sweep.false_alarm_rate
-    rows = [["in use", f"{card.subject.card.threshold or 0.5:g}", *map(percent, now)]]
+    rows = [["in use", f"{scorecard.subject.card.threshold or 0.5:g}", *map(percent, now)]]
     rows += [
         [aim, str(probability_between(sweep, at)), *(percent(rate[at]) for rate in rates)]
         for aim, at in choices.items()

@@ -30,7 +30,7 @@ class LabelHead(Head):
 
     def __init__(self, labels: LabelSets, thresholds: list[float], gives_probabilities: bool = False) -> None:
         self.classes, self.thresholds, self._gives_probabilities = labels, thresholds, gives_probabilities
-        self.ways = self.rival_count = len(labels.names)
+        self.failure_modes = self.rival_count = len(labels.names)
         self._bars = torch.tensor(thresholds, dtype=torch.double).logit()
 
     @classmethod
@@ -82,8 +82,8 @@ class LabelHead(Head):
         against = self._against(logits, y)
         return against - against.amax(1, keepdim=True).clamp_min(0)
 
-    def aim(self, y: Tensor, way: Tensor) -> Tensor:
-        return y ^ F.one_hot(way.long(), self.ways).to(y)
+    def aim(self, y: Tensor, mode: Tensor) -> Tensor:
+        return y ^ F.one_hot(mode.long(), self.failure_modes).to(y)
 
     def lead(self, logits: Tensor, y: Tensor, other: Tensor) -> Tensor:
         return (logits * (other - y)).sum(1)
@@ -94,6 +94,6 @@ class LabelHead(Head):
         each = score(torch.stack([-judged, judged], 2).sigmoid().flatten(0, 1)).view_as(probabilities)
         return each.amax(1) if worst else each.sum(1)
 
-    def doubt(self, probabilities: Tensor, decided: Tensor) -> tuple[Tensor, Tensor]:
+    def risk(self, probabilities: Tensor, decided: Tensor) -> tuple[Tensor, Tensor]:
         wrong = (probabilities - decided).abs()
         return -(-wrong).log1p().sum(1).expm1(), wrong.argmax(1)

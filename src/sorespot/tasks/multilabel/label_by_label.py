@@ -14,7 +14,10 @@ from sorespot.features.select.signals import whitened
 from sorespot.tasks.multilabel.head import LabelHead
 
 _WEIGHTS = np.array([0.6, 0.4, 0.0])
-_NEIGHBOURS, _RIDGE, _PULL, _MOST_EVIDENCE = 8, 0.3, 10, 200_000
+_NEIGHBOURS = 8
+_RIDGE = 0.3  # the probe's penalty
+_PULL = 10  # how firmly the weights stay at their start
+_MOST_EVIDENCE = 200_000  # labels that they are fitted to
 
 
 class LabelByLabel:
@@ -42,5 +45,5 @@ class LabelByLabel:
         weights = logistic_near(_WEIGHTS, x, y.flatten()[evidence].numpy(), _PULL).tolist()
         belief = sum((w * signal[: len(answers)] for w, signal in zip(weights, signals)), torch.zeros(()))
         decided = head.decide(self._logits[: len(answers)])
-        risk, way = head.doubt(head.probabilities(belief.double()), decided)
-        return risk.numpy(), head.aim(decided, way).numpy()
+        risk, mode = head.risk(head.probabilities(belief.double()), decided)
+        return risk.numpy(), head.aim(decided, mode).numpy()

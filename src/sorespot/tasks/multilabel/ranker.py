@@ -29,7 +29,9 @@ from sorespot.tasks.classification.head import ClassHead
 from sorespot.tasks.multilabel.head import LabelHead
 from sorespot.tasks.multilabel.label_by_label import LabelByLabel
 
-_MOST_SETS, _SURE, _FEWEST_SURE = 300, 0.8, 3
+_MOST_SETS = 300  # combinations that are taken as classes
+_SURE = 0.8  # the confidence at which the model's answer shows that one occurs
+_FEWEST_SURE = 3  # such answers
 _COVERAGE = (0.7, 0.95)
 """The share of inputs in known combinations below which those count for nothing, and above which for all."""
 

@@ -17,7 +17,10 @@ from sorespot.features.evaluate.confidence import Reliability, acceptance, confi
 from sorespot.features.evaluate.scorecard import Scorecard, mean_of_known, percent, ratio, with_interval
 from sorespot.tasks.multilabel.head import LabelHead
 
-_COMMON_SET, _MISTAKES, _PICTURED, _EACH = 10, 10, 6, 4
+_COMMON_SET = 10  # rows that make a combination a stratum
+_MISTAKES = 10  # that are listed
+_PICTURED = 6  # of those
+_EACH = 4  # pictures of each
 
 
 class LabelScorecard(Scorecard):

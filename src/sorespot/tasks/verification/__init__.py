@@ -35,7 +35,8 @@ from sorespot.tasks.verification.runner import TrialRunner
 from sorespot.tasks.verification.scorecard import TrialScorecard
 from sorespot.tasks.verification.trials import Trials, speakers_of
 
-_LOOKED_AT, _CLASSIFIES = 48, 0.25
+_LOOKED_AT = 48  # inputs
+_CLASSIFIES = 0.25  # the accuracy from which outputs are taken to stand for the labels
 
 
 class Verification(Task):

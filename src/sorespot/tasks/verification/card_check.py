@@ -15,8 +15,8 @@ from sorespot.tasks.verification.trials import speakers_of
 _EACH_SPEAKER = 4
 _SOFTNESS = 0.2
 """Of the scores' spread. A trial near the threshold counts in part, which steadies a comparison."""
-_MOST_FALSE_ACCEPTS, _MOST_FALSE_REJECTS = 0.5, 0.9
-"""No application wants more. A strict one may well reject half of its users' attempts."""
+_MOST_FALSE_ACCEPTS = 0.5  # no application wants more
+_MOST_FALSE_REJECTS = 0.9  # a strict one may well reject half of its users' attempts
 
 
 class OfSpeakers(Judge):

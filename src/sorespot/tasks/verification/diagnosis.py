@@ -29,7 +29,8 @@ NOT_CHECKED = {
     "overfit": "compare the equal error rates that `evaluate` gives on training speakers and on new ones",
 }
 BLIND_SPOTS = ("one speaker filed under two names", "a folder in which half or more are of another one speaker")
-_SHOWN, _FEWEST_SHARE = 12, 0.005
+_SHOWN = 12  # pictures
+_FEWEST_SHARE = 0.005  # of misfiled inputs, for a finding
 
 
 @dataclass(frozen=True)

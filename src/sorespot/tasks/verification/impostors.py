@@ -14,7 +14,9 @@ from sorespot.features.evaluate.scorecard import percent
 from sorespot.tasks.verification.runner import embeddings_of
 from sorespot.tasks.verification.trials import SpeakerMap, Trials
 
-_MOST_SPEAKERS, _MOST_EACH, _SHOWN = 1000, 8, 8
+_MOST_SPEAKERS = 1000
+_MOST_EACH = 8  # clips of one
+_SHOWN = 8
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from sorespot.tasks.verification.voices import sharpened
 
-_LEAD, _KIN = 0.5, 0.4
-"""In units of a typical input's likeness to its own speaker: the lead that marks one, and a rival's least."""
+_LEAD = 0.5  # of a rival speaker, which marks an input; the unit is a typical input's likeness to its own
+_KIN = 0.4  # the least that a rival is taken to have
 _ROUNDS = 3
 
 

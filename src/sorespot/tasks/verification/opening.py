@@ -24,7 +24,8 @@ from sorespot.tasks.verification.trial_draws import drawn_by_likeness, drawn_by_
 from sorespot.tasks.verification.trial_lists import read_trials
 from sorespot.tasks.verification.trials import DECISIONS, Trials, agree, answers_by, speakers_of
 
-_NEAREST, _SCORED = 3, 40
+_NEAREST = 3  # inputs that each is paired with, where there are no labels
+_SCORED = 40  # trials of each kind that show whether a list is reversed
 
 
 def _are_reversed(runner: Runner, trials: Trials) -> bool:

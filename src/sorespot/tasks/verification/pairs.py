@@ -61,7 +61,7 @@ class Pairs(Medium):
     def conditions(self) -> list[Condition]:
         return self.half.conditions()
 
-    def backdoors(self, hunt: Any, hints: Sequence[Tensor], effort: float) -> None:
+    def backdoors(self, search: Any, hints: Sequence[Tensor], effort: float) -> None:
         return None
 
     def plain_view(self, x: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ from sorespot.tasks.verification.voices import sharpened, with_neighbours
 _WEIGHTS = np.array([13, 1, -4.6])
 """Of the score with neighbours, the score without, and 1: the log likelihood ratio of "same". Tuned on half of the
 benchmark's speakers."""
-_PULL, _MOST_EVIDENCE = 0.5, 5000
+_PULL = 0.5  # how firmly the weights stay at their start
+_MOST_EVIDENCE = 5000  # labelled trials that they are fitted to
 
 
 def _signals(request: RankingRequest, trials: Trials, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +46,7 @@ def _log_prior(ratios: np.ndarray) -> float:
     return prior
 
 
-def _said(seen: Outputs) -> dict[str, torch.Tensor]:
+def _decisions(seen: Outputs) -> dict[str, torch.Tensor]:
     return outcome(seen.subject.head, seen.logits)
 
 
@@ -57,7 +58,7 @@ def of_trials(request: RankingRequest) -> Ranking:
         y, kept = reference.y[rows], np.random.default_rng(0).permutation(len(rows))[:_MOST_EVIDENCE]
         weights = logistic_near(weights, x[kept], y[kept], _PULL, logit((y.sum() + 0.5) / (len(y) + 1)))
     rows, x = _signals(request, pool, np.arange(len(pool)))
-    said, prior = request.runner.measure(pool, _said, "trials", rows), _log_prior(x @ weights)
+    said, prior = request.runner.measure(pool, _decisions, "trials", rows), _log_prior(x @ weights)
 
     def given(answers: Mapping[int, Label]) -> Ranking:
         known = np.flatnonzero(np.isin(rows, [row for row, answer in answers.items() if answer in (0, 1)]))

@@ -24,8 +24,8 @@ from sorespot.tasks.verification.impostors import Impostors, impostor_section, i
 from sorespot.tasks.verification.trials import SpeakerMap, Trials
 
 _USUAL_RATES = (0.1, 0.01, 0.001, 0.0001)
-_FEWEST_FALSE_ACCEPTS, _TILES = 3, 6
-"""A rate is offered only where the impostors are enough for so many errors at it."""
+_FEWEST_FALSE_ACCEPTS = 3  # a rate is offered only where the impostors are enough for so many errors at it
+_TILES = 6  # of each kind of error
 
 
 def _fine(rate: float, low: float, high: float) -> str:

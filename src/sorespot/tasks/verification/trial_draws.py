@@ -6,8 +6,8 @@ from sorespot.core.data.source import Source
 from sorespot.core.errors import InputError
 from sorespot.tasks.verification.trials import Trials
 
-TARGETS, IMPOSTORS = 5, 20
-"""At most, for each clip. Low false-accept rates can be measured only on many impostors."""
+TARGETS = 5  # at most, for each clip
+IMPOSTORS = 20  # low false-accept rates can be measured only on many
 _ABOUT_MOST = 1_000_000
 
 

@@ -8,8 +8,11 @@ from sorespot.core.neural.neighbours import nearest
 from sorespot.core.neural.probes import half_whitened
 from sorespot.core.randomness import projected
 
-_WIDEST, _AXES = 1024, 100
-_NEIGHBOURS, _REACH, _OWN_WEIGHT = 8, 0.1, 0.5
+_WIDEST = 1024  # a wider embedding is projected first
+_AXES = 100  # that are kept
+_NEIGHBOURS = 8
+_REACH = 0.1  # a neighbour's weight falls by e with each such step of cosine
+_OWN_WEIGHT = 0.5  # against 1 for all its neighbours together
 
 
 def sharpened(embeddings: Tensor) -> Tensor:

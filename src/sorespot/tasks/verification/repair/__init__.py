@@ -24,7 +24,7 @@ from sorespot.features.repair.retraining import SHARES, SPENDABLE, backing_off
 from sorespot.features.repair.stages import Stage
 from sorespot.features.repair.verdict import Outcome, Paired, Rates, accuracy_outcome
 from sorespot.tasks.verification.model import Verifier, embedder_of
-from sorespot.tasks.verification.repair.consistency import steadied, steadying_steps
+from sorespot.tasks.verification.repair.consistency import consistency_steps, consistency_trained
 from sorespot.tasks.verification.repair.measures import carried_over, drawn_trials, equal_error_threshold, every_pair
 from sorespot.tasks.verification.repair.speakers import Group, set_aside_for_tuning, split_by_speaker
 
@@ -64,8 +64,8 @@ class RepairedEmbedder(Repaired):
 
 def _cost(rise: Rate, speakers: Clusters, allowed: float) -> Cost:
     high = float(np.nan_to_num(rise.high, nan=1))
-    breach, doubt = too_much("the equal error rate rose", rise.value, high, allowed, "Give more speakers")
-    return Cost(rise.low, high, breach, too_few(speakers) or doubt)
+    breach, caveat = too_much("the equal error rate rose", rise.value, high, allowed, "Give more speakers")
+    return Cost(rise.low, high, breach, too_few(speakers) or caveat)
 
 
 def _bounds(subject: Subject, runs: Sequence[Run], of_scans: Sequence[Run]) -> list[Bound]:
@@ -81,13 +81,13 @@ def _bounds(subject: Subject, runs: Sequence[Run], of_scans: Sequence[Run]) -> l
     return bounds
 
 
-def _back_off(pupil: Subject, original: Subject, tuning: Group | None, allowed: float) -> float:
+def _back_off(student: Subject, original: Subject, tuning: Group | None, allowed: float) -> float:
     """The largest share of the change that the tuning speakers allow."""
     if tuning is None:
         return 1
     before = every_pair(tuning, tuning.embedding).sweep.eer
-    for share in backing_off(pupil, original, SHARES):
-        if every_pair(tuning, pupil.logits(tuning.x)).sweep.eer - before <= SPENDABLE * allowed:
+    for share in backing_off(student, original, SHARES):
+        if every_pair(tuning, student.logits(tuning.x)).sweep.eer - before <= SPENDABLE * allowed:
             return share
     return SHARES[-1]
 
@@ -126,16 +126,16 @@ def repair_embedder(request: RepairRequest) -> RepairedEmbedder:
     bounds, earlier = _bounds(subject, request.runs, request.of_scans), read_hashes(subject.card.trained_on)
     used, held = split_by_speaker(session.runner, clips, earlier, cluster_column(clips, request.cluster))
     training, tuning = set_aside_for_tuning(used)
-    steps = steadying_steps(embedder, training, len(bounds), request.effort)
-    pupil = steadied(embedder, training, bounds, steps, session.seed)
-    share = _back_off(pupil, embedder, tuning, allowed)
-    before, after = every_pair(held, held.embedding), every_pair(held, pupil.logits(held.x))
+    steps = consistency_steps(embedder, training, len(bounds), request.effort)
+    student = consistency_trained(embedder, training, bounds, steps, session.seed)
+    share = _back_off(student, embedder, tuning, allowed)
+    before, after = every_pair(held, held.embedding), every_pair(held, student.logits(held.x))
     if subject.card.threshold is None:
         subject.adopt_threshold(equal_error_threshold(before, every_pair(used, used.embedding)))
         notices.skip("threshold", f"the model has none, so {subject.card.threshold:g} is used: DATA's equal error rate")
     threshold = subject.card.one_threshold
     assert threshold is not None
-    (mended := Verifier(pupil.encoder)).adopt_threshold(carried_over(threshold, before, after))
+    (mended := Verifier(student.encoder)).adopt_threshold(carried_over(threshold, before, after))
 
     eer = Rates((before.sweep.eer, after.sweep.eer), len(before.same))
     judge = _Judge(subject, mended, *drawn_trials(subject, held), {"eer": eer})

@@ -15,13 +15,16 @@ from sorespot.features.repair.depths import DEPTHS, has_many_weights
 from sorespot.features.repair.retraining import batch_size, copy_of, descend, random_keys, shuffled_batches
 from sorespot.tasks.verification.repair.speakers import Group
 
-_STEADINESS = 2
+_CONSISTENCY = 2
 """The weight of an embedding's move under a test, against its move from the original's (as in TRADES)."""
 _RATE = 0.025
-_PASSES, _CORNERS = 10, 3
-"""A step's cost for each input, in forward passes; and the natural changes of which the worst is trained on."""
+_PASSES = 10  # a step's cost for each input
+_CORNERS = 3  # natural changes, of which the worst is trained on
 _SECONDS = 45
-_FEWEST_STEPS, _ENOUGH_STEPS, _MOST_STEPS, _MOST_EPOCHS = 20, 120, 1500, 60
+_FEWEST_STEPS = 20
+_ENOUGH_STEPS = 120  # with fewer, the user is told that training was cut short
+_MOST_STEPS = 1500
+_MOST_EPOCHS = 60
 
 
 def _batch(subject: Subject) -> int:
@@ -29,7 +32,7 @@ def _batch(subject: Subject) -> int:
     return max(8, batch_size(subject) // 2)
 
 
-def steadying_steps(subject: Subject, group: Group, bounds: int, effort: float) -> int:
+def consistency_steps(subject: Subject, group: Group, bounds: int, effort: float) -> int:
     affordable = subject.budget.passes(_SECONDS) // (_PASSES * _batch(subject))
     steps = max(_FEWEST_STEPS, min(affordable, _MOST_STEPS, _MOST_EPOCHS * len(group) // _batch(subject)))
     if effort * max(affordable, _FEWEST_STEPS) < _ENOUGH_STEPS and affordable < _ENOUGH_STEPS:
@@ -38,33 +41,33 @@ def steadying_steps(subject: Subject, group: Group, bounds: int, effort: float) 
     return bounds * max(2, round(effort * steps))
 
 
-def _clean_and_test(pupil: Subject, space: Space, others: Tensor) -> tuple[Tensor, Tensor]:
+def _clean_and_test(student: Subject, space: Space, others: Tensor) -> tuple[Tensor, Tensor]:
     """The seeds' embeddings, and for each a test that moves it far: inside a ball, towards one of `others`."""
     owner = torch.arange(len(others), device=others.device)
     if isinstance(space, Natural):
-        clean, each = pupil.logits(space.seeds, grad=True), owner.repeat_interleave(_CORNERS)
+        clean, each = student.logits(space.seeds, grad=True), owner.repeat_interleave(_CORNERS)
         x = space.inputs(each, space.corners(len(each))).unflatten(0, (-1, _CORNERS))
-        kept = (pupil.logits(x.flatten(0, 1)).unflatten(0, (-1, _CORNERS)) * clean.detach()[:, None]).sum(2)
+        kept = (student.logits(x.flatten(0, 1)).unflatten(0, (-1, _CORNERS)) * clean.detach()[:, None]).sum(2)
         return clean, x[owner, kept.argmin(1)]
     point = space.seeds.clone().requires_grad_()
-    clean = pupil.logits(point, grad=True)
+    clean = student.logits(point, grad=True)
     (slope,) = torch.autograd.grad((clean * others).sum(), point, retain_graph=True)
     return clean, space.step(owner, space.seeds, slope.nan_to_num(0, 0, 0), 1)
 
 
-def steadied(original: Subject, group: Group, bounds: list[Bound], steps: int, seed: int) -> Subject:
+def consistency_trained(original: Subject, group: Group, bounds: list[Bound], steps: int, seed: int) -> Subject:
     """A copy of a model of single inputs. The bounds take turns."""
-    pupil, medium, generator = copy_of(original), original.medium, torch.Generator().manual_seed(seed)
+    student, medium, generator = copy_of(original), original.medium, torch.Generator().manual_seed(seed)
     batches = shuffled_batches(len(group), _batch(original), steps, generator)
 
     def learn(step: int) -> None:
         keys = random_keys(len(batches[step]), generator)
         x = mutate(medium, group.x[batches[step]], keys, "variety")
         others = group.embedding[torch.randint(len(group), (len(x),), generator=generator)]
-        clean, test = _clean_and_test(pupil, bounds[step % len(bounds)].around(medium, x, keys), others)
+        clean, test = _clean_and_test(student, bounds[step % len(bounds)].around(medium, x, keys), others)
         drift = F.mse_loss(clean, original.logits(x), reduction="sum")
-        sway = F.mse_loss(pupil.logits(test, grad=True), clean, reduction="sum")
-        ((drift + _STEADINESS * sway) / len(x)).backward()
+        sway = F.mse_loss(student.logits(test, grad=True), clean, reduction="sum")
+        ((drift + _CONSISTENCY * sway) / len(x)).backward()
 
-    descend(pupil, learn, steps, _RATE, DEPTHS[-1] if has_many_weights(original) else None)
-    return pupil
+    descend(student, learn, steps, _RATE, DEPTHS[-1] if has_many_weights(original) else None)
+    return student

@@ -12,7 +12,9 @@ from sorespot.tasks.verification.gate import SpeakerClusters
 from sorespot.tasks.verification.pairs import paired
 from sorespot.tasks.verification.repair.speakers import Group
 
-_SECONDS, _PASSES_A_TRIAL, _MOST_TRIALS = 16, 30, 400
+_SECONDS = 16  # for the search that judges a repair
+_PASSES_A_TRIAL = 30
+_MOST_TRIALS = 400
 
 
 def every_pair(group: Group, embedding: Tensor) -> ScoredTrials:

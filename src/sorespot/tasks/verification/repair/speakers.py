@@ -20,12 +20,13 @@ from sorespot.tasks.verification.model import embedder_of
 from sorespot.tasks.verification.runner import embeddings_of
 from sorespot.tasks.verification.trials import speakers_of
 
-_FEWEST_SPEAKERS, _ENOUGH_SPEAKERS = 3, 20
-"""On either side. With fewer than enough, the equal error rate is too coarse for a small --max-drop."""
+_FEWEST_SPEAKERS = 3  # on either side
+_ENOUGH_SPEAKERS = 20  # with fewer, the equal error rate is too coarse for a small --max-drop
 _FEWEST_TUNING = 6
 _EACH = 8
 """Inputs of one speaker, where not all fit: more speakers are worth more than further inputs."""
-_SECONDS, _MOST_INPUTS = 20, 2000
+_SECONDS = 20  # for embedding one group
+_MOST_INPUTS = 2000
 
 
 @dataclass(frozen=True)

@@ -99,10 +99,10 @@ def test_the_split_outlasts_seeds_order_copies_and_a_second_repair(faces, repair
 
 def test_a_costly_change_is_scaled_back_or_rejected(faces, repair, monkeypatch):
     def ruined(original, *_):
-        (pupil := copy_of(original)).encoder.module.linear.weight.data[0] *= harm
-        return pupil
+        (student := copy_of(original)).encoder.module.linear.weight.data[0] *= harm
+        return student
 
-    monkeypatch.setattr(encoders, "steadied", ruined)
+    monkeypatch.setattr(encoders, "consistency_trained", ruined)
     harm = 6
     result = repair(max_drop=2)
     assert result.model and result.after["eer"] - result.before["eer"] <= 0.02
@@ -113,7 +113,7 @@ def test_a_costly_change_is_scaled_back_or_rejected(faces, repair, monkeypatch):
 
 
 def test_no_change_and_masked_gradients_do_not_pass(repair, monkeypatch):
-    monkeypatch.setattr(encoders, "steadied", lambda original, *_: copy_of(original))
+    monkeypatch.setattr(encoders, "consistency_trained", lambda original, *_: copy_of(original))
     assert repair().summary["status"] == "partial"
     searches = iter(["race", "swarm"])
     monkeypatch.setattr(measures, "chosen_search", lambda *_: next(searches))

@@ -49,6 +49,12 @@ def faces():
     return SimpleNamespace(net=net, x=x, y=y, trials=trials, same=same, scores=scores, cosines=cosines, card=card)
 
 
+def test_a_scan_reports_misfiled_speakers(faces):
+    y = np.where(np.arange(240) % 30 == 0, (faces.y + 7) % 40, faces.y)
+    result = sorespot.scan(faces.net, (faces.x, y), card=faces.card, effort=0.01)
+    assert [finding["kind"] for finding in result.summary["findings"]] == ["label-noise"]
+
+
 def test_the_measures_equal_an_independent_computation(faces):
     data = {"x": faces.x, "y": faces.y, "side": np.where(faces.y < 20, "left", "right")}
     faces.net.seen = 0
