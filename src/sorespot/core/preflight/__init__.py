@@ -12,9 +12,9 @@ from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import UNLABELLED, equal, is_known, label_groups
 from sorespot.core.errors import first_few
 from sorespot.core.passes import Outputs, Runner
+from sorespot.core.preflight.batch_norm import BatchNormCheck
 from sorespot.core.preflight.contest import HEAT, contest
 from sorespot.core.preflight.front_ends import audio_alternatives
-from sorespot.core.preflight.image_race import ImageRace, by_batch_norm
 from sorespot.core.preflight.judges import Judge
 from sorespot.core.preflight.problems import Problem
 
@@ -114,19 +114,18 @@ class CardCheck(ABC):
             notices.skip("features", "they can be tried only on labelled clips")
         notices.skip("accuracy", f"no input has a label, so {self.WITHOUT_LABELS} known")
         return Finding(
-            None, len(x), ImageRace(self.subject, card.image, x, guessed).by_batch_norm_alone() if card.image else []
+            None, len(x), BatchNormCheck(self.subject, card.image, x, guessed).without_labels() if card.image else []
         )
 
     def wrong_inputs(self, x: Tensor, logits: Tensor, judge: Judge, guessed: bool) -> Problem | None:
         subject = self.subject
         if subject.card.image:
-            problems, entrants = by_batch_norm(subject, subject.card.image, x, guessed)
-            if problems:
-                return problems[0]
+            batch_norm = BatchNormCheck(subject, subject.card.image, x, guessed)
+            entrants = batch_norm.entrants()
             most = max(_FEWEST_TRIED[guessed], subject.budget.passes(6) // HEAT)
             if untried := [other.name for other in entrants[most:]]:
                 notices.skip("normalisation", f"for a model of this size, {first_few(untried, 3)} were not tried")
-            return contest(subject, x, logits, judge, entrants[:most], guessed)
+            return contest(subject, x, logits, judge, entrants[:most], guessed, batch_norm.favourite())
         has_short_clips = bool(subject.medium.support(x).mean() < 0.95)
         return contest(subject, x, logits, judge, list(audio_alternatives(subject.card, has_short_clips)), guessed)
 

@@ -21,6 +21,8 @@ class Marks:
     """The figure that is reported, as a share that should be small."""
     losses: np.ndarray
     """For each independent part of the sample: an input, or a speaker."""
+    miscalibration: float = 0
+    """How many doublings the best temperature is from 1, where that is known."""
 
     def lead(self, over: "Marks") -> float:
         """In standard errors. A loss that no part shows may still be in the next one."""

@@ -1,13 +1,12 @@
 """The normalisations that an image model may have been trained with, and what its batch norm remembers of that."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sorespot.core.card import ImageCard
 from sorespot.core.model.subject import Subject
@@ -26,7 +25,6 @@ _USUAL: dict[str, dict[str, Any]] = {
     "Caffe's": {"scale": 255, "mean": [103.939, 116.779, 123.68], "std": [1], "channel_order": "bgr"},
 }
 """The commonest first."""
-NEAR_IMAGENET = ("CIFAR's", "CLIP's")
 _SAME = 0.01  # the gap between two normalised inputs, in standard deviations, that makes no difference
 _TWINS = 0.3  # ImageNet's, CIFAR's and CLIP's are within this
 
@@ -46,6 +44,11 @@ class Alternative:
     def is_fitted(self) -> bool:
         """A normalisation that is made to suit the data, and that no library has."""
         return self.table == "image" and self.kind == "normalisation" and self.name not in _USUAL
+
+    @property
+    def is_rare(self) -> bool:
+        """It is taken only where it clearly beats the usual ones."""
+        return self.is_fitted or self.name in ("CIFAR's", "CLIP's")
 
 
 def is_usual(spec: ImageCard) -> bool:
@@ -107,36 +110,3 @@ def logits_if_accepted(subject: Subject, x: Tensor) -> Tensor:
         raise
     except Exception:
         return torch.zeros(len(x), len(subject.classes.names), device=subject.device)
-
-
-class _Reached(BaseException):
-    """Ends a forward pass early, past any handler of the model's errors."""
-
-
-def batch_norm_misfit(subject: Subject, x: Tensor) -> float | None:
-    """How far `x` lies from the running statistics of the first batch norm, where there is one that was trained.
-
-    It joins the shift of the means, in standard deviations, and the logarithm of the ratio of the spreads.
-    """
-    parts = subject.encoder.module.modules()
-    norms = [part for part in parts if isinstance(part, nn.BatchNorm2d) and part.running_var is not None]
-    seen: list[tuple[Any, Tensor]] = []
-
-    def note(norm: nn.Module, args: tuple[Tensor]) -> None:
-        values = args[0].float()
-        seen.append((norm, torch.stack([values.mean((2, 3)), values.square().mean((2, 3))], 1)))
-        raise _Reached
-
-    with ExitStack() as hooks:
-        for part in norms:
-            hooks.enter_context(part.register_forward_pre_hook(note))
-        for batch in x.split(subject.encoder.fixed_batch or subject.encoder.batch_size) if norms else ():
-            with suppress(_Reached):
-                logits_if_accepted(subject, batch)
-    if not seen or (seen[0][0].running_var == 1).all():
-        return None
-    norm, (mean, square) = seen[0][0], torch.cat([moments for _, moments in seen]).mean(0)
-    alive = norm.running_var > 1e-4 * norm.running_var.max()
-    shift = ((mean - norm.running_mean).square() / norm.running_var)[alive].mean()
-    spread = ((square - mean.square()).clamp_min(1e-20) / norm.running_var)[alive].log().median() / 2
-    return float((shift + spread.square()).sqrt())

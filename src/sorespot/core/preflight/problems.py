@@ -1,11 +1,14 @@
 """What can be wrong with a card, in words, with the keys that would mend it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
+from sorespot.core import notices
+from sorespot.core.errors import first_few
 from sorespot.core.preflight.normalisations import Alternative
 
 _SYMPTOMS = {
@@ -24,8 +27,10 @@ class Problem:
     message: str
     cure: dict[str, Any] = field(default_factory=dict)
     """Card keys that would mend it."""
+    score: float = 0
+    """The check's measure once it is cured, where higher is better."""
     logits: Tensor | None = field(default=None, compare=False)
-    """The sample's once it is cured, where the trial has shown them."""
+    """The sample's once it is cured, where those are known."""
 
 
 def problem_of(other: Alternative, evidence: str) -> Problem:
@@ -36,3 +41,8 @@ def problem_of(other: Alternative, evidence: str) -> Problem:
 
 def as_toml(keys: dict[str, Any]) -> str:
     return ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
+
+
+def tell_rivals(evidence: str, taken: str, rivals: Sequence[Alternative], check: str) -> None:
+    names = first_few([other.name for other in rivals], 3)
+    notices.skip(check, f"{evidence} cannot tell {taken} from {names} (compare it with the training code)")

@@ -12,10 +12,14 @@ from sorespot.core.model.head import Head
 from sorespot.core.model.subject import Subject
 from sorespot.core.passes.table import Outputs
 from sorespot.core.preflight import CardCheck, Finding
-from sorespot.core.preflight.evidence import Answers, accuracy_gain, answers, balanced_accuracy, beats_chance
-from sorespot.core.preflight.image_race import ImageRace, is_clear, tells_classes_apart
 from sorespot.core.preflight.judges import FEWEST_LABELS, Judge, Marks
 from sorespot.core.preflight.problems import Problem, as_toml
+from sorespot.tasks.classification.evidence import Answers, accuracy_gain, answers, balanced_accuracy, beats_chance
+
+_MANY_CLASSES = 10  # no mistake in [image] permutes more classes than this so neatly
+_FAR_BETTER = 5  # that renaming them multiplies accuracy by this
+_CLEAR_GAIN = 0.05  # of accuracy, by renaming
+_CLEAR = 3.5  # the same, in standard errors
 
 
 class OfClasses(Judge):
@@ -27,7 +31,7 @@ class OfClasses(Judge):
 
     def marks(self, logits: Tensor) -> Marks:
         found = answers(self._head, logits, self.y)
-        return Marks(1 - float(found.right.mean()), found.losses / 4)
+        return Marks(1 - float(found.right.mean()), found.losses / 4, found.miscalibration)
 
     def beats_chance(self, logits: Tensor) -> bool:
         return beats_chance(self._head.decide(logits).numpy(), self.y[: len(logits)])
@@ -38,42 +42,19 @@ class ClassCheck(CardCheck):
         return OfClasses(y, self.subject.head)
 
     def scored(self, seen: Outputs, rows: np.ndarray, y: np.ndarray, guessed: bool, renamed: bool) -> Finding:
-        order = np.random.default_rng(0).permutation(len(y))
-        problems = _problems(self.subject, seen.x, seen.logits, y, guessed, renamed)
-        if self.subject.card.features and not any(problem.kind == "class-order" for problem in problems):
-            problem = self.wrong_inputs(seen.x[order], seen.logits.cpu()[order], self.judge(y[order]), guessed)
-            problems = [problem] if problem else problems
-        return Finding(self.accuracy(seen, y), len(y), problems)
-
-
-def _problems(
-    subject: Subject, x: Tensor, logits: Tensor, y: np.ndarray, guessed: bool = False, renamed: bool = False
-) -> list[Problem]:
-    """The one change to the card that the sample calls for most, if any. What stays open goes to `notices.skip`.
-
-    A `guessed` normalisation has nobody's word behind it, and gives way to any that is likelier. So does the
-    order of classes that an earlier race `renamed`, perhaps while the inputs were still wrong.
-    """
-    order = np.random.default_rng(0).permutation(len(x))
-    spec = subject.card.image
-    race = ImageRace(subject, spec, x[order], guessed) if spec else None
-    y, own = y[order], answers(subject.head, logits[order], y[order])
-    renaming, is_beyond_doubt = _class_order(subject, own, y)
-    found = [renaming, race.by_labels(own, y) if race and not is_beyond_doubt else None]
-    if cures := [cure for cure in found if cure]:
-        problem = max(cures, key=lambda cure: cure[0])[1]
-        return [replace(problem, logits=logits if problem.logits is None else problem.logits[order.argsort()])]
-    if problems := _chance(subject, own, y):
-        return problems
-    if renamed and (reordering := _order_again(subject, own, y)):
-        return [replace(reordering, logits=logits)]
-    if race:
-        race.note_rivals(own)
-    return []
-
-
-_MANY_CLASSES = 10  # no mistake in [image] permutes more classes than this so neatly
-_FAR_BETTER = 5  # that renaming them multiplies accuracy by this
+        """The one change to the card that the sample calls for most, if any."""
+        subject, order, accuracy = self.subject, np.random.default_rng(0).permutation(len(y)), self.accuracy(seen, y)
+        y, logits = y[order], seen.logits.cpu()[order]
+        own = answers(subject.head, logits, y)
+        renaming, is_beyond_doubt = _class_order(subject, own, y)
+        of_inputs = None
+        if (subject.card.image and not is_beyond_doubt) or (subject.card.features and not renaming):
+            of_inputs = self.wrong_inputs(seen.x[order], logits, self.judge(y), guessed)
+        problem = max(filter(None, [renaming, of_inputs]), key=lambda one: one.score, default=None)
+        problem = problem or _chance(subject, own, y) or (_order_again(subject, own, y) if renamed else None)
+        if problem and problem.kind == "class-order":
+            problem = replace(problem, logits=seen.logits)
+        return Finding(accuracy, len(y), [problem] if problem else [])
 
 
 def _best_renaming(predicted: np.ndarray, y: np.ndarray, classes: int) -> np.ndarray:
@@ -83,14 +64,16 @@ def _best_renaming(predicted: np.ndarray, y: np.ndarray, classes: int) -> np.nda
     return np.asarray(linear_sum_assignment(together, maximize=True)[1])
 
 
-def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[tuple[float, Problem] | None, bool]:
-    """A problem with the accuracy once it is cured, and whether nothing else could explain it."""
+def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[Problem | None, bool]:
+    """A problem, and whether nothing else could explain it."""
     names, predicted = subject.classes.names, own.predicted
     # Each half is renamed by what the other half suggests; fitted to itself, a renaming always gains.
     half, renamed = np.arange(len(y)) % 2 == 0, predicted.copy()
     for side in (half, ~half):
         renamed[side] = _best_renaming(predicted[~side], y[~side], len(names))[predicted[side]]
-    if not is_clear(*accuracy_gain(renamed == y, own.right)) or not tells_classes_apart(renamed, y):
+    gain, error = accuracy_gain(renamed == y, own.right)
+    # A renaming that only makes the model name the commonest class is no cure.
+    if gain < _CLEAR_GAIN or gain <= _CLEAR * error or (len(set(y)) > 1 and not beats_chance(renamed, y)):
         return None, False
     cure = {"classes": [names[position] for position in _best_renaming(predicted, y, len(names))]}
     accuracy = float((renamed == y).mean())
@@ -100,7 +83,7 @@ def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[tuple[f
     )
     mended = len(set(y[(renamed == y) & ~own.right]))
     is_beyond_doubt = mended > _MANY_CLASSES and accuracy > _FAR_BETTER * float(own.right.mean())
-    return (accuracy, Problem("class-order", message, cure)), is_beyond_doubt
+    return Problem("class-order", message, cure, accuracy), is_beyond_doubt
 
 
 def _order_again(subject: Subject, own: Answers, y: np.ndarray) -> Problem | None:
@@ -116,7 +99,7 @@ def _order_again(subject: Subject, own: Answers, y: np.ndarray) -> Problem | Non
     return None
 
 
-def _chance(subject: Subject, own: Answers, y: np.ndarray) -> list[Problem]:
+def _chance(subject: Subject, own: Answers, y: np.ndarray) -> Problem | None:
     names, accuracy, balanced = subject.classes.names, own.right.mean(), balanced_accuracy(own.predicted, y)
     outside_commonest = len(y) - np.bincount(y).max()
     informed = beats_chance(own.predicted, y)
@@ -131,11 +114,11 @@ def _chance(subject: Subject, own: Answers, y: np.ndarray) -> list[Problem]:
     else:
         symptom = ""
     if symptom:
-        return [Problem("chance", f"{symptom}. Check the weights, the labels and the preprocessing.")]
+        return Problem("chance", f"{symptom}. Check the weights, the labels and the preprocessing.")
     if len(y) < FEWEST_LABELS or not informed:
         notices.skip(
             "accuracy",
             f"{len(y)} labelled inputs, {outside_commonest} of them outside the commonest class, are too few to "
             "test the model against chance, or the order of its classes",
         )
-    return []
+    return None

@@ -2,15 +2,20 @@ import numpy as np
 import torch
 
 from sorespot.core import notices
+from sorespot.core.data import open_data
 from sorespot.core.model import Recipe
-from sorespot.tasks.classification.card_check import _problems
+from sorespot.core.passes.runner import Runner
+from sorespot.core.passes.table import Outputs
+from sorespot.core.preflight import card_check
 
 
 def examine(voices, y, predicted, renamed):
     subject = Recipe(voices.card, {}, "cpu").build()
     with notices.listening(True) as noticed:
         logits = 5 * torch.eye(3)[predicted]
-        return _problems(subject, torch.zeros(len(y), 2000), logits, np.array(y), renamed=renamed), noticed
+        source, rows = open_data(voices.x, subject.medium), np.arange(len(y))
+        seen = Outputs(subject, source, 0, rows, logits, logits)
+        return card_check(Runner(subject), source).scored(seen, rows, np.array(y), False, renamed).problems, noticed
 
 
 def test_two_rare_classes_that_a_trial_swapped_are_put_back(voices):

@@ -10,8 +10,6 @@ from sorespot.core.model.head import Head
 
 _LABEL_NOISE = 0.01
 """Bounds the loss of one input, so that a wrong label cannot decide a comparison."""
-_UNSEEN_LOSS = 2.0  # what one more input might add, which no sample's variance shows
-_NEGLIGIBLE_LOSS = 0.005  # a mean loss too small to matter
 _SHUFFLES = 300
 _POWERS: list[float] = np.linspace(-3, 3, 25).tolist()
 
@@ -25,7 +23,6 @@ class Answers:
     losses: np.ndarray
     """The labels' negative log-likelihood at the best temperature: confidence alone wins nothing."""
     miscalibration: float
-    """How many doublings that temperature is from 1."""
 
 
 def answers(head: Head, logits: Tensor, y: np.ndarray) -> Answers:
@@ -35,13 +32,6 @@ def answers(head: Head, logits: Tensor, y: np.ndarray) -> Answers:
     losses = -((1 - _LABEL_NOISE) * chances + _LABEL_NOISE / logits.shape[1]).log()
     predicted, best = head.decide(logits).numpy(), int(losses.mean(1).argmin())
     return Answers(predicted, predicted == y, losses[best].numpy(), abs(_POWERS[best]))
-
-
-def lead(one: Answers, over: Answers) -> float:
-    """By how many standard errors `one` explains the labels better, on the rows that both have."""
-    size = min(len(one.losses), len(over.losses))
-    gains = over.losses[:size] - one.losses[:size]
-    return float(gains.mean() / np.sqrt(gains.var() / size + (_UNSEEN_LOSS / size) ** 2 + _NEGLIGIBLE_LOSS**2))
 
 
 def accuracy_gain(right: np.ndarray, than: np.ndarray) -> tuple[float, float]:
