@@ -40,7 +40,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCH = $(BIN)/python benchmarks/$(1).py "$(SHARED)"
+BENCH = $(BIN)/python -m benchmarks.$(1) "$(SHARED)"
 
 bench: $(VENV)/.bench
 	@test -d "$(SHARED)" || { echo "Give the folder of subjects and data: make bench SHARED=folder"; exit 2; }
@@ -48,37 +48,37 @@ bench: $(VENV)/.bench
 	rm -rf benchmarks/work
 	$(MAKE) bench-timed
 	OMP_NUM_THREADS=1 $(MAKE) -j2 bench-selection bench-faults
-	$(call BENCH,front_page)
-	$(call BENCH,plots)
+	$(call BENCH,publish.front_page)
+	$(call BENCH,publish.plots)
 
 bench-selection:
-	$(call BENCH,photos)
-	$(call BENCH,selection)
-	$(call BENCH,front_ends)
-	$(call BENCH,label_sets)
-	$(call BENCH,versions)
-	$(call BENCH,slices)
-	$(call BENCH,truthfulness)
+	$(call BENCH,select.photos)
+	$(call BENCH,select.selection)
+	$(call BENCH,check.front_ends)
+	$(call BENCH,select.label_sets)
+	$(call BENCH,diff.versions)
+	$(call BENCH,evaluate.slices)
+	$(call BENCH,evaluate.truthfulness)
 
 bench-faults:
-	$(call BENCH,diagnosis)
-	$(call BENCH,repair) hardening field_labels backdoors
-	$(call BENCH,generation) natural causes paper_claims
-	$(call BENCH,shapley)
-	$(call BENCH,papers)
+	$(call BENCH,diagnose.diagnosis)
+	$(call BENCH,repair.repair) hardening field_labels backdoors
+	$(call BENCH,generate.generation) natural causes paper_claims
+	$(call BENCH,neurons.shapley)
+	$(call BENCH,across_commands.papers)
 
 # These compare times, so they need the machine to themselves.
 bench-timed:
-	$(call BENCH,speed)
-	$(call BENCH,photo_speed)
-	$(call BENCH,evaluation)
-	$(call BENCH,voices)
-	$(call BENCH,photo_generation)
-	$(call BENCH,photo_repair)
-	$(call BENCH,voice_repair)
-	$(call BENCH,peers)
-	$(call BENCH,generation) attacks shapley_in_the_race
-	$(call BENCH,repair) hardening_sources
+	$(call BENCH,select.speed)
+	$(call BENCH,select.photo_speed)
+	$(call BENCH,evaluate.evaluation)
+	$(call BENCH,across_commands.voices)
+	$(call BENCH,generate.photo_generation)
+	$(call BENCH,repair.photo_repair)
+	$(call BENCH,repair.voice_repair)
+	$(call BENCH,across_commands.peers)
+	$(call BENCH,generate.generation) attacks shapley_in_the_race
+	$(call BENCH,repair.repair) hardening_sources
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,5 @@
 """The benchmarks score on unseen inputs, and give the other side its best shot."""
 
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -18,19 +17,14 @@ from sorespot.core.search.spaces import Bound
 from sorespot.features.select import with_mutants
 from sorespot.features.select.ranking import RankingRequest
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
-
 
 @pytest.fixture
-def script(monkeypatch):
-    """Imports a benchmark. Their names clash with the tests' own modules, so none may stay behind."""
-    names = [path.stem for path in BENCHMARKS.glob("*.py")]
-    monkeypatch.syspath_prepend(BENCHMARKS)
-    for name in names:
-        monkeypatch.delitem(sys.modules, name, raising=False)
-    yield import_module
-    for name in names:
-        sys.modules.pop(name, None)
+def script():
+    def imported(name):
+        (file,) = (Path(__file__).parents[2] / "benchmarks").glob(f"*/{name}.py")
+        return import_module(f"benchmarks.{file.parent.name}.{name}")
+
+    return imported
 
 
 def test_a_speaker_model_is_scored_on_clips_that_nothing_trained_on(script, monkeypatch, tmp_path):

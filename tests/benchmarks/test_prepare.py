@@ -35,7 +35,7 @@ def write_downloads(folder, x, y):
         member = tarfile.TarInfo("cifar-10-batches-bin/test_batch.bin")
         member.size = len(red)
         archive.addfile(member, io.BytesIO(red))
-    weights = torch.nn.DataParallel(run_path(BENCHMARKS / "networks.py")["ResNet20"]()).state_dict()
+    weights = torch.nn.DataParallel(run_path(BENCHMARKS / "support/networks.py")["ResNet20"]()).state_dict()
     torch.save({"state_dict": weights, "best_prec1": 0.0}, folder / "resnet20-12fca82f.th")
     (folder / "recordings").mkdir()
     for pitch, speaker in enumerate(SPEAKERS, 1):
@@ -48,7 +48,11 @@ def write_downloads(folder, x, y):
 def test_the_folder_is_built_from_the_makers_formats(digits, tmp_path):
     x, y = digits.train
     write_downloads(tmp_path / "downloads", x, y)
-    subprocess.run([sys.executable, BENCHMARKS / "prepare.py", "downloads", "built"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks.support.prepare", Path("downloads").resolve(), Path("built").resolve()],
+        check=True,
+        cwd=BENCHMARKS.parent,
+    )
 
     data = tmp_path / "built/data"
     assert np.array_equal(np.load(data / "mnist/reference.npz")["x"], x[200:220])

@@ -12,8 +12,8 @@ from sorespot.features.select.signals import Signals
 
 WEIGHTS = (-0.17, 2.62, 0.85, 3.19, 0.61)
 _UNLABELLED_WEIGHTS = (-0.15, 1.87, 1.2, -2.0, 0.65)
-"""Fitted to half of the photo panel: where every class has labels, and where none has. They are worth `_PRIOR_ROWS`."""
-_PRIOR_ROWS = 12
+"""Where every class has labels, and where none has. `tuning` in benchmarks/select/photos.py fits both."""
+_PRIOR_ROWS = 12  # the labels that those weights are worth
 _PRIOR_SAMPLE = 300  # rows of the pool that stand for those
 _FOLDS = 5
 _MOST_EVIDENCE = 2000  # labels that the weights are fitted to

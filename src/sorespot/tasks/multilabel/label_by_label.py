@@ -14,6 +14,7 @@ from sorespot.features.select.signals import whitened
 from sorespot.tasks.multilabel.head import LabelHead
 
 _WEIGHTS = np.array([0.6, 0.4, 0.0])
+"""Of the three signals. They are not fitted: each run moves them by its own labels."""
 _NEIGHBOURS = 8
 _RIDGE = 0.3  # the probe's penalty
 _PULL = 10  # how firmly the weights stay at their start

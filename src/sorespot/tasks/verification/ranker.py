@@ -23,7 +23,7 @@ _PULL = 0.5  # how firmly the weights stay at their start
 _MOST_EVIDENCE = 5000  # labelled trials that they are fitted to
 
 
-def _signals(request: RankingRequest, trials: Trials, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def signals_of(request: RankingRequest, trials: Trials, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows that can be used, and their signals. Only the inputs that those trials name are embedded."""
     embeddings = embeddings_of(request.runner, trials.clips, trials.pairs[rows])
     clips = embeddings.rows
@@ -54,10 +54,10 @@ def of_trials(request: RankingRequest) -> Ranking:
     pool, reference, weights = request.pool, request.reference, _WEIGHTS
     assert isinstance(pool, Trials)
     if reference and isinstance(reference.source, Trials):
-        rows, x = _signals(request, reference.source, reference.rows)
+        rows, x = signals_of(request, reference.source, reference.rows)
         y, kept = reference.y[rows], np.random.default_rng(0).permutation(len(rows))[:_MOST_EVIDENCE]
         weights = logistic_near(weights, x[kept], y[kept], _PULL, logit((y.sum() + 0.5) / (len(y) + 1)))
-    rows, x = _signals(request, pool, np.arange(len(pool)))
+    rows, x = signals_of(request, pool, np.arange(len(pool)))
     said, prior = request.runner.measure(pool, _decisions, "trials", rows), _log_prior(x @ weights)
 
     def given(answers: Mapping[int, Label]) -> Ranking:

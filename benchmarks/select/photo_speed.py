@@ -1,0 +1,101 @@
+"""The time and memory of `select` on the grocery photos: whole processes, from a cold cache."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.support.common import ROOT, card_of, data_of, kept, main, publish
+from benchmarks.support.photo_features import GROCERY, available, backbone, photos
+
+PLAIN_LOOP = """
+import sys, tomllib
+from pathlib import Path
+from runpy import run_path
+import numpy as np, safetensors.torch, torch
+from PIL import Image
+
+file = Path(sys.argv[1])
+card = tomllib.loads(file.read_text())
+code, name = card["model"].split(":")
+net = run_path(file.with_name(code))[name]().eval()
+net.load_state_dict(safetensors.torch.load_file(file.with_name(card["weights"])))
+mean, std = (torch.tensor(card["image"][key]).view(3, 1, 1) for key in ("mean", "std"))
+files = [path for folder in sys.argv[2:] for path in sorted(Path(folder).rglob("*.jpg"))]
+with torch.inference_mode():
+    for start in range(0, len(files), 4):  # the fastest batch on this machine
+        pixels = np.stack([np.asarray(Image.open(path).convert("RGB")) for path in files[start : start + 4]])
+        net((torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255 - mean) / std)
+"""
+# All that follows the passes, on copies of the pool's outputs with a little noise.
+RANKING = """
+import sys, time
+from pathlib import Path
+import numpy as np, torch
+from benchmarks.select.photos import Pair, ranked, sides, signals_of
+
+pool, _, reference = sides(Path(sys.argv[1]), Pair())
+pool = {name: torch.cat([values] * int(sys.argv[2])) for name, values in pool.items()}
+pool["embedding"] *= 1 + 0.3 * torch.randn_like(pool["embedding"])
+started = time.perf_counter()
+ranked(signals_of(pool, reference), pool["logits"], np.arange(len(pool["y"])), reference["y"])
+print(time.perf_counter() - started)
+"""
+
+
+def process(*arguments, cache=""):
+    """Seconds, peak GB, and what it printed."""
+    started, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": cache}
+    child = subprocess.Popen([sys.executable, *map(str, arguments)], cwd=ROOT, env=environment, stdout=subprocess.PIPE)
+    output = child.stdout.read().decode()
+    _, status, usage = os.wait4(child.pid, 0)
+    assert not status, output
+    return [time.perf_counter() - started, usage.ru_maxrss / 2**20, output]
+
+
+def measured(shared):
+    card, (pool, reference) = card_of(shared, GROCERY), (data_of(shared, GROCERY, p) for p in ("pool", "reference"))
+    source, y, _ = photos(shared, "pool")
+    with tempfile.TemporaryDirectory() as scratch:
+        answers, tenth = Path(scratch, "answers.csv"), Path(scratch, "tenth.csv")
+        tenth.write_text("path\n" + "".join(f"{pool / photo}\n" for photo in source.ids[::10]))
+
+        def select(data, out, *more, cache=scratch):
+            command = ["select", card, data, "--reference", reference, "--out", Path(scratch, out), "--quiet", *more]
+            return process("-m", "sorespot", *command, cache=cache)[:2]
+
+        found = {"plain": process("-c", PLAIN_LOOP, card, pool, reference)[:2], "cold": select(pool, "first")}
+        picked = [line.split(",")[1] for line in Path(scratch, "first/selection.csv").read_text().splitlines()[1:]]
+        names = backbone(shared, GROCERY).classes.names
+        answers.write_text("id,label\n" + "".join(f"{p},{names[y[source.ids.index(p)]]}\n" for p in picked))
+        found["round"] = select(pool, "second", "--labels", answers)
+        found["tenth"] = select(tenth, "tenth", cache=f"{scratch}/empty")
+    for copies in (1, 10):
+        _, peak, seconds = process("-c", RANKING, shared, copies)
+        found[f"ranking {copies}"] = [float(seconds), peak]
+    return found
+
+
+def speed(shared):
+    if not available(shared):
+        return
+    found = kept("photo-speed", lambda: measured(shared))
+    titles = {
+        "plain": "a plain PyTorch loop over pool and reference",
+        "cold": "`select`, 2,485 photos and 628 for reference",
+        "round": "a further round",
+        "tenth": "`select`, a tenth of that pool",
+        "ranking 1": "the ranking alone, 2,485 photos",
+        "ranking 10": "the ranking alone, ten noisy copies of them",
+    }
+    rows = [
+        [title, f"{found[key][0]:.1f}", f"{found[key][0] / found['plain'][0]:.2f}", f"{found[key][1]:.2f}"]
+        for key, title in titles.items()
+    ]
+    publish("photo-speed", ["", "Seconds", "Times the loop", "Peak GB"], rows)
+
+
+if __name__ == "__main__":
+    main(speed)
