@@ -16,8 +16,8 @@ matplotlib.rcParams.update(
 
 
 def save(figure, name):
-    (ROOT / "docs" / "plots").mkdir(exist_ok=True)
-    figure.savefig(ROOT / "docs" / "plots" / f"{name}.svg", metadata={"Date": None, "Creator": None})
+    (ROOT / "docs/evidence/plots").mkdir(exist_ok=True)
+    figure.savefig(ROOT / "docs/evidence/plots" / f"{name}.svg", metadata={"Date": None, "Creator": None})
 
 
 def _fdr(shared, pair, method):

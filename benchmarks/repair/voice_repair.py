@@ -74,7 +74,7 @@ def hardening(shared):
             for side, card in cards.items()
         ]
         rows.append([f"Impostors let in by {name}", len(chosen[which]), *counts])
-    rows.append([f"CPU seconds of the repair, whose `status` is {run['status']}", "", "", round(run["seconds"])])
+    rows.append(["CPU seconds of the repair", "", "", round(run["seconds"])])
     publish("voice-repair", ["Measure", "Trials", "Before", "After"], rows)
 
 

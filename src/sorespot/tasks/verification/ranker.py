@@ -17,8 +17,8 @@ from sorespot.tasks.verification.trials import Trials
 from sorespot.tasks.verification.voices import sharpened, with_neighbours
 
 _WEIGHTS = np.array([13, 1, -4.6])
-"""Of the score with neighbours, the score without, and 1: the log likelihood ratio of "same". Tuned on half of the
-benchmark's speakers."""
+"""Of the score with neighbours, the score without, and 1: the log likelihood ratio of "same". `tuning` in
+benchmarks/across_commands/voices.py fits them on half of its speakers."""
 _PULL = 0.5  # how firmly the weights stay at their start
 _MOST_EVIDENCE = 5000  # labelled trials that they are fitted to
 
