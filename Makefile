@@ -12,7 +12,7 @@ demo: $(VENV)/.demo
 	$(BIN)/sorespot demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "not slow" -n 2 --dist loadfile
 
 test-all: $(VENV)/.dev
 	$(BIN)/pytest -q

@@ -32,7 +32,7 @@ def test_help_does_not_import_torch():
 def test_flags_match_the_function_and_are_documented(name):
     flags = {parameter.name for parameter in main.commands[name].params} - {"json", *Common.__annotations__}
     assert flags == set(inspect.signature(getattr(sorespot, name)).parameters) - {"common"}
-    reference = (DOCS / "commands.md").read_text()
+    reference = (DOCS / "reference/commands.md").read_text("utf-8")
     assert all(option in reference for p in main.commands[name].params for option in p.opts if option.startswith("--"))
 
 
@@ -81,7 +81,7 @@ def test_a_scan_goes_on_past_a_step_that_cannot_run(digits):
 
 def run_tutorial(name, cli, label=None):
     """Commands are in `sh` blocks. Before a command reads a table of answers, it is filled in."""
-    blocks = re.findall(r"```sh\n(.*?)```", (DOCS / name).read_text(), re.S)
+    blocks = re.findall(r"```sh\n(.*?)```", (DOCS / name).read_text("utf-8"), re.S)
     commands = [
         shlex.split(line)[1:]
         for line in "".join(blocks).replace("\\\n", "").splitlines()
@@ -100,7 +100,7 @@ def run_tutorial(name, cli, label=None):
 
 @pytest.mark.slow
 def test_the_image_tutorial(cli):
-    assert run_tutorial("tutorial-images.md", cli, lambda sample: np.load("demo/pool.npz")["y"][int(sample)]) > 5
+    assert run_tutorial("tutorials/digits.md", cli, lambda sample: np.load("demo/pool.npz")["y"][int(sample)]) > 5
     steps = json.loads(Path("demo/summary.json").read_text())["steps"]
     assert steps["diagnose"]["findings"][0]["target"] == "7" and steps["repair"]["after"]["trigger_success"] < 0.1
 
@@ -137,7 +137,7 @@ def test_the_speaker_tutorial(cli):
     def answer(trial):
         return "same" if len({clip[:2] for clip in trial.split()}) == 1 else "different"
 
-    assert run_tutorial("tutorial-speakers.md", cli, answer) == 9
+    assert run_tutorial("tutorials/speakers.md", cli, answer) == 9
     assert 'task = "verification"' in Path("model.toml").read_text()
 
 
@@ -155,4 +155,4 @@ def test_the_photo_tutorial(digits, cli):
         Image.fromarray(image).save(f"field/{row:03}.png")
     lines = (f"field/{row:03}.png,{label},{row % 3}\n" for row, label in enumerate(digits.pool[1][:100]))
     Path("field.csv").write_text("".join(["path,label,aisle\n", *lines]))
-    assert run_tutorial("tutorial-photos.md", cli, lambda sample: digits.pool[1][int(sample[:3])]) == 9
+    assert run_tutorial("tutorials/photos.md", cli, lambda sample: digits.pool[1][int(sample[:3])]) == 9

@@ -55,7 +55,8 @@ def test_a_scan_reports_misfiled_speakers(faces):
     assert [finding["kind"] for finding in result.summary["findings"]] == ["label-noise"]
 
 
-def test_the_measures_equal_an_independent_computation(faces):
+def test_the_measures_equal_an_independent_computation(faces, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))  # passes are counted
     data = {"x": faces.x, "y": faces.y, "side": np.where(faces.y < 20, "left", "right")}
     faces.net.seen = 0
     result = sorespot.evaluate(faces.net, data, card=TASK, trials=faces.trials, far="2%", by="side", out="run")

@@ -67,8 +67,8 @@ def test_among_several_sets_the_usual_one_is_named_and_any_can_be_chosen(code):
     torch.save({"student": plain.state_dict(), "teacher": averaged.state_dict()}, "w.pt")
     with pytest.raises(sorespot.InputError, match=r"Choose one, as in w\.pt#teacher"):
         assert_loads_as(plain)
-    with pytest.raises(sorespot.InputError, match=r'no weights under "student".*student, teacher'):
-        assert_loads_as(plain, "w.pt#student")
+    with pytest.raises(sorespot.InputError, match=r'no weights under "ema".*student, teacher'):
+        assert_loads_as(plain, "w.pt#ema")
     sorespot.init("net.py:net", weights="w.pt#teacher", size=4, channels=1, out="model.toml")
     assert torch.allclose(Recipe("model.toml").build().logits(X), averaged(X), atol=1e-5)
 

@@ -181,7 +181,7 @@ def _given_size(keys: Mapping[str, Any], name: str) -> tuple[int, int] | None:
 
 def _existing(spec: str) -> Path:
     if not Path(spec).is_file():
-        raise InputError(f"{spec}: no such file. A path in a card is relative to the card.")
+        raise InputError(f"{spec}: no such file.")
     return Path(spec)
 
 

@@ -117,7 +117,7 @@ class Findings:
             yield f"Worse beyond chance: {named}."
         if differences := card_differences(self.old.subject, self.new.subject):
             yield f"Their cards differ: {'; '.join(differences)}."
-        if self.blame and self.blame.inputs and not self.blame.is_tangled:
+        if not gate.passed and self.blame and self.blame.inputs and not self.blame.is_tangled:
             layer, share = next(iter(self.blame.shares.items()))
             if share > 0.005:
                 yield f"The layer most to blame for the {self.blame.event} inputs is `{layer}`, with {share:.0%}."

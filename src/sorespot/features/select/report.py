@@ -109,6 +109,8 @@ class Picks:
             figures.append((f"{ranking.score.mean():.1%}", "the ranker's guess at the pool's error rate; no guarantee"))
         if self.slices and (found := self.slices.found):
             notes.append(f"{count(len(found), 'suspected slice')} among the picks. The first: {found[0].name}.")
+        if self.design:
+            notes.append(f"{count(len(self.design.drawn.row), 'more row')} to label for the audit, in audit.csv.")
         if self.answers.labels:
             notes.append(f"{count(len(self.answers.labels), 'answer')} given, and left out of the selection.")
         if self.answers.conflicts:
