@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from sorespot.core.data import arrays_in
+from sorespot.core.data.classes import special_label
 from sorespot.core.data.files import list_files, listed_files, read_manifest, splits_among
 from sorespot.core.data.frames import columns_in, inputs_in
+from sorespot.core.data.metadata import as_texts
 from sorespot.core.data.numpy_files import read_arrays
 from sorespot.core.data.objects import split_item, stored
 from sorespot.core.data.tables import LABEL_HEADINGS
@@ -55,6 +57,15 @@ def _examples(data: Any) -> list[Any]:
     else:
         files = [path]
     return files[:: max(1, len(files) // _LOOKED_AT)]
+
+
+def label_names_in(data: Any) -> list[str]:
+    """Those of `class_names`, or the labels of arrays."""
+    is_archive = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() == ".npz"
+    arrays = read_arrays(Path(data).expanduser()) if is_archive else arrays_in(data)
+    if arrays is None or not isinstance(y := arrays[1], np.ndarray) or y.ndim != 1:
+        return class_names(data)
+    return sorted(name for name in set(as_texts(y.tolist())) if special_label(name) is None and name != "-1")
 
 
 def class_names(data: Any) -> list[str]:

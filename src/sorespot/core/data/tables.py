@@ -5,7 +5,7 @@ import importlib.util
 import io
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,8 @@ class Table:
     """By lower-case heading."""
     rows: list[int]
     """Each row's number as a spreadsheet shows it."""
+    titles: Mapping[str, str] = field(default_factory=dict)
+    """Each heading as it was written."""
 
     def where(self, index: int) -> str:
         return f"{self.path}, row {self.rows[index]}"
@@ -110,7 +112,7 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
         for heading, cell in zip(header, cells + [""] * len(header)):
             if heading:
                 columns[heading].append(_unescaped(cell))
-    return Table(path, columns, rows)
+    return Table(path, columns, rows, dict(zip(header, (_unescaped(cell).strip() for cell in lines[header_row]))))
 
 
 def _unescaped(cell: str) -> str:

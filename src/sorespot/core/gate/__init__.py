@@ -7,12 +7,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from sorespot.core.costs import MistakeCosts
 from sorespot.core.data.classes import Classes
 from sorespot.core.errors import count, first_few
-from sorespot.core.gate.classes import LOST_RECALL, ClassChange, class_changes
+from sorespot.core.gate.classes import COLLAPSE, LOST_RECALL, ClassChange, class_changes
 from sorespot.core.gate.versions import Versions
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS
-from sorespot.core.stats.paired import PASSING, Tally, Verdict
+from sorespot.core.stats.paired import PASSING, Change, Tally, Verdict
+from sorespot.core.stats.weighted import Saving
 
 __all__ = ["ClassChange", "Gate", "Versions"]
 
@@ -25,22 +27,28 @@ class Gate:
     versions: Versions
     classes: Classes
     tolerance: float
-    """As a share."""
+    """As a share of the inputs. With costs, it is that many of the cheapest mistake."""
+    costs: MistakeCosts | None = None
 
     NOUNS: ClassVar = ("class", "classes")
 
     @cached_property
-    def rates(self) -> dict[str, Tally]:
+    def saving(self) -> Saving | None:
+        return self.versions.saving(self.costs) if self.costs else None
+
+    @cached_property
+    def rates(self) -> dict[str, Change]:
         """The changes that must each be shown to lie within the tolerance. In all of them, higher is better."""
-        return {"accuracy": self.versions.accuracy, **self.further_rates()}
+        return {"saving": self.saving} if self.saving else {"accuracy": self.versions.accuracy, **self.further_rates()}
 
     def further_rates(self) -> dict[str, Tally]:
         among_classes = self.versions.among_classes()
         return {"accuracy without the _other rows": among_classes} if among_classes else {}
 
     def margins(self) -> list[float]:
-        """For each class, the fall in its recall that loses it."""
-        return [max(LOST_RECALL, self.tolerance)] * len(self.classes.names)
+        """For each class, the fall in its recall that loses it. With costs, a cheap class may pay for a dear one."""
+        costs = self.costs.by_class if self.costs else np.ones(len(self.classes.names))
+        return [max(COLLAPSE if cost < costs.max() else LOST_RECALL, self.tolerance) for cost in costs]
 
     @cached_property
     def by_class(self) -> list[ClassChange]:
@@ -68,7 +76,7 @@ class Gate:
         wiped = (one for one in self.by_class if one.is_wiped_out and not one.is_lost)
         return [one.name for one in wiped if one.recall.regressed >= _FEWEST_TO_WIPE_OUT] + unread
 
-    def rates_that_are(self, verdict: Verdict) -> dict[str, Tally]:
+    def rates_that_are(self, verdict: Verdict) -> dict[str, Change]:
         return {name: tally for name, tally in self.rates.items() if tally.verdict(self.tolerance) == verdict}
 
     @cached_property
@@ -77,7 +85,7 @@ class Gate:
             return "worse"
         if self.in_doubt or self.unproven or self.rates_that_are("undecided") or self.versions.clusters.are_too_few:
             return "undecided"
-        return self.versions.accuracy.verdict(self.tolerance)
+        return (self.saving or self.versions.accuracy).verdict(self.tolerance)
 
     @property
     def passed(self) -> bool:

@@ -13,7 +13,7 @@ from sorespot.core.stats.rates import holm
 
 LOST_RECALL = 0.1
 """Models that are equally good overall trade a few points between classes, so only a larger fall is a loss."""
-_COLLAPSE = 0.5  # a small class cannot show that, but can lose this share of its hits where others lose hardly any
+COLLAPSE = 0.5  # a small class cannot show that, but can lose this share of its hits where others lose hardly any
 _COLLAPSE_CHANCE = 0.02  # that any class seems to collapse where none has
 _EVENNESS = 5
 """Of the beta distribution of classes' rates of regression: the lower, the more they are taken to differ."""
@@ -89,7 +89,7 @@ def _collapsed(moves: Sequence[_Moves], gains: bool, losses: bool) -> np.ndarray
             hits[at] = one.hits + (counted < 0)[~one.labelled[kept]].sum()
             lost[at], fell[at] = -counted.sum(), (counted < 0).sum()
         shots[at] = len(one.clusters) / max(1, one.clusters.distinct_rows)
-    gone = lost > _COLLAPSE * np.maximum(hits, 1)
+    gone = lost > COLLAPSE * np.maximum(hits, 1)
     if not gone.any():
         return gone
     rate = (fell[~gone].sum() + 1) / (hits[~gone].sum() + 2)
@@ -121,7 +121,7 @@ def class_changes(versions: Versions, names: Sequence[str], margins: Sequence[fl
     worse, lost = _judged(moves, allowed, gains=True, losses=False)
     doubted = np.zeros(len(moves), bool)
     if versions.unlabelled.any():
-        at_worst = _judged(moves, np.maximum(allowed, _COLLAPSE), gains=False, losses=True)[1]
+        at_worst = _judged(moves, np.maximum(allowed, COLLAPSE), gains=False, losses=True)[1]
         doubted = (_judged(moves, allowed, gains=True, losses=True)[1] | at_worst) & ~lost
     found, each = [], len(moves) // len(names)
     for position, name in enumerate(names):

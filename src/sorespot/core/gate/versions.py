@@ -5,10 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from sorespot.core.costs import MistakeCosts
 from sorespot.core.data.label_arrays import OTHER, equal
 from sorespot.core.matches import Matches
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.paired import Tally, tally_of
+from sorespot.core.stats.weighted import Saving
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,20 @@ class Versions:
         worst, best = gains - (self.unlabelled & self.old.answered), gains + (self.unlabelled & self.new.answered)
         tally = self._tally(inputs, worst[inputs], best[inputs], self.differ[inputs])
         return replace(tally, missing=int(self.missing.sum()))
+
+    def saving(self, costs: MistakeCosts) -> Saving:
+        """A disagreement without a label is at worst of the old answer's class, and at best of the new one's."""
+        inputs, levels = np.flatnonzero(self.answered), np.unique(costs.by_class[costs.by_class > 0])
+        true, old, new = (costs.of(classes) for classes in (self.old.truth, self.old.answer, self.new.answer))
+
+        def of_cost(cost: float) -> Tally:
+            gains = (self.fixed.astype(np.int8) - self.regressed) * (true == cost)
+            worst, best = gains - (self.unlabelled & (old == cost)), gains + (self.unlabelled & (new == cost))
+            tally = self._tally(inputs, worst[inputs], best[inputs], self.differ[inputs])
+            missing = int((self.missing & ((true == cost) | ~self.old.labelled)).sum())
+            return replace(tally, missing=missing, scale=(len(inputs) + missing) / self.size)
+
+        return Saving([of_cost(cost) for cost in levels], levels, costs.cheapest)
 
     def among_classes(self) -> Tally | None:
         """The change in accuracy without the inputs that are of no class, if any. Those would water it down."""

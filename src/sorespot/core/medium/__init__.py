@@ -17,6 +17,7 @@ from torch import Tensor
 
 from sorespot.core.card import Card
 from sorespot.core.medium.changes import Change
+from sorespot.core.medium.copies import CopyFinder
 
 if TYPE_CHECKING:
     from sorespot.core.medium.conditions import Condition
@@ -62,10 +63,13 @@ class Medium(ABC):
     high: float
     shape: tuple[int, ...]
     changes: Mapping[str, Change]
+    copies: CopyFinder
     shape_keys: frozenset[str]
     """Those of its table in a card that give an input's shape."""
     blind_spots: ClassVar[Sequence[str]]
     """The triggers that its search for backdoors cannot see."""
+    views: ClassVar[Mapping[str, Callable[[Tensor], Tensor]]] = {}
+    """Fixed mutations that seldom change what an input shows, the most telling first."""
     neurons_miss_triggers = False
     """Whether pooled neurons lose what the plain view shows of a trigger."""
     page_values = 2**62

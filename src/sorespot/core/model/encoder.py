@@ -20,7 +20,7 @@ from sorespot.core.model import roles
 from sorespot.core.model.layers import Edit, Layer, override
 from sorespot.core.task import task_named
 
-Capability = Literal["neurons", "overrides", "gradients", "training"]
+Capability = Literal["neurons", "overrides", "gradients", "training", "new inputs", "every class's score"]
 Reduce = Callable[[Tensor], Tensor]
 Traced = tuple[Tensor, list[Tensor]]
 """The outputs, and the values of each layer that was read."""

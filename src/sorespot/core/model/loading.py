@@ -100,11 +100,13 @@ class Recipe:
 
     def opened(self) -> Opened:
         device = chosen_device(self.device)
-        name, path, keys = self._card_keys()
+        name, path, keys = self.card_keys()
         spec, origin = (
             keys.get("model"),
             partial(Origin, name=name, path=path, device=device, batch_size=self.batch_size),
         )
+        if spec and spec.lower().startswith("predictions:"):
+            raise InputError(f"{name}: this needs a model to run, and that is a file of predictions.")
         if spec and spec.lower().endswith(".onnx"):
             graph = onnx_encoder.read_graph(_existing(spec))
             implied = exported.keys_from_shape(onnx_encoder.input_shape(graph))
@@ -121,7 +123,7 @@ class Recipe:
             name, keys, implied, lambda card: TorchEncoder(loaded.module, origin(card), loaded), loaded.sides, loaded
         )
 
-    def _card_keys(self) -> tuple[str, Path | None, dict[str, Any]]:
+    def card_keys(self) -> tuple[str, Path | None, dict[str, Any]]:
         """The model's name, its file, and its keys with every path made absolute."""
         overrides = _anchored(self.overrides, self.folder)
         if isinstance(self.model, nn.Module):

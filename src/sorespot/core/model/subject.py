@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,12 +33,19 @@ class Subject:
         )
         self.card, self.name, self.device, self.medium = encoder.card, encoder.name, encoder.device, encoder.medium
         self.classes = self.head.classes
+        self.viewer: Subject = self
+        """What looks at the inputs. For a model that cannot be run, it is another."""
+        self.has_embedding = encoder.embedding is not None
         self.precision = "fp32"
         """What is asked of the table of outputs. The methods here compute in the model's own."""
 
     def reader_of(self, source: Source) -> "Subject":
         """The part of it that takes those rows."""
         return self
+
+    def answers(self, source: Source) -> np.ndarray:
+        """Which rows it may have an answer for."""
+        return np.ones(len(source), bool)
 
     def adopt_threshold(self, threshold: float) -> None:
         self.card = self.card.model_copy(update={"threshold": threshold})

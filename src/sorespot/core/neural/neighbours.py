@@ -25,7 +25,7 @@ def compact(embedding: Tensor) -> Tensor:
 
 
 def nearest(
-    points: np.ndarray, count: int, among: np.ndarray | None = None, own: np.ndarray | None = None
+    points: np.ndarray, count: int, among: np.ndarray | None = None, own: np.ndarray | None = None, exact_pairs: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """For unit-length points, the cosines and positions of the `count` nearest others.
 
@@ -33,7 +33,10 @@ def nearest(
     """
     asking = torch.from_numpy(np.ascontiguousarray(points, np.float32))
     base = asking if among is None else torch.from_numpy(np.ascontiguousarray(among, np.float32))
-    count, search = min(count, len(base) - 1), _top if len(points) * len(base) <= EXACT_PAIRS else _indexed
+    count, search = (
+        min(count, len(base) - 1),
+        _top if len(points) * len(base) <= max(exact_pairs, EXACT_PAIRS) else _indexed,
+    )
     cosines, positions = (found.numpy() for found in search(asking, base, count + 1))
     dropped = positions == (np.arange(len(points)) if own is None else own)[:, None]
     dropped[~dropped.any(1), -1] = True

@@ -93,7 +93,7 @@ class Looks:
         twins = near.before_a_gap(_TWIN_GAP, near.distances < _TWINS * scale)
         links = [alike(near.links(twins), _LIKE_TWINS)]
         links += [alike(found, _LIKE_BURSTS) for found in _long_bursts(_on_a_sphere(whole.float()))]
-        if _is_crowded(near.distances[~twins[:, 0]], len(looks)):
+        if self._neurons and _is_crowded(near.distances[~twins[:, 0]], len(looks)):
             links.append(near.links(near.distances < _SAME_SCENE * np.minimum(scale, scale[near.positions, 0])))
         numbers = _with_stragglers(_components(links, len(looks)), near)
         if Clusters(numbers).largest_effect > _BY_CHANCE:

@@ -74,6 +74,7 @@ def on_cluster(runner: Runner, recipe: Recipe, address: str | None) -> Iterator[
     if address is None:
         yield runner
         return
+    runner.subject.encoder.require("new inputs", "--ray", "Leave it out.")
     with connected(address) as ray:
         resources = ray.cluster_resources()
         gpus = 0 if str(recipe.device) == "cpu" else int(resources.get("GPU", 0))

@@ -13,8 +13,10 @@ from sorespot.core import notices, randomness, store
 from sorespot.core.data import Source
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.model import Subject
+from sorespot.core.model.recorded import Recorded
 from sorespot.core.passes import precision
 from sorespot.core.passes.answering import is_out_of_memory
+from sorespot.core.passes.recorded import RecordedTable
 from sorespot.core.passes.table import Column, Outputs, OutputTable, block_rows
 from sorespot.core.store import Records
 
@@ -86,6 +88,11 @@ class Runner:
         """For small jobs, which are not worth sending anywhere."""
         return replace(self, workers=None)
 
+    @property
+    def viewing(self) -> "Runner":
+        """For what an input looks like, whether or not the model has an answer for it."""
+        return replace(self, subject=self.subject.viewer)
+
     def sample(
         self, source: Source, count: int, purpose: str, among: np.ndarray | None = None, y: np.ndarray | None = None
     ) -> np.ndarray:
@@ -99,6 +106,9 @@ class Runner:
         return np.sort(rows[stratified_order(y[rows], generator)[:count]])
 
     def table(self, source: Source) -> OutputTable:
+        if isinstance(self.subject, Recorded):
+            viewers = self.viewing.table(source)
+            return RecordedTable(viewers.key, viewers.seed, viewers.precision)
         unseeded = replace(self, seed=0)
         used = unseeded._precision_for(source)
         return OutputTable(unseeded._key([source], "outputs", source.fitted, used), self.seed, used)

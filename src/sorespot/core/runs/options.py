@@ -83,7 +83,8 @@ class Common(TypedDict, total=False):
 
 _SHARED_PARAMETERS = """
 model : str, path or torch.nn.Module
-    A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
+    A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module. Functions that only read its outputs
+    also take "predictions:FILE", or a DataFrame of them.
 labels : path, saved Selection, dict, or a list of these, optional
     Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
 trials : path or list of (answer, a, b), optional
@@ -91,6 +92,8 @@ trials : path or list of (answer, a, b), optional
 cluster : str, optional
     A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
     copies and repeated shots are found.
+cost : str, list of str or dict, optional
+    What a mistake costs, by the input's true class, as in "defect=20" or ``{"defect": 20}``. Others cost 1.
 junit : str or path, optional
     Also write JUnit XML to this file.
 ray : str, optional
@@ -102,7 +105,8 @@ reference : path, array, (x, y), dict or dataset, optional
 originals : path, array, (x, y), dict or dataset, optional
     For "nss": the unmutated original of each row of the pool, in order.
 encoder : str, path or torch.nn.Module, optional
-    For "auto": a pretrained encoder that gives a second opinion, such as "hf:facebook/dinov2-small".
+    A pretrained encoder, such as "hf:facebook/dinov2-small". It gives a second opinion, or looks at the inputs for
+    a model that is known only by its predictions.
 train : path, array, (x, y), dict or dataset, optional
     The labelled inputs that the model was trained on.
 **common

@@ -22,6 +22,8 @@ from sorespot.core.errors import InputError, first_few, suggestion
 from sorespot.core.medium import medium_of
 from sorespot.core.model import Recipe, Subject
 from sorespot.core.model.loading import chosen_device
+from sorespot.core.model.pretrained import load_encoder
+from sorespot.core.model.recorded import Recorded, recorded_subject
 from sorespot.core.passes import precision
 from sorespot.core.passes.answering import is_out_of_memory
 from sorespot.core.runs.folder import FORMAT, Files, check_free, write_file
@@ -36,7 +38,9 @@ _RUN_OPTIONS = ("card", "seed", "device", "batch_size", "quiet", "out", "overwri
 
 
 class Session:
-    def __init__(self, command: str, model: Any, example: Any, common: Common, noticed: notices.Notices) -> None:
+    def __init__(
+        self, command: str, model: Any, example: Any, common: Common, noticed: notices.Notices, encoder: Any = None
+    ) -> None:
         self.command, self._model, self._common, self.noticed = command, model, common, noticed
         self.started = time.perf_counter()
         self._sources: dict[str, Source] = {}
@@ -46,11 +50,21 @@ class Session:
         # A card is complete as written; only a bare model takes its input's shape from the data.
         has_card = str(model).lower().endswith(".toml") if isinstance(model, str | os.PathLike) else False
         guess = None if has_card else lambda known: guessed_keys(example, known)
-        self.subject = model if isinstance(model, Subject) else self.recipe.build(guess)
+        recorded = None if isinstance(model, Subject) else recorded_subject(self.recipe, command, example, encoder)
+        self.subject = model if isinstance(model, Subject) else recorded or self.recipe.build(guess)
+        self._encoder = None if recorded else encoder
         if asked := common.get("precision"):  # else a subject that is handed on keeps its own
-            self.subject.precision = precision.granted(self.subject, asked)
+            self.subject.viewer.precision = precision.granted(self.subject.viewer, asked)
         self.task = self.subject.task
         self.runner = self.task.runner(self.subject, self.seed, cached=True)
+
+    def second_opinion(self) -> Subject | None:
+        """The `--encoder`, unless it already looks at the inputs in the model's stead."""
+        return None if self._encoder is None else load_encoder(self._encoder, self.subject)
+
+    def refuse_second_opinion(self) -> None:
+        if self._encoder is not None:
+            raise InputError(f"--encoder: `{self.command}` takes one only for predictions:FILE. Leave it out.")
 
     def single_inputs(self, data: Any, role: str) -> Source:
         """Images or clips, even for a model that judges pairs of them."""
@@ -74,6 +88,7 @@ class Session:
             self.task.require("--trials")
         files = self.task.read_first(files, source.inputs)
         self._sources[role] = self.task.open(self, data, source, trials, role == "pool")
+        self.subject.answers(self._sources[role])  # a file of predictions is matched to the main data first
         return self._sources[role], files
 
     def labelled(self, data: Any, role: str) -> Labelled:
@@ -146,6 +161,8 @@ class Session:
                 f"{cut} clips are longer than the card's seconds, and were cut. Its crop says where, "
                 "but a silent part gives way to the loudest."
             )
+        if isinstance(subject, Recorded):
+            subject.tell_unused()
         skipped = [
             {"id": source.ids[row], "reason": reason, "data": role}
             for role, source in sources.items()
@@ -216,11 +233,11 @@ def working(common: Common) -> Iterator[notices.Notices]:
 
 
 @contextmanager
-def session_for(command: str, model: Any, example: Any, common: Common) -> Iterator[Session]:
+def session_for(command: str, model: Any, example: Any, common: Common, encoder: Any = None) -> Iterator[Session]:
     with working(common) as noticed:
         if (out := common.get("out")) is not None:
             check_free(Path(out).expanduser(), common.get("overwrite", False))
-        yield Session(command, model, example, common, noticed)
+        yield Session(command, model, example, common, noticed, encoder)
 
 
 def _word(value: Any, placeholder: str) -> str | InRun:

@@ -1,6 +1,7 @@
 """The change in a rate between two models, from the rows on which they disagree."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,8 +36,38 @@ def _pearson(seen: list[float], expected: list[float]) -> float:
     return sum((count - mean) ** 2 / max(mean, 1e-30) if count else mean for count, mean in zip(seen, expected))
 
 
+class Change(ABC):
+    """In a measure where higher is better."""
+
+    scale: float = 1
+    """0 where no row shows the measure."""
+
+    @property
+    @abstractmethod
+    def change(self) -> float | None:
+        """The new value minus the old. None until a disagreement has a label."""
+
+    @property
+    @abstractmethod
+    def interval(self) -> tuple[float, float]: ...
+
+    @abstractmethod
+    def grown(self) -> Iterator[tuple[tuple[float, float], "Change"]]:
+        """The same with ever more labels, and then more data, each with what `to_decide` gives for it."""
+
+    def verdict(self, tolerance: float) -> Verdict:
+        low, high = self.interval
+        if low < -tolerance:
+            return "worse" if high < 0 else "undecided"
+        return "equivalent" if high <= tolerance else "better" if low > 0 else "no_worse"
+
+    def to_decide(self, tolerance: float) -> tuple[float, float] | None:
+        """If the rates stay as they are: the share of the disagreements to label, and the factor on all the data."""
+        return next((needs for needs, more in self.grown() if more.verdict(tolerance) != "undecided"), None)
+
+
 @dataclass(frozen=True)
-class Tally:
+class Tally(Change):
     """The counts from `fixed` to `may_regress` are within a random sample of the disagreements."""
 
     rows: float
@@ -64,10 +95,20 @@ class Tally:
 
     @property
     def change(self) -> float | None:
-        """The new rate minus the old. None until a disagreement has a label."""
         if self.disagreements and self.sampled == self.unlabelled:
             return None
         return self._of_all_rows(self._plain_change, 0)
+
+    @property
+    def _worst_and_mirrored_best(self) -> tuple["Tally", "Tally"]:
+        worst = replace(self, regressed=self.regressed + self.may_regress, unlabelled=0)
+        return worst, replace(self, fixed=self.regressed, regressed=self.fixed + self.may_be_fixed, unlabelled=0)
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The change if every unknown row went against the new model, and if every one went for it."""
+        worst, mirrored_best = self._worst_and_mirrored_best
+        return self._of_all_rows(worst._plain_change, -1), self._of_all_rows(-mirrored_best._plain_change, 1)
 
     @cached_property
     def interval(self) -> tuple[float, float]:
@@ -77,8 +118,7 @@ class Tally:
         """
         if not self.rows or not self.scale:
             return -1.0, 1.0
-        worst = replace(self, regressed=self.regressed + self.may_regress, unlabelled=0)
-        mirrored_best = replace(self, fixed=self.regressed, regressed=self.fixed + self.may_be_fixed, unlabelled=0)
+        worst, mirrored_best = self._worst_and_mirrored_best
         low, high = self._of_all_rows(worst._lower_limit(), -1), self._of_all_rows(-mirrored_best._lower_limit(), 1)
         if self.p_value > CHANCE:
             low, high = min(low, 0), max(high, 0)
@@ -103,17 +143,7 @@ class Tally:
         spread = math.sqrt(self.design_effect * (self.fixed + self.regressed + np.square(charges).sum()))
         return self.direction > 0 and bool(self.fixed - self.regressed - charges.sum() >= Z * spread)
 
-    def verdict(self, tolerance: float) -> Verdict:
-        low, high = self.interval
-        if low < -tolerance:
-            return "worse" if high < 0 else "undecided"
-        return "equivalent" if high <= tolerance else "better" if low > 0 else "no_worse"
-
-    def to_decide(self, tolerance: float) -> tuple[float, float] | None:
-        """If the rates stay as they are: the share of the disagreements to label, and the factor on all the data."""
-        return next((needs for needs, tally in self._grown() if tally.verdict(tolerance) != "undecided"), None)
-
-    def _grown(self) -> Iterator[tuple[tuple[float, float], "Tally"]]:
+    def grown(self) -> Iterator[tuple[tuple[float, float], "Tally"]]:
         """Without a label to go by, the models are taken to be evenly matched."""
         labelled, whole = self.sampled - self.unlabelled, self.disagreements
         won, lost = (count / labelled if labelled else 0.5 for count in (self.fixed, self.regressed))

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from sorespot.core import notices
+from sorespot.core.costs import CostOption, read_costs
 from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
@@ -34,7 +35,7 @@ from sorespot.core.runs.options import (
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import Session, session_for
-from sorespot.core.stats.paired import Tally
+from sorespot.core.stats.paired import Change
 from sorespot.features.diff.blame import blame_layers
 from sorespot.features.diff.changes import Changes
 from sorespot.features.diff.costs import costs_of
@@ -84,15 +85,16 @@ def _asked(changes: Changes, gate: Gate, budget: int | str | None) -> np.ndarray
 
 def _summary(findings: Findings) -> dict[str, Any]:
     changes, gate, tally = findings.changes, findings.gate, findings.changes.accuracy
-    sides = zip((findings.old, findings.new), (changes.old, changes.new), findings.costs)
+    sides = zip((findings.old, findings.new), (changes.old, changes.new), findings.costs or (None, None))
 
-    def change_in(rate: Tally) -> dict[str, Any]:
+    def change_in(rate: Change) -> dict[str, Any]:
         return {"change": rate.change, "low": rate.interval[0], "high": rate.interval[1]}
 
     return {
         "verdict": gate.verdict,
         "passed": gate.passed,
         **change_in(tally),
+        **(dict(zip(("cost_change", "cost_low", "cost_high"), gate.saving.rise_in_cost)) if gate.saving else {}),
         "p_value": tally.p_value,
         "rates": {
             name: change_in(rate) | {"verdict": rate.verdict(gate.tolerance)} for name, rate in gate.rates.items()
@@ -114,8 +116,9 @@ def _summary(findings: Findings) -> dict[str, Any]:
                 "name": version.name,
                 "fingerprint": version.subject.fingerprint,
                 "accuracy": changes.accuracy_of(matches),
+                **({"cost": changes.cost_of(matches, gate.costs)} if gate.costs else {}),
                 "threshold": version.subject.card.threshold,
-                **asdict(cost),
+                **(asdict(cost) if cost else {}),
             }
             for version, matches, cost in sides
         },
@@ -132,8 +135,10 @@ def diff(
     from_: Saved | None = None,
     budget: int | str | None = None,
     tolerance: float | str | None = None,
+    cost: CostOption | None = None,
     cluster: str | None = None,
     effort: float = 1,
+    encoder: Model | None = None,
     junit: PathLike | None = None,
     ray: str | None = None,
     trials: TrialList | None = None,
@@ -154,7 +159,8 @@ def diff(
     budget : int or str, optional
         Ask for at most this many labels: a count, or a percentage of the disagreements.
     tolerance : float, optional
-        The change that does not matter, in points of accuracy; by default 1.
+        The change that does not matter, in points of accuracy; by default 1. With `cost`, a point is the cheapest
+        mistake on one input in a hundred.
     effort : float, default 1
         Spend this many times as long on finding the layer to blame.
     trials : path or list of (answer, a, b), optional
@@ -181,7 +187,8 @@ def diff(
     positive(effort=effort)
     earlier = None if from_ is None else read_run(saved_folder(from_), "diff")
     data = saved_folder(data) if isinstance(data, Result) else data
-    with session_for("diff", old, data, common) as session:
+    with session_for("diff", old, data, common, encoder) as session:
+        session.refuse_second_opinion()
         model, options = new_model(old, new, common)
         try:
             other = Session("diff", model, data, options, session.noticed)
@@ -190,6 +197,9 @@ def diff(
         order = class_order(session.subject, other.subject)
         source, files = session.data_and_answers(data, trials, [*several(labels), *several(earlier and earlier.folder)])
         twin, classes = source.for_medium(other.subject.medium), session.subject.classes
+        if cost:
+            session.task.require("--cost")
+        costs = read_costs(cost, classes)
         for one, rows_of_it in ((session.runner, source), (other.runner, twin)):
             session.task.settle(one, rows_of_it, None)
         if session.subject.behaviour == other.subject.behaviour:
@@ -213,7 +223,7 @@ def diff(
                 f"{unlabelled:,} of {len(changes.disagreements):,} disagreements have none. The interval "
                 "allows for that; the counts of fixed and regressed inputs leave them out",
             )
-        gate = session.subject.task.gate(changes, classes, share)
+        gate = session.subject.task.gate(changes, classes, share, costs)
         findings = Findings(
             before,
             after,
@@ -240,13 +250,17 @@ def diff(
                 labels=paths_among(labels) if cluster in source.annotations or source.inputs.names_given else None,
                 budget=budget,
                 tolerance=tolerance,
+                cost=costs and list(costs.words),
                 cluster=cluster,
+                encoder=encoder,
                 trials=trials,
             )
         chosen = {
             "budget": budget,
             "tolerance": tolerance,
+            "cost": costs and costs.words,
             "cluster": cluster,
+            "encoder": path_of(encoder),
             "effort": effort,
             "junit": junit,
             "ray": ray,

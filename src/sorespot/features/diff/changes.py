@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sorespot.core import notices, randomness
+from sorespot.core.costs import MistakeCosts
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import UNLABELLED, equal
@@ -67,3 +68,8 @@ class Changes(Versions):
     def accuracy_of(self, side: Matches) -> float | None:
         """Known only where the agreements are labelled too."""
         return float(side.right[self.counted].mean()) if side.labelled[self.counted].all() else None
+
+    def cost_of(self, side: Matches, costs: MistakeCosts) -> float | None:
+        if not side.labelled[self.counted].all():
+            return None
+        return float(costs.of(side.truth)[self.counted & ~side.right].sum() / self.size)

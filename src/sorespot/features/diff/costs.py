@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from sorespot.core import notices
 from sorespot.core.model import Subject
 from sorespot.core.model.checkpoints import file_and_key
 from sorespot.features.diff.versions import Version
@@ -54,6 +55,9 @@ def _seconds(subject: Subject, x: Tensor) -> float:
 
 def costs_of(versions: Sequence[Version], answered: Sequence[np.ndarray]) -> list[Cost]:
     """The models take turns, and each one's best time counts, so that a busy machine slows neither alone."""
+    if lacks := [lack for version in versions if (lack := version.subject.encoder.lacks.get("new inputs"))]:
+        notices.skip("size and speed", lacks[0])
+        return []
     batches = [
         (v.subject, v.source.read(rows[: min(v.subject.encoder.batch_size, _MOST_IN_BATCH)]).x)
         for v, rows in zip(versions, answered)

@@ -98,7 +98,14 @@ class Findings:
     def cases(self) -> list[Case]:
         """One test, the gate. A single regression is no failure: harmless rounding makes some."""
         outcome: Literal["passed", "failure"] = "passed" if self.gate.passed else "failure"
-        return [Case("accuracy", "diff", outcome, " ".join([headline(self.gate), *self._notes()]))]
+        return [
+            Case(
+                "cost" if self.gate.costs else "accuracy",
+                "diff",
+                outcome,
+                " ".join([headline(self.gate), *self._notes()]),
+            )
+        ]
 
     def _notes(self) -> Iterator[str]:
         changes, gate = self.changes, self.gate
@@ -125,10 +132,13 @@ class Findings:
             yield from what_would_decide(gate, int(changes.unlabelled.sum()) - len(changes.open))
 
     def _figures(self) -> Iterator[tuple[str, str]]:
-        changes, tally, (old, new) = self.changes, self.changes.accuracy, self.costs
+        changes, tally = self.changes, self.changes.accuracy
         if (before := changes.accuracy_of(changes.old)) is not None:
             after = changes.accuracy_of(changes.new)
             yield f"{before:.1%} → {after:.1%}", f"accuracy, on {count(changes.size, 'input')}"
+            if costs := self.gate.costs:
+                each = (f"{changes.cost_of(side, costs):.3g}" for side in (changes.old, changes.new))
+                yield " → ".join(each), "the cost of an input"
         yield f"{changes.differ.sum() / changes.size:.1%}", "of the inputs get another answer"
         if not changes.unlabelled.any():
             yield (
@@ -138,6 +148,9 @@ class Findings:
         if tally.fixed + tally.regressed:
             p_value = "< 0.001" if tally.p_value < 0.001 else f"{tally.p_value:.2g}"
             yield p_value, "McNemar's p-value, for the change in accuracy"
+        if not self.costs:
+            return
+        old, new = self.costs
         if old.file_bytes and new.file_bytes:
             yield f"{new.file_bytes / old.file_bytes:.2f}×", "the old model's size on disk"
         yield f"{new.seconds_per_input / old.seconds_per_input:.2f}×", "the old model's time for an input"
@@ -269,7 +282,7 @@ class Findings:
             *self._pictures("What was fixed", np.flatnonzero(changes.fixed), "The new model is right."),
             *self._by_slice(),
             *self._layers(),
-            self._costs(),
+            *([self._costs()] if self.costs else []),
         ]
         if changes.unlabelled.sum() == len(changes.disagreements):
             sections[1:1] = self._pictures("What changed", changes.disagreements, "Label first: this may sway you.")

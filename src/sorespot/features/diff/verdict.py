@@ -5,14 +5,24 @@ from collections.abc import Iterator
 from sorespot.core.errors import count, first_few
 from sorespot.core.gate import Gate
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS
-from sorespot.core.stats.paired import Tally
+from sorespot.core.stats.paired import Change
+from sorespot.core.stats.weighted import Saving
 
 
 def _points(change: float) -> str:
     return f"{100 * change:+z.2f}".replace("-", "−")
 
 
-def change_words(name: str, tally: Tally) -> str:
+def _cost_words(saving: Saving) -> str:
+    change, low, high = (None if rise is None else f"{rise:+z.3g}".replace("-", "−") for rise in saving.rise_in_cost)
+    if change is None:
+        return f"without labels, the cost of an input changes by between {low} and {high}"
+    return f"the cost of an input changes by {change} (95%: {low} to {high})"
+
+
+def change_words(name: str, tally: Change) -> str:
+    if isinstance(tally, Saving):
+        return _cost_words(tally)
     low, high = map(_points, tally.interval)
     if not tally.scale:
         return f"no input here shows {name}"
@@ -30,6 +40,8 @@ def _reasons(gate: Gate) -> list[str]:
     if gate.verdict == "undecided" and gate.versions.clusters.are_too_few:
         reasons.append("the data has too few clusters to tell")
     reasons += [change_words(name, tally) for name, tally in gate.rates.items() if name not in deciding]
+    if gate.saving:
+        reasons.append(f"{change_words('accuracy', gate.versions.accuracy)}, which is not judged")
     named = {*doubted, *(one.name for one in gate.lost)}
     if wiped := [one.name for one in gate.by_class if one.is_wiped_out and one.name not in named]:
         reasons.append(f"it no longer gets {first_few(wiped, 5)} right, on one or two inputs, which chance can do")
@@ -38,6 +50,8 @@ def _reasons(gate: Gate) -> list[str]:
 
 def headline(gate: Gate) -> str:
     points = f"{100 * gate.tolerance:g} point{'s' * (gate.tolerance != 0.01)}"
+    if gate.saving:
+        points = f"a cost of {gate.tolerance * gate.saving.unit:g}"
     opening = {
         "better": "The new model is better",
         "worse": "The new model is worse",

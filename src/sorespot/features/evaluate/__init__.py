@@ -1,12 +1,13 @@
 """`evaluate`: how good a model is on labelled data, where it is weak, and whether that is good enough."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from sorespot.core import notices
+from sorespot.core.costs import CostOption, read_costs
 from sorespot.core.data import Source
 from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.classes import Classes
@@ -38,8 +39,10 @@ from sorespot.core.slices import Slice, find_slices
 from sorespot.core.stats.thresholds import TARGET_PRIOR
 from sorespot.features.evaluate.classes import class_results
 from sorespot.features.evaluate.conditions import measured_conditions
+from sorespot.features.evaluate.costs import CostFindings
 from sorespot.features.evaluate.groups import groups_of
-from sorespot.features.evaluate.report import Findings
+from sorespot.features.evaluate.leaks import LeakFindings
+from sorespot.features.evaluate.report import Findings, Part
 from sorespot.features.evaluate.rules import read_rule
 from sorespot.features.evaluate.scorecard import Scorecard
 from sorespot.features.evaluate.suspects import Suspects
@@ -99,9 +102,12 @@ def evaluate(
     target_prior: float | str | None = None,
     by: str | Sequence[str] | None = None,
     cluster: str | None = None,
+    train: Data | None = None,
+    cost: CostOption | None = None,
     conditions: bool = False,
     effort: float = 1,
     require: str | Sequence[str] | None = None,
+    encoder: Model | None = None,
     junit: PathLike | None = None,
     ray: str | None = None,
     **common: Unpack[Common],
@@ -120,12 +126,14 @@ def evaluate(
         For a verification model: the share of true trials that minDCF assumes. By default 0.01; VoxSRC's is 0.05.
     by : str or list of str, optional
         Columns of the data's table. Each value gets its own accuracy.
+    train : path, array, (x, y), dict or dataset, optional
+        The inputs that the model was trained on. Copies of them are listed, and left out of every measure.
     conditions : bool, default False
         Also measure accuracy under blur, darkness, noise and the like, at five strengths.
     effort : float, default 1
         Scales the sample that `conditions` uses.
     require : str or list of str, optional
-        Rules, such as "accuracy>=0.9", "recall[*]>=50%" or "accuracy[aisle=Fruit]>=0.8".
+        Rules, such as "accuracy>=0.9", "recall[*]>=50%", "low(recall[defect,type=mono])>=0.8" or "cost<=0.3".
     junit : str or path, optional
         Also write the rules' outcomes to this file, as JUnit XML.
     ray : str, optional
@@ -153,20 +161,31 @@ def evaluate(
         raise InputError("--target-prior is a share of at most a half. Write it like 0.05 or 5%.")
     if junit is not None and not require:
         raise InputError('--junit reports on rules, and there is none. Add one, such as --require "accuracy>=0.9".')
-    with session_for("evaluate", model, data, common) as session:
+    with session_for("evaluate", model, data, common, encoder) as session:
+        session.refuse_second_opinion()
         subject, (source, files) = session.subject, session.data_and_answers(data, trials, labels)
         kind = subject.task.scorecard
         if rates or target_prior:
             subject.task.require("--far" if rates else "--target-prior")
+        if conditions:
+            subject.encoder.require("new inputs", "--conditions", "Give the model itself, or leave it out.")
+        if cost:
+            subject.task.require("--cost")
+        costs = read_costs(cost, subject.classes)
         y, rows = _labels(kind, source, subject.classes, files)
         columns = dict.fromkeys(source.column_named(name, "--by") for name in several(by))
         cluster = cluster_column(source, cluster)
-        rules = [read_rule(text, kind, subject.classes, source) for text in several(require)]
+        rules = [read_rule(text, kind, subject.classes, source, costs) for text in several(require)]
         rows = session.new_rows(source, rows)
+        trained_on = None if train is None else session.single_inputs(train, "train")
         with on_cluster(session.runner, session.recipe, ray) as runner:
             subject.task.settle(runner, source, y)
             scorecard, looks = kind.measured(runner, source, y, rows, cluster)
-            scorecard = scorecard.wanting(rates, prior)
+            leaks = LeakFindings.of(scorecard, trained_on) if trained_on else None
+            if leaks:
+                looks = looks if looks is None else looks[leaks.is_kept[scorecard.matches.answered]]
+                scorecard = scorecard[leaks.is_kept]
+            scorecard = replace(scorecard.wanting(rates, prior), costs=costs)
             slices = _slices(runner, scorecard)
             curves = measured_conditions(runner, scorecard, effort) if conditions else []
         if absent := [name for name, size in zip(subject.classes.names, scorecard.class_counts()[1]) if not size]:
@@ -181,12 +200,14 @@ def evaluate(
             [rule.judged(scorecard) for rule in rules],
             cluster_notes(scorecard.matches.clusters, cluster),
         )
+        parts: list[Part] = [part for part in (leaks, costs and CostFindings.of(scorecard, costs)) if part]
         findings = Findings(
-            scorecard, class_results(scorecard), slices, suspects, on_clusters, groups, curves, outcomes
+            scorecard, class_results(scorecard), slices, suspects, on_clusters, groups, curves, outcomes, parts, leaks
         )
         options: dict[str, Any] = {"labels": paths_among(labels), "by": list(columns), "conditions": conditions}
         options |= {"effort": effort, "require": [rule.text for rule in rules], "junit": junit, "ray": ray}
         options |= {"trials": path_of(trials), "far": rates, "target_prior": prior, "cluster": cluster}
+        options |= {"cost": costs and costs.words, "encoder": path_of(encoder)}
         summary = findings.summary()
         return session.finish(
             Evaluation,

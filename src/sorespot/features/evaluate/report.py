@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,12 +15,23 @@ from sorespot.core.runs.slice_report import slice_files, slice_sections
 from sorespot.core.slices import Slice
 from sorespot.features.evaluate.classes import ClassResult, class_section, classes_csv, weak_class_notes
 from sorespot.features.evaluate.conditions import Curve, conditions_csv, conditions_section
-from sorespot.features.evaluate.groups import Group, group_section
+from sorespot.features.evaluate.groups import Group, group_classes_csv, group_section
+from sorespot.features.evaluate.leaks import LeakFindings
 from sorespot.features.evaluate.rules import Outcome
 from sorespot.features.evaluate.scorecard import Scorecard, percent
 from sorespot.features.evaluate.suspects import Suspects
 
 _PREDICTIONS = ("id", "label", "predicted", "confidence", "correct")
+
+
+class Part(Protocol):
+    """Findings that only some runs have."""
+
+    def summary(self) -> dict[str, Any]: ...
+
+    def notes(self) -> list[str]: ...
+
+    def sections(self) -> list[Section]: ...
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,8 @@ class Findings:
     groups: Mapping[str, Sequence[Group]]
     curves: Sequence[Curve]
     outcomes: Sequence[Outcome]
+    parts: Sequence[Part]
+    leaks: LeakFindings | None
 
     @property
     def broken(self) -> list[Outcome]:
@@ -54,6 +67,8 @@ class Findings:
         for measure in ("recall", "precision"):
             rates = zip(scorecard.subject.classes.names, scorecard.by_class(measure))
             summary[measure] = {name: rate for name, rate in rates if not np.isnan(rate)}
+        for part in self.parts:
+            summary |= part.summary()
         if self.outcomes:
             summary |= {"rules": [asdict(outcome) for outcome in self.outcomes], "passed": not self.broken}
         return summary
@@ -81,6 +96,7 @@ class Findings:
         yield "classes.csv", classes_csv(self.classes)
         if self.suspects:
             yield "suspects.csv", self.suspects.table()
+        yield from self.leaks.files() if self.leaks else ()
         yield from slice_files(self.scorecard.source, self.slices)
         if self.groups:
             rows = (group.row for groups in self.groups.values() for group in groups)
@@ -88,6 +104,7 @@ class Findings:
                 "groups.csv",
                 csv_bytes(["column", "value", "size", "accuracy", "low", "high", *self.scorecard.GROUP_MEASURES], rows),
             )
+            yield "group-classes.csv", group_classes_csv(g for groups in self.groups.values() for g in groups)
         if self.curves:
             yield "conditions.csv", conditions_csv(self.curves)
 
@@ -98,6 +115,7 @@ class Findings:
                 f"No answer for {count(unanswered, self.scorecard.NOUN)}. Each counts as an error in every measure."
             )
         notes += [
+            *(note for part in self.parts for note in part.notes()),
             *self.on_clusters,
             *self.scorecard.notes(),
             *(weak_class_notes(self.classes) if self.scorecard.CLASSES_TITLE else []),
@@ -134,6 +152,7 @@ class Findings:
         ]
         sections = [
             *self._gate(),
+            *(section for part in self.parts for section in part.sections()),
             first,
             *(group_section(groups, accuracy) for groups in self.groups.values()),
             *(

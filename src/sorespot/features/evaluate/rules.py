@@ -3,22 +3,25 @@
 import math
 import operator
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sorespot.core import notices
+from sorespot.core.costs import MistakeCosts
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.errors import InputError, first_few, suggestion
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.options import number
+from sorespot.core.stats.rates import Rate
 from sorespot.features.evaluate.groups import split_by
 from sorespot.features.evaluate.scorecard import Scorecard
 
 _RULE = re.compile(r"([^\[\]<>=≥≤]+)(?:\[(.*)\]\s*)?(>=|<=|≥|≤|>|<)([^<>=\[\]]+)", re.DOTALL)
 _SIGNS = {">=": operator.ge, "≥": operator.ge, "<=": operator.le, "≤": operator.le, ">": operator.gt, "<": operator.lt}
-_NOT_RATES = ("log_loss", "min_dcf")
+_END = re.compile(r"(low|high)\s*\((.*)\)(\s*[<>≥≤][^()]*)", re.DOTALL | re.IGNORECASE)
+_NOT_RATES = ("log_loss", "min_dcf", "cost")
 EVERY = "*"
 
 
@@ -42,8 +45,12 @@ class Rule:
     sign: str
     bound: float
     column: str | None = None
-    subject: str | None = None
-    """A class, a value of the column, or every one of them."""
+    group: str | None = None
+    """A value of the column, or every one."""
+    label: str | None = None
+    """A class, or every one."""
+    end: str | None = None
+    """Where it is about an end of the measure's interval: low or high."""
 
     @property
     def _is_floor(self) -> bool:
@@ -55,22 +62,37 @@ class Rule:
         allowed = 1 - self.bound if self._is_floor else self.bound
         return math.ceil(round(1 / allowed, 2)) if allowed > 0 and self.measure not in _NOT_RATES else 1
 
-    def _values(self, scorecard: Scorecard) -> dict[str, tuple[float, int]]:
-        """For each class or group that it is about: the measure, and how many observations are behind that."""
-        if self.subject is None or self.column:
-            parts = split_by(scorecard, self.column) if self.column else [("", scorecard)]
-            wanted = ((value, part) for value, part in parts if self.subject in (None, EVERY, value))
-            return {value: (part.measure(self.measure), part.evidence(self.measure)) for value, part in wanted}
-        members = scorecard.matches.called if self.measure == "precision" else scorecard.matches.having
-        sizes = (clusters.distinct_rows for _, clusters in members(scorecard.classes))
-        values = dict(zip(scorecard.subject.classes.names, zip(scorecard.by_class(self.measure).tolist(), sizes)))
-        if self.subject != EVERY:
-            return {self.subject: values[self.subject]}
-        _, size, called = scorecard.class_counts()
+    def _of(self, rate: Rate) -> float:
+        return np.nan if np.isnan(rate.value) else float(getattr(rate, self.end or "value"))
+
+    def _in(self, part: Scorecard) -> dict[str, tuple[float, int]]:
+        """For those rows, or each class that it is about: the measure, and how many observations are behind that."""
+        if self.label is None:
+            value = self._of(part.interval(self.measure)) if self.end else part.measure(self.measure)
+            return {"": (value, part.evidence(self.measure))}
+        rates, sizes = zip(*part.class_rates(self.measure))
+        values = map(self._of, rates) if self.end else part.by_class(self.measure).tolist()
+        found = dict(zip(part.subject.classes.names, zip(values, sizes)))
+        if self.label != EVERY and self.group != EVERY:
+            return {"": found[self.label]}
+        _, size, called = part.class_counts()
         counted = size + called * (self.measure == "precision")
-        if absent := [name for name, rows in zip(values, counted) if not rows]:
+        tested = {name: value for (name, value), rows in zip(found.items(), counted) if rows}
+        return {name: value for name, value in tested.items() if self.label in (EVERY, name)}
+
+    def _values(self, scorecard: Scorecard) -> dict[str, tuple[float, int]]:
+        """By the name of each class and group that it is about."""
+        parts = split_by(scorecard, self.column) if self.column else [("", scorecard)]
+        found, absent = {}, []
+        for group, part in ((group, part) for group, part in parts if self.group in (None, EVERY, group)):
+            where, values = [group or "(empty)"] * (self.group == EVERY), self._in(part)
+            found |= {" in ".join(filter(None, [name, *where])): value for name, value in values.items()}
+            if self.label and EVERY in (self.label, self.group):
+                wanted = part.subject.classes.names if self.label == EVERY else [self.label]
+                absent += [" in ".join([name, *where]) for name in wanted if name not in values]
+        if absent:
             notices.skip(self.text, f"no row could test it on {len(absent):,} classes ({first_few(absent, 3)})")
-        return {name: found for (name, found), rows in zip(values.items(), counted) if rows}
+        return found
 
     def _shown(self, name: str, value: float) -> str:
         text = (
@@ -80,7 +102,7 @@ class Rule:
             if self.measure in _NOT_RATES
             else f"{value:.2%}"
         )
-        return f"{text} for {name or '(empty)'}" if self.subject == EVERY else text
+        return f"{text} for {name}" if name else text
 
     def judged(self, scorecard: Scorecard) -> Outcome:
         if not (found := self._values(scorecard)):
@@ -106,10 +128,11 @@ class Rule:
         return Outcome(self.text, not broken and len(untested) < len(found), values[worst[0]], finding)
 
 
-def _check_open(measure: str, sign: str, bound: float, classes: int, where: str) -> None:
+def _check_open(rule: Rule, classes: int, dearest: float, where: str) -> None:
     """Refuses a rule whose outcome no model could change."""
-    least = 1 if measure.startswith("top") and int(measure[3:]) >= classes else 0
-    outcomes = {_SIGNS[sign](end, bound) for end in (least, np.inf if measure == "log_loss" else 1)}
+    least = 1 if rule.measure.startswith("top") and int(rule.measure[3:]) >= classes and not rule.end else 0
+    most = {"log_loss": np.inf, "cost": dearest}.get(rule.measure, 1)
+    outcomes = {_SIGNS[rule.sign](end, rule.bound) for end in (least, most)}
     if len(outcomes) == 1:
         cause = f"the model has only {classes} classes" if least else "no value of that measure is beyond the limit"
         if not (holds := outcomes.pop()) and not least:
@@ -119,32 +142,59 @@ def _check_open(measure: str, sign: str, bound: float, classes: int, where: str)
         )
 
 
-def read_rule(text: str, kind: type[Scorecard], classes: Classes, source: Source) -> Rule:
+def _about(rule: Rule, inside: str, is_whole: bool, classes: Classes, source: Source, where: str) -> Rule:
+    """With what stands between its brackets: a class, a group, or a class and then a group."""
+
+    def is_class(text: str) -> bool:
+        return text.strip() == EVERY or classes.find(text.strip()) is not None
+
+    label: str | None = inside
+    if "=" in inside and not is_class(inside):
+        # Names and values may have commas of their own.
+        cuts = [at for at, letter in enumerate(inside) if letter == "," and "=" in inside[at:]]
+        first_guess = next((at for at in cuts[:1] if "=" not in inside[:at] and not is_whole), -1)
+        cut = next((at for at in cuts if is_class(inside[:at])), first_guess)
+        column, _, value = inside[cut + 1 :].partition("=")
+        column, label = source.column_named(column.strip(), where), inside[:cut].strip() if cut >= 0 else None
+        rule = replace(rule, column=column, group=source.column(column).find(value.strip()))
+    if label is None:
+        if not is_whole:
+            raise InputError(f"{where}: name a class too, as in {rule.measure}[{classes.names[-1]},{inside}].")
+        return rule
+    if label != EVERY and classes.position(label, where) < 0:
+        raise InputError(f"{where}: name one of the model's classes between the brackets.")
+    return replace(rule, label=EVERY if label == EVERY else classes.names[classes.position(label, where)])
+
+
+def read_rule(
+    text: str, kind: type[Scorecard], classes: Classes, source: Source, costs: MistakeCosts | None = None
+) -> Rule:
     where = f'--require "{text}"'
-    if not (match := _RULE.fullmatch(text := text.strip())):
+    ended = _END.fullmatch(text := text.strip())
+    if not (match := _RULE.fullmatch(ended[2] + ended[3] if ended else text)):
         raise InputError(f'{where}: write a rule like "accuracy>=0.9" or "recall[*]>=50%", with the quotes.')
     typed, inside, sign, limit = match.groups()
     measure = re.sub(r"^top_", "top", "_".join(typed.lower().replace("-", " ").split()))
-    whole = kind.knows(measure)
-    if not whole and measure not in kind.CLASS_MEASURES:
+    is_whole = kind.knows(measure)
+    if not is_whole and measure not in kind.CLASS_MEASURES:
         known = list(dict.fromkeys([*kind.MEASURES, *kind.CLASS_MEASURES]))
         raise InputError(f"{where}: this model's measures are {', '.join(known)}. {suggestion(measure, known)}")
+    if ended and not kind.has_interval(measure):
+        raise InputError(f"{where}: {measure} has no interval. These have one: {', '.join(kind.WITH_INTERVALS)}.")
+    if measure == "cost" and not costs:
+        raise InputError(f"{where}: say what a mistake costs, as in --cost {classes.names[-1]}=20.")
     bound = number(limit, f"{where}: the limit")
-    if not 0 <= bound <= (1e9 if measure in _NOT_RATES else 1):
+    if not 0 <= bound <= (1e12 if measure in _NOT_RATES else 1):
         raise InputError(f"{where}: the limit is out of range. Write a rate like 0.9 or 90%.")
-    _check_open(measure, sign, float(bound), len(classes.names), where)
-    rule = text, measure, sign, float(bound)
+    rule = Rule(text, measure, sign, float(bound), end=ended[1].lower() if ended else None)
+    _check_open(rule, len(classes.names), max(*costs.by_class, costs.of_other) if costs else 1, where)
     if inside is None:
-        if not whole:
+        if not is_whole:
             raise InputError(f"{where}: name a class, as in {measure}[{classes.names[-1]}], or all with {measure}[*].")
-        return Rule(*rule)
-    inside, classes = inside.strip(), Classes(classes.names)
-    if "=" in inside and whole and classes.find(inside) is None:
-        column, _, value = inside.partition("=")
-        column = source.column_named(column, where)
-        return Rule(*rule, column, source.column(column).find(value.strip()))
-    if measure not in kind.CLASS_MEASURES:
+        return rule
+    if measure not in kind.CLASS_MEASURES and "=" not in inside:
         raise InputError(f"{where}: for one class, use recall[CLASS]; for one group, accuracy[COLUMN=VALUE].")
-    if inside != EVERY and classes.position(inside, where) < 0:
-        raise InputError(f"{where}: name one of the model's classes between the brackets.")
-    return Rule(*rule, None, EVERY if inside == EVERY else classes.names[classes.position(inside, where)])
+    rule = _about(rule, inside.strip(), is_whole, Classes(classes.names), source, where)
+    if rule.label and measure not in kind.CLASS_MEASURES:
+        raise InputError(f"{where}: for one class in one group, use recall[CLASS,COLUMN=VALUE].")
+    return rule

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from torch import Tensor
 
+from sorespot.core.costs import MistakeCosts
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import OTHER, equal, is_known, is_partly_known
 from sorespot.core.errors import count
@@ -17,7 +18,8 @@ from sorespot.core.matching import answers, measured_with_clusters
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.report import Section
-from sorespot.core.stats.rates import Rate
+from sorespot.core.stats.rates import Rate, rate_of
+from sorespot.core.stats.weighted import mean_cost
 from sorespot.core.store import Records
 
 
@@ -45,9 +47,11 @@ class Scorecard(ABC):
     matches: Matches
     records: Records
     """What else its measures need, for each input of the matches. It is NaN where there is no answer."""
+    costs: MistakeCosts | None = None
 
     MEASURES: ClassVar[Sequence[str]] = ("accuracy",)
     CLASS_MEASURES: ClassVar[Sequence[str]] = ("recall", "precision", "f1")
+    WITH_INTERVALS: ClassVar[Sequence[str]] = ("accuracy", "recall", "precision")
     GROUP_MEASURES: ClassVar[Sequence[str]] = ()
     """Given for each group, besides its accuracy."""
     RECORDS: ClassVar[Sequence[str]] = ()
@@ -75,12 +79,16 @@ class Scorecard(ABC):
         found, clusters = measured_with_clusters(runner, source, measure, "evaluating", rows, given)
         rows, clusters = rows[kept := source.with_signal(rows)], clusters[kept]
         matches = runner.subject.task.matches.of(rows, y[rows], found, clusters)
-        records = {name: laid_out(found, name, rows) for name in cls.RECORDS}
+        records = {name: laid_out(found, name, rows) for name in cls.RECORDS if name in found}
         return cls(runner.subject, source, matches, records), found.get("look")
 
     @classmethod
     def knows(cls, measure: str) -> bool:
         return measure in cls.MEASURES
+
+    @classmethod
+    def has_interval(cls, measure: str) -> bool:
+        return measure in cls.WITH_INTERVALS
 
     @property
     def rows(self) -> np.ndarray:
@@ -107,6 +115,19 @@ class Scorecard(ABC):
 
     def accuracy(self) -> Rate:
         return self.matches.accuracy
+
+    def cost(self) -> Rate:
+        assert self.costs
+        return mean_cost(self.costs.of(self.matches.truth), ~self.correct, self.matches.clusters)
+
+    def interval(self, measure: str) -> Rate:
+        """Of a measure of all rows that has one."""
+        return self.cost() if measure == "cost" else self.accuracy()
+
+    def class_rates(self, measure: str) -> list[tuple[Rate, int]]:
+        """For each class: its recall or precision, and how many distinct observations are behind that."""
+        members = self.matches.called if measure == "precision" else self.matches.having
+        return [(rate_of(hits, clusters), clusters.distinct_rows) for hits, clusters in members(self.classes)]
 
     def evidence(self, measure: str) -> int:
         """How many distinct observations the measure is a share of."""

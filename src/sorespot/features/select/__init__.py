@@ -33,7 +33,6 @@ from sorespot.core.runs.session import session_for
 from sorespot.features.select.audit_design import design_audit
 from sorespot.features.select.clusters import pool_clusters
 from sorespot.features.select.comparing import Comparison, compare
-from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.estimating import Estimate, estimate
 from sorespot.features.select.methods import method_named
 from sorespot.features.select.ranking import RankingRequest
@@ -103,7 +102,7 @@ def select(
         raise InputError("--originals is for --method nss. Add that, or leave it out.")
     if encoder is not None and method != "auto":
         raise InputError("--encoder is for --method auto. Leave one of them out.")
-    with session_for("select", model, pool, common) as session:
+    with session_for("select", model, pool, common, encoder) as session:
         source, classes = session.data(pool, "pool", trials), session.subject.classes
         wanted, audited = budget_of(budget, len(source)), amount(audit, len(source), "--audit")
         answers = read_answers(files := answer_files(labels), source, classes)
@@ -117,7 +116,7 @@ def select(
             None if reference is None else session.unseen(reference, "reference"),
             None if originals is None else session.data(originals, "originals"),
             needed=wanted + len(answers.labels.keys() | earlier),
-            encoder=None if encoder is None else load_encoder(encoder, session.subject),
+            encoder=session.second_opinion(),
         )
         with on_cluster(session.runner, session.recipe, ray) as runner:
             ranking = rank(replace(request, runner=runner)).given(answers.labels)

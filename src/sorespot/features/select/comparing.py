@@ -29,7 +29,6 @@ from sorespot.core.runs.result import Result
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
 from sorespot.features.select.comparison_report import comparison_files, comparison_report, leaderboard
-from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.methods import METHODS, NEED_REFERENCE, method_named
 from sorespot.features.select.metrics import Score, scored
 from sorespot.features.select.ranking import RankingRequest
@@ -93,13 +92,16 @@ def compare(
     [('gini', 10), ('random', 10)]
     """
     at_least(1, rounds=rounds)
-    with session_for("compare", model, pool, common) as session:
+    with session_for("compare", model, pool, common, encoder) as session:
         subject, source = session.subject, session.data(pool, "pool", trials)
         unusable = dict.fromkeys(NEED_REFERENCE * (reference is None), "it needs --reference")
         unusable |= {
             name: f"it {why.partition('. ')[0]}" for name, why in subject.task.cannot.items() if name in METHODS
         }
-        unusable |= {} if subject.encoder.can("neurons") else {"nss": subject.encoder.lacks["neurons"]}
+        lacks = subject.encoder.lacks
+        unusable |= {"nss": lacks[needed] for needed in ("neurons", "new inputs") if needed in lacks}
+        if reference is not None and not subject.answers(session.data(reference, "reference")).any():
+            unusable |= dict.fromkeys(NEED_REFERENCE, "it needs predictions for the reference")
         names = listed(methods) if methods else [name for name in METHODS if name not in unusable]
         for name in () if methods else unusable:
             notices.skip(name, unusable[name])
@@ -112,7 +114,7 @@ def compare(
             None if reference is None else session.unseen(reference, "reference"),
             None if originals is None else session.data(originals, "originals"),
             needed=max(counts.values()),
-            encoder=None if encoder is None else load_encoder(encoder, subject),
+            encoder=session.second_opinion(),
         )
         subject.task.settle(session.runner, source, y)
         for name in rankers.keys() & NEED_REFERENCE:

@@ -36,7 +36,6 @@ from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.rates import Rate
 from sorespot.features.select.audit_design import Design, read_design
 from sorespot.features.select.clusters import pool_clusters
-from sorespot.features.select.encoders import load_encoder
 from sorespot.features.select.estimate_report import Audited, estimate_report
 from sorespot.features.select.ranker import auto
 from sorespot.features.select.ranking import Ranking, RankingRequest
@@ -136,7 +135,7 @@ def estimate(
     """
     folders = list(dict.fromkeys(saved_folder(run).resolve() for run in several(from_)))
     tables = paths_among(labels)
-    with session_for("estimate", model, pool, common) as session:
+    with session_for("estimate", model, pool, common, encoder) as session:
         source, subject = session.data(pool, "pool", trials), session.subject
         answers = read_answers(answer_files(labels), source, subject.classes).labels
         cluster = cluster_column(source, cluster)
@@ -147,7 +146,7 @@ def estimate(
             subject.adopt_threshold(runs[folders[0]].summary.get("threshold_in_use", 0))
         designs = {folder: read_design(run, source, subject) for folder, run in runs.items()}
         known = None if reference is None else session.unseen(reference, "reference")
-        second = None if encoder is None else load_encoder(encoder, subject)
+        second = session.second_opinion()
         ranking = auto(RankingRequest(session.runner, source, known, needed=len(answers), encoder=second)).given(
             answers
         )

@@ -51,7 +51,7 @@ def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor) -
 def one_pass_outputs(request: RankingRequest) -> tuple[np.ndarray, Tensor, list[Tensor], np.ndarray]:
     """The pool's rows; logits and embeddings of the pool and then of the reference; and the reference's labels."""
     subject, reference = request.runner.subject, request.reference
-    if subject.encoder.embedding is None and not request.encoder:
+    if not subject.has_embedding and not request.encoder:
         notices.skip("embedding", "the model's cannot be read, so its outputs stand in. An --encoder would do better")
     parts, labels = [_columns(request, request.pool, None, "pool")], subject.classes.blank(0)
     if reference:

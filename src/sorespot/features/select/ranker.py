@@ -22,6 +22,7 @@ def auto(request: RankingRequest) -> Ranking:
 
 
 def of_classes(request: RankingRequest) -> Ranking:
-    if request.runner.subject.budget.is_large:
+    subject = request.runner.subject
+    if subject.budget.is_large or not subject.encoder.can("new inputs"):
         return one_pass(request)
     return _averaged(with_mutants(request), one_pass(request)) if request.encoder else with_mutants(request)

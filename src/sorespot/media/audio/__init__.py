@@ -26,6 +26,7 @@ from sorespot.core.task import task_named
 from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
 from sorespot.media.audio.backdoors import sound_backdoors
 from sorespot.media.audio.changes import changes_at
+from sorespot.media.audio.copies import SoundCopies
 from sorespot.media.audio.properties import of_clips
 from sorespot.media.audio.spectrograms import spectrogram
 
@@ -93,6 +94,7 @@ class Audio(Medium):
         self.spec, self._features = spec, card.features
         self.shape = (max(1, round(spec.sample_rate * spec.seconds)),)
         self.changes = configured(changes_at(spec.sample_rate), card)
+        self.copies = SoundCopies(spec.sample_rate)
         # Silence is a fair input to a model that can answer so.
         hears_silence = any(map(_SILENT_CLASS.search, card.classes or ()))
         self._shortest = 0 if hears_silence else min(task_named(card.task).shortest_sound, spec.seconds / 4)

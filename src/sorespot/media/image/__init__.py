@@ -23,8 +23,10 @@ from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
 from sorespot.media.image.backdoors import searched
 from sorespot.media.image.camera import camera_changes
 from sorespot.media.image.changes import CHANGES, GEOMETRY, warp
+from sorespot.media.image.copies import PictureCopies
 from sorespot.media.image.files import MAX_PIXELS, WHITES, as_file, eight_bit, is_deep, open_image, upright, white_of
 from sorespot.media.image.properties import of_images
+from sorespot.media.image.views import VIEWS
 
 _LABELLING_SIDE = 448
 _PLAIN_SIDE = 14
@@ -39,6 +41,7 @@ class Images(Medium):
     test_suffix = ".png"
     levels, low, high = 255, 0.0, 1.0
     shape_keys = frozenset({"channels", "size"})
+    views, copies = VIEWS, PictureCopies()
     blind_spots = ("triggers that differ for each input", "triggers as large as an object")
 
     def __init__(self, spec: ImageCard, card: Card) -> None:

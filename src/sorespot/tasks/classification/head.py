@@ -26,7 +26,7 @@ def _others(logits: Tensor, y: Tensor) -> Tensor:
 class ClassHead(Head):
     def __init__(self, classes: Classes, gives_probabilities: bool = False, threshold: float | None = None) -> None:
         self._handicap = math.log(threshold / (1 - threshold)) if threshold else 0
-        self.classes, self._gives_probabilities = classes, gives_probabilities
+        self.classes, self.gives_probabilities = classes, gives_probabilities
         self.failure_modes, self.rival_count = len(classes.names), len(classes.names) - 1
 
     @classmethod
@@ -52,8 +52,8 @@ class ClassHead(Head):
 
     def logits(self, outputs: Tensor) -> Tensor:
         if outputs.shape[1] > 1:
-            return outputs.clamp_min(1e-38).log() if self._gives_probabilities else outputs
-        return F.pad(outputs.logit(1e-7) if self._gives_probabilities else outputs, (1, 0))
+            return outputs.clamp_min(1e-38).log() if self.gives_probabilities else outputs
+        return F.pad(outputs.logit(1e-7) if self.gives_probabilities else outputs, (1, 0))
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)

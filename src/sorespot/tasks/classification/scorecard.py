@@ -3,19 +3,23 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sorespot.core import notices
+from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.passes import Outputs
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Section, Table, Tile
 from sorespot.core.stats.rates import Rate
 from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
 from sorespot.features.evaluate.scorecard import Scorecard, mean_of_known, percent, ratio, with_interval
+from sorespot.tasks.classification.head import ClassHead
+from sorespot.tasks.classification.rejection import SCORES, Rejection, familiarity
 from sorespot.tasks.classification.two_classes import sweep_of, threshold_sections
 
 _TOP_K = (3, 5)
@@ -27,9 +31,12 @@ _LOSS_WITHOUT_AN_ANSWER = -np.log(np.finfo(float).eps)
 
 
 class ClassScorecard(Scorecard):
-    MEASURES = ("accuracy", "top3", "top5", "balanced_accuracy", "f1", "ece", "log_loss", "auroc", "average_precision")
-
-    RECORDS = ("rank", "loss")
+    MEASURES = (
+        *("accuracy", "top3", "top5", "balanced_accuracy", "f1", "ece", "log_loss", "auroc", "average_precision"),
+        "cost",
+    )
+    WITH_INTERVALS = (*Scorecard.WITH_INTERVALS, "top3", "top5", "cost")
+    RECORDS = ("rank", "loss", *SCORES)
 
     @classmethod
     def recorded(cls, y: np.ndarray, seen: Outputs) -> dict[str, Tensor]:
@@ -40,17 +47,33 @@ class ClassScorecard(Scorecard):
         ahead = ((logits > own) | ((logits == own) & earlier)).sum(1)
         records["rank"] = torch.where(known, ahead + 1.0, torch.nan)
         records["loss"] = torch.where(known, seen.subject.head.loss(logits, truth[:, 0]), torch.nan)
+        records |= familiarity(logits, seen.subject.head.probabilities(logits))
+        if not seen.subject.encoder.can("every class's score"):
+            records["rank"], records["loss"] = (torch.full_like(records["loss"], torch.nan),) * 2
         return records | ({"score": logits[:, 1] - logits[:, 0]} if logits.shape[1] == 2 else {})
 
     @classmethod
     def knows(cls, measure: str) -> bool:
         return super().knows(measure) or bool(re.fullmatch("top[1-9][0-9]{0,5}", measure))
 
+    @classmethod
+    def has_interval(cls, measure: str) -> bool:
+        return super().has_interval(measure) or measure.startswith("top")
+
+    def interval(self, measure: str) -> Rate:
+        return self.top(int(measure[3:])) if measure.startswith("top") else super().interval(measure)
+
     @property
     def _has_two_classes(self) -> bool:
         return self.matches.score is not None
 
+    @property
+    def _has_every_score(self) -> bool:
+        return self.subject.encoder.can("every class's score")
+
     def top(self, k: int) -> Rate:
+        if k > 1 and not self._has_every_score:
+            return Rate(np.nan, 0, 1)
         return self.matches.rate(self.correct if k == 1 else self.records["rank"] <= k)
 
     def _log_loss(self) -> float:
@@ -66,8 +89,8 @@ class ClassScorecard(Scorecard):
 
     def measure(self, name: str) -> float:
         match name:
-            case "accuracy":
-                return self.accuracy()[0]
+            case "accuracy" | "cost":
+                return self.interval(name).value
             case "balanced_accuracy":
                 return mean_of_known(self.by_class("recall"))
             case "f1":
@@ -75,13 +98,27 @@ class ClassScorecard(Scorecard):
             case "ece":
                 return Reliability.of(self.matches).ece
             case "log_loss":
-                return self._log_loss()
+                return self._log_loss() if self._has_every_score else np.nan
             case "auroc" | "average_precision":
                 return getattr(sweep_of(self), name) if self._has_two_classes else np.nan
         return self.top(int(name.removeprefix("top")))[0]
 
+    @cached_property
+    def _rejection(self) -> Rejection | None:
+        """Logits are of use only where they are what the user's model gives."""
+        head, encoder = self.subject.head, self.subject.encoder
+        if not (self.matches.truth == OTHER).any():
+            return None
+        hidden = (
+            encoder.ending or encoder.probed.shape[1] == 1 or (isinstance(head, ClassHead) and head.gives_probabilities)
+        )
+        return Rejection.of(self.matches, {name: self.records[name] for name in list(SCORES)[: 1 if hidden else None]})
+
+    def notes(self) -> list[str]:
+        return [self._rejection.note()] if self._rejection else []
+
     def _ks(self) -> list[int]:
-        return [k for k in _TOP_K if k < self.classes]
+        return [k for k in _TOP_K if k < self.classes and self._has_every_score]
 
     def confusions(self) -> list[tuple[tuple[int, int], int]]:
         wrong = ~self.correct & self.matches.answered
@@ -89,12 +126,15 @@ class ClassScorecard(Scorecard):
         return sorted(pairs.items(), key=lambda item: (-item[1], item[0]))[:_CONFUSIONS]
 
     def summary(self) -> dict[str, Any]:
+        if not self._has_every_score:
+            notices.skip("top-k and log loss", "they need a score for each class")
         name, two = self.subject.classes.name, ["auroc", "average_precision"] * self._has_two_classes
         return {
             "top_k": {k: dict(zip(("accuracy", "low", "high"), self.top(k))) for k in self._ks()},
             **{measure: self.measure(measure) for measure in ("balanced_accuracy", "f1", "ece", "log_loss", *two)},
             "confusions": [{"label": name(a), "predicted": name(b), "count": n} for (a, b), n in self.confusions()],
             "acceptance": acceptance(self.matches),
+            **(self._rejection.summary() if self._rejection else {}),
         }
 
     def figures(self) -> list[tuple[str, str]]:
@@ -129,4 +169,5 @@ class ClassScorecard(Scorecard):
 
     def sections(self) -> list[Section]:
         thresholds = threshold_sections(self) if self._has_two_classes else []
-        return [*self._confusion_sections(), *thresholds, confidence_section(self.matches)]
+        unknown = [self._rejection.section()] if self._rejection else []
+        return [*self._confusion_sections(), *unknown, *thresholds, confidence_section(self.matches)]

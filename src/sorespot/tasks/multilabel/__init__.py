@@ -28,6 +28,7 @@ class MultiLabel(SingleInputs):
     cannot: ClassVar[Mapping[str, str]] = {
         **SingleInputs.cannot,
         **dict.fromkeys(("datis", "dsa", "mdsa"), "needs one class for each input. Use --method auto."),
+        "--cost": 'needs one class for each input. Set a rule for a label, as in "recall[LABEL]>=0.95".',
         "diagnose": "needs one class for each input. `sorespot evaluate` shows where a multi-label model is weak.",
         "suspected labels": "need one class for each input.",
     }

@@ -17,6 +17,7 @@ from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Section, Table, Tile
 from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.stats.equal_errors import ScoredTrials
+from sorespot.core.stats.rates import Rate
 from sorespot.core.stats.thresholds import TARGET_PRIOR, Sweep
 from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio
 from sorespot.tasks.verification.head import TrialHead
@@ -40,6 +41,7 @@ class TrialScorecard(Scorecard):
     prior: float = TARGET_PRIOR
 
     MEASURES = ("accuracy", "eer", "min_dcf", "false_accepts", "false_rejects", "auroc")
+    WITH_INTERVALS = (*Scorecard.WITH_INTERVALS, "eer", "min_dcf", "false_accepts", "false_rejects")
     GROUP_MEASURES = ("false_accepts", "false_rejects", "eer")
     NOUN = "trial"
     CLASSES_TITLE = None
@@ -119,6 +121,11 @@ class TrialScorecard(Scorecard):
             return float(getattr(self.sweep, name))
         hits = self.correct if name == "accuracy" else ~self.correct[self.matches.truth == (name == "false_rejects")]
         return float(ratio(hits.sum(), len(hits)))
+
+    def interval(self, measure: str) -> Rate:
+        if measure.startswith("false_"):
+            return self.matches.rate(~self.correct, self.matches.truth == (measure == "false_rejects"))
+        return self.accuracy() if measure == "accuracy" else getattr(self.scored, measure)
 
     def _at(self, aim: str, threshold: float) -> dict[str, Any]:
         same = self.scored.same

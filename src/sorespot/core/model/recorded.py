@@ -1,0 +1,184 @@
+"""A model that is known only by its predictions. A pretrained encoder may look at the inputs in its stead."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sorespot.core import card as cards
+from sorespot.core import notices, store
+from sorespot.core.data import Source
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.guessing import guessed_keys, label_names_in
+from sorespot.core.data.prediction_rows import places_in
+from sorespot.core.data.predictions import Predictions, read_predictions
+from sorespot.core.data.source import RowNumbers
+from sorespot.core.data.tables import is_frame
+from sorespot.core.errors import InputError, UnsupportedError, first_few
+from sorespot.core.model.encoder import Capability, Encoder, Origin, Reduce, Traced
+from sorespot.core.model.layers import Edit, Layer
+from sorespot.core.model.loading import Recipe, chosen_device
+from sorespot.core.model.pretrained import load_encoder
+from sorespot.core.model.subject import Subject
+from sorespot.core.stats.thresholds import shortest_between
+
+PREFIX = "predictions:"
+COMMANDS = ("evaluate", "diff", "select", "estimate", "compare", "drift", "replay")
+_ONLY_A_FILE = "only its predictions are known"
+_LONGEST_SIDE = 256
+_USUAL_IMAGE = {"image": {"channels": 3, "size": (224, 224)}}
+
+
+class _Blind(Encoder):
+    """Sees nothing. A pass through it still sketches and measures each input."""
+
+    def __init__(self, origin: Origin) -> None:
+        super().__init__(origin)
+        self._finish(torch.zeros(1, 2), None, False)
+
+    def _forward(self, x: Tensor, read: Sequence[Layer], edits: Sequence[Edit], reduce: Reduce | None) -> Traced:
+        return x.new_zeros(len(x), 2), []
+
+    def weights_fingerprint(self) -> str:
+        return ""
+
+
+class RecordedEncoder(Encoder):
+    """Its layers are the viewer's, so that what the viewer sees is read as any model's neurons are."""
+
+    def __init__(self, origin: Origin, predictions: Predictions, viewer: Encoder) -> None:
+        super().__init__(origin)
+        self.predictions, self.layers, self.batch_size = predictions, viewer.layers, viewer.batch_size
+        self.probed, self.ending, self.ending_removed = torch.zeros(1, predictions.scores.shape[1]), None, False
+        self.lacks = dict.fromkeys(get_args(Capability), _ONLY_A_FILE)
+        if viewer.can("neurons"):
+            del self.lacks["neurons"]
+        if predictions.is_complete:
+            del self.lacks["every class's score"]
+
+    def _forward(self, x: Tensor, read: Sequence[Layer], edits: Sequence[Edit], reduce: Reduce | None) -> Traced:
+        raise UnsupportedError(f"{self.name}: this needs to run the model, but {_ONLY_A_FILE}. Give the model itself.")
+
+    def weights_fingerprint(self) -> str:
+        return store.fingerprint(list(self.predictions.ids), self.predictions.scores)
+
+
+class Recorded(Subject):
+    def __init__(self, encoder: RecordedEncoder, viewer: Subject) -> None:
+        super().__init__(encoder)
+        self.predictions, self.viewer, self.budget = encoder.predictions, viewer, viewer.budget
+        self.has_embedding = not isinstance(viewer.encoder, _Blind)
+        self._places: dict[Source, np.ndarray] = {}
+
+    def places(self, source: Source) -> np.ndarray:
+        """Each input's place in the file, or -1. The first source that is asked about has the first claim."""
+        if source not in self._places:
+            self._places[source] = self._of_further(source) if self._places else self._of_first(source)
+        return self._places[source]
+
+    def _of_first(self, source: Source) -> np.ndarray:
+        if ((places := places_in(self.predictions, source)) < 0).all():
+            raise InputError(
+                f"{self.name}: none of its ids ({first_few(self.predictions.ids, 2)}) is in {source.name}, whose ids "
+                f'look like "{source.ids[0]}". Use the same ids in both.'
+            )
+        return places
+
+    def _of_further(self, source: Source) -> np.ndarray:
+        """Two sets of data often use the same ids for different inputs, as numbered rows always do."""
+        first, taken = next(iter(self._places.items()))
+        if source.fingerprint and source.fingerprint == first.fingerprint:
+            return taken
+        if isinstance(source.ids, RowNumbers):
+            return np.full(len(source), -1)
+        return places_in(self.predictions, source, set(taken.tolist()))
+
+    def answers(self, source: Source) -> np.ndarray:
+        places = self.places(source)
+        return np.asarray((places >= 0) & np.isfinite(self.predictions.scores).all(1)[places])
+
+    def recorded_logits(self, source: Source, rows: np.ndarray) -> Tensor:
+        scores = torch.from_numpy(self.predictions.scores[self.places(source)[rows]])
+        return self.head.logits(scores).float().to(self.device)
+
+    def tell_unused(self) -> None:
+        used = {at for places in self._places.values() for at in places.tolist()}
+        names = {self.predictions.ids[at] for at in used if at >= 0}
+        if unused := [name for name in self.predictions.ids if name not in names]:
+            notices.warn(f"{self.name}: {len(unused):,} predictions are for no input here ({first_few(unused, 3)}).")
+
+    @cached_property
+    def format_1_fingerprint(self) -> str:
+        settings = self.classes.names, self.card.task, self.card.threshold
+        return store.fingerprint(self.encoder.weights_fingerprint(), *settings)
+
+    @cached_property
+    def behaviour(self) -> str:
+        return store.fingerprint(self.fingerprint, self.viewer.behaviour)
+
+
+def _threshold_used(predictions: Predictions) -> float | None:
+    """Where the file's own answers are not the likeliest classes, a threshold between two must explain them."""
+    if predictions.answers is None:
+        return None
+    said, scores = (
+        Classes(predictions.classes).named(predictions.answers, lambda _: predictions.name),
+        predictions.scores,
+    )
+    if scores.shape[1] == 1:
+        scores = np.hstack([1 - scores if predictions.output == "probabilities" else 0 * scores, scores])
+    known = np.flatnonzero((said >= 0) & np.isfinite(scores).all(1))
+    if not len(odd := known[scores[known, said[known]] < scores[known].max(1)]):
+        return None
+    if scores.shape[1] == 2:
+        second = (torch.from_numpy(scores).softmax(1).numpy() if predictions.output == "logits" else scores)[known, 1]
+        if (low := second[said[known] == 0].max(initial=0)) < (high := second[said[known] == 1].min(initial=1)):
+            threshold = shortest_between(float(low), float(high))
+            notices.warn(f"{predictions.name}: its answers show a threshold of {threshold}, which is used.")
+            return threshold
+    raise InputError(
+        f'{predictions.name}: "{predictions.ids[odd[0]]}" is called {predictions.answers[odd[0]]}, but another class '
+        'has a higher score. Remove the scores, and keep "predicted" and "confidence"; or remove "predicted".'
+    )
+
+
+def _input_keys(data: Any, known: Mapping[str, Any]) -> dict[str, Any]:
+    """With no model to say how inputs are taken, they are read about as they are stored."""
+    keys = guessed_keys(data, known, mixed=True) or ({} if "audio" in known else _USUAL_IMAGE)
+    if (size := keys.get("image", {}).get("size")) and max(size) > _LONGEST_SIDE:
+        keys = cards.merged(keys, {"image": {"size": [max(1, side * _LONGEST_SIDE // max(size)) for side in size]}})
+    return cards.merged(keys, known)
+
+
+def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> Recorded | None:
+    """None unless the recipe's model is a table of predictions."""
+    path: Path | None = None
+    if is_frame(recipe.model):
+        name, keys = "predictions", dict(recipe.overrides)
+    else:
+        name, card_path, keys = recipe.card_keys()
+        if not (spec := keys.pop("model", "")).lower().startswith(PREFIX):
+            return None
+        path = (card_path.parent if card_path else recipe.folder) / Path(spec[len(PREFIX) :].strip()).expanduser()
+    if command not in COMMANDS:
+        raise UnsupportedError(
+            f"{name}: `{command}` runs the model, but {_ONLY_A_FILE}. These work: {', '.join(COMMANDS)}."
+        )
+    given = cards.validated(_input_keys(data, keys), name)
+    predictions = read_predictions(path or recipe.model, given.classes or (), label_names_in(data), keys.get("task"))
+    origin = Origin(given, name, path, chosen_device(recipe.device), recipe.batch_size)
+    plain = {"task": "classification", "classes": None, "threshold": None, "output": "logits"}
+    viewer = Subject(_Blind(replace(origin, card=given.model_copy(update=plain))))
+    if encoder is not None:
+        viewer = load_encoder(encoder, viewer)
+    own = {"task": given.task, "classes": tuple(predictions.classes), "output": predictions.output, "layer": None}
+    own |= {"threshold": given.threshold or _threshold_used(predictions), "model": None, "weights": None}
+    card = viewer.card.model_copy(update=own | {"trained_on": given.trained_on})
+    recorded = RecordedEncoder(replace(origin, card=card), predictions, viewer.encoder)
+    recorded.task.require("predictions in place of a model")
+    return Recorded(recorded, viewer)
