@@ -1,4 +1,4 @@
-"""Copies of training inputs are planted among new ones. How many does `evaluate --train` find, and whom does it accuse?"""
+"""Copies of training inputs are planted among new ones. How many are found, and how many new ones accused?"""
 
 import io
 import tempfile

@@ -17,7 +17,7 @@ from benchmarks.support.common import kept, main, percent, publish
 from benchmarks.support.photo_features import GROCERY, available, features, half, has_mutants, photos
 from sorespot.core.data.classes import Classes
 from sorespot.core.neural.neighbours import compact, nearest, neighbour_mean
-from sorespot.features.select import stacking, surprise, uncertainty
+from sorespot.features.select import surprise, uncertainty
 from sorespot.features.select.metrics import simulated_order
 from sorespot.features.select.one_pass import ranked
 from sorespot.features.select.signals import Signals
@@ -243,7 +243,7 @@ def groceries(shared):
 
 
 def tuning(shared):
-    """Prints the weights for stacking.py: those that best tell the model's errors, and next its inputs' classes."""
+    """Prints the weights of `Signals`: those that best tell the model's errors, and next its inputs' classes."""
     pairs = [pair for pair in [*TUNING_PAIRS.values(), *HARD_POOLS] if not pair.clean]
     for group in (pairs, list(dict.fromkeys(replace(pair, shots=0, home_reference=False) for pair in pairs))):
         cases = []
@@ -254,8 +254,8 @@ def tuning(shared):
         print([round(weight, 2) for weight in fitted(cases)])
 
 
-def fitted(cases):
-    weights = torch.tensor(stacking.WEIGHTS, requires_grad=True)
+def fitted(cases, start=Signals.WEIGHTS):
+    weights = torch.tensor(start, requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], line_search_fn="strong_wolfe")
 
     def loss():

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sorespot.features.demo import demo
     from sorespot.features.diagnose import diagnose
     from sorespot.features.diff import diff
+    from sorespot.features.drift import drift
     from sorespot.features.evaluate import evaluate
     from sorespot.features.generate import generate
     from sorespot.features.init import init
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
     from sorespot.features.select import compare, estimate, select
 
 __all__ = [
-    "InputError", "check", "compare", "coverage", "demo", "diagnose", "diff", "estimate", "evaluate", "generate",
-    "init", "neurons", "repair", "replay", "scan", "select",
+    "InputError", "check", "compare", "coverage", "demo", "diagnose", "diff", "drift", "estimate", "evaluate",
+    "generate", "init", "neurons", "repair", "replay", "scan", "select",
 ]  # fmt: skip
 
 

@@ -79,6 +79,7 @@ CALLS = {
     "check": (lambda case: {}, lambda result, case: result.passed),
     "evaluate": (lambda case: {"require": "accuracy>=0.7"}, lambda result, case: result.low < result.accuracy <= 1),
     "select": (lambda case: {"budget": 7, "reference": case.data}, lambda result, case: len(set(result.ids)) == 7),
+    "drift": (lambda case: {"reference": case.data}, lambda result, case: not result.drifted and result.ids),
     "estimate": (audited, lambda result, case: result.low < result.high and result.accuracy > 0.7),
     "compare": (lambda case: {"methods": "margin,nss", "budgets": 9}, lambda result, case: len(result.rows) == 2),
     "generate": (lambda case: {"eps": 0.2, "limit": 6, "steps": 5}, lambda result, case: len(result.ids) > 0),
@@ -126,6 +127,7 @@ def test_an_option_that_it_lists_is_refused_by_name(case):
         "--far": lambda: sorespot.evaluate(case.card, case.data, far=0.1),
         "--target-prior": lambda: sorespot.evaluate(case.card, case.data, target_prior=0.1),
         "--train": lambda: sorespot.repair(case.card, case.data, from_=suite(case), train=case.data),
+        "--cost": lambda: sorespot.evaluate(case.card, case.data, cost="0=2"),
         "dsa": lambda: sorespot.select(case.card, case.data, reference=case.data, method="dsa"),
     }
     for option in calls.keys() & task_named(case.name).cannot.keys():

@@ -50,7 +50,8 @@ def _best_distinct(cosines: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 def _candidates(source: Source, rows: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:
     """The rows that can be read; and for each, the places of some keys, and the way in which each may have been cut."""
-    keys, found, waiting = np.vstack([keys, np.zeros_like(keys[:1])]), [], []  # `nearest` leaves one out
+    keys, found = np.vstack([keys, np.zeros_like(keys[:1])]), []  # `nearest` leaves one out
+    waiting: list[tuple[np.ndarray, np.ndarray]] = []
 
     def look_up() -> None:
         read, queries = map(np.concatenate, zip(*waiting))

@@ -32,13 +32,17 @@ def test_copies_are_listed_and_left_out_but_a_second_shot_is_not(tmp_path):
     train = np.stack([scene(seed) for seed in range(30)])
     pictures = [Image.fromarray(picture) for picture in train]
     copies = [pictures[0], pictures[1].resize((60, 60)), pictures[2].crop((14, 3, 92, 83)), recompressed(pictures[3])]
-    others = [Image.fromarray(p) for p in (rotate(train[4], 5, reshape=False, mode="reflect"), *map(scene, range(50, 55)))]
+    others = [
+        Image.fromarray(p) for p in (rotate(train[4], 5, reshape=False, mode="reflect"), *map(scene, range(50, 55)))
+    ]
     model = subject_for(AlwaysTheFirst(), 96)
     for number, picture in enumerate([*copies, *others]):
         (folder := tmp_path / "data" / ("0" if number < 7 else "1")).mkdir(parents=True, exist_ok=True)
         picture.save(folder / f"{number}.png")
     result = sorespot.evaluate(model, tmp_path / "data", train=train, require="accuracy>=0.6", out=tmp_path / "run")
-    assert [(row["id"], row["train_id"]) for row in rows_of(tmp_path / "run/leaks.csv")] == [(f"0/{n}.png", str(n)) for n in range(4)]
+    assert [(row["id"], row["train_id"]) for row in rows_of(tmp_path / "run/leaks.csv")] == [
+        (f"0/{n}.png", str(n)) for n in range(4)
+    ]
     assert (result.summary["leaks"], result.summary["accuracy_with_leaks"], result.accuracy) == (4, 0.7, 0.5)
     assert not result.passed
 

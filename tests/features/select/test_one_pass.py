@@ -11,7 +11,7 @@ import sorespot
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import OTHER
 from sorespot.features.select.one_pass import ranked
-from sorespot.features.select.signals import Signals
+from sorespot.features.select.signals import SceneSignals, Signals
 from sorespot.tasks.classification.head import ClassHead
 
 CLASSES, POOL = 12, 600
@@ -47,7 +47,7 @@ def test_labels_shift_the_weight_to_whichever_signal_is_right():
     blind, y, logits, _ = world(3, 0)
     wrong = blind.predicted != y
     assert errors_in_top(blind.score, wrong) >= errors_in_top(-logits.softmax(1).amax(1), wrong) - 0.05
-    assert blind.weights["model"] > biased.weights["model"] and blind.weights["probe"] < biased.weights["probe"]
+    assert blind.weights["correction"] < biased.weights["correction"]
 
 
 @pytest.mark.parametrize(("model_sees", "probe_sees"), [(2, 3), (3, 2), (1.5, 4)])
@@ -76,12 +76,36 @@ def dear(monkeypatch):
 
 
 @pytest.mark.parametrize(("size", "labelled"), [(1, 0), (2, 3), (12, 1), (60, 40)])
-def test_a_dear_model_runs_each_input_once_however_few_there_are(digits, dear, size, labelled):
+def test_a_dear_model_runs_each_input_once_however_few_there_are(digits, dear, size, labelled, monkeypatch):
+    monkeypatch.setattr("sorespot.media.image.Images.views", {})
     seen, reference = [], tuple(values[:labelled] for values in digits.reference) if labelled else None
     net = Around(digits.net, before=lambda x: seen.extend(x[x.flatten(1).amin(1) == 0]) or x)  # probes have no black
     result = sorespot.select(net, digits.pool[0][200 + size : 200 + 2 * size], budget=size, reference=reference)
     assert len(result.ids) == size and size <= len(seen) <= size + labelled
     assert all(0 <= score <= 1 for score in result.scores)
+
+
+def test_the_class_centres_leave_each_row_out():
+    signals, y = world(2, 4)[3], torch.cat([torch.full((POOL,), -1), torch.arange(240) % CLASSES])
+    members = torch.cat([(2 * signals.log_p[:POOL]).softmax(1), torch.eye(CLASSES)[y[POOL:]]])
+    centres = members[1:].T @ signals.points[1:]
+    expected = centres @ signals.points[0] / (centres.square().sum(1) + 1).sqrt()
+    assert torch.allclose(SceneSignals(**vars(signals)).given(y)[1][0], expected, atol=1e-4)
+
+
+def test_new_scenes_get_a_second_look_in_a_harmless_view(digits, dear, monkeypatch):
+    """A mirror harms digits, and a shift does not."""
+    monkeypatch.setattr("sorespot.features.select.signals._SCENE_COSINES", (0.99, 1))
+    monkeypatch.setattr("sorespot.media.image.views._SHIFT", 0.04)
+    seen = []
+    net = Around(digits.net, before=lambda x: seen.extend(x[x.flatten(1).amin(1) == 0]) or x)
+    weights = sorespot.select(net, digits.fresh[0], budget=40).summary["weights"]
+    assert "shifted" in weights and "mirrored" not in weights and 800 < len(seen) < 1.35 * 800
+
+
+def test_repeated_shots_need_no_second_look(digits, dear):
+    shots = digits.fresh[0][:100].repeat(4, 0) * np.random.default_rng(0).uniform(0.8, 1, (400, 1, 1))
+    assert list(sorespot.select(digits.net, shots.astype(np.uint8)).summary["weights"]) == list(Signals.NAMES)
 
 
 @pytest.mark.filterwarnings("ignore")

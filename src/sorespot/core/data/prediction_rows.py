@@ -64,7 +64,7 @@ def places_in(predictions: Predictions, source: Source, taken: Collection[int] =
         pairs += _by_path({at: name for at, name in ids.items() if at not in found}, source)
     places = np.full(len(source), -1)
     for row, at in pairs or _under_one_folder(ids, source, where):
-        if places[row] >= 0 and not np.array_equal(*predictions.scores[[places[row], at]], equal_nan=True):
+        if places[row] >= 0 and not np.array_equal(predictions.scores[places[row]], predictions.scores[at], True):
             raise InputError(f'{where}: "{source.ids[row]}" has two predictions that differ. Keep one.')
         places[row] = at
     return places

@@ -117,7 +117,9 @@ def _every_class(seen: Sequence[str], labels: Sequence[str]) -> list[str]:
     known = Classes(labels)
     names = sorted({*labels, *(name for name in seen if known.find(name) is None)})
     numbers = _numbers(names)
-    are_positions = numbers is not None and names and (numbers % 1 == 0).all() and 0 <= numbers.min() <= numbers.max() < 1e5
+    are_positions = (
+        numbers is not None and names and (numbers % 1 == 0).all() and 0 <= numbers.min() <= numbers.max() < 1e5
+    )
     return list(map(str, range(int(numbers.max()) + 1))) if numbers is not None and are_positions else names
 
 

@@ -130,6 +130,10 @@ class Medium(ABC):
     def measured(self, x: Tensor, lengths: np.ndarray, files: Sequence[Path | None]) -> dict[Property, Tensor]:
         """The same properties for any batch, with a value for each input."""
 
+    @property
+    def properties(self) -> list[Property]:
+        return list(self.measured(self.probes(1), np.ones(1), [None]))
+
     @abstractmethod
     def export(self, x: Tensor) -> np.ndarray:
         """A batch as training code expects it."""

@@ -149,7 +149,7 @@ def _threshold_used(predictions: Predictions) -> float | None:
 
 def _input_keys(data: Any, known: Mapping[str, Any]) -> dict[str, Any]:
     """With no model to say how inputs are taken, they are read about as they are stored."""
-    keys = guessed_keys(data, known, mixed=True) or ({} if "audio" in known else _USUAL_IMAGE)
+    keys: dict[str, Any] = guessed_keys(data, known, mixed=True) or ({} if "audio" in known else _USUAL_IMAGE)
     if (size := keys.get("image", {}).get("size")) and max(size) > _LONGEST_SIDE:
         keys = cards.merged(keys, {"image": {"size": [max(1, side * _LONGEST_SIDE // max(size)) for side in size]}})
     return cards.merged(keys, known)
@@ -176,7 +176,12 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
     viewer = Subject(_Blind(replace(origin, card=given.model_copy(update=plain))))
     if encoder is not None:
         viewer = load_encoder(encoder, viewer)
-    own = {"task": given.task, "classes": tuple(predictions.classes), "output": predictions.output, "layer": None}
+    own: dict[str, Any] = {
+        "task": given.task,
+        "classes": tuple(predictions.classes),
+        "output": predictions.output,
+        "layer": None,
+    }
     own |= {"threshold": given.threshold or _threshold_used(predictions), "model": None, "weights": None}
     card = viewer.card.model_copy(update=own | {"trained_on": given.trained_on})
     recorded = RecordedEncoder(replace(origin, card=card), predictions, viewer.encoder)

@@ -1,5 +1,6 @@
 """Small classifiers in closed form, fitted on a model's neurons."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -89,8 +90,26 @@ def principal_axes(centred: Tensor) -> tuple[Tensor, Tensor]:
     return squares.clamp_min(0), axes
 
 
+def softened(embedding: Tensor) -> Tensor:
+    """The square root keeps a few strong neurons from ruling."""
+    return embedding.sign() * embedding.abs().sqrt()
+
+
+@dataclass(frozen=True)
+class HalfWhitening:
+    """To unit length along the main axes. What all inputs share, such as a microphone, then counts for less."""
+
+    centre: Tensor
+    axes: Tensor
+
+    @classmethod
+    def of(cls, points: Tensor, count: int) -> "HalfWhitening":
+        squares, axes = principal_axes(points - (centre := points.mean(0)))
+        return cls(centre, axes[:, -count:] / squares[-count:].clamp_min(1e-6 * squares[-1] + 1e-12) ** 0.25)
+
+    def __call__(self, points: Tensor) -> Tensor:
+        return F.normalize((points - self.centre) @ self.axes, dim=1)
+
+
 def half_whitened(points: Tensor, count: int) -> Tensor:
-    """Unit length along the main axes. What all inputs share, such as a microphone, then counts for less."""
-    squares, axes = principal_axes(centred := points - points.mean(0))
-    scales = squares[-count:].clamp_min(1e-6 * squares[-1] + 1e-12) ** 0.25
-    return F.normalize(centred @ (axes[:, -count:] / scales), dim=1)
+    return HalfWhitening.of(points, count)(points)

@@ -34,7 +34,8 @@ _SAME_SCENE = 0.65  # such shots leave no gap, and lie within this share of the 
 _THINNING = 4  # a long burst fills the neighbourhood, so its gap shows only in a sample of one in so many
 _BURST_GAP = 2.0  # the next input is this many times as far
 _SHORTEST_BURST = 6  # chance makes gaps after fewer inputs
-_BY_CHANCE = 1.12  # the design effect that the look-alikes of independent inputs can give
+BY_CHANCE = 1.12  # the design effect that the look-alikes of independent inputs can give
+_BY_CHANCE_WITHOUT_NEURONS = 1.25
 _COPIES = 0.2  # up to that, only inputs within this share of the scale are joined
 _MOST_UNTHINNED = 4000
 _ROUNDING = 5e-3
@@ -95,11 +96,11 @@ class Looks:
         links += [alike(found, _LIKE_BURSTS) for found in _long_bursts(_on_a_sphere(whole.float()))]
         if self._neurons and _is_crowded(near.distances[~twins[:, 0]], len(looks)):
             links.append(near.links(near.distances < _SAME_SCENE * np.minimum(scale, scale[near.positions, 0])))
-        numbers = _with_stragglers(_components(links, len(looks)), near)
-        if Clusters(numbers).largest_effect > _BY_CHANCE:
+        numbers = _with_stragglers(components(links, len(looks)), near)
+        if Clusters(numbers).largest_effect > (BY_CHANCE if self._neurons else _BY_CHANCE_WITHOUT_NEURONS):
             return numbers
         copies = twins & (near.distances < np.maximum(_COPIES * scale, 2 * _ROUNDING))
-        return _components([alike(near.links(copies), _LIKE_TWINS)], len(looks))
+        return components([alike(near.links(copies), _LIKE_TWINS)], len(looks))
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class _Neighbours:
         return np.stack([np.nonzero(marks)[0], self.positions[marks]])
 
 
-def _components(links: list[np.ndarray], size: int) -> np.ndarray:
+def components(links: list[np.ndarray], size: int) -> np.ndarray:
     start, end = np.concatenate(links, 1)
     graph = coo_array((np.ones(len(start), bool), (start, end)), shape=(size, size))
     return np.asarray(connected_components(graph, directed=False)[1])

@@ -10,8 +10,6 @@ from torch import Tensor
 
 from sorespot.core import notices, randomness
 from sorespot.core.data import Source
-from sorespot.core.medium import Property
-from sorespot.core.model import Subject
 from sorespot.core.model.pooled_neurons import profiled_neurons
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.passes.runner import Measure
@@ -50,10 +48,6 @@ class Slice:
     """The error that its strata explain."""
     neurons: tuple[Neuron, ...] = ()
     """Those that set it apart most."""
-
-
-def properties_of(subject: Subject) -> list[Property]:
-    return list(subject.medium.measured(subject.medium.probes(1), np.ones(1), [None]))
 
 
 def _profile(neurons: int, properties: int, seen: Outputs) -> dict[str, Tensor]:
@@ -170,7 +164,7 @@ def find_slices(
 
     if len(rows) > SAMPLE_ROWS:
         notices.skip("slices", f"they were sought among {SAMPLE_ROWS:,} of {len(rows):,} inputs")
-    neurons, properties = profiled_neurons(subject), properties_of(subject)
+    neurons, properties = profiled_neurons(subject), subject.medium.properties
     read = partial(_profile, len(neurons), len(properties))
     records = runner.measure(source, read, "slices", rows[_sample(wrong, generator)], column="profile")
     sample, profiles = np.searchsorted(rows, records["row"]), records["profile"]

@@ -32,7 +32,7 @@ class LeakFindings:
         source = scorecard.source
         inputs = source.inputs_of(scorecard.rows)
         leaks = find_leaks(source.inputs, np.unique(inputs), train)
-        is_kept = ~np.isin(inputs, leaks.rows).any(1)
+        is_kept = np.isin(inputs, leaks.rows).sum(1) == 0
         if not (is_kept & scorecard.matches.answered).any():
             raise InputError(
                 f"{source.name}: all of it is copied from {train.name}. Give data that the model never saw."

@@ -83,7 +83,7 @@ class Rule:
     def _values(self, scorecard: Scorecard) -> dict[str, tuple[float, int]]:
         """By the name of each class and group that it is about."""
         parts = split_by(scorecard, self.column) if self.column else [("", scorecard)]
-        found, absent = {}, []
+        found, absent = dict[str, tuple[float, int]](), []
         for group, part in ((group, part) for group, part in parts if self.group in (None, EVERY, group)):
             where, values = [group or "(empty)"] * (self.group == EVERY), self._in(part)
             found |= {" in ".join(filter(None, [name, *where])): value for name, value in values.items()}

@@ -11,7 +11,7 @@ from sorespot.core.data import Source
 from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
-from sorespot.core.data.label_arrays import UNLABELLED, UNSURE, is_known
+from sorespot.core.data.label_arrays import OTHER, UNLABELLED, UNSURE, is_known
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
@@ -53,6 +53,12 @@ def split_answers(
     judging[audited], y[audited] = y[audited], UNLABELLED
     if left_out := int(is_known(judging).sum()):
         notices.warn(f"{left_out} audit answers are not trained on, so that they can still judge the model.")
+    if others := sum(label == OTHER for label in answers.labels.values()):
+        notices.skip(
+            "inputs of no class",
+            f"{others:,} of {len(answers.labels):,} answers ({others / len(answers.labels):.0%}) are `_other`. No "
+            'repair can get those right: `evaluate` gives a rule for saying "unknown"',
+        )
     if not is_known(y).any():
         raise InputError(
             f"{selections[0].folder}: no selected input has a class yet. Label them, and give the file with --labels."

@@ -13,6 +13,7 @@ from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.features.check import check
 from sorespot.features.diagnose import diagnose
+from sorespot.features.drift import drift
 from sorespot.features.evaluate import evaluate
 from sorespot.features.generate import generate
 from sorespot.features.scan.report import scan_report
@@ -40,14 +41,14 @@ def scan(
     effort: float = 1,
     **common: Unpack[Common],
 ) -> Scan:
-    """Check, evaluate, select, estimate, generate and diagnose, at an effort that suits the model's cost.
+    """Check, evaluate, drift, select, estimate, generate and diagnose, at an effort that suits the model's cost.
 
     Parameters
     ----------
     data : path, array, (x, y), dict or dataset
         Clean labelled inputs that the model was not trained on.
     pool : path, array, (x, y), dict or dataset, optional
-        Unlabelled inputs from the field, for `select` and `estimate`.
+        Unlabelled inputs from the field, for `drift`, `select` and `estimate`.
     effort : float, default 1
         Scales the searches for natural changes and for backdoors.
 
@@ -74,10 +75,13 @@ def scan(
         calls: dict[str, Callable[[], Result]] = {"check": lambda: check(subject, known, pool=field, **shared)}
         calls["evaluate"] = lambda: evaluate(subject, known, **shared)
         not_run = (
-            {} if field else dict.fromkeys(("select", "estimate"), "it needs unlabelled inputs, given with --pool.")
+            {}
+            if field
+            else dict.fromkeys(("drift", "select", "estimate"), "it needs unlabelled inputs, given with --pool.")
         )
         if field:
             budget = max(1, min(500, len(field) // 20), min(10, len(field)))
+            calls["drift"] = lambda: drift(subject, field, reference=known, **shared)
             calls["select"] = lambda: select(subject, field, reference=reference, budget=budget, **shared)
             calls["estimate"] = lambda: estimate(subject, field, reference=reference, **shared)
         calls["generate"] = lambda: generate(subject, known, natural=True, sample=seeds, **shared)
@@ -117,7 +121,7 @@ def scan(
 
 
 def _repair_step(session: Session, steps: Mapping[str, Result], data: Any, train: Any) -> Next | None:
-    if not session.subject.encoder.can("training") or not all(result.passed for result in steps.values()):
+    if not session.subject.encoder.can("training") or ("check" in steps and not steps["check"].passed):
         return None
     if "diagnose" in steps and steps["diagnose"].summary["findings"]:
         return session.next("repair it", "repair", data, from_=InRun("diagnose"), train=train)

@@ -10,6 +10,7 @@ from sorespot.core.runs.result import Result
 _TITLES = {
     "check": "The model and its data",
     "evaluate": "Where it is weak",
+    "drift": "Drift",
     "select": "Inputs to label",
     "estimate": "Accuracy on the pool",
     "generate": "Natural changes that break it",
@@ -44,6 +45,8 @@ def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
     if problems := [section.title[0].lower() + section.title[1:] for section in sections if section.level == "problem"]:
         return f"Found {count(len(problems), 'problem')}: {'; '.join(problems)}."
     sentences = [steps["diagnose"]._output.report.verdict if "diagnose" in steps else "No diagnosis was made."]
+    if "drift" in steps and steps["drift"].summary["drifted"]:
+        sentences.insert(0, "The pool differs from the labelled data.")
     if "generate" in steps and (searched := steps["generate"].summary["searched_seeds"]):
         broken = steps["generate"].summary["broken_seeds"]
         sentences.append(f"Natural changes break {broken} of the {count(searched, 'input')} tried.")

@@ -38,6 +38,7 @@ from sorespot.features.select.methods import method_named
 from sorespot.features.select.ranking import RankingRequest
 from sorespot.features.select.report import Picks
 from sorespot.features.select.suspected_slices import suspected_slices
+from sorespot.features.select.unknowns import Unknowns
 
 __all__ = ["Comparison", "Estimate", "Selection", "compare", "estimate", "select"]
 
@@ -120,6 +121,10 @@ def select(
         )
         with on_cluster(session.runner, session.recipe, ray) as runner:
             ranking = rank(replace(request, runner=runner)).given(answers.labels)
+        unknowns = None
+        if method == "auto" and "unknown classes" not in session.task.cannot:
+            unknowns = Unknowns.of(request, ranking, answers.labels)
+            ranking = unknowns.applied(ranking) if unknowns else ranking
         clusters = pool_clusters(session.runner, source, ranking, cluster, is_needed=False)
         if cluster and clusters.are_disjoint:
             ranking = replace(ranking, group=clusters.numbers[ranking.rows])
@@ -154,6 +159,8 @@ def select(
         }
         if picks.expected_faults is not None:
             summary["expected_faults"] = picks.expected_faults
+        if unknowns:
+            summary["suspected_unknown"] = picks.suspected_unknown
         if slices:
             summary["suspected_slices"] = len(slices.found)
         if ranking.weights:

@@ -11,12 +11,13 @@ from sorespot.core.data import Source
 from sorespot.core.data.answers import with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.ids import has_digest
-from sorespot.core.data.label_arrays import UNSURE, Label, equal
+from sorespot.core.data.label_arrays import OTHER, UNSURE, Label, equal
 from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.runs.reserved import DESIGN
 from sorespot.core.stats import audit
+from sorespot.core.stats.rates import Rate, wilson
 from sorespot.features.select.ranking import Ranking
 
 
@@ -60,6 +61,20 @@ class Design(BaseModel):
             unknown, kept = int(np.isnan(top_wrong).sum()), ~np.isin(self.drawn.row, self.top.row)
         rows = frozenset(np.array(self.drawn.row)[kept].tolist())
         return audit.Sample(expected, unknown, risk[kept], inclusion[kept], wrong[kept], self.surprise, rows)
+
+    def share_of_others(self, y: np.ndarray, size: int) -> Rate | None:
+        """Of the pool, that is of no class. Answers count as they are, and the audit stands for the other rows."""
+        rows, is_answered = np.array(self.drawn.row), ~equal(y, UNSURE)
+        speaks = is_answered[rows] & ~(np.isin(rows, self.top.row) & is_answered[self.top.row].all())
+        if not speaks.any():
+            return None
+        weights = 1 / np.array(self.drawn.probability)[speaks]
+        share, draws = (
+            np.average(equal(y[rows[speaks]], OTHER), weights=weights),
+            weights.sum() ** 2 / (weights @ weights),
+        )
+        known, rest = equal(y, OTHER).sum(), size - is_answered.sum()
+        return Rate(*(float(known + rest * rate) / size for rate in (share, *wilson(share * draws, draws))))
 
 
 def ids_fingerprint(pool: Source) -> str:

@@ -99,7 +99,7 @@ def compare(
             name: f"it {why.partition('. ')[0]}" for name, why in subject.task.cannot.items() if name in METHODS
         }
         lacks = subject.encoder.lacks
-        unusable |= {"nss": lacks[needed] for needed in ("neurons", "new inputs") if needed in lacks}
+        unusable |= {"nss": lack} if (lack := lacks.get("neurons") or lacks.get("new inputs")) else {}
         if reference is not None and not subject.answers(session.data(reference, "reference")).any():
             unusable |= dict.fromkeys(NEED_REFERENCE, "it needs predictions for the reference")
         names = listed(methods) if methods else [name for name in METHODS if name not in unusable]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sorespot.core.errors import count
 from sorespot.core.runs.report import Next, Report
+from sorespot.core.stats.rates import Rate
 
 
 @dataclass(frozen=True)
@@ -17,19 +18,22 @@ class Audited:
     unanswered: int
 
 
-def estimate_report(
-    guess: float, pool_size: int, audited: Audited | None, step: Next, on_clusters: list[str]
-) -> Report:
+def others_note(others: int, answers: int, share: Rate | None) -> str:
+    text = f"{others:,} of the {count(answers, 'answer')} are `_other`. They count as errors that no repair mends."
+    return text + (" They are about {:.0%} of the pool ({:.0%} to {:.0%}).".format(*share) if share else "")
+
+
+def estimate_report(guess: float, pool_size: int, audited: Audited | None, step: Next, notes: list[str]) -> Report:
     guessed = (f"{guess:.1%}", f"the ranker's guess at the accuracy on {pool_size:,} inputs")
     if audited is None:
         caveat = "It has no guarantee, and can be far off on unfamiliar inputs. An answered audit gives an interval."
         verdict = f"Accuracy on the pool may be about {guess:.1%}. This is only a guess."
-        return Report(verdict, notes=[caveat], figures=[guessed], next=step)
+        return Report(verdict, notes=[caveat, *notes], figures=[guessed], next=step)
     low, high = f"{audited.low:.1%}", f"{audited.high:.1%}"
     widened = f"It is widened for {count(audited.unanswered, 'unanswered audit row')}; label those to narrow it."
     return Report(
         f"Accuracy on the pool is {audited.accuracy:.1%}, and between {low} and {high} with 95% confidence.",
-        notes=[widened] * bool(audited.unanswered) + on_clusters,
+        notes=[widened] * bool(audited.unanswered) + notes,
         figures=[(f"{low}–{high}", f"95% interval, from {audited.answered} audit answers"), guessed],
         next=step,
     )

@@ -11,7 +11,7 @@ from sorespot.core import notices
 from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
-from sorespot.core.data.label_arrays import UNSURE, equal
+from sorespot.core.data.label_arrays import OTHER, UNSURE, equal
 from sorespot.core.errors import InputError
 from sorespot.core.matches import Matches
 from sorespot.core.matching import cluster_notes
@@ -36,7 +36,7 @@ from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.rates import Rate
 from sorespot.features.select.audit_design import Design, read_design
 from sorespot.features.select.clusters import pool_clusters
-from sorespot.features.select.estimate_report import Audited, estimate_report
+from sorespot.features.select.estimate_report import Audited, estimate_report, others_note
 from sorespot.features.select.ranker import auto
 from sorespot.features.select.ranking import Ranking, RankingRequest
 
@@ -161,7 +161,19 @@ def estimate(
             notices.skip("accuracy on the pool", "measuring it needs an answered audit, from `select --audit`")
 
         values: dict[str, Any] = {"accuracy": None, "low": None, "high": None, "guess": guess}
-        summary = {"pool_size": len(source), "clusters": clusters.count, "audit_answered": 0, "audit_unanswered": 0}
+        summary: dict[str, Any] = {
+            "pool_size": len(source),
+            "clusters": clusters.count,
+            "audit_answered": 0,
+            "audit_unanswered": 0,
+        }
+        notes = cluster_notes(clusters, cluster) if audited else []
+        if others := int(equal(y, OTHER).sum()):
+            shares = (design.share_of_others(y, size) for design in designs.values() if design)
+            share = min(filter(None, shares), key=lambda rate: rate.high - rate.low, default=None)
+            summary |= {"other_answers": others}
+            summary |= dict(zip(("other_share", "other_share_low", "other_share_high"), share or (None,) * 3))
+            notes.insert(0, others_note(others, len(answers), share))
         if audited:
             values |= {"accuracy": audited.accuracy, "low": audited.low, "high": audited.high}
             summary |= {"audit_answered": audited.answered, "audit_unanswered": audited.unanswered}
@@ -181,7 +193,7 @@ def estimate(
                 trials=trials,
                 cluster=cluster,
             )
-        report = estimate_report(guess, len(source), audited, step, cluster_notes(clusters, cluster) if audited else [])
+        report = estimate_report(guess, len(source), audited, step, notes)
         return session.finish(
             Estimate,
             report,

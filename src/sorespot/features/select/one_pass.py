@@ -1,7 +1,8 @@
-"""`auto` at one pass for each input: the model's doubt, a linear probe and neighbours, stacked."""
+"""`auto` at about one pass for each input: the model's doubt, linear probes and neighbours, stacked."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,15 +11,19 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import Label
+from sorespot.core.data.labelled import Labelled
 from sorespot.core.model.head import Head
 from sorespot.core.neural.neighbours import near_duplicates
+from sorespot.core.neural.probes import Ridge
 from sorespot.core.store import Records
 from sorespot.features.select.encoders import embedded, second_embeddings
 from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
-from sorespot.features.select.signals import NAMES, Signals
-from sorespot.features.select.stacking import stacked
+from sorespot.features.select.signals import Signals, log_probabilities, whitened
+from sorespot.features.select.stacking import Stacked, stacked
+from sorespot.features.select.views import Look, second_look
 
 _DUPLICATE_COSINE = 0.98
+_GUESS_RIDGE = 0.3
 
 
 def _columns(request: RankingRequest, source: Source, rows: np.ndarray | None, role: str) -> Records:
@@ -31,21 +36,42 @@ def _columns(request: RankingRequest, source: Source, rows: np.ndarray | None, r
     return records
 
 
-def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor) -> Ranking:
-    """`logits` and `rows` are the pool's, and `labels` the reference's."""
-    said = {name: values.numpy() for name, values in outcome(signals.head, logits).items()}
+def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor, look: Look | None = None) -> Ranking:
+    """`logits` and `rows` are the pool's, and `labels` the reference's. Among new scenes, the riskiest get a `look`."""
+    head, said = signals.head, {name: values.numpy() for name, values in outcome(signals.head, logits).items()}
+    predicted, view = torch.from_numpy(said["predicted"]), None
 
-    def given(answers: Mapping[int, Label]) -> Ranking:
-        y = torch.tensor([answers.get(row, -1) for row in rows.tolist()])
-        found = stacked(signals, torch.cat([y, labels]))
-        risk, suspected = signals.head.risk(found.probabilities.double(), torch.from_numpy(said["predicted"]))
-        group = near_duplicates(signals.points[: len(rows)].numpy(), risk.numpy(), _DUPLICATE_COSINE)
-        weights = {name: round(weight, 3) for name, weight in zip(NAMES, found.weights)}
-        return Ranking(
-            rows, said["predicted"], said["confidence"], risk.numpy(), suspected.numpy(), group, None, weights
-        )
+    def risks(logits: Tensor) -> tuple[Tensor, Tensor]:
+        return head.risk(head.probabilities(logits).double(), predicted)
 
-    return replace(given({}), revise=given)
+    def ranking(found: Stacked) -> Ranking:
+        combined, weights = found.logits, found.weights
+        if view:
+            weight = view.weight * signals.new_scenes
+            moved = log_probabilities(head, view.logits) - signals.log_p[view.places]
+            combined, weights = combined.index_add(0, view.places, moved, alpha=weight), weights | {view.name: weight}
+        risk, suspected = (values.numpy() for values in risks(combined))
+        group = near_duplicates(signals.points[: len(rows)].numpy(), risk, _DUPLICATE_COSINE)
+        weights = {name: round(weight, 3) for name, weight in weights.items()}
+        return Ranking(rows, said["predicted"], said["confidence"], risk, suspected, group, None, weights)
+
+    def given(answers: Mapping[int, Label]) -> Stacked:
+        return stacked(signals, torch.cat([torch.tensor([answers.get(row, -1) for row in rows.tolist()]), labels]))
+
+    prior = given({})
+    if look and signals.new_scenes:
+        view = look(risks(prior.logits)[0].numpy(), said["predicted"])
+    return replace(ranking(prior), revise=lambda answers: ranking(given(answers)))
+
+
+def _with_guessed_logits(request: RankingRequest, pool: Records, reference: Labelled) -> Records:
+    """For a reference that the model never answered: what it says of similar inputs in the pool stands in."""
+    notices.skip("the model on the reference", "its predictions are not all given, so the ranker's forecast is rougher")
+    seen = request.runner.viewing.measure(reference.source, embedded, "reference", reference.rows, column="embedding")
+    points, size = whitened(torch.from_numpy(np.concatenate([pool["embedding"], seen["embedding"]]))), len(pool["row"])
+    known = log_probabilities(request.runner.subject.head, torch.from_numpy(pool["logits"]))
+    guessed = points[size:] @ Ridge(points[:size], _GUESS_RIDGE).weights(known - known.mean(0)) + known.mean(0)
+    return seen | {"logits": guessed.numpy()}
 
 
 def one_pass_outputs(request: RankingRequest) -> tuple[np.ndarray, Tensor, list[Tensor], np.ndarray]:
@@ -54,8 +80,13 @@ def one_pass_outputs(request: RankingRequest) -> tuple[np.ndarray, Tensor, list[
     if not subject.has_embedding and not request.encoder:
         notices.skip("embedding", "the model's cannot be read, so its outputs stand in. An --encoder would do better")
     parts, labels = [_columns(request, request.pool, None, "pool")], subject.classes.blank(0)
-    if reference:
+    if reference and request.reference_is_answered:
         parts.append(_columns(request, reference.source, reference.rows, "reference"))
+    elif reference and subject.has_embedding:
+        parts.append(_with_guessed_logits(request, parts[0], reference))
+    elif reference:
+        notices.skip("--reference", "it needs predictions for all of its inputs too, or an --encoder")
+    if reference and len(parts) > 1:
         labels = reference.y[parts[1]["row"]]
     rows, names = parts[0]["row"], ["logits", "embedding", *["encoder"] * bool(request.encoder)]
     logits, *embeddings = (torch.from_numpy(np.concatenate([part.pop(name) for part in parts])) for name in names)
@@ -70,8 +101,10 @@ def ranked_outputs(
     request: RankingRequest, head: Head, rows: np.ndarray, logits: Tensor, embeddings: list[Tensor], labels: np.ndarray
 ) -> Ranking:
     signals = Signals.of(head, logits, embeddings, torch.from_numpy(labels))
+    signals = replace(signals, reference_is_answered=request.reference_is_answered)
     if request.encoder and signals.shares[1] < 0.25:
         notices.skip(
             "encoder", "it tells the reference's classes apart far worse than the model does, and counts little"
         )
-    return ranked(signals, logits[: len(rows)], rows, torch.from_numpy(labels))
+    look = partial(second_look, request, rows) if head is request.runner.subject.head else None
+    return ranked(signals, logits[: len(rows)], rows, torch.from_numpy(labels), look)

@@ -33,6 +33,12 @@ class RankingRequest:
     def sources(self) -> list[Source]:
         return [self.pool, *([self.reference.source] if self.reference else [])]
 
+    @property
+    def reference_is_answered(self) -> bool:
+        """A file of predictions may not cover it."""
+        known = self.reference
+        return known is None or bool(self.runner.subject.answers(known.source)[known.rows].all())
+
     def key(self, *options: object) -> str | None:
         reference = self.reference
         sources = [self.pool, reference.source if reference else None, self.originals]

@@ -23,7 +23,7 @@ _SHOWN = 48
 
 
 def _caption(question: Question) -> str:
-    return f"{question.predicted} → {question.suspected}?"
+    return f"{question.predicted} → {'none of the classes' if question.suspected == '_other' else question.suspected}?"
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class Picks:
     def expected_faults(self) -> int | None:
         """Only the scores of `auto` are probabilities."""
         return round(sum(self.scores)) if self.method == "auto" and self.scores else None
+
+    @property
+    def suspected_unknown(self) -> int:
+        return sum(question.suspected == "_other" for question in self.questions)
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         header = ["rank", "id", "predicted", "confidence", "score", "digest", "label", "suspected"]
@@ -107,6 +111,8 @@ class Picks:
         if self.expected_faults is not None:
             verdict += f"; the ranker expects about {self.expected_faults:,} to be model errors"
             figures.append((f"{ranking.score.mean():.1%}", "the ranker's guess at the pool's error rate; no guarantee"))
+        if unknown := self.suspected_unknown:
+            notes.append(f"{unknown:,} of the picks look like none of the classes. If so, answer `_other`.")
         if self.slices and (found := self.slices.found):
             notes.append(f"{count(len(found), 'suspected slice')} among the picks. The first: {found[0].name}.")
         if self.design:

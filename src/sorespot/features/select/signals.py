@@ -1,10 +1,12 @@
 """What can be said for each class of each input from one pass: by the model, by a linear probe, and by neighbours.
 
-Rows are the pool's, and then the reference's.
+Rows are the pool's, and then the reference's. Where the pool has repeated shots, an input's neighbours say most.
+Where each input is a new scene, they say little, and other signals take their place.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -14,9 +16,8 @@ from torch import Tensor
 from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.model.head import Head
 from sorespot.core.neural.neighbours import nearest
-from sorespot.core.neural.probes import Ridge, half_whitened
+from sorespot.core.neural.probes import Ridge, half_whitened, softened
 
-NAMES = ("model", "probe", "model among neighbours", "probe among neighbours", "class mix")
 # All tuned on half of the photo panel.
 _AXES = 192  # of an embedding that are kept
 _RIDGE = 0.3  # the probe's penalty
@@ -28,11 +29,18 @@ _ANSWER_WEIGHT = 1.0  # and of its answer
 _ROUNDS = 10  # of propagation, and of scaling
 _LEAST_LOG = -12.0
 _STAND_INS = 4
+_SCENE_COSINES = (0.5, 0.65)
+"""With its nearest input, a typical one has at most the first among new scenes, and at least the second among shots."""
+_SHARPENING = 2  # of the model's probabilities, where they stand in for labels
+_CORRECTION_RIDGE = 1.0
 
 
 def whitened(embedding: Tensor) -> Tensor:
-    """The square root keeps a few strong neurons from ruling."""
-    return half_whitened(embedding.sign() * embedding.abs().sqrt(), _AXES)
+    return half_whitened(softened(embedding), _AXES)
+
+
+def log_probabilities(head: Head, logits: Tensor) -> Tensor:
+    return head.probabilities(logits).log().clamp_min(_LEAST_LOG)
 
 
 def _shares(spaces: Sequence[Tensor], labels: np.ndarray) -> list[float]:
@@ -44,14 +52,15 @@ def _shares(spaces: Sequence[Tensor], labels: np.ndarray) -> list[float]:
     return [float(weight) for weight in weights / weights.sum()]
 
 
-def _graph(points: Tensor, pool_size: int) -> csr_array:
-    """Each row's weights on its nearest rows of the pool."""
+def _graph(points: Tensor, pool_size: int) -> tuple[csr_array, float]:
+    """Each row's weights on its nearest rows of the pool; and how far the pool is one of new scenes, from 0 to 1."""
     own = np.where(np.arange(len(points)) < pool_size, np.arange(len(points)), -1)
     cosines, positions = nearest(points.numpy(), _NEIGHBOURS, points[:pool_size].numpy(), own)
     mutual = cosines >= cosines.min(1, initial=1)[positions] - 1e-6
     weights = np.exp((cosines - 1) / _REACH) * np.where(mutual, 1, _ONE_SIDED)
     starts = np.arange(len(points) + 1) * positions.shape[1]
-    return csr_array((weights.astype(np.float32).ravel(), positions.ravel(), starts), shape=(len(points),) * 2)
+    graph = csr_array((weights.astype(np.float32).ravel(), positions.ravel(), starts), shape=(len(points),) * 2)
+    return graph, float(np.interp(np.median(cosines[:pool_size].max(1, initial=0)), _SCENE_COSINES, (1, 0)))
 
 
 @dataclass(frozen=True)
@@ -60,9 +69,19 @@ class Signals:
     log_p: Tensor
     points: Tensor
     graph: csr_array
+    new_scenes: float
     pool_size: int
     shares: list[float]
     """Each embedding's part in `points`."""
+    reference_is_answered: bool = True
+    """If not, its logits are guesses, and cannot show how far to trust the model."""
+
+    NAMES: ClassVar[Sequence[str]] = ("model", "probe", "model among neighbours", "probe among neighbours", "class mix")
+    WEIGHTS: ClassVar[Sequence[float]] = (-0.17, 2.62, 0.85, 3.19, 0.61)
+    UNLABELLED_WEIGHTS: ClassVar[Sequence[float]] = (-0.15, 1.87, 1.2, -2.0, 0.65)
+    """Where every class has labels, and where none has. `tuning` in benchmarks/select/photos.py fits both."""
+    PRIOR_ROWS: ClassVar[int] = 12
+    """The labels that those weights are worth."""
 
     @classmethod
     def of(cls, head: Head, logits: Tensor, embeddings: Sequence[Tensor], labels: Tensor) -> "Signals":
@@ -70,8 +89,8 @@ class Signals:
         spaces, pool_size = [whitened(embedding) for embedding in embeddings], len(logits) - len(labels)
         shares = _shares([space[pool_size:] for space in spaces], labels.numpy())
         points = torch.cat([space * share**0.5 for space, share in zip(spaces, shares)], 1)
-        log_p = head.probabilities(logits).log().clamp_min(_LEAST_LOG)
-        return cls(head, log_p, points, _graph(points, pool_size), pool_size, shares)
+        log_p = log_probabilities(head, logits)
+        return cls(head, log_p, points, *_graph(points, pool_size), pool_size, shares)
 
     def given(self, y: Tensor) -> list[Tensor]:
         """In the order of `NAMES`, each (rows, classes). `y` is negative where the class is not known."""
@@ -115,3 +134,26 @@ class Signals:
         for _ in range(_ROUNDS):
             offset += (expected / self.head.probabilities(log_p + offset).sum(0)).log()
         return offset
+
+
+class SceneSignals(Signals):
+    """`tuning` in benchmarks/select/scenes.py fits the weights."""
+
+    NAMES = ("model", "class centre", "correction")
+    WEIGHTS = UNLABELLED_WEIGHTS = (1.09, 2.67, 6.37)
+    PRIOR_ROWS = 50
+
+    def given(self, y: Tensor) -> list[Tensor]:
+        known = (y >= 0) | (y == OTHER)
+        targets = self.head.certainty(y.clamp_min(0)) * (y >= 0)[:, None]
+        members = torch.where(known[:, None], targets, self.head.probabilities(_SHARPENING * self.log_p))
+        mistakes = (targets - self.log_p.exp())[known]
+        correction = self.points @ Ridge(self.points[known], _CORRECTION_RIDGE).weights(mistakes)
+        return [self.log_p, self._closeness(members), correction]
+
+    def _closeness(self, members: Tensor) -> Tensor:
+        """The cosine with each class's centre, without the row's own part in it. It shrinks where members are few."""
+        centres = members.T @ self.points
+        products, own = self.points @ centres.T, self.points.square().sum(1, keepdim=True)
+        lengths = centres.square().sum(1) - members * (2 * products - members * own)
+        return (products - members * own) / (lengths.clamp_min(0) + 1).sqrt()

@@ -1,5 +1,6 @@
 """Weighing the signals into class probabilities: tuned weights first, moved by whatever labels bear on this pool."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,22 +9,18 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from sorespot.core.model.head import Head
-from sorespot.features.select.signals import Signals
+from sorespot.features.select.signals import SceneSignals, Signals
 
-WEIGHTS = (-0.17, 2.62, 0.85, 3.19, 0.61)
-_UNLABELLED_WEIGHTS = (-0.15, 1.87, 1.2, -2.0, 0.65)
-"""Where every class has labels, and where none has. `tuning` in benchmarks/select/photos.py fits both."""
-_PRIOR_ROWS = 12  # the labels that those weights are worth
-_PRIOR_SAMPLE = 300  # rows of the pool that stand for those
+_PRIOR_SAMPLE = 300  # rows of the pool that stand for the tuned weights
 _FOLDS = 5
 _MOST_EVIDENCE = 2000  # labels that the weights are fitted to
 
 
 @dataclass(frozen=True)
 class Stacked:
-    probabilities: Tensor
+    logits: Tensor
     """For the pool's rows."""
-    weights: list[float]
+    weights: dict[str, float]
 
 
 def _relevance(signals: Signals) -> float:
@@ -36,7 +33,7 @@ def _out_of_fold(signals: Signals, y: Tensor, rows: Tensor) -> Tensor:
     """(rows, classes, signals), each row's as they are without its own label."""
     # Dealing the rows out class by class leaves each class some labels in every fold.
     fold = y[rows].argsort(stable=True).argsort() % _FOLDS
-    found = torch.empty(len(rows), signals.log_p.shape[1], len(WEIGHTS))
+    found = torch.empty(len(rows), signals.log_p.shape[1], len(signals.NAMES))
     for held in (fold == number for number in fold.unique()):
         found[held] = torch.stack([s[rows[held]] for s in signals.given(y.index_fill(0, rows[held], -1))], 2)
     return found
@@ -52,20 +49,33 @@ def _fitted(head: Head, x: Tensor, targets: Tensor, worth: Tensor, start: Tensor
     return torch.from_numpy(minimize(loss, start.double().numpy(), jac=True, options={"maxiter": 40}).x).float()
 
 
-def stacked(signals: Signals, y: Tensor) -> Stacked:
-    """`y` holds the pool's answers so far and then the reference's labels, and is negative elsewhere."""
+def _weighed(signals: Signals, y: Tensor) -> Stacked:
     head, size, generator = signals.head, signals.pool_size, torch.Generator().manual_seed(0)
     found, rows = signals.given(y), (y >= 0).nonzero()[:, 0]
-    weights = torch.tensor(_UNLABELLED_WEIGHTS).lerp(torch.tensor(WEIGHTS), len(y[rows].unique()) / head.failure_modes)
+    coverage = len(y[rows].unique()) / head.failure_modes
+    weights = torch.tensor(signals.UNLABELLED_WEIGHTS).lerp(torch.tensor(signals.WEIGHTS), coverage)
     rows = rows[torch.randperm(len(rows), generator=generator)[:_MOST_EVIDENCE]]
-    worth = torch.where(rows < size, 1.0, _relevance(signals) if len(y) > size else 0.0)
+    worth = torch.where(
+        rows < size, 1.0, _relevance(signals) if len(y) > size and signals.reference_is_answered else 0.0
+    )
     if len(rows):
         sample = torch.randperm(size, generator=generator)[:_PRIOR_SAMPLE]
         prior = torch.stack([signal[sample] for signal in found], 2)
         x = torch.cat([_out_of_fold(signals, y, rows), prior])
         targets = torch.cat([head.certainty(y[rows]), head.probabilities(prior @ weights)])
         weights = _fitted(
-            head, x, targets, torch.cat([worth, torch.full(sample.shape, _PRIOR_ROWS / len(sample))]), weights
+            head, x, targets, torch.cat([worth, torch.full(sample.shape, signals.PRIOR_ROWS / len(sample))]), weights
         )
     logits = sum((weight * signal[:size] for weight, signal in zip(weights, found)), torch.zeros(()))
-    return Stacked(head.probabilities(logits), weights.tolist())
+    return Stacked(logits, dict(zip(signals.NAMES, weights.tolist())))
+
+
+def stacked(signals: Signals, y: Tensor) -> Stacked:
+    """`y` holds the pool's answers so far and then the reference's labels, and is negative elsewhere."""
+    shares = [(signals, 1 - signals.new_scenes), (SceneSignals(**vars(signals)), signals.new_scenes)]
+    logits, weights = torch.zeros(()), defaultdict[str, float](float)
+    for part, share in ((_weighed(kind, y), share) for kind, share in shares if share):
+        logits = logits + share * part.logits
+        for name, weight in part.weights.items():
+            weights[name] += share * weight
+    return Stacked(logits, dict(weights))

@@ -38,7 +38,7 @@ class SoundCopies(CopyFinder):
         energies = [torch.fft.irfft(spectrum, size).square() for spectrum in spectra]
 
         def at_each_lag(a: Tensor, b: Tensor) -> Tensor:
-            return torch.fft.irfft(a * b.conj(), size)  # type: ignore[no-any-return]
+            return torch.fft.irfft(a * b.conj(), size)
 
         shared = at_each_lag(torch.fft.rfft(energies[0]), spans[1]), at_each_lag(spans[0], torch.fft.rfft(energies[1]))
         enough = [part > _LEAST_OVERLAP * whole.sum(1, keepdim=True) for part, whole in zip(shared, energies)]

@@ -76,7 +76,7 @@ class Rejection:
         choice = self.choices[_KEPT.index(_TOLD)]
         return (
             f'Saying "unknown" where {SCORES[self.score]} is below {choice.threshold} keeps {choice.kept.value:.0%} of '
-            f"the known inputs, and refuses {with_interval(*choice.refused)} of the {self.unknown:,} that are of no class."
+            f"the known inputs, and refuses {with_interval(*choice.refused)} of the {self.unknown:,} of no class."
         )
 
     def section(self) -> Section:

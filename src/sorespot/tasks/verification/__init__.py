@@ -46,6 +46,8 @@ class Verification(Task):
         "--train": "is for a classifier's diagnosis. An embedding model trains on DATA: add it there.",
         "--cost": "needs classes. For a verifier, use --far or --target-prior.",
         "predictions in place of a model": "need classes. Give the embedding model itself.",
+        "drift": "needs classes: to a verifier, every new speaker is strange. Compare `evaluate --by` on both sets.",
+        "unknown classes": "need classes.",
         "repair from answers": "needs classes. Use the answers to choose a threshold, with `evaluate --trials`.",
         "weak slices": "need rows that share no inputs.",
         "suspected labels": "need classes. `sorespot diagnose` finds inputs that are filed under the wrong speaker.",

@@ -1,0 +1,47 @@
+"""Whether one sample differs from another, and what share of it must come from elsewhere."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.stats import rankdata
+
+from sorespot.core.stats.clusters import CHANCE, Clusters
+from sorespot.core.stats.rates import Count, Rate
+
+_CUTS = (0.5, 0.65, 0.8, 0.9, 0.95, 0.99)
+"""Quantiles of the usual scores."""
+_MOST_HIDDEN = 0.15
+"""The share of strange rows that is assumed to score below the usual median, at most. No data could bound it."""
+
+
+def shuffled_p_values(statistics: Mapping[str, np.ndarray]) -> tuple[float, dict[str, float]]:
+    """Each is the true value and then those of the same shuffles. Gives the p-value of all together, and of each."""
+    p_values = {name: rankdata(-np.round(values, 5), "max") / len(values) for name, values in statistics.items()}
+    combined = np.log(list(p_values.values()))
+    strength = combined.min(0) + 0.25 * combined.sum(0)
+    return float((strength <= strength[0]).mean()), {name: float(p[0]) for name, p in p_values.items()}
+
+
+def strange_share(scores: np.ndarray, clusters: Clusters, usual: np.ndarray, usual_clusters: Clusters) -> Rate:
+    """Usual rows fall below any cut at their usual rate. What is missing there is the least that can be strange.
+
+    The estimate is at the cut with the surest lower limit (Garg and colleagues, 2021).
+    """
+
+    def missing(cut: float, chance: float) -> Rate:
+        here, there = Count.of(scores <= cut, clusters), Count.of(usual <= cut, usual_clusters)
+        rates, ends = np.array([count.hits / count.size for count in (here, there)]).clip(1e-9), []
+        for count in (here, there):
+            ends.append([count.lower_limit(chance), 1 - Count(count.size - count.hits, count.size).lower_limit(chance)])
+        away = np.abs(np.log(np.clip(ends, 1e-9, 1) / rates[:, None]))
+        ratio = rates[0] / rates[1]
+        return Rate(
+            1 - ratio,
+            1 - ratio * np.exp(np.hypot(away[0, 1], away[1, 0])),
+            1 - ratio * np.exp(-np.hypot(away[0, 0], away[1, 1])),
+        )
+
+    cuts = np.quantile(usual, _CUTS)
+    surest = max((missing(cut, CHANCE / 2 / len(cuts) ** 0.5) for cut in cuts), key=lambda rate: rate.low)
+    high = max(missing(cuts[0], CHANCE / 2).high / (1 - _MOST_HIDDEN), surest.high)
+    return Rate(*np.clip([surest.value, surest.low, high], 0, 1).tolist())

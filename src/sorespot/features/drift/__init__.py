@@ -1,0 +1,112 @@
+"""`drift`: whether a pool differs from the reference, how much of it is strange, and what that part looks like."""
+
+from dataclasses import dataclass
+from typing import Unpack
+
+from sorespot.core.data import Source
+from sorespot.core.data.label_arrays import is_known
+from sorespot.core.errors import InputError, count
+from sorespot.core.runs.junit import withdraw
+from sorespot.core.runs.options import Common, Data, Model, PathLike, cluster_column, path_of, with_common_options
+from sorespot.core.runs.result import Result
+from sorespot.core.runs.session import Session, session_for
+from sorespot.core.stats.clusters import FEWEST_CLUSTERS
+from sorespot.features.drift.passes import Scored, Side, compare_sides
+from sorespot.features.drift.report import Findings
+from sorespot.features.select import estimate
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Drift(Result):
+    drifted: bool
+    p_value: float
+    novel_share: float
+    low: float
+    high: float
+    ids: tuple[str, ...]
+    """Of the inputs that could be read, the strangest first."""
+    scores: tuple[float, ...]
+    groups: tuple[int, ...]
+    """0 for an input that is in none."""
+
+
+def _guess(session: Session, pool: Source, reference: Source) -> float | None:
+    try:
+        is_labelled = bool(is_known(reference.labels(session.subject.classes)).any())
+    except InputError:  # its folders need not be classes
+        is_labelled = False
+    return estimate(
+        session.subject, pool, reference=reference if is_labelled else None, seed=session.seed, quiet=True
+    ).guess
+
+
+@with_common_options
+def drift(
+    model: Model,
+    pool: Data,
+    *,
+    reference: Data,
+    cluster: str | None = None,
+    encoder: Model | None = None,
+    junit: PathLike | None = None,
+    **common: Unpack[Common],
+) -> Drift:
+    """Say whether a pool differs from the reference, and find its strangest inputs.
+
+    Parameters
+    ----------
+    reference : path, array, (x, y), dict or dataset
+        Inputs like those that the model was made for, but not trained on. Labels are optional.
+    encoder : str, path or torch.nn.Module, optional
+        A pretrained encoder that looks at the inputs in the model's stead, such as "hf:facebook/dinov2-small".
+
+    Returns
+    -------
+    Drift
+        Whether it `drifted`, and the `p_value`; the `novel_share` of the pool, from `low` to `high`; and `ids`,
+        `scores` and `groups`, the strangest first. It `passed` unless it drifted.
+
+    Examples
+    --------
+    >>> result = sorespot.drift("model.toml", "pool.npz", reference="reference.npz")
+    >>> len(result.ids), result.low <= result.novel_share <= result.high
+    (60, True)
+    """
+    withdraw(junit)
+    with session_for("drift", model, pool, common, encoder) as session:
+        subject = session.subject
+        subject.task.require("drift")
+        field, known = session.data(pool, "pool"), session.data(reference, "reference")
+        session.warn_if_trained_on(known)
+        cluster = cluster_column(field, cluster)
+        sides = Side.both(session.runner, session.second_opinion(), field, known)
+        comparison, rows = compare_sides(sides[0], sides[1], cluster)
+        if comparison.fewest_clusters < FEWEST_CLUSTERS:
+            raise InputError(
+                f"the data cannot tell: one side has only {count(comparison.fewest_clusters, 'cluster')} of inputs, "
+                f"and it takes {FEWEST_CLUSTERS}. Give more scenes. Repeated shots and copies count as one."
+            )
+        scored = Scored.of(sides[0], comparison, sampled := rows[comparison.in_pool])
+        guess = _guess(session, field, known) if comparison.drifted else None
+        properties = sides[0].viewer.subject.medium.properties
+        findings = Findings(field, comparison, sampled, scored, subject.classes.names, properties, guess)
+        step = None
+        if comparison.drifted:
+            purpose, same = "to see whether it does harm, label an audit", {"cluster": cluster, "encoder": encoder}
+            step = session.next(purpose, "select", pool, reference=reference, budget=20, audit=100, **same)
+        return session.finish(
+            Drift,
+            findings.report(step),
+            findings.summary(),
+            {"cluster": cluster, "encoder": path_of(encoder), "junit": junit},
+            findings.files,
+            cases=findings.cases,
+            drifted=comparison.drifted,
+            p_value=comparison.p_values[0],
+            novel_share=comparison.share.value,
+            low=comparison.share.low,
+            high=comparison.share.high,
+            ids=tuple(field.ids[row] for row in scored.rows[findings.order].tolist()),
+            scores=tuple(scored.scores[findings.order].tolist()),
+            groups=tuple(scored.groups[findings.order].tolist()),
+        )
