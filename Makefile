@@ -53,7 +53,10 @@ bench: $(VENV)/.bench
 
 bench-selection:
 	$(call BENCH,select.photos)
+	$(call BENCH,select.scenes) new_scenes
 	$(call BENCH,select.selection)
+	$(call BENCH,drift.drift)
+	$(call BENCH,evaluate.leaks)
 	$(call BENCH,check.front_ends)
 	$(call BENCH,select.label_sets)
 	$(call BENCH,diff.versions)
@@ -66,6 +69,7 @@ bench-faults:
 	$(call BENCH,generate.generation) natural causes paper_claims
 	$(call BENCH,neurons.shapley)
 	$(call BENCH,across_commands.papers)
+	$(call BENCH,across_commands.lenets)
 
 # These compare times, so they need the machine to themselves.
 bench-timed:

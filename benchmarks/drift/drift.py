@@ -17,7 +17,7 @@ from sorespot.core.stats.clusters import Clusters
 from sorespot.features.drift.comparison import Comparison
 
 POOL, REFERENCE, SHARE = 500, 1000, 0.1
-RUNS = {"none": 100, "bursts": 100, "unknown": 40, "camera": 40}
+RUNS = {"none": 60, "bursts": 60, "unknown": 30, "camera": 30}
 _COLUMNS = ("logits", "embedding", "profile", "y")
 
 

@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 import sorespot
 from benchmarks.diagnose import diagnosis
-from benchmarks.select import photos, selection
+from benchmarks.select import photos, scenes, selection
 from benchmarks.support.common import ROOT, card_of, main, percent, publish
 from benchmarks.support.photo_features import GROCERY
 
@@ -25,11 +25,7 @@ def _selection_rows(shared):
 
     damage = selection.held_out(shared).reshape(-1, 2)
     rows = [row(f"{len(damage)} pools of damaged small images", *damage.mean(0)[::-1], 5)]
-    return (
-        [row("five pairs of photo model and pool", *photos.held_out_means(shared), 10), *rows]
-        if photos.available(shared)
-        else rows
-    )
+    return [row("four photo models, where each photo is a new scene", *scenes.held_out_means(shared), 10), *rows]
 
 
 def diagnosis_row(shared):
