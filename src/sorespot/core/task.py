@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sorespot.core.data import Source
     from sorespot.core.gate import Gate
     from sorespot.core.matches import Matches
+    from sorespot.core.medium import Medium
     from sorespot.core.model import Subject
     from sorespot.core.model.encoder import Encoder
     from sorespot.core.model.head import Head
@@ -58,6 +59,9 @@ class Task(ABC):
     shortest_sound: ClassVar[float] = 0.025
     """In seconds, of a clip that can be judged. Zero where silence is a fair input."""
 
+    allows_other: ClassVar[bool] = True
+    """Whether a person may answer that no class fits."""
+
     subject: ClassVar[type[Subject]]
     runner: ClassVar[type[Runner]]
     matches: ClassVar[type[Matches]]
@@ -68,6 +72,10 @@ class Task(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+    def question(self, medium: Medium) -> str:
+        """What a labelling page asks."""
+        return "Which class is it?"
 
     def require(self, what: str) -> None:
         if what in self.cannot:

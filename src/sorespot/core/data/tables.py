@@ -91,7 +91,7 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
         lines = list(_parse(text, separator))
     except _CSV.Error as error:
         raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
-    header = [heading_of(_unescaped(cell)) for cell in lines[header_row]]
+    header = [heading_of(unescaped(cell)) for cell in lines[header_row]]
     for heading in header:
         if heading and header.count(heading) > 1:
             raise InputError(f'{path}: two columns are headed "{heading}". Remove or rename one.')
@@ -111,11 +111,11 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
         rows.append(number)
         for heading, cell in zip(header, cells + [""] * len(header)):
             if heading:
-                columns[heading].append(_unescaped(cell))
-    return Table(path, columns, rows, dict(zip(header, (_unescaped(cell).strip() for cell in lines[header_row]))))
+                columns[heading].append(unescaped(cell))
+    return Table(path, columns, rows, dict(zip(header, (unescaped(cell).strip() for cell in lines[header_row]))))
 
 
-def _unescaped(cell: str) -> str:
+def unescaped(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 

@@ -145,6 +145,14 @@ class Medium(ABC):
     @abstractmethod
     def preview(self, x: Tensor, length: int | None = None) -> Preview: ...
 
+    def thumbnail(self, x: Tensor, length: int | None, side: int) -> Preview:
+        """A preview in few bytes, where thousands are kept."""
+        return self.preview(x, length)
+
+    def highlighted(self, x: Tensor, heat: Tensor, length: int) -> Preview | None:
+        """With what a layer's positions stand for brought out by their `heat`, from 0 to 1. None if that is unclear."""
+        return None
+
     @abstractmethod
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         """The change, amplified into an input that can be previewed."""
@@ -169,7 +177,7 @@ class Medium(ABC):
         """Fits inputs as they were for the marks in files of format 1. It is `self` where that is no different."""
         return self
 
-    def preview_file(self, file: Path) -> Preview | None:
+    def preview_file(self, file: Path, side: int) -> Preview | None:
         """The file itself, where a person would see more in it than in what the model is given."""
         return None
 

@@ -94,7 +94,7 @@ class Games:
             with torch.enable_grad():
                 points = torch.cat([before.lerp(after, (step + 0.5) / steps) for step in range(steps)])
                 logits = self.subject.logits_given(seeds, layer, points.requires_grad_(), grad=True)
-                (slopes,) = _slopes(self.loss(logits, torch.cat([y] * steps)), [points])
+                (slopes,) = slopes_of(self.loss(logits, torch.cat([y] * steps)), [points])
             parts.append(channel_sums((after - before) * sum(slopes.chunk(steps))) / steps)
         return torch.cat(parts)
 
@@ -110,7 +110,7 @@ class Games:
                 nudges = [torch.zeros_like(values, requires_grad=True) for values in after.values]
                 edits = [Edit(layer, nudge) for layer, nudge in zip(layers, nudges)]
                 middle = self.subject.trace((seeds + twins) / 2, edits=edits, grad=True).logits
-                slopes = _slopes(self.loss(middle, y), nudges)
+                slopes = slopes_of(self.loss(middle, y), nudges)
             owner = fresh.cumsum(0) - 1
             logits.append(after.logits)
             parts.append([channel_sums((a - b[owner]) * slope) for a, b, slope in zip(after.values, before, slopes)])
@@ -120,7 +120,7 @@ class Games:
         return zip(*(tensor.split(size) for tensor in (self.seeds, self.twins, self.y)))
 
 
-def _slopes(loss: Tensor, points: Sequence[Tensor]) -> list[Tensor]:
+def slopes_of(loss: Tensor, points: Sequence[Tensor]) -> list[Tensor]:
     if not loss.requires_grad:  # nothing after these layers leads to the output
         return [torch.zeros_like(point) for point in points]
     return [s.detach().nan_to_num(0, 0, 0) for s in torch.autograd.grad(loss.sum(), points, materialize_grads=True)]

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from datetime import date
 from itertools import pairwise
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +16,11 @@ from sorespot.core import notices, store
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.medium import Preview
+from sorespot.core.runs.guides import Guide
 from sorespot.core.runs.label_studio import LabelStudio
 from sorespot.core.runs.report import templates
+
+_SIDE = 448
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,17 @@ def previews(source: Source, rows: Sequence[int] | np.ndarray) -> Iterator[Previ
 
 def _whole_previews(source: Source, rows: Sequence[int]) -> list[Preview]:
     """The files themselves where that shows more than the model's crop of them."""
-    whole = [(file := source.file(row)) and source.medium.preview_file(file) for row in rows]
+    whole = [(file := source.file(row)) and source.medium.preview_file(file, _SIDE) for row in rows]
     cropped = previews(source, [row for row, preview in zip(rows, whole) if not preview])
     return [preview or next(cropped) for preview in whole]
+
+
+def _views(source: Source, question: Question, whole: Preview, guide: Guide) -> dict[str, Any]:
+    """A trial's halves are shown and played apart."""
+    parts = source.inputs_of(np.array([question.row]))[0].tolist()
+    views = [whole] if len(parts) == 1 else [one for part in parts for one in _whole_previews(source.inputs, [part])]
+    likely = guide.likely.get(question.row, []) if question.predicted is not None else []
+    return {"views": list(map(asdict, views)), "likely": likely}
 
 
 def page_names(source: Source, stem: str, count: int) -> dict[str, slice]:
@@ -67,7 +80,7 @@ def page_names(source: Source, stem: str, count: int) -> dict[str, slice]:
 
 
 def labelling_files(
-    source: Source, classes: Classes, asked: Mapping[str, Sequence[Question]]
+    source: Source, classes: Classes, asked: Mapping[str, Sequence[Question]], guide: Guide
 ) -> Iterator[tuple[str, bytes]]:
     """`asked` holds the questions of "selection" and of "audit", in the order in which their pages follow."""
     parts = [
@@ -88,7 +101,10 @@ def labelling_files(
             "classes": classes.names,
             "several": classes.allows_several,
             "audit": stem == "audit",
-            "items": [asdict(question) | asdict(preview) for question, preview in shown],
+            "items": [asdict(question) | _views(source, question, preview, guide) for question, preview in shown],
+            "date": str(date.today()),
+            **{key: getattr(guide, key) for key in ("title", "question", "allows_other")},
+            **{key: list(getattr(guide, key).items()) for key in ("examples", "groups", "alike")},
         }
         html = templates().get_template("labelling.html").render(page=page)
         yield f"label/{name}.html", html.encode(errors="replace")

@@ -5,12 +5,15 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from sorespot.core.errors import InputError
 from sorespot.core.runs.folder import Files, json_bytes, write_folder
-from sorespot.core.runs.report import Report, command_line, render
+from sorespot.core.runs.frames import Columns, columns_of_csv, frame_of
+from sorespot.core.runs.report import Place, Report, command_line, render, templates
 
 _IN_ASCII = str.maketrans({"−": "-", "→": "->", "≤": "<=", "≥": ">=", "∞": "inf", "σ": "sigma"})
 
@@ -24,7 +27,14 @@ class Output:
     parts: "Mapping[str, Result]" = field(default_factory=dict)
     """Results that are saved inside it, each as a run folder of its own."""
     junit: tuple[Path, bytes] | None = None
+    tables: Mapping[str, Callable[[], Columns]] = field(default_factory=dict)
+    """Those that are too wide or too long for the run folder."""
+    made: date = field(default_factory=date.today)
     saved_in: list[Path] = field(default_factory=list)
+
+    @cached_property
+    def csv_files(self) -> dict[str, bytes]:
+        return {name[:-4]: content for name, content in self.files() if name.endswith(".csv") and "/" not in name}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -63,14 +73,48 @@ class Result:
         self._output.saved_in.append(path)
         return path
 
-    def _files(self, folder: Path) -> Iterator[tuple[str, bytes]]:
-        yield from self._output.files()
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The names that `table` takes."""
+        return tuple(self._output.csv_files | dict(self._output.tables))
+
+    def table(self, name: str) -> Any:
+        """One of its tables. This needs pandas.
+
+        Parameters
+        ----------
+        name : str
+            One of `tables`: a CSV file of its run folder, such as "predictions", or "thresholds".
+
+        Returns
+        -------
+        pandas.DataFrame
+            Ids and names are text, even where they look like numbers.
+        """
+        if columns := self._output.tables.get(name := name.removesuffix(".csv")):
+            return frame_of(columns())
+        if name not in self._output.csv_files:
+            raise InputError(f'this result has no table "{name}". It has: {", ".join(self.tables) or "none"}.')
+        return frame_of(columns_of_csv(self._output.csv_files[name]))
+
+    def _files(self, folder: Path, is_part: bool = False) -> Iterator[tuple[str, bytes]]:
+        report, tables = self._output.report, []
+        for name, content in self._output.files():
+            tables += [name] * (name.endswith(".csv") and "/" not in name)
+            yield name, content
+        if report.gallery:
+            yield from report.gallery().files()
+            yield (
+                "viewer.html",
+                templates().get_template("viewer.html").render(summary=self.summary).encode(errors="replace"),
+            )
         for part, result in self._output.parts.items():
-            yield from ((f"{part}/{name}", content) for name, content in result._files(folder / part))
+            yield from ((f"{part}/{name}", content) for name, content in result._files(folder / part, True))
         if (junit := self._output.junit) and junit[0].resolve().is_relative_to(folder.resolve()):
             yield junit[0].resolve().relative_to(folder.resolve()).as_posix(), junit[1]  # or it would count as added
         yield "summary.json", json_bytes(self.summary)
-        yield "report.html", render(self._output.report, self.summary, folder).encode(errors="replace")
+        place = Place(str(self._output.made), folder, [*tables, "summary.json"], is_part)
+        yield "report.html", render(report, self.summary, place).encode(errors="replace")
 
     def __repr__(self) -> str:
         report = self._output.report
@@ -89,7 +133,9 @@ class Result:
         return text.encode(encoding, "backslashreplace").decode(encoding)
 
     def _repr_html_(self) -> str:
-        page = html.escape(render(self._output.report, self.summary, self.folder))
+        page = html.escape(
+            render(self._output.report, self.summary, Place(str(self._output.made), self.folder, has_links=False))
+        )
         return (
             f'<iframe srcdoc="{page}" sandbox title="sorespot report" style="width:100%;height:42em;border:0"></iframe>'
         )

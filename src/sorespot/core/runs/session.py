@@ -27,6 +27,7 @@ from sorespot.core.model.recorded import Recorded, recorded_subject
 from sorespot.core.passes import precision
 from sorespot.core.passes.answering import is_out_of_memory
 from sorespot.core.runs.folder import FORMAT, Files, check_free, write_file
+from sorespot.core.runs.frames import Columns
 from sorespot.core.runs.junit import Case, junit_bytes
 from sorespot.core.runs.options import Common, at_least
 from sorespot.core.runs.report import InRun, Next, Report
@@ -152,6 +153,7 @@ class Session:
         files: Callable[[], Files] = tuple,
         parts: Mapping[str, Result] | None = None,
         cases: Callable[[], Sequence[Case]] = tuple,
+        tables: Mapping[str, Callable[[], Columns]] | None = None,
         **fields: Any,
     ) -> R:
         """`cases` go to the file that the options name under "junit"."""
@@ -198,7 +200,7 @@ class Session:
             },
         }
         junit = (Path(options["junit"]).expanduser(), junit_bytes(cases(), seconds)) if options.get("junit") else None
-        output = Output(report, files, parts or {}, junit)
+        output = Output(report, files, parts or {}, junit, tables or {})
         result = kind(summary=_plain(whole), _output=output, **fields)
         if (out := self._common.get("out")) is not None:
             result.save(out, self._common.get("overwrite", False))

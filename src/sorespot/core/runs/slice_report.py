@@ -9,11 +9,12 @@ from sorespot.core.data import Source
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Bar, Level, Section, Table, Tile
+from sorespot.core.runs.report import Bar, Level, Opens, Section, Table, Tile
 from sorespot.core.slices import Slice
 
 _SHOWN = 5  # slices with pictures
 _TILES = 12  # pictures of each
+_EVENTS = {"error": {"outcome": "wrong"}, "regressed": {"outcome": "regressed"}, "fixed": {"outcome": "fixed"}}
 
 
 def slice_files(source: Source, slices: Sequence[Slice]) -> Iterator[tuple[str, bytes]]:
@@ -32,7 +33,7 @@ def _tiles(source: Source, found: Slice, caption: Callable[[int], str], events_o
     order = order[np.argsort(~found.wrong[order], kind="stable")]
     rows = found.rows[order[: found.wrong.sum() if events_only else None][:_TILES]].tolist()
     for row, view in zip(rows, previews(source, rows)):
-        yield Tile([("", view)], caption(row), f"id {source.ids[row]}")
+        yield Tile.of(source.ids[row], view, caption(row))
 
 
 def _percent(share: float) -> str:
@@ -40,13 +41,28 @@ def _percent(share: float) -> str:
 
 
 def pictured(
-    source: Source, found: Slice, title: str, facts: str, caption: Callable[[int], str], events_only: bool = False
+    source: Source,
+    found: Slice,
+    title: str,
+    facts: str,
+    caption: Callable[[int], str],
+    key: str,
+    events_only: bool = False,
 ) -> Section:
-    """One slice, with its neurons and its pictures or clips."""
+    """One slice, with its neurons and its pictures or clips. `key` is its name among the viewer's sets."""
+    aside = ""
     if found.neurons:
         neurons = ", ".join(f"`{n.layer}` channel {n.channel} ({n.shift:+.1f})" for n in found.neurons)
-        facts += f" The neurons that set it apart, with their shifts in standard deviations: {neurons}."
-    return Section(f"{title}: {found.name}", facts, tiles=partial(_tiles, source, found, caption, events_only))
+        aside = f"The neurons that set it apart, with their shifts in standard deviations: {neurons}."
+    shows = Opens(f"See all {found.wrong.sum() if events_only else len(found.rows):,}", {"_set": key})
+    tiles = partial(_tiles, source, found, caption, events_only)
+    return Section(f"{title}: {found.name}", facts, tiles=tiles, shows=shows, aside=aside)
+
+
+def slice_sets(slices: Sequence[Slice], event: str = "error") -> dict[str, np.ndarray]:
+    """For the viewer."""
+    kind = "slice" if event == "error" else f"{event}, slice"
+    return {f"{kind} {rank}: {found.name}": found.rows for rank, found in enumerate(slices, 1)}
 
 
 def _facts(found: Slice, event: str) -> str:
@@ -87,13 +103,14 @@ def slice_sections(
         "Groups that do worse than their classes explain. Each was found on one half of the data and confirmed on "
         "the other, with the number of tries allowed for."
     )
+    keys = list(slice_sets(slices, event))
     header = ["Slice", "Found by", "Inputs", event.capitalize(), "95% interval", "Its classes explain"]
     rows = [
         [
             f"{rank}. {s.name}",
             s.source,
-            f"{len(s.rows):,}",
-            Bar(s.error, _percent(s.error)),
+            Opens(f"{len(s.rows):,}", {"_set": keys[rank - 1]}),
+            Bar(s.error, _percent(s.error), {"_set": keys[rank - 1], **_EVENTS.get(event, {})}),
             f"{_percent(s.low)} to {_percent(s.high)}",
             _percent(s.expected),
         ]
@@ -101,5 +118,8 @@ def slice_sections(
     ]
     return [
         Section(title, text, level, Table(header, rows)),
-        *(pictured(source, s, f"Slice {rank}", _facts(s, event), caption) for rank, s in enumerate(slices[:_SHOWN], 1)),
+        *(
+            pictured(source, s, f"Slice {rank}", _facts(s, event), caption, keys[rank - 1])
+            for rank, s in enumerate(slices[:_SHOWN], 1)
+        ),
     ]

@@ -1,11 +1,13 @@
 """The files and the report of a diagnosis."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
+
+import numpy as np
 
 from sorespot.core.data import Source
 from sorespot.core.data.hashing import hash_of
@@ -13,13 +15,15 @@ from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
 from sorespot.core.model import Subject
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile
+from sorespot.core.runs.report import Bar, Level, Next, Opens, Report, Section, Table, Tile
+from sorespot.core.runs.report.gallery import Gallery
 from sorespot.core.search.trigger_files import triggers_bytes
 from sorespot.core.search.trigger_forms import PATCH, PATTERN, STICKER
 from sorespot.features.diagnose.backdoor import Backdoor
 from sorespot.features.diagnose.examination import Examination
 from sorespot.features.diagnose.findings import BACKDOORS, FAULTS, Finding
 
+_FEWEST_VIEWED = 500
 _TITLES = {"undertrained": "Undertrained", "overfit": "Overfit", "label-noise": "Wrong labels in the training data"}
 _ADVICE = {
     "undertrained": "Train it for longer, or on inputs like these.",
@@ -98,11 +102,18 @@ class Findings:
         assert suspects and self.train
         for rank, view in enumerate(previews(self.train, suspects.rows[:24])):
             caption = f"{names[suspects.y[rank]]} → {names[suspects.suggested[rank]]}?"
-            yield Tile(
-                [("", view)],
-                caption,
-                f"{suspects.reason[rank] or 'doubtful'} · id {self.train.ids[suspects.rows[rank]]}",
-            )
+            yield Tile.of(self.train.ids[suspects.rows[rank]], view, caption, suspects.reason[rank] or "doubtful")
+
+    def _gallery(self) -> Gallery:
+        suspects, names = self.examination.suspects, np.array(self.subject.classes.names)
+        assert suspects and self.train
+        shown = slice(max(_FEWEST_VIEWED, int((suspects.reason != "").sum())))
+        columns = {
+            "label": names[suspects.y[shown]],
+            "suggested": names[suspects.suggested[shown]],
+            "reason": suspects.reason[shown],
+        }
+        return Gallery(self.train, suspects.rows[shown], columns)
 
     def _sections(self) -> list[Section]:
         state, sections, backdoors = self.examination, [], iter(self.examination.backdoors)
@@ -118,7 +129,9 @@ class Findings:
                 f"suspects.csv ranks all {len(state.suspects.rows):,} training rows, and gives a reason for "
                 f"{count(int((state.suspects.reason != '').sum()), 'row')}. Below: label → suggested class."
             )
-            sections.append(Section("The most suspect training rows", text, tiles=self._suspect_tiles))
+            sections.append(
+                Section("The most suspect training rows", text, tiles=self._suspect_tiles, shows=Opens("See more", {}))
+            )
         kinds = {finding.kind for finding in state.findings}
         results = {"backdoor": "suspicious"} if "suspicious" in kinds else {}
         rows = [[kind, "found" if kind in kinds else results.get(kind, "not found")] for kind in state.checked]
@@ -134,6 +147,9 @@ class Findings:
         ]
 
     def report(self, step: Next) -> Report:
+        return replace(self._told(step), gallery=self._gallery if self.examination.suspects else None)
+
+    def _told(self, step: Next) -> Report:
         state = self.examination
         notes = [f"  {finding.evidence}" for finding in state.findings]
         if not state.checked:

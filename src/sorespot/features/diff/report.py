@@ -1,22 +1,26 @@
 """The verdict, the page and the files of a diff."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from sorespot.core.data.answers import Answers
+from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count, first_few
 from sorespot.core.gate import ClassChange, Gate
+from sorespot.core.runs.guides import Guide
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
-from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile
+from sorespot.core.runs.reasons import reasons
+from sorespot.core.runs.report import Bar, Level, Next, Opens, Report, Section, Table, Tile
 from sorespot.core.runs.report.charts import Ranges
-from sorespot.core.runs.slice_report import slice_files, slice_sections
+from sorespot.core.runs.report.gallery import Gallery
+from sorespot.core.runs.slice_report import slice_files, slice_sections, slice_sets
 from sorespot.core.slices import Slice
 from sorespot.features.diff.blame import Blame
 from sorespot.features.diff.changes import Changes
@@ -27,6 +31,7 @@ from sorespot.features.diff.versions import Version, card_differences
 _TILES = 24  # pictures in a section
 _CHARTED = 16  # classes
 _LAYERS = 12
+_OPEN = "to be labelled"
 
 
 def _bytes(size: int | None) -> str:
@@ -87,7 +92,13 @@ class Findings:
         if questions := self._questions:
             rows = ([rank, question.id, question.digest, ""] for rank, question in enumerate(questions, 1))
             yield "selection.csv", csv_bytes(["rank", "id", "digest", "label"], rows)
-            yield from labelling_files(source, classes, {"selection": questions})
+            changes, differing = (
+                self.changes,
+                self.changes.differ & self.changes.old.answered & self.changes.new.answered,
+            )
+            confusions = changes.old.answer[differing], changes.new.answer[differing]
+            guide = Guide.of(self.old.runner, source, [Labelled(source, changes.y)], confusions, self.asked[:0])
+            yield from labelling_files(source, classes, {"selection": questions}, guide)
         if self.answers.labels:
             given = (
                 [source.ids[row], classes.name(label), source.digest(row), "yes" * (row in self.answers.settled)]
@@ -131,7 +142,7 @@ class Findings:
         if gate.verdict == "undecided":
             yield from what_would_decide(gate, int(changes.unlabelled.sum()) - len(changes.open))
 
-    def _figures(self) -> Iterator[tuple[str, str]]:
+    def _figures(self) -> Iterator[tuple[str | Opens, str]]:
         changes, tally = self.changes, self.changes.accuracy
         if (before := changes.accuracy_of(changes.old)) is not None:
             after = changes.accuracy_of(changes.new)
@@ -139,10 +150,13 @@ class Findings:
             if costs := self.gate.costs:
                 each = (f"{changes.cost_of(side, costs):.3g}" for side in (changes.old, changes.new))
                 yield " → ".join(each), "the cost of an input"
-        yield f"{changes.differ.sum() / changes.size:.1%}", "of the inputs get another answer"
+        yield (
+            Opens(f"{changes.differ.sum() / changes.size:.1%}", {"_set": "disagreements"}),
+            "of the inputs get another answer",
+        )
         if not changes.unlabelled.any():
             yield (
-                f"{changes.regressed.sum() / changes.size:.1%}",
+                Opens(f"{changes.regressed.sum() / changes.size:.1%}", {"outcome": "regressed"}),
                 "were right and are now wrong: the negative flip rate",
             )
         if tally.fixed + tally.regressed:
@@ -156,6 +170,8 @@ class Findings:
         yield f"{new.seconds_per_input / old.seconds_per_input:.2f}×", "the old model's time for an input"
 
     def _caption(self, row: int) -> str:
+        if self.changes.unlabelled[row]:
+            return _OPEN
         sides = (self.changes.old, self.changes.new)
         told = (
             f"{self.changes.said(s, row)} ({s.confidence[row]:.0%})" if s.answered[row] else "no answer" for s in sides
@@ -168,13 +184,41 @@ class Findings:
         rows = rows[stratified_order(changes.old.answer[rows], np.random.default_rng(0))[:_TILES]]
         rows = rows[np.argsort(-(changes.old.confidence + changes.new.confidence)[rows], kind="stable")]
         for row, view in zip(rows.tolist(), previews(changes.source, rows)):
-            yield Tile([("", view)], self._caption(row), f"id {changes.source.ids[row]}")
+            yield Tile.of(changes.source.ids[row], view, self._caption(row))
 
-    def _pictures(self, title: str, rows: np.ndarray, text: str) -> Iterator[Section]:
+    def _pictures(self, title: str, rows: np.ndarray, text: str, outcome: str) -> Iterator[Section]:
         if len(rows):
-            shown = f"{_TILES} of {len(rows):,}" if len(rows) > _TILES else f"All {len(rows)}"
-            text = f"{shown}. {text} Below each: the old answer → the new one, with their confidences."
-            yield Section(title, text, tiles=partial(self._tiles, rows))
+            text += " Below each: the old answer → the new one, with their confidences." * (outcome != _OPEN)
+            shows = Opens(f"See all {len(rows):,}", {"outcome": outcome})
+            yield Section(title, text, tiles=partial(self._tiles, rows), shows=shows)
+
+    def _gallery(self) -> Gallery:
+        """The answers on a disagreement without a label are kept back, as they would sway whoever labels it."""
+        changes, name = self.changes, self.changes.classes.name
+        kinds = [changes.regressed, changes.unlabelled, changes.fixed, changes.differ]
+        rank = np.select(kinds, range(len(kinds)), len(kinds))
+        rows = np.flatnonzero(changes.counted)
+        rows = rows[np.argsort(rank[rows], kind="stable")]
+        columns: dict[str, Any] = {"label": [name(label) for label in changes.y[rows]]}
+        sides, is_open = {"old": changes.old, "new": changes.new}, changes.unlabelled[rows]
+        for role, side in sides.items():
+            columns[role] = ["" if hidden else name(answer) for answer, hidden in zip(side.answer[rows], is_open)]
+        columns["outcome"] = np.array(["regressed", _OPEN, "fixed", "both wrong", "same answer"])[rank[rows]]
+        columns |= {
+            f"{role}_confidence": np.where(is_open, np.nan, side.confidence[rows]) for role, side in sides.items()
+        }
+        sets = {"disagreements": changes.disagreements}
+        for event, slices in self.slices.items():
+            sets |= slice_sets(slices, event)
+        why = partial(
+            reasons,
+            self.new.runner.local,
+            self.new.source,
+            np.flatnonzero(changes.regressed & changes.new.answered),
+            None,
+        )
+        lists = ("label", "old", "new") * changes.classes.allows_several
+        return Gallery(changes.source, rows, columns, sets, lists, why)
 
     def _to_label(self) -> Iterator[Section]:
         if asked := len(self.asked):
@@ -196,7 +240,14 @@ class Findings:
         rows = [
             [
                 one.name,
-                *(Bar(size / most, str(size)) for size in (one.fixed, one.regressed)),
+                *(
+                    Bar(
+                        size / most,
+                        str(size),
+                        {"outcome": outcome} | ({} if self.changes.classes.allows_several else {"label": one.name}),
+                    )
+                    for outcome, size in (("fixed", one.fixed), ("regressed", one.regressed))
+                ),
                 f"{one.fixed - one.regressed:+}" + (", lost" if one.is_lost else ", beyond chance" * one.is_worse),
                 *[f"{one.size:,}"] * int(has_sizes),
             ]
@@ -221,7 +272,19 @@ class Findings:
         low, high = zip(*(one.recall.interval for one in shown))
         rates, unsure = [one.recall.change or 0 for one in shown], [not one.is_worse for one in shown]
         title = "Change in recall; grey is not shown to be worse"
-        return [Ranges(title, [one.name for one in shown], rates, low, high, 0, unsure)]
+        return [
+            Ranges(
+                title,
+                [one.name for one in shown],
+                rates,
+                low,
+                high,
+                0,
+                unsure,
+                [{"label": one.name} for one in shown],
+                "no change",
+            )
+        ]
 
     def _by_slice(self) -> Iterator[Section]:
         changes = self.changes
@@ -232,7 +295,7 @@ class Findings:
             if slices and first.table and not changes.unlabelled.any():
                 both = (f"{changes.fixed[s.rows].sum():,} / {changes.regressed[s.rows].sum():,}" for s in slices)
                 rows = [[*row, cell] for row, cell in zip(first.table.rows, both)]
-                first = Section(first.title, first.text, level, Table([*first.table.header, "Fixed / regressed"], rows))
+                first = replace(first, table=Table([*first.table.header, "Fixed / regressed"], rows))
             yield from [first, *rest[: 1 if event == "fixed" else None]]
 
     def _layers(self) -> Iterator[Section]:
@@ -278,13 +341,27 @@ class Findings:
         sections = [
             *self._to_label(),
             *self._by_class(),
-            *self._pictures("What broke", np.flatnonzero(changes.regressed), "The old model was right."),
-            *self._pictures("What was fixed", np.flatnonzero(changes.fixed), "The new model is right."),
+            *self._pictures("What broke", np.flatnonzero(changes.regressed), "The old model was right.", "regressed"),
+            *self._pictures("What was fixed", np.flatnonzero(changes.fixed), "The new model is right.", "fixed"),
             *self._by_slice(),
             *self._layers(),
             *([self._costs()] if self.costs else []),
         ]
         if changes.unlabelled.sum() == len(changes.disagreements):
-            sections[1:1] = self._pictures("What changed", changes.disagreements, "Label first: this may sway you.")
+            sections[1:1] = self._pictures(
+                "What changed", changes.disagreements, "The answers would sway you, so they are kept back.", _OPEN
+            )
         level: Level = "problem" if not self.gate.passed else "warning" if self.harmed else "fine"
-        return Report(headline(self.gate), level, list(self._notes()), list(self._figures()), sections, step)
+        actions = [section.links[0] for section in self._to_label()]
+        if not actions and (broken := int(changes.regressed.sum())):
+            actions = [Opens(f"Look at the {count(broken, 'regression')}", {"outcome": "regressed"}).link]
+        return Report(
+            headline(self.gate),
+            level,
+            list(self._notes()),
+            list(self._figures()),
+            sections,
+            step,
+            actions,
+            self._gallery,
+        )

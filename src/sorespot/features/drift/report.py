@@ -14,7 +14,8 @@ from sorespot.core.medium import Property
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile
+from sorespot.core.runs.report import Bar, Level, Next, Opens, Report, Section, Table, Tile
+from sorespot.core.runs.report.gallery import Gallery
 from sorespot.core.stats.clusters import CHANCE
 from sorespot.features.drift.comparison import Comparison
 from sorespot.features.drift.passes import Scored
@@ -130,7 +131,7 @@ class Findings:
 
     def _tiles(self, places: np.ndarray) -> Iterator[Tile]:
         for at, view in zip(places, previews(self.pool, self.scored.rows[places])):
-            yield Tile([("", view)], f"score {self.scored.scores[at]:.1f}", f"id {self.pool.ids[self.scored.rows[at]]}")
+            yield Tile.of(self.pool.ids[self.scored.rows[at]], view, f"score {self.scored.scores[at]:.1f}")
 
     def _sections(self) -> Iterator[Section]:
         for group in self.groups:
@@ -138,10 +139,21 @@ class Findings:
             shown = members[np.unique(np.linspace(0, len(members) - 1, _TILES).astype(int))]
             text = f"{count(len(members), 'input')}, shown from the strangest to the least strange."
             title = ": ".join(filter(None, [f"Group {group['group']}", group["name"]]))
-            yield Section(title, text, tiles=partial(self._tiles, shown))
+            yield Section(
+                title,
+                text,
+                tiles=partial(self._tiles, shown),
+                shows=Opens(f"See all {len(members):,}", {"group": str(group["group"])}),
+            )
         text = "Any pool has some. Inputs of the reference score about 0, and seldom above 5."
         links = [("novelty.csv", "novelty.csv")]
-        yield Section("The strangest inputs", text, tiles=partial(self._tiles, self.order[:_TILES]), links=links)
+        yield Section(
+            "The strangest inputs",
+            text,
+            tiles=partial(self._tiles, self.order[:_TILES]),
+            links=links,
+            shows=Opens("See the whole pool", {}),
+        )
         if mix := list(self.class_mix.items())[:_CLASSES]:
             most = max(max(shares.values()) for _, shares in mix)
             rows = [
@@ -155,4 +167,10 @@ class Findings:
         figures = [(f"{share:.0%}", f"of the pool is strange ({low:.0%} to {high:.0%})")] * bool(low)
         figures.append((f"{comparison.p_values[0]:.2g}", "the chance of so large a difference without drift"))
         level: Level = "warning" if comparison.drifted else "fine"
-        return Report(self.verdict(), level, list(self._notes()), figures, list(self._sections()), step)
+        return Report(
+            self.verdict(), level, list(self._notes()), figures, list(self._sections()), step, gallery=self._gallery
+        )
+
+    def _gallery(self) -> Gallery:
+        rows, scores, groups = (column[self.order] for column in vars(self.scored).values())
+        return Gallery(self.pool, rows, {"score": scores, "group": [str(group or "") for group in groups.tolist()]})

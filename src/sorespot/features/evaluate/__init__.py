@@ -202,7 +202,17 @@ def evaluate(
         )
         parts: list[Part] = [part for part in (leaks, costs and CostFindings.of(scorecard, costs)) if part]
         findings = Findings(
-            scorecard, class_results(scorecard), slices, suspects, on_clusters, groups, curves, outcomes, parts, leaks
+            scorecard,
+            class_results(scorecard),
+            slices,
+            suspects,
+            on_clusters,
+            groups,
+            curves,
+            outcomes,
+            parts,
+            leaks,
+            session.runner,
         )
         options: dict[str, Any] = {"labels": paths_among(labels), "by": list(columns), "conditions": conditions}
         options |= {"effort": effort, "require": [rule.text for rule in rules], "junit": junit, "ray": ray}
@@ -215,6 +225,7 @@ def evaluate(
             summary,
             options,
             findings.files,
+            tables=findings.tables(),
             cases=lambda: [outcome.case for outcome in outcomes],
             **{name: summary[name] for name in ("accuracy", "low", "high", "recall")},
             slices={found.name: tuple(source.ids[row] for row in found.rows.tolist()) for found in slices},

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sorespot.core.data.tables import csv_bytes
-from sorespot.core.errors import first_few
-from sorespot.core.runs.report import Bar, Section, Table
+from sorespot.core.errors import count, first_few
+from sorespot.core.runs.report import Bar, Opens, Section, Table
 from sorespot.core.runs.report.charts import Ranges
 from sorespot.core.stats.rates import Count, Rate, below, rate_of
 from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio, with_interval
@@ -71,25 +71,26 @@ def class_section(scorecard: Scorecard, results: Sequence[ClassResult]) -> Secti
         text += f"Grey marks those with fewer than {FEW_ROWS} inputs, which are uncertain: {few} of {len(tested)}. "
     shown = tested[:CHARTED]
     chart = Ranges(
-        "Recall, with 95% intervals" if shown == tested else f"Recall of the worst {len(shown)}",
+        "Recall" if shown == tested else f"Recall of the worst {len(shown)}",
         [f"{r.name} ({r.size:,})" for r in shown],
         [r.recall[0] for r in shown],
         [r.recall[1] for r in shown],
         [r.recall[2] for r in shown],
         overall_recall(scorecard),
         [r.size < FEW_ROWS for r in shown],
+        [{"label": r.name} for r in shown],
     )
     rows = [
         [
             r.name,
-            f"{r.size:,}" + (" (uncertain)" if 0 < r.size < FEW_ROWS else ""),
-            Bar(r.recall[0], percent(r.recall[0])) if r.size else "–",
+            Opens(f"{r.size:,}" + (" (uncertain)" if 0 < r.size < FEW_ROWS else ""), {"label": r.name}),
+            Bar(r.recall[0], percent(r.recall[0]), {"label": r.name}) if r.size else "–",
             f"{percent(r.recall[1])} to {percent(r.recall[2])}" if r.size else "",
-            with_interval(*r.precision),
+            Opens(with_interval(*r.precision), {"predicted": r.name}),
         ]
         for r in results[:LISTED]
     ]
     table = Table(["Class", "Inputs", "Recall", "95% interval", "Precision"], rows)
-    folded = f"Recall and precision of {len(rows):,} classes" if len(rows) > 4 else ""
+    folded = f"Recall and precision of {count(len(rows), 'class', 'classes')}" if len(rows) > 4 else ""
     links = [("classes.csv", "classes.csv")]
     return Section(title, text, "warning" if weak else None, table, links=links, charts=[chart], folded=folded)

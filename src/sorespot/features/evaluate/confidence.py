@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sorespot.core.matches import Matches
-from sorespot.core.runs.report import Section, Table
+from sorespot.core.runs.report import Opens, Section, Table
 from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.stats.clusters import CHANCE
 from sorespot.core.stats.rates import Count, wilson
@@ -62,7 +62,7 @@ def confidence_section(matches: Matches) -> Section:
     hits, size = bins.hits[shown], bins.size[shown]
     reliability = [
         Line(bins.confidence[shown], hits / size, band=wilson(hits / effect, size / effect)),
-        Line([0, 1], [0, 1], "", None, True),
+        Line([0, 1], [0, 1], "perfect", is_guide=True),
     ]
     shown = sweep.accepted >= len(answered) / 20
     hits, size = sweep.hits[shown], sweep.accepted[shown]
@@ -72,7 +72,12 @@ def confidence_section(matches: Matches) -> Section:
         Curves("Accepting only the surest", "share accepted", "accuracy of those", [accepted]),
     ]
     rows = [
-        [f"{100 * e['target']:g}%", percent(e["share"]), f"{e['confidence']:.6g}", percent(e["accuracy"])]
+        [
+            f"{100 * e['target']:g}%",
+            Opens(percent(e["share"]), {"confidence": f"{e['confidence']:.6g}.."}),
+            f"{e['confidence']:.6g}",
+            percent(e["accuracy"]),
+        ]
         for e in acceptance(matches)
     ]
     text = (

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from sorespot.core import notices
 from sorespot.core.costs import MistakeCosts
 from sorespot.core.matches import Matches
-from sorespot.core.runs.report import Bar, Section, Table
+from sorespot.core.runs.report import Bar, Opens, Section, Table
 from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.stats.rates import Rate
 from sorespot.core.stats.thresholds import Sweep, probability_between
@@ -104,7 +104,12 @@ class CostFindings:
         each = self.costs.of(kinds)
         shares = each * mistakes / max(each @ mistakes, 1e-300)
         rows = [
-            [name(kinds[at]), f"{mistakes[at]:,}", f"{each[at]:g}", Bar(shares[at], f"{shares[at]:.0%}")]
+            [
+                name(kinds[at]),
+                Opens(f"{mistakes[at]:,}", {"label": name(kinds[at]), "outcome": "wrong"}),
+                f"{each[at]:g}",
+                Bar(shares[at], f"{shares[at]:.0%}"),
+            ]
             for at in np.argsort(-shares, kind="stable")[:_LISTED]
         ]
         text = self.notes()[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import first_few
-from sorespot.core.runs.report import Bar, Section, Table
+from sorespot.core.runs.report import Bar, Opens, Section, Table
 from sorespot.core.runs.report.charts import Ranges
 from sorespot.core.stats.rates import Count, Rate, below, rate_of
 from sorespot.features.evaluate.classes import CHARTED, FEW_ROWS, LISTED
@@ -31,6 +31,11 @@ class Group:
     """For each class that it has, with its number of rows."""
     is_weak: bool = False
     """Below the overall accuracy beyond chance, with the number of groups allowed for."""
+
+    @property
+    def where(self) -> dict[str, str]:
+        is_taken = self.column in ("label", "predicted", "confidence", "outcome", "cosine", "missed", "added")
+        return {"data_" * is_taken + self.column: self.value}
 
     @property
     def row(self) -> list[object]:
@@ -70,22 +75,26 @@ def group_section(groups: Sequence[Group], overall: float) -> Section:
     classes = classes if len(classes) <= _MOST_RECALLS_SHOWN and not groups[0].further else []
     column, names, shown = groups[0].column, [g.value or "(empty)" for g in groups[:LISTED]], groups[:CHARTED]
     chart = Ranges(
-        "Accuracy, with 95% intervals" if len(shown) == len(groups) else f"The worst {len(shown)} of {len(groups):,}",
+        "Accuracy" if len(shown) == len(groups) else f"The worst {len(shown)} of {len(groups):,}",
         [f"{name} ({g.size:,})" for name, g in zip(names, shown)],
         [g.accuracy for g in shown],
         [g.low for g in shown],
         [g.high for g in shown],
         overall,
         [g.size < FEW_ROWS for g in shown],
+        [g.where for g in shown],
     )
     rows = [
         [
             name,
-            f"{g.size:,}",
-            Bar(g.accuracy, percent(g.accuracy)),
+            Opens(f"{g.size:,}", g.where),
+            Bar(g.accuracy, percent(g.accuracy), g.where),
             f"{percent(g.low)} to {percent(g.high)}",
             *map(percent, g.further.values()),
-            *(with_interval(*g.recall[name][1]) if name in g.recall else "–" for name in classes),
+            *(
+                Opens(with_interval(*g.recall[name][1]), g.where | {"label": name}) if name in g.recall else "–"
+                for name in classes
+            ),
         ]
         for name, g in zip(names, groups)
     ]

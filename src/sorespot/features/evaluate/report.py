@@ -1,21 +1,29 @@
 """The report and the files of an evaluation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.metadata import beside
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count, first_few
+from sorespot.core.matches import laid_out
+from sorespot.core.passes import Runner
 from sorespot.core.runs.folder import Files
-from sorespot.core.runs.report import Level, Report, Section, Table
-from sorespot.core.runs.slice_report import slice_files, slice_sections
+from sorespot.core.runs.frames import Columns, columns_of_csv
+from sorespot.core.runs.reasons import reasons
+from sorespot.core.runs.report import Level, Opens, Report, Section, Table
+from sorespot.core.runs.report.gallery import Gallery
+from sorespot.core.runs.slice_report import slice_files, slice_sections, slice_sets
 from sorespot.core.slices import Slice
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.evaluate.classes import ClassResult, class_section, classes_csv, weak_class_notes
 from sorespot.features.evaluate.conditions import Curve, conditions_csv, conditions_section
-from sorespot.features.evaluate.groups import Group, group_classes_csv, group_section
+from sorespot.features.evaluate.groups import Group, group_classes_csv, group_section, split_by
 from sorespot.features.evaluate.leaks import LeakFindings
 from sorespot.features.evaluate.rules import Outcome
 from sorespot.features.evaluate.scorecard import Scorecard, percent
@@ -46,6 +54,7 @@ class Findings:
     outcomes: Sequence[Outcome]
     parts: Sequence[Part]
     leaks: LeakFindings | None
+    runner: Runner
 
     @property
     def broken(self) -> list[Outcome]:
@@ -136,6 +145,44 @@ class Findings:
             )
         return notes
 
+    def tables(self) -> dict[str, Callable[[], Columns]]:
+        return {"predictions": self._scored_predictions, "thresholds": self.scorecard.thresholds}
+
+    def _scored_predictions(self) -> Columns:
+        scorecard, head = self.scorecard, self.scorecard.subject.head
+        found = self.runner.measure(
+            scorecard.source,
+            lambda seen: {"p": head.probabilities(seen.logits)},
+            "scores",
+            scorecard.rows[scorecard.matches.answered],
+        )
+        scores = zip(scorecard.subject.classes.names, laid_out(found, "p", scorecard.rows).T)
+        return columns_of_csv(self._predictions()) | {f"p_{name}": values for name, values in scores}
+
+    def _gallery(self) -> Gallery:
+        """Errors come first, the surest of them first; then the rest, the least sure first."""
+        scorecard, matches = self.scorecard, self.scorecard.matches
+        order = np.lexsort((np.nan_to_num(np.where(matches.right, 1, -1) * matches.confidence), matches.right))
+        columns, lists = scorecard[order].viewed()
+        sets = slice_sets(self.slices)
+        if self.suspects and len(self.suspects.places):
+            sets["suspected labels"] = scorecard.rows[self.suspects.places]
+        y, clusters = scorecard.subject.classes.blank(len(scorecard.source)), np.full(len(scorecard.source), -1)
+        usable = matches[matches.answered]
+        leading = scorecard.rows[order[(~matches.right & matches.answered)[order]]]
+        if matches.clusters.are_disjoint:
+            y[usable.rows], clusters[usable.rows] = usable.truth, usable.clusters.numbers
+        why = partial(
+            reasons, self.runner, scorecard.source, leading, Labelled(scorecard.source, y), Clusters(clusters)
+        )
+        return Gallery(scorecard.source, scorecard.rows[order], columns, sets, lists, why)
+
+    def _group_sections(self, overall: float) -> Iterator[Section]:
+        for column, groups in self.groups.items():
+            yield group_section(groups, overall)
+            if self.scorecard.GROUP_MEASURES:
+                yield from self.scorecard.group_sections(column, dict(split_by(self.scorecard, column)))
+
     def _gate(self) -> list[Section]:
         rows = [[o.rule, "holds" if o.passed else "broken", o.finding] for o in self.outcomes]
         table = Table(["Rule", "Outcome", "Measured"], rows)
@@ -144,8 +191,10 @@ class Findings:
     def report(self) -> Report:
         scorecard, (accuracy, low, high) = self.scorecard, self.scorecard.accuracy()
         verdict = scorecard.headline()
-        if self.outcomes:
-            verdict = f"{len(self.outcomes) - len(self.broken)} of {count(len(self.outcomes), 'rule')} held. {verdict}"
+        if self.broken:
+            verdict = f"The gate fails on {len(self.broken)} of {count(len(self.outcomes), 'rule')}. {verdict}"
+        elif self.outcomes:
+            verdict = f"The gate holds, with {count(len(self.outcomes), 'rule')}. {verdict}"
         first, *rest = [
             *([class_section(scorecard, self.classes)] if scorecard.CLASSES_TITLE else []),
             *scorecard.sections(),
@@ -154,7 +203,7 @@ class Findings:
             *self._gate(),
             *(section for part in self.parts for section in part.sections()),
             first,
-            *(group_section(groups, accuracy) for groups in self.groups.values()),
+            *self._group_sections(accuracy),
             *(
                 []
                 if "weak slices" in scorecard.subject.task.cannot
@@ -165,8 +214,13 @@ class Findings:
             *([conditions_section(self.curves, scorecard)] if self.curves else []),
         ]
         level: Level = "problem" if self.broken else "warning" if self.slices else "fine" if self.outcomes else "note"
-        figures = [
-            (percent(accuracy), f"accuracy ({low:.1%} to {high:.1%}), {count(len(scorecard), scorecard.NOUN)}"),
+        errors = Opens(f"Look at the {count(int((~scorecard.correct).sum()), 'error')}", {"outcome": "wrong"})
+        figures: list[tuple[str | Opens, str]] = [
+            (
+                Opens(percent(accuracy), {}),
+                f"accuracy ({low:.1%} to {high:.1%}), {count(len(scorecard), scorecard.NOUN)}",
+            ),
             *scorecard.figures(),
         ]
-        return Report(verdict, level, self._notes(), figures, sections)
+        actions = [] if scorecard.correct.all() else [errors.link]
+        return Report(verdict, level, self._notes(), figures, sections, actions=actions, gallery=self._gallery)

@@ -11,7 +11,7 @@ from sorespot.core import notices
 from sorespot.core.costs import MistakeCosts
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
-from sorespot.core.errors import InputError, first_few, suggestion
+from sorespot.core.errors import InputError, count, first_few, suggestion
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.options import number
 from sorespot.core.stats.rates import Rate
@@ -91,7 +91,9 @@ class Rule:
                 wanted = part.subject.classes.names if self.label == EVERY else [self.label]
                 absent += [" in ".join([name, *where]) for name in wanted if name not in values]
         if absent:
-            notices.skip(self.text, f"no row could test it on {len(absent):,} classes ({first_few(absent, 3)})")
+            notices.skip(
+                self.text, f"no row could test it on {count(len(absent), 'class', 'classes')} ({first_few(absent, 3)})"
+            )
         return found
 
     def _shown(self, name: str, value: float) -> str:

@@ -1,7 +1,7 @@
 """A model's results on labelled rows. Each kind of head has its own scorecard, with its own measures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -19,6 +19,7 @@ from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.report import Section
 from sorespot.core.stats.rates import Rate, rate_of
+from sorespot.core.stats.thresholds import Sweep
 from sorespot.core.stats.weighted import mean_cost
 from sorespot.core.store import Records
 
@@ -172,6 +173,27 @@ class Scorecard(ABC):
         """Further ones for predictions.csv, by row of the source."""
         return {}
 
+    def viewed(self) -> tuple[dict[str, Any], Sequence[str]]:
+        """The viewer's columns, by place; and those of them that hold several names."""
+        name, matches = self.subject.classes.name, self.matches
+        columns = {
+            "label": [name(label) for label in matches.truth],
+            "predicted": [name(answer) for answer in matches.answer],
+            "confidence": matches.confidence,
+            "outcome": np.where(self.correct, "right", "wrong"),
+        }
+        return columns, ()
+
+    def thresholds(self) -> dict[str, np.ndarray]:
+        """For each least confidence: the share of the inputs that reach it, and their accuracy."""
+        answered = self.matches[self.matches.answered]
+        sweep = Sweep.of(answered.confidence, answered.right)
+        return {"threshold": sweep.thresholds, "accepted": sweep.accepted / len(self), "accuracy": sweep.precision}
+
+    def group_sections(self, column: str, parts: Mapping[str, Self]) -> list[Section]:
+        """Besides the table of each group's accuracy."""
+        return []
+
     def notes(self) -> list[str]:
         return []
 
@@ -179,4 +201,8 @@ class Scorecard(ABC):
         return runner.sample(self.source, size, "conditions", self.rows[self.matches.answered])
 
     def headline(self) -> str:
-        return f"Accuracy is {with_interval(*self.accuracy())} on {count(len(self), 'input')}."
+        text = f"Accuracy is {with_interval(*self.accuracy())} on {count(len(self), 'input')}."
+        if 0 < (others := equal(self.matches.truth, OTHER)).sum() < len(self):
+            rest = self.correct[~others].mean()
+            text += f" {others.sum():,} are of no class, and count as errors; on the rest it is {rest:.1%}."
+        return text

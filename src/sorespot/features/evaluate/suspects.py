@@ -11,7 +11,7 @@ from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
 from sorespot.core.neural.neighbours import nearest
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Section, Tile
+from sorespot.core.runs.report import Opens, Section, Tile
 from sorespot.features.evaluate.scorecard import Scorecard
 
 _MOST_PROBABILITY = 0.02
@@ -64,10 +64,8 @@ class Suspects:
     def _tiles(self) -> Iterator[Tile]:
         scorecard, places = self.scorecard, self.places[:_TILES]
         for at, view in zip(places, previews(scorecard.source, scorecard.rows[places])):
-            yield Tile(
-                [("", view)],
-                "labelled {}, looks like {}".format(*scorecard.said(at)),
-                f"id {scorecard.source.ids[scorecard.rows[at]]}",
+            yield Tile.of(
+                scorecard.source.ids[scorecard.rows[at]], view, "labelled {}, looks like {}".format(*scorecard.said(at))
             )
 
     def sections(self) -> list[Section]:
@@ -76,5 +74,11 @@ class Suspects:
             "the label out, and the most similar inputs are labelled as the model says. Look at these before you "
             "blame the model. They still count as its errors."
         )
-        section = Section("Suspected labels", text, tiles=self._tiles, links=[("suspects.csv", "suspects.csv")])
+        section = Section(
+            "Suspected labels",
+            text,
+            tiles=self._tiles,
+            links=[("suspects.csv", "suspects.csv")],
+            shows=Opens(f"See all {len(self.places):,}", {"_set": "suspected labels"}),
+        )
         return [section] * bool(len(self.places))

@@ -11,13 +11,16 @@ import numpy as np
 from torch import Tensor
 
 from sorespot.core.data import Source
+from sorespot.core.data.arrays import ArraySource
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.sampling import stratified_order
+from sorespot.core.data.stored import FittedArray
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count, first_few
 from sorespot.core.medium import Preview
 from sorespot.core.runs.folder import Files
-from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile
+from sorespot.core.runs.report import Bar, Next, Opens, Report, Section, Table, Tile
+from sorespot.core.runs.report.gallery import Gallery
 from sorespot.core.search.spaces import Bound
 from sorespot.features.generate.campaign import Suite
 from sorespot.features.generate.causes import Cause, Undone
@@ -136,7 +139,10 @@ class Tests:
             detail = str(tests["change"][test]) or f"distance {tests['distance'][test]:.3g}"
             caption = f"{self.confusion(test)} ({tests['confidence'][test]:.0%} sure)"
             yield Tile(
-                self.views(seed[0], twin[0], tests["length"][test]), caption, f"{detail} · seed {self.seed_ids[test]}"
+                self.views(seed[0], twin[0], tests["length"][test]),
+                caption,
+                f"{detail} · seed {self.seed_ids[test]}",
+                self.ids[test],
             )
 
     def failures(self) -> tuple[list[str], list[tuple[str, str]]]:
@@ -165,18 +171,39 @@ class Tests:
             [(f"{broken / suite.searched:.0%}", f"of {suite.searched:,} {seeds} broke {where}")],
         )
         verdict = f"Broke {broken:,} of {searched}, with {count(len(suite), 'failing test')}."
+        actions = [Opens(f"Look at the {count(len(suite), 'test')}", {}).link]
         if self.bound.kind != "natural":
-            return Report(verdict, "warning", notes, figures, self._sections(), step)
+            return Report(verdict, "warning", notes, figures, self._sections(), step, actions, self._gallery)
         worst = ", ".join(f"{weakness.change} ({count(weakness.seeds, 'seed')})" for weakness in weaknesses(suite)[:3])
         notes.append(f"The changes most often needed: {worst}.")
         figures.append((f"{np.median(sizes(suite)):g}", "changes in the median failure"))
         sections = [self._changes(), *(self._sections() if self.causes else [])]
-        return Report(verdict, "warning", notes, figures, sections, step)
+        return Report(verdict, "warning", notes, figures, sections, step, actions, self._gallery)
+
+    def _gallery(self) -> Gallery:
+        tests, name = self.suite.tests, self.classes.name
+        source = ArraySource("tests", self.seeds.inputs.medium, self.x.view(FittedArray), None, np.array(self.ids, str))
+        columns: dict[str, Any] = {
+            "label": [name(label) for label in self.suite.labels],
+            "predicted": [name(label) for label in self.suite.predicted],
+            "change": tests["change"],
+            "confidence": tests["confidence"],
+            "distance": tests["distance"],
+            "seed": self.seed_ids,
+            "needs": [";".join(parts.split()) for parts in tests["parts"]],
+        }
+        sets = {f"group {number}": cause.members for number, cause in enumerate(self.causes, 1)}
+        return Gallery(source, np.arange(len(self.ids)), columns, sets, ["needs"])
 
     def _changes(self) -> Section:
         searched = self.suite.searched
         rows = [
-            [w.change, Bar(w.seeds / searched, f"{w.seeds:,}"), Bar(w.alone / searched, f"{w.alone:,}"), w.mildest]
+            [
+                w.change,
+                Bar(w.seeds / searched, f"{w.seeds:,}", {"needs": w.change}),
+                Bar(w.alone / searched, f"{w.alone:,}"),
+                w.mildest,
+            ]
             for w in weaknesses(self.suite)
         ]
         return Section(
@@ -217,4 +244,9 @@ class Tests:
         )
         title = f"Group {number}: {count(len(cause.members), 'failure')}"
         few = len(self.causes) > 2 or self.bound.kind == "natural"
-        return Section(title, text, tiles=partial(self.tiles, cause.members, 4 if few else 12))
+        return Section(
+            title,
+            text,
+            tiles=partial(self.tiles, cause.members, 4 if few else 12),
+            shows=Opens(f"See all {len(cause.members):,}", {"_set": f"group {number}"}),
+        )

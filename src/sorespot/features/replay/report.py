@@ -16,7 +16,8 @@ from sorespot.core.errors import InputError, count
 from sorespot.core.runs.folder import Files, read_run
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table, Tile
+from sorespot.core.runs.report import Bar, Level, Next, Opens, Report, Section, Table, Tile
+from sorespot.core.runs.report.gallery import Gallery
 
 _SHOWN = 32  # pictures
 _LISTED = 2000  # classes
@@ -124,20 +125,37 @@ class Outcomes:
         order = stratified_order(np.array([test.label for test in self.gated]), np.random.default_rng(0))
         shown = [self.gated[place] for place in sorted(order[:_SHOWN])]
         for test, view in zip(shown, previews(self.source, [test.row for test in shown])):
-            yield Tile([("", view)], f"{test.label} → {test.predicted}", test.id)
+            yield Tile.of(test.id, view, f"{test.label} → {test.predicted}")
 
     def _sections(self) -> Iterator[Section]:
         total, failing = (Counter(test.label for test in group) for group in (self.tests, self.failed))
         regressed, columns = self.regressed_by_class, 4 if self.has_baseline else 3
         order = {name: position for position, name in enumerate(self.classes.names)}
         rows = [
-            [name, total[name], Bar(failing[name] / total[name]), regressed.get(name, 0)][:columns]
+            [
+                name,
+                Opens(f"{total[name]:,}", {"label": name}),
+                Bar(failing[name] / total[name], where={"label": name, "outcome": "fails"}),
+                Opens(f"{regressed.get(name, 0):,}", {"label": name, "_set": "regressed"}),
+            ][:columns]
             for name in sorted(total, key=lambda name: order.get(name, len(order)))[:_LISTED]
         ]
         yield Section("By class", table=Table(["Class", "Tests", "Failing", "Regressed"][:columns], rows))
         if self.gated:
-            title = "Regressions" if self.has_baseline else "Failures"
-            yield Section(title, "True class → predicted.", tiles=self._tiles)
+            title, where = (
+                ("Regressions", {"_set": "regressed"}) if self.has_baseline else ("Failures", {"outcome": "fails"})
+            )
+            yield Section(
+                title, "True class → predicted.", tiles=self._tiles, shows=Opens(f"See all {len(self.gated):,}", where)
+            )
+
+    def _gallery(self) -> Gallery:
+        tests = sorted(self.tests, key=lambda test: (test.passed, not test.passed_before))
+        columns = {"label": [t.label for t in tests], "predicted": [t.predicted for t in tests]}
+        columns["outcome"] = ["passes" if test.passed else "fails" for test in tests]
+        changed = {"regressed": self.regressed, "fixed": self.fixed} if self.has_baseline else {}
+        sets = {name: np.array([test.row for test in some], int) for name, some in changed.items()}
+        return Gallery(self.source, np.array([test.row for test in tests], int), columns, sets)
 
     def report(self, step: Next) -> Report:
         level: Level = "note"
@@ -155,4 +173,12 @@ class Outcomes:
             (f"{(len(self.tests) - len(self.failed)) / (len(self.tests) + self.not_run):.1%}", "of the tests pass")
         ]
         # A run that failed its gate must not be offered as the next baseline.
-        return Report(f"{verdict}.", level, notes, figures, list(self._sections()), step if self.gate_holds else None)
+        return Report(
+            f"{verdict}.",
+            level,
+            notes,
+            figures,
+            list(self._sections()),
+            step if self.gate_holds else None,
+            gallery=self._gallery,
+        )

@@ -2,11 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import islice
 
 from sorespot.core.errors import count
 from sorespot.core.runs.report import LEVELS, Next, Report, Section
 from sorespot.core.runs.result import Result
 
+_TILES = 6
+_PICTURES = {
+    "select": "Below: the first picks, with the model's answer → the suspected class.",
+    "generate": "Below: some inputs, each beside the changed one that the model gets wrong.",
+}
 _TITLES = {
     "check": "The model and its data",
     "evaluate": "Where it is weak",
@@ -19,24 +25,43 @@ _TITLES = {
 
 
 def _sections(name: str, report: Report) -> list[Section]:
-    """A step in brief: its verdict, and its most telling pictures. Its own report has the rest."""
-    whole = [("Full report", f"{name}/report.html")]
-    step = report.next and report.next.inside(name) if name != "check" else None
+    """A step in brief: its verdict, and its first pictures with their own words. Its own report has the rest."""
+    links = [("Full report", f"{name}/report.html"), *((text, f"{name}/{target}") for text, target in report.actions)]
+    part = name if report.gallery else ""
     if name == "diagnose" and len(report.sections) > 1 and report.sections[0].level in ("problem", "warning"):
-        found = [replace(s, level=s.level or "warning", links=whole) for s in report.sections[:-1]]
-        return [replace(found[0], next=step), *found[1:], replace(report.sections[-1], level="note")]
+        found = [replace(s, level=s.level or "warning", links=links, part=part) for s in report.sections[:-1]]
+        return [*found, replace(report.sections[-1], level="note")]
     text = " ".join([report.verdict, *(note for note in report.notes if not note.startswith("  "))])
-    lead = Section(_TITLES[name], text, report.level, links=whole, next=step)
+    lead = Section(_TITLES[name], text, report.level, links=links, part=part)
     if name == "diagnose":
-        return [replace(lead, text=f"{text} {report.sections[-1].text}", table=report.sections[-1].table, next=None)]
+        return [replace(lead, text=f"{text} {report.sections[-1].text}", table=report.sections[-1].table)]
     if name == "evaluate":
-        lead = replace(lead, charts=report.sections[0].charts)
-    pictured = [section for section in report.sections if section.tiles is not tuple]
-    each = {"select": 16, "check": 8}.get(name, max(1, 8 // max(1, len(pictured))))
-    links = [(label, f"{name}/{target}") for section in pictured for label, target in section.links]
+        return [replace(lead, charts=report.sections[0].charts)]
+    pictured = next((section for section in report.sections if section.tiles is not tuple), None)
+    if not pictured or report.level == "fine":
+        return [lead]
+    shown = _PICTURES.get(name) or f"Below: {pictured.title[0].lower()}{pictured.title[1:]}."
+    return [replace(lead, text=f"{text} {shown}", tiles=lambda: islice(pictured.tiles(), _TILES))]
+
+
+def _pool_against_reference(steps: Mapping[str, Result]) -> list[str]:
+    if not {"evaluate", "estimate"} <= steps.keys():
+        return []
+    known, guess = steps["evaluate"].summary, steps["estimate"].summary["guess"]
+    way = "worse" if guess < known["low"] else "better" if guess > known["high"] else "about as well"
+    than = "as" if way == "about as well" else "than"
     return [
-        replace(lead, tiles=lambda: [t for s in pictured for _, t in zip(range(each), s.tiles())], links=whole + links)
+        f"It seems to do {way} on the pool (about {guess:.0%}) {than} on the labelled data ({known['accuracy']:.0%})."
     ]
+
+
+def _first_step(steps: Mapping[str, Result], repair: Next | None) -> Next | None:
+    """One thing to do: mend the card, cure a fault, label the pool, or harden the model."""
+    if "check" in steps and not steps["check"].passed:
+        return steps["check"]._output.report.next
+    labelling = steps["select"]._output.report.next if "select" in steps else None
+    has_fault = "diagnose" in steps and steps["diagnose"].summary["findings"]
+    return labelling.inside("select") if labelling and not (has_fault and repair) else repair
 
 
 def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
@@ -45,8 +70,8 @@ def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
     if problems := [section.title[0].lower() + section.title[1:] for section in sections if section.level == "problem"]:
         return f"Found {count(len(problems), 'problem')}: {'; '.join(problems)}."
     sentences = [steps["diagnose"]._output.report.verdict if "diagnose" in steps else "No diagnosis was made."]
-    if "drift" in steps and steps["drift"].summary["drifted"]:
-        sentences.insert(0, "The pool differs from the labelled data.")
+    has_drifted = "drift" in steps and steps["drift"].summary["drifted"]
+    sentences[:0] = ["The pool has drifted."] * has_drifted + _pool_against_reference(steps)
     if "generate" in steps and (searched := steps["generate"].summary["searched_seeds"]):
         broken = steps["generate"].summary["broken_seeds"]
         sentences.append(f"Natural changes break {broken} of the {count(searched, 'input')} tried.")
@@ -61,5 +86,7 @@ def scan_report(steps: Mapping[str, Result], not_run: Mapping[str, str], step: N
     sections.sort(key=lambda section: LEVELS.index(section.level or "note"))
     notes = [f"  {name}: {report.verdict}" for name, report in reports.items()]
     notes += [f"  {problem}" for problem in getattr(steps.get("check"), "problems", ())]
-    figures = [report.figures[0] for report in reports.values() if report.figures]
-    return Report(_verdict(steps, sections), sections[0].level or "note", notes, figures, sections, step)
+    figures = [(str(report.figures[0][0]), report.figures[0][1]) for report in reports.values() if report.figures]
+    verdict = _verdict(steps, sections)
+    notes[:0] = [note for note in _pool_against_reference(steps) if note not in verdict]
+    return Report(verdict, sections[0].level or "note", notes, figures, sections, _first_step(steps, step))

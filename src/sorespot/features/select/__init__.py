@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.answers import read_answers
+from sorespot.core.data.answers import read_answers, with_answers
+from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
 from sorespot.core.passes.cluster import on_cluster
 from sorespot.core.runs import reserved
+from sorespot.core.runs.guides import Guide
 from sorespot.core.runs.labelling import Question
 from sorespot.core.runs.options import (
     Common,
@@ -146,7 +149,32 @@ def select(
         slices = None
         if method == "auto" and "weak slices" not in session.task.cannot:
             slices = suspected_slices(session.runner, source, ranking, clusters, chosen, order[wanted:])
-        picks = Picks(source, classes, questions, ranking.score[chosen].tolist(), method, answers, design, slices)
+        known = [
+            Labelled(source, with_answers(classes.blank(len(source)), answers.labels)),
+            *filter(None, [request.reference]),
+        ]
+        guide = partial(
+            Guide.of,
+            session.runner,
+            source,
+            known[::-1],
+            (ranking.predicted[order], ranking.suspected[order]),
+            ranking.rows[chosen],
+        )
+        scores = ranking.score[chosen].tolist()
+        picks = Picks(
+            source,
+            classes,
+            questions,
+            scores,
+            method,
+            answers,
+            design,
+            slices,
+            session.runner,
+            request.reference,
+            guide,
+        )
 
         summary = {
             "method": method,

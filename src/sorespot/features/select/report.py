@@ -1,8 +1,9 @@
 """The files and the report of a selection."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,17 @@ import numpy as np
 from sorespot.core.data import Source
 from sorespot.core.data.answers import Answers
 from sorespot.core.data.classes import Classes
+from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
+from sorespot.core.passes import Runner
+from sorespot.core.runs.guides import Guide
 from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
-from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile
+from sorespot.core.runs.reasons import reasons
+from sorespot.core.runs.report import Bar, Next, Opens, Report, Section, Table, Tile
+from sorespot.core.runs.report.gallery import Gallery
 from sorespot.core.runs.reserved import DESIGN
+from sorespot.core.runs.slice_report import slice_sets
 from sorespot.features.select import audit_design
 from sorespot.features.select.ranking import Ranking
 from sorespot.features.select.suspected_slices import SuspectedSlices
@@ -35,7 +42,10 @@ class Picks:
     method: str
     answers: Answers
     design: audit_design.Design | None
-    slices: SuspectedSlices | None = None
+    slices: SuspectedSlices | None
+    runner: Runner
+    reference: Labelled | None
+    guide: Callable[[], Guide]
 
     @property
     def audit_questions(self) -> list[Question]:
@@ -60,7 +70,7 @@ class Picks:
         )
         yield "selection.csv", csv_bytes(header, rows)
         asked = self.audit_questions
-        yield from labelling_files(self.pool, self.classes, {"selection": self.questions, "audit": asked})
+        yield from labelling_files(self.pool, self.classes, {"selection": self.questions, "audit": asked}, self.guide())
         if self.slices:
             yield from self.slices.files()
         if self.design:
@@ -104,8 +114,8 @@ class Picks:
     def report(self, ranking: Ranking, step: Next) -> Report:
         selected, notes = len(self.questions), []
         verdict = f"Selected {selected:,} of {count(len(self.pool), 'input')} to label"
-        figures = [
-            (f"{selected:,}", f"likely errors selected for labelling, by {self.method}"),
+        figures: list[tuple[str | Opens, str]] = [
+            (Opens(f"{selected:,}", {}), f"likely errors selected for labelling, by {self.method}"),
             (f"{len(ranking.rows):,}", "inputs ranked"),
         ]
         if self.expected_faults is not None:
@@ -121,13 +131,29 @@ class Picks:
             notes.append(f"{count(len(self.answers.labels), 'answer')} given, and left out of the selection.")
         if self.answers.conflicts:
             notes.append(f"{count(len(self.answers.conflicts), 'conflict')} to settle in conflicts.csv.")
-        return Report(f"{verdict}.", "note", notes, figures, self._sections(), step)
+        actions = self._links("selection", selected)[:1]
+        if self.design:
+            actions += [("Label the audit", target) for _, target in self._links("audit", 1)]
+        gallery = self._gallery if self.questions else None
+        return Report(f"{verdict}.", "note", notes, figures, self._sections(), step, actions, gallery)
+
+    def _gallery(self) -> Gallery:
+        """Only the picks: the rest of the pool may be drawn for an audit, which must be labelled blind."""
+        rows = np.array([question.row for question in self.questions])
+        columns: dict[str, Any] = {
+            name: [getattr(q, name) for q in self.questions] for name in ("predicted", "suspected")
+        }
+        columns["risk" if self.method == "auto" else "score"] = np.array(self.scores, float)
+        columns["confidence"] = np.array([question.confidence for question in self.questions], float)
+        why = partial(reasons, self.runner, self.pool, rows, self.reference)
+        lists = ("predicted", "suspected") * self.classes.allows_several
+        return Gallery(self.pool, rows, columns, slice_sets(self.slices.found if self.slices else ()), lists, why)
 
     def _tiles(self) -> Iterator[Tile]:
         shown = self.questions[:_SHOWN]
         for question, score, view in zip(shown, self.scores, previews(self.pool, [q.row for q in shown])):
             risk = f"risk {min(score, 0.99):.0%}" if self.method == "auto" else f"score {score:.3g}"
-            yield Tile([("", view)], _caption(question), f"{risk} · id {question.id}")
+            yield Tile.of(question.id, view, _caption(question), risk)
 
     def _links(self, stem: str, size: int) -> list[tuple[str, str]]:
         pages = page_names(self.pool, stem, size)
@@ -145,13 +171,17 @@ class Picks:
                 "On each page, press Save CSV: the next command finds the file in your downloads folder.",
                 tiles=self._tiles,
                 links=self._links("selection", asked),
+                shows=Opens(f"See all {asked:,}", {}),
             ),
             Section(
                 "Suspected confusions",
                 "The commonest among the selected inputs. They are suspicions until you label them.",
                 table=Table(
                     ["Model says", "Suspected", "Inputs"],
-                    [[*p, Bar(n / confusions[0][1], str(n))] for p, n in confusions],
+                    [
+                        [*p, Bar(n / confusions[0][1], str(n), dict(zip(("predicted", "suspected"), map(str, p))))]
+                        for p, n in confusions
+                    ],
                 ),
             ),
         ]

@@ -11,8 +11,8 @@ from sorespot.core.data.label_arrays import label_groups
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
 from sorespot.core.passes import Runner
-from sorespot.core.runs.report import Bar, Section, Table
-from sorespot.core.runs.slice_report import pictured
+from sorespot.core.runs.report import Bar, Opens, Section, Table
+from sorespot.core.runs.slice_report import pictured, slice_sets
 from sorespot.core.slices import SAMPLE_ROWS, Slice, can_confirm, find_slices
 from sorespot.core.stats.clusters import Clusters
 from sorespot.features.select.ranking import Ranking
@@ -51,12 +51,16 @@ class SuspectedSlices:
             "is only suspected of being weak on them. With labelled data, `sorespot evaluate` can confirm that."
         )
         rows, details = [], []
-        for rank, one in enumerate(self.found, 1):
+        for rank, (one, key) in enumerate(zip(self.found, slice_sets(self.found)), 1):
             picks, rest = self._shares(one)
-            rows.append([f"{rank}. {one.name}", one.source, f"{one.wrong.sum():,}", Bar(picks), Bar(rest)])
+            rows.append(
+                [f"{rank}. {one.name}", one.source, Opens(f"{one.wrong.sum():,}", {"_set": key}), Bar(picks), Bar(rest)]
+            )
             if rank <= _SHOWN:
                 facts = f"It holds {picks:.0%} of the picks, and {rest:.1%} of the rest of the pool."
-                details.append(pictured(self.pool, one, f"Suspected slice {rank}", facts, caption, events_only=True))
+                details.append(
+                    pictured(self.pool, one, f"Suspected slice {rank}", facts, caption, key, events_only=True)
+                )
         header = ["Suspected slice", "Found by", "Picks", "Share of the picks", "Share of the rest"]
         return [Section("Suspected slices", text, table=Table(header, rows)), *details]
 

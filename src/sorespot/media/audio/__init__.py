@@ -268,6 +268,20 @@ class Audio(Medium):
         sound = base64.b64encode(self.encode(clip)).decode()
         return Preview(picture_uri(coloured), f"data:audio/wav;base64,{sound}")
 
+    def thumbnail(self, x: Tensor, length: int | None, side: int) -> Preview:
+        clip = x[: length or None].numpy()
+        soundfile.write(buffer := io.BytesIO(), clip.clip(-1, 1), self.spec.sample_rate, "PCM_16", format="FLAC")
+        return Preview(
+            self.preview(x, length).picture, f"data:audio/flac;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        )
+
+    def highlighted(self, x: Tensor, heat: Tensor, length: int) -> Preview | None:
+        """The rest is turned down. Of a layer with two axes, it is not known which is time."""
+        if heat.ndim != 1:
+            return None
+        gain = 10 ** (2 * F.interpolate(heat[None, None], len(x), mode="linear")[0, 0] - 2)
+        return self.preview(x * gain, length)
+
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         change = after - before
         return 0.3 * change / change.abs().max().clamp_min(1e-9)

@@ -28,7 +28,6 @@ from sorespot.media.image.files import MAX_PIXELS, WHITES, as_file, eight_bit, i
 from sorespot.media.image.properties import of_images
 from sorespot.media.image.views import VIEWS
 
-_LABELLING_SIDE = 448
 _PLAIN_SIDE = 14
 
 
@@ -216,11 +215,22 @@ class Images(Medium):
     def preview(self, x: Tensor, length: int | None = None) -> Preview:
         return Preview(picture_uri(_picture(x)))
 
-    def preview_file(self, file: Path) -> Preview:
-        def shown(image: Image.Image, _: object) -> str:
-            return picture_uri(eight_bit(image, "RGB", self._white or WHITES[0]), _LABELLING_SIDE)
+    def thumbnail(self, x: Tensor, length: int | None, side: int) -> Preview:
+        return Preview(picture_uri(_picture(x), side))
 
-        return Preview(upright(file, _LABELLING_SIDE, shown))
+    def highlighted(self, x: Tensor, heat: Tensor, length: int) -> Preview | None:
+        if heat.ndim != 2:
+            return None
+        heat = F.interpolate(heat[None, None], x.shape[1:], mode="bilinear")[0]
+        shown = x.expand(3, -1, -1) if len(x) == 1 else x[:3]
+        glow = 0.3 * heat * torch.tensor([1, 0.75, 0]).view(3, 1, 1)
+        return self.preview(shown * (0.25 + 0.6 * heat) + glow) if len(shown) == 3 else None
+
+    def preview_file(self, file: Path, side: int) -> Preview:
+        def shown(image: Image.Image, _: object) -> str:
+            return picture_uri(eight_bit(image, "RGB", self._white or WHITES[0]), side)
+
+        return Preview(upright(file, side, shown))
 
     def difference(self, before: Tensor, after: Tensor) -> Tensor:
         change = after - before

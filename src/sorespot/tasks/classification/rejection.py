@@ -10,7 +10,7 @@ from torch import Tensor
 from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.errors import count
 from sorespot.core.matches import Matches
-from sorespot.core.runs.report import Section, Table
+from sorespot.core.runs.report import Opens, Section, Table
 from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.stats.rates import Rate
 from sorespot.core.stats.thresholds import Sweep, shortest_between
@@ -92,4 +92,10 @@ class Rejection:
         )
         chart = Curves("Each score, with its AUROC", "known inputs kept", "unknown inputs refused", lines)
         table = Table(["Threshold", "Known inputs kept", "Unknown inputs refused"], rows)
-        return Section('Saying "unknown"', text, table=table, charts=[chart])
+        return Section(
+            'Saying "unknown"',
+            text,
+            table=table,
+            charts=[chart],
+            shows=Opens(f"See all {self.unknown:,}", {"label": "_other"}),
+        )

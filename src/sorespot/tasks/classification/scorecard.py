@@ -14,8 +14,9 @@ from sorespot.core import notices
 from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.passes import Outputs
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Section, Table, Tile
+from sorespot.core.runs.report import Opens, Section, Table, Tile
 from sorespot.core.stats.rates import Rate
+from sorespot.core.stats.thresholds import probability_between
 from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
 from sorespot.features.evaluate.scorecard import Scorecard, mean_of_known, percent, ratio, with_interval
 from sorespot.tasks.classification.head import ClassHead
@@ -24,6 +25,7 @@ from sorespot.tasks.classification.two_classes import sweep_of, threshold_sectio
 
 _TOP_K = (3, 5)
 _CONFUSIONS = 10  # that are listed
+_WEAKEST = 5  # classes, whose commonest is listed too
 _PICTURED = 6  # of those
 _EACH = 4  # pictures of each
 _LOSS_WITHOUT_AN_ANSWER = -np.log(np.finfo(float).eps)
@@ -123,7 +125,20 @@ class ClassScorecard(Scorecard):
     def confusions(self) -> list[tuple[tuple[int, int], int]]:
         wrong = ~self.correct & self.matches.answered
         pairs = Counter(zip(self.matches.truth[wrong].tolist(), self.matches.answer[wrong].tolist()))
-        return sorted(pairs.items(), key=lambda item: (-item[1], item[0]))[:_CONFUSIONS]
+        return sorted(pairs.items(), key=lambda item: (-item[1], item[0]))
+
+    def _telling_confusions(self) -> list[tuple[tuple[int, int], int]]:
+        """The commonest, and the commonest of each of the weakest classes, which may be too small to be among those."""
+        confusions = self.confusions()
+        weakest = np.argsort(self.by_class("recall"), kind="stable")[:_WEAKEST]
+        theirs = (next((one for one in confusions if one[0][0] == label), None) for label in weakest)
+        return list(dict.fromkeys([*confusions[:_CONFUSIONS], *filter(None, theirs)]))
+
+    def thresholds(self) -> dict[str, np.ndarray]:
+        if not self._has_two_classes or not (sweep := sweep_of(self)).has_both_kinds:
+            return super().thresholds()
+        rates = {"recall": sweep.recall, "precision": sweep.precision, "false_alarms": sweep.false_alarm_rate}
+        return {"threshold": np.array([probability_between(sweep, at) for at in range(len(sweep.hits))]), **rates}
 
     def summary(self) -> dict[str, Any]:
         if not self._has_every_score:
@@ -132,7 +147,9 @@ class ClassScorecard(Scorecard):
         return {
             "top_k": {k: dict(zip(("accuracy", "low", "high"), self.top(k))) for k in self._ks()},
             **{measure: self.measure(measure) for measure in ("balanced_accuracy", "f1", "ece", "log_loss", *two)},
-            "confusions": [{"label": name(a), "predicted": name(b), "count": n} for (a, b), n in self.confusions()],
+            "confusions": [
+                {"label": name(a), "predicted": name(b), "count": n} for (a, b), n in self.confusions()[:_CONFUSIONS]
+            ],
             "acceptance": acceptance(self.matches),
             **(self._rejection.summary() if self._rejection else {}),
         }
@@ -154,18 +171,24 @@ class ClassScorecard(Scorecard):
             places = np.flatnonzero((self.matches.truth == label) & (self.matches.answer == predicted))
             places = places[np.argsort(-self.matches.confidence[places], kind="stable")[:_EACH]]
             for place, view in zip(places, previews(self.source, self.rows[places].tolist())):
-                detail = f"{self.matches.confidence[place]:.0%} sure; id {self.source.ids[self.rows[place]]}"
-                yield Tile([("", view)], self.caption(self.rows[place]), detail)
+                row, detail = self.rows[place], f"{self.matches.confidence[place]:.0%} sure"
+                yield Tile.of(self.source.ids[row], view, self.caption(row), detail)
 
     def _confusion_sections(self) -> list[Section]:
-        if not (confusions := self.confusions()):
+        if not (confusions := self._telling_confusions()):
             return []
         name, sizes, errors = self.subject.classes.name, Counter(self.matches.truth.tolist()), (~self.correct).sum()
-        rows = [[name(a), name(b), f"{n:,}", percent(n / sizes[a])] for (a, b), n in confusions]
-        text = f"They make {sum(n for _, n in confusions):,} of the {errors:,} errors. The surest of each are shown."
+        rows = [
+            [name(a), name(b), Opens(f"{n:,}", {"label": name(a), "predicted": name(b)}), percent(n / sizes[a])]
+            for (a, b), n in confusions
+        ]
+        text = (
+            f"The commonest, and those of the weakest classes. They make {sum(n for _, n in confusions):,} of the "
+            f"{errors:,} errors. The surest of the first few are shown."
+        )
         tiles = partial(self._confused_tiles, [pair for pair, _ in confusions[:_PICTURED]])
         table = Table(["Label", "Called", "Inputs", "Share of the class"], rows)
-        return [Section("The commonest confusions", text, table=table, tiles=tiles)]
+        return [Section("Confusions", text, table=table, tiles=tiles)]
 
     def sections(self) -> list[Section]:
         thresholds = threshold_sections(self) if self._has_two_classes else []

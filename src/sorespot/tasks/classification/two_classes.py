@@ -32,8 +32,8 @@ def threshold_sections(scorecard: Scorecard) -> list[Section]:
         [aim, str(probability_between(sweep, at)), *(percent(rate[at]) for rate in rates)]
         for aim, at in choices.items()
     ]
-    roc = [Line(np.append(0, rates[2]), np.append(0, rates[0])), Line([0, 1], [0, 1], is_guide=True)]
-    chance = Line([0, 1], [positive.mean()] * 2, is_guide=True)
+    roc = [Line(np.append(0, rates[2]), np.append(0, rates[0])), Line([0, 1], [0, 1], "chance", is_guide=True)]
+    chance = Line([0, 1], [positive.mean()] * 2, "chance", is_guide=True)
     charts = [
         Curves(f"ROC (area {sweep.auroc:.3f})", "false alarms", "recall", [*roc, Line([now[2]], [now[0]], "in use")]),
         Curves(

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from sorespot.core.card import Card
 from sorespot.core.data.guessing import class_names
+from sorespot.core.medium import Medium
 from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.head import Head
 from sorespot.core.model.scores import are_probabilities, have_unit_length
@@ -42,6 +43,9 @@ class MultiLabel(SingleInputs):
             check_threshold(value, "probability", 0)
         if any(";" in name or name == NONE for name in card.classes or ()):
             raise ValueError('classes: ";" joins the labels of an input, and "_none" means none. Rename that label.')
+
+    def question(self, medium: Medium) -> str:
+        return "Which labels apply?"
 
     def head(self, encoder: Encoder) -> Head:
         return LabelHead.of(encoder)

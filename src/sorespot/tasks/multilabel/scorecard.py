@@ -1,6 +1,6 @@
 """The scorecard of a multi-label model. Its accuracy counts an input as right only if all its labels are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from sorespot.core.data.label_arrays import label_groups
 from sorespot.core.passes import Outputs
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Section, Table, Tile
+from sorespot.core.runs.report import Opens, Section, Table, Tile
 from sorespot.core.stats.thresholds import Sweep, probability_between
 from sorespot.features.evaluate.classes import LISTED
 from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
@@ -98,6 +98,17 @@ class LabelScorecard(Scorecard):
         ]
         return "; ".join(parts) or self.said(place)[0]
 
+    def viewed(self) -> tuple[dict[str, Any], Sequence[str]]:
+        names = np.array(self.subject.classes.names)
+        mistakes = {
+            kind: [";".join(names[row == sign]) for row in self._mistakes]
+            for kind, sign in (("missed", -1), ("added", 1))
+        }
+        return super().viewed()[0] | mistakes, ("label", "predicted", *mistakes)
+
+    def thresholds(self) -> dict[str, np.ndarray]:
+        return {"label": np.array(self.subject.classes.names), **self.by_label}
+
     def _tiles(self, mistakes: list[tuple[int, int, int]]) -> Iterator[Tile]:
         shown, scores = np.zeros(len(self), bool), self.matches.worst_scores()
         for _, label, sign in mistakes:
@@ -105,7 +116,7 @@ class LabelScorecard(Scorecard):
             places = places[np.argsort(-sign * scores[places, label], kind="stable")[:_EACH]]
             shown[places] = True
             for row, view in zip(self.rows[places].tolist(), previews(self.source, self.rows[places])):
-                yield Tile([("", view)], self.caption(row), f"id {self.source.ids[row]}")
+                yield Tile.of(self.source.ids[row], view, self.caption(row))
 
     def _mistake_sections(self) -> list[Section]:
         (hits, size, called), names = self.class_counts(), self.subject.classes.names
@@ -114,7 +125,8 @@ class LabelScorecard(Scorecard):
         ]
         if not (mistakes := sorted(counts, reverse=True)[:_MISTAKES]):
             return []
-        rows = [[names[label], "added" if sign > 0 else "missed", f"{n:,}"] for n, label, sign in mistakes]
+        named = [(names[label], "added" if sign > 0 else "missed", n) for n, label, sign in mistakes]
+        rows = [[name, kind, Opens(f"{n:,}", {kind: name})] for name, kind, n in named]
         table, tiles = Table(["Label", "Mistake", "Inputs"], rows), partial(self._tiles, mistakes[:_PICTURED])
         return [Section("The commonest mistakes", "The surest of each are shown.", table=table, tiles=tiles)]
 

@@ -10,6 +10,7 @@ from sorespot.core.data import open_data
 from sorespot.core.data.guessing import class_names
 from sorespot.core.data.source import Source
 from sorespot.core.matches import Matches
+from sorespot.core.medium import Medium
 from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.head import Head
 from sorespot.core.model.scores import are_probabilities, have_unit_length, is_embedding_width
@@ -53,12 +54,15 @@ class Verification(Task):
         "suspected labels": "need classes. `sorespot diagnose` finds inputs that are filed under the wrong speaker.",
     }
     gives_embeddings = needs_threshold = True
-    shortest_sound = 0.25
+    shortest_sound, allows_other = 0.25, False
     subject, runner, matches, gate = Verifier, TrialRunner, Matches, TrialGate
     card_check, scorecard, tests = SpeakerCheck, TrialScorecard, TrialTests
 
     def check_keys(self, card: Card) -> None:
         check_threshold(card.threshold, "cosine", -1)
+
+    def question(self, medium: Medium) -> str:
+        return "Is it the same speaker?" if medium.has_snr else "Do both show the same one?"
 
     def head(self, encoder: Encoder) -> Head:
         is_pair = isinstance(encoder, Comparer)

@@ -1,6 +1,6 @@
 """The scorecard of a verification model. Its first question is which threshold to use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,7 +14,7 @@ from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import count
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Section, Table, Tile
+from sorespot.core.runs.report import Opens, Section, Table, Tile
 from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.stats.equal_errors import ScoredTrials
 from sorespot.core.stats.rates import Rate
@@ -26,6 +26,7 @@ from sorespot.tasks.verification.trials import SpeakerMap, Trials
 
 _USUAL_RATES = (0.1, 0.01, 0.001, 0.0001)
 _FEWEST_FALSE_ACCEPTS = 3  # a rate is offered only where the impostors are enough for so many errors at it
+_MOST_GROUPS = 12
 _TILES = 6  # of each kind of error
 
 
@@ -104,6 +105,35 @@ class TrialScorecard(Scorecard):
         scores = np.zeros(len(self.source), object)
         scores[self.rows] = np.where(self.matches.answered, self.scored.scores.astype(object), "")
         return {"score": scores.tolist()}
+
+    def viewed(self) -> tuple[dict[str, Any], Sequence[str]]:
+        columns = super().viewed()[0]
+        return {name: columns[name] for name in ("label", "predicted", "outcome")} | {"cosine": self.matches.score}, ()
+
+    def thresholds(self) -> dict[str, np.ndarray]:
+        sweep = self.sweep
+        between = np.array([sweep.between(at) for at in range(len(sweep.hits))])
+        return {
+            "threshold": between,
+            "false_accepts": ratio(sweep.false_alarms, sweep.false_alarms[-1]),
+            "false_rejects": 1 - ratio(sweep.hits, sweep.hits[-1]),
+        }
+
+    def group_sections(self, column: str, parts: Mapping[str, Self]) -> list[Section]:
+        shown = {name or "(empty)": part for name, part in list(parts.items())[:_MOST_GROUPS]}
+        rows = []
+        for choice in self.choices[:1] + [one for one in self.choices if one["for"].startswith("false")]:
+            for name, part in shown.items():
+                own = {one["for"]: one["threshold"] for one in part.choices[1:]}.get(choice["for"])
+                rates = part._at("", choice["threshold"])
+                errors = _fine(**rates["false_accepts"]), _fine(**rates["false_rejects"])
+                rows.append(
+                    [f"{choice['threshold']:g}, {choice['for']}", name, *errors, "–" if own is None else f"{own:g}"]
+                )
+        text = "One threshold gives each group its own rates. The last column would meet the aim in that group alone."
+        text += f" The first {_MOST_GROUPS} groups are shown." * (len(parts) > _MOST_GROUPS)
+        table = Table(["Threshold", column, "False accepts", "False rejects", "Its own threshold"], rows)
+        return [Section(f"Thresholds by {column}", text, table=table)]
 
     def sample(self, runner: Runner, size: int) -> np.ndarray:
         kinds = (self.rows[(self.matches.truth == kind) & self.matches.answered] for kind in (0, 1))
@@ -189,7 +219,7 @@ class TrialScorecard(Scorecard):
         used = Line([self.measure("false_accepts")], [self.measure("false_rejects")], "in use")
         det = [
             Line(sweep.false_alarm_rate[corners], 1 - sweep.recall[corners]),
-            Line([0, 1], [0, 1], is_guide=True),
+            Line([0, 1], [0, 1], "equal errors", is_guide=True),
             used,
         ]
         edges = np.linspace(scores.min(), scores.max() + 1e-6, 50)
@@ -198,7 +228,7 @@ class TrialScorecard(Scorecard):
             for n, kind in (("different", ~same), ("same", same))
         }
         spread = [Line((edges[1:] + edges[:-1]) / 2, values, name) for name, values in shares.items()]
-        line = Line([self.threshold] * 2, [0, max(map(max, shares.values()))], is_guide=True)
+        line = Line([self.threshold] * 2, [0, max(map(max, shares.values()))], "threshold", is_guide=True)
         return [
             Curves("DET curve", "false accepts", "false rejects", det, "probit", "probit"),
             Curves("Scores, and the threshold in use", "cosine", "share of trials", [*spread, line], "linear"),
@@ -209,13 +239,16 @@ class TrialScorecard(Scorecard):
             places = np.flatnonzero(~self.correct & self.matches.answered & (self.matches.truth == kind))
             places = places[np.argsort(-self.matches.confidence[places], kind="stable")[:_TILES]]
             for place, view in zip(places, previews(self.source, self.rows[places])):
-                yield Tile(
-                    [("", view)], f"{caption}: {self.scored.scores[place]:.2f}", self.source.ids[self.rows[place]]
-                )
+                yield Tile.of(self.source.ids[self.rows[place]], view, f"{caption}: {self.scored.scores[place]:.2f}")
 
     def sections(self) -> list[Section]:
         rows = [
-            [c["for"], f"{c['threshold']:g}", _fine(**c["false_accepts"]), _fine(**c["false_rejects"])]
+            [
+                c["for"],
+                f"{c['threshold']:g}",
+                Opens(_fine(**c["false_accepts"]), {"label": "different", "cosine": f"{c['threshold']}.."}),
+                Opens(_fine(**c["false_rejects"]), {"label": "same", "cosine": f"..{c['threshold']}"}),
+            ]
             for c in self.choices
         ]
         text = (
@@ -231,5 +264,7 @@ class TrialScorecard(Scorecard):
             sections.append(impostor_section(self.impostors, self.trials))
         if not self.correct.all():
             text = "Both halves of each trial, with their cosine. A wrong label looks like this too."
-            sections.append(Section("The worst errors", text, tiles=self._worst_tiles))
+            sections.append(
+                Section("The worst errors", text, tiles=self._worst_tiles, shows=Opens("See all", {"outcome": "wrong"}))
+            )
         return sections

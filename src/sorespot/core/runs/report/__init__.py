@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlencode
 
 import jinja2
 import mslex
 from markupsafe import Markup, escape
 
 from sorespot.core.medium import Preview
-from sorespot.core.runs.report.charts import Chart, chart_uri
+from sorespot.core.runs.report.charts import Chart, Where, chart_uri
+from sorespot.core.runs.report.gallery import Gallery
 
 Level = Literal["problem", "warning", "fine", "note"]
 LEVELS: tuple[Level, ...] = ("problem", "warning", "note", "fine")
@@ -48,11 +50,27 @@ class Next:
 
 
 @dataclass(frozen=True)
+class Opens:
+    """A text that opens the viewer on the inputs behind it."""
+
+    text: str
+    where: Where
+
+    def __str__(self) -> str:
+        return self.text
+
+    @property
+    def link(self) -> tuple[str, str]:
+        return self.text, f"viewer.html#{urlencode(self.where, errors='replace')}"
+
+
+@dataclass(frozen=True)
 class Bar:
     """A table cell: a share from 0 to 1, drawn behind its text."""
 
     share: float
     text: str = ""
+    where: Where | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +84,12 @@ class Tile:
     views: Sequence[tuple[str, Preview]]
     caption: str
     detail: str = ""
+    id: str | None = None
+    """Of its input in the viewer."""
+
+    @classmethod
+    def of(cls, sample: str, view: Preview, caption: str, detail: str = "") -> "Tile":
+        return cls([("", view)], caption, " · ".join(filter(None, [detail, f"id {sample}"])), sample)
 
 
 @dataclass(frozen=True)
@@ -80,6 +104,11 @@ class Section:
     charts: Sequence[Chart] = ()
     folded: str = ""
     """Where the table repeats a chart at length: the words that unfold it."""
+    shows: Opens | None = None
+    aside: str = ""
+    """Detail that most readers can do without."""
+    part: str = ""
+    """The folder of the step whose viewer it opens, if not the run's own."""
 
 
 @dataclass(frozen=True)
@@ -88,10 +117,25 @@ class Report:
     level: Level = "note"
     notes: Sequence[str] = ()
     """Printed under the verdict, in the terminal too."""
-    figures: Sequence[tuple[str, str]] = ()
+    figures: Sequence[tuple[str | Opens, str]] = ()
     """Each a value, and what it was measured on."""
     sections: Sequence[Section] = ()
     next: Next | None = None
+    actions: Sequence[tuple[str, str]] = ()
+    """The pages to open first."""
+    gallery: Callable[[], Gallery] | None = None
+
+
+@dataclass(frozen=True)
+class Place:
+    """When a run was made, and where it is saved."""
+
+    date: str
+    folder: Path | None = None
+    files: Sequence[str] = ()
+    is_part: bool = False
+    has_links: bool = True
+    """A notebook's frame cannot open files."""
 
 
 def _with_code(text: str) -> Markup:
@@ -105,6 +149,7 @@ def templates() -> jinja2.Environment:
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["with_code"] = _with_code
     environment.filters["chart_uri"] = chart_uri
+    environment.filters["urlencode"] = lambda where: urlencode(where, errors="replace")
     return environment
 
 
@@ -116,7 +161,12 @@ def _within(tiles: Iterable[Tile], room: int) -> Iterable[Tile]:
         yield tile
 
 
-def render(report: Report, summary: Mapping[str, Any], folder: Path | None) -> str:
+def render(report: Report, summary: Mapping[str, Any], place: Place) -> str:
+    def viewer_of(section: Section | None) -> str | None:
+        if place.has_links and section and section.part:
+            return f"{section.part}/viewer.html"
+        return "viewer.html" if place.has_links and report.gallery else None
+
     room = _MEDIA_BYTES // max(1, sum(section.tiles is not tuple for section in report.sections))
     return (
         templates()
@@ -124,8 +174,9 @@ def render(report: Report, summary: Mapping[str, Any], folder: Path | None) -> s
         .render(
             report=report,
             summary=summary,
-            saved=folder is not None,
+            place=place,
+            viewer_of=viewer_of,
             tiles_of=lambda section: list(_within(section.tiles(), room)),
-            command=lambda step: command_line(step.words(folder)),
+            command=lambda step: command_line(step.words(place.folder)),
         )
     )

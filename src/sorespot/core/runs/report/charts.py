@@ -1,11 +1,12 @@
-"""Plots for a report, as SVG. They are drawn only when the page is made."""
+"""Plots for a report. They are drawn only when the page is made."""
 
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -14,9 +15,11 @@ if TYPE_CHECKING:
 
 Numbers = Sequence[float] | np.ndarray
 Scale = Literal["percent", "linear", "probit"]
+Where = Mapping[str, str]
+"""A choice of inputs in the viewer: for some of its columns, a value or a range such as "0.9..1"; or a "_set"."""
 
 _MOST_POINTS = 400
-_BLUE, _GREY = "#2559a8", "#8a909b"
+_GREY = "#8a909b"
 _PROBIT_TICKS = (0.0001, 0.001, 0.01, 0.05, 0.2, 0.5)
 _STYLE = {
     "svg.fonttype": "none",  # the browser's fonts have every script
@@ -66,13 +69,13 @@ class Curves:
             (drawn,) = axes.plot(x, y, style, label=line.name, color=_GREY if line.is_guide else None)
             if line.band:
                 low, high = (np.asarray(side)[kept] for side in line.band)
-                axes.fill_between(x, low, high, color=drawn.get_color(), alpha=0.18, linewidth=0)
+                axes.fill_between(x, low, high, color=drawn.get_color(), alpha=0.18, linewidth=0, label="95% interval")
         axes.set(xlabel=self.x_label, ylabel=self.y_label, ylim=self.y_range)
         _scale(axes, "x", self.x_scale)
         _scale(axes, "y", self.y_scale)
         if self.x_names:
             axes.set_xticks(range(len(self.x_names)), self.x_names)
-        if any(line.name for line in self.lines):
+        if any(line.name or line.band for line in self.lines):
             axes.legend()
 
 
@@ -86,21 +89,29 @@ class Ranges:
     low: Numbers
     high: Numbers
     overall: float
-    uncertain: Sequence[bool] = ()
+    uncertain: Sequence[bool]
+    wheres: Sequence[Where]
+    overall_name: str = "the whole data"
+
+    @cached_property
+    def _ends(self) -> tuple[float, float]:
+        return min(*self.low, self.overall), max(*self.high, self.overall)
+
+    def place(self, rate: float) -> float:
+        """In percent of the way across."""
+        low, high = self._ends
+        return round(100 * (rate - low) / max(high - low, 1e-9), 1)
 
     @property
-    def size(self) -> tuple[float, float]:
-        return 7.0, 0.9 + 0.21 * len(self.names)
+    def legend(self) -> str:
+        low, high = self._ends
+        return f"Bars are 95% intervals. The scale is {low:.0%} to {high:.0%}; the dashed line is {self.overall_name}."
 
-    def draw(self, axes: "Axes") -> None:
-        places = np.arange(len(self.names))
-        colours = [_GREY if unsure else _BLUE for unsure in self.uncertain] or _BLUE
-        axes.axvline(self.overall, color=_GREY, linestyle="--")
-        axes.hlines(places, self.low, self.high, colours, alpha=0.6)
-        axes.scatter(self.rates, places, 22, colours, zorder=3)
-        axes.set_yticks(places, [_shortened(name) for name in self.names])
-        axes.set_ylim(len(places) - 0.4, -0.6)
-        _scale(axes, "x", "percent")
+    def rows(self) -> Iterator[dict[str, Any]]:
+        for at, (name, rate, low, high) in enumerate(zip(self.names, self.rates, self.low, self.high)):
+            places = {"place": self.place(rate), "low": self.place(low), "high": self.place(high)}
+            words = {"name": name, "rate": f"{rate:.1%}", "interval": f"{low:.1%} to {high:.1%}"}
+            yield places | words | {"uncertain": self.uncertain[at], "where": self.wheres[at]}
 
 
 Chart = Curves | Ranges
@@ -123,7 +134,7 @@ def _scale(axes: "Axes", side: str, scale: Scale) -> None:
         axis.set_major_formatter(lambda share, _: f"{round(100 * share, 6):g}%")
 
 
-def chart_uri(chart: Chart) -> str:
+def chart_uri(chart: Curves) -> str:
     from matplotlib import style
     from matplotlib.figure import Figure
 
@@ -132,5 +143,5 @@ def chart_uri(chart: Chart) -> str:
         figure = Figure(chart.size, layout="constrained")
         chart.draw(axes := figure.subplots())
         axes.set_title(_shortened(chart.title))
-        figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+        figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None}, transparent=True)
     return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,6 +1,8 @@
 // Finding a class: by search, or by a key that cannot be the start of a search.
 const NONE = page.several ? "_none" : "_other";
-const SPECIAL = new Map([[NONE, "none of these"], ["_unsure", "unsure"]]);
+const NONE_WORDS = page.several ? "no label applies" : "no class fits";
+const SPECIAL = new Map([...(page.allows_other ? [[NONE, NONE_WORDS]] : []), ["_unsure", "unsure"]]);
+const [GROUPS, ALIKE] = [new Map(page.groups), new Map(page.alike)];
 const titleOf = (label) => SPECIAL.get(label) ?? (page.several ? label.replaceAll(";", " + ") : label);
 
 const FEW = page.classes.length <= 10;
@@ -15,6 +17,7 @@ function classKeys() {
 const freeKey = (keys) => [...keys].find((key) => !page.classes.some((name) => name.startsWith(key)));
 const ACCEPT_KEY = freeKey("=+*");
 const KEYS = new Map([...classKeys(), [NONE, freeKey("-#~")], ["_unsure", freeKey("?!^")]]);
+if (!page.allows_other) KEYS.delete(NONE);
 
 // Letters whose accent is not a separate mark.
 const PLAIN = { ß: "ss", æ: "ae", œ: "oe", ø: "o", ł: "l", đ: "d", ı: "i", ς: "σ" };
@@ -25,26 +28,32 @@ function wordsOf(text) {
 }
 
 const SEARCHED = [...LISTED, ...SPECIAL.keys()].map((label) => {
-  const words = wordsOf(label === NONE ? "none of these, other" : label);
-  return { label, words, joined: words.join(""), sorted: [...words].sort().join(" ") };
+  const words = wordsOf(label === NONE ? `${NONE_WORDS}, none, other` : label);
+  const groups = (GROUPS.get(label) ?? []).map((group) => wordsOf(group).join(""));
+  return { label, words, groups, joined: words.join(""), sorted: [...words].sort().join(" ") };
 });
 
-// Best first: the name itself, then whole words, then beginnings of words, then any part.
+// Best first: the name itself, then its group's name, whole words, beginnings of words, and any part. After a
+// single match come the classes that the model confuses with it.
 function search(query) {
   const typed = wordsOf(query);
   const sorted = [...typed].sort().join(" ");
   const matches = (name) => (typed.length ? typed.every((word) => name.joined.includes(word)) : name.label.includes(query));
+  const inGroup = (name) => typed.length && name.groups.some((group) => group.includes(typed.join("")));
   const rank = (name) => [
     name.label === query,
     name.label.toLowerCase() === query.toLowerCase(),
     name.joined === typed.join(""),
     name.sorted === sorted,
+    name.groups.includes(typed.join("")),
     typed.every((word) => name.words.includes(word)),
     !SPECIAL.has(name.label) && name.joined.startsWith(typed.join("")),
     !SPECIAL.has(name.label) && typed.every((word) => name.words.some((own) => own.startsWith(word))),
     name.joined.startsWith(typed.join("")),
+    matches(name),
     true,
   ].indexOf(true);
-  const ranked = SEARCHED.filter(matches).map((name) => [rank(name), name.label]);
-  return ranked.sort((a, b) => a[0] - b[0]).map(([, label]) => label);
+  const ranked = SEARCHED.filter((name) => matches(name) || inGroup(name)).map((name) => [rank(name), name.label]);
+  const found = ranked.sort((a, b) => a[0] - b[0]).map(([, label]) => label);
+  return found.length === 1 && !FEW ? [...found, ...(ALIKE.get(found[0]) ?? [])] : found;
 }

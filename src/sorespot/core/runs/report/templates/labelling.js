@@ -7,18 +7,21 @@ const DOWNLOAD_STARTS_WITHIN = 500;
 const changes = [];
 let current = 0;
 let listed = [];
+let likeliestFirst = LISTED;
 let picked = 0;
 let lastClick;
 let ticked = new Set(); // where several labels may apply: those chosen so far
 
 const query = () => $("search").value.trim();
-const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const PICTURES = [...$("views").querySelectorAll("img")];
+const SOUNDS = [...$("views").querySelectorAll("audio")];
 const count = (number, noun, plural = `${noun}s`) => `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
 
 function answerButton(label, key, role) {
   const button = element("button", { textContent: titleOf(label), title: titleOf(label), onclick: () => (role ? answer : choose)(label) });
   if (role) button.prepend(element("small", { textContent: role }));
   if (key) button.prepend(element("kbd", { textContent: key }));
+  button.prepend(...thumbnailsOf(label));
   button.dataset.label = label;
   return button;
 }
@@ -26,7 +29,7 @@ function answerButton(label, key, role) {
 const BUTTONS = new Map(SEARCHED.map(({ label }) => [label, answerButton(label, KEYS.get(label))]));
 
 function showClasses() {
-  const found = query() ? search(query()) : LISTED;
+  const found = query() ? search(query()) : likeliestFirst;
   if (found !== listed) {
     listed = found;
     $("classes").replaceChildren(...listed.map((label) => BUTTONS.get(label)));
@@ -51,13 +54,14 @@ function showAnswers() {
   const answered = labels.filter(Boolean).length;
   const unsaved = unsavedCount();
   const { file } = lastSave();
-  document.title = `${unsaved ? "● " : ""}Label: ${page.name}`;
+  document.title = `${unsaved ? "● " : ""}Label ${page.title}: ${page.name}`;
   $("progress").textContent = `${current < END ? `input ${current + 1} of ${END}` : "end"}, ${answered} answered`;
-  $("save").textContent = unsaved ? `Save CSV (${unsaved} unsaved)` : file ? "Saved ✓" : "Save CSV";
+  $("save").textContent = unsaved ? `Save CSV (${unsaved} unsaved)` : file ? "Save again" : "Save CSV";
+  if (unsaved) $("sent").hidden = true;
   $("save").classList.toggle("unsaved", unsaved > 0);
   $("forgetful").hidden = !unkept.size;
   $("given").textContent = labels[current] ? `✓ ${titleOf(labels[current])}` : "";
-  for (const button of [...BUTTONS.values(), ...$("quick").children]) {
+  for (const button of [...BUTTONS.values(), ...$("quick").children, ...$("special").children]) {
     const isTick = page.several && button === BUTTONS.get(button.dataset.label) && !SPECIAL.has(button.dataset.label);
     button.setAttribute("aria-pressed", isTick ? ticked.has(button.dataset.label) : button.dataset.label === labels[current]);
   }
@@ -67,7 +71,7 @@ function showAnswers() {
   });
 
   $("tally").textContent = `${answered} of ${count(END, "input")} answered.`;
-  $("saved").textContent = unsaved ? `${count(unsaved, "answer")} not saved yet.` : file ? `Saved as ${file}.` : "";
+  $("saved").textContent = unsaved ? `${count(unsaved, "answer")} not saved yet.` : file ? sentWords(file) : "";
   $("skipped").hidden = answered === END;
   $("next").textContent = `${unsaved ? "Save, and go" : "Go"} to ${page.next ?? "the report"} →`;
 
@@ -75,7 +79,7 @@ function showAnswers() {
   $("undo").disabled = $("last-picture").hidden = !last;
   $("last").textContent = last ? `Input ${last.index + 1}: ${titleOf(last.label) || "cleared"}` : "";
   if (last?.before) $("last").textContent += `, was ${titleOf(last.before)}`;
-  if (last) $("last-picture").src = page.items[last.index].picture;
+  if (last) $("last-picture").src = page.items[last.index].views[0].picture;
 }
 
 function show(index) {
@@ -84,18 +88,20 @@ function show(index) {
   $("work").hidden = !item;
   $("end").hidden = Boolean(item);
   $("search").value = "";
-  $("sound").pause();
+  SOUNDS.forEach((sound) => sound.pause());
   if (item) {
-    $("picture").src = item.picture;
-    $("sound").hidden = !item.sound;
-    if (item.sound) $("sound").src = item.sound;
+    item.views.forEach(({ picture, sound }, at) => {
+      PICTURES[at].src = picture;
+      SOUNDS[at].hidden = !sound;
+      if (sound) SOUNDS[at].src = sound;
+    });
+    likeliestFirst = item.likely.length ? [...new Set([...item.likely, ...LISTED])] : LISTED;
     $("id").textContent = $("id").title = `id ${item.id}`;
     $("back").disabled = current === 0;
     const start = page.several ? recall(answerKey(current)) || item.predicted || "" : "";
     ticked = new Set(start.split(";").filter((label) => page.classes.includes(label)));
     const hints = item.predicted === null ? [] : [[item.predicted, ACCEPT_KEY, "model"], [item.suspected, "", "suspected"]];
-    const specials = [...SPECIAL.keys()].map((label) => [label, KEYS.get(label)]);
-    $("quick").replaceChildren(...[...specials, ...hints].map((choice) => answerButton(...choice)));
+    $("quick").replaceChildren(...hints.map((choice) => answerButton(...choice)));
     showClasses();
   }
   showAnswers();
@@ -108,10 +114,16 @@ function takeKeys() {
   else document.activeElement.blur();
 }
 
-function play() {
+// The clips of a trial play in turn.
+function play(first = 0, last = SOUNDS.length - 1) {
   if (current === END || $("sound").hidden) return;
-  $("sound").currentTime = 0;
-  $("sound").play().catch(() => {});
+  SOUNDS.forEach((sound) => sound.pause());
+  SOUNDS[first].currentTime = 0;
+  SOUNDS[first].onended = () => {
+    SOUNDS[first].onended = null;
+    if (first < last) play(first + 1, last);
+  };
+  SOUNDS[first].play().catch(() => {});
 }
 
 function move(index) {
@@ -152,9 +164,21 @@ function undo() {
   move(last.index);
 }
 
+// A page cannot see whether the browser let a download through.
+const sentWords = (file) => `Check that ${file} is in your downloads folder. The next command in the report reads it there.`;
+
 function save() {
-  download();
+  const isEmpty = !answers().some(Boolean) && !lastSave().file;
+  if (!isEmpty) download();
   showAnswers();
+  $("sent").textContent = isEmpty ? "Nothing was saved, as there is no answer yet." : sentWords(lastSave().file);
+  $("sent").hidden = current === END && !isEmpty;
+}
+
+function showExamples() {
+  const pickOf = (label) => () => ($("examples").close(), choose(label));
+  $("shelves").replaceChildren(...listed.filter((label) => EXAMPLES.has(label)).map((label) => shelfOf(label, pickOf(label))));
+  $("examples").showModal();
 }
 
 function actionOf({ key, ctrlKey, metaKey, altKey, shiftKey, target }) {
@@ -178,12 +202,13 @@ function actionOf({ key, ctrlKey, metaKey, altKey, shiftKey, target }) {
     ArrowRight: () => move(current + 1),
     Delete: () => answer(""),
     " ": play,
+    ...(SOUNDS.length > 1 && { ",": () => play(0, 0), ".": () => play(1, 1) }),
     "/": () => $("search").focus(),
   }[key];
 }
 
 document.addEventListener("keydown", (event) => {
-  if (event.isComposing) return;
+  if (event.isComposing || $("examples").open) return;
   const action = actionOf(event);
   if (action) {
     event.preventDefault();
@@ -208,7 +233,10 @@ document.addEventListener("click", (event) => {
 }, { capture: true });
 
 $("search").oninput = showClasses;
-$("sound").onfocus = () => setTimeout(takeKeys); // with the focus, the player's controls would keep every key
+for (const sound of SOUNDS) sound.onfocus = () => setTimeout(takeKeys); // with the focus, its controls would keep every key
+if (EXAMPLES.size) $("explain").onclick = showExamples;
+$("examples").onclose = () => ($("shelves").replaceChildren(), takeKeys());
+$("special").append(...[...SPECIAL.keys()].map((label) => answerButton(label, KEYS.get(label))));
 $("back").onclick = $("review").onclick = () => move(current - 1);
 $("forward").onclick = () => move(current + 1);
 $("skipped").onclick = () => move(unansweredFrom(0));
@@ -228,7 +256,7 @@ for (const event of ["storage", "focus", "pageshow"]) addEventListener(event, sh
 addEventListener("beforeunload", (event) => unkept.size && unsavedCount() && event.preventDefault());
 
 const longest = LISTED.reduce((most, name) => Math.max(most, name.length), 0);
-$("classes").style.setProperty("--class-width", `min(${longest * 1.1}ch + ${FEW ? 4 : 3}rem, 10rem)`);
+$("classes").style.setProperty("--class-width", `clamp(${EXAMPLES.size && !HEARD ? 9 : 0}rem, ${longest * 1.1}ch + ${FEW ? 4 : 3}rem, 10rem)`);
 $("search").placeholder = `Type to search ${count(LISTED.length, "class", "classes")}`;
 $("strip").append(...page.items.map((_, index) => element("span", { title: `Input ${index + 1}`, onclick: () => move(index) })));
 show(unansweredFrom(0));

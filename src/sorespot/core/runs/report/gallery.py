@@ -1,0 +1,131 @@
+"""Every input of a run, for the viewer: a page beside the report, with its data and pictures in scripts of their own.
+
+A page that is opened as a file may load scripts, but may not fetch anything else.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sorespot.core.data import Source
+from sorespot.core.data.metadata import beside
+from sorespot.core.errors import UnreadableError
+from sorespot.core.medium import Preview
+
+MOST_ITEMS = 200_000
+MOST_PICTURES = 20_000
+MEDIA_BYTES = 40_000_000
+"""As text. Zipped, that is about 30 MB."""
+_LEADING, _LEADING_SIDE, _SIDE = 300, 448, 192  # the first inputs are kept larger
+_SHARD_BYTES = 150_000
+_AT_ONCE = 64
+_FEWEST_NUMBERS = 13
+"""A column with fewer distinct numbers is one of kinds."""
+
+
+@dataclass(frozen=True)
+class Why:
+    neighbours: Sequence[tuple[str, Preview]]
+    """Each with its label."""
+    heat: Preview | None
+
+
+@dataclass(frozen=True)
+class Gallery:
+    source: Source
+    rows: np.ndarray
+    """The most telling first: where space runs out, the last lose their pictures."""
+    columns: Mapping[str, Sequence[Any] | np.ndarray]
+    """A text or a number for each of those rows. The first few make its caption."""
+    sets: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Named groups of the source's rows."""
+    lists: Sequence[str] = ()
+    """The columns whose cells are several names, joined by ";"."""
+    reasons: Callable[[], Mapping[int, Why]] = dict
+    """By row, for the inputs that the report leads with."""
+
+    def _columns(self, rows: np.ndarray) -> Iterator[dict[str, Any]]:
+        for name, values in self.columns.items():
+            cells = values[: len(rows)]
+            is_numeric = isinstance(cells, np.ndarray) and cells.dtype.kind == "f"
+            yield _numbers(name, cells) if is_numeric else _kinds(name, cells) | {"lists": name in self.lists}
+        headings = self.source.metadata()
+        for name, cells in beside({heading: [heading] for heading in headings}, self.columns).items():
+            column = self.source.column(cells[0])
+            values = [column[row] for row in rows.tolist()]
+            distinct = set(values) - {""}
+            if len(distinct) >= _FEWEST_NUMBERS and distinct <= column.quantities.keys() and not column.has_dates:
+                yield _kinds(name, values) | {"numbers_of": {value: column.number(value) for value in distinct}}
+            else:
+                yield _kinds(name, values)
+
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        rows, starts, count = self.rows[:MOST_ITEMS], [0], 0
+        parts = self.source.inputs_of(rows)
+        inputs, first, places = np.unique(parts.ravel(), return_index=True, return_inverse=True)
+        order, shard, size, room = np.argsort(first), [], 0, MEDIA_BYTES
+        for preview in _thumbnails(self.source.inputs, inputs[order][:MOST_PICTURES]):
+            weight = len(preview.picture) + len(preview.sound or "") if preview else 0
+            if (room := room - weight) < 0:
+                break
+            shard.append(preview and [preview.picture, *filter(None, [preview.sound])])
+            count, size = count + 1, size + weight
+            if size > _SHARD_BYTES:
+                yield _script(f"pictures-{len(starts) - 1}", shard)
+                starts, shard, size = [*starts, count], [], 0
+        yield _script(f"pictures-{len(starts) - 1}", shard)
+        place_of = dict(zip(rows.tolist(), range(len(rows))))
+        yield _script("reasons", {place_of[row]: asdict(why) for row, why in self.reasons().items() if row in place_of})
+        items = {
+            "ids": [self.source.ids[row] for row in rows.tolist()],
+            "total": len(self.rows),
+            "columns": list(self._columns(rows)),
+            "captions": len(self.columns),
+            "sets": [[name, np.flatnonzero(np.isin(rows, members)).tolist()] for name, members in self.sets.items()],
+            "parts": order.argsort()[places].reshape(parts.shape).tolist() if parts.shape[1] > 1 else None,
+            "inputs": len(inputs),
+            "pictured": count,
+            "shards": starts,
+        }
+        yield _script("items", items)
+
+
+def _script(name: str, content: object) -> tuple[str, bytes]:
+    text = json.dumps(content, separators=(",", ":"), allow_nan=False)
+    # Parsed from a string, which is faster than a literal, and in which "__proto__" is a key like any other.
+    return f"viewer/{name}.js", f'arrived("{name}",{json.dumps(text)})'.encode()
+
+
+def _numbers(name: str, values: Any) -> dict[str, Any]:
+    return {"name": name, "numbers": [float(f"{v:.6g}") if np.isfinite(v) else None for v in values.tolist()]}
+
+
+def _kinds(name: str, values: Any) -> dict[str, Any]:
+    codes: dict[str, int] = {}
+    return {"name": name, "codes": [codes.setdefault(str(v), len(codes)) for v in values], "values": list(codes)}
+
+
+def thumbnails(source: Source, rows: np.ndarray, side: int) -> list[Preview | None]:
+    """The whole file where that shows more than the model's crop. None for an input that cannot be read."""
+
+    def of_file(row: int) -> Preview | None:
+        try:
+            return source.medium.preview_file(file, side) if (file := source.file(row)) else None
+        except UnreadableError:
+            return None
+
+    with ThreadPoolExecutor(4) as decoders:
+        found = dict(zip(rows.tolist(), (decoders.map if source.file(0) else map)(of_file, rows.tolist())))
+    batch = source.read(np.array(sorted(row for row, preview in found.items() if not preview), int))
+    found |= zip(batch.rows.tolist(), map(partial(source.medium.thumbnail, side=side), batch.x, batch.lengths.tolist()))
+    return [found[row] for row in rows.tolist()]
+
+
+def _thumbnails(source: Source, rows: np.ndarray) -> Iterator[Preview | None]:
+    for start in range(0, len(rows), _AT_ONCE):
+        yield from thumbnails(source, rows[start : start + _AT_ONCE], _LEADING_SIDE if start < _LEADING else _SIDE)

@@ -1,0 +1,204 @@
+// What the viewer shows, and what clicks and keys do.
+const $ = (id) => document.getElementById(id);
+const AT_ONCE = 60;
+const MOST_CHOICES = 2000;
+const CAPTION_LINES = 4;
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+const number = (value) => value.toLocaleString("en");
+const titleOf = (name) => ({ _set: "group", _search: "search" })[name.startsWith("_") && name] ?? name.replaceAll("_", " ");
+const shownAs = (value) => (value === "" ? "(empty)" : value);
+
+let view = new URLSearchParams();
+let chosen = [];
+let chosenFor = null;
+const controls = new Map();
+
+function change(key, value, replace = false) {
+  if (value === null) view.delete(key);
+  else view.set(key, value);
+  history[replace ? "replaceState" : "pushState"](null, "", `#${view}`);
+  show();
+}
+
+function figureOf(preview, caption, withSound) {
+  if (!preview) return element("span", { className: "absent" }, preview === null ? "It cannot be read." : "Its picture was left out.");
+  const picture = element("img", { src: preview[0], alt: caption });
+  if (!withSound) return picture;
+  return element("figure", {}, picture, ...(preview[1] ? [element("audio", { src: preview[1], controls: true })] : []));
+}
+
+function tileOf(item) {
+  const views = element("span", { className: items.parts ? "views pair" : "views" });
+  previewsOf(item).then((previews) => views.append(...previews.map((preview) => figureOf(preview, ""))));
+  const lines = items.columns.slice(0, Math.min(CAPTION_LINES, items.captions)).filter((column) => textOf(column, item));
+  const facts = lines.map((column) => element("span", {}, element("span", { className: "soft" }, `${titleOf(column.name)} `), textOf(column, item)));
+  const tile = element("button", { className: "tile", onclick: () => change("_open", items.ids[item]) }, views, ...facts);
+  tile.append(element("span", { className: "soft" }, items.ids[item]));
+  return tile;
+}
+
+function showMore() {
+  const shown = $("grid").children.length;
+  $("grid").append(...chosen.slice(shown, shown + AT_ONCE).map(tileOf));
+  const left = chosen.length - $("grid").children.length;
+  $("further").hidden = !left;
+  $("further").textContent = `Show more (${number(left)} left)`;
+}
+
+function showChoice() {
+  const filters = [...view].filter(([key]) => key !== "_sort" && key !== "_open");
+  $("count").textContent = `${number(chosen.length)} of ${number(items.ids.length)} ${items.parts ? "trials" : "inputs"}`;
+  $("chosen").replaceChildren(...filters.map(([key, value]) => (
+    element("button", { title: "Remove this filter", onclick: () => change(key, null) }, `${titleOf(key)}: ${shownAs(value)} ×`)
+  )));
+  $("clear").hidden = !filters.length;
+  $("copy").disabled = $("save").disabled = !chosen.length;
+  $("told").textContent = "";
+  controls.forEach((set, key) => set(view.get(key)));
+  $("grid").replaceChildren();
+  showMore();
+}
+
+async function showReasons(item) {
+  const why = (await load("reasons"))?.[item];
+  if (!why || view.get("_open") !== items.ids[item]) return;
+  const pictured = (preview, caption) => figureOf([preview.picture, preview.sound], caption, true);
+  const parts = [];
+  if (why.neighbours.length) {
+    const near = why.neighbours.map(([label, preview]) => element("div", {}, pictured(preview, ""), element("small", {}, label)));
+    parts.push(element("h3", {}, "The labelled inputs that the model sees most alike"), element("div", { className: "neighbours" }, ...near));
+  }
+  if (why.heat) parts.push(element("h3", {}, "Where the neurons behind its answer look"), pictured(why.heat, "The input, bright where they look"));
+  $("why").replaceChildren(...parts);
+}
+
+async function showLarge() {
+  const item = items.ids.indexOf(view.get("_open"));
+  $("large-views").replaceChildren();
+  $("why").replaceChildren();
+  if (item < 0) return $("large").close();
+  const place = chosen.indexOf(item);
+  $("large-id").textContent = items.ids[item] + (place < 0 ? "" : ` (${number(place + 1)} of ${number(chosen.length)})`);
+  const facts = items.columns.filter((column) => textOf(column, item));
+  $("facts").replaceChildren(...facts.flatMap((column) => [element("dt", {}, titleOf(column.name)), element("dd", {}, textOf(column, item))]));
+  if (!$("large").open) $("large").showModal();
+  showReasons(item);
+  const previews = await previewsOf(item);
+  if (view.get("_open") === items.ids[item]) $("large-views").replaceChildren(...previews.map((preview) => figureOf(preview, "The input", true)));
+}
+
+function show() {
+  const choice = new URLSearchParams(view);
+  choice.delete("_open");
+  if (String(choice) !== chosenFor) {
+    [chosen, chosenFor] = [chosenBy(choice), String(choice)];
+    showChoice();
+  }
+  showLarge();
+}
+
+function step(by) {
+  const item = chosen[chosen.indexOf(items.ids.indexOf(view.get("_open"))) + by];
+  if (item !== undefined) change("_open", items.ids[item], true);
+}
+
+function choiceOf(key, values) {
+  const select = element("select", { onchange: () => change(key, values[select.selectedIndex - 1] ?? null) });
+  select.append(new Option("any"), ...values.map((value) => new Option(shownAs(value))));
+  controls.set(key, (value) => (select.selectedIndex = values.indexOf(value) + 1));
+  return element("label", {}, titleOf(key), select);
+}
+
+function rangeFor(column) {
+  const ends = ["from", "to"].map((end) => element("input", { type: "number", step: "any", placeholder: end, ariaLabel: `${column.name} ${end}` }));
+  const fields = element("fieldset", {}, element("legend", {}, titleOf(column.name)), ...ends);
+  fields.onchange = () => change(column.name, ends.some((end) => end.value) ? ends.map((end) => end.value).join("..") : null);
+  controls.set(column.name, (value) => ends.forEach((end, at) => (end.value = (rangeOf(column, value ?? "") || ["", ""])[at])));
+  return fields;
+}
+
+function buildControls() {
+  if (items.sets.length) $("filters").append(choiceOf("_set", items.sets.map(([name]) => name)));
+  for (const column of items.columns) {
+    const names = column.numbers ? [] : [...new Set(column.names.flat())];
+    if (column.numbers) $("filters").append(rangeFor(column));
+    else if (names.length <= MOST_CHOICES) $("filters").append(choiceOf(column.name, names.sort(inOrder)));
+  }
+  $("sort").append(new Option("most telling first", ""));
+  for (const { name } of [...items.columns, { name: "id" }]) {
+    $("sort").append(new Option(`${titleOf(name)}, rising`, `+${name}`), new Option(`${titleOf(name)}, falling`, `-${name}`));
+  }
+  controls.set("_sort", (value) => ($("sort").value = value ?? ""));
+  controls.set("_search", (value) => ($("search").value = value ?? ""));
+  $("more").open = innerWidth > 700;
+}
+
+function tellWhatIsLeftOut() {
+  const parts = [];
+  if (items.total > items.ids.length) parts.push(`This lists the first ${number(items.ids.length)} of ${number(items.total)}; the CSV files have all.`);
+  if (items.pictured < items.inputs) parts.push(`To keep the folder small, only the ${number(items.pictured)} most telling of ${number(items.inputs)} inputs have pictures.`);
+  $("left-out").textContent = parts.join(" ");
+  $("left-out").hidden = !parts.length;
+}
+
+function csvCell(text) {
+  return `"${(/^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
+}
+
+const idsShown = () => chosen.map((item) => items.ids[item]);
+
+function listen() {
+  $("controls").onsubmit = (event) => event.preventDefault();
+  $("search").oninput = () => change("_search", $("search").value || null, view.has("_search"));
+  $("sort").onchange = () => change("_sort", $("sort").value || null);
+  $("clear").onclick = () => {
+    view = new URLSearchParams();
+    change("_open", null);
+    $("search").focus();
+  };
+  $("further").onclick = showMore;
+  new IntersectionObserver(([seen]) => seen.isIntersecting && !$("further").matches(":focus") && showMore()).observe($("further"));
+  $("previous").onclick = () => step(-1);
+  $("following").onclick = () => step(1);
+  $("close").onclick = () => $("large").close();
+  $("large").onclose = () => view.has("_open") && !$("large").open && change("_open", null, true);
+  $("large").onkeydown = (event) => {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (by && !event.altKey && !event.target.matches("audio")) step(by);
+  };
+  $("copy").onclick = () => Promise.resolve().then(() => navigator.clipboard.writeText(idsShown().join("\n"))).then(
+    () => ($("told").textContent = `Copied ${number(chosen.length)}.`),
+    () => ($("told").textContent = "This browser did not allow copying. Save the ids instead."),
+  );
+  $("save").onclick = () => {
+    const text = ["id", ...idsShown()].map(csvCell).join("\r\n");
+    element("a", { href: URL.createObjectURL(new Blob(["\ufeff", text, "\r\n"], { type: "text/csv" })), download: "ids.csv" }).click();
+    $("told").textContent = "Look for ids.csv in your downloads.";
+  };
+}
+
+function follow() {
+  view = new URLSearchParams(location.hash.slice(1));
+  show();
+}
+
+load("items").then((found) => {
+  if (!found) {
+    $("count").textContent = "The folder viewer/ is missing. Unpack the whole run folder, and open this page there.";
+    $("controls").hidden = $("actions").hidden = true;
+    return;
+  }
+  items = found;
+  items.columns.forEach(prepare);
+  buildControls();
+  tellWhatIsLeftOut();
+  listen();
+  addEventListener("popstate", follow);
+  follow();
+});
