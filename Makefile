@@ -76,6 +76,7 @@ bench-timed:
 	$(call BENCH,select.speed)
 	$(call BENCH,select.photo_speed)
 	$(call BENCH,evaluate.evaluation)
+	$(call BENCH,evaluate.viewer)
 	$(call BENCH,across_commands.voices)
 	$(call BENCH,generate.photo_generation)
 	$(call BENCH,repair.photo_repair)

@@ -44,3 +44,12 @@ def stamped(x):
     x = x.copy()
     x[:, 2:6, 2:6] = 255 * (np.indices((4, 4)).sum(0) % 2)
     return x
+
+
+def opened(browser, path, address="", **options):
+    page = browser.new_context(offline=True, **options).new_page()
+    page.troubles = []
+    for event in ("pageerror", "dialog", "requestfailed"):
+        page.on(event, lambda trouble: page.troubles.append(trouble))
+    page.goto(path.absolute().as_uri() + address)
+    return page

@@ -63,7 +63,7 @@ def _sets(shared):
         "Flickr": (False, photo, data / "flickr/pool", data / "flickr/reference"),
         "COCO": (False, stretched, data / "coco/pool", data / "coco/reference"),
         "CIFAR-10": (False, own["cifar10-resnet20"], data / "cifar10/pool-clean.npz", data / "cifar10/reference.npz"),
-        "Fashion": (False, own["fashion-lenet5"], data / "fashion/train.npz", data / "fashion/pool-clean.npz"),
+        "Fashion": (True, own["fashion-lenet5"], data / "fashion/train.npz", data / "fashion/pool-clean.npz"),
         "voices": (False, own["speakers"], data / "voices/pool", data / "voices/reference"),
     }
 

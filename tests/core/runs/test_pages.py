@@ -1,7 +1,6 @@
 import csv
 import json
 import shlex
-import shutil
 import time
 from pathlib import Path
 from urllib.parse import unquote
@@ -11,48 +10,13 @@ import numpy as np
 import platformdirs
 import pytest
 import torch
+from helpers import opened
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import sorespot
 from sorespot.core.data.tables import read_table
 
 CLASSES = ["<script>alert(1)</script>", "=1+1", 'a "b", c', *(f"class {number}" for number in range(3, 10))]
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not path:
-        pytest.skip("no Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
-
-
-@pytest.fixture(autouse=True)
-def closed_afterwards(request):
-    browser = request.getfixturevalue("browser") if "browser" in request.fixturenames else None
-    yield
-    for context in browser.contexts if browser else []:
-        troubles = [trouble for page in context.pages for trouble in getattr(page, "troubles", [])]
-        context.close()
-        assert not troubles
-
-
-def opened(browser, path, **options):
-    page = browser.new_context(offline=True, **options).new_page()
-    page.troubles = []
-    for event in ("pageerror", "dialog", "requestfailed"):
-        page.on(event, lambda trouble: page.troubles.append(trouble))
-    page.goto(path.as_uri())
-    return page
 
 
 def saved(page):

@@ -29,7 +29,7 @@ _TOP = 1.5  # and by no more than this, so that a few wild inputs cannot drown t
 _SHUFFLES = 999
 _SOUGHT = 40  # neighbours, among which a shuffled reference's nearest are taken
 _AROUND = 24  # neighbours, the furthest of which gives the scale
-_WIDENINGS = (0.5, 0.6, 0.7, 0.8, 0.9)  # of that scale
+_WIDENINGS = (0.5, 0.6, 0.7)  # of that scale; any further, and whole classes join up
 _BEYOND_CHANCE = 3  # standard errors
 _AMONG_SHOTS = 1.5  # the same, where some were found. There the first two widenings are always made
 

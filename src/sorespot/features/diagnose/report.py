@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
-
-import numpy as np
 
 from sorespot.core.data import Source
 from sorespot.core.data.hashing import hash_of

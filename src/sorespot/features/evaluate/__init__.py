@@ -14,7 +14,7 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
 from sorespot.core.data.label_arrays import is_partly_known
 from sorespot.core.data.labelled import no_labels
-from sorespot.core.errors import InputError, first_few
+from sorespot.core.errors import InputError, count, first_few
 from sorespot.core.matching import cluster_notes
 from sorespot.core.passes import Runner
 from sorespot.core.passes.cluster import on_cluster
@@ -189,7 +189,9 @@ def evaluate(
             slices = _slices(runner, scorecard)
             curves = measured_conditions(runner, scorecard, effort) if conditions else []
         if absent := [name for name, size in zip(subject.classes.names, scorecard.class_counts()[1]) if not size]:
-            notices.skip("classes", f"{len(absent):,} have no input here ({first_few(absent, 3)})")
+            notices.skip(
+                "classes", f"no input here is of {count(len(absent), 'class', 'classes')} ({first_few(absent, 3)})"
+            )
         groups = {column: groups_of(scorecard, column) for column in columns}
         suspects = (
             Suspects.of(scorecard, looks)

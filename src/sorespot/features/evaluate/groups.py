@@ -10,6 +10,7 @@ from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import first_few
 from sorespot.core.runs.report import Bar, Opens, Section, Table
 from sorespot.core.runs.report.charts import Ranges
+from sorespot.core.runs.report.gallery import metadata_key
 from sorespot.core.stats.rates import Count, Rate, below, rate_of
 from sorespot.features.evaluate.classes import CHARTED, FEW_ROWS, LISTED
 from sorespot.features.evaluate.scorecard import Scorecard, percent, with_interval
@@ -34,8 +35,7 @@ class Group:
 
     @property
     def where(self) -> dict[str, str]:
-        is_taken = self.column in ("label", "predicted", "confidence", "outcome", "cosine", "missed", "added")
-        return {"data_" * is_taken + self.column: self.value}
+        return {metadata_key(self.column): self.value}
 
     @property
     def row(self) -> list[object]:

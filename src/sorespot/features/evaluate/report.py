@@ -1,7 +1,7 @@
 """The report and the files of an evaluation."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
@@ -79,7 +79,7 @@ class Findings:
         for part in self.parts:
             summary |= part.summary()
         if self.outcomes:
-            summary |= {"rules": [asdict(outcome) for outcome in self.outcomes], "passed": not self.broken}
+            summary |= {"rules": [outcome.summary for outcome in self.outcomes], "passed": not self.broken}
         return summary
 
     def _predictions(self) -> bytes:
@@ -184,7 +184,7 @@ class Findings:
                 yield from self.scorecard.group_sections(column, dict(split_by(self.scorecard, column)))
 
     def _gate(self) -> list[Section]:
-        rows = [[o.rule, "holds" if o.passed else "broken", o.finding] for o in self.outcomes]
+        rows = [[o.rule, "holds" if o.passed else "broken", Opens(o.finding, o.where)] for o in self.outcomes]
         table = Table(["Rule", "Outcome", "Measured"], rows)
         return [Section("Rules", level="problem" if self.broken else "fine", table=table)] if rows else []
 

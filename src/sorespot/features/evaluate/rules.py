@@ -3,7 +3,8 @@
 import math
 import operator
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.errors import InputError, count, first_few, suggestion
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.options import number
+from sorespot.core.runs.report.gallery import metadata_key
 from sorespot.core.stats.rates import Rate
 from sorespot.features.evaluate.groups import split_by
 from sorespot.features.evaluate.scorecard import Scorecard
@@ -32,6 +34,12 @@ class Outcome:
     value: float
     """The worst, where the rule is about several classes or groups. NaN where no row could test it."""
     finding: str
+    where: Mapping[str, str] = field(default_factory=dict)
+    """The inputs that it is about, for the viewer."""
+
+    @property
+    def summary(self) -> dict[str, object]:
+        return {"rule": self.rule, "passed": self.passed, "value": self.value, "finding": self.finding}
 
     @property
     def case(self) -> Case:
@@ -61,6 +69,12 @@ class Rule:
         """With fewer observations, the measure cannot come between the limit and perfection."""
         allowed = 1 - self.bound if self._is_floor else self.bound
         return math.ceil(round(1 / allowed, 2)) if allowed > 0 and self.measure not in _NOT_RATES else 1
+
+    @property
+    def _where(self) -> dict[str, str]:
+        where = {metadata_key(self.column): self.group or ""} if self.column and self.group not in (None, EVERY) else {}
+        named = "predicted" if self.measure == "precision" else "label"
+        return where | ({named: self.label} if self.label and self.label != EVERY else {})
 
     def _of(self, rate: Rate) -> float:
         return np.nan if np.isnan(rate.value) else float(getattr(rate, self.end or "value"))
@@ -127,7 +141,7 @@ class Rule:
             notices.skip(
                 f"{self.text}, on small ones", f"{needs}, and {len(untested):,} have fewer ({first_few(untested, 3)})"
             )
-        return Outcome(self.text, not broken and len(untested) < len(found), values[worst[0]], finding)
+        return Outcome(self.text, not broken and len(untested) < len(found), values[worst[0]], finding, self._where)
 
 
 def _check_open(rule: Rule, classes: int, dearest: float, where: str) -> None:

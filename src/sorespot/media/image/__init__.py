@@ -40,10 +40,11 @@ class Images(Medium):
     test_suffix = ".png"
     levels, low, high = 255, 0.0, 1.0
     shape_keys = frozenset({"channels", "size"})
-    views, copies = VIEWS, PictureCopies()
+    views = VIEWS
     blind_spots = ("triggers that differ for each input", "triggers as large as an object")
 
     def __init__(self, spec: ImageCard, card: Card) -> None:
+        self.copies = PictureCopies(spec.size)
         self.spec = spec
         self.shape = (spec.channels, *spec.size)
         self.changes = configured(CHANGES | camera_changes(self.shape), card)

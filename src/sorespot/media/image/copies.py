@@ -101,7 +101,9 @@ def _details_alike(x: Tensor, originals: Tensor, warp: Tensor) -> Tensor:
 
 
 class PictureCopies(CopyFinder):
-    least_likeness = 0.97
+    def __init__(self, size: tuple[int, int]) -> None:
+        """Small pictures have few details, so more of them look alike by chance."""
+        self.least_likeness = 0.97 if min(size) >= _LEVELS[-1][0] else 0.985
 
     def keys(self, x: Tensor) -> Tensor:
         return _windows(x, _ways()[:1])[:, 0]

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from sorespot.core.data import Source
-from sorespot.core.data.metadata import beside
 from sorespot.core.errors import UnreadableError
 from sorespot.core.medium import Preview
 
@@ -26,6 +25,11 @@ _SHARD_BYTES = 150_000
 _AT_ONCE = 64
 _FEWEST_NUMBERS = 13
 """A column with fewer distinct numbers is one of kinds."""
+
+
+def metadata_key(heading: str) -> str:
+    """The viewer's name for a column of the data. It shows no colon, which keeps the name apart from the run's own."""
+    return f"{heading}:"
 
 
 @dataclass(frozen=True)
@@ -54,9 +58,8 @@ class Gallery:
             cells = values[: len(rows)]
             is_numeric = isinstance(cells, np.ndarray) and cells.dtype.kind == "f"
             yield _numbers(name, cells) if is_numeric else _kinds(name, cells) | {"lists": name in self.lists}
-        headings = self.source.metadata()
-        for name, cells in beside({heading: [heading] for heading in headings}, self.columns).items():
-            column = self.source.column(cells[0])
+        for heading in self.source.metadata():
+            name, column = metadata_key(heading), self.source.column(heading)
             values = [column[row] for row in rows.tolist()]
             distinct = set(values) - {""}
             if len(distinct) >= _FEWEST_NUMBERS and distinct <= column.quantities.keys() and not column.has_dates:

@@ -11,7 +11,7 @@ function element(tag, properties, ...children) {
 }
 
 const number = (value) => value.toLocaleString("en");
-const titleOf = (name) => ({ _set: "group", _search: "search" })[name.startsWith("_") && name] ?? name.replaceAll("_", " ");
+const titleOf = (name) => ({ _set: "group", _search: "search" })[name.startsWith("_") && name] ?? name.replace(/:$/, "").replaceAll("_", " ");
 const shownAs = (value) => (value === "" ? "(empty)" : value);
 
 let view = new URLSearchParams();
@@ -116,7 +116,7 @@ function choiceOf(key, values) {
 }
 
 function rangeFor(column) {
-  const ends = ["from", "to"].map((end) => element("input", { type: "number", step: "any", placeholder: end, ariaLabel: `${column.name} ${end}` }));
+  const ends = ["from", "to"].map((end) => element("input", { type: "number", step: "any", placeholder: end, ariaLabel: `${titleOf(column.name)} ${end}` }));
   const fields = element("fieldset", {}, element("legend", {}, titleOf(column.name)), ...ends);
   fields.onchange = () => change(column.name, ends.some((end) => end.value) ? ends.map((end) => end.value).join("..") : null);
   controls.set(column.name, (value) => ends.forEach((end, at) => (end.value = (rangeOf(column, value ?? "") || ["", ""])[at])));
