@@ -236,6 +236,8 @@ def test_a_flac_of_unknown_length_is_read_to_its_end(monkeypatch, crop):
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_a_files_preview_shows_all_of_it(tmp_path, kind):
     (tmp_path / "photo").write_bytes(saved(Image.new("RGB", (1792, 896), (200, 40, 40)), kind))
-    shown = Image.open(io.BytesIO(base64.b64decode(images().preview_file(tmp_path / "photo").picture.split(",")[1])))
+    shown = Image.open(
+        io.BytesIO(base64.b64decode(images().preview_file(tmp_path / "photo", 448).picture.split(",")[1]))
+    )
     assert shown.size == (448, 224)
     assert np.abs(np.asarray(shown, int) - (200, 40, 40)).max() <= 3

@@ -8,8 +8,11 @@ import pytest
 from released import program, project, second_program
 
 HOME = "/home/user/project"
-CHANGED = {"same diff": {"verdict": "undecided", "high": 0.0}}
-"""On purpose, as the changelog says: four regressions and no fix are within chance."""
+CHANGED = {
+    "same diff": {"verdict": "undecided", "high": 0.0},
+    "same scan": {"not_run": ["drift", "estimate", "select"]},
+}
+"""On purpose, as the changelog says: four regressions and no fix are within chance, and a scan has one more step."""
 
 
 def approximately(value):

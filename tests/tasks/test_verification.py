@@ -196,7 +196,8 @@ def test_a_recurrent_voice_model(voices):
     assert "gru" in excitable[0].layer and excitable[0].score > 0
     sorespot.select(net, voices.folder / "pool", **options, budget=2, out="picks")
     page = json.loads(Path("picks/label/selection-001.html").read_text().split('id="page">')[1].split("</script>")[0])
-    assert page["classes"] == ["different", "same"] and len(page["items"][0]["sound"]) > 2 * 2 * 1000 * 4 / 3
+    first, second = (view["sound"] for view in page["items"][0]["views"])
+    assert page["classes"] == ["different", "same"] and first != second and min(len(first), len(second)) > 1000
 
 
 def test_diff(faces):

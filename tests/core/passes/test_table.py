@@ -27,7 +27,12 @@ def test_select_estimate_and_replay_run_each_input_once(digits):
     answers = {sample: y[int(sample)] for sample in picks.audit_ids}
     sorespot.estimate(net, (x, y), reference=reference, from_=picks, labels=answers, card=card)
     sorespot.replay(net, (x, y), card=card)
-    assert {passes[row.numpy().tobytes()] for row in tensor(np.concatenate([x, reference[0]]))} == {1}
+    again = {
+        str(at)
+        for at, row in enumerate(tensor(np.concatenate([x, reference[0]])))
+        if passes[row.numpy().tobytes()] != 1
+    }
+    assert again <= set(picks.ids)  # for their heat maps
 
 
 @pytest.mark.parametrize("seed", range(3))

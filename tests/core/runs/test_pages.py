@@ -107,7 +107,7 @@ def test_keys_do_what_their_buttons_say(page_of, runs):
     assert saved(page) == ["Tomato", "_other", runs[1000].predicted[2], "_unsure", "", ""]
     audit = page_of(2, "audit")
     audit.keyboard.press("=")
-    assert "model" not in audit.inner_text("main") and saved(audit) == ["", ""]
+    assert "model" not in audit.inner_text("main") and "unsaved" not in audit.inner_text("#save")
 
 
 def test_the_last_answer_shows_and_can_be_undone(page_of):

@@ -1,6 +1,7 @@
 """Reports, their viewer and the labelling pages, opened as files at a desktop's and a phone's width."""
 
 import csv
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -80,7 +81,7 @@ def test_each_count_in_the_report_is_what_its_link_shows(browser, run):
 
 def test_filters_sorting_and_an_address_that_can_be_sent(browser, run):
     page, (y, age) = opened(browser, run.copy / "viewer.html"), (run.data["y"], run.data["age"])
-    page.get_by_label("label", exact=False).first.select_option(MARKUP)
+    page.locator("#filters label", has_text=re.compile("^label")).locator("select").select_option(MARKUP)
     page.get_by_label("age from").fill("10")
     page.get_by_label("age from").press("Enter")
     page.select_option("#sort", "-age:")
@@ -200,7 +201,8 @@ def test_it_says_what_it_left_out_and_errors_keep_their_pictures(browser, monkey
 def test_a_diff_keeps_answers_back_until_they_are_labelled():
     sorespot.diff(saying([0] * 40), saying([1] * 20 + [0] * 20), numbered(40), labels={"0": "0"}, out="run")
     page, items = Path("run/report.html").read_text("utf-8"), Path("run/viewer/items.js").read_text("utf-8")
-    assert page.count("0 (94%) → 1 (94%)") == 1 and "to be labelled" in items
+    told = re.findall(r"0 \(94%\) → 1 \(94%\).*?id (\d+)", page, re.S)
+    assert set(told) == {"0"} and "to be labelled" in items
 
 
 def test_a_heat_map_is_where_the_evidence_is():
@@ -231,3 +233,21 @@ def test_tables_as_frames(digits, run):
     assert two.table("predictions")["label"].tolist() == ["1", "0", "1"]
     with pytest.raises(sorespot.InputError, match="It has: predictions"):
         two.table("scores")
+
+
+def test_a_trial_asks_its_question_and_plays_each_clip_apart(browser, voices):
+    options = {"task": "verification", "sample_rate": 8000, "seconds": 0.25, "card": {"threshold": 0.5}}
+    net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(2000, 16))
+    sorespot.select(net, voices.folder / "pool", **options, budget=2, out="picks")
+    page = opened(browser, Path("picks/label/selection-001.html"))
+    sounds = [page.get_attribute(player, "src") for player in ("#sound", "#sound2")]
+    assert "same" in page.inner_text("#question") and len(set(sounds)) == 2 and "fits" not in page.inner_text("main")
+
+
+def test_a_scan_has_one_next_step_and_opens_into_its_parts(browser, digits):
+    sorespot.scan(digits.subject, digits.reference, pool=255 - digits.pool[0][:100], effort=1e-6, out="run")
+    page = opened(browser, Path("run/report.html"), viewport=WIDTHS[0])
+    text = page.inner_text("body")
+    assert text.count("sorespot select ") == 1 and "on the pool" in text and "drifted" in text
+    page.locator("a[href^='select/viewer.html']").first.click()
+    assert shown(page) == 10

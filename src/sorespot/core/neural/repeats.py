@@ -37,6 +37,7 @@ _SHORTEST_BURST = 6  # chance makes gaps after fewer inputs
 BY_CHANCE = 1.12  # the design effect that the look-alikes of independent inputs can give
 _BY_CHANCE_WITHOUT_NEURONS = 1.25
 _COPIES = 0.2  # up to that, only inputs within this share of the scale are joined
+_COPIES_WITHOUT_NEURONS = 0.1  # a sketch alone takes two plain digits for one
 _MOST_UNTHINNED = 4000
 _ROUNDING = 5e-3
 
@@ -99,7 +100,8 @@ class Looks:
         numbers = _with_stragglers(components(links, len(looks)), near)
         if Clusters(numbers).largest_effect > (BY_CHANCE if self._neurons else _BY_CHANCE_WITHOUT_NEURONS):
             return numbers
-        copies = twins & (near.distances < np.maximum(_COPIES * scale, 2 * _ROUNDING))
+        reach = _COPIES if self._neurons else _COPIES_WITHOUT_NEURONS
+        copies = twins & (near.distances < np.maximum(reach * scale, 2 * _ROUNDING))
         return components([alike(near.links(copies), _LIKE_TWINS)], len(looks))
 
 
