@@ -29,7 +29,7 @@ from benchmarks.support.scene_features import TIMM_RESNET, backbone
 from sorespot.core.data import open_data
 from sorespot.core.neural.excitable import heat_maps
 
-_PATCH, _PLANTED = 96, 120
+_PATCH, _PLANTED = 128, 200
 _FILTER = """(address) => { const started = performance.now(); history.pushState(null, "", address); follow();
     document.body.offsetHeight; return (performance.now() - started) / 1000; }"""
 
@@ -108,14 +108,13 @@ def _pointing(subject, patches, y, grounds):
 def heat(shared):
     def measured(name):
         subject = subject_of(shared, GROCERY) if name == "grocery" else backbone(shared, TIMM_RESNET)
-        scenes, (shelves, products, _) = (
+        scenes, (shelves, _, _) = (
             open_data(shared / "data/flickr/reference.csv", subject.medium),
             photos(shared, "pool"),
         )
-        sides = [(source.read(np.arange(_PLANTED)).x, source) for source in (shelves, scenes)]
-        (patches, _), (grounds, _) = sides if name == "grocery" else sides[::-1]
-        y = torch.tensor(products[:_PLANTED]) if name == "grocery" else subject.predict(patches)
-        return _pointing(subject, patches, y, grounds)
+        sides = [one.read(np.arange(_PLANTED) * (len(one) // _PLANTED)).x for one in (shelves, scenes)]
+        patches, grounds = sides if name == "grocery" else sides[::-1]
+        return _pointing(subject, patches, subject.predict(patches), grounds)
 
     titles = {
         "grocery": "the grocery model: a product on a Flickr photo",

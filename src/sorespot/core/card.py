@@ -5,7 +5,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -24,6 +24,7 @@ from sorespot.core.task import DEFAULT_TASK, task_named
 
 MAX_INPUT_SIDE = 8192
 MAX_INPUT_SECONDS = 600
+M = TypeVar("M", bound=BaseModel)
 
 
 def _listed(value: Any) -> Any:
@@ -49,6 +50,8 @@ _Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value
 _Task = BeforeValidator(lambda value: task_named(value).name)
 _Side = Annotated[int, Field(gt=0, le=MAX_INPUT_SIDE)]
 Span = tuple[float, float]
+Size = Annotated[tuple[_Side, _Side], BeforeValidator(_pair)]
+ClassNames = Annotated[tuple[str, ...] | None, BeforeValidator(_names)]
 
 
 class _Table(BaseModel):
@@ -75,7 +78,7 @@ class _Table(BaseModel):
 
 class ImageCard(_Table):
     channels: Annotated[Literal[1, 3], BeforeValidator(lambda v: int(v) if v in ("1", "3") else v)] = 3
-    size: Annotated[tuple[_Side, _Side], BeforeValidator(_pair)]
+    size: Size
     resize: _Side | tuple[_Side, _Side] | None = None
     crop_rounding: Annotated[Literal["even", "down"], _Lower] = "even"
     interpolation: Annotated[Literal["nearest", "bilinear", "bicubic", "lanczos"], _Lower] = "bilinear"
@@ -205,7 +208,7 @@ class Card(_Table):
     arguments: dict[str, Any] = {}
     task: Annotated[str, _Task] = DEFAULT_TASK
     threshold: float | tuple[float, ...] | dict[str, float] | None = None
-    classes: Annotated[tuple[str, ...] | None, BeforeValidator(_names)] = None
+    classes: ClassNames = None
     output: Annotated[Literal["auto", "logits", "probabilities"], _Lower] = "auto"
     layer: str | None = None
     trained_on: str | None = None
@@ -311,8 +314,12 @@ def keys_from_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def validated(keys: Mapping[str, Any], where: str) -> Card:
+    return validated_as(Card, keys, where)
+
+
+def validated_as(kind: type[M], keys: Mapping[str, Any], where: str) -> M:
     try:
-        return Card.model_validate(dict(keys))
+        return kind.model_validate(dict(keys))
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"][:2] if isinstance(part, str))

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from sorespot.core.model.head import Head
     from sorespot.core.passes import Runner
     from sorespot.core.preflight import CardCheck
+    from sorespot.core.runs.options import Common
+    from sorespot.core.runs.result import Result
     from sorespot.core.runs.session import Session
     from sorespot.features.diagnose import Diagnosis
     from sorespot.features.evaluate.scorecard import Scorecard
@@ -45,13 +47,37 @@ class Sign:
     is_clear: bool
 
 
-class Task(ABC):
+class BaseTask:
+    cannot: ClassVar[Mapping[str, str]]
+    """The commands, options and methods that it refuses, each with the rest of a sentence that says why."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def require(self, what: str) -> None:
+        if what in self.cannot:
+            raise UnsupportedError(f"{what} {self.cannot[what]}")
+
+
+class StructuredTask(BaseTask, ABC):
+    """Its answer for an input is no row of scores, so no `Head` can read it. It carries out the commands itself."""
+
+    @abstractmethod
+    def recognises(self, model: Any, keys: Mapping[str, Any]) -> bool:
+        """Whether a model whose card names no task is one of its own."""
+
+    @abstractmethod
+    def run(self, command: str, arguments: Mapping[str, Any], common: Common) -> Result:
+        """`arguments` are those of the public function that differ from their defaults."""
+
+
+class Task(BaseTask, ABC):
+    """A model gives one row of scores for each input, and the features carry out the commands."""
+
     model_noun: ClassVar[str]
     output_noun: ClassVar[str]
     threshold_meaning: ClassVar[str]
     """The comment above `threshold` in a card."""
-    cannot: ClassVar[Mapping[str, str]]
-    """The commands, options and methods that it refuses, each with the rest of a sentence that says why."""
     gives_embeddings: ClassVar[bool] = False
     """Whether a network is loaded without its classifier, and its outputs are left as they are."""
     needs_threshold: ClassVar[bool] = False
@@ -70,16 +96,9 @@ class Task(ABC):
     scorecard: ClassVar[type[Scorecard]]
     tests: ClassVar[type[Tests]]
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-
     def question(self, medium: Medium) -> str:
         """What a labelling page asks."""
         return "Which class is it?"
-
-    def require(self, what: str) -> None:
-        if what in self.cannot:
-            raise UnsupportedError(f"{what} {self.cannot[what]}")
 
     @abstractmethod
     def check_keys(self, card: Card) -> None:
@@ -118,7 +137,7 @@ class Task(ABC):
         """The rows that the model judges. `inputs` is `data`, opened."""
         return inputs
 
-    def settle(self, runner: Runner, source: Source, y: np.ndarray | None) -> None:  # noqa: B027
+    def settle(self, runner: Runner, source: Source, y: np.ndarray | None) -> None:
         """Where it `needs_threshold` and has none, takes one from these labels, or else from the source's own."""
 
 
@@ -127,12 +146,12 @@ def _registered() -> Mapping[str, str]:
 
 
 @cache
-def _loaded(name: str, path: str) -> Task:
-    task: Task = pkgutil.resolve_name(path)(name)
+def _loaded(name: str, path: str) -> BaseTask:
+    task: BaseTask = pkgutil.resolve_name(path)(name)
     return task
 
 
-def task_named(typed: object = None) -> Task:
+def any_task_named(typed: object = None) -> BaseTask:
     """Letter case and separators do not matter."""
 
     def plain(name: object) -> str:
@@ -144,5 +163,17 @@ def task_named(typed: object = None) -> Task:
     raise InputError(f'the task "{typed}" is unknown. {suggestion(str(typed), _registered())}')
 
 
+def task_named(typed: object = None) -> Task:
+    if not isinstance(task := any_task_named(typed), Task):
+        raise UnsupportedError(
+            f"a model for {task.name} cannot be used here. Give one with a row of scores for an input."
+        )
+    return task
+
+
+def registered_tasks() -> list[BaseTask]:
+    return list(map(any_task_named, _registered()))
+
+
 def all_tasks() -> list[Task]:
-    return list(map(task_named, _registered()))
+    return [task for task in registered_tasks() if isinstance(task, Task)]

@@ -4,5 +4,6 @@ TASKS = {
     "classification": "sorespot.tasks.classification:Classification",
     "multi-label": "sorespot.tasks.multilabel:MultiLabel",
     "verification": "sorespot.tasks.verification:Verification",
+    "detection": "sorespot.tasks.detection:Detection",
 }
 """By the name that a card gives."""

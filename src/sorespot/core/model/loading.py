@@ -108,7 +108,7 @@ class Recipe:
         if spec and spec.lower().startswith("predictions:"):
             raise InputError(f"{name}: this needs a model to run, and that is a file of predictions.")
         if spec and spec.lower().endswith(".onnx"):
-            graph = onnx_encoder.read_graph(_existing(spec))
+            graph = onnx_encoder.read_graph(existing(spec))
             implied = exported.keys_from_shape(onnx_encoder.input_shape(graph))
             if not (path and path.suffix.lower() == ".toml"):  # a card without classes numbers them
                 implied = cards.merged(implied, onnx_encoder.stated_keys(graph, keys))
@@ -157,7 +157,7 @@ class Recipe:
         if spec.startswith("hf:") or (Path(spec) / "config.json").exists():
             loaded = Loaded(*huggingface.load(spec.removeprefix("hf:"), embeds))
         elif load := _FILE_FORMATS.get(Path(spec).suffix.lower()):
-            loaded = load(_existing(spec), device)
+            loaded = load(existing(spec), device)
         elif ":" in Path(spec).name:
             if is_torchvision := spec.startswith(torchvision_models.PREFIX):
                 loaded = torchvision_models.build(spec, folder, keys, _given_size(keys, name))
@@ -181,7 +181,7 @@ def _given_size(keys: Mapping[str, Any], name: str) -> tuple[int, int] | None:
     return image.size if image else None
 
 
-def _existing(spec: str) -> Path:
+def existing(spec: str) -> Path:
     if not Path(spec).is_file():
         raise InputError(f"{spec}: no such file.")
     return Path(spec)

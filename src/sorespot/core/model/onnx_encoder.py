@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot.core import store
+from sorespot.core import notices, store
 from sorespot.core.errors import InputError, first_line, import_extra
 from sorespot.core.model.encoder import Encoder, Origin, Reduce, Traced
 from sorespot.core.model.huggingface import distinct_names
@@ -20,7 +20,7 @@ from sorespot.core.model.onnx_graph import Graph
 from sorespot.core.model.scores import embeddings
 from sorespot.core.task import task_named
 
-_TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}
+INPUT_TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}
 
 
 def read_graph(path: Path) -> Any:
@@ -33,7 +33,7 @@ def read_graph(path: Path) -> Any:
     return model
 
 
-def _input(model: Any) -> Any:
+def graph_input(model: Any) -> Any:
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value for value in model.graph.input if value.name not in weights]
     if len(inputs) != 1:
@@ -42,7 +42,7 @@ def _input(model: Any) -> Any:
 
 
 def declared_sides(model: Any) -> list[int | None]:
-    return [side.dim_value if side.dim_value > 0 else None for side in _input(model).type.tensor_type.shape.dim]
+    return [side.dim_value if side.dim_value > 0 else None for side in graph_input(model).type.tensor_type.shape.dim]
 
 
 def input_shape(model: Any) -> list[int | None]:
@@ -52,19 +52,41 @@ def input_shape(model: Any) -> list[int | None]:
     return [sides[0], 1, *sides[1:]] if is_image else sides
 
 
+def stated_names(metadata: Mapping[str, str]) -> list[str] | None:
+    with suppress(KeyError, ValueError, SyntaxError, TypeError):
+        names = ast.literal_eval(metadata["names"])
+        numbered = names.items() if isinstance(names, dict) else enumerate(names)
+        return distinct_names({int(at): str(name) for at, name in numbered})
+    return None
+
+
 def stated_keys(model: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """From the file's metadata: the names of its classes, and the crop of an Ultralytics classifier."""
     stated, keys = {entry.key: entry.value for entry in model.metadata_props}, dict[str, Any]()
     widths = {side.dim_value for output in model.graph.output for side in output.type.tensor_type.shape.dim[-1:]}
-    with suppress(KeyError, ValueError, SyntaxError, TypeError):
-        names = ast.literal_eval(stated["names"])
-        names = {int(at): str(name) for at, name in (names.items() if isinstance(names, dict) else enumerate(names))}
-        if widths & {0, len(names)} and not task_named(given.get("task")).gives_embeddings:
-            keys["classes"] = distinct_names(names)
+    if (
+        (names := stated_names(stated))
+        and widths & {0, len(names)}
+        and not task_named(given.get("task")).gives_embeddings
+    ):
+        keys["classes"] = names
     side = input_shape(model)[-1]
     if (stated.get("author"), stated.get("task")) == ("Ultralytics", "classify") and side:
         keys["image"] = {"resize": side, "scale": 1, "mean": 0, "std": 1}
     return keys
+
+
+def runtime_session(model: bytes, device: torch.device) -> Any:
+    runtime = import_extra("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch shares the cores
+    wanted = ["CUDAExecutionProvider"] * (device.type == "cuda") + ["CPUExecutionProvider"]
+    providers = [name for name in wanted if name in runtime.get_available_providers()]
+    if wanted[0] not in providers:
+        notices.skip("the GPU", "the ONNX model ran on the CPU. Install onnxruntime-gpu in place of onnxruntime")
+    return runtime.InferenceSession(model, options, providers)
 
 
 class OnnxEncoder(Encoder):
@@ -73,8 +95,8 @@ class OnnxEncoder(Encoder):
         self.lacks = dict.fromkeys(("overrides", "gradients", "training"), "ONNX Runtime only runs a model forwards")
         self._model, self._sides = model, declared_sides(model)
         self.fixed_batch = self._sides[0] if self._sides else None
-        self._input = _input(model).name
-        self._dtype = _TYPES.get(_input(model).type.tensor_type.elem_type, np.float32)
+        self._input = graph_input(model).name
+        self._dtype = INPUT_TYPES.get(graph_input(model).type.tensor_type.elem_type, np.float32)
         if self._dtype is np.uint8 and self.card.image and self.card.image.scale == 1:
             raise InputError(f"{self.name}: takes whole numbers in 0..255. Set scale = 255 under [image].")
         self._sessions: dict[tuple[str, ...], Any] = {}
@@ -115,14 +137,7 @@ class OnnxEncoder(Encoder):
     def _session(self, outputs: tuple[str, ...]) -> Any:
         """One for each set of outputs, since an exposed tensor cannot be fused away."""
         if outputs not in self._sessions:
-            runtime = import_extra("onnxruntime", "onnx")
-            options = runtime.SessionOptions()
-            options.log_severity_level = 4
-            options.intra_op_num_threads = torch.get_num_threads()
-            options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch shares the cores
-            wanted = ["CUDAExecutionProvider"] * (self.device.type == "cuda") + ["CPUExecutionProvider"]
-            providers = [name for name in wanted if name in runtime.get_available_providers()]
-            self._sessions[outputs] = runtime.InferenceSession(self._serialised(outputs), options, providers)
+            self._sessions[outputs] = runtime_session(self._serialised(outputs), self.device)
         return self._sessions[outputs]
 
     def _serialised(self, outputs: tuple[str, ...]) -> bytes:

@@ -15,7 +15,7 @@ _COMMENTS = {
     "model": "FILE.py:FACTORY, MODULE:FACTORY, hf:ORG/NAME, timm:NAME or a file. Paths are relative to this card.",
     "weights": "A .safetensors file or a PyTorch checkpoint.",
     "classes": "In the order of the model's outputs.",
-    "task": "classification, verification or multi-label.",
+    "task": "classification, verification, multi-label or detection.",
     "trained_on": "Marks of the inputs that a repair trained on; commands warn when they are given those.",
     "size": "Height and width, as the model takes them.",
     "resize": "The shorter side is scaled to this, and then the centre is cropped to size.",
@@ -50,21 +50,26 @@ def card_bytes(card: Card, folder: Path | None = None, closing: str = "", guesse
             keys[medium] = table.model_dump(include=_ALWAYS_SHOWN | table.model_fields_set, exclude_none=True)
     if card.features:
         keys["features"] = card.features.model_dump(include=_FEATURES_SHOWN | card.features.model_fields_set)
+    text = keys_text(keys, folder, {"threshold": task_named(card.task).threshold_meaning}) + f"\n{closing}"
+    for key in guessed:  # a list of several lines is marked at its opening bracket
+        text = re.sub(rf"(?m)^({key} = .*|\[{key}\])$", r"\1  # guessed", text)
+    return text.encode()
+
+
+def keys_text(given: Mapping[str, Any], folder: Path | None, comments: Mapping[str, str]) -> str:
+    """The `comments` win over the usual ones."""
+    keys = dict(given)
     for key in ("model", "weights", "trained_on"):
         if folder and key in keys and Path(keys[key]).is_relative_to(folder.absolute().parent):
             keys[key] = Path(os.path.relpath(keys[key], folder.absolute())).as_posix()
     tables = {key: keys.pop(key) for key in list(keys) if isinstance(keys[key], Mapping)}
-    blocks = [_lines(keys, _COMMENTS | {"threshold": task_named(card.task).threshold_meaning})]
-    blocks += [
+    blocks = [
         tomli_w.dumps({name: table})
         if name == "arguments"
-        else f"[{name}]\n{_lines(table, _TABLE_COMMENTS.get(name, {}))}"
+        else f"[{name}]\n{_lines(table, {**_TABLE_COMMENTS.get(name, {}), **comments})}"
         for name, table in tables.items()
     ]
-    text = "\n".join([*blocks, closing])
-    for key in guessed:  # a list of several lines is marked at its opening bracket
-        text = re.sub(rf"(?m)^({key} = .*|\[{key}\])$", r"\1  # guessed", text)
-    return text.encode()
+    return "\n".join([_lines(keys, {**_COMMENTS, **comments}), *blocks])
 
 
 def _lines(keys: Mapping[str, Any], comments: Mapping[str, str]) -> str:

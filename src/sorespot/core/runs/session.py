@@ -1,24 +1,21 @@
-"""What every command does first and last: load the model, open the data, and sum up."""
+"""What a command does first: load the model, and open the data."""
 
 import os
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
-import sorespot
 from sorespot.core import card as cards
 from sorespot.core import notices, randomness
 from sorespot.core.data import Source, open_data
 from sorespot.core.data.guessing import guessed_keys
 from sorespot.core.data.hashing import format_1_hashes, hashes_of, read_hashes
 from sorespot.core.data.labelled import Labelled, labelled
-from sorespot.core.errors import InputError, first_few, suggestion
+from sorespot.core.errors import InputError, suggestion
 from sorespot.core.medium import medium_of
 from sorespot.core.model import Recipe, Subject
 from sorespot.core.model.loading import chosen_device
@@ -26,27 +23,17 @@ from sorespot.core.model.pretrained import load_encoder
 from sorespot.core.model.recorded import Recorded, recorded_subject
 from sorespot.core.passes import precision
 from sorespot.core.passes.answering import is_out_of_memory
-from sorespot.core.runs.folder import FORMAT, Files, check_free, write_file
-from sorespot.core.runs.frames import Columns
-from sorespot.core.runs.junit import Case, junit_bytes
+from sorespot.core.runs.base_session import RUN_OPTIONS, BaseSession, Tested
+from sorespot.core.runs.folder import check_free
 from sorespot.core.runs.options import Common, at_least
-from sorespot.core.runs.report import InRun, Next, Report
-from sorespot.core.runs.result import Output, Result
 from sorespot.core.runs.saved_answers import answer_files
 
-R = TypeVar("R", bound=Result)
-_RUN_OPTIONS = ("card", "seed", "device", "batch_size", "quiet", "out", "overwrite")
 
-
-class Session:
+class Session(BaseSession):
     def __init__(
         self, command: str, model: Any, example: Any, common: Common, noticed: notices.Notices, encoder: Any = None
     ) -> None:
-        self.command, self._model, self._common, self.noticed = command, model, common, noticed
-        self.started = time.perf_counter()
-        self._sources: dict[str, Source] = {}
-        self._flags = {key: value for key, value in common.items() if key not in _RUN_OPTIONS and value is not None}
-        self.seed = common.get("seed", 0)
+        super().__init__(command, model, common, noticed)
         self.recipe = recipe_of(model, common)
         # A card is complete as written; only a bare model takes its input's shape from the data.
         has_card = str(model).lower().endswith(".toml") if isinstance(model, str | os.PathLike) else False
@@ -128,89 +115,19 @@ class Session:
             )
         return rows[is_new]
 
-    def next(self, purpose: str, command: str, *arguments: Any, **flags: Any) -> Next:
-        """A command with the same model. Values that are not paths or text appear as placeholders."""
-        words: list[str | InRun] = [command, _word(self._model, "MODEL"), *(_word(a, "DATA") for a in arguments)]
-        for name, values in flags.items():
-            flag = f"--{name.strip('_').replace('_', '-')}"
-            for value in values if isinstance(values, list) else [] if values is None else [values]:
-                words += [flag] if value is True else [flag, _word(value, name.strip("_").upper())]
-        card = self._common.get("card") or {}
-        in_card = {**card, **card.get("image", {}), **card.get("audio", {})}
-        as_flags = {key: value for key, value in in_card.items() if key in Common.__annotations__ and value is not None}
-        for name, value in (as_flags | self._flags).items():
-            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-            for word in cards.argument_words(value) if name == "arguments" else [text]:
-                words += [f"--{name.replace('_', '-')}", word]
-        return Next(purpose, words)
-
-    def finish(
-        self,
-        kind: type[R],
-        report: Report,
-        summary: Mapping[str, Any],
-        options: Mapping[str, Any],
-        files: Callable[[], Files] = tuple,
-        parts: Mapping[str, Result] | None = None,
-        cases: Callable[[], Sequence[Case]] = tuple,
-        tables: Mapping[str, Callable[[], Columns]] | None = None,
-        **fields: Any,
-    ) -> R:
-        """`cases` go to the file that the options name under "junit"."""
-        subject, sources = self.subject, self._sources
-        if cut := sum(len(source.inputs.cut) for source in sources.values()):
-            notices.warn(
-                f"{cut} clips are longer than the card's seconds, and were cut. Its crop says where, "
-                "but a silent part gives way to the loudest."
-            )
+    def tested(self) -> Tested:
+        subject = self.subject
         if isinstance(subject, Recorded):
             subject.tell_unused()
-        skipped = [
-            {"id": source.ids[row], "reason": reason, "data": role}
-            for role, source in sources.items()
-            for row, reason in sorted(source.skipped.items())
-        ]
-        if skipped:
-            named = first_few([entry["id"] for entry in skipped], 5)
-            notices.skip("inputs", f"{len(skipped):,} were skipped ({named}). The first: {skipped[0]['reason']}")
-        if self.noticed.not_checked and report.level == "fine":
-            report = replace(report, level="note")  # all clear is only for a run that checked everything
-        run_options = {"seed": self.seed, "device": str(subject.device), "batch_size": subject.encoder.batch_size}
-        whole = {
-            "format": FORMAT,
-            "version": sorespot.__version__,
-            "command": self.command,
-            "status": "complete",
-            "not_checked": self.noticed.not_checked,
-            "seconds": (seconds := round(time.perf_counter() - self.started, 3)),
-            **({"threshold_in_use": subject.card.threshold} if self.task.needs_threshold else {}),
-            **summary,
-            "skipped": skipped,
-            "cut": cut,
-            "warnings": self.noticed.warnings,
-            "options": {**options, **self._flags, **run_options},
-            "model": {
-                "name": Path(subject.name).name,
-                "path": subject.encoder.origin.path,
-                "fingerprint": subject.fingerprint,
-            },
-            "data": {
-                role: {"path": source.path, "fingerprint": source.fingerprint, "size": len(source)}
-                for role, source in sources.items()
-            },
-        }
-        junit = (Path(options["junit"]).expanduser(), junit_bytes(cases(), seconds)) if options.get("junit") else None
-        output = Output(report, files, parts or {}, junit, tables or {})
-        result = kind(summary=_plain(whole), _output=output, **fields)
-        if (out := self._common.get("out")) is not None:
-            result.save(out, self._common.get("overwrite", False))
-        if output.junit:
-            write_file(*output.junit)
-        return result
+        further = {"threshold_in_use": subject.card.threshold} if self.task.needs_threshold else {}
+        encoder = subject.encoder
+        return Tested(
+            subject.name, encoder.origin.path, subject.fingerprint, str(subject.device), encoder.batch_size, further
+        )
 
 
 def recipe_of(model: Any, common: Common) -> Recipe:
-    flags = {key: value for key, value in common.items() if key not in _RUN_OPTIONS}
+    flags = {key: value for key, value in common.items() if key not in RUN_OPTIONS}
     keys = cards.merged(common.get("card") or {}, cards.keys_from_flags(flags))
     return Recipe(model, keys, common.get("device"), common.get("batch_size"), Path.cwd())
 
@@ -234,30 +151,13 @@ def working(common: Common) -> Iterator[notices.Notices]:
             raise InputError("out of memory. Give a smaller --batch-size, or another --device.") from error
 
 
+def check_out(common: Common) -> None:
+    if (out := common.get("out")) is not None:
+        check_free(Path(out).expanduser(), common.get("overwrite", False))
+
+
 @contextmanager
 def session_for(command: str, model: Any, example: Any, common: Common, encoder: Any = None) -> Iterator[Session]:
     with working(common) as noticed:
-        if (out := common.get("out")) is not None:
-            check_free(Path(out).expanduser(), common.get("overwrite", False))
+        check_out(common)
         yield Session(command, model, example, common, noticed, encoder)
-
-
-def _word(value: Any, placeholder: str) -> str | InRun:
-    if isinstance(value, InRun):
-        return value
-    if isinstance(value, Subject | Source):
-        return value.name
-    return str(value) if isinstance(value, str | os.PathLike | int | float) else placeholder
-
-
-def _plain(value: Any) -> Any:
-    """As JSON can hold it."""
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, np.generic | np.ndarray | torch.Tensor):
-        return _plain(value.tolist())
-    if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not np.isfinite(value):
-        return None
-    return value if value is None or isinstance(value, bool | int | float) else str(value)

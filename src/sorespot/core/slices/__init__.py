@@ -23,7 +23,7 @@ from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
 from sorespot.core.stats.rates import rate_of
 from sorespot.core.stats.strata import Errors
 
-__all__ = ["SAMPLE_ROWS", "Neuron", "Slice", "can_confirm", "find_slices"]
+__all__ = ["SAMPLE_ROWS", "Neuron", "Slice", "can_confirm", "find_slices", "halves"]
 
 SAMPLE_ROWS = SMALL_SOURCE
 _FEWEST_INPUTS = 60  # with fewer, neither half could confirm a slice
@@ -72,7 +72,7 @@ def _numbered(strata: np.ndarray, guesses: np.ndarray) -> np.ndarray:
     return (is_common.cumsum() * is_common)[both].reshape(2, -1)
 
 
-def _halves(errors: Errors, generator: np.random.Generator) -> np.ndarray:
+def halves(errors: Errors, generator: np.random.Generator) -> np.ndarray:
     """0 or 1 for each row. Whole clusters are dealt out in turn, class by class."""
     clusters = errors.clusters.dense
     strata = errors.strata[np.unique(clusters, return_index=True)[1]]
@@ -160,7 +160,7 @@ def find_slices(
     classes = _numbered(strata, strata if guesses is None else guesses)
     errors = Errors(wrong, classes[0], clusters)
     generator = np.random.default_rng(randomness.keys_of(["slices"], runner.seed))
-    half = _halves(errors, generator)
+    half = halves(errors, generator)
 
     if len(rows) > SAMPLE_ROWS:
         notices.skip("slices", f"they were sought among {SAMPLE_ROWS:,} of {len(rows):,} inputs")

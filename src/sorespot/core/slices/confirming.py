@@ -73,9 +73,14 @@ def _tries(candidates: Sequence[Candidate], errors: Errors, finding: np.ndarray)
 
 
 def confirmed(
-    candidates: Sequence[Candidate], errors: Errors, half: np.ndarray, alike: np.ndarray, guide: Guide | None = None
+    candidates: Sequence[Candidate],
+    errors: Errors,
+    half: np.ndarray,
+    alike: np.ndarray,
+    guide: Guide | None = None,
+    searches: int = 1,
 ) -> list[Confirmed]:
-    """Most important first. Each half takes its turn at finding.
+    """Most important first. Each half takes its turn at finding. So many `searches` share the chance of a false alarm.
 
     A slice must also stand with `alike` as the strata: the classes that the rows look like. Else it might be no more
     than a place where wrong labels show.
@@ -83,7 +88,7 @@ def confirmed(
     by_look = replace(errors, strata=alike)
 
     def passing(tries: list[tuple[Candidate, float]], side: int, share: float) -> list[Confirmed]:
-        fresh, chance = (errors[half == side], by_look[half == side]), share * FALSE_ALARMS / 2
+        fresh, chance = (errors[half == side], by_look[half == side]), share * FALSE_ALARMS / 2 / searches
         return [
             (one, side) for one, own in tries if all(v.p_value(one.inside[half == side]) <= own * chance for v in fresh)
         ]

@@ -19,6 +19,13 @@ _GROWTH = 1.15  # the steps by which more data is imagined
 _MOST_GROWTH = 1000  # times today's
 
 
+def verdict_of(low: float, high: float, tolerance: float) -> Verdict:
+    """On the interval of a change in a measure that is better when higher."""
+    if low < -tolerance:
+        return "worse" if high < 0 else "undecided"
+    return "equivalent" if high <= tolerance else "better" if low > 0 else "no_worse"
+
+
 def mcnemar(fixed: float, regressed: float) -> float:
     """The exact test's two-sided p-value."""
     return min(1.0, 2 * Count(min(fixed, regressed), fixed + regressed).chance_of_so_few(0.5))
@@ -56,10 +63,7 @@ class Change(ABC):
         """The same with ever more labels, and then more data, each with what `to_decide` gives for it."""
 
     def verdict(self, tolerance: float) -> Verdict:
-        low, high = self.interval
-        if low < -tolerance:
-            return "worse" if high < 0 else "undecided"
-        return "equivalent" if high <= tolerance else "better" if low > 0 else "no_worse"
+        return verdict_of(*self.interval, tolerance)
 
     def to_decide(self, tolerance: float) -> tuple[float, float] | None:
         """If the rates stay as they are: the share of the disagreements to label, and the factor on all the data."""

@@ -10,7 +10,8 @@ from sorespot.core.errors import count
 from sorespot.core.model.encoder import Capability
 from sorespot.core.preflight import Finding, card_check
 from sorespot.core.preflight.problems import Problem
-from sorespot.core.runs.options import Common, Data, Model, with_common_options
+from sorespot.core.runs.dispatch import command
+from sorespot.core.runs.options import Common, Data, Model
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.features.check.report import CheckedData, check_report
@@ -46,7 +47,7 @@ def _overlap(session: Session, first: Source, second: Source) -> list[Problem]:
     return []
 
 
-@with_common_options
+@command
 def check(
     model: Model,
     data: Data | None = None,

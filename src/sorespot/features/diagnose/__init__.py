@@ -5,6 +5,7 @@ from typing import Unpack
 
 from sorespot.core.errors import InputError
 from sorespot.core.preflight import card_check
+from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
@@ -13,7 +14,7 @@ from sorespot.features.diagnose.examination import examine
 from sorespot.features.diagnose.findings import BACKDOORS, FAULTS, Finding
 from sorespot.features.diagnose.report import Findings
 
-__all__ = ["BACKDOORS", "FAULTS", "Diagnosis", "Finding", "diagnose"]
+__all__ = ["BACKDOORS", "FAULTS", "Diagnosis", "Finding", "diagnose", "with_common_options"]
 
 _ABOUT_ROWS = ("nan",)
 """Problems that are mended by leaving some rows out."""
@@ -26,7 +27,7 @@ class Diagnosis(Result):
     """The ids of all training rows, worst first. Empty without `train`."""
 
 
-@with_common_options
+@command
 def diagnose(
     model: Model, data: Data, *, train: Data | None = None, effort: float = 1, **common: Unpack[Common]
 ) -> Diagnosis:

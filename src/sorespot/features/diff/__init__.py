@@ -14,6 +14,7 @@ from sorespot.core.errors import InputError
 from sorespot.core.gate import Gate
 from sorespot.core.matching import cluster_notes
 from sorespot.core.passes.cluster import on_cluster
+from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.folder import read_run
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
@@ -30,7 +31,6 @@ from sorespot.core.runs.options import (
     path_of,
     paths_among,
     positive,
-    with_common_options,
 )
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
@@ -61,7 +61,7 @@ class Diff(Result):
     """Each layer's share of the blame, highest first. Empty where the weights cannot be mixed."""
 
 
-def _share(tolerance: float | str | None) -> float:
+def tolerance_of(tolerance: float | str | None) -> float:
     points = 1 if tolerance is None else number(str(tolerance).strip().removesuffix("%"), "--tolerance")
     if not 0 <= points <= 100:
         raise InputError(f"--tolerance is {tolerance}. Give points of accuracy, from 0 to 100.")
@@ -125,7 +125,7 @@ def _summary(findings: Findings) -> dict[str, Any]:
     }
 
 
-@with_common_options
+@command
 def diff(
     old: Model,
     new: Model,
@@ -182,7 +182,7 @@ def diff(
     (True, True)
     """
     withdraw(junit)
-    share = _share(tolerance)
+    share = tolerance_of(tolerance)
     amount(budget or 0, 0, "--budget")
     positive(effort=effort)
     earlier = None if from_ is None else read_run(saved_folder(from_), "diff")

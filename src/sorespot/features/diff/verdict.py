@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from sorespot.core.errors import count, first_few
 from sorespot.core.gate import Gate
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS
-from sorespot.core.stats.paired import Change
+from sorespot.core.stats.paired import Change, Verdict
 from sorespot.core.stats.weighted import Saving
 
 
-def _points(change: float) -> str:
+def points_of(change: float) -> str:
     return f"{100 * change:+z.2f}".replace("-", "−")
 
 
@@ -23,12 +23,12 @@ def _cost_words(saving: Saving) -> str:
 def change_words(name: str, tally: Change) -> str:
     if isinstance(tally, Saving):
         return _cost_words(tally)
-    low, high = map(_points, tally.interval)
+    low, high = map(points_of, tally.interval)
     if not tally.scale:
         return f"no input here shows {name}"
     if tally.change is None:
         return f"without labels, {name} changes by between {low} and {high} points"
-    return f"{name} changes by {_points(tally.change)} points (95%: {low} to {high})"
+    return f"{name} changes by {points_of(tally.change)} points (95%: {low} to {high})"
 
 
 def _reasons(gate: Gate) -> list[str]:
@@ -48,18 +48,20 @@ def _reasons(gate: Gate) -> list[str]:
     return reasons
 
 
-def headline(gate: Gate) -> str:
-    points = f"{100 * gate.tolerance:g} point{'s' * (gate.tolerance != 0.01)}"
-    if gate.saving:
-        points = f"a cost of {gate.tolerance * gate.saving.unit:g}"
-    opening = {
+def verdict_words(verdict: Verdict, tolerance: float, in_words: str = "") -> str:
+    points = in_words or f"{100 * tolerance:g} point{'s' * (tolerance != 0.01)}"
+    return {
         "better": "The new model is better",
         "worse": "The new model is worse",
         "equivalent": f"The new model is equivalent, to within {points}",
         "no_worse": f"The new model is no worse, to within {points}",
         "undecided": "Undecided",
-    }[gate.verdict]
-    return f"{opening}: {_reasons(gate)[0]}."
+    }[verdict]
+
+
+def headline(gate: Gate) -> str:
+    as_cost = f"a cost of {gate.tolerance * gate.saving.unit:g}" if gate.saving else ""
+    return f"{verdict_words(gate.verdict, gate.tolerance, as_cost)}: {_reasons(gate)[0]}."
 
 
 def further_reasons(gate: Gate) -> list[str]:

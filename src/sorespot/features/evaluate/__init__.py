@@ -18,6 +18,7 @@ from sorespot.core.errors import InputError, count, first_few
 from sorespot.core.matching import cluster_notes
 from sorespot.core.passes import Runner
 from sorespot.core.passes.cluster import on_cluster
+from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
     Common,
@@ -31,7 +32,6 @@ from sorespot.core.runs.options import (
     path_of,
     paths_among,
     positive,
-    with_common_options,
 )
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import session_for
@@ -91,7 +91,7 @@ def _slices(runner: Runner, scorecard: Scorecard) -> list[Slice]:
     )
 
 
-@with_common_options
+@command
 def evaluate(
     model: Model,
     data: Data,

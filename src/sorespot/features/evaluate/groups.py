@@ -1,7 +1,6 @@
 """Accuracy for each value of a column of the data's table."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from sorespot.core.runs.report.charts import Ranges
 from sorespot.core.runs.report.gallery import metadata_key
 from sorespot.core.stats.rates import Count, Rate, below, rate_of
 from sorespot.features.evaluate.classes import CHARTED, FEW_ROWS, LISTED
+from sorespot.features.evaluate.measurable import split_by
 from sorespot.features.evaluate.scorecard import Scorecard, percent, with_interval
 
 _MOST_RECALLS_SHOWN = 4
@@ -41,14 +41,6 @@ class Group:
     def row(self) -> list[object]:
         further = ("" if np.isnan(value) else value for value in self.further.values())
         return [self.column, self.value, self.size, self.accuracy, self.low, self.high, *further]
-
-
-def split_by(scorecard: Scorecard, column: str) -> Iterator[tuple[str, Scorecard]]:
-    values, found = scorecard.source.column(column), defaultdict(list)
-    for place, row in enumerate(scorecard.rows.tolist()):
-        found[values[row]].append(place)
-    for value, places in found.items():
-        yield value, scorecard[np.array(places)]
 
 
 def groups_of(scorecard: Scorecard, column: str) -> list[Group]:

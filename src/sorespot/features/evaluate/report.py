@@ -16,16 +16,17 @@ from sorespot.core.passes import Runner
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.frames import Columns, columns_of_csv
 from sorespot.core.runs.reasons import reasons
-from sorespot.core.runs.report import Level, Opens, Report, Section, Table
+from sorespot.core.runs.report import Level, Opens, Report, Section
 from sorespot.core.runs.report.gallery import Gallery
 from sorespot.core.runs.slice_report import slice_files, slice_sections, slice_sets
 from sorespot.core.slices import Slice
 from sorespot.core.stats.clusters import Clusters
 from sorespot.features.evaluate.classes import ClassResult, class_section, classes_csv, weak_class_notes
 from sorespot.features.evaluate.conditions import Curve, conditions_csv, conditions_section
-from sorespot.features.evaluate.groups import Group, group_classes_csv, group_section, split_by
+from sorespot.features.evaluate.groups import Group, group_classes_csv, group_section
 from sorespot.features.evaluate.leaks import LeakFindings
-from sorespot.features.evaluate.rules import Outcome
+from sorespot.features.evaluate.measurable import split_by
+from sorespot.features.evaluate.rules import Outcome, gate_words, rule_sections
 from sorespot.features.evaluate.scorecard import Scorecard, percent
 from sorespot.features.evaluate.suspects import Suspects
 
@@ -183,24 +184,15 @@ class Findings:
             if self.scorecard.GROUP_MEASURES:
                 yield from self.scorecard.group_sections(column, dict(split_by(self.scorecard, column)))
 
-    def _gate(self) -> list[Section]:
-        rows = [[o.rule, "holds" if o.passed else "broken", Opens(o.finding, o.where)] for o in self.outcomes]
-        table = Table(["Rule", "Outcome", "Measured"], rows)
-        return [Section("Rules", level="problem" if self.broken else "fine", table=table)] if rows else []
-
     def report(self) -> Report:
         scorecard, (accuracy, low, high) = self.scorecard, self.scorecard.accuracy()
-        verdict = scorecard.headline()
-        if self.broken:
-            verdict = f"The gate fails on {len(self.broken)} of {count(len(self.outcomes), 'rule')}. {verdict}"
-        elif self.outcomes:
-            verdict = f"The gate holds, with {count(len(self.outcomes), 'rule')}. {verdict}"
+        verdict = gate_words(self.outcomes) + scorecard.headline()
         first, *rest = [
             *([class_section(scorecard, self.classes)] if scorecard.CLASSES_TITLE else []),
             *scorecard.sections(),
         ]
         sections = [
-            *self._gate(),
+            *rule_sections(self.outcomes),
             *(section for part in self.parts for section in part.sections()),
             first,
             *self._group_sections(accuracy),

@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,10 +15,10 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.errors import InputError, count, first_few, suggestion
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.options import number
+from sorespot.core.runs.report import Opens, Section, Table
 from sorespot.core.runs.report.gallery import metadata_key
 from sorespot.core.stats.rates import Rate
-from sorespot.features.evaluate.groups import split_by
-from sorespot.features.evaluate.scorecard import Scorecard
+from sorespot.features.evaluate.measurable import Measurable, split_by
 
 _RULE = re.compile(r"([^\[\]<>=≥≤]+)(?:\[(.*)\]\s*)?(>=|<=|≥|≤|>|<)([^<>=\[\]]+)", re.DOTALL)
 _SIGNS = {">=": operator.ge, "≥": operator.ge, "<=": operator.le, "≤": operator.le, ">": operator.gt, "<": operator.lt}
@@ -44,6 +44,19 @@ class Outcome:
     @property
     def case(self) -> Case:
         return Case(self.rule, "sorespot.evaluate", "passed" if self.passed else "failure", self.finding)
+
+
+def rule_sections(outcomes: Sequence[Outcome]) -> list[Section]:
+    rows = [[o.rule, "holds" if o.passed else "broken", Opens(o.finding, o.where)] for o in outcomes]
+    table, holds = Table(["Rule", "Outcome", "Measured"], rows), all(o.passed for o in outcomes)
+    return [Section("Rules", level="fine" if holds else "problem", table=table)] if rows else []
+
+
+def gate_words(outcomes: Sequence[Outcome]) -> str:
+    """They open the verdict."""
+    if broken := sum(not outcome.passed for outcome in outcomes):
+        return f"The gate fails on {broken} of {count(len(outcomes), 'rule')}. "
+    return f"The gate holds, with {count(len(outcomes), 'rule')}. " if outcomes else ""
 
 
 @dataclass(frozen=True)
@@ -79,14 +92,14 @@ class Rule:
     def _of(self, rate: Rate) -> float:
         return np.nan if np.isnan(rate.value) else float(getattr(rate, self.end or "value"))
 
-    def _in(self, part: Scorecard) -> dict[str, tuple[float, int]]:
+    def _in(self, part: Measurable) -> dict[str, tuple[float, int]]:
         """For those rows, or each class that it is about: the measure, and how many observations are behind that."""
         if self.label is None:
             value = self._of(part.interval(self.measure)) if self.end else part.measure(self.measure)
             return {"": (value, part.evidence(self.measure))}
         rates, sizes = zip(*part.class_rates(self.measure))
         values = map(self._of, rates) if self.end else part.by_class(self.measure).tolist()
-        found = dict(zip(part.subject.classes.names, zip(values, sizes)))
+        found = dict(zip(part.class_names, zip(values, sizes)))
         if self.label != EVERY and self.group != EVERY:
             return {"": found[self.label]}
         _, size, called = part.class_counts()
@@ -94,7 +107,7 @@ class Rule:
         tested = {name: value for (name, value), rows in zip(found.items(), counted) if rows}
         return {name: value for name, value in tested.items() if self.label in (EVERY, name)}
 
-    def _values(self, scorecard: Scorecard) -> dict[str, tuple[float, int]]:
+    def _values(self, scorecard: Measurable) -> dict[str, tuple[float, int]]:
         """By the name of each class and group that it is about."""
         parts = split_by(scorecard, self.column) if self.column else [("", scorecard)]
         found, absent = dict[str, tuple[float, int]](), []
@@ -102,7 +115,7 @@ class Rule:
             where, values = [group or "(empty)"] * (self.group == EVERY), self._in(part)
             found |= {" in ".join(filter(None, [name, *where])): value for name, value in values.items()}
             if self.label and EVERY in (self.label, self.group):
-                wanted = part.subject.classes.names if self.label == EVERY else [self.label]
+                wanted = part.class_names if self.label == EVERY else [self.label]
                 absent += [" in ".join([name, *where]) for name in wanted if name not in values]
         if absent:
             notices.skip(
@@ -120,7 +133,7 @@ class Rule:
         )
         return f"{text} for {name}" if name else text
 
-    def judged(self, scorecard: Scorecard) -> Outcome:
+    def judged(self, scorecard: Measurable) -> Outcome:
         if not (found := self._values(scorecard)):
             known = (
                 first_few(sorted({value for value, _ in split_by(scorecard, self.column)}), 8) if self.column else ""
@@ -183,12 +196,12 @@ def _about(rule: Rule, inside: str, is_whole: bool, classes: Classes, source: So
 
 
 def read_rule(
-    text: str, kind: type[Scorecard], classes: Classes, source: Source, costs: MistakeCosts | None = None
+    text: str, kind: type[Measurable], classes: Classes, source: Source, costs: MistakeCosts | None = None
 ) -> Rule:
     where = f'--require "{text}"'
     ended = _END.fullmatch(text := text.strip())
     if not (match := _RULE.fullmatch(ended[2] + ended[3] if ended else text)):
-        raise InputError(f'{where}: write a rule like "accuracy>=0.9" or "recall[*]>=50%", with the quotes.')
+        raise InputError(f'{where}: write a rule like "{kind.MEASURES[0]}>=0.9" or "recall[*]>=50%", with the quotes.')
     typed, inside, sign, limit = match.groups()
     measure = re.sub(r"^top_", "top", "_".join(typed.lower().replace("-", " ").split()))
     is_whole = kind.knows(measure)
@@ -209,7 +222,7 @@ def read_rule(
             raise InputError(f"{where}: name a class, as in {measure}[{classes.names[-1]}], or all with {measure}[*].")
         return rule
     if measure not in kind.CLASS_MEASURES and "=" not in inside:
-        raise InputError(f"{where}: for one class, use recall[CLASS]; for one group, accuracy[COLUMN=VALUE].")
+        raise InputError(f"{where}: for one class, use recall[CLASS]; for one group, {kind.MEASURES[0]}[COLUMN=VALUE].")
     rule = _about(rule, inside.strip(), is_whole, Classes(classes.names), source, where)
     if rule.label and measure not in kind.CLASS_MEASURES:
         raise InputError(f"{where}: for one class in one group, use recall[CLASS,COLUMN=VALUE].")

@@ -103,6 +103,10 @@ class Scorecard(ABC):
     def classes(self) -> int:
         return len(self.subject.classes.names)
 
+    @property
+    def class_names(self) -> Sequence[str]:
+        return self.subject.classes.names
+
     def strata(self, decisions: np.ndarray) -> np.ndarray:
         """A number for each row, from its truth or its answer. Errors that these explain make no slice."""
         return decisions

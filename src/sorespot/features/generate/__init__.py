@@ -13,17 +13,8 @@ from sorespot.core.data.stored import FittedArray
 from sorespot.core.errors import InputError
 from sorespot.core.medium import Medium
 from sorespot.core.passes.cluster import on_cluster
-from sorespot.core.runs.options import (
-    Common,
-    Data,
-    Model,
-    TrialList,
-    at_least,
-    number,
-    path_of,
-    positive,
-    with_common_options,
-)
+from sorespot.core.runs.dispatch import command
+from sorespot.core.runs.options import Common, Data, Model, TrialList, at_least, number, path_of, positive
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -96,7 +87,7 @@ def _seed_rows(session: Session, source: Source, y: np.ndarray, limit: int | Non
     return rows
 
 
-@with_common_options
+@command
 def generate(
     model: Model,
     seeds: Data,

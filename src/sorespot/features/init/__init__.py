@@ -16,8 +16,9 @@ from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.loading import Opened
 from sorespot.core.model.subject import subject_of
 from sorespot.core.runs.cards import card_bytes
+from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.folder import write_file
-from sorespot.core.runs.options import Common, Data, PathLike, with_common_options
+from sorespot.core.runs.options import Common, Data, PathLike
 from sorespot.core.runs.report import Report, command_line
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, recipe_of, working
@@ -83,7 +84,11 @@ def _seal(content: bytes) -> bytes:
     return f"\n# Written by sorespot init, checksum {store.fingerprint(content)[:12]}\n".encode()
 
 
-def _check_free(path: Path, overwrite: bool) -> None:
+def sealed(content: bytes) -> bytes:
+    return content + _seal(content)
+
+
+def check_card_path(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() != ".toml" or path.is_dir():
         raise InputError(f"{path}: init writes one file. Give --out a name that ends in .toml.")
     if path.exists():
@@ -94,7 +99,7 @@ def _check_free(path: Path, overwrite: bool) -> None:
             raise InputError(f"{path}: was edited by hand, so it is not replaced. Choose another --out.")
 
 
-@with_common_options
+@command
 def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> Initialisation:
     """Make a card, from what can be found of a model's input, task and classes. `out` is its file, and not a folder.
 
@@ -120,7 +125,7 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
     if not isinstance(spec, str | os.PathLike):
         raise InputError("init needs a spec that a card can name, such as net.py:Net, and not a module in memory.")
     if path:
-        _check_free(path, common.get("overwrite", False))
+        check_card_path(path, common.get("overwrite", False))
     with working(common) as noticed:
         opened = recipe_of(spec, common).opened()
         encoder, notes = recognised(opened, data)
@@ -163,7 +168,7 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
         guesses |= {"transform_input"} & noticed.not_checked.keys()
         content = card_bytes(subject.card, path and path.parent, closing, guesses)
         if path:
-            write_file(path, content + _seal(content))
+            write_file(path, sealed(content))
         session = Session("init", subject, None, common, noticed)
         verdict = f"Wrote {path}." if path else "Made a card."
         verdict += (

@@ -8,18 +8,9 @@ from torch import nn
 from sorespot.core import notices
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
+from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.folder import Run, read_run
-from sorespot.core.runs.options import (
-    Common,
-    Data,
-    Labels,
-    Model,
-    Runs,
-    number,
-    paths_among,
-    positive,
-    with_common_options,
-)
+from sorespot.core.runs.options import Common, Data, Labels, Model, Runs, number, paths_among, positive
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import session_for
 from sorespot.features.repair.request import RepairRequest
@@ -48,7 +39,7 @@ def _runs(given: Any, with_answers: bool) -> tuple[list[Run], list[Run]]:
     return runs, of_scans
 
 
-@with_common_options
+@command
 def repair(
     model: Model,
     data: Data,

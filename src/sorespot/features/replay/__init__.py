@@ -1,29 +1,20 @@
 """`replay`: run saved tests against a model, and gate on them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data import Source
-from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import OTHER, equal, is_known
 from sorespot.core.data.labelled import no_labels
 from sorespot.core.errors import InputError, first_few
 from sorespot.core.matching import matches_of
+from sorespot.core.runs.base_session import BaseSession
+from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.junit import withdraw
-from sorespot.core.runs.options import (
-    Common,
-    Data,
-    Model,
-    PathLike,
-    Saved,
-    TrialList,
-    amount,
-    path_of,
-    with_common_options,
-)
+from sorespot.core.runs.options import Common, Data, Model, PathLike, Saved, TrialList, amount, path_of
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import session_for
@@ -39,10 +30,9 @@ class Replay(Result):
     regressed: tuple[str, ...]
 
 
-def _compared(
-    baseline: Baseline, tests: list[Outcome], source: Source, classes: Classes
-) -> tuple[list[Outcome], list[str]]:
-    tests, gone = baseline.compared(tests, source, classes)
+def _compared(baseline: Baseline, outcomes: Outcomes) -> tuple[list[Outcome], list[str]]:
+    source = outcomes.source
+    tests, gone = baseline.compared(outcomes.tests, source, outcomes.classes)
     unreadable = {source.ids[row] for row in source.skipped}
     if gone := [sample for sample in gone if sample not in unreadable]:
         notices.skip(
@@ -58,7 +48,7 @@ def _compared(
     return tests, gone
 
 
-@with_common_options
+@command
 def replay(
     model: Model,
     data: Data | Saved,
@@ -111,33 +101,52 @@ def replay(
             Outcome(row, source.ids[row], source.digest(row), classes.name(y[row]), classes.name(answer), passed)
             for row, answer, passed in zip(run.rows.tolist(), run.answer, run.right.tolist())
         ]
-        tests, gone = _compared(before, tests, source, classes) if before else (tests, [])
-        allowed = None if max_failures is None else amount(max_failures, len(rows), "--max-failures")
-        if allowed is not None and allowed >= len(rows) + len(gone):
-            raise InputError(f"--max-failures {max_failures} allows every test to fail. Lower it, or leave it out.")
-        outcomes = Outcomes(source, classes, tests, before is not None, allowed, gone)
-        summary: dict[str, Any] = {"tests": len(tests), "failed": len(outcomes.failed)}
-        if before:
-            summary |= {"fixed": len(outcomes.fixed), "regressed": len(outcomes.regressed), "missing": len(gone)}
-            summary["regressed_by_class"] = outcomes.regressed_by_class
-        if allowed is not None:
-            summary["passed"] = outcomes.gate_holds
-        step = session.next(
-            "gate a later model on regressions", "replay", data, trials=trials, baseline=InRun(), max_failures=0
-        )
-        return session.finish(
-            Replay,
-            outcomes.report(step),
-            summary,
-            {
-                "baseline": baseline and saved_folder(baseline),
-                "max_failures": max_failures,
-                "junit": junit,
-                "trials": path_of(trials),
-            },
-            outcomes.files,
-            cases=outcomes.cases,
-            failed=tuple(test.id for test in outcomes.failed),
-            fixed=tuple(test.id for test in outcomes.fixed),
-            regressed=tuple(test.id for test in outcomes.regressed),
-        )
+        outcomes = Outcomes(source, classes, tests, before is not None, None)
+        return replayed(session, outcomes, len(rows), before, data, max_failures, {"junit": junit, "trials": trials})
+
+
+def replayed(
+    session: BaseSession,
+    outcomes: Outcomes,
+    size: int,
+    before: Baseline | None,
+    data: Any,
+    max_failures: int | str | None,
+    options: Mapping[str, Any],
+) -> Replay:
+    """Compares the `outcomes` of that many tests with the baseline's, and applies the gate."""
+    tests, gone = _compared(before, outcomes) if before else (list(outcomes.tests), [])
+    allowed = None if max_failures is None else amount(max_failures, size, "--max-failures")
+    if allowed is not None and allowed >= size + len(gone):
+        raise InputError(f"--max-failures {max_failures} allows every test to fail. Lower it, or leave it out.")
+    outcomes = replace(outcomes, tests=tests, allowed=allowed, gone=gone)
+    summary: dict[str, Any] = {"tests": len(tests), "failed": len(outcomes.failed), **outcomes.further}
+    if before:
+        summary |= {"fixed": len(outcomes.fixed), "regressed": len(outcomes.regressed), "missing": len(gone)}
+        summary["regressed_by_class"] = outcomes.regressed_by_class
+    if allowed is not None:
+        summary["passed"] = outcomes.gate_holds
+    step = session.next(
+        "gate a later model on regressions",
+        "replay",
+        data,
+        trials=options.get("trials"),
+        baseline=InRun(),
+        max_failures=0,
+    )
+    return session.finish(
+        Replay,
+        outcomes.report(step),
+        summary,
+        {
+            "baseline": before and before.folder,
+            "max_failures": max_failures,
+            "junit": options["junit"],
+            "trials": path_of(options.get("trials")),
+        },
+        outcomes.files,
+        cases=outcomes.cases,
+        failed=tuple(test.id for test in outcomes.failed),
+        fixed=tuple(test.id for test in outcomes.fixed),
+        regressed=tuple(test.id for test in outcomes.regressed),
+    )

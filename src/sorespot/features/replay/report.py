@@ -1,8 +1,8 @@
 """The files and the report of a replay, and reading its results back as a baseline."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -47,7 +47,7 @@ class Baseline:
     """An earlier replay. Its tests are known by their content, so rows may move and files may be renamed."""
 
     def __init__(self, folder: Path) -> None:
-        self._format = read_run(folder, "replay").summary["format"]
+        self.summary = read_run(folder, "replay").summary
         table = read_table(folder / "results.csv", ["id"])
         columns = ("id", "digest", "label", "predicted", "passed")
         if missing := [name for name in columns if name not in table.columns]:
@@ -60,7 +60,7 @@ class Baseline:
         alike = {digest: row for row, (_, digest, *_) in enumerate(self._rows)}
         compared, here = [], set()
         for test in tests:
-            here.add(digest := source.format_1_digest(test.row) if self._format == 1 else test.digest)
+            here.add(digest := source.format_1_digest(test.row) if self.summary["format"] == 1 else test.digest)
             if (row := exact.get((test.id.strip(), digest), alike.get(digest))) is not None:
                 _, _, label, predicted, passed = self._rows[row]
                 relabelled = label != test.label and classes.parse(predicted) is not None
@@ -81,6 +81,8 @@ class Outcomes:
     """How many failures the gate allows, if there is one."""
     gone: Sequence[str] = ()
     """The ids of the baseline's tests that were not run, unreadable ones aside."""
+    further: Mapping[str, object] = field(default_factory=dict)
+    """For summary.json."""
 
     @cached_property
     def failed(self) -> list[Outcome]:
@@ -121,7 +123,7 @@ class Outcomes:
         gone = [Case(sample, "gone", "failure", "in the baseline, but not among these tests") for sample in self.gone]
         return [test.case() for test in self.tests] + unread + gone
 
-    def _tiles(self) -> Iterator[Tile]:
+    def tiles(self) -> Iterator[Tile]:
         order = stratified_order(np.array([test.label for test in self.gated]), np.random.default_rng(0))
         shown = [self.gated[place] for place in sorted(order[:_SHOWN])]
         for test, view in zip(shown, previews(self.source, [test.row for test in shown])):
@@ -146,10 +148,10 @@ class Outcomes:
                 ("Regressions", {"_set": "regressed"}) if self.has_baseline else ("Failures", {"outcome": "fails"})
             )
             yield Section(
-                title, "True class → predicted.", tiles=self._tiles, shows=Opens(f"See all {len(self.gated):,}", where)
+                title, "True class → predicted.", tiles=self.tiles, shows=Opens(f"See all {len(self.gated):,}", where)
             )
 
-    def _gallery(self) -> Gallery:
+    def gallery(self) -> Gallery:
         tests = sorted(self.tests, key=lambda test: (test.passed, not test.passed_before))
         columns = {"label": [t.label for t in tests], "predicted": [t.predicted for t in tests]}
         columns["outcome"] = ["passes" if test.passed else "fails" for test in tests]
@@ -180,5 +182,5 @@ class Outcomes:
             figures,
             list(self._sections()),
             step if self.gate_holds else None,
-            gallery=self._gallery,
+            gallery=self.gallery,
         )

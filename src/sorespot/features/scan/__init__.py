@@ -7,7 +7,9 @@ from typing import Any, Unpack
 from sorespot.core import notices
 from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import InputError
-from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
+from sorespot.core.runs.base_session import BaseSession
+from sorespot.core.runs.dispatch import command
+from sorespot.core.runs.options import Common, Data, Model, positive
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -31,7 +33,7 @@ class Scan(Result):
     not_run: dict[str, str]
 
 
-@with_common_options
+@command
 def scan(
     model: Model,
     data: Data,
@@ -86,38 +88,49 @@ def scan(
             calls["estimate"] = lambda: estimate(subject, field, reference=reference, **shared)
         calls["generate"] = lambda: generate(subject, known, natural=True, sample=seeds, **shared)
         calls["diagnose"] = lambda: diagnose(subject, known, train=trained, effort=effort / 4, **shared)
-        steps: dict[str, Result] = {}
-        for name in notices.track(calls, "scanning"):
-            try:
-                steps[name] = calls[name]()
-            except InputError as error:
-                not_run[name] = str(error)
-                continue
-            if steps[name].summary.get("interrupted"):
-                not_run |= {later: "the scan was interrupted." for later in calls if later not in steps | not_run}
-                break
-        if not steps:
-            raise InputError(not_run["check"])
-        for result in steps.values():
-            warnings = session.noticed.warnings
-            warnings.extend(w for w in result.summary["warnings"] if w not in warnings)
-            for name, reason in result.summary["not_checked"].items():
-                if name != "inputs":  # the scan names the skipped inputs of all its steps together
-                    notices.skip(name, reason)
-        for name, reason in not_run.items():
-            notices.skip(name, reason)
+        return scanned(session, calls, not_run, effort, lambda steps: _repair_step(session, steps, data, train))
 
-        interrupted = any(result.summary.get("interrupted") for result in steps.values())
-        summary = {
-            "status": "partial" if interrupted else "complete",
-            "passed": "check" in steps and steps["check"].passed,
-            "interrupted": interrupted,
-            "steps": {name: result.summary for name, result in steps.items()},
-            "not_run": not_run,
-            "findings": steps["diagnose"].summary["findings"] if "diagnose" in steps else [],
-        }
-        report = scan_report(steps, not_run, _repair_step(session, steps, data, train))
-        return session.finish(Scan, report, summary, {"effort": effort}, parts=steps, steps=steps, not_run=not_run)
+
+def scanned(
+    session: BaseSession,
+    calls: Mapping[str, Callable[[], Result]],
+    not_run: dict[str, str],
+    effort: float,
+    remedy: Callable[[Mapping[str, Result]], Next | None],
+) -> Scan:
+    """Runs the steps in turn, and sums them up."""
+    steps: dict[str, Result] = {}
+    for name in notices.track(calls, "scanning"):
+        try:
+            steps[name] = calls[name]()
+        except InputError as error:
+            not_run[name] = str(error)
+            continue
+        if steps[name].summary.get("interrupted"):
+            not_run |= {later: "the scan was interrupted." for later in calls if later not in steps | not_run}
+            break
+    if not steps:
+        raise InputError(not_run["check"])
+    for result in steps.values():
+        warnings = session.noticed.warnings
+        warnings.extend(w for w in result.summary["warnings"] if w not in warnings)
+        for name, reason in result.summary["not_checked"].items():
+            if name != "inputs":  # the scan names the skipped inputs of all its steps together
+                notices.skip(name, reason)
+    for name, reason in not_run.items():
+        notices.skip(name, reason)
+
+    interrupted = any(result.summary.get("interrupted") for result in steps.values())
+    summary = {
+        "status": "partial" if interrupted else "complete",
+        "passed": "check" in steps and steps["check"].passed,
+        "interrupted": interrupted,
+        "steps": {name: result.summary for name, result in steps.items()},
+        "not_run": not_run,
+        "findings": steps["diagnose"].summary["findings"] if "diagnose" in steps else [],
+    }
+    report = scan_report(steps, not_run, remedy(steps))
+    return session.finish(Scan, report, summary, {"effort": effort}, parts=steps, steps=steps, not_run=not_run)
 
 
 def _repair_step(session: Session, steps: Mapping[str, Result], data: Any, train: Any) -> Next | None:

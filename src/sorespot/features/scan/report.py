@@ -10,7 +10,7 @@ from sorespot.core.runs.result import Result
 
 _TILES = 6
 _PICTURES = {
-    "select": "Below: the first picks, with the model's answer → the suspected class.",
+    "select": "Below: the first picks, with what the model says of each.",
     "generate": "Below: some inputs, each beside the changed one that the model gets wrong.",
 }
 _TITLES = {
@@ -69,7 +69,8 @@ def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
         return "The card or the data looks wrong. Mend that first: every other result depends on it."
     if problems := [section.title[0].lower() + section.title[1:] for section in sections if section.level == "problem"]:
         return f"Found {count(len(problems), 'problem')}: {'; '.join(problems)}."
-    sentences = [steps["diagnose"]._output.report.verdict if "diagnose" in steps else "No diagnosis was made."]
+    sentences = [steps[name]._output.report.verdict for name in ("diagnose", "evaluate") if name in steps][:1]
+    sentences += ["No diagnosis was made."] * ("diagnose" not in steps)
     has_drifted = "drift" in steps and steps["drift"].summary["drifted"]
     sentences[:0] = ["The pool has drifted."] * has_drifted + _pool_against_reference(steps)
     if "generate" in steps and (searched := steps["generate"].summary["searched_seeds"]):

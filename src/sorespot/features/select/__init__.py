@@ -14,6 +14,7 @@ from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
 from sorespot.core.passes.cluster import on_cluster
 from sorespot.core.runs import reserved
+from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.guides import Guide
 from sorespot.core.runs.labelling import Question
 from sorespot.core.runs.options import (
@@ -43,7 +44,7 @@ from sorespot.features.select.report import Picks
 from sorespot.features.select.suspected_slices import suspected_slices
 from sorespot.features.select.unknowns import Unknowns
 
-__all__ = ["Comparison", "Estimate", "Selection", "compare", "estimate", "select"]
+__all__ = ["Comparison", "Estimate", "Selection", "compare", "estimate", "select", "with_common_options"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -58,7 +59,7 @@ class Selection(Result):
     audit_ids: tuple[str, ...]
 
 
-@with_common_options
+@command
 def select(
     model: Model,
     pool: Data,

@@ -86,6 +86,8 @@ class Tile:
     detail: str = ""
     id: str | None = None
     """Of its input in the viewer."""
+    is_large: bool = False
+    """For a picture with boxes on it."""
 
     @classmethod
     def of(cls, sample: str, view: Preview, caption: str, detail: str = "") -> "Tile":

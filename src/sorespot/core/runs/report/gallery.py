@@ -21,6 +21,7 @@ MOST_PICTURES = 20_000
 MEDIA_BYTES = 40_000_000
 """As text. Zipped, that is about 30 MB."""
 _LEADING, _LEADING_SIDE, _SIDE = 300, 448, 192  # the first inputs are kept larger
+_BOXED_SIDE = 320
 _SHARD_BYTES = 150_000
 _AT_ONCE = 64
 _FEWEST_NUMBERS = 13
@@ -40,6 +41,20 @@ class Why:
 
 
 @dataclass(frozen=True)
+class Overlay:
+    """Boxes to draw on the inputs' pictures."""
+
+    noun: str
+    """What the items are, in the plural."""
+    tones: Sequence[tuple[str, str, bool]]
+    """Each kind of box: its meaning, its colour, and whether it is dashed."""
+    drawn: Callable[[int], tuple[Sequence[int], Sequence[Sequence[object]]]]
+    """For a row: its width and height, and each box as left, top, width, height, tone and caption."""
+    focus: Sequence[int] | None = None
+    """Where an item is one box, its place among its row's. A row may then have several items."""
+
+
+@dataclass(frozen=True)
 class Gallery:
     source: Source
     rows: np.ndarray
@@ -47,11 +62,12 @@ class Gallery:
     columns: Mapping[str, Sequence[Any] | np.ndarray]
     """A text or a number for each of those rows. The first few make its caption."""
     sets: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """Named groups of the source's rows."""
+    """Named groups of the source's rows; or of the items, as masks."""
     lists: Sequence[str] = ()
     """The columns whose cells are several names, joined by ";"."""
     reasons: Callable[[], Mapping[int, Why]] = dict
     """By row, for the inputs that the report leads with."""
+    overlay: Overlay | None = None
 
     def _columns(self, rows: np.ndarray) -> Iterator[dict[str, Any]]:
         for name, values in self.columns.items():
@@ -72,7 +88,9 @@ class Gallery:
         parts = self.source.inputs_of(rows)
         inputs, first, places = np.unique(parts.ravel(), return_index=True, return_inverse=True)
         order, shard, size, room = np.argsort(first), [], 0, MEDIA_BYTES
-        for preview in _thumbnails(self.source.inputs, inputs[order][:MOST_PICTURES]):
+        for preview in _thumbnails(
+            self.source.inputs, inputs[order][:MOST_PICTURES], _BOXED_SIDE if self.overlay else _SIDE
+        ):
             weight = len(preview.picture) + len(preview.sound or "") if preview else 0
             if (room := room - weight) < 0:
                 break
@@ -89,13 +107,24 @@ class Gallery:
             "total": len(self.rows),
             "columns": list(self._columns(rows)),
             "captions": len(self.columns),
-            "sets": [[name, np.flatnonzero(np.isin(rows, members)).tolist()] for name, members in self.sets.items()],
-            "parts": order.argsort()[places].reshape(parts.shape).tolist() if parts.shape[1] > 1 else None,
+            "sets": [[name, _members(rows, members)] for name, members in self.sets.items()],
+            "noun": "trials" if parts.shape[1] > 1 else "inputs",
+            "parts": order.argsort()[places].reshape(parts.shape).tolist()
+            if len(inputs) != len(rows) or parts.shape[1] > 1
+            else None,
             "inputs": len(inputs),
             "pictured": count,
             "shards": starts,
         }
+        if overlay := self.overlay:
+            drawn = [overlay.drawn(row) for row in inputs[order][:count].tolist()]
+            focus = overlay.focus and overlay.focus[: len(rows)]
+            items |= {"noun": overlay.noun, "tones": overlay.tones, "drawn": drawn, "focus": focus}
         yield _script("items", items)
+
+
+def _members(rows: np.ndarray, members: np.ndarray) -> list[int]:
+    return np.flatnonzero(members[: len(rows)] if members.dtype == bool else np.isin(rows, members)).tolist()
 
 
 def _script(name: str, content: object) -> tuple[str, bytes]:
@@ -129,6 +158,6 @@ def thumbnails(source: Source, rows: np.ndarray, side: int) -> list[Preview | No
     return [found[row] for row in rows.tolist()]
 
 
-def _thumbnails(source: Source, rows: np.ndarray) -> Iterator[Preview | None]:
+def _thumbnails(source: Source, rows: np.ndarray, side: int) -> Iterator[Preview | None]:
     for start in range(0, len(rows), _AT_ONCE):
-        yield from thumbnails(source, rows[start : start + _AT_ONCE], _LEADING_SIDE if start < _LEADING else _SIDE)
+        yield from thumbnails(source, rows[start : start + _AT_ONCE], _LEADING_SIDE if start < _LEADING else side)

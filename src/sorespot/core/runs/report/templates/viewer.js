@@ -19,6 +19,12 @@ let chosen = [];
 let chosenFor = null;
 const controls = new Map();
 
+// An input's own id opens the first of its items.
+function openItem() {
+  const item = items.keys.indexOf(view.get("_open"));
+  return item < 0 ? items.ids.indexOf(view.get("_open")) : item;
+}
+
 function change(key, value, replace = false) {
   if (value === null) view.delete(key);
   else view.set(key, value);
@@ -34,11 +40,11 @@ function figureOf(preview, caption, withSound) {
 }
 
 function tileOf(item) {
-  const views = element("span", { className: items.parts ? "views pair" : "views" });
-  previewsOf(item).then((previews) => views.append(...previews.map((preview) => figureOf(preview, ""))));
+  const views = element("span", { className: items.parts?.[item].length > 1 ? "views pair" : "views" });
+  previewsOf(item).then((previews) => views.append(...previews.map((preview) => withBoxes(item, preview) ?? figureOf(preview, ""))));
   const lines = items.columns.slice(0, Math.min(CAPTION_LINES, items.captions)).filter((column) => textOf(column, item));
   const facts = lines.map((column) => element("span", {}, element("span", { className: "soft" }, `${titleOf(column.name)} `), textOf(column, item)));
-  const tile = element("button", { className: "tile", onclick: () => change("_open", items.ids[item]) }, views, ...facts);
+  const tile = element("button", { className: "tile", onclick: () => change("_open", items.keys[item]) }, views, ...facts);
   tile.append(element("span", { className: "soft" }, items.ids[item]));
   return tile;
 }
@@ -53,7 +59,7 @@ function showMore() {
 
 function showChoice() {
   const filters = [...view].filter(([key]) => key !== "_sort" && key !== "_open");
-  $("count").textContent = `${number(chosen.length)} of ${number(items.ids.length)} ${items.parts ? "trials" : "inputs"}`;
+  $("count").textContent = `${number(chosen.length)} of ${number(items.ids.length)} ${items.noun}`;
   $("chosen").replaceChildren(...filters.map(([key, value]) => (
     element("button", { title: "Remove this filter", onclick: () => change(key, null) }, `${titleOf(key)}: ${shownAs(value)} ×`)
   )));
@@ -67,7 +73,7 @@ function showChoice() {
 
 async function showReasons(item) {
   const why = (await load("reasons"))?.[item];
-  if (!why || view.get("_open") !== items.ids[item]) return;
+  if (!why || view.get("_open") !== items.keys[item]) return;
   const pictured = (preview, caption) => figureOf([preview.picture, preview.sound], caption, true);
   const parts = [];
   if (why.neighbours.length) {
@@ -79,7 +85,7 @@ async function showReasons(item) {
 }
 
 async function showLarge() {
-  const item = items.ids.indexOf(view.get("_open"));
+  const item = openItem();
   $("large-views").replaceChildren();
   $("why").replaceChildren();
   if (item < 0) return $("large").close();
@@ -90,7 +96,8 @@ async function showLarge() {
   if (!$("large").open) $("large").showModal();
   showReasons(item);
   const previews = await previewsOf(item);
-  if (view.get("_open") === items.ids[item]) $("large-views").replaceChildren(...previews.map((preview) => figureOf(preview, "The input", true)));
+  if (openItem() !== item) return;
+  $("large-views").replaceChildren(...previews.map((preview) => withBoxes(item, preview, true) ?? figureOf(preview, "The input", true)));
 }
 
 function show() {
@@ -104,8 +111,8 @@ function show() {
 }
 
 function step(by) {
-  const item = chosen[chosen.indexOf(items.ids.indexOf(view.get("_open"))) + by];
-  if (item !== undefined) change("_open", items.ids[item], true);
+  const item = chosen[chosen.indexOf(openItem()) + by];
+  if (item !== undefined) change("_open", items.keys[item], true);
 }
 
 function choiceOf(key, values) {
@@ -151,7 +158,7 @@ function csvCell(text) {
   return `"${(/^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
 }
 
-const idsShown = () => chosen.map((item) => items.ids[item]);
+const idsShown = () => [...new Set(chosen.map((item) => items.ids[item]))];
 
 function listen() {
   $("controls").onsubmit = (event) => event.preventDefault();
@@ -173,7 +180,7 @@ function listen() {
     if (by && !event.altKey && !event.target.matches("audio")) step(by);
   };
   $("copy").onclick = () => Promise.resolve().then(() => navigator.clipboard.writeText(idsShown().join("\n"))).then(
-    () => ($("told").textContent = `Copied ${number(chosen.length)}.`),
+    () => ($("told").textContent = `Copied ${number(idsShown().length)}.`),
     () => ($("told").textContent = "This browser did not allow copying. Save the ids instead."),
   );
   $("save").onclick = () => {
@@ -195,7 +202,9 @@ load("items").then((found) => {
     return;
   }
   items = found;
+  items.keys = items.focus ? items.ids.map((id, item) => `${id} #${items.focus[item] + 1}`) : items.ids;
   items.columns.forEach(prepare);
+  showLegend();
   buildControls();
   tellWhatIsLeftOut();
   listen();

@@ -1,0 +1,193 @@
+"""What every format's reader gives, and the checks that all of them share."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from sorespot.core import notices
+from sorespot.core.card import Card, ImageCard
+from sorespot.core.data.files import FileSource
+from sorespot.core.data.ids import Names
+from sorespot.core.data.metadata import Metadata
+from sorespot.core.errors import InputError, UnreadableError, count, first_few
+from sorespot.media.image import Images
+from sorespot.media.image.files import eight_bit, open_image, upright
+from sorespot.tasks.detection.boxes import Boxes, as_xywh, corners_of
+
+_LOOKED_AT = ImageCard(size=(64, 64))
+"""Enough to measure a photo's light, and to find its repeats."""
+_SLACK = 0.02  # the share by which a stated side may differ from the file's
+_MOST_STRAY = 0.1  # the share of boxes that may lie outside their photo
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A data set as its files state it."""
+
+    ids: Sequence[str]
+    files: Sequence[Path]
+    truth: Boxes | None
+    """None without labels."""
+    names: Sequence[str] | None = None
+    """Of its classes. None where they are only numbered."""
+    sizes: np.ndarray | None = None
+    """(photos, 2): the width and the height that it states, or 0."""
+    is_relative: bool = False
+    """Whether its boxes are shares of the upright photo's sides."""
+    image_ids: Sequence[int | str] | None = None
+    category_ids: Sequence[int] | None = None
+    metadata: Metadata = field(default_factory=dict)
+    tests: np.ndarray | None = None
+    """In a suite: which labelled boxes are its tests."""
+
+
+def unlabelled(folder: Path, images: Sequence[str]) -> Listing:
+    return Listing(images, [folder / name for name in images], None)
+
+
+def located(listed: Sequence[str], root: Path, images: Sequence[str], where: Path) -> list[Path]:
+    """Files that are listed by their path on another machine, or by their name alone, among the `images` of `root`."""
+    known, files = Names(images), []
+    for name in listed:
+        parts = name.replace("\\", "/").split("/")
+        rows = next(filter(None, (known.rows("/".join(parts[start:])) for start in range(len(parts)))), [])
+        if len(rows) > 1:
+            raise InputError(f'{where}: "{name}" could be {images[rows[0]]} or {images[rows[1]]}. Move one away.')
+        files.append(root / (images[rows[0]] if rows else name))
+    return files
+
+
+@contextmanager
+def reading(path: Path, form: str) -> Iterator[None]:
+    """Inside it, a value that is missing or of the wrong kind is the file's fault."""
+    try:
+        yield
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"{path}: not {form}: {error} is missing.") from error
+    except (ValueError, TypeError, AttributeError, SyntaxError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path}: not {form}: {error}.") from error
+
+
+def _header(file: Path) -> tuple[int, int, int]:
+    """The stored width and height, and the EXIF orientation."""
+    with open_image(file) as image:
+        # Asked for its EXIF data, a PNG is decoded whole unless that came before its pixels.
+        tags = image.getexif() if image.format != "PNG" or "exif" in image.info else dict[int, int]()
+        turn = tags.get(ExifTags.Base.Orientation, 1) if image.format != "TIFF" else 1
+        return image.width, image.height, turn if turn in range(1, 9) else 1
+
+
+def turned(boxes: Boxes, turns: np.ndarray, sizes: np.ndarray) -> Boxes:
+    """From the stored pixels to the upright ones, for the photos whose EXIF orientation in `turns` is 5 to 8."""
+    turn, corners = turns[boxes.photo][:, None], corners_of(boxes.xywh)[:, [1, 0, 3, 2]]
+    is_flipped = np.hstack([np.isin(turn, (6, 7)), np.isin(turn, (7, 8))] * 2)
+    corners = np.where(is_flipped, np.tile(sizes[boxes.photo], 2) - corners[:, [2, 3, 0, 1]], corners)
+    return replace(boxes, xywh=np.where(turn > 4, as_xywh(corners, "xyxy"), boxes.xywh))
+
+
+def _frames(listing: Listing, source: FileSource) -> tuple[np.ndarray, np.ndarray]:
+    """Each photo's upright size, and the turn that its labels still need."""
+    stated = np.zeros((len(source), 2)) if listing.sizes is None else listing.sizes
+    sizes, turns, doubtful = stated.astype(float), np.ones(len(source), int), []
+    for row in range(len(source)):
+        try:
+            width, height, turn = _header(source.file(row))
+        except UnreadableError as error:
+            source.skipped[row] = str(error)
+            continue
+        sizes[row] = (height, width) if turn > 4 else (width, height)
+        is_upright, is_stored = (np.allclose(stated[row], sides, _SLACK, 1) for sides in (sizes[row], (width, height)))
+        if stated[row].all() and not is_upright and not is_stored:
+            raise InputError(
+                f"{source.name}: says that {source.ids[row]} is {stated[row, 0]:g}x{stated[row, 1]:g}, but the file is "
+                f"{sizes[row, 0]:g}x{sizes[row, 1]:g}. It was resized or turned after labelling; export both together."
+            )
+        turns[row] = turn if is_stored and not is_upright else 1
+        doubtful += [source.ids[row]] * (turn > 1 and is_upright == is_stored and not listing.is_relative)
+    if doubtful and listing.truth:
+        notices.warn(
+            f"{source.name}: {count(len(doubtful), 'photo')} turned by EXIF ({first_few(doubtful, 3)}): the sizes do "
+            "not show whether the labels are of the upright picture. They are taken to be; look at them in the viewer."
+        )
+    return sizes, turns
+
+
+def _usable(truth: Boxes, sizes: np.ndarray, source: FileSource) -> np.ndarray:
+    """A box may reach past an edge, as many tools allow."""
+    sides = sizes[truth.photo]
+    if len(truth) and np.abs(truth.xywh).max() <= 1.01 < sides.min():
+        raise InputError(f"{source.name}: its boxes are shares of a photo, but this format has pixels. Convert them.")
+    has_area = np.isfinite(truth.xywh).all(1) & (truth.xywh[:, 2:] > 0).all(1)
+    inside = np.where(sides.all(1), truth.clipped(sides).area / np.maximum(truth.area, 1e-12), 1)
+    if (stray := has_area & (inside < 0.75)).sum() > max(5, _MOST_STRAY * len(truth)):
+        raise InputError(
+            f"{source.name}: {stray.sum():,} of its {len(truth):,} boxes reach far outside their photo, as in "
+            f"{source.ids[truth.photo[stray][0]]}. They may be corners, where left, top, width and height belong."
+        )
+    for left_out, why in ((~has_area, "of no area"), (has_area & (inside == 0), "outside their photo")):
+        if photos := [source.ids[row] for row in np.unique(truth.photo[left_out])]:
+            boxes = count(int(left_out.sum()), "box", "boxes")
+            notices.skip(f"labels {why}", f"{boxes} left out, in {first_few(photos, 3)}")
+    return np.asarray(has_area & (inside > 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Photos:
+    source: FileSource
+    sizes: np.ndarray
+    """Width and height, upright. They are 0 where neither the file nor the labels tell."""
+    truth: Boxes | None
+    names: Sequence[str] | None
+    image_ids: Sequence[int | str] | None
+    category_ids: Sequence[int] | None
+    turns: np.ndarray
+    """The EXIF orientation that each photo's labels were turned by."""
+    tests: np.ndarray | None
+
+    @classmethod
+    def of(cls, listing: Listing, path: Path) -> "Photos":
+        medium, files = Images(_LOOKED_AT, Card(image=_LOOKED_AT)), [str(file.absolute()) for file in listing.files]
+        source = FileSource(path, medium, listing.ids, files, lambda classes: classes.blank(len(files)))
+        source.read_metadata = lambda: listing.metadata
+        (sizes, turns), truth, tests = _frames(listing, source), listing.truth, listing.tests
+        if truth is not None:
+            if listing.is_relative:
+                truth = truth.moved(np.maximum(sizes, 1)[truth.photo])
+            truth = turned(truth, turns, sizes)
+            order = np.argsort(truth.photo, kind="stable")
+            order = order[_usable(truth, sizes, source)[order]]
+            truth, tests = truth[order], tests if tests is None else tests[order]
+        return cls(source, sizes, truth, listing.names, listing.image_ids, listing.category_ids, turns, tests)
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @property
+    def labels(self) -> Boxes:
+        if self.truth is None or not len(self.truth):
+            raise InputError(
+                f"{self.source.name}: has no labelled boxes. Give a COCO JSON file, a YOLO data.yaml or folder "
+                "(images/ beside labels/), or a Pascal VOC folder."
+            )
+        return self.truth
+
+    @property
+    def readable(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self)), list(self.source.skipped))
+
+    def picture(self, row: int, side: int) -> Image.Image | None:
+        """Upright. A large JPEG comes at a fraction of its size, but at least that long on each side."""
+        try:
+            return upright(self.source.file(row), side, lambda image, _: eight_bit(image, "RGB").copy())
+        except UnreadableError as error:
+            self.source.skipped[row] = str(error)
+            return None
+
+    def with_columns(self, columns: Mapping[str, Sequence[str]]) -> None:
+        self.source.annotations = {**self.source.annotations, **columns}

@@ -1,0 +1,99 @@
+"""COCO's average precision, also under resamplings of the photos, and its intervals."""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sorespot.core.stats.clusters import CHANCE, Clusters
+from sorespot.core.stats.rates import Rate, wilson
+from sorespot.tasks.detection.measures.matching import IOUS, Matched
+
+_RECALLS = np.linspace(0, 1, 101)
+_DRAWS = 200
+_VALUES_AT_ONCE = 4_000_000
+_FLATTERY = 0.25
+"""A class that few photos show gets too high an AP, by about this many standard deviations over their number."""
+_BIAS_FACTOR = 2.5
+"""Resampling shows only a part of that in a difference, as it can hardly make a rare class rarer."""
+
+
+def _area(hits: np.ndarray, boxes: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """For each draw, from the running counts of hits and of boxes at each hit."""
+    best_to_come = np.maximum.accumulate((hits / np.maximum(boxes, 1))[:, ::-1], 1)[:, ::-1]
+    reached = np.searchsorted(_RECALLS, hits / np.maximum(objects, 1)[:, None], "right")
+    return np.asarray((best_to_come * np.diff(reached, axis=1, prepend=0)).sum(1) / len(_RECALLS))
+
+
+def _grouped(labels: np.ndarray, order: np.ndarray, classes: int) -> list[np.ndarray]:
+    return np.split(order, np.searchsorted(labels[order], np.arange(1, classes)))
+
+
+def average_precisions(matched: Matched, levels: int = len(IOUS), draws: np.ndarray | None = None) -> np.ndarray:
+    """(draws, classes, the first so many IoUs), and NaN for a class without objects.
+
+    `draws` is (draws, photos): how often each has each photo. By default there is one, with all photos once.
+    """
+    objects, found = matched.objects, matched.found
+    if draws is None:
+        draws = np.ones((1, 1 + max(objects.photo.max(initial=0), found.photo.max(initial=0))), np.uint8)
+    areas = np.full((len(draws), matched.classes, levels), np.nan)
+    boxes_by_class = _grouped(found.label, np.lexsort((-found.score, found.label)), matched.classes)
+    objects_by_class = _grouped(objects.label, np.argsort(objects.label), matched.classes)
+    for label, (boxes, own) in enumerate(zip(boxes_by_class, objects_by_class)):
+        hits, ignored = matched.hits[:levels, boxes], matched.ignored[:levels, boxes]
+        boxes = boxes[: 1 + np.flatnonzero(hits.any(0)).max(initial=-1)]  # those after the last hit change nothing
+        step = max(1, _VALUES_AT_ONCE // max(1, len(boxes), len(own)))
+        for part in (slice(start, start + step) for start in range(0, len(draws) * bool(len(own)), step)):
+            weights, size = draws[part][:, found.photo[boxes]], draws[part][:, objects.photo[own]].sum(1)
+            running = weights.cumsum(1, np.int32)
+            for level in range(levels):
+                at, left_out = np.flatnonzero(hits[level]), np.flatnonzero(ignored[level, : len(boxes)])
+                less = np.pad(weights[:, left_out].cumsum(1, np.int32), ((0, 0), (1, 0)))
+                counted = running[:, at] - less[:, np.searchsorted(left_out, at)]
+                area = _area(weights[:, at].cumsum(1, np.int32), counted, size)
+                areas[part, label, level] = np.where(size > 0, area, np.nan)
+    return areas
+
+
+def mean_over_classes(areas: np.ndarray) -> np.ndarray:
+    """Along the last axis, of those that have objects."""
+    known = np.isfinite(areas).sum(-1)
+    return np.asarray(np.where(known > 0, np.nansum(areas, -1) / np.maximum(known, 1), np.nan))
+
+
+def map50_of(matched: Matched) -> float:
+    return float(mean_over_classes(average_precisions(matched, 1)[0, :, 0]))
+
+
+def resampled(rows: np.ndarray, clusters: Clusters, seed: int) -> np.ndarray:
+    """For `average_precisions`: the photos as they are, and then draws of whole clusters."""
+    generator, draws = np.random.default_rng(seed), np.zeros((1 + _DRAWS, rows.max(initial=0) + 1), np.uint8)
+    draws[0, rows] = 1
+    for draw in draws[1:]:
+        picks = generator.integers(clusters.count, size=clusters.count)
+        draw[rows] = np.bincount(picks, minlength=clusters.count)[clusters.dense]
+    return draws
+
+
+def _bias_and_reach(values: np.ndarray, clusters: int) -> tuple[float, float]:
+    drawn = values[1:][np.isfinite(values[1:])]
+    if clusters < 2 or len(drawn) < 2:
+        return 0, np.inf
+    spread = drawn.std(ddof=1) * (clusters / (clusters - 1)) ** 0.5
+    return float(drawn.mean() - values[0]), float(stdtrit(clusters - 1, 1 - CHANCE / 2) * spread)
+
+
+def interval_of(values: np.ndarray, labels: np.ndarray, clusters: Clusters) -> Rate:
+    """From a value and its resamplings, and each object's class and cluster. It is at least as wide as Wilson's."""
+    if np.isnan(value := float(values[0])):
+        return Rate(value, 0.0, 1.0)
+    scenes = np.bincount(np.unique(labels * clusters.count + clusters.dense) // clusters.count)
+    flattery = _FLATTERY * (max(0, value * (1 - value))) ** 0.5 * float(np.mean(1 / scenes[scenes > 0]))
+    reach, (low, high) = _bias_and_reach(values, clusters.count)[1], wilson(value * len(labels), len(labels))
+    return Rate(value, max(0.0, min(value - reach - flattery, float(low))), min(1.0, max(value + reach, float(high))))
+
+
+def change_of(differences: np.ndarray, clusters: int, objects: int) -> Rate:
+    """From a paired difference and its resamplings. Even where all is alike, a few more objects might not be."""
+    (bias, reach), change = _bias_and_reach(differences, clusters), float(differences[0])
+    reach, bias = max(reach, float(wilson(0, objects)[1])), _BIAS_FACTOR * bias
+    return Rate(change, max(-1.0, change - reach - max(bias, 0)), min(1.0, change + reach - min(bias, 0)))

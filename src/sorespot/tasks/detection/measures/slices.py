@@ -1,0 +1,96 @@
+"""Weak slices of missed objects and of false boxes, by what each is like and by what its photo is like."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.medium import Property
+from sorespot.core.slices import Slice, can_confirm, halves
+from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate
+from sorespot.core.slices.confirming import confirmed
+from sorespot.core.slices.named import by_metadata, by_properties
+from sorespot.core.stats.clusters import FEWEST_CLUSTERS
+from sorespot.core.stats.rates import rate_of
+from sorespot.core.stats.strata import Errors
+from sorespot.tasks.detection.boxes import Boxes, pairs_of
+from sorespot.tasks.detection.data import Photos
+from sorespot.tasks.detection.looks import PhotoLooks
+from sorespot.tasks.detection.measures.matching import Matched
+
+_FEWEST_OF_A_CLASS = 6
+_SEARCHES = 4
+
+
+@dataclass(frozen=True)
+class BoxSlice:
+    found: Slice
+    """Its `rows` are places among the objects, or among the found boxes."""
+    of_objects: bool
+
+    @property
+    def name(self) -> str:
+        return f"{'missed objects' if self.of_objects else 'false boxes'}: {self.found.name}"
+
+
+def _of_each_box(boxes: Boxes, photos: Photos) -> dict[Property, np.ndarray]:
+    sides = np.where(photos.sizes > 0, photos.sizes, np.nan)[boxes.photo]
+    corner, extent = boxes.xywh[:, :2] / sides, boxes.xywh[:, 2:] / sides
+    pairs, (across, down) = pairs_of(boxes, boxes, 0.01), (100 * (corner + extent / 2)).T
+    return {
+        Property("side", "small", "large", "% of the photo's"): 100 * np.sqrt(extent.prod(1).clip(0)),
+        Property("width over height", "tall", "wide"): boxes.xywh[:, 2] / np.maximum(boxes.xywh[:, 3], 1e-9),
+        Property("others in the photo", "in a sparse photo", "in a crowded photo"): np.bincount(boxes.photo)[
+            boxes.photo
+        ]
+        - 1.0,
+        Property("IoU with another", "apart", "overlapped"): pairs.where(pairs.one != pairs.other).best(len(boxes))[1],
+        Property("gap to the edge", "at the edge", "central", "%"): 100
+        * np.minimum(corner, 1 - corner - extent).min(1).clip(0),
+        Property("centre", "on the left", "on the right", "% across"): across,
+        Property("centre", "at the top", "at the bottom", "% down"): down,
+    }
+
+
+def _confirmed(candidates: list[Candidate], errors: Errors, places: np.ndarray, seed: int) -> Iterator[Slice]:
+    half = halves(errors, np.random.default_rng(seed))
+    tried = [one for one in candidates if FEWEST_ROWS <= one.inside.sum() <= len(half) - FEWEST_ROWS]
+    for one, side in confirmed(tried, errors, half, errors.strata, searches=_SEARCHES):
+        parts = (one.inside & (half == side), one.inside)
+        rates, low, high = np.transpose([rate_of(errors.wrong[at], errors.clusters[at]) for at in parts])
+        figures = float(rates[1]), float(low.min()), float(high.max()), errors.expected(one.inside)
+        yield Slice(one.name, one.source, places[one.inside], errors.wrong[one.inside], *figures)
+
+
+def _searched(
+    boxes: Boxes, wrong: np.ndarray, places: np.ndarray, photos: Photos, looks: PhotoLooks, seed: int
+) -> Iterator[Slice]:
+    """A photo's slice must stand among boxes of one class and a like size, or it would only be where small ones are."""
+    clusters, own = looks.clusters[boxes.photo], _of_each_box(boxes, photos)
+    values = np.column_stack(list(own.values()))
+    classes = np.where(np.bincount(boxes.label)[boxes.label] >= _FEWEST_OF_A_CLASS, boxes.label + 1, 0)
+    yield from _confirmed(list(by_properties(values, list(own), False)), Errors(wrong, classes, clusters), places, seed)
+    size = np.nan_to_num(values[:, 0])
+    strata = np.unique(3 * classes + np.searchsorted(np.quantile(size, [1 / 3, 2 / 3]), size), return_inverse=True)[1]
+    measured = [Property(p.name, f"{p.low} photo", f"{p.high} photo", p.unit) for p in photos.source.medium.properties]
+    candidates = [*by_metadata(photos.source, boxes.photo, np.arange(len(boxes)))]
+    candidates += by_properties(looks.properties[boxes.photo], measured, False)
+    yield from _confirmed(candidates, Errors(wrong, strata, clusters), places, seed)
+
+
+def find_box_slices(matched: Matched, threshold: float, photos: Photos, looks: PhotoLooks, seed: int) -> list[BoxSlice]:
+    shown, slices = np.flatnonzero(matched.shown(threshold)), list[BoxSlice]()
+    for noun, boxes, wrong, places in (
+        ("missed objects", matched.objects, matched.found_at < threshold, np.arange(len(matched.objects))),
+        ("false boxes", matched.found[shown], ~matched.hits[0, shown], shown),
+    ):
+        if can_confirm(wrong) and looks.clusters[boxes.photo].count >= 2 * FEWEST_CLUSTERS:
+            slices += (
+                BoxSlice(one, boxes is matched.objects) for one in _searched(boxes, wrong, places, photos, looks, seed)
+            )
+        elif wrong.any() and not wrong.all():
+            notices.skip(
+                f"slices of {noun}", f"{wrong.sum():,} of {len(wrong):,}, in these photos, are too few to confirm any"
+            )
+    return slices

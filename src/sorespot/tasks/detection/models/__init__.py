@@ -1,0 +1,1 @@
+"""Detectors in each of their formats."""

@@ -1,0 +1,125 @@
+"""From a detector's numbers for its classes to the classes of the data."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data.classes import Classes
+from sorespot.core.errors import InputError, count, first_few
+from sorespot.tasks.detection.boxes import OBJECT, Boxes, pairs_of
+from sorespot.tasks.detection.data import Photos
+from sorespot.tasks.detection.models.detector import Detector
+
+_BY_ID, _FROM_0, _FROM_1 = "the data's category ids", "positions from 0", "positions from 1"
+_CLEAR_FACTOR, _CLEAR_LEAD = 2, 5  # by which one reading must beat another
+_MOST_COMPARED = 50_000  # boxes
+_MOST_CLASSES = 100_000
+_PLACEHOLDERS = ("N/A", "__background__")
+
+
+def on_objects(found: Boxes, truth: Boxes) -> Counter[tuple[int, int]]:
+    """For each object that has a box on it: the number of the surest such box, and the object's own."""
+    found, truth = found[:_MOST_COMPARED], truth[truth.kind == OBJECT]
+    pairs = pairs_of(found, truth, 0.5)
+    objects, first = np.unique(pairs.other, return_index=True)
+    return Counter(zip(found.label[pairs.one[first]].tolist(), truth.label[objects].tolist()))
+
+
+def _places(names: Sequence[str], among: Sequence[str]) -> dict[int, int]:
+    places = enumerate(map(Classes(among).find, names))
+    return {number: place for number, place in places if place is not None and place >= 0}
+
+
+def _readings(
+    detector: Detector, numbers: list[int], photos: Photos, names: Sequence[str]
+) -> dict[str, dict[int, int]]:
+    """Each takes a number to a class, or to -1 for one that the data lacks. The likeliest comes first."""
+    own = detector.names or names
+    places = dict.fromkeys(range(len(own)), -1) | _places(own, names)
+    readings = {_FROM_0: places, _FROM_1: {number + 1: place for number, place in places.items()}}
+    if photos.category_ids:
+        by_id = {_BY_ID: {number: place for place, number in enumerate(photos.category_ids)}}
+        readings = readings | by_id if detector.numbers_are_positions or detector.names else by_id | readings
+    if len(numbers) == len(own):
+        readings["ids with gaps, in the classes' order"] = dict(zip(numbers, places.values()))
+    return readings
+
+
+def _chosen(detector: Detector, found: Boxes, photos: Photos, names: Sequence[str]) -> dict[int, int]:
+    numbers = np.unique(found.label).tolist()
+    readings = _readings(detector, numbers, photos, names)
+    (stated, table), seen = next(iter(readings.items())), on_objects(found, photos.truth or found[:0])
+    is_possible = table.keys() >= set(numbers)
+    if detector.names and detector.numbers_are_positions and is_possible:
+        return table
+    agreeing = {how: sum(n for (own, true), n in seen.items() if one.get(own) == true) for how, one in readings.items()}
+    best = max(readings, key=lambda how: (agreeing[how], readings[how].keys() >= set(numbers)))
+    is_clear = agreeing[best] > _CLEAR_FACTOR * agreeing[stated] + _CLEAR_LEAD
+    if is_clear and is_possible and stated == _BY_ID:
+        raise InputError(
+            f"{detector.name}: its classes fit the labels as {best} ({agreeing[best]:,} objects), and not as {stated} "
+            f"({agreeing[stated]:,}). Renumber them, or name them in the order of their numbers with --classes."
+        )
+    if not is_clear and (is_possible or not readings[best].keys() >= set(numbers)):
+        return table
+    notices.warn(f"{detector.name}: the numbers of its classes are read as {best}, which fits the data best.")
+    return readings[best]
+
+
+@dataclass(frozen=True)
+class Numbering:
+    names: Sequence[str]
+    """The data's where it has any, and else the model's."""
+    table: Mapping[int, int]
+
+    @classmethod
+    def of(
+        cls, detector: Detector, found: Boxes, photos: Photos, otherwise: Sequence[str] | None = None
+    ) -> "Numbering":
+        highest = max(int(boxes.label.max(initial=0)) for boxes in (found, photos.truth or found))
+        if not (names := photos.names or otherwise or detector.names):
+            names = list(map(str, range(min(highest, _MOST_CLASSES) + 1)))
+        if photos.truth and photos.truth.label.max() >= len(names):
+            raise InputError(
+                f"{photos.source.name}: has the class {photos.truth.label.max()}, but {detector.name} has "
+                f"{len(names)}, numbered from 0. Name the data's classes in a classes.txt or a data.yaml."
+            )
+        return cls(names, _chosen(detector, found, photos, names))
+
+    def applied(self, found: Boxes) -> Boxes:
+        """Without the boxes of classes that the data does not have."""
+        numbers, places = np.unique(found.label, return_inverse=True)
+        labels = np.array([self.table.get(number, -1) for number in numbers.tolist()], int)[places]
+        return replace(found, label=labels)[labels >= 0]
+
+    def tell(self, detector: Detector, found: Boxes, photos: Photos) -> None:
+        """Of the classes that only one side has."""
+        own = dict(enumerate(detector.names or ()))
+        unjudged = [own.get(n, str(n)) for n in np.unique(found.label).tolist() if self.table.get(n, -1) < 0]
+        unjudged = [name for name in unjudged if not name.startswith(_PLACEHOLDERS)]
+        labelled = set(photos.truth.label.tolist()) if photos.truth else set()
+        lacking = [self.names[label] for label in sorted(labelled - set(self.table.values()))]
+        if lacking and len(lacking) == len(labelled) and len(found):
+            raise InputError(
+                f"{detector.name}: has none of the data's classes ({first_few(lacking, 4)}); its own are "
+                f"{first_few(unjudged, 4)}. Give them the data's names, in the model's order, with --classes."
+            )
+        if unjudged:
+            classes = count(len(unjudged), "class", "classes")
+            notices.skip(
+                "boxes of other classes",
+                f"the data lacks {classes} ({first_few(unjudged, 3)}), whose boxes are left out",
+            )
+        if lacking:
+            notices.skip(
+                "classes that the model lacks",
+                f"the objects of {first_few(lacking, 5)} count as missed. If it calls them otherwise, give --classes",
+            )
+
+    def labels_of(self, photos: Photos) -> Boxes:
+        """Of further data, whose classes may be in another order. Those that are not among these are left out."""
+        table = _places(photos.names, self.names) if photos.names else {n: n for n in range(len(self.names))}
+        return Numbering(self.names, table).applied(photos.truth or Boxes.joined([]))
