@@ -25,12 +25,17 @@ test-floors: $(BIN)/pip
 	$(BIN)/uv pip install --quiet --python $(FLOORS) -c $(FLOORS)/floors.txt -e ".[dev]"
 	$(FLOORS)/bin/pytest -q $(TESTS)
 
-# torchvision does not load beside the torch of constraints.txt. The second run is on timm's floor.
-test-timm:
+# torchvision does not load beside the torch of constraints.txt.
+$(TIMM)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(TIMM)
 	$(TIMM)/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1
-	$(TIMM)/bin/pip install --quiet --upgrade -e ".[demo,timm]" timm hypothesis pytest
-	$(TIMM)/bin/pytest -q tests/core/model/test_timm.py
+	$(TIMM)/bin/pip install --quiet -e ".[demo,hf,onnx,timm]" hypothesis pytest
+	touch $@
+
+# The second run is on timm's floor.
+test-timm: $(TIMM)/.installed
+	$(TIMM)/bin/pip install --quiet --upgrade timm
+	$(TIMM)/bin/pytest -q tests/core/model/test_timm.py tests/tasks/detection/test_libraries.py
 	$(TIMM)/bin/pip install --quiet $$(grep -oE 'timm>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
 	$(TIMM)/bin/pytest -q tests/core/model/test_timm.py
 
@@ -42,10 +47,11 @@ lint: $(VENV)/.dev
 
 BENCH = $(BIN)/python -m benchmarks.$(1) "$(SHARED)"
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench $(TIMM)/.installed
 	@test -d "$(SHARED)" || { echo "Give the folder of subjects and data: make bench SHARED=folder"; exit 2; }
 	$(INSTALL) --no-deps torchattacks
 	rm -rf benchmarks/work
+	$(TIMM)/bin/python -m benchmarks.detection.subjects "$(SHARED)"
 	$(MAKE) bench-timed
 	OMP_NUM_THREADS=1 $(MAKE) -j2 bench-selection bench-faults
 	$(call BENCH,publish.front_page)
@@ -62,6 +68,9 @@ bench-selection:
 	$(call BENCH,diff.versions)
 	$(call BENCH,evaluate.slices)
 	$(call BENCH,evaluate.truthfulness)
+	$(call BENCH,detection.measures) agreement gate
+	$(call BENCH,detection.finding)
+	$(call BENCH,detection.signals)
 
 bench-faults:
 	$(call BENCH,diagnose.diagnosis)
@@ -77,6 +86,7 @@ bench-timed:
 	$(call BENCH,select.photo_speed)
 	$(call BENCH,evaluate.evaluation)
 	$(call BENCH,evaluate.viewer)
+	$(call BENCH,detection.measures) speed
 	$(call BENCH,across_commands.voices)
 	$(call BENCH,generate.photo_generation)
 	$(call BENCH,repair.photo_repair)

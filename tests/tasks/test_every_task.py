@@ -1,4 +1,7 @@
-"""What every task must pass: each command works, or is refused by a name that the task lists."""
+"""What every task must pass: each command works, or is refused by a name that the task lists.
+
+A task that carries out the commands itself has tests of its own that do the same.
+"""
 
 import ast
 import json
@@ -14,7 +17,7 @@ from safetensors.torch import save_file
 
 import sorespot
 from sorespot.core.errors import UnsupportedError
-from sorespot.core.task import all_tasks, task_named
+from sorespot.core.task import Task, any_task_named, registered_tasks, task_named
 from sorespot.features import COMMANDS
 from sorespot.tasks import TASKS
 
@@ -40,7 +43,7 @@ def with_a_toy_task(monkeypatch):
     monkeypatch.setitem(TASKS, "grading", "toy_task:Grading")
 
 
-@pytest.fixture(scope="module", params=[*TASKS, "grading"])
+@pytest.fixture(scope="module", params=[*(name for name in TASKS if isinstance(any_task_named(name), Task)), "grading"])
 def case(request, tmp_path_factory):
     (y, outputs), folder, rng = EXAMPLES[request.param], tmp_path_factory.mktemp("task"), np.random.default_rng(0)
     x = (128 + 30 * rng.normal(size=(30, 8, 8))[GROUP] + 22 * rng.normal(size=(240, 8, 8))).clip(0, 255).astype("uint8")
@@ -136,7 +139,7 @@ def test_an_option_that_it_lists_is_refused_by_name(case):
 
 
 def test_the_docs_table_is_what_the_tasks_say():
-    tasks = [task for task in all_tasks() if task.name != "grading"]
+    tasks = [task for task in registered_tasks() if task.name != "grading"]
     rows = [
         [what, *("no" if what in task.cannot else "yes" for task in tasks)]
         for what in sorted({what for task in tasks for what in task.cannot})

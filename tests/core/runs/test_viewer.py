@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from axe_playwright_python.sync_playwright import Axe
+from blocks import Blocks, written
 from helpers import opened, predictions, rows_of, subject_for
 from playwright.sync_api import expect
 from scripted import giving, numbered, saying
@@ -251,3 +252,18 @@ def test_a_scan_has_one_next_step_and_opens_into_its_parts(browser, digits):
     assert text.count("sorespot select ") == 1 and "on the pool" in text and "drifted" in text
     page.locator("a[href^='select/viewer.html']").first.click()
     assert shown(page) == 10
+
+
+@pytest.mark.parametrize("viewport", WIDTHS)
+def test_a_detectors_boxes_are_drawn_and_each_count_opens_its_own(browser, viewport):
+    drawn = Blocks.drawn(Path("d"), 12)
+    content, found = drawn.coco(), written("r.json", drawn.results()[:15])
+    content["categories"][0]["name"] = MARKUP
+    sorespot.evaluate(f"predictions:{found}", written("d/labels.json", content), out="run")
+    page = opened(browser, Path("run/report.html"), viewport=viewport)
+    page.click("text=See all 5")
+    assert shown(page) == 5
+    page = opened(browser, Path("run/viewer.html"), "#" + urlencode({"_open": "001.png #3"}), viewport=viewport)
+    own = page.locator("#large-views rect").last
+    assert [float(own.get_attribute(side)) for side in ("x", "y", "width", "height")] == drawn.boxes[1][0][1:]
+    assert MARKUP in page.text_content("#large-views") and not page.locator("img[src=x]").count()

@@ -27,6 +27,7 @@ from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.measures.errors import Outcomes
 from sorespot.tasks.detection.measures.scorecard import DetectionScorecard
 from sorespot.tasks.detection.measures.slices import find_box_slices
+from sorespot.tasks.detection.models.detector import Runnable
 from sorespot.tasks.detection.session import Detections, detector_session, threshold_for
 from sorespot.tasks.detection.suspects import find_suspects
 
@@ -66,8 +67,9 @@ def read_columns(photos: Photos, tables: Any) -> None:
 
 
 def _card_doubts(seen: Detections, scorecard: DetectionScorecard) -> list[str]:
+    """Other cards cost passes, so a model that must be run tries them only where its AP is suspicious."""
     doubts = [class_order_message(seen.found, seen.photos.labels, seen.names)]
-    if not scorecard.measure("map50") >= _SUSPICIOUS_MAP50:
+    if not (isinstance(seen.detector, Runnable) and scorecard.measure("map50") >= _SUSPICIOUS_MAP50):
         rivals = better_cards(
             seen.detector, seen.photos, np.unique(seen.photos.labels.photo)[:_PHOTOS_TRIED], scorecard.seed
         )[1]

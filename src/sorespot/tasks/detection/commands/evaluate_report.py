@@ -134,9 +134,9 @@ class Findings:
         rows = [[f"{card.threshold:g}", "in use", *(percent(card.measure(m)) for m in ("precision", "recall", "f1"))]]
         aims = {"the best F1": int(sweep.f1.argmax())} if sweep.best_threshold not in (None, card.threshold) else {}
         aims |= {
-            f"a precision of {p:.0%}": int(at[-1])
+            f"a precision of {p:.0%}": int(met[-1])
             for p in _PRECISIONS
-            if len(at := np.flatnonzero(sweep.precision >= p))
+            if len(met := np.flatnonzero(sweep.precision >= p))
         }
         for aim, at in aims.items():
             rows.append(

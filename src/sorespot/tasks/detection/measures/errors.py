@@ -61,7 +61,9 @@ class Outcomes:
         return replace(matched, found=replace(matched.found, label=labels), hits=hits, ignored=ignored)
 
     def lost_to(self) -> dict[str, float]:
-        """As TIDE has it, a class that has boxes and no objects counts with an AP of 0."""
+        """As in TIDE, a class with boxes and no objects counts with an AP of 0, and a photo has 100 boxes."""
+        if len((capped := self.matched.capped()).found) < len(self.matched.found):
+            return Outcomes.of(capped).lost_to()
 
         def mean(matched: Matched) -> float:
             counted = np.union1d(matched.objects.label, matched.found.label[~matched.ignored[0]])

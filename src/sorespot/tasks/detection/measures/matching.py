@@ -70,6 +70,14 @@ class Matched:
         hits, ignored = self.hits[:, found], self.ignored[:, found]
         return Matched(self.objects[objects], self.found[found], self.classes, hits, ignored, partner)
 
+    def capped(self) -> "Matched":
+        """With the 100 surest boxes of each photo, unless some photo has more objects."""
+        if ranks_within(self.objects.photo).max(initial=0) >= _MOST_OF_A_CLASS:
+            return self
+        kept = ranks_within(self.found.photo) < _MOST_OF_A_CLASS
+        hits, ignored = self.hits[:, kept], self.ignored[:, kept]
+        return Matched(self.objects, self.found[kept], self.classes, hits, ignored, self.partner[kept])
+
     @cached_property
     def found_at(self) -> np.ndarray:
         """For each object, the score of the box that takes it. Minus infinity where none does."""

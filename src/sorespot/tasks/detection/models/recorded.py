@@ -75,9 +75,11 @@ def _rows(keys: Sequence[tuple[str, str]], photos: Photos) -> np.ndarray:
     """A file's name says more than an id, which each export numbers afresh."""
     by_id, by_name = {str(sample): row for row, sample in enumerate(photos.image_ids or ())}, Names(photos.source.ids)
 
+    has_its_ids = any(sample in by_id for sample, _ in keys)  # otherwise an id may be a file's name
+
     def row_of(sample: str, file: str) -> int:
-        if not file and sample in by_id:
-            return by_id[sample]
+        if not file and has_its_ids:
+            return by_id.get(sample, -1)
         found = by_name.rows(file or sample) or by_name.rows(Path(file.replace("\\", "/")).name or sample)
         if len(found) > 1:
             raise InputError(f'a prediction for "{file or sample}" fits several photos of {photos.source.name}.')
