@@ -1,11 +1,14 @@
-"""The time and memory of `select` on the grocery photos: whole processes, from a cold cache."""
+"""The time and memory of `select` on photos: whole processes, from a cold cache."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from huggingface_hub import hf_hub_download
 
 from benchmarks.support.common import ROOT, card_of, data_of, kept, main, publish
 from benchmarks.support.photo_features import GROCERY, available, backbone, photos
@@ -26,8 +29,17 @@ mean, std = (torch.tensor(card["image"][key]).view(3, 1, 1) for key in ("mean", 
 files = [path for folder in sys.argv[2:] for path in sorted(Path(folder).rglob("*.jpg"))]
 with torch.inference_mode():
     for start in range(0, len(files), 4):  # the fastest batch on this machine
-        pixels = np.stack([np.asarray(Image.open(path).convert("RGB")) for path in files[start : start + 4]])
+        pixels = np.stack([np.asarray(Image.open(path).convert("RGB").resize((224, 224))) for path in files[start : start + 4]])
         net((torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255 - mean) / std)
+"""
+IMAGENET_NET = """
+from runpy import run_path
+import torch
+
+def net():
+    made = run_path({code!r})["ResNet18"]()
+    made.fc = torch.nn.Linear(512, 1000)
+    return made
 """
 # All that follows the passes, on copies of the pool's outputs with a little noise.
 RANKING = """
@@ -97,5 +109,25 @@ def speed(shared):
     publish("photo-speed", ["", "Seconds", "Times the loop", "Peak GB"], rows)
 
 
+def new_scenes(shared):
+    """The same network with its ImageNet head, on Flickr."""
+
+    def measured():
+        with tempfile.TemporaryDirectory() as scratch:
+            card, data = Path(scratch, "model.toml"), shared / "data/flickr"
+            Path(scratch, "net.py").write_text(IMAGENET_NET.format(code=str(shared / "subjects/pretrained.py")))
+            weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+            image = "image = {size = 224, resize = 224, mean = [0.485, 0.456, 0.406], std = [0.229, 0.224, 0.225]}"
+            card.write_text(f"model = 'net.py:net'\nweights = '{Path(scratch, 'net.safetensors')}'\n{image}")
+            shutil.copy(weights, Path(scratch, "net.safetensors"))
+            command = ["select", card, data / "pool.csv", "--reference", data / "reference.csv", "--budget", "10%"]
+            ours = process("-m", "sorespot", *command, "--out", Path(scratch, "run"), "--quiet", cache=scratch)
+            return [process("-c", PLAIN_LOOP, card, data)[0], ours[0]]
+
+    plain, ours = kept("scene-speed", measured)
+    row = ["`select`, 800 Flickr photos and 200 for reference", f"{ours:.1f}", f"{ours / plain:.2f}"]
+    publish("scene-speed", ["", "Seconds", "Times the loop"], [row])
+
+
 if __name__ == "__main__":
-    main(speed)
+    main(speed, new_scenes)

@@ -155,3 +155,9 @@ def test_several_labels_for_each_input():
 def test_a_refusal_names_its_cause(photos, written, cause):
     with pytest.raises(sorespot.InputError, match=cause):
         sorespot.evaluate(written(), photos)
+
+
+def test_a_row_of_totals_does_not_turn_probabilities_into_logits():
+    Path("s.csv").write_text("id,cat,dog\n0,0.9,0.1\n1,0.25,0.75\n2,0.6,0.4\n3,0.3,0.7\nTotal,2.05,1.95\n")
+    with pytest.raises(sorespot.InputError, match='"Total" do not add up'):
+        sorespot.evaluate("predictions:s.csv", (np.zeros((4, 8, 8)), np.array(["cat", "dog", "dog", "dog"])))

@@ -200,3 +200,8 @@ def test_a_yolo_polygon_is_the_box_around_it(blocks):
     data = bare_yolo(blocks)
     written("d/labels/000.txt", "1 0.25 0.5 0.5 0.25 0.75 1")
     assert open_photos(data).truth.xywh[0].tolist() == [32, 16, 64, 48]
+
+
+def test_ids_that_are_written_as_floats(blocks):
+    results = [box | {key: float(box[key]) for key in ("image_id", "category_id")} for box in blocks.results()]
+    assert sorespot.evaluate(f"predictions:{written('r.json', results)}", blocks.labels).map == pytest.approx(1)

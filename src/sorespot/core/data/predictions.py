@@ -66,6 +66,14 @@ def _scored(name: str, ids: Sequence[str], scores: np.ndarray, classes: Sequence
         raise InputError(f"{name}: holds no scores. Give a row for each input.")
     if (probabilities := _as_probabilities(scores)) is not None:
         return Predictions(name, ids, probabilities, classes, "probabilities")
+    if np.nanmin(scores) >= 0 and scores.shape[1] > 1:
+        slack = min(_ROUNDING * scores.shape[1], _MOST_ROUNDING) + 1e-6
+        odd = np.flatnonzero((np.abs(np.nansum(scores, 1) - 1) > slack) & ~np.isnan(scores).all(1))
+        if len(odd) <= len(scores) / 4 and (not task or np.nanmax(scores) > 1):
+            raise InputError(
+                f'{name}: the scores of "{ids[odd[0]]}" do not add up to 1, as most rows\' do. Mend it, or if it is a '
+                "total, delete it."
+            )
     if np.nanmin(scores) < 0 or np.nanmax(scores) > 1:
         return Predictions(name, ids, np.where(np.isneginf(scores), -1e4, scores), classes, "logits")
     if scores.shape[1] > 1 and not task:

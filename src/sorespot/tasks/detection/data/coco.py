@@ -19,6 +19,11 @@ _NOT_METADATA = {"id", "file_name", "width", "height", "license", "coco_url", "f
 _AT_ONCE = 20_000
 
 
+def id_text(value: object) -> str:
+    """Ids that went through an array of floats are written as 7.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _files(path: Path, listed: Sequence[str]) -> list[Path]:
     """Exports keep the photos beside the file, in images/, or in a folder beside annotations/."""
     root = path.absolute().parent
@@ -42,18 +47,18 @@ def _metadata(images: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
 
 
 def _places(ids: Sequence[object], what: str, path: Path) -> dict[str, int]:
-    if len(places := {str(one): place for place, one in enumerate(ids)}) < len(ids):
+    if len(places := {id_text(one): place for place, one in enumerate(ids)}) < len(ids):
         raise InputError(f"{path}: two of its {what} have one id. Give each its own.")
     return places
 
 
 def _found(places: Mapping[str, int], boxes: Sequence[Mapping[str, Any]], key: str, path: Path) -> list[int]:
-    if stray := next((box for box in boxes if str(box[key]) not in places), None):
+    if stray := next((box for box in boxes if id_text(box[key]) not in places), None):
         raise InputError(
             f"{path}: an annotation has the {key} {stray[key]}, which is not listed. "
             "Check whether the ids start at 0 in one list and at 1 in the other."
         )
-    return [places[str(box[key])] for box in boxes]
+    return [places[id_text(box[key])] for box in boxes]
 
 
 def _kind(box: Mapping[str, Any]) -> int:
@@ -68,9 +73,9 @@ def read_coco(path: Path) -> Listing:
         images, boxes = content["images"], content.get("annotations") or []
         categories = sorted(content.get("categories") or [], key=lambda one: int(one["id"]))
         # Roboflow lists the project's name as a category above all others.
-        parents, used = {one.get("supercategory") for one in categories}, {str(box["category_id"]) for box in boxes}
+        parents, used = {one.get("supercategory") for one in categories}, {id_text(box["category_id"]) for box in boxes}
         if categories and categories[0].get("supercategory") == "none" and categories[0]["name"] in parents:
-            categories = categories[str(categories[0]["id"]) not in used :]
+            categories = categories[id_text(categories[0]["id"]) not in used :]
         image_ids, category_ids = [image["id"] for image in images], [int(one["id"]) for one in categories]
         photo = _found(_places(image_ids, "images", path), boxes, "image_id", path)
         label = _found(_places(category_ids, "categories", path), boxes, "category_id", path)
@@ -82,7 +87,7 @@ def read_coco(path: Path) -> Listing:
             ids,
             _files(path, ids),
             truth if boxes else None,
-            [str(one["name"]) for one in categories] or None,
+            [str(one["name"] or one["id"]).strip() for one in categories] or None,
             np.array([[image.get(side) or 0 for side in ("width", "height")] for image in images], float),
             image_ids=image_ids,
             category_ids=category_ids or None,

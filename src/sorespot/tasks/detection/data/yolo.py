@@ -10,7 +10,7 @@ import yaml
 from sorespot.core import notices
 from sorespot.core.data.files import list_files, splits_among
 from sorespot.core.data.tables import read_text
-from sorespot.core.errors import InputError, first_few, first_line
+from sorespot.core.errors import InputError, first_few
 from sorespot.media.image import Images
 from sorespot.tasks.detection.boxes import Boxes, as_xywh
 from sorespot.tasks.detection.data.photos import Listing, reading
@@ -63,9 +63,9 @@ def is_yolo(folder: Path, images: Sequence[str]) -> bool:
 
 def _config(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(read_text(path))
+        content = yaml.safe_load(read_text(path)) or {}
     except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML ({first_line(error)}).") from error
+        raise InputError(f"{path}: not valid YAML ({' '.join(str(error).split())}).") from error
     with reading(path, "a YOLO data.yaml"):
         return {str(key).lower(): value for key, value in content.items()}
 

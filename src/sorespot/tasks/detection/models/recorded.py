@@ -15,6 +15,7 @@ from sorespot.core.data.tables import read_text
 from sorespot.core.errors import InputError, first_few
 from sorespot.tasks.detection.boxes import Boxes, as_xywh, pairs_of
 from sorespot.tasks.detection.data import Photos
+from sorespot.tasks.detection.data.coco import id_text
 from sorespot.tasks.detection.data.photos import reading, turned
 from sorespot.tasks.detection.data.yolo import lines_of
 from sorespot.tasks.detection.models.detector import Detector, Origin
@@ -37,12 +38,12 @@ def _results(path: Path) -> _Stored:
         if isinstance(content, dict):  # some tools write a whole data set, with a score for each box
             records, files = (
                 content["annotations"],
-                {str(one["id"]): one["file_name"] for one in content.get("images", ())},
+                {id_text(one["id"]): one["file_name"] for one in content.get("images", ())},
             )
             named = {int(one["id"]): str(one["name"]) for one in content.get("categories", ())}
         named |= {int(one["category_id"]): str(one["category_name"]) for one in records if "category_name" in one}
         photo = [
-            keys[(sample := str(one["image_id"])), one.get("file_name") or files.get(sample, "")] for one in records
+            keys[(sample := id_text(one["image_id"])), one.get("file_name") or files.get(sample, "")] for one in records
         ]
         if any(len(one["bbox"]) != 4 for one in records):
             raise ValueError("a bbox does not have four numbers")
@@ -73,7 +74,10 @@ def _text_files(folder: Path) -> _Stored:
 
 def _rows(keys: Sequence[tuple[str, str]], photos: Photos) -> np.ndarray:
     """A file's name says more than an id, which each export numbers afresh."""
-    by_id, by_name = {str(sample): row for row, sample in enumerate(photos.image_ids or ())}, Names(photos.source.ids)
+    by_id, by_name = (
+        {id_text(sample): row for row, sample in enumerate(photos.image_ids or ())},
+        Names(photos.source.ids),
+    )
 
     has_its_ids = any(sample in by_id for sample, _ in keys)  # otherwise an id may be a file's name
 
@@ -130,7 +134,7 @@ class RecordedDetector(Detector):
     def _check_ids(self, photos: Photos, rows: np.ndarray) -> None:
         """Photos that are numbered from 0 in one file and from 1 in the other all but match."""
         stray = [sample for (sample, file), row in zip(self._stored.keys, rows) if row < 0 and not file]
-        ids, used = {str(one) for one in photos.image_ids or ()}, {sample for sample, _ in self._stored.keys}
+        ids, used = {id_text(one) for one in photos.image_ids or ()}, {sample for sample, _ in self._stored.keys}
         if len(stray) == 1 and stray[0].isdigit() and all(map(str.isdigit, used)):
             for step in (-1, 1):
                 if len(used) > 2 and {str(int(sample) + step) for sample in used} <= ids:
