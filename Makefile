@@ -5,7 +5,7 @@ TIMM ?= .venv-timm
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet -c constraints.txt
 
-.PHONY: demo test test-all test-floors test-timm lint bench bench-selection bench-faults bench-timed
+.PHONY: demo test test-all test-floors test-gpu test-timm lint bench bench-selection bench-faults bench-timed
 .SECONDARY:
 
 demo: $(VENV)/.demo
@@ -13,6 +13,10 @@ demo: $(VENV)/.demo
 
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "not slow" -n 2 --dist loadfile
+
+test-gpu: $(VENV)/.dev
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'This torch sees no CUDA device.')"
+	$(BIN)/pytest -q tests -k cuda
 
 test-all: $(VENV)/.dev
 	$(BIN)/pytest -q

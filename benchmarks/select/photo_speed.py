@@ -29,7 +29,8 @@ mean, std = (torch.tensor(card["image"][key]).view(3, 1, 1) for key in ("mean", 
 files = [path for folder in sys.argv[2:] for path in sorted(Path(folder).rglob("*.jpg"))]
 with torch.inference_mode():
     for start in range(0, len(files), 4):  # the fastest batch on this machine
-        pixels = np.stack([np.asarray(Image.open(path).convert("RGB").resize((224, 224))) for path in files[start : start + 4]])
+        photos = [Image.open(path).convert("RGB").resize((224, 224)) for path in files[start : start + 4]]
+        pixels = np.stack(photos)
         net((torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255 - mean) / std)
 """
 IMAGENET_NET = """
@@ -54,6 +55,19 @@ pool["embedding"] *= 1 + 0.3 * torch.randn_like(pool["embedding"])
 started = time.perf_counter()
 ranked(signals_of(pool, reference), pool["logits"], np.arange(len(pool["y"])), reference["y"])
 print(time.perf_counter() - started)
+"""
+
+
+# A small network stands in for a large one, so that nearly all of the work is the ranking.
+MANY_CLASSES = """
+import numpy as np, torch, sorespot
+from sorespot.core.model import budget
+
+budget.LARGE_PASS_VALUES = 0
+net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 512), torch.nn.ReLU(), torch.nn.Linear(512, 1000))
+net[3].weight.data *= 100
+x, y = np.random.default_rng(0).integers(0, 256, (202_000, 8, 8), np.uint8), np.arange(2000) % 1000
+sorespot.select(net, x[2000:], reference=(x[:2000], y), budget=1000, mean=0.5, quiet=True)
 """
 
 
@@ -118,7 +132,7 @@ def new_scenes(shared):
             Path(scratch, "net.py").write_text(IMAGENET_NET.format(code=str(shared / "subjects/pretrained.py")))
             weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
             image = "image = {size = 224, resize = 224, mean = [0.485, 0.456, 0.406], std = [0.229, 0.224, 0.225]}"
-            card.write_text(f"model = 'net.py:net'\nweights = '{Path(scratch, 'net.safetensors')}'\n{image}")
+            card.write_text(f"model = 'net.py:net'\nweights = 'net.safetensors'\n{image}")
             shutil.copy(weights, Path(scratch, "net.safetensors"))
             command = ["select", card, data / "pool.csv", "--reference", data / "reference.csv", "--budget", "10%"]
             ours = process("-m", "sorespot", *command, "--out", Path(scratch, "run"), "--quiet", cache=scratch)
@@ -129,5 +143,11 @@ def new_scenes(shared):
     publish("scene-speed", ["", "Seconds", "Times the loop"], [row])
 
 
+def many_classes(shared):
+    with tempfile.TemporaryDirectory() as scratch:
+        peak = process("-c", MANY_CLASSES, cache=scratch)[1]
+    publish("many-classes", ["", "Peak GB"], [["`select`, 200,000 rows of 1,000 classes", f"{peak:.1f}"]])
+
+
 if __name__ == "__main__":
-    main(speed, new_scenes)
+    main(speed, new_scenes, many_classes)

@@ -1,16 +1,20 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import every_command
 import numpy as np
 import pytest
 import torch
+from blocks import export
 from networks import Around
 from torch import nn
 
 import sorespot
+from sorespot.core import notices
 from sorespot.core.model import loading
+from sorespot.core.model.onnx_encoder import runtime_session
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -67,3 +71,50 @@ def test_an_lstm_has_gradients_on_cuda_and_stays_where_it_was():
     seeds = np.random.default_rng(0).uniform(-1, 1, (4, 50))
     assert sorespot.generate(net, seeds, sample_rate=50, device="cuda").summary["search"] == "race"
     assert not next(net.parameters()).is_cuda
+
+
+@needs_cuda
+def test_cuda_repeats_itself_and_agrees_with_the_cpu(digits, tmp_path, monkeypatch):
+    def run(device, name):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / f"cache-{name}"))
+        picks = sorespot.select(digits.card, digits.pool[0], reference=digits.reference, budget=40, device=device)
+        tests = sorespot.generate(digits.card, digits.reference, eps=0.1, limit=40, device=device, out=name)
+        return picks.ids, tests, sorespot.evaluate(digits.card, digits.pool, device=device).accuracy
+
+    (picks, tests, accuracy), again, on_the_cpu = run("cuda", "first"), run("cuda", "second"), run("cpu", "third")
+    assert picks == again[0] and np.array_equal(tests.x, again[1].x)
+    assert len(set(picks) & set(on_the_cpu[0])) >= 38 and accuracy == on_the_cpu[2]
+    assert sorespot.replay(digits.card, tests, device="cpu").failed == tests.ids != ()
+
+
+SETTINGS_SCRIPT = """
+import os, sys, torch
+from sorespot.core.model.exactness import exact_on
+
+def settings():
+    cudnn = torch.backends.cudnn
+    precisions = [one.fp32_precision for one in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)]
+    return *precisions, cudnn.benchmark, torch.are_deterministic_algorithms_enabled(), dict(os.environ)
+
+torch.backends.cudnn.benchmark = True
+for callers in ("torch.set_float32_matmul_precision('high')", "torch.backends.cudnn.conv.fp32_precision = 'ieee'"):
+    exec(callers)
+    before = settings()
+    with exact_on("cuda"):
+        assert settings()[:5] == ("ieee", "ieee", "ieee", False, True), settings()[:5]
+    assert settings() == before, (before[:5], settings()[:5])
+"""
+
+
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="this torch has only the old switch")
+def test_a_gpu_runs_without_tf32_however_the_caller_asked_for_it_and_the_settings_are_put_back():
+    subprocess.run([sys.executable, "-c", SETTINGS_SCRIPT], check=True)
+
+
+def test_onnx_runtime_says_when_it_leaves_the_gpu_unused():
+    runtime = pytest.importorskip("onnxruntime")
+    if "CUDAExecutionProvider" in runtime.get_available_providers():
+        pytest.skip("this ONNX Runtime may have a GPU")
+    with notices.listening(quiet=True) as noticed:
+        runtime_session(Path(export("model.onnx")).read_bytes(), torch.device("cuda:1"))
+    assert "on the CPU" in noticed.not_checked["the GPU"]

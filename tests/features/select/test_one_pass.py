@@ -10,6 +10,7 @@ from torch import nn
 import sorespot
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import OTHER
+from sorespot.features.select import shards
 from sorespot.features.select.one_pass import ranked
 from sorespot.features.select.signals import SceneSignals, Signals
 from sorespot.tasks.classification.head import ClassHead
@@ -164,3 +165,20 @@ def test_a_threshold_has_no_part_in_what_the_signals_say_of_the_truth():
     heads = (ClassHead(Classes("ab"), threshold=threshold) for threshold in (None, 0.2))
     plain, cautious = (torch.stack(Signals.of(head, logits, [embedding], y[200:]).given(known)) for head in heads)
     assert torch.equal(plain, cautious)
+
+
+def test_a_pool_in_parts_is_ranked_nearly_as_well_and_learns_from_every_answer(digits, monkeypatch):
+    (x, y), logits = digits.pool, digits.subject.logits(torch.from_numpy(digits.pool[0]).float()[:, None] / 255)
+    np.savez("s.npz", id=np.arange(len(y)), scores=logits.numpy())
+    wrong, answers = logits.argmax(1).numpy() != y, {str(row): y[row] for row in range(0, 400, 8)}
+
+    def picks():
+        result = sorespot.select("predictions:s.npz", x, budget=350, labels=answers, encoder=digits.card)
+        return list(map(int, result.ids)), result.summary
+
+    whole, _ = picks()
+    monkeypatch.setattr(shards, "MOST_SCORES", 1400)
+    monkeypatch.setattr(shards, "_FEWEST_ROWS", 10)
+    parted, summary = picks()
+    assert "3 parts" in summary["not_checked"]["neighbours"] and sorted(parted) == sorted(whole)
+    assert wrong[parted[:60]].mean() > max(wrong[whole[:60]].mean() - 0.1, 2 * wrong.mean())

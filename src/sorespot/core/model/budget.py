@@ -1,7 +1,7 @@
 """The one effort budget. An algorithm asks for inputs or passes, and whatever is cut is recorded for the verdict."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import nn
 
@@ -38,6 +38,11 @@ class Budget:
     def is_large(self) -> bool:
         """Whether hundreds of passes for each input cost too much, so that algorithms take their leaner form."""
         return self.pass_values > LARGE_PASS_VALUES
+
+    @property
+    def on_a_cpu(self) -> "Budget":
+        """For choosing a method: a faster device only affords more of the same one."""
+        return replace(self, values_a_second=_VALUES_A_SECOND["cpu"])
 
     def passes(self, seconds: float) -> int:
         """For sizing work that is then done in full."""

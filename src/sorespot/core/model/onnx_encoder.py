@@ -20,6 +20,7 @@ from sorespot.core.model.onnx_graph import Graph
 from sorespot.core.model.scores import embeddings
 from sorespot.core.task import task_named
 
+_CUDA = "CUDAExecutionProvider"
 INPUT_TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}
 
 
@@ -82,11 +83,15 @@ def runtime_session(model: bytes, device: torch.device) -> Any:
     options.log_severity_level = 4
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch shares the cores
-    wanted = ["CUDAExecutionProvider"] * (device.type == "cuda") + ["CPUExecutionProvider"]
-    providers = [name for name in wanted if name in runtime.get_available_providers()]
-    if wanted[0] not in providers:
-        notices.skip("the GPU", "the ONNX model ran on the CPU. Install onnxruntime-gpu in place of onnxruntime")
-    return runtime.InferenceSession(model, options, providers)
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device.type == "cuda" and _CUDA in runtime.get_available_providers():
+        providers.insert(0, (_CUDA, {"device_id": device.index or 0, "use_tf32": 0}))
+    session = runtime.InferenceSession(model, options, providers)
+    if device.type == "cuda" and _CUDA not in session.get_providers():  # it falls back without a word
+        notices.skip(
+            "the GPU", "ONNX Runtime ran the model on the CPU. It needs onnxruntime-gpu, with CUDA's libraries"
+        )
+    return session
 
 
 class OnnxEncoder(Encoder):

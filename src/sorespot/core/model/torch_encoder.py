@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
 from itertools import chain
 from math import prod
 from typing import Self
@@ -16,6 +15,7 @@ from sorespot.core.errors import InputError, first_line
 from sorespot.core.model.checkpointing import without_checkpoints
 from sorespot.core.model.discovery import Anatomy, discover
 from sorespot.core.model.encoder import Encoder, Origin, Reduce, Traced
+from sorespot.core.model.exactness import setting
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.hidden_state import hidden_state
 from sorespot.core.model.layers import Edit, Layer
@@ -135,12 +135,10 @@ class TorchEncoder(Encoder):
         for part in self._in_training:
             part.training = False
         # cuDNN has no backward pass for a recurrent layer in eval mode.
-        cudnn = not (self._recurrent and torch.is_grad_enabled())
-        # Full precision, so that a test found on a GPU still fails on a CPU.
-        exact = partial(torch.backends.cudnn.flags, cudnn, benchmark=False, deterministic=True, allow_tf32=False)
+        avoids_cudnn = self.device.type == "cuda" and self._recurrent and torch.is_grad_enabled()
         try:
             with (
-                exact() if self.device.type == "cuda" else nullcontext(),
+                setting(torch.backends.cudnn, "enabled", False) if avoids_cudnn else nullcontext(),
                 without_checkpoints() if self._checkpoints and torch.is_grad_enabled() else nullcontext(),
                 self._loaded.imports(),
             ):

@@ -17,8 +17,11 @@ from sorespot.core.model.recorded import Recorded
 from sorespot.core.passes import precision
 from sorespot.core.passes.answering import is_out_of_memory
 from sorespot.core.passes.recorded import RecordedTable
-from sorespot.core.passes.table import Column, Outputs, OutputTable, block_rows
+from sorespot.core.passes.table import MOST_BLOCK_ROWS, Column, Outputs, OutputTable, block_rows
 from sorespot.core.store import Records
+
+_BLOCKS_ON_A_GPU = 32
+"""Of the table, in one chunk. Reading ahead starts afresh in each chunk, and a GPU would wait for it."""
 
 Job = Callable[[Subject, Source, np.ndarray], Records]
 """From some rows to their records, which have the rows that they describe under "row"."""
@@ -198,7 +201,10 @@ class Runner:
         column: Column = "logits",
     ) -> Records:
         """Records for all the rows that can be read and answered."""
-        return self.run(source, partial(measure_rows, self.table(source), column, measure), task, rows, key)
+        job = partial(measure_rows, self.table(source), column, measure)
+        is_fast = self.subject.device.type != "cpu" and not self.workers
+        size = min(MOST_BLOCK_ROWS, _BLOCKS_ON_A_GPU * block_rows(self.subject)) if is_fast else None
+        return self.run(source, job, task, rows, key, size)
 
     def chunk_size(self, rows: np.ndarray) -> int:
         """Even a small pool should reach every worker."""
@@ -206,10 +212,16 @@ class Runner:
         return max(64, min(size, len(rows) // 8)) if self.workers else size
 
     def run(
-        self, source: Source, job: Job, task: str, rows: np.ndarray | None = None, key: str | None = None
+        self,
+        source: Source,
+        job: Job,
+        task: str,
+        rows: np.ndarray | None = None,
+        key: str | None = None,
+        size: int | None = None,
     ) -> Records:
         rows = np.arange(len(source)) if rows is None else rows
-        records = joined(list(self.chunks(source, job, task, rows, self.chunk_size(rows), key)))
+        records = joined(list(self.chunks(source, job, task, rows, size or self.chunk_size(rows), key)))
         if not len(records["row"]):
             raise source.nothing_readable()
         return records

@@ -18,6 +18,7 @@ from sorespot.core.data.labelled import Labelled, labelled
 from sorespot.core.errors import InputError, suggestion
 from sorespot.core.medium import medium_of
 from sorespot.core.model import Recipe, Subject
+from sorespot.core.model.exactness import exact_on
 from sorespot.core.model.loading import chosen_device
 from sorespot.core.model.pretrained import load_encoder
 from sorespot.core.model.recorded import Recorded, recorded_subject
@@ -142,7 +143,8 @@ def working(common: Common) -> Iterator[notices.Notices]:
     at_least(0, seed=common.get("seed"))
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(randomness.seeded(common.get("seed", 0), chosen_device(common.get("device"))))
+        stack.enter_context(exact_on(device := chosen_device(common.get("device"))))
+        stack.enter_context(randomness.seeded(common.get("seed", 0), device))
         try:
             yield stack.enter_context(notices.listening(common.get("quiet", False)))
         except (MemoryError, RuntimeError) as error:

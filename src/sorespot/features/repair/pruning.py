@@ -79,8 +79,8 @@ class Neurons:
             slopes = torch.autograd.grad(loss, tensors, materialize_grads=True)
         for tensor, trainable in zip(tensors, as_found):
             tensor.requires_grad_(trainable)
-        parts = ((slope * data).reshape(len(data), -1).sum(1).cpu() for slope, data in zip(slopes, whole))
-        return torch.cat([torch.stack([next(parts) for _ in tensors]).sum(0) for tensors in self.layers.values()])
+        parts = ((slope * data).reshape(len(data), -1).sum(1) for slope, data in zip(slopes, whole))
+        return torch.cat([torch.stack([next(parts) for _ in tensors]).sum(0) for tensors in self.layers.values()]).cpu()
 
 
 Blame = Callable[[Neurons, Tensor, Examples, Examples, torch.Generator], Tensor]

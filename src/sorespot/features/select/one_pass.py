@@ -18,6 +18,7 @@ from sorespot.core.neural.probes import Ridge
 from sorespot.core.store import Records
 from sorespot.features.select.encoders import embedded, second_embeddings
 from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
+from sorespot.features.select.shards import in_parts, part_count
 from sorespot.features.select.signals import Signals, log_probabilities, whitened
 from sorespot.features.select.stacking import Stacked, stacked
 from sorespot.features.select.views import Look, second_look
@@ -74,12 +75,14 @@ def _with_guessed_logits(request: RankingRequest, pool: Records, reference: Labe
     return seen | {"logits": guessed.numpy()}
 
 
-def one_pass_outputs(request: RankingRequest) -> tuple[np.ndarray, Tensor, list[Tensor], np.ndarray]:
+def one_pass_outputs(
+    request: RankingRequest, rows: np.ndarray | None = None
+) -> tuple[np.ndarray, Tensor, list[Tensor], np.ndarray]:
     """The pool's rows; logits and embeddings of the pool and then of the reference; and the reference's labels."""
     subject, reference = request.runner.subject, request.reference
     if not subject.has_embedding and not request.encoder:
         notices.skip("embedding", "the model's cannot be read, so its outputs stand in. An --encoder would do better")
-    parts, labels = [_columns(request, request.pool, None, "pool")], subject.classes.blank(0)
+    parts, labels = [_columns(request, request.pool, rows, "pool")], subject.classes.blank(0)
     if reference and request.reference_is_answered:
         parts.append(_columns(request, reference.source, reference.rows, "reference"))
     elif reference and subject.has_embedding:
@@ -94,7 +97,13 @@ def one_pass_outputs(request: RankingRequest) -> tuple[np.ndarray, Tensor, list[
 
 
 def one_pass(request: RankingRequest) -> Ranking:
-    return ranked_outputs(request, request.runner.subject.head, *one_pass_outputs(request))
+    head, size = request.runner.subject.head, len(request.pool)
+    parts = part_count(size, head.failure_modes)
+
+    def rank(rows: np.ndarray | None) -> Ranking:
+        return ranked_outputs(replace(request, needed=request.needed // parts), head, *one_pass_outputs(request, rows))
+
+    return in_parts(rank, size, parts, {}) if parts > 1 else rank(None)
 
 
 def ranked_outputs(

@@ -34,7 +34,7 @@ def searched(search: TriggerSearch, hints: Sequence[Tensor], effort: float) -> l
     if not encoder.can("gradients"):
         notices.skip("backdoor", f"it needs gradients, but {encoder.lacks['gradients']}")
         return None
-    needed = -(-passes // budget.passes(_FITTING_SECONDS))
+    needed = -(-passes // budget.on_a_cpu.passes(_FITTING_SECONDS))
     if not budget.is_large and needed == 1:
         return _fitted(search, hints, effort) if budget.allows("backdoor", passes, SEARCH_SECONDS, effort) else None
     if not budget.allows("backdoor", screening.COST, SEARCH_SECONDS, effort):

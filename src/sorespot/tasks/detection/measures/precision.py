@@ -12,8 +12,8 @@ _DRAWS = 200
 _VALUES_AT_ONCE = 4_000_000
 _FLATTERY = 0.3
 """A class that few photos show gets too high an AP, by about this many standard deviations over their number."""
-_BIAS_FACTOR = 2.0
-"""Commoner classes are flattered too. Resampling shows about half of that."""
+_BIAS_FACTOR = 3.0
+"""Commoner classes are flattered too. Resampling shows a third to a half of that."""
 
 
 def _area(hits: np.ndarray, boxes: np.ndarray, objects: np.ndarray) -> np.ndarray:
@@ -89,7 +89,7 @@ def interval_of(values: np.ndarray, labels: np.ndarray, clusters: Clusters) -> R
     scenes = np.bincount(np.unique(labels * clusters.count + clusters.dense) // clusters.count)
     flattery = _FLATTERY * (max(0, value * (1 - value))) ** 0.5 * float(np.mean(1 / scenes[scenes > 0]))
     (bias, reach), (low, high) = _bias_and_reach(values, clusters.count), wilson(value * len(labels), len(labels))
-    flattery += _BIAS_FACTOR * max(bias, 0)
+    flattery = max(flattery, _BIAS_FACTOR * bias)
     return Rate(value, max(0.0, min(value - reach - flattery, float(low))), min(1.0, max(value + reach, float(high))))
 
 
