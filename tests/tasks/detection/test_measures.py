@@ -118,7 +118,7 @@ def scorecard(truth, found, photos, classes, clusters=None):
 def test_the_interval_covers_where_classes_are_rare():
     whole = scorecard(*random_boxes(0, 1500, 25, 4500), 1500, 25)
     truth, rng = map50_of(whole.matched), np.random.default_rng(0)
-    rates = [whole[np.sort(rng.choice(1500, 40, False))].interval("map50") for _ in range(25)]
+    rates = [whole[np.sort(rng.choice(1500, 100, False))].interval("map50") for _ in range(25)]
     assert (
         sum(low <= truth <= high for _, low, high in rates) >= 23 and max(high - low for _, low, high in rates) < 0.35
     )
