@@ -113,9 +113,9 @@ def gate(shared):
         rounded = replace(
             found, xywh=found.xywh + 0.1 * noise[:, :4], score=found.score + 0.001 * noise[:, 4]
         ).ordered()
-        verdicts = [DetectorGate(old, card(boxes), 0.01, False).verdict for boxes in (found, rounded)]
+        verdicts = [DetectorGate(old, card(boxes), 0.01).verdict for boxes in (found, rounded)]
         known = np.flatnonzero(old.class_counts()[0])
-        lost = [DetectorGate(old, card(found[found.label != label]), 0.01, False).verdict for label in known[::3]]
+        lost = [DetectorGate(old, card(found[found.label != label]), 0.01).verdict for label in known[::3]]
         rows.append(
             [title, *verdicts, ", ".join(f"{lost.count(one)} {one}" for one in sorted(set(lost), reverse=True))]
         )

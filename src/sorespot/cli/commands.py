@@ -17,7 +17,7 @@ from sorespot.features import COMMANDS
 _CARD = {
     "--weights FILE": "Weights for a FILE.py:FACTORY, MODULE:FACTORY or timm:NAME model.",
     "--arguments KEY=VALUE...": "An argument of the model's factory or class, such as num_classes=7.",
-    "--task NAME": "classification, verification (an embedding model) or multi-label.",
+    "--task NAME": "classification, verification (an embedding model), multi-label or detection.",
     "--classes A,B": "Class names, in the order of the model's outputs.",
     "--channels N": "Images: 1 or 3.",
     "--size H,W": "Images: the size that the model takes.",

@@ -174,3 +174,24 @@ def test_scan(blocks):
     result = sorespot.scan(blocks.model, blocks.labels, pool=pool, effort=0.1, out="run")
     assert result.passed and list(result.steps) == ["check", "evaluate", "select", "generate"]
     assert "diagnose" in result.not_run and result.steps["evaluate"].recall.keys() == set(NAMES)
+
+
+def test_a_round_whose_photos_are_all_empty_and_were_renamed_by_roboflow(blocks):
+    export = blocks.coco() | {"annotations": []}
+    export["images"] = [
+        one | {"file_name": f"{one['file_name'][:3]}_png.rf.0a1b.jpg"} for one in export["images"][::10]
+    ]
+    result = sorespot.select(blocks.model, blocks.folder / "images", budget=60, labels=written("e/e.json", export))
+    assert len(result.ids) == 54 and "010.png" not in result.ids
+
+
+def test_the_export_of_a_diffs_photos_decides_it(blocks):
+    swapped = card(blocks, "image.channel_order = 'bgr'")
+    asked, content = sorespot.diff(blocks.model, swapped, blocks.folder / "images", out="run"), blocks.coco()
+    content["images"] = [
+        one | {"file_name": f"/data/local-files/?d=photos/{one['file_name']}"}
+        for one in content["images"]
+        if one["file_name"] in asked.to_label
+    ]
+    assert str(asked).endswith("export.json")
+    assert sorespot.diff(blocks.model, swapped, written("run/label-studio/export.json", content)).verdict == "worse"

@@ -205,3 +205,39 @@ def test_a_yolo_polygon_is_the_box_around_it(blocks):
 def test_ids_that_are_written_as_floats(blocks):
     results = [box | {key: float(box[key]) for key in ("image_id", "category_id")} for box in blocks.results()]
     assert sorespot.evaluate(f"predictions:{written('r.json', results)}", blocks.labels).map == pytest.approx(1)
+
+
+def test_voc_lists_no_classes_so_a_box_of_any_other_is_false(blocks):
+    named = [
+        box | {"file_name": f"{box['image_id'] - 1:03}.png", "category_name": NAMES[box["category_id"] - 1]}
+        for box in blocks.results()
+    ]
+    planes = [box | {"category_id": 9, "category_name": "plane"} for box in named]
+    old, new, data = (
+        f"predictions:{written('a.json', named)}",
+        f"predictions:{written('b.json', named + planes)}",
+        voc(blocks),
+    )
+    assert sorespot.evaluate(new, data).summary["at_threshold"]["precision"] == 0.5
+    assert sorespot.diff(old, new, data).verdict == "worse"
+
+
+def test_vocs_training_part_is_left_out(blocks):
+    for part, rows in (("train", ROWS[10:]), ("val", ROWS[:10])):
+        written(f"d/ImageSets/Main/{part}.txt", "\n".join(f"{row:03}" for row in rows))
+    assert len(open_photos(voc(blocks))) == 10
+
+
+def test_cocos_own_ids_against_yolo_labels_whose_names_look_like_switches(blocks):
+    data, names = roboflow_yolo(blocks), ", ".join([*map(str, range(78)), "no", "on"])
+    written(data, f"val: valid/images\nnames: [{names}]")
+    for row in ROWS:
+        written(
+            f"d/valid/labels/{row:03}.txt",
+            "".join(f"{78 + int(line[0])}{line[1:]}\n" for line in blocks.yolo_lines(row).splitlines()),
+        )
+    results = [
+        box | {"image_id": f"{box['image_id'] - 1:03}", "category_id": 88 + box["category_id"]}
+        for box in blocks.results()
+    ]
+    assert sorespot.evaluate(f"predictions:{written('r.json', results)}", data).recall == {"no": 1, "on": 1}

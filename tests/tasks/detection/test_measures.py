@@ -138,15 +138,15 @@ def test_the_gate():
     truth, found = random_boxes(0, 400, 60, 3000)
     old = scorecard(truth, found, 400, 60)
 
-    def gate(boxes, judges_thresholds=False, tolerance=0.05):
-        return DetectorGate(old, scorecard(truth, boxes, 400, 60), tolerance, judges_thresholds)
+    def gate(boxes, tolerance=0.05):
+        return DetectorGate(old, scorecard(truth, boxes, 400, 60), tolerance)
 
     assert gate(found).verdict == "equivalent"
     without = gate(found[found.label != 7])
     assert (without.verdicts["map50"], without.lost, without.verdict) == ("equivalent", [7], "worse")
     timid = replace(found, score=found.score * 0.6)
-    assert gate(timid, True).verdicts == {"map50": "equivalent", "map": "equivalent", "f1": "worse"}
+    assert gate(timid).verdicts == {"map50": "equivalent", "map": "equivalent", "f1": "worse"}
     assert (
-        DetectorGate(*[scorecard(truth[truth.photo < 5], found[found.photo < 5], 5, 60)] * 2, 0.5, False).verdict
+        DetectorGate(*[scorecard(truth[truth.photo < 5], found[found.photo < 5], 5, 60)] * 2, 0.5).verdict
         == "undecided"
     )

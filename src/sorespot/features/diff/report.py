@@ -1,6 +1,6 @@
 """The verdict, the page and the files of a diff."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -25,17 +25,13 @@ from sorespot.core.slices import Slice
 from sorespot.features.diff.blame import Blame
 from sorespot.features.diff.changes import Changes
 from sorespot.features.diff.costs import Cost
+from sorespot.features.diff.model_sections import blame_sections, size_and_speed
 from sorespot.features.diff.verdict import further_reasons, headline, what_would_decide
 from sorespot.features.diff.versions import Version, card_differences
 
 _TILES = 24  # pictures in a section
 _CHARTED = 16  # classes
-_LAYERS = 12
 _OPEN = "to be labelled"
-
-
-def _bytes(size: int | None) -> str:
-    return "unknown" if size is None else f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.0f} kB"
 
 
 @dataclass(frozen=True)
@@ -298,44 +294,6 @@ class Findings:
                 first = replace(first, table=Table([*first.table.header, "Fixed / regressed"], rows))
             yield from [first, *rest[: 1 if event == "fixed" else None]]
 
-    def _layers(self) -> Iterator[Section]:
-        blame = self.blame
-        if not blame or blame.undone is None:
-            return
-        way = "exact" if blame.orders is None else f"from {blame.orders} random orders of the layers"
-        text = (
-            f"The Shapley value of each layer's new weights, as a share of the margin lost on {blame.inputs} "
-            f"{blame.event} inputs ({way}). Keep the first in full precision, and run `diff` again: the last column "
-            "counts these inputs alone, and others may break."
-        )
-        if (total := sum(blame.shares.values())) < 0.95:
-            text += f" The weights explain {total:.0%} of the loss. The rest comes from the cards or the code."
-        if blame.is_tangled:
-            text += (
-                " Mixes of old and new layers do far worse than either model, as they do after separate training. "
-                "So the shares say little."
-            )
-        rows = [
-            [layer, Bar(min(max(share, 0), 1), f"{share:z.0%}"), blame.undone.get(layer, "")]
-            for layer, share in list(blame.shares.items())[:_LAYERS]
-            if abs(share) >= 0.005
-        ]
-        table = Table(["Layer", "Share", "Inputs won back with its old weights"], rows)
-        yield Section("Which layer is to blame", text, table=table)
-
-    def _costs(self) -> Section:
-        cells: dict[str, Callable[[Cost], str]] = {
-            "On disk": lambda cost: _bytes(cost.file_bytes),
-            "Parameters": lambda cost: "unknown" if cost.parameters is None else f"{cost.parameters:,}",
-            "An input, in batches": lambda cost: f"{1e3 * cost.seconds_per_input:.3g} ms",
-            "An input alone": lambda cost: f"{1e3 * cost.seconds_alone:.3g} ms",
-        }
-        rows = [[name, *map(cell, self.costs)] for name, cell in cells.items()]
-        text = f"The best of a few timings on this machine's {self.old.subject.device.type.upper()}, without decoding."
-        return Section(
-            "Size and speed", text, table=Table(["", f"Old: {self.old.name}", f"New: {self.new.name}"], rows)
-        )
-
     def report(self, step: Next | None) -> Report:
         changes = self.changes
         sections = [
@@ -344,8 +302,8 @@ class Findings:
             *self._pictures("What broke", np.flatnonzero(changes.regressed), "The old model was right.", "regressed"),
             *self._pictures("What was fixed", np.flatnonzero(changes.fixed), "The new model is right.", "fixed"),
             *self._by_slice(),
-            *self._layers(),
-            *([self._costs()] if self.costs else []),
+            *blame_sections(self.blame),
+            *([size_and_speed(self.old, self.new, self.costs)] if self.costs else []),
         ]
         if changes.unlabelled.sum() == len(changes.disagreements):
             sections[1:1] = self._pictures(

@@ -120,4 +120,4 @@ def class_order_message(found: Boxes, truth: Boxes, names: Sequence[str]) -> str
         return None
     pairs = list(wrong.items()) or [pair for pair, _ in seen.most_common(3)]
     examples = first_few([f"its {names[own]} is the data's {names[true]}" for own, true in pairs], 3)
-    return f"its classes seem to be in another order: {examples}. List them in the model's order, under classes."
+    return f"its classes seem to be in another order: {examples}. Give them in the model's order, with --classes."

@@ -33,8 +33,6 @@ class DetectorGate:
     old: DetectionScorecard
     new: DetectionScorecard
     tolerance: float
-    judges_thresholds: bool
-    """AP does not see scores that all fall, which matters once a card fixes a threshold."""
 
     @cached_property
     def rates(self) -> dict[str, Rate]:
@@ -42,7 +40,7 @@ class DetectorGate:
         drawn = {
             name: [mean_over_classes(card.drawn(name)) for card in (self.old, self.new)] for name in ("map50", "map")
         }
-        drawn |= {"f1": [_drawn_f1(self.old), _drawn_f1(self.new)]} if self.judges_thresholds else {}
+        drawn["f1"] = [_drawn_f1(self.old), _drawn_f1(self.new)]  # AP misses false boxes of a class without objects
         return {
             name: change_of(new - old, self.clusters, len(self.old.matched.objects))
             for name, (old, new) in drawn.items()

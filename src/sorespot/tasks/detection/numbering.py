@@ -17,6 +17,8 @@ _BY_ID, _FROM_0, _FROM_1 = "the data's category ids", "positions from 0", "posit
 _CLEAR_FACTOR, _CLEAR_LEAD = 2, 5  # by which one reading must beat another
 _MOST_COMPARED = 50_000  # boxes
 _MOST_CLASSES = 100_000
+_COCO_IDS = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+"""Results for its 80 classes have these, whatever format the labels were converted to."""
 _PLACEHOLDERS = ("N/A", "__background__")
 
 
@@ -43,6 +45,8 @@ def _readings(
     if photos.category_ids:
         by_id = {_BY_ID: {number: place for place, number in enumerate(photos.category_ids)}}
         readings = readings | by_id if detector.numbers_are_positions or detector.names else by_id | readings
+    if len(own) == len(_COCO_IDS):
+        readings["COCO's own ids, from 1 to 90"] = dict(zip(_COCO_IDS, places.values()))
     if len(numbers) == len(own):
         readings["ids with gaps, in the classes' order"] = dict(zip(numbers, places.values()))
     return readings
@@ -69,6 +73,19 @@ def _chosen(detector: Detector, found: Boxes, photos: Photos, names: Sequence[st
     return readings[best]
 
 
+def class_names(photos: Photos, *detectors: Detector) -> Sequence[str] | None:
+    """The data's come first. Where it does not list its classes, the models' others follow."""
+    names = list(photos.names or ())
+    for own in (one.names or () for one in detectors if not (photos.names and photos.lists_its_classes)):
+        known = _places(own, names)
+        names += [
+            name
+            for at, name in enumerate(own)
+            if at not in known and not (photos.names and name.startswith(_PLACEHOLDERS))
+        ]
+    return names or None
+
+
 @dataclass(frozen=True)
 class Numbering:
     names: Sequence[str]
@@ -76,11 +93,9 @@ class Numbering:
     table: Mapping[int, int]
 
     @classmethod
-    def of(
-        cls, detector: Detector, found: Boxes, photos: Photos, otherwise: Sequence[str] | None = None
-    ) -> "Numbering":
+    def of(cls, detector: Detector, found: Boxes, photos: Photos, given: Sequence[str] | None = None) -> "Numbering":
         highest = max(int(boxes.label.max(initial=0)) for boxes in (found, photos.truth or found))
-        if not (names := photos.names or otherwise or detector.names):
+        if not (names := given or class_names(photos, detector)):
             names = list(map(str, range(min(highest, _MOST_CLASSES) + 1)))
         if photos.truth and photos.truth.label.max() >= len(names):
             raise InputError(
@@ -111,11 +126,12 @@ class Numbering:
             classes = count(len(unjudged), "class", "classes")
             notices.skip(
                 "boxes of other classes",
-                f"the data lacks {classes} ({first_few(unjudged, 3)}), whose boxes are left out",
+                f"the data lacks {classes} ({first_few(unjudged, 3)}), "
+                f"whose {len(found) - len(self.applied(found)):,} boxes are left out",
             )
         if lacking:
             notices.skip(
-                "classes that the model lacks",
+                "classes that the model never names",
                 f"the objects of {first_few(lacking, 5)} count as missed. If it calls them otherwise, give --classes",
             )
 

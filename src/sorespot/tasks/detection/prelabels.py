@@ -27,7 +27,9 @@ Paste config.xml as the labelling interface, and import selection-tasks.json.
 
 For CVAT, make a task from photos/, and upload ../prelabels.json to it as COCO 1.0.
 
-Mend the boxes, add what is missing, and export as COCO. Give that file to --labels.
+Mend the boxes, add what is missing, and export as COCO.
+Save it in this folder as export.json, where it finds its photos.
+The report's next command reads it there.
 """
 
 

@@ -34,7 +34,7 @@ class Detections:
     def of(
         cls, detector: Detector, photos: Photos, rows: np.ndarray | None = None, names: Sequence[str] | None = None
     ) -> "Detections":
-        """`names` serve where the data has none."""
+        """`names` are the classes, where two detectors must share them."""
         raw = detector.boxes_on(photos, np.arange(len(photos)) if rows is None else rows)
         numbering = Numbering.of(detector, raw, photos, names)
         numbering.tell(detector, raw, photos)
@@ -54,7 +54,7 @@ def threshold_for(detector: Detector, matched: Matched | None) -> tuple[float, s
         return detector.card.threshold, "the card's"
     if best := matched and matched.sweep().best_threshold:
         return best, "that of the best F1 on this data"
-    return USUAL_THRESHOLD, "a usual one, as no labels give a better"
+    return USUAL_THRESHOLD, "a usual one"
 
 
 class DetectorSession(BaseSession):

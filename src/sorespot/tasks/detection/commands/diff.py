@@ -9,6 +9,7 @@ from sorespot.core.errors import InputError
 from sorespot.core.matching import cluster_notes
 from sorespot.core.runs.junit import Case, withdraw
 from sorespot.core.runs.options import Common, PathLike, cluster_column, paths_among
+from sorespot.core.runs.report import InRun
 from sorespot.core.runs.session import recipe_of
 from sorespot.core.stats.paired import PASSING
 from sorespot.features.diff import Diff, tolerance_of
@@ -17,6 +18,7 @@ from sorespot.tasks.detection.commands.diff_findings import by_labels, by_likene
 from sorespot.tasks.detection.commands.evaluate import read_columns
 from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.models.loading import load_detector
+from sorespot.tasks.detection.numbering import class_names
 from sorespot.tasks.detection.session import Detections, detector_session
 
 
@@ -45,7 +47,10 @@ def diff(
             notices.warn("OLD and NEW have the same weights and settings. Unless that is meant, check their paths.")
         photos = session.photos(data, "data")
         read_columns(photos, labels)
-        cluster, before = cluster_column(photos.source, cluster), Detections.of(session.detector, photos)
+        cluster, before = (
+            cluster_column(photos.source, cluster),
+            Detections.of(session.detector, photos, names=class_names(photos, session.detector, other)),
+        )
         both, clusters = (
             (before, Detections.of(other, photos, names=before.names)),
             PhotoLooks.of(photos, cluster).clusters,
@@ -57,11 +62,12 @@ def diff(
         )
         report, passed = compared.report(share, cluster_notes(clusters, cluster)), compared.verdict in PASSING
         if compared.asked:
-            purpose = (
-                "label the photos in label-studio/, a random sample of those that differ, and compare on the export"
-            )
+            purpose = "label the sample of photos in label-studio/, save the export there, and compare"
             named = new if isinstance(new, str | os.PathLike) else "NEW"
-            report = replace(report, next=session.next(purpose, "diff", named, "EXPORT.json", tolerance=tolerance))
+            report = replace(
+                report,
+                next=session.next(purpose, "diff", named, InRun("label-studio/export.json"), tolerance=tolerance),
+            )
         summary = {"verdict": compared.verdict, "passed": passed, **compared.summary, "inputs": len(photos)}
         summary |= {"clusters": clusters.count, "selected": len(compared.asked)}
         for role, detector in (("old", session.detector), ("new", other)):

@@ -55,7 +55,10 @@ def by_labels(both: Sequence[Detections], clusters: Clusters, tolerance: float, 
         DetectionScorecard(photos.source, names, m, t, np.arange(len(photos)), clusters, seed)
         for m, t in zip(matched, thresholds)
     )
-    gate, objects = DetectorGate(old, new, tolerance, any(stated)), old.matched.objects
+    gate, objects = DetectorGate(old, new, tolerance), old.matched.objects
+    if not any(stated) and abs(old.threshold - new.threshold) > SAME_SCORE:
+        moved = f"the best moves from {old.threshold:g} to {new.threshold:g}, and each model was judged at its own"
+        notices.skip("the threshold", f"{moved}. If you will keep yours, put it in a card")
     (before, after), scores = gate.found, np.column_stack([m.found_at for m in matched])
     places = np.flatnonzero(before != after)
     places = places[np.argsort(-np.abs(np.diff(scores[places].clip(0))[:, 0]), kind="stable")]

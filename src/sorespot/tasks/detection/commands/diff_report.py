@@ -82,7 +82,10 @@ class Compared:
             for outcome, places in self.changed.items()
             if len(places)
         ]
-        further = [f"{words[0].upper() if words[0] != 'm' else 'm'}{words[1:]}." for words in self.reasons[1:]]
+        further = [
+            f"{words[0].upper() if words[0] != 'm' else 'm'}{words[1:].removesuffix('.')}."
+            for words in self.reasons[1:]
+        ]
         return Report(
             f"{verdict_words(self.verdict, tolerance)}: {self.reasons[0]}.",
             "fine" if self.verdict in PASSING else "problem" if self.verdict == "worse" else "warning",

@@ -1,5 +1,6 @@
 """`select`: the photos with most to fix, for the work of labelling them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -13,7 +14,7 @@ from sorespot.core.data.ids import Names
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import InputError, count, first_few
 from sorespot.core.runs.options import Common, budget_of, cluster_column, paths_among
-from sorespot.core.runs.report import Next, Opens, Report, Section
+from sorespot.core.runs.report import InRun, Next, Opens, Report, Section
 from sorespot.core.runs.report.gallery import Gallery
 from sorespot.features.select import Selection
 from sorespot.tasks.detection import pictures
@@ -37,7 +38,8 @@ def rows_in(pool: Photos, export: Photos) -> np.ndarray:
     def row_of(sample: str) -> int:
         parts = PurePosixPath(sample).parts
         names = ["/".join(parts[start:]) for start in range(len(parts))]
-        names += [parts[-1].partition(mark)[2] for mark in ("__", "-")] + [parts[-1].removesuffix(".png")]
+        names += [parts[-1].partition(mark)[2] for mark in ("__", "-")]
+        names += [parts[-1].removesuffix(".png"), re.sub(r"_[a-zA-Z]+\.rf\..*", "", parts[-1])]
         return next((rows[0] for name in names if name and len(rows := known.rows(name)) == 1), -1)
 
     return np.array(list(map(row_of, export.source.ids)), int)
@@ -48,16 +50,22 @@ def _answers(pool: Photos, numbering: Numbering, labels: Any) -> tuple[np.ndarra
     rows, truth = np.zeros(0, int), Boxes.joined([])
     for export in (open_photos(given, "--labels") for given in several(labels)):
         own, boxes = rows_in(pool, export), numbering.labels_of(export)
-        if (own < 0).all() or not len(boxes):
+        if (own < 0).all():
             raise InputError(
-                f"{export.source.name}: has no labelled photo of the pool. Give a COCO, YOLO or VOC export."
+                f'{export.source.name}: none of its photos, such as "{export.source.ids[0]}", is in the pool.'
             )
+        if export.truth is None and export.names is None:
+            raise InputError(f"{export.source.name}: has no labels. Give a COCO, YOLO or VOC export.")
         if stray := [sample for sample, row in zip(export.source.ids, own) if row < 0]:
             notices.skip(
                 "answers",
                 f"{count(len(stray), 'photo')} of {export.source.name} is not in the pool ({first_few(stray, 2)})",
             )
         boxes = replace(boxes, photo=own[boxes.photo])[own[boxes.photo] >= 0]
+        if export.sizes.all() and pool.sizes.all():  # some tools resize what they export
+            boxes = boxes.moved(
+                pool.sizes[boxes.photo] / export.sizes[own.argsort()[np.searchsorted(np.sort(own), boxes.photo)]]
+            )
         rows, truth = np.union1d(rows, own[own >= 0]), Boxes.joined([truth[~np.isin(truth.photo, own)], boxes])
     return rows, truth
 
@@ -169,7 +177,7 @@ def select(
             budget=budget,
             reference=reference,
             cluster=cluster,
-            labels=[*paths_among(labels), "EXPORT.json"],
+            labels=[*paths_among(labels), InRun("label-studio/export.json")],
         )
         marks = pictures.Marks(photos, seen.names, shown, np.full(len(shown), pictures.ANSWER), ("", "the model's box"))
         summary = {

@@ -20,6 +20,8 @@ def _in_folder(folder: Path) -> Listing:
     of_kind = {kind: [name for name in names if name.lower().endswith(kind)] for kind in (".json", ".xml")}
     images = [name for name in names if Path(name).suffix.lower() in Images.suffixes]
     if "tests.json" in names and "summary.json" in names:
+        if not images:
+            raise InputError(f"{folder}: this suite has no test, as its search found none.")
         return read_coco(folder / "tests.json")
     if configs := [name for name in names if name.lower() in ("data.yaml", "data.yml", "dataset.yaml")]:
         return read_yolo(folder / configs[0])

@@ -74,7 +74,8 @@ def read_coco(path: Path) -> Listing:
         categories = sorted(content.get("categories") or [], key=lambda one: int(one["id"]))
         # Roboflow lists the project's name as a category above all others.
         parents, used = {one.get("supercategory") for one in categories}, {id_text(box["category_id"]) for box in boxes}
-        if categories and categories[0].get("supercategory") == "none" and categories[0]["name"] in parents:
+        parents |= {one["name"] for one in categories[1:]}
+        if categories and categories[0].get("supercategory", "none") == "none" and categories[0]["name"] in parents:
             categories = categories[id_text(categories[0]["id"]) not in used :]
         image_ids, category_ids = [image["id"] for image in images], [int(one["id"]) for one in categories]
         photo = _found(_places(image_ids, "images", path), boxes, "image_id", path)

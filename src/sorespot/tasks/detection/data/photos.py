@@ -43,6 +43,8 @@ class Listing:
     metadata: Metadata = field(default_factory=dict)
     tests: np.ndarray | None = None
     """In a suite: which labelled boxes are its tests."""
+    lists_its_classes: bool = True
+    """Otherwise its `names` are only those that occur, and a box of any other class is false."""
 
 
 def unlabelled(folder: Path, images: Sequence[str]) -> Listing:
@@ -149,6 +151,7 @@ class Photos:
     turns: np.ndarray
     """The EXIF orientation that each photo's labels were turned by."""
     tests: np.ndarray | None
+    lists_its_classes: bool
 
     @classmethod
     def of(cls, listing: Listing, path: Path) -> "Photos":
@@ -163,7 +166,17 @@ class Photos:
             order = np.argsort(truth.photo, kind="stable")
             order = order[_usable(truth, sizes, source)[order]]
             truth, tests = truth[order], tests if tests is None else tests[order]
-        return cls(source, sizes, truth, listing.names, listing.image_ids, listing.category_ids, turns, tests)
+        return cls(
+            source,
+            sizes,
+            truth,
+            listing.names,
+            listing.image_ids,
+            listing.category_ids,
+            turns,
+            tests,
+            listing.lists_its_classes,
+        )
 
     def __len__(self) -> int:
         return len(self.source)
@@ -172,8 +185,8 @@ class Photos:
     def labels(self) -> Boxes:
         if self.truth is None or not len(self.truth):
             raise InputError(
-                f"{self.source.name}: has no labelled boxes. Give a COCO JSON file, a YOLO data.yaml or folder "
-                "(images/ beside labels/), or a Pascal VOC folder."
+                f"{self.source.name}: has no labelled boxes, which this needs. Photos without objects count only beside "
+                "some with. Labels are read from COCO JSON, YOLO text in labels/, and VOC XML."
             )
         return self.truth
 

@@ -37,10 +37,21 @@ def _parsed(path: Path) -> ElementTree.Element:
     return root
 
 
+def _held_out_part(folder: Path) -> set[str] | None:
+    """The names of its photos, where ImageSets/ parts them from the training photos."""
+    train, *others = (folder / f"ImageSets/Main/{name}.txt" for name in ("train", "val", "test"))
+    if not train.is_file() or not (listed := next(filter(Path.is_file, others), None)):
+        return None
+    notices.warn(f"{folder}: its part {listed.name} is used.")
+    return {Path(line.strip()).name for line in read_text(listed).splitlines()}
+
+
 def read_voc(folder: Path, annotations: Sequence[str], images: Sequence[str]) -> Listing:
     if len(splits := splits_among(annotations)) > 1:
         raise InputError(f"{folder}: holds several parts ({first_few(splits, 3)}). Give the folder of one of them.")
     photos = [name for name in images if not name.startswith("Segmentation")]
+    if part := _held_out_part(folder):
+        annotations, photos = ([name for name in names if Path(name).stem in part] for names in (annotations, photos))
     known, ids, wanted, sizes, objects = Names(photos), [], [], [], []
     for row, name in enumerate(annotations):
         with reading(folder / name, "a Pascal VOC annotation"):
@@ -69,4 +80,5 @@ def read_voc(folder: Path, annotations: Sequence[str], images: Sequence[str]) ->
         truth if objects else None,
         list(names) or None,
         np.array(sizes),
+        lists_its_classes=False,
     )

@@ -74,8 +74,10 @@ def _names_in(path: Path) -> list[str] | None:
     if path.suffix.lower() not in (".yaml", ".yml"):
         return [line.strip() for line in read_text(path).splitlines() if line.strip()]
     with reading(path, "a YOLO data.yaml"):
-        if not isinstance(names := _config(path).get("names"), dict):
-            return names and list(map(str, names))
+        _config(path)
+        as_typed = yaml.load(read_text(path), yaml.BaseLoader) or {}  # or a class "no" would be read as False
+        if not isinstance(names := {key.lower(): value for key, value in as_typed.items()}.get("names"), dict):
+            return list(map(str, names)) if names else None
         numbered = {int(number): str(name) for number, name in names.items()}
         return [numbered.get(number, f"({number})") for number in range(max(numbered) + 1)]
 

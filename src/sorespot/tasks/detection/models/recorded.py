@@ -60,7 +60,7 @@ def _results(path: Path) -> _Stored:
 
 def _text_files(folder: Path) -> _Stored:
     files, rows = [name for name in list_files(folder, {".txt"}) if Path(name).name != "classes.txt"], []
-    if not files:
+    if not files and any(folder.iterdir()):
         raise InputError(f"{folder}: has no .txt files. Give the folder of YOLO predictions, or COCO results as .json.")
     for place, name in enumerate(files):
         for where, values in lines_of(folder / name):
