@@ -185,7 +185,7 @@ class Photos:
     def labels(self) -> Boxes:
         if self.truth is None or not len(self.truth):
             raise InputError(
-                f"{self.source.name}: has no labelled boxes, which this needs. Photos without objects count only beside "
+                f"{self.source.name}: has no labelled boxes. Photos without objects count only beside "
                 "some with. Labels are read from COCO JSON, YOLO text in labels/, and VOC XML."
             )
         return self.truth
