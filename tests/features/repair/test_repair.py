@@ -178,3 +178,15 @@ def test_a_classifier_that_masks_its_gradients_is_rejected(hardened, monkeypatch
     searches = iter(["race", "swarm"])
     monkeypatch.setattr(measures, "chosen_search", lambda *_: next(searches))
     assert "masked its gradients" in str(result := hardened(90, max_drop=100)) and not result.model
+
+
+@pytest.mark.slow
+def test_a_scan_suggests_hardening_only_a_small_model(digits, monkeypatch):
+    def told(name):
+        result = sorespot.scan(digits.card, tuple(part[:30] for part in digits.reference), effort=0.05, out=name)
+        assert result.steps["generate"].ids
+        return str(result)
+
+    assert "harden it" in told("small")
+    monkeypatch.setattr("sorespot.core.model.budget.LARGE_PASS_VALUES", 0)
+    assert "harden it" not in told("large")
