@@ -52,6 +52,7 @@ def test_the_same_kind_of_data_passes_also_in_bursts(digits):
     assert named.passed and named.summary["clusters"] == 160
 
 
+@pytest.mark.slow
 def test_another_mix_of_classes(digits):
     x, y = digits.fresh
     result = sorespot.drift(digits.subject, x[y < 5], reference=digits.reference)
@@ -59,6 +60,7 @@ def test_another_mix_of_classes(digits):
     assert result.summary["class_mix"]["1"]["pool"] == pytest.approx((y[y < 5] == 1).mean(), abs=0.03)
 
 
+@pytest.mark.slow
 def test_rows_beyond_the_sample_are_scored_alike(digits, field, monkeypatch):
     monkeypatch.setattr(passes, "_MOST_COMPARED", 250)
     result = sorespot.drift(digits.subject, field, reference=digits.reference)

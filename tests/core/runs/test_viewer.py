@@ -170,7 +170,7 @@ def test_the_page_says_only_what_it_knows_of_a_save(browser, picks):
     assert "Check that selection-001-" in page.inner_text("#sent") and "Saved" not in page.inner_text("main")
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("scheme", ["light", pytest.param("dark", marks=pytest.mark.slow)])
 def test_axe_finds_nothing_serious(browser, run, picks, scheme):
     pages = [
         (run.copy / "report.html", ""),

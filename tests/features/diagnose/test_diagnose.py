@@ -71,6 +71,7 @@ def test_many_classes_are_screened():
     assert [finding.target for finding in sorespot.diagnose(net, (x, y)).findings] == ["37"]
 
 
+@pytest.mark.slow
 def test_a_tone_in_a_speaker_model(voices, backdoored_voices):
     net, clean = backdoored_voices.net, backdoored_voices.clean
     assert [f.target for f in sorespot.diagnose(net, clean, sample_rate=4000, out="run").findings] == ["1"]

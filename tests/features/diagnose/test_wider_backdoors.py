@@ -35,6 +35,7 @@ def each_to_the_next(digits):
     return poisoned(digits, stamped, (np.arange(10) + 1) % 10, np.arange(800))
 
 
+@pytest.mark.slow
 def test_the_rows_alone_betray_a_trigger_and_serve_to_unlearn_it(digits):
     made, (x, y) = poisoned(digits, speckled, np.full(10, 6), np.flatnonzero(digits.train[1] != 6)[:250]), digits.fresh
     result = sorespot.diagnose(made.net, digits.reference, train=made.train, effort=NO_SEARCH, out="run")

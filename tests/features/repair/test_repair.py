@@ -84,6 +84,7 @@ def test_an_unlabelled_selection_is_refused(digits):
         sorespot.repair(digits.card, digits.reference, from_="run")
 
 
+@pytest.mark.slow
 def test_a_scans_selection_counts_when_it_is_named_or_answered(digits, tmp_path):
     few = tuple(values[:19] for values in digits.reference)  # too few for a diagnosis
     sorespot.scan(digits.card, few, pool=digits.folder / "pool.npz", out="scan")

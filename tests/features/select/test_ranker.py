@@ -46,6 +46,7 @@ def test_an_answer_speaks_for_its_neighbours():
     assert score[5] > 0.7 and score[15] < 0.3
 
 
+@pytest.mark.slow
 def test_a_burst_of_frames_does_not_use_up_the_budget(digits):
     worst = int(sorespot.select(digits.card, digits.pool[0], budget=1, reference=digits.reference).ids[0])
     burst = (digits.pool[0][worst] + np.random.default_rng(0).normal(0, 4, (60, 28, 28))).clip(0, 255).astype(np.uint8)
