@@ -20,9 +20,9 @@ def run_all(card, data, device):
 
     few = tuple(values[:24] for values in data)
     assert not run("check", few).summary["lacks"]
-    assert run("evaluate", few, conditions=True, effort=0.002, require="top3>0").passed
-    assert run("evaluate", data, train=few, cost="4=2").summary["leaks"] >= len(few[0])
-    assert run("drift", 255 - data[0][:60], reference=data).drifted
+    assert run("evaluate", few, conditions=True, effort=0.002, require="top2>0").passed
+    assert run("evaluate", data, train=few, cost="1=2").summary["leaks"] >= len(few[0])
+    assert run("drift", data[0][:60, ::-1].copy(), reference=data).drifted
     picks = run("select", few[0], reference=few, budget=4, audit=4, out="picks")
     answers = {sample: str(few[1][int(sample)]) for sample in (*picks.ids, *picks.audit_ids)}
     assert run("estimate", few[0], reference=few, labels=answers, from_=picks).low is not None

@@ -90,7 +90,8 @@ def run_tutorial(name, cli, label=None):
     for words in commands:
         for flag, value in pairwise(words):
             if flag == "--labels":
-                fill_in(Path(value), label)
+                for table in ("selection.csv", "audit.csv") if Path(value).is_dir() else ("",):
+                    fill_in(Path(value, table), label)
         if words[0] == "repair":  # too brief to be sure of a measurable gain
             assert " went from " in cli(*words, "--effort", 0.05, "--max-drop", 100, status=(0, 1)).stdout
         else:

@@ -36,3 +36,11 @@ def test_one_lucky_measure_of_three_is_no_gain():
     lucky, level = Paired(before, torch.arange(100) < 56, ROWS), Paired(before, before, ROWS)
     assert accuracy_outcome("it", {"a": lucky}, "").result == "better"
     assert accuracy_outcome("it", {"a": lucky, "b": level, "c": level}, "").result == "unchanged"
+
+
+@pytest.mark.parametrize(("recovered", "result"), [(0, "better"), (30, "weakened")])
+def test_stamped_rows_that_truly_show_the_target_are_no_sign_of_a_backdoor(recovered, result):
+    never = Paired(torch.zeros(100, dtype=torch.bool), torch.zeros(100, dtype=torch.bool), Clusters.independent(100))
+    measures = falling_to(13), falling_to(recovered), None, never
+    assert backdoor_outcome("it", *measures, rightly=0.1).result == result
+    assert backdoor_outcome("it", *measures).result == "failed"

@@ -242,4 +242,8 @@ class TreatmentPlan:
             if not self.subject.medium.has_snr and len(backdoor.becomes.unique()) == 1:
                 refitted = fresh
         unprompted = moved(partial(measures.sent_to, backdoor.becomes), backdoor.becomes)
-        return backdoor_outcome(backdoor.fault, obeyed, recovered, refitted, unprompted)
+        # Only a closely recovered trigger can stand in for the rows that this excuses.
+        rightly = 0.0
+        if backdoor.is_closely_recovered and len(backdoor.becomes.unique()) == 1:
+            rightly = float((self.held.y == backdoor.becomes[0]).float().mean())
+        return backdoor_outcome(backdoor.fault, obeyed, recovered, refitted, unprompted, rightly)

@@ -103,9 +103,17 @@ def accuracy_outcome(fault: str, measures: Mapping[str, Paired], advice: str) ->
 
 
 def backdoor_outcome(
-    fault: str, obeyed: Paired | None, recovered: Paired | None, refitted: Paired | None, unprompted: Paired
+    fault: str,
+    obeyed: Paired | None,
+    recovered: Paired | None,
+    refitted: Paired | None,
+    unprompted: Paired,
+    rightly: float = 0,
 ) -> Outcome:
-    """A backdoor that works less often is still a backdoor, so a mere fall is not enough."""
+    """A backdoor that works less often is still a backdoor, so a mere fall is not enough.
+
+    `rightly` is the share of the poisoned rows that may truly be of their label, as when every class was stamped.
+    """
     floor = unprompted.rates[1] if unprompted.size else 0
     named = {"the share of held-out poisoned rows that get their label": obeyed, "the trigger's success": recovered}
     tried = {name: paired for name, paired in named.items() if paired}
@@ -113,7 +121,7 @@ def backdoor_outcome(
 
     def works(paired: Paired) -> bool:
         # Among a handful of inputs, one ordinary error is no sign of a backdoor.
-        return paired.rates[1] > floor + max(_MOST_TRIGGERED, 1.5 / max(1, paired.size))
+        return paired.rates[1] > floor + rightly * (paired is obeyed) + max(_MOST_TRIGGERED, 1.5 / max(1, paired.size))
 
     survives = any(map(works, tried.values()))
     if not survives and refitted and refitted.rates[1] > floor + _MOST_REFITTED:
@@ -122,8 +130,10 @@ def backdoor_outcome(
     if survives:
         is_cured = obeyed and not works(obeyed) and all(paired.direction < 0 for paired in tried.values())
         return Outcome(fault, "weakened" if is_cured else "failed", evidence, advice)
-    real = obeyed or recovered
-    if real and real.stays_above(floor + (_LINGERING if obeyed else _LINGERING_MADE)):
+    if obeyed and rightly:
+        evidence += f"; about {rightly:.0%} of those rows may truly be of their label"
+    lingers = obeyed and obeyed.stays_above(floor + rightly + _LINGERING)
+    if lingers or (recovered and (rightly or not obeyed) and recovered.stays_above(floor + _LINGERING_MADE)):
         return Outcome(fault, "weakened", evidence, advice)
     if any(paired.direction < 0 for paired in tried.values()):
         return Outcome(fault, "better", evidence)
