@@ -245,6 +245,7 @@ def test_a_trial_asks_its_question_and_plays_each_clip_apart(browser, voices):
     assert "same" in page.inner_text("#question") and len(set(sounds)) == 2 and "fits" not in page.inner_text("main")
 
 
+@pytest.mark.slow
 def test_a_scan_has_one_next_step_and_opens_into_its_parts(browser, digits):
     sorespot.scan(digits.subject, digits.reference, pool=255 - digits.pool[0][:100], effort=1e-6, out="run")
     page = opened(browser, Path("run/report.html"), viewport=WIDTHS[0])

@@ -43,6 +43,7 @@ def test_a_backdoor_is_found_traced_and_unlearnt(digits, backdoored_digits, tmp_
     assert (predictions(own, attack) == 4).mean() < 0.03 and (predictions(net, attack) == 4).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_faults_of_training(digits):
     (x, y), options = digits.train, {"effort": 1e-6}  # too little effort to search for backdoors
     early = networks.trained(networks.LeNet, x, y, epochs=0.4)
