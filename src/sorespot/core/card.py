@@ -46,15 +46,16 @@ def _names(value: Any) -> Any:
     return [str(name) for name in names] if isinstance(names, list | tuple | range) else names
 
 
-_Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _Task = BeforeValidator(lambda value: task_named(value).name)
 _Side = Annotated[int, Field(gt=0, le=MAX_INPUT_SIDE)]
 Span = tuple[float, float]
 Size = Annotated[tuple[_Side, _Side], BeforeValidator(_pair)]
+Listed = BeforeValidator(_listed)
 ClassNames = Annotated[tuple[str, ...] | None, BeforeValidator(_names)]
 
 
-class _Table(BaseModel):
+class CardTable(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -66,28 +67,32 @@ class _Table(BaseModel):
         if len(table) < len(given):
             raise ValueError("a key appears twice, in two spellings. Keep one.")
         for key in table.keys() - cls.model_fields.keys():
-            if key in Card.model_fields:
-                raise ValueError(f'"{key}" belongs at the top of the card, above any [table].')
-            if cls is Card and key in ImageCard.model_fields | AudioCard.model_fields:
-                raise ValueError(f'"{key}" belongs under [image] or [audio].')
-            if cls in (Card, AudioCard) and key in FeaturesCard.model_fields:
-                raise ValueError(f'"{key}" belongs under [features].')
-            raise ValueError(f'"{key}" is not a key. {suggestion(key, cls.model_fields)}')
+            raise ValueError(cls.about_unknown(key))
         return table
 
+    @classmethod
+    def about_unknown(cls, key: str) -> str:
+        if key in Card.model_fields:
+            return f'"{key}" belongs at the top of the card, above any [table].'
+        if cls is Card and key in ImageCard.model_fields | AudioCard.model_fields:
+            return f'"{key}" belongs under [image] or [audio].'
+        if cls in (Card, AudioCard) and key in FeaturesCard.model_fields:
+            return f'"{key}" belongs under [features].'
+        return f'"{key}" is not a key. {suggestion(key, cls.model_fields)}'
 
-class ImageCard(_Table):
+
+class ImageCard(CardTable):
     channels: Annotated[Literal[1, 3], BeforeValidator(lambda v: int(v) if v in ("1", "3") else v)] = 3
     size: Size
     resize: _Side | tuple[_Side, _Side] | None = None
-    crop_rounding: Annotated[Literal["even", "down"], _Lower] = "even"
-    interpolation: Annotated[Literal["nearest", "bilinear", "bicubic", "lanczos"], _Lower] = "bilinear"
+    crop_rounding: Annotated[Literal["even", "down"], Lower] = "even"
+    interpolation: Annotated[Literal["nearest", "bilinear", "bicubic", "lanczos"], Lower] = "bilinear"
     invert: bool = False
     scale: PositiveFloat = 1.0
-    mean: Annotated[tuple[float, ...], BeforeValidator(_listed)] = (0.0,)
-    std: Annotated[tuple[PositiveFloat, ...], BeforeValidator(_listed)] = (1.0,)
-    channel_order: Annotated[Literal["rgb", "bgr"], _Lower] = "rgb"
-    layout: Annotated[Literal["channels_first", "channels_last"], _Lower] = "channels_first"
+    mean: Annotated[tuple[float, ...], Listed] = (0.0,)
+    std: Annotated[tuple[PositiveFloat, ...], Listed] = (1.0,)
+    channel_order: Annotated[Literal["rgb", "bgr"], Lower] = "rgb"
+    layout: Annotated[Literal["channels_first", "channels_last"], Lower] = "channels_first"
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -100,10 +105,10 @@ class ImageCard(_Table):
         return self
 
 
-class AudioCard(_Table):
+class AudioCard(CardTable):
     sample_rate: Annotated[PositiveInt, Field(le=768_000)]
     seconds: Annotated[PositiveFloat, Field(le=MAX_INPUT_SECONDS)]
-    crop: Annotated[Literal["start", "center", "loudest"], _Lower] = "start"
+    crop: Annotated[Literal["start", "center", "loudest"], Lower] = "start"
     normalize: bool = False
 
 
@@ -127,7 +132,7 @@ _WESPEAKER = {
 }
 
 
-class FeaturesCard(_Table):
+class FeaturesCard(CardTable):
     """In the order in which they are applied. The defaults are those of "mel", and are part of every fingerprint."""
 
     kind: Annotated[Literal["mel", "kaldi-fbank"], _Dashed] = "mel"
@@ -136,13 +141,13 @@ class FeaturesCard(_Table):
     window_ms: Annotated[PositiveFloat, Field(le=2000)] = 25.0
     hop_ms: PositiveFloat = 10.0
     window: Annotated[Literal["hann", "hamming", "povey", "blackman", "rectangular"], _Dashed] = "hann"
-    edges: Annotated[Literal["zeros", "reflect", "none", "kaldi"], _Lower] = "zeros"
+    edges: Annotated[Literal["zeros", "reflect", "none", "kaldi"], Lower] = "zeros"
     fft: _Count = 0
     power: Literal[1, 2] = 2
     bands: Annotated[PositiveInt, Field(le=1024)] = 80
     low_hz: Annotated[float, Field(ge=0)] = 0.0
     high_hz: float = 0.0
-    mel_scale: Annotated[Literal["slaney", "htk", "speechbrain"], _Lower] = "slaney"
+    mel_scale: Annotated[Literal["slaney", "htk", "speechbrain"], Lower] = "slaney"
     equal_area: bool = True
     log: Annotated[Literal[True, False, "log10", "db"], BeforeValidator(_logarithm)] = True
     offset: Annotated[float, Field(ge=0)] = 0.0
@@ -150,13 +155,13 @@ class FeaturesCard(_Table):
     top_db: Annotated[float, Field(ge=0)] = 0.0
     remove_mean: bool = False
     unit_variance: bool = False
-    padding: Annotated[Literal["silence", "repeat", "zeros"], _Lower] = "silence"
+    padding: Annotated[Literal["silence", "repeat", "zeros"], Lower] = "silence"
     frames: _Count = 0
     mean: float = 0.0
     std: PositiveFloat = 1.0
     stack: Annotated[PositiveInt, Field(le=16)] = 1
     layout: Annotated[Literal["time-first", "bands-first"], _Dashed] = "time-first"
-    channel: Annotated[Literal["none", "first", "last"], _Lower] = "none"
+    channel: Annotated[Literal["none", "first", "last"], Lower] = "none"
 
     @model_validator(mode="before")
     @classmethod
@@ -202,14 +207,14 @@ class FeaturesCard(_Table):
             raise ValueError("features: frames must be at least stack.")
 
 
-class Card(_Table):
+class Card(CardTable):
     model: str | None = None
     weights: str | None = None
     arguments: dict[str, Any] = {}
     task: Annotated[str, _Task] = DEFAULT_TASK
     threshold: float | tuple[float, ...] | dict[str, float] | None = None
     classes: ClassNames = None
-    output: Annotated[Literal["auto", "logits", "probabilities"], _Lower] = "auto"
+    output: Annotated[Literal["auto", "logits", "probabilities"], Lower] = "auto"
     layer: str | None = None
     trained_on: str | None = None
     image: ImageCard | None = None

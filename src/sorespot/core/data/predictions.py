@@ -51,10 +51,15 @@ def _numbers(cells: Sequence[str]) -> np.ndarray | None:
         return None
 
 
+def _slack(scores: np.ndarray) -> float:
+    """How far rounding may move a row's sum."""
+    return min(_ROUNDING * scores.shape[1], _MOST_ROUNDING) + 1e-6
+
+
 def _as_probabilities(scores: np.ndarray) -> np.ndarray | None:
     """If each row adds up to 1, or to 100. Beside other numbers, an empty cell is then 0."""
     filled = ~np.isnan(scores).all(1)
-    sums, slack = np.nansum(scores[filled], 1), min(_ROUNDING * scores.shape[1], _MOST_ROUNDING) + 1e-6
+    sums, slack = np.nansum(scores[filled], 1), _slack(scores)
     for whole in (1, 100) if scores.shape[1] > 1 and not (scores < 0).any() else ():
         if (np.abs(sums / whole - 1) <= slack).all():
             return np.where(filled[:, None], np.nan_to_num(scores), np.nan) / whole
@@ -67,8 +72,7 @@ def _scored(name: str, ids: Sequence[str], scores: np.ndarray, classes: Sequence
     if (probabilities := _as_probabilities(scores)) is not None:
         return Predictions(name, ids, probabilities, classes, "probabilities")
     if np.nanmin(scores) >= 0 and scores.shape[1] > 1:
-        slack = min(_ROUNDING * scores.shape[1], _MOST_ROUNDING) + 1e-6
-        odd = np.flatnonzero((np.abs(np.nansum(scores, 1) - 1) > slack) & ~np.isnan(scores).all(1))
+        odd = np.flatnonzero((np.abs(np.nansum(scores, 1) - 1) > _slack(scores)) & ~np.isnan(scores).all(1))
         if len(odd) <= len(scores) / 4 and (not task or np.nanmax(scores) > 1):
             raise InputError(
                 f'{name}: the scores of "{ids[odd[0]]}" do not add up to 1, as most rows\' do. Mend it, or if it is a '

@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, field_validator, model_validator
+from pydantic import BaseModel, Field, PositiveFloat, field_validator
 
-from sorespot.core.card import ClassNames, Size, Span
+from sorespot.core.card import CardTable, ClassNames, Listed, Lower, Size, Span
 from sorespot.core.errors import suggestion
 from sorespot.core.runs.cards import keys_text
 from sorespot.tasks.detection.boxes import Layout
 
-_CHOICES = ("task", "boxes", "fitting", "channel_order", "layout")
-_LISTS = ("mean", "std")
 _COMMENTS = {
     "model": "An .onnx file, hf:ORG/NAME, FILE.py:FACTORY, MODULE:FACTORY or predictions:FILE.",
     "threshold": "The least score of a box that you would keep. Without it, the best F1 on labelled data sets one.",
@@ -22,48 +20,33 @@ _COMMENTS = {
 }
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
+class _Table(CardTable, BaseModel):  # named, so that linters know its fields for pydantic ones
     @classmethod
-    def _as_typed(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        table = {key.lower().replace("-", "_"): value for key, value in given.items()}
-        for key in table.keys() - cls.model_fields.keys():
-            cure = "It belongs under [image]." if key in Picture.model_fields else suggestion(key, cls.model_fields)
-            raise ValueError(f'"{key}" is not a key of a detector here. {cure}')
-        for key in table.keys() & _CHOICES:
-            table[key] = str(table[key]).strip().lower()
-        for key in table.keys() & _LISTS:
-            value = table[key]
-            table[key] = (
-                value.split(",") if isinstance(value, str) else [value] if isinstance(value, int | float) else value
-            )
-        return table
+    def about_unknown(cls, key: str) -> str:
+        cure = "It belongs under [image]." if key in Picture.model_fields else suggestion(key, cls.model_fields)
+        return f'"{key}" is not a key of a detector here. {cure}'
 
 
 class Picture(_Table):
     size: Size | None = None
     """Without one, the model takes each photo at its own size."""
-    fitting: Literal["letterbox", "stretch"] = "letterbox"
+    fitting: Annotated[Literal["letterbox", "stretch"], Lower] = "letterbox"
     channels: Literal[1, 3] = 3
-    channel_order: Literal["rgb", "bgr"] = "rgb"
+    channel_order: Annotated[Literal["rgb", "bgr"], Lower] = "rgb"
     scale: PositiveFloat = 1.0
-    mean: tuple[float] | tuple[float, float, float] = (0.0,)
-    std: tuple[PositiveFloat] | tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1.0,)
-    layout: Literal["channels_first", "channels_last"] = "channels_first"
+    mean: Annotated[tuple[float] | tuple[float, float, float], Listed] = (0.0,)
+    std: Annotated[tuple[PositiveFloat] | tuple[PositiveFloat, PositiveFloat, PositiveFloat], Listed] = (1.0,)
+    layout: Annotated[Literal["channels_first", "channels_last"], Lower] = "channels_first"
 
 
 class DetectorCard(_Table):
     model: str | None = None
     weights: str | None = None
     arguments: dict[str, Any] = {}
-    task: Literal["detection"] = "detection"
+    task: Annotated[Literal["detection"], Lower] = "detection"
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     nms_iou: Annotated[float, Field(gt=0, le=1)] = 0.7
-    boxes: Layout | None = None
+    boxes: Annotated[Layout | None, Lower] = None
     """By default, that of the model's format."""
     classes: ClassNames = None
     image: Picture = Picture()

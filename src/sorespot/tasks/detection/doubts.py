@@ -104,9 +104,9 @@ def better_cards(detector: Detector, photos: Photos, rows: np.ndarray, seed: int
     return detector, found
 
 
-def misnamed(found: Boxes, truth: Boxes) -> dict[int, int]:
+def _misnamed(seen: Counter[tuple[int, int]]) -> dict[int, int]:
     """For each class whose boxes mostly lie on objects of one other class: that class."""
-    seen, sizes = on_objects(found[found.score >= _SURE_SCORE], truth), Counter[int]()
+    sizes = Counter[int]()
     for (own, _), size in seen.items():
         sizes[own] += size
     usual = {own: true for (own, true), size in seen.items() if size >= max(_USUAL_SHARE * sizes[own], _FEWEST_SEEN)}
@@ -114,7 +114,7 @@ def misnamed(found: Boxes, truth: Boxes) -> dict[int, int]:
 
 
 def class_order_message(found: Boxes, truth: Boxes, names: Sequence[str]) -> str | None:
-    seen, wrong = on_objects(found[found.score >= _SURE_SCORE], truth), misnamed(found, truth)
+    wrong = _misnamed(seen := on_objects(found[found.score >= _SURE_SCORE], truth))
     agreeing = sum(size for (own, true), size in seen.items() if own == true)
     if not wrong and (seen.total() < 2 * _FEWEST_SEEN or agreeing >= _LEAST_AGREEMENT * seen.total()):
         return None

@@ -16,7 +16,7 @@ from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.doubts import Rival, better_cards, class_order_message
 from sorespot.tasks.detection.measures.matching import Matched
 from sorespot.tasks.detection.measures.precision import map50_of
-from sorespot.tasks.detection.models.detector import Detector, Runnable
+from sorespot.tasks.detection.models.detector import Detector
 from sorespot.tasks.detection.session import Detections, detector_session, threshold_for
 
 _PHOTOS, _PHOTOS_IF_LARGE, _SHOWN = 120, 40, 8
@@ -34,7 +34,7 @@ class Trial:
 
     @classmethod
     def of(cls, detector: Detector, photos: Photos, seed: int) -> "Trial":
-        size = _PHOTOS_IF_LARGE if isinstance(detector, Runnable) and detector.is_large else _PHOTOS
+        size = _PHOTOS_IF_LARGE if detector.is_large else _PHOTOS
         if not photos.truth:
             notices.skip("the card", "no labelled boxes were given, so it was not tried against any")
             return cls(Detections.of(detector, photos, rows := np.arange(min(_SHOWN, len(photos)))), rows, [], None)

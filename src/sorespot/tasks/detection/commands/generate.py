@@ -19,7 +19,7 @@ from sorespot.tasks.detection import pictures
 from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.changes import Seed, natural_spans
 from sorespot.tasks.detection.data.coco import category_ids, labels_json
-from sorespot.tasks.detection.models.detector import Detector, Runnable
+from sorespot.tasks.detection.models.detector import Detector
 from sorespot.tasks.detection.search import Attempt, Search
 from sorespot.tasks.detection.session import Detections, detector_session, threshold_for
 
@@ -67,7 +67,7 @@ class _Test:
 
 
 def usual_seeds(detector: Detector) -> int:
-    return _SEEDS_IF_LARGE if isinstance(detector, Runnable) and detector.is_large else _SEEDS
+    return _SEEDS_IF_LARGE if detector.is_large else _SEEDS
 
 
 def _files(tests: Sequence[_Test], seen: Detections) -> Iterator[tuple[str, bytes]]:

@@ -10,7 +10,7 @@ from sorespot.media.image import Images
 from sorespot.tasks.detection.data.coco import read_coco
 from sorespot.tasks.detection.data.photos import Listing, Photos, unlabelled
 from sorespot.tasks.detection.data.voc import read_voc
-from sorespot.tasks.detection.data.yolo import is_yolo, read_yolo, read_yolo_folder
+from sorespot.tasks.detection.data.yolo import CONFIG_NAMES, is_yolo, read_yolo, read_yolo_folder
 
 __all__ = ["Photos", "open_photos"]
 
@@ -23,7 +23,7 @@ def _in_folder(folder: Path) -> Listing:
         if not images:
             raise InputError(f"{folder}: this suite has no test, as its search found none.")
         return read_coco(folder / "tests.json")
-    if configs := [name for name in names if name.lower() in ("data.yaml", "data.yml", "dataset.yaml")]:
+    if configs := [name for name in names if name.lower() in CONFIG_NAMES]:
         return read_yolo(folder / configs[0])
     if of_kind[".xml"]:
         return read_voc(folder, of_kind[".xml"], images)

@@ -16,7 +16,7 @@ from sorespot.tasks.detection.boxes import Boxes, as_xywh
 from sorespot.tasks.detection.data.photos import Listing, reading
 
 _NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels", "labels/classes.txt")
-_CONFIGS = ("data.yaml", "data.yml", "dataset.yaml")
+CONFIG_NAMES = ("data.yaml", "data.yml", "dataset.yaml")
 _SPLITS = ("val", "valid", "validation", "test", "train")
 _LARGEST_SHARE = 2  # beyond it, a number is in pixels
 
@@ -61,9 +61,9 @@ def is_yolo(folder: Path, images: Sequence[str]) -> bool:
     return any(_label_file(folder.absolute() / name) for name in images)
 
 
-def _config(path: Path) -> dict[str, Any]:
+def _config(path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader] = yaml.SafeLoader) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(read_text(path)) or {}
+        content = yaml.load(read_text(path), loader) or {}
     except yaml.YAMLError as error:
         raise InputError(f"{path}: not valid YAML ({' '.join(str(error).split())}).") from error
     with reading(path, "a YOLO data.yaml"):
@@ -74,9 +74,8 @@ def _names_in(path: Path) -> list[str] | None:
     if path.suffix.lower() not in (".yaml", ".yml"):
         return [line.strip() for line in read_text(path).splitlines() if line.strip()]
     with reading(path, "a YOLO data.yaml"):
-        _config(path)
-        as_typed = yaml.load(read_text(path), yaml.BaseLoader) or {}  # or a class "no" would be read as False
-        if not isinstance(names := {key.lower(): value for key, value in as_typed.items()}.get("names"), dict):
+        names = _config(path, yaml.BaseLoader).get("names")  # as text, or a class "no" would be read as False
+        if not isinstance(names, dict):
             return list(map(str, names)) if names else None
         numbered = {int(number): str(name) for number, name in names.items()}
         return [numbered.get(number, f"({number})") for number in range(max(numbered) + 1)]
@@ -109,7 +108,7 @@ def read_yolo_folder(folder: Path, images: Sequence[str]) -> Listing:
     folder = folder.absolute()
     if len(splits := splits_among([name.removeprefix("images/") for name in images])) > 1:
         raise InputError(f"{folder}: holds several parts ({first_few(splits, 3)}). Give the folder of one of them.")
-    near = [place / name for place in (folder, *folder.parents[:2]) for name in (*_NAME_FILES, *_CONFIGS)]
+    near = [place / name for place in (folder, *folder.parents[:2]) for name in (*_NAME_FILES, *CONFIG_NAMES)]
     named, files = next(filter(Path.is_file, near), None), [folder / name for name in images]
     return _listing(_common_folder(files, folder), files, _names_in(named) if named else None)
 

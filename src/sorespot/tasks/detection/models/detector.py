@@ -38,6 +38,7 @@ class Detector(ABC):
     """Its boxes have the model's own numbers for their classes."""
 
     weights_fingerprint: str
+    weight_count = 0
     usual_layout: Layout | None = None
     """None where the format leaves no doubt."""
     numbers_are_positions = True
@@ -45,6 +46,10 @@ class Detector(ABC):
 
     def __init__(self, origin: Origin) -> None:
         self.card, self.name, self.path, self.device = origin.card, origin.name, origin.path, origin.device
+
+    @property
+    def is_large(self) -> bool:
+        return self.weight_count > _LARGE_WEIGHTS
 
     @property
     def names(self) -> Sequence[str] | None:
@@ -76,15 +81,10 @@ def most_boxes(scores: np.ndarray) -> int:
 
 
 class Runnable(Detector):
-    weight_count: int
     prepares_its_input = False
     """Whether its own code scales and normalises a photo."""
     is_cached = False
     """Only where its files alone decide its answers."""
-
-    @property
-    def is_large(self) -> bool:
-        return self.weight_count > _LARGE_WEIGHTS
 
     @property
     def side(self) -> int:

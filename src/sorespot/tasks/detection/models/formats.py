@@ -22,6 +22,10 @@ def hub_name(spec: str) -> str | None:
     return spec.removeprefix("hf:") if spec.startswith("hf:") or (Path(spec) / "config.json").is_file() else None
 
 
+def is_torchvisions(model: object) -> bool:
+    return any(kind.__module__.startswith(TORCHVISION) for kind in type(model).__mro__)
+
+
 def _gives_boxes(graph: Any) -> bool:
     if any(entry.key == "task" and entry.value in _BOX_TASKS for entry in graph.metadata_props):
         return True
@@ -33,8 +37,7 @@ def _gives_boxes(graph: Any) -> bool:
 
 def is_detector(model: Any, keys: Mapping[str, Any]) -> bool:
     if not (spec := keys.get("model")):
-        kinds = type(model).__mro__
-        return any(kind.__module__.startswith(TORCHVISION) for kind in kinds)
+        return is_torchvisions(model)
     if (path := predictions_path(spec)) is not None:
         return path.lower().endswith(".json") or not Path(path).suffix or Path(path).expanduser().is_dir()
     with suppress(OSError, ValueError, ImportError):  # loading it will say what is wrong

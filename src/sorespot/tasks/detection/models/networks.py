@@ -20,7 +20,7 @@ from sorespot.core.model.onnx_encoder import INPUT_TYPES, declared_sides, graph_
 from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.card import Picture
 from sorespot.tasks.detection.models.detector import Origin, Runnable
-from sorespot.tasks.detection.models.formats import TORCHVISION
+from sorespot.tasks.detection.models.formats import is_torchvisions
 from sorespot.tasks.detection.models.outputs import Outputs, boxes_in
 
 _PADDING = 114 / 255  # the grey that YOLO models are trained with
@@ -98,10 +98,6 @@ class OnnxDetector(Network):
             name: (result[:1] if len(batch) > 1 and batch.ndim == 4 else result).astype(np.float32)
             for name, result in zip(names, results)
         }
-
-
-def is_torchvisions(module: nn.Module) -> bool:
-    return any(kind.__module__.startswith(TORCHVISION) for kind in type(module).__mro__)
 
 
 def weights_of(module: nn.Module) -> tuple[str, int]:
