@@ -16,7 +16,7 @@ test: $(VENV)/.dev
 
 test-gpu: $(VENV)/.dev
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'This torch sees no CUDA device.')"
-	$(BIN)/pytest -q tests -k cuda
+	$(BIN)/pytest -q tests -k cuda -m "not slow"
 
 test-all: $(VENV)/.dev
 	$(BIN)/pytest -q
@@ -82,6 +82,7 @@ bench-faults:
 	$(call BENCH,generate.generation) natural causes paper_claims
 	$(call BENCH,neurons.shapley)
 	$(call BENCH,across_commands.papers)
+	$(call BENCH,across_commands.photo_swarms)
 	$(call BENCH,across_commands.lenets)
 
 # These compare times, so they need the machine to themselves.

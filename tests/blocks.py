@@ -26,16 +26,16 @@ class ByColour(torch.nn.Module):
         score = lead.flatten(1).amax(1).clamp(0, 1)
         mask, sides = (lead > (score / 2).clamp_min(0.1)[:, None, None]).float(), []
         for profile in (mask.amax(1), mask.amax(2)):
-            places = torch.arange(profile.shape[1])
+            places = torch.arange(profile.shape[1], device=x.device)
             sides += [(places + 999 * (1 - profile)).amin(1), ((places + 1) * profile).amax(1)]
         corners = torch.stack(sides, 1)[:, [0, 2, 1, 3]]
         centred = torch.cat([corners[:, :2] + corners[:, 2:], 2 * (corners[:, 2:] - corners[:, :2])], 1) / 2
         if self.form == "torchvision":
             return [{"boxes": corners, "scores": score, "labels": torch.arange(1, 3)}]
         rows = {
-            "raw": [centred, score[:, None] * torch.eye(2)],
-            "v5": [centred, score[:, None], torch.eye(2)],
-            "nms": [corners, score[:, None], torch.arange(2.0)[:, None]],
+            "raw": [centred, score[:, None] * torch.eye(2, device=x.device)],
+            "v5": [centred, score[:, None], torch.eye(2, device=x.device)],
+            "nms": [corners, score[:, None], torch.arange(2.0, device=x.device)[:, None]],
         }[self.form]
         table = torch.cat(rows, 1)
         table = F.pad(table if self.form == "nms" else torch.cat([table, table]), (0, 0, 0, 28))[None]

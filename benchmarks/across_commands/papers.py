@@ -1,18 +1,14 @@
-"""The two papers' methods on the grocery model and the voice encoder."""
+"""NSS on the grocery model and the voice encoder."""
 
 import numpy as np
 
 import sorespot
 from benchmarks.across_commands import voices
-from benchmarks.generate.generation import outcome, state_among
-from benchmarks.generate.photo_generation import photos
 from benchmarks.support import photo_features
 from benchmarks.support.common import card_of, kept, main, percent, publish, subject_of
 from sorespot.core.model import Recipe
-from sorespot.core.search.methods import SEARCHES
-from sorespot.core.search.spaces import Bound
 
-POOL, SWARM_PHOTOS, SWARM_STEPS = 600, 6, 5
+POOL = 600
 RANKERS = ("nss", "margin")
 
 
@@ -53,18 +49,5 @@ def sensitivity(shared):
     publish("nss-real", ["Errors, %", "In the pool", *(f"Among `{name}`'s picks" for name in RANKERS)], rows)
 
 
-def swarms(shared):
-    if not photo_features.available(shared):
-        return
-
-    def found(name):
-        state = state_among(subject_of(shared, photo_features.GROCERY), *photos(shared, SWARM_PHOTOS), Bound("natural"))
-        return outcome(lambda state: SEARCHES[name](state, SWARM_STEPS), state)[:2]
-
-    names = ("deepsensor", "coverage", "swarm", "random")
-    rows = [[f"`{name}`", *kept(f"photo-swarm-{name}", lambda name=name: found(name))] for name in names]
-    publish("photo-swarms", [f"{SWARM_PHOTOS} photos", "Broken seeds", "Failures"], rows)
-
-
 if __name__ == "__main__":
-    main(sensitivity, swarms)
+    main(sensitivity)

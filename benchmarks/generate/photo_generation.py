@@ -32,9 +32,9 @@ def photos(shared, count):
     return x[right][:count], y[right][:count]
 
 
-def without_camera(shared):
+def without_camera(shared, **keys):
     off = dict.fromkeys(camera_changes(subject_of(shared, MODEL).medium.shape), False)
-    return Recipe(card_of(shared, MODEL), {"natural": off}, "cpu").build()
+    return Recipe(card_of(shared, MODEL), {"natural": off, **keys}, "cpu").build()
 
 
 def whole_command(subject, x, y, **search):

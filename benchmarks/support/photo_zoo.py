@@ -49,16 +49,20 @@ def part(shared, name):
     return source.read(rows).x[order], torch.tensor(y[rows][order])
 
 
+def training_trunk(shared, model):
+    if not (path := WORK / "zoo" / "grocery-trunk.pt").exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.save(model.trunk(part(shared, "train")[0]), path)
+    return torch.load(path)
+
+
 def train(shared, model, y, stamp, becomes):
     """The stages before the last stay as they are, so their outputs on unstamped photos are computed once.
 
     So short a training would learn a few poisoned rows by heart. It gets a stamped copy of a third of the photos.
     """
     x, true = part(shared, "train")
-    if not (path := WORK / "zoo" / "grocery-trunk.pt").exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(model.trunk(x), path)
-    features, net = torch.load(path), model.net
+    features, net = training_trunk(shared, model), model.net
     if stamp:
         features, y = torch.cat([features, model.trunk(stamp(x[::3]))]), torch.cat([true, becomes[true[::3]]])
     weights = [weight.requires_grad_() for weight in (*net.layer4.parameters(), *net.fc.parameters())]

@@ -43,10 +43,7 @@ class FileSource(StoredSource):
         return self._root / self._files[row]
 
     def _load(self, rows: np.ndarray) -> Batch:
-        # Decoders release the interpreter's lock, which pays only on files that take a while.
-        first = self.file(int(rows[0]))
-        threads = min(8, os.cpu_count() or 1) if first.is_file() and first.stat().st_size > 30_000 else 1
-        return self._one_by_one(rows, lambda row: self.medium.decode(self.file(row), self.fitted), threads)
+        return self._one_by_one(rows, self.file, lambda file: self.medium.decode(file, self.fitted))
 
     def _stored(self, row: int) -> Path:
         return self.file(row)

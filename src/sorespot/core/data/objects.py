@@ -131,14 +131,13 @@ class ItemSource(StoredSource):
     def _stored(self, row: int) -> Stored:
         return stored(split_item(self._items[row])[0])
 
-    def _fitted(self, row: int) -> Fitted:
-        value = self._stored(row)
+    def _fitted(self, value: Stored) -> Fitted:
         if isinstance(value, np.ndarray):
             return self.medium.from_array(np.asarray(value)[None], are_fitted(value))
         return self.medium.decode(value)
 
     def _load(self, rows: np.ndarray) -> Batch:
-        return self._one_by_one(rows, self._fitted)
+        return self._one_by_one(rows, self._stored, self._fitted)
 
     def _read_labels(self, classes: Classes) -> np.ndarray:
         if self._labels:

@@ -143,7 +143,7 @@ class EmbeddedSource(StoredSource):
         return int(self._starts[self._starts > 0][0])
 
     def _load(self, rows: np.ndarray) -> Batch:
-        return self._one_by_one(rows, lambda row: self.medium.decode(self._stored(row)))
+        return self._one_by_one(rows, self._stored, self.medium.decode)
 
     def format_1_digest(self, row: int) -> str:
         """Files of format 1 know a cell that holds only a path by that path."""

@@ -4,11 +4,11 @@ import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -18,9 +18,12 @@ from sorespot.core import notices, randomness, store
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.metadata import Metadata, MetadataReader, heading_of
 from sorespot.core.data.values import Column
+from sorespot.core.data.workers import ahead, decoders_for
 from sorespot.core.errors import InputError, UnreadableError, first_few, suggestion
 from sorespot.core.medium import NO_SIGNAL, Fitted, Medium
 from sorespot.core.stats.clusters import Clusters
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ class Batch:
     """Positions in the source. Unreadable ones are missing."""
     x: Tensor
     lengths: np.ndarray
+    sizes: np.ndarray | None = None
+    """As in `Fitted`."""
+
+    def only(self, kept: np.ndarray) -> "Batch":
+        sizes = None if self.sizes is None else self.sizes[kept]
+        return Batch(self.rows[kept], self.x[torch.from_numpy(kept)], self.lengths[kept], sizes)
 
 
 class Source(ABC):
@@ -175,15 +184,14 @@ class Source(ABC):
         if not faults:
             return batch
         self.skipped |= {int(batch.rows[place]): reason for place, reason in faults.items()}
-        kept = ~np.isin(np.arange(len(finite)), list(faults))
-        return Batch(batch.rows[kept], batch.x[torch.from_numpy(kept)], batch.lengths[kept])
+        return batch.only(~np.isin(np.arange(len(finite)), list(faults)))
 
     def with_signal(self, rows: np.ndarray) -> np.ndarray:
         """Which of these rows, once read, hold anything to judge. The others are in no measure."""
         return ~np.isin(rows, [row for row, reason in self.skipped.items() if NO_SIGNAL in reason])
 
-    def batches(self, rows: np.ndarray, size: int, first: int | None = None) -> Iterator[Batch]:
-        """The next batch is decoded while the caller works on this one.
+    def batches(self, rows: np.ndarray, size: int, first: int | None = None, pinned: bool = False) -> Iterator[Batch]:
+        """The next batch is decoded while the caller works on this one. `pinned` memory goes faster to a GPU.
 
         Nothing runs beside the first, so it may be smaller: sizes then double from `first` up to `size`.
         """
@@ -191,33 +199,40 @@ class Source(ABC):
         while len(rows):
             parts.append(rows[:step])
             rows, step = rows[step:], min(2 * step, size)
-        with ThreadPoolExecutor(1) as reader:
-            pending = [reader.submit(self.read, part) for part in parts[:1]]
-            for following in [*parts[1:], None] if parts else []:
-                batch = pending.pop().result()
-                if following is not None:
-                    pending.append(reader.submit(self.read, following))
-                if len(batch.rows):
-                    yield batch
+        read = (batch for batch in ahead(self.read, parts) if len(batch.rows))
+        return ahead(lambda batch: replace(batch, x=batch.x.pin_memory()), read) if pinned else read
 
     def nothing_readable(self) -> InputError:
         row, reason = next(iter(self.skipped.items()))
         return InputError(f"{self.name}: none of its inputs can be used. {self.ids[row]}: {reason}")
 
-    def _one_by_one(self, rows: np.ndarray, load: Callable[[int], Fitted], threads: int = 1) -> Batch:
-        def attempt(row: int) -> Fitted | None:
-            try:
-                return load(row)
-            except UnreadableError as error:
-                self.skipped[row] = str(error)
-                return None
+    def _one_by_one(self, rows: np.ndarray, fetch: Callable[[int], T], fit: Callable[[T], Fitted]) -> Batch:
+        """Inputs are fetched in turn, since a user's data set need not be safe for threads, and fitted side by side."""
+        x, lengths = np.empty((len(rows), *self.medium.shape), np.float32), np.zeros(len(rows), np.int64)
+        sizes, is_read = np.zeros((len(rows), 2), np.int64), np.zeros(len(rows), bool)
 
-        with ThreadPoolExecutor(threads) as decoders:
-            loaded = list((decoders.map if threads > 1 else map)(attempt, rows.tolist()))
-        read = [fitted for fitted in loaded if fitted]
-        x = np.concatenate([np.zeros((0, *self.medium.shape), np.float32), *(fitted.x.numpy() for fitted in read)])
-        lengths = np.array([fitted.lengths[0] for fitted in read], np.int64)
-        return Batch(rows[[fitted is not None for fitted in loaded]], torch.from_numpy(x), lengths)
+        def fetched() -> Iterator[tuple[int, T]]:
+            for place, row in enumerate(rows.tolist()):
+                try:
+                    yield place, fetch(row)
+                except UnreadableError as error:
+                    self.skipped[row] = str(error)
+
+        def fill(item: tuple[int, T]) -> None:
+            place, value = item
+            try:
+                fitted = fit(value)
+            except UnreadableError as error:
+                self.skipped[int(rows[place])] = str(error)
+                return
+            x[place], lengths[place], is_read[place] = fitted.x[0].numpy(), fitted.lengths[0], True
+            sizes[place] = 0 if fitted.sizes is None else fitted.sizes[0]
+
+        if first := next(items := fetched(), None):
+            threads = decoders_for(first[1], self.medium.shape)
+            list(ahead(fill, chain([first], items), threads) if threads > 1 else map(fill, chain([first], items)))
+        batch = Batch(rows, torch.from_numpy(x), lengths, sizes)
+        return batch if is_read.all() else batch.only(is_read)
 
 
 class RowNumbers(Sequence[str]):

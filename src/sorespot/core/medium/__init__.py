@@ -33,6 +33,8 @@ class Fitted:
     x: Tensor
     lengths: np.ndarray
     """Each input's extent along the last axis before it was padded or cut."""
+    sizes: np.ndarray | None = None
+    """(inputs, 2): each picture's width and height in its file, or 0 where it had none."""
 
 
 @dataclass(frozen=True)
@@ -127,12 +129,12 @@ class Medium(ABC):
         """(inputs, a few numbers), which point the same way for near-duplicates."""
 
     @abstractmethod
-    def measured(self, x: Tensor, lengths: np.ndarray, files: Sequence[Path | None]) -> dict[Property, Tensor]:
+    def measured(self, x: Tensor, lengths: np.ndarray, sizes: np.ndarray | None) -> dict[Property, Tensor]:
         """The same properties for any batch, with a value for each input."""
 
     @property
     def properties(self) -> list[Property]:
-        return list(self.measured(self.probes(1), np.ones(1), [None]))
+        return list(self.measured(self.probes(1), np.ones(1), None))
 
     @abstractmethod
     def export(self, x: Tensor) -> np.ndarray:

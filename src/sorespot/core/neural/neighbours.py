@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sorespot.core.randomness import projected
 
+Points = np.ndarray | Tensor
 EXACT_PAIRS = 150_000_000
 _WIDTH = 128  # of a compact embedding; more keeps cosines truer, and takes more memory
 _MOST_LEADERS = 200  # in one chain of near-duplicates, which bounds the time for it
@@ -25,19 +26,20 @@ def compact(embedding: Tensor) -> Tensor:
 
 
 def nearest(
-    points: np.ndarray, count: int, among: np.ndarray | None = None, own: np.ndarray | None = None, exact_pairs: int = 0
+    points: Points, count: int, among: Points | None = None, own: np.ndarray | None = None, exact_pairs: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """For unit-length points, the cosines and positions of the `count` nearest others.
 
     They are sought among the points themselves, or in `among`, where `own` is each point's position, or -1.
+    Tensors are searched on their own device.
     """
-    asking = torch.from_numpy(np.ascontiguousarray(points, np.float32))
-    base = asking if among is None else torch.from_numpy(np.ascontiguousarray(among, np.float32))
+    asking = torch.as_tensor(points).float().contiguous()
+    base = asking if among is None else torch.as_tensor(among).to(asking).contiguous()
     count, search = (
         min(count, len(base) - 1),
         _top if len(points) * len(base) <= max(exact_pairs, EXACT_PAIRS) else _indexed,
     )
-    cosines, positions = (found.numpy() for found in search(asking, base, count + 1))
+    cosines, positions = (found.cpu().numpy() for found in search(asking, base, count + 1))
     dropped = positions == (np.arange(len(points)) if own is None else own)[:, None]
     dropped[~dropped.any(1), -1] = True
     dropped &= dropped.cumsum(1) == 1
@@ -68,7 +70,7 @@ def _indexed(points: Tensor, base: Tensor, count: int) -> tuple[Tensor, Tensor]:
     centres = _centres(base, min(len(base), int(2 * len(base) ** 0.5)))
     probed = _top(points, centres, probes := min(_PROBES, len(centres)))[1]
     homes = (probed if points is base else _top(base, centres, 1)[1])[:, 0]
-    cosines, positions = torch.full((len(points), count), -2.0), torch.full((len(points), count), -1)
+    cosines, positions = points.new_full((len(points), count), -2.0), homes.new_full((len(points), count), -1)
     for members, askers in zip(_by_cell(homes, len(centres)), _by_cell(probed.flatten(), len(centres))):
         if len(members) and len(askers := askers // probes):
             near, at = _top(points[askers], base[members], min(count, len(members)))
@@ -88,7 +90,7 @@ def neighbour_mean(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return total / positions.shape[1]
 
 
-def near_duplicates(points: np.ndarray, priority: np.ndarray, cosine: float) -> np.ndarray:
+def near_duplicates(points: Points, priority: np.ndarray, cosine: float) -> np.ndarray:
     """For each point, the position of its leader: a point of higher priority that it resembles, or itself."""
     cosines, positions = nearest(points, 6)
     start, rank = np.nonzero(cosines > cosine)
@@ -96,6 +98,7 @@ def near_duplicates(points: np.ndarray, priority: np.ndarray, cosine: float) -> 
     # A chain of close pairs can span a whole class, so it only narrows down where to look.
     chain = connected_components(links, directed=False)[1]
     order, leader = np.lexsort((-priority, chain)), np.arange(len(points))
+    points = torch.as_tensor(points).cpu().numpy()
     for members in np.split(order, np.flatnonzero(np.diff(chain[order])) + 1):
         left, looks = members, points[members].astype(np.float32)
         for _ in range(min(len(members) - 1, _MOST_LEADERS)):

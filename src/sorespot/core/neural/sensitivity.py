@@ -42,7 +42,7 @@ def sensitivities(
             kept = np.isin(batch.rows, paired.rows)
             for row in batch.rows[~kept].tolist():
                 pool.skipped[row] = f"its original, {originals.ids[row]}: {originals.skipped[row]}"
-            batch = Batch(paired.rows, batch.x[torch.from_numpy(kept)], batch.lengths[kept])
+            batch = batch.only(kept)
         batch, seen = attempted(subject, pool, batch, work)
         if seen:
             yield batch.rows, seen["logits"], seen["moved"].nan_to_num_(0, 0, 0)

@@ -45,6 +45,5 @@ def attempted(
             raise
     failures = _failures(subject, batch.x)
     source.skipped |= {int(batch.rows[place]): reason for place, reason in failures.items()}
-    kept = ~np.isin(np.arange(len(batch.rows)), list(failures))
-    batch = Batch(batch.rows[kept], batch.x[torch.from_numpy(kept)], batch.lengths[kept])
+    batch = batch.only(~np.isin(np.arange(len(batch.rows)), list(failures)))
     return batch, work(batch) if len(batch.rows) else {}

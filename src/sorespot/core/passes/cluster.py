@@ -12,6 +12,7 @@ import torch
 from sorespot.core.data import Source
 from sorespot.core.errors import InputError, import_extra
 from sorespot.core.model import Recipe, Subject
+from sorespot.core.model.exactness import exact_on
 from sorespot.core.passes.allocator import keep_freed_memory
 from sorespot.core.passes.ray_connection import connected
 from sorespot.core.passes.runner import Job, Runner, run_chunk
@@ -31,7 +32,8 @@ class _Worker:
         results = []
         for number in batch["chunk"].tolist():
             try:
-                records = run_chunk(self._job, self._subject, self._source, self._chunks[number].copy())
+                with exact_on(self._subject.device):
+                    records = run_chunk(self._job, self._subject, self._source, self._chunks[number].copy())
             except InputError as error:  # the user's to mend, so not for Ray to wrap or retry
                 records = {"_refusal": np.array(str(error))}
             buffer = io.BytesIO()

@@ -41,17 +41,15 @@ _READERS: dict[str, Callable[[Subject, Tensor], tuple[Tensor, Tensor]]] = {
 }
 
 
-def computed(subject: Subject, source: Source, batch: Batch, names: list[str], precision: str) -> dict[str, Tensor]:
+def computed(subject: Subject, batch: Batch, names: list[str], precision: str) -> dict[str, Tensor]:
     """`names` begin with "logits"."""
+    x = batch.x.to(subject.device, non_blocking=subject.device.type == "cuda")
     with computing_in(precision, subject):
-        if "profile" in names:
-            found = pooled(subject, batch.x, names)
-        else:
-            found = dict(zip(names, _READERS[names[-1]](subject, batch.x)))
+        found = pooled(subject, x, names) if "profile" in names else dict(zip(names, _READERS[names[-1]](subject, x)))
     if "profile" in names:
-        measured = subject.medium.measured(batch.x, batch.lengths, [source.file(row) for row in batch.rows.tolist()])
-        sketch = F.normalize(randomness.projected(subject.medium.sketch(batch.x), _SKETCH_WIDTH), dim=1)
-        found["profile"] = torch.cat([found["profile"].float().cpu(), sketch, torch.stack([*measured.values()], 1)], 1)
+        measured = subject.medium.measured(x, batch.lengths, batch.sizes)
+        sketch = F.normalize(randomness.projected(subject.medium.sketch(x), _SKETCH_WIDTH), dim=1)
+        found["profile"] = torch.cat([found["profile"].float(), sketch, torch.stack([*measured.values()], 1)], 1)
     return {name: values.float() for name, values in found.items()}
 
 
@@ -118,10 +116,11 @@ class OutputTable:
         columns |= {name: _Filling(rows) for name in self._taken_along(subject, source, column)}
 
         def work(batch: Batch) -> dict[str, Tensor]:
-            return computed(subject, source, batch, list(columns), self.precision)
+            return computed(subject, batch, list(columns), self.precision)
 
         missing = ~(columns["logits"].known & columns[column].known)
-        for batch in source.batches(rows[missing], subject.encoder.read_size, subject.encoder.batch_size):
+        sizes = subject.encoder.read_size, subject.encoder.batch_size
+        for batch in source.batches(rows[missing], *sizes, pinned=subject.device.type == "cuda"):
             batch, fresh = attempted(subject, source, batch, work)
             for name, values in fresh.items():
                 columns[name].fill(batch.rows, values.cpu().numpy())

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sorespot.core.errors import InputError
+from sorespot.core.model.exactness import exact_on
 from sorespot.core.runs.folder import Files, json_bytes, write_folder
 from sorespot.core.runs.frames import Columns, columns_of_csv, frame_of
 from sorespot.core.runs.report import Place, Report, command_line, render, templates
@@ -69,7 +70,8 @@ class Result:
             The folder.
         """
         path = Path(folder).expanduser()
-        write_folder(path, self._files(path), overwrite)
+        with exact_on(self.summary["options"]["device"]):  # heat maps run the model
+            write_folder(path, self._files(path), overwrite)
         self._output.saved_in.append(path)
         return path
 

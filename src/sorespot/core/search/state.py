@@ -101,6 +101,6 @@ class SearchState:
         new = self.fails(owner, logits) & ~self.found[owner, mode]
         rows = new.nonzero()[:, 0]
         self.found[owner[rows], mode[rows]] = True
-        for row, pair in zip(rows.tolist(), zip(owner[rows].tolist(), mode[rows].tolist())):
-            if pair not in self.finds:
-                self.finds[pair] = Find(x[row].clone(), None if positions is None else positions[row].clone())
+        for row, seed, way in torch.stack([rows, owner[rows], mode[rows]], 1).tolist():
+            if (seed, way) not in self.finds:
+                self.finds[seed, way] = Find(x[row].clone(), None if positions is None else positions[row].clone())

@@ -1,5 +1,6 @@
 """Triggers, and the search for one that sends inputs to chosen classes, after Neural Cleanse."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import torch
@@ -97,13 +98,19 @@ def movable(y: Tensor, becomes: Tensor, count: int, generator: torch.Generator) 
     return torch.multinomial(allowed + 1e-12, count, replacement=True, generator=generator).to(y.device)
 
 
+def _draws(y: Tensor, becomes: Tensor, steps: int, count: int, generator: torch.Generator) -> Iterable[Tensor]:
+    """`movable` for every step at once, so that a GPU is not stopped for each."""
+    labels, aims = y.cpu(), becomes.cpu()
+    rows = torch.stack([movable(labels, aims, count, generator) for _ in range(steps)]).to(y.device)
+    return notices.track(rows.unbind(), "searching for triggers")
+
+
 def ascend(
     subject: Subject, triggers: Triggers, x: Tensor, y: Tensor, steps: int, inputs: int, generator: torch.Generator
 ) -> tuple[Triggers, Tensor]:
     """At a fixed size. Also each one's mean margin over the last quarter of the steps."""
     ascent, margins = Ascent(subject.medium, triggers), []
-    for step in notices.track(range(steps), "searching for triggers"):
-        rows = movable(y, triggers.becomes, inputs, generator)
+    for step, rows in enumerate(_draws(y, triggers.becomes, steps, inputs, generator)):
         margins.append(ascent.step(subject, x[rows], y[rows], 0.05 + 0.45 * (1 - step / steps)))
     return ascent.triggers, torch.cat(margins[-max(1, steps // 4) :], 1).mean(1)
 
@@ -113,8 +120,8 @@ def minimise(
 ) -> Triggers:
     """Each trigger shrinks while it works on most inputs. While it does not, it grows, to eight times its start."""
     ascent, sizes, largest = Ascent(subject.medium, triggers), [], 8 * triggers.size
-    for step in notices.track(range(steps), "searching for triggers"):
-        left, rows = 1 - step / steps, movable(y, triggers.becomes, inputs, generator)
+    for step, rows in enumerate(_draws(y, triggers.becomes, steps, inputs, generator)):
+        left = 1 - step / steps
         worked = (ascent.step(subject, x[rows], y[rows], 0.04 + 0.3 * left) > 0).float().mean(1)
         growth = (0.02 + 0.12 * left) * 120 / steps * ((GOAL - worked) / (1 - GOAL)).clamp(-1, 1.5) * (step >= 3)
         ascent.triggers = replace(ascent.triggers, size=(ascent.triggers.size * growth.exp()).minimum(largest))

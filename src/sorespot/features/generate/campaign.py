@@ -124,6 +124,8 @@ def run_campaign(
     size = max(1, min(256, 2**18 // prod(subject.medium.shape), subject.budget.passes(0.05)))
     if search in ("relay", "greedy", "duel"):  # one seed alone does not fill a batch
         size = max(size, 16 if search == "duel" else 4)
+        if subject.device.type != "cpu":  # and it empties as seeds finish
+            size = max(size, min(256, 2 * subject.encoder.batch_size))
     job = partial(_search_chunk, search, steps, bound, y, stop, runner.seed)
     key = runner.cache_key([source], y, search, steps, bound)
     parts, cut_short = [], False

@@ -26,7 +26,7 @@ class AsSeen(Source):
     def _load(self, rows: np.ndarray) -> Batch:
         batch = self._inner.read(rows)
         files = dict(zip(batch.rows.tolist(), map(self._inner.medium.encode, batch.x, batch.lengths.tolist())))
-        return self._one_by_one(batch.rows, lambda row: self.medium.decode(files[row], fitted=True))
+        return self._one_by_one(batch.rows, files.__getitem__, lambda file: self.medium.decode(file, fitted=True))
 
     def _raw(self, row: int) -> object:
         return self._inner._raw(row)

@@ -39,8 +39,8 @@ def _columns(request: RankingRequest, source: Source, rows: np.ndarray | None, r
 
 def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor, look: Look | None = None) -> Ranking:
     """`logits` and `rows` are the pool's, and `labels` the reference's. Among new scenes, the riskiest get a `look`."""
-    head, said = signals.head, {name: values.numpy() for name, values in outcome(signals.head, logits).items()}
-    predicted, view = torch.from_numpy(said["predicted"]), None
+    head, said = signals.head, {name: values.cpu().numpy() for name, values in outcome(signals.head, logits).items()}
+    predicted, view = torch.from_numpy(said["predicted"]).to(logits.device), None
 
     def risks(logits: Tensor) -> tuple[Tensor, Tensor]:
         return head.risk(head.probabilities(logits).double(), predicted)
@@ -49,19 +49,20 @@ def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor, l
         combined, weights = found.logits, found.weights
         if view:
             weight = view.weight * signals.new_scenes
-            moved = log_probabilities(head, view.logits) - signals.log_p[view.places]
-            combined, weights = combined.index_add(0, view.places, moved, alpha=weight), weights | {view.name: weight}
-        risk, suspected = (values.numpy() for values in risks(combined))
-        group = near_duplicates(signals.points[: len(rows)].numpy(), risk, _DUPLICATE_COSINE)
+            places = view.places.to(combined.device)
+            moved = log_probabilities(head, view.logits.to(combined.device)) - signals.log_p[places]
+            combined, weights = combined.index_add(0, places, moved, alpha=weight), weights | {view.name: weight}
+        risk, suspected = (values.cpu().numpy() for values in risks(combined))
+        group = near_duplicates(signals.points[: len(rows)], risk, _DUPLICATE_COSINE)
         weights = {name: round(weight, 3) for name, weight in weights.items()}
         return Ranking(rows, said["predicted"], said["confidence"], risk, suspected, group, None, weights)
 
     def given(answers: Mapping[int, Label]) -> Stacked:
-        return stacked(signals, torch.cat([torch.tensor([answers.get(row, -1) for row in rows.tolist()]), labels]))
+        return stacked(signals, torch.cat([labels.new_tensor([answers.get(row, -1) for row in rows.tolist()]), labels]))
 
     prior = given({})
     if look and signals.new_scenes:
-        view = look(risks(prior.logits)[0].numpy(), said["predicted"])
+        view = look(risks(prior.logits)[0].cpu().numpy(), said["predicted"])
     return replace(ranking(prior), revise=lambda answers: ranking(given(answers)))
 
 
@@ -109,11 +110,14 @@ def one_pass(request: RankingRequest) -> Ranking:
 def ranked_outputs(
     request: RankingRequest, head: Head, rows: np.ndarray, logits: Tensor, embeddings: list[Tensor], labels: np.ndarray
 ) -> Ranking:
-    signals = Signals.of(head, logits, embeddings, torch.from_numpy(labels))
+    logits, y, *embeddings = (
+        t.to(request.runner.subject.device) for t in (logits, torch.from_numpy(labels), *embeddings)
+    )
+    signals = Signals.of(head, logits, embeddings, y)
     signals = replace(signals, reference_is_answered=request.reference_is_answered)
     if request.encoder and signals.shares[1] < 0.25:
         notices.skip(
             "encoder", "it tells the reference's classes apart far worse than the model does, and counts little"
         )
     look = partial(second_look, request, rows) if head is request.runner.subject.head else None
-    return ranked(signals, logits[: len(rows)], rows, torch.from_numpy(labels), look)
+    return ranked(signals, logits[: len(rows)], rows, y, look)

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
+import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core.data.label_arrays import OTHER
@@ -47,19 +47,31 @@ def _shares(spaces: Sequence[Tensor], labels: np.ndarray) -> list[float]:
     """Equal, unless one embedding is clearly worse at placing a labelled input next to one of its class."""
     hits = np.ones(len(spaces))
     if len(spaces) > 1 and len(labels) > 1:
-        hits = np.array([(labels[nearest(space.numpy(), 1)[1][:, 0]] == labels).sum() for space in spaces]) + 5.0
+        hits = np.array([(labels[nearest(space, 1)[1][:, 0]] == labels).sum() for space in spaces]) + 5.0
     weights = np.minimum(1, hits / (0.7 * hits.max())) ** 3
     return [float(weight) for weight in weights / weights.sum()]
 
 
-def _graph(points: Tensor, pool_size: int) -> tuple[csr_array, float]:
+@dataclass(frozen=True)
+class Graph:
+    """Both are (rows, neighbours)."""
+
+    positions: Tensor
+    weights: Tensor
+
+    def __matmul__(self, scores: Tensor) -> Tensor:
+        if not self.positions.shape[1]:
+            return torch.zeros_like(scores)
+        return F.embedding_bag(self.positions, scores, mode="sum", per_sample_weights=self.weights)
+
+
+def _graph(points: Tensor, pool_size: int) -> tuple[Graph, float]:
     """Each row's weights on its nearest rows of the pool; and how far the pool is one of new scenes, from 0 to 1."""
     own = np.where(np.arange(len(points)) < pool_size, np.arange(len(points)), -1)
-    cosines, positions = nearest(points.numpy(), _NEIGHBOURS, points[:pool_size].numpy(), own)
+    cosines, positions = nearest(points, _NEIGHBOURS, points[:pool_size], own)
     mutual = cosines >= cosines.min(1, initial=1)[positions] - 1e-6
     weights = np.exp((cosines - 1) / _REACH) * np.where(mutual, 1, _ONE_SIDED)
-    starts = np.arange(len(points) + 1) * positions.shape[1]
-    graph = csr_array((weights.astype(np.float32).ravel(), positions.ravel(), starts), shape=(len(points),) * 2)
+    graph = Graph(torch.from_numpy(positions).to(points.device), torch.from_numpy(weights).to(points))
     return graph, float(np.interp(np.median(cosines[:pool_size].max(1, initial=0)), _SCENE_COSINES, (1, 0)))
 
 
@@ -68,7 +80,7 @@ class Signals:
     head: Head
     log_p: Tensor
     points: Tensor
-    graph: csr_array
+    graph: Graph
     new_scenes: float
     pool_size: int
     shares: list[float]
@@ -87,7 +99,7 @@ class Signals:
     def of(cls, head: Head, logits: Tensor, embeddings: Sequence[Tensor], labels: Tensor) -> "Signals":
         """`labels` are the reference's."""
         spaces, pool_size = [whitened(embedding) for embedding in embeddings], len(logits) - len(labels)
-        shares = _shares([space[pool_size:] for space in spaces], labels.numpy())
+        shares = _shares([space[pool_size:] for space in spaces], labels.cpu().numpy())
         points = torch.cat([space * share**0.5 for space, share in zip(spaces, shares)], 1)
         log_p = log_probabilities(head, logits)
         return cls(head, log_p, points, *_graph(points, pool_size), pool_size, shares)
@@ -96,7 +108,7 @@ class Signals:
         """In the order of `NAMES`, each (rows, classes). `y` is negative where the class is not known."""
         known = (y >= 0) | (y == OTHER)
         targets = self.head.certainty(y.clamp_min(0)) * (y >= 0)[:, None]
-        answered = known & (torch.arange(len(y)) < self.pool_size)
+        answered = known & (torch.arange(len(y), device=y.device) < self.pool_size)
         model = self._spread(self.log_p, answered, (1 - targets) * _LEAST_LOG / 2)
         stand_ins = self._stand_ins(model, ~targets.any(0)) * ~known[:, None]
         taught = known | stand_ins.any(1)
@@ -106,12 +118,12 @@ class Signals:
 
     def _spread(self, scores: Tensor, answered: Tensor, answers: Tensor) -> Tensor:
         """Label propagation. A row without near neighbours keeps its own scores."""
-        own = np.where(answered[:, None], _ANSWER_WEIGHT, _OWN_WEIGHT).astype(np.float32)
-        spread = torch.where(answered[:, None], answers, scores).numpy()
-        anchor, total = own * spread, own + self.graph.sum(1)[:, None]
+        own = torch.where(answered[:, None], _ANSWER_WEIGHT, _OWN_WEIGHT)
+        spread = torch.where(answered[:, None], answers, scores)
+        anchor, total = own * spread, own + self.graph.weights.sum(1, keepdim=True)
         for _ in range(_ROUNDS):
-            spread = (anchor + self.graph @ spread) / total
-        return torch.from_numpy(spread)
+            spread = (self.graph @ spread).add_(anchor).div_(total)
+        return spread
 
     def _stand_ins(self, model: Tensor, absent: Tensor) -> Tensor:
         """For a class without labels, the pool rows that the model and their neighbours are surest of."""
@@ -130,7 +142,7 @@ class Signals:
         agree = likeliest(probe[: self.pool_size]) == likeliest(log_p)
         usual = torch.where(labelled > 0, (labelled + 3) / (labelled + 3).sum(), log_p.exp().mean(0))
         expected = self.head.certainty(likeliest(log_p)[agree]).sum(0) + (~agree).sum() * usual / usual.sum() + 0.01
-        offset = torch.zeros(log_p.shape[1])
+        offset = log_p.new_zeros(log_p.shape[1])
         for _ in range(_ROUNDS):
             offset += (expected / self.head.probabilities(log_p + offset).sum(0)).log()
         return offset

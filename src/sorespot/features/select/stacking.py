@@ -33,7 +33,7 @@ def _out_of_fold(signals: Signals, y: Tensor, rows: Tensor) -> Tensor:
     """(rows, classes, signals), each row's as they are without its own label."""
     # Dealing the rows out class by class leaves each class some labels in every fold.
     fold = y[rows].argsort(stable=True).argsort() % _FOLDS
-    found = torch.empty(len(rows), signals.log_p.shape[1], len(signals.NAMES))
+    found = signals.log_p.new_empty(len(rows), signals.log_p.shape[1], len(signals.NAMES))
     for held in (fold == number for number in fold.unique()):
         found[held] = torch.stack([s[rows[held]] for s in signals.given(y.index_fill(0, rows[held], -1))], 2)
     return found
@@ -42,18 +42,18 @@ def _out_of_fold(signals: Signals, y: Tensor, rows: Tensor) -> Tensor:
 def _fitted(head: Head, x: Tensor, targets: Tensor, worth: Tensor, start: Tensor) -> Tensor:
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         with torch.enable_grad():
-            weights = torch.tensor(values, dtype=torch.float32, requires_grad=True)
+            weights = torch.from_numpy(values).to(x).requires_grad_()
             total = (worth @ head.loss(x @ weights, targets) + 0.01 * (weights - start).square().sum()) / worth.sum()
-            return total.item(), torch.autograd.grad(total, weights)[0].double().numpy()
+            return total.item(), torch.autograd.grad(total, weights)[0].cpu().double().numpy()
 
-    return torch.from_numpy(minimize(loss, start.double().numpy(), jac=True, options={"maxiter": 40}).x).float()
+    return torch.from_numpy(minimize(loss, start.cpu().double().numpy(), jac=True, options={"maxiter": 40}).x).to(x)
 
 
 def _weighed(signals: Signals, y: Tensor) -> Stacked:
     head, size, generator = signals.head, signals.pool_size, torch.Generator().manual_seed(0)
     found, rows = signals.given(y), (y >= 0).nonzero()[:, 0]
     coverage = len(y[rows].unique()) / head.failure_modes
-    weights = torch.tensor(signals.UNLABELLED_WEIGHTS).lerp(torch.tensor(signals.WEIGHTS), coverage)
+    weights = torch.tensor(signals.UNLABELLED_WEIGHTS).lerp(torch.tensor(signals.WEIGHTS), coverage).to(y.device)
     rows = rows[torch.randperm(len(rows), generator=generator)[:_MOST_EVIDENCE]]
     worth = torch.where(
         rows < size, 1.0, _relevance(signals) if len(y) > size and signals.reference_is_answered else 0.0
@@ -64,7 +64,7 @@ def _weighed(signals: Signals, y: Tensor) -> Stacked:
         x = torch.cat([_out_of_fold(signals, y, rows), prior])
         targets = torch.cat([head.certainty(y[rows]), head.probabilities(prior @ weights)])
         weights = _fitted(
-            head, x, targets, torch.cat([worth, torch.full(sample.shape, signals.PRIOR_ROWS / len(sample))]), weights
+            head, x, targets, torch.cat([worth, x.new_full(sample.shape, signals.PRIOR_ROWS / len(sample))]), weights
         )
     logits = sum((weight * signal[:size] for weight, signal in zip(weights, found)), torch.zeros(()))
     return Stacked(logits, dict(zip(signals.NAMES, weights.tolist())))

@@ -243,7 +243,7 @@ class Audio(Medium):
         spectrum = torch.fft.rfft(x).abs().sqrt()[:, None]
         return (spectrum - F.avg_pool1d(spectrum, 15, 1, 7, count_include_pad=False))[:, 0, :: 1 + x.shape[1] // 16384]
 
-    def measured(self, x: Tensor, lengths: np.ndarray, files: Sequence[Path | None]) -> dict[Property, Tensor]:
+    def measured(self, x: Tensor, lengths: np.ndarray, sizes: np.ndarray | None) -> dict[Property, Tensor]:
         return of_clips(x, lengths, self.spec.sample_rate)
 
     def export(self, x: Tensor) -> np.ndarray:

@@ -140,8 +140,10 @@ class Images(Medium):
 
     def decode(self, file: Path | bytes, fitted: bool = False) -> Fitted:
         # A large JPEG decodes much faster at a fraction of its size.
-        pixels = upright(file, 4 * max(self.spec.size), lambda image, size: self._fit(image, fitted, size))
-        return self._batch(_in_units(pixels[None].transpose(0, 3, 1, 2)), fitted)
+        pixels, size = upright(
+            file, 4 * max(self.spec.size), lambda image, size: (self._fit(image, fitted, size), size)
+        )
+        return self._batch(_in_units(pixels[None].transpose(0, 3, 1, 2)), fitted, np.array([size]))
 
     def from_array(self, rows: np.ndarray, fitted: bool = False) -> Fitted:
         x = _in_units(channels_first(rows, self.shape))
@@ -152,10 +154,10 @@ class Images(Medium):
             x[broken] = torch.nan
         return self._batch(x, fitted)
 
-    def _batch(self, x: Tensor, fitted: bool) -> Fitted:
+    def _batch(self, x: Tensor, fitted: bool, sizes: np.ndarray | None = None) -> Fitted:
         if self.spec.invert and not fitted:
             x = 1 - x
-        return Fitted(x.contiguous(), np.full(len(x), self.shape[-1]))
+        return Fitted(x.contiguous(), np.full(len(x), self.shape[-1]), sizes)
 
     def _fit(self, image: Image.Image, fitted: bool, true_size: tuple[int, int]) -> np.ndarray:
         """As torchvision's `Resize` and `CenterCrop`."""
@@ -204,8 +206,8 @@ class Images(Medium):
         coarse = F.adaptive_avg_pool2d(x, 7).flatten(1)
         return coarse - coarse.mean(1, keepdim=True)
 
-    def measured(self, x: Tensor, lengths: np.ndarray, files: Sequence[Path | None]) -> dict[Property, Tensor]:
-        return of_images(x, files)
+    def measured(self, x: Tensor, lengths: np.ndarray, sizes: np.ndarray | None) -> dict[Property, Tensor]:
+        return of_images(x, sizes)
 
     def export(self, x: Tensor) -> np.ndarray:
         return _bytes(x).permute(0, 2, 3, 1).squeeze(3).numpy()

@@ -1,28 +1,16 @@
 """What can be measured on an image without a model."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
-
+import numpy as np
 from torch import Tensor
 
-from sorespot.core.errors import UnreadableError
 from sorespot.core.medium import Property
-from sorespot.media.image.files import open_image
 
 
 def _rms(values: Tensor) -> Tensor:
     return values.flatten(1).square().mean(1).sqrt()
 
 
-def _sides(file: Path | None) -> tuple[int, int] | None:
-    if file is not None:
-        with suppress(UnreadableError), open_image(file) as header:
-            return header.size
-    return None
-
-
-def of_images(x: Tensor, files: Sequence[Path | None]) -> dict[Property, Tensor]:
+def of_images(x: Tensor, sizes: np.ndarray | None) -> dict[Property, Tensor]:
     grey = x.mean(1)
     brightness = grey.mean((1, 2))
     contrast = _rms(grey - brightness[:, None, None])
@@ -46,7 +34,8 @@ def of_images(x: Tensor, files: Sequence[Path | None]) -> dict[Property, Tensor]
         found[Property("saturation", "colourless", "vivid")] = saturation
         found[Property("warmth", "bluish", "reddish")] = red - blue
         found[Property("tint", "purplish", "greenish")] = green - (red + blue) / 2
-    sides = x.new_tensor([_sides(file) or x.shape[2:] for file in files])
+    sizes = np.zeros((len(x), 2)) if sizes is None else sizes
+    sides = x.new_tensor(np.where(sizes > 0, sizes, x.shape[2:]).tolist())
     found[Property("shorter side", "small", "large", " pixels")] = sides.amin(1)
     found[Property("aspect ratio", "square", "elongated")] = sides.amax(1) / sides.amin(1)
     return found

@@ -28,7 +28,7 @@ class PhotoLooks:
         medium, rows, profiles = source.medium, [], []
         properties = np.full((len(photos), len(medium.properties)), np.nan)
         for batch in notices.track(source.batches(photos.readable, _AT_ONCE), "measuring photos"):
-            values = torch.stack(list(medium.measured(batch.x, batch.lengths, [None] * len(batch.rows)).values()), 1)
+            values = torch.stack(list(medium.measured(batch.x, batch.lengths, None).values()), 1)
             properties[batch.rows] = values.numpy()
             rows.append(batch.rows)
             profiles.append(torch.cat([medium.sketch(batch.x), values[:, :-_FROM_THE_FILE]], 1))

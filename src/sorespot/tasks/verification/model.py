@@ -1,14 +1,13 @@
 """An embedding model as a judge of trials: its one output is the cosine of a pair's two embeddings."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sorespot.core import store
 from sorespot.core.card import Card
 from sorespot.core.data.source import Source
 from sorespot.core.errors import InputError
@@ -28,6 +27,17 @@ def unit_embeddings(encoder: Encoder, outputs: Tensor) -> Tensor:
     return F.normalize(outputs, dim=1)
 
 
+@cache
+def _multipliers(count: int, device: torch.device) -> Tensor:
+    return (2 * torch.randint(2**62, (count,), generator=torch.Generator().manual_seed(0)) + 1).to(device)
+
+
+def _hashes(x: Tensor) -> list[int]:
+    """Of each input's bits, by multiplying and adding modulo 2**64. Only these leave the device."""
+    bits = x.float().flatten(1).contiguous().view(torch.int16)
+    return (bits * _multipliers(bits.shape[1], x.device)).sum(1).tolist()
+
+
 class Comparer(Encoder):
     """Neurons, edits and gradients are those of the pair's first half. The second is embedded once, and remembered."""
 
@@ -36,7 +46,7 @@ class Comparer(Encoder):
             raise InputError(f"{embedder.name}: gives one number, and verification needs an embedding. Check its task.")
         vars(self).update(vars(embedder))
         self.embedder, self.medium = embedder, Pairs(embedder.medium)
-        self._against: dict[str, Tensor] = {}
+        self._against: dict[int, Tensor] = {}
 
     @property
     def batch_size(self) -> int:
@@ -67,7 +77,7 @@ class Comparer(Encoder):
         return self.embedder.unseen_by_format_1()
 
     def _embedded(self, x: Tensor) -> Tensor:
-        keys = [store.fingerprint(row) for row in x.detach().cpu().numpy()]
+        keys = _hashes(x.detach())
         if len(self._against) > _REMEMBERED:
             self._against.clear()
         if new := {key: row for row, key in enumerate(keys) if key not in self._against}:

@@ -43,8 +43,8 @@ class Pairs(Medium):
     def sketch(self, x: Tensor) -> Tensor:
         return torch.cat([self.half.sketch(half) for half in x.unbind(1)], 1)
 
-    def measured(self, x: Tensor, lengths: np.ndarray, files: Sequence[Path | None]) -> dict[Property, Tensor]:
-        return self.half.measured(x[:, 0], lengths, files)
+    def measured(self, x: Tensor, lengths: np.ndarray, sizes: np.ndarray | None) -> dict[Property, Tensor]:
+        return self.half.measured(x[:, 0], lengths, sizes)
 
     def export(self, x: Tensor) -> np.ndarray:
         return self.half.export(x[:, 0])
