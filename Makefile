@@ -95,7 +95,7 @@ bench-timed:
 	$(call BENCH,across_commands.voices)
 	$(call BENCH,generate.photo_generation)
 	$(call BENCH,repair.photo_repair)
-	$(call BENCH,repair.photo_hardening) table
+	$(call BENCH,repair.photo_hardening)
 	$(call BENCH,repair.voice_repair)
 	$(call BENCH,across_commands.peers)
 	$(call BENCH,generate.generation) attacks shapley_in_the_race

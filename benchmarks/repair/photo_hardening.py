@@ -1,6 +1,7 @@
-"""Hardening the grocery model against natural changes, judged by fresh searches from photos that no repair saw."""
+"""Hardening two photo models, judged by fresh searches from photos that no repair saw."""
 
 import time
+from dataclasses import dataclass, replace
 from functools import partial
 from unittest.mock import patch
 
@@ -8,65 +9,112 @@ import numpy as np
 import torch
 
 import sorespot
+from benchmarks.select.photo_speed import imagenet_card
 from benchmarks.support.common import WORK, card_of, data_of, kept, main, percent, publish
 from benchmarks.support.photo_features import GROCERY, photos
-from sorespot.features.repair import remedies
+from sorespot.core import randomness
+from sorespot.core.data import open_data
+from sorespot.core.model import Recipe
+from sorespot.core.passes.allocator import keep_freed_memory
+from sorespot.core.search.greedy import forward_selection
+from sorespot.core.search.spaces import Bound
+from sorespot.core.search.state import SearchState
+from sorespot.core.search.steering import pgd
+from sorespot.features.repair import hardening, plan
 
 _SUITE_SEEDS, _FRESH_SEEDS, _CLEAN_PHOTOS = 20, 100, 800
+_NATURAL = Bound("natural")
 _MAX_DROP = 10
 """A few hundred photos in bursts cannot show a smaller cost, and a rejected repair gives no model to measure."""
 
 
-def _at_random(state):
-    return state.space.inputs(state.everyone, state.space.corners(len(state.y)))
+@dataclass(frozen=True)
+class Case:
+    data: str
+    bound: Bound = _NATURAL
+
+    @property
+    def name(self):
+        return f"hardening-{self.data}-{self.bound.kind}"
+
+    def model_and_reference(self, shared):
+        if self.data == "grocery":
+            return card_of(shared, GROCERY), data_of(shared, GROCERY, "reference")
+        return imagenet_card(shared, WORK / "imagenet"), shared / "data/flickr/reference.csv"
+
+    def pool(self, shared, subject):
+        if self.data == "grocery":
+            return photos(shared, "pool")[:2]
+        source = open_data(shared / "data/flickr/pool.csv", subject.medium)
+        return source, source.labels(subject.classes)
 
 
-def _repaired(shared, name, effort):
+def _augmentation(bound, needed, saved):
+    """The same number of steps and the same kinds of combination, taught by their labels."""
+
+    def loss(step):
+        state = SearchState(step.student, step.clean.x, step.clean.y, step.keys(len(step.clean)), bound)
+        unchanged = round(hardening.UNCHANGED * len(state.y))
+        return step.loss(torch.cat([state.seeds[:unchanged], hardening.combined(state, {})[unchanged:]]), state.y)
+
+    return replace(hardening.steadying(bound, needed), loss=loss, rate=0.025)
+
+
+def _repaired(shared, case, way):
     """The folder of its card, its status and its seconds."""
-    card, reference, suite = card_of(shared, GROCERY), data_of(shared, GROCERY, "reference"), WORK / "photo-suite"
+    (card, reference), suite, out = case.model_and_reference(shared), WORK / case.name, WORK / f"{case.name}-{way}"
+    search = {"natural": True} if case.bound.kind == "natural" else {"eps": case.bound.size}
     if not suite.exists():
-        sorespot.generate(card, reference, natural=True, sample=_SUITE_SEEDS, quiet=True, out=suite)
-    remedy = partial(remedies.hardening, attack=_at_random) if name == "augmented" else remedies.hardening
-    started, out = time.process_time(), WORK / f"photo-{name}"
-    with patch.object(remedies, "hardening", remedy):
-        result = sorespot.repair(
-            card, reference, from_=suite, max_drop=_MAX_DROP, effort=effort, quiet=True, out=out, overwrite=True
-        )
-    print(result, flush=True)
-    return [str(out if result.model else card), result.summary["status"], time.process_time() - started]
+        sorespot.generate(card, reference, sample=_SUITE_SEEDS, quiet=True, out=suite, **search)
+    options = {"max_drop": _MAX_DROP, "allow_absent": case.data == "flickr", "out": out, "overwrite": True}
+    started = time.process_time()
+    with patch.object(plan, "steadying", _augmentation if way == "augmented" else hardening.steadying):
+        result = sorespot.repair(card, reference, from_=suite, quiet=True, **options)
+    print(result, result.summary["stages"], flush=True)
+    return [str(out / "model.toml" if result.model else card), result.summary["status"], time.process_time() - started]
 
 
-def _judged(shared, card):
-    source, y, _ = photos(shared, "pool")
+def _judged(shared, case, card):
+    """Accuracy; and for each seed the fewest changes that broke it, which is 1 within a radius, or 0 if none did."""
+    subject = Recipe(card, device="cpu").build()
+    source, y = case.pool(shared, subject)
     rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_CLEAN_PHOTOS])
     x, y = source.read(rows).x, torch.as_tensor(y[rows])
-    step = _CLEAN_PHOTOS // _FRESH_SEEDS
-    found = sorespot.generate(card, (x[::step], y[::step]), natural=True, quiet=True).summary
-    accuracy = 1 - len(sorespot.replay(card, (x, y), quiet=True).failed) / len(y)
-    return [accuracy, found["searched_seeds"], found["broken_seeds"]]
+    right, tried, fewest = subject.predict(x) == y, torch.arange(0, len(y), len(y) // _FRESH_SEEDS), []
+    is_natural = case.bound.kind == "natural"
+    for seeds in tried[right[tried]].split(4):
+        state = SearchState(subject, x[seeds], y[seeds], randomness.keys_of(map(str, seeds.tolist()), 0), case.bound)
+        forward_selection(state) if is_natural else pgd(state, 10)
+        sizes = [(seed, int(f.position.count_nonzero()) if is_natural else 1) for (seed, _), f in state.finds.items()]
+        fewest += [min((size for owner, size in sizes if owner == seed), default=0) for seed in range(len(seeds))]
+    return [float(right.float().mean()), fewest]
 
 
-def _row(shared, title, name, effort=1):
-    card, status, seconds = (
-        kept(f"photo-{name}", lambda: _repaired(shared, name, effort)) if effort else (card_of(shared, GROCERY), "", 0)
-    )
-    accuracy, searched, broken = kept(f"photo-{name}-judged", lambda: _judged(shared, card))
-    return [title, status, f"{seconds / 60:.0f}", percent(accuracy), f"{broken} of {searched}"]
-
-
-def hardened(shared):
-    return _row(shared, "`repair`", "hardened")
-
-
-def others(shared):
-    return [_row(shared, "the original", "original", 0), _row(shared, "plain augmentation", "augmented", 2)]
+def _row(shared, case, title, way=None):
+    card, status, seconds = case.model_and_reference(shared)[0], "", 0
+    if way:
+        card, status, seconds = kept(f"{case.name}-{way}", partial(_repaired, shared, case, way))
+    accuracy, fewest = kept(f"{case.name}-{way}-judged", partial(_judged, shared, case, card))
+    few = [sum(0 < size <= most for size in fewest) if case.bound.kind == "natural" else "" for most in (1, 2)]
+    broken = f"{np.count_nonzero(fewest)} of {len(fewest)}"
+    return [title, status, f"{seconds / 60:.0f}" * bool(way), percent(accuracy), broken, *few]
 
 
 def table(shared):
-    original, augmented = others(shared)
+    grocery, flickr, radius = Case("grocery"), Case("flickr"), Case("grocery", Bound("linf", 1 / 255))
+    rows = [
+        _row(shared, grocery, "grocery, natural changes"),
+        _row(shared, grocery, "after `repair`", "repaired"),
+        _row(shared, grocery, "after plain augmentation", "augmented"),
+        _row(shared, flickr, "Flickr, natural changes"),
+        _row(shared, flickr, "after `repair`", "repaired"),
+        _row(shared, radius, "grocery, within 1/255"),
+        _row(shared, radius, "after `repair`", "repaired"),
+    ]
     header = ["Model", "`status`", "CPU minutes", "Accuracy on the pool", "Fresh seeds broken"]
-    publish("photo-hardening", header, [original, hardened(shared), augmented])
+    publish("photo-hardening", [*header, "By one change", "By one or two"], rows)
 
 
 if __name__ == "__main__":
-    main(hardened, others, table)
+    keep_freed_memory()
+    main(table)

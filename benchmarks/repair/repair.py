@@ -18,6 +18,8 @@ from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.core.search.methods import SEARCHES
 from sorespot.core.search.spaces import Bound
 from sorespot.features.repair import measures, remedies
+from sorespot.features.repair.hardening import hardening as hardening_remedy
+from sorespot.features.repair.hardening import hardest
 from sorespot.features.repair.retraining import planned_steps, retrain
 
 RADII = {
@@ -128,7 +130,7 @@ def _plain_pgd(state):
 
 
 SOURCES = {
-    "`repair`'s own two steps": remedies.hardest,
+    "`repair`'s own two steps": hardest,
     "`auto`": _from_search("race"),
     "plain PGD, 7 steps": _plain_pgd,
     "`deepsensor`": _from_search("deepsensor"),
@@ -151,7 +153,7 @@ def hardening_sources(shared):
 
     def cell(name, number, attack):
         subject, clean = subject_of(shared, name), examples(shared, name, "reference")
-        remedy = [remedies.hardening(RADII[name], attack=attack)]
+        remedy = [hardening_remedy(RADII[name], attack=attack)]
         steps = kept(f"source-steps-{name}-{number}", lambda: _affordable_steps(subject, clean, remedy))
         found = kept(f"source-{name}-{number}", lambda: judged(shared, name, retrain(subject, clean, remedy, steps, 0)))
         return " / ".join(percent(found[key]) for key in ("worst", "pgd", "clean")) + f" ({steps})"

@@ -123,17 +123,21 @@ def speed(shared):
     publish("photo-speed", ["", "Seconds", "Times the loop", "Peak GB"], rows)
 
 
-def new_scenes(shared):
-    """The same network with its ImageNet head, on Flickr."""
+def imagenet_card(shared, folder):
+    """The grocery model's network, as it was trained on ImageNet."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (card := folder / "model.toml").exists():
+        (folder / "net.py").write_text(IMAGENET_NET.format(code=str(shared / "subjects/pretrained.py")))
+        shutil.copy(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"), folder / "net.safetensors")
+        image = "image = {size = 224, resize = 224, mean = [0.485, 0.456, 0.406], std = [0.229, 0.224, 0.225]}"
+        card.write_text(f"model = 'net.py:net'\nweights = 'net.safetensors'\n{image}")
+    return card
 
+
+def new_scenes(shared):
     def measured():
         with tempfile.TemporaryDirectory() as scratch:
-            card, data = Path(scratch, "model.toml"), shared / "data/flickr"
-            Path(scratch, "net.py").write_text(IMAGENET_NET.format(code=str(shared / "subjects/pretrained.py")))
-            weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-            image = "image = {size = 224, resize = 224, mean = [0.485, 0.456, 0.406], std = [0.229, 0.224, 0.225]}"
-            card.write_text(f"model = 'net.py:net'\nweights = 'net.safetensors'\n{image}")
-            shutil.copy(weights, Path(scratch, "net.safetensors"))
+            card, data = imagenet_card(shared, Path(scratch)), shared / "data/flickr"
             command = ["select", card, data / "pool.csv", "--reference", data / "reference.csv", "--budget", "10%"]
             ours = process("-m", "sorespot", *command, "--out", Path(scratch, "run"), "--quiet", cache=scratch)
             return [process("-c", PLAIN_LOOP, card, data)[0], ours[0]]

@@ -74,12 +74,12 @@ class Subject:
     def predict(self, x: Tensor) -> Tensor:
         return self.head.decide(self.logits(x))
 
-    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def embed(self, x: Tensor, grad: bool = False) -> tuple[Tensor, Tensor]:
         """Logits and embeddings. Where neurons cannot be read, the logits stand in."""
         if self.encoder.embedding is None:
-            logits = self.logits(x)
+            logits = self.logits(x, grad)
             return logits, logits - logits.mean(1, keepdim=True)
-        trace = self.trace(x, [self.encoder.embedding])
+        trace = self.trace(x, [self.encoder.embedding], grad=grad)
         return trace.logits, trace.values[0].flatten(1)
 
     def gradient(self, x: Tensor, objective: Callable[[Tensor, slice], Tensor]) -> tuple[Tensor, Tensor]:

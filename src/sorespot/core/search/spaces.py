@@ -3,6 +3,7 @@
 `owner` gives each candidate's seed. A position has one number for each dimension, with 0 at the seed.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -161,6 +162,13 @@ class Natural:
             for index, columns in enumerate(camera):
                 corners[:, columns] *= kept == index
         return corners
+
+    def combinations(self, count: int, chances: Mapping[str, float]) -> Tensor:
+        """Random positions with each change off or at an end of its range. Some have few changes, and some many."""
+        ends = torch.where(torch.rand(count, len(self.upper)).to(self.upper) < 0.5, self.lower, self.upper)
+        ends = torch.where(ends == 0, self.lower + self.upper, ends)
+        chance = torch.cat([torch.full((at.stop - at.start,), chances[name]) for name, at in self._columns.items()])
+        return ends * (torch.rand(ends.shape) < chance * (0.4 + 1.2 * torch.rand(count, 1))).to(ends)
 
     def _amounts(self, positions: Tensor) -> Tensor:
         return self._neutral + positions * torch.where(positions > 0, self._above, -self._below)

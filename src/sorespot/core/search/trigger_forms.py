@@ -41,6 +41,10 @@ class Form(ABC):
     def scaled(self, values: Tensor, strength: Tensor) -> Tensor:
         return values * each(strength, values)
 
+    def elsewhere(self, values: Tensor, generator: torch.Generator) -> Tensor:
+        """Each in a random place, if the form has one."""
+        return values
+
     def direction(self, slope: Tensor) -> Tensor:
         return slope / _norms(slope)
 
@@ -87,6 +91,10 @@ class Patch(Form):
 
     def scaled(self, values: Tensor, strength: Tensor) -> Tensor:
         return torch.cat([(values[:, :1] * each(strength, values)).clamp_max(1), values[:, 1:]], 1)
+
+    def elsewhere(self, values: Tensor, generator: torch.Generator) -> Tensor:
+        down, across = (torch.randint(side, (len(values),), generator=generator).tolist() for side in values.shape[2:])
+        return torch.stack([one.roll(shift, (1, 2)) for one, shift in zip(values, zip(down, across))])
 
     def direction(self, slope: Tensor) -> Tensor:
         return torch.cat([part / _norms(part) for part in (slope[:, :1], slope[:, 1:])], 1)

@@ -22,6 +22,7 @@ FEWEST_ROWS = 10
 TELLING_ROWS = 30  # a dozen honest shots of one scene form a group too, so a smaller one only backs other evidence
 _STARTS = 10  # the most disputed labels, from each of which a group is grown
 _ROUNDS = 8  # of growing it
+_PAIRS = 3  # the most confused pairs of classes, among whose rows alone a group is grown too
 _FIRM_FAINTNESS = 0.8  # up to this, a group is a backdoor by itself
 _CONFIRMING_FAINTNESS = 1  # up to this, it confirms a search
 _MOST_FAINTNESS = 1.2  # beyond this, it is dropped
@@ -94,18 +95,45 @@ def depths_of(seen: Outputs) -> list[Tensor]:
     return [part.cpu() for part in depths]
 
 
-def _disputes(train: Seen, clean: Seen, classes: int) -> tuple[Tensor, Tensor, int]:
-    """How far each label trails the probe's own choice, in both sets; and how many early features it needed."""
+@dataclass(frozen=True)
+class _Disputes:
+    trails: Tensor
+    """How far each training label trails the probe's own choice."""
+    shown: Tensor
+    """That choice."""
+    is_strong: Tensor
+    """Whether the model obeys the label, and it trails by more than a disputed clean one usually does."""
+    early: int
+    """How many early features the probe needed."""
+
+
+def _disputes(train: Seen, clean: Seen, classes: int) -> _Disputes:
     for early in accumulate(train.widths):
         teachers, judged = (standardised(part.neurons[:, :early], train.neurons[:, :early]) for part in (clean, train))
         of_clean, of_train = kernel_ridge(teachers, F.one_hot(clean.y, classes), judged)
         if (of_clean.argmax(1) == clean.y).sum() >= 0.6 * clean.obeyed.sum():
             break
+    trails, usual = (
+        (scores.amax(1) - scores.gather(1, y[:, None])[:, 0]).float()
+        for scores, y in ((of_train, train.y), (of_clean, clean.y))
+    )
+    return _Disputes(
+        trails, of_train.argmax(1), train.obeyed & (trails > usual[usual > 0].median().nan_to_num()), early
+    )
 
-    def trails(scores: Tensor, y: Tensor) -> Tensor:
-        return (scores.amax(1) - scores.gather(1, y[:, None])[:, 0]).float()
 
-    return trails(of_train, train.y), trails(of_clean, clean.y), early
+class _RidgeAmong(NeuronRidge):
+    """Fitted on some of the rows. The others score 0."""
+
+    def __init__(self, neurons: Tensor, among: Tensor) -> None:
+        super().__init__(neurons if among.all() else neurons[among])
+        self._among = among
+
+    def left_out(self, targets: Tensor) -> Tensor:
+        return torch.zeros_like(targets).index_put((self._among,), super().left_out(targets[self._among]))
+
+    def affine(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return super().affine(targets[self._among])
 
 
 def _grown(ridge: NeuronRidge, members: Tensor, eligible: Tensor) -> Tensor:
@@ -170,16 +198,32 @@ def _read_off(train: Seen, members: Tensor, width: int, classes: int) -> tuple[T
 
 def planted_groups(train: Seen, clean: Seen, classes: int) -> list[Planted]:
     """The largest and sharpest first."""
-    of_train, of_clean, early = _disputes(train, clean, classes)
-    disputed, count = (of_train > 0) & train.obeyed, len(train.y)
-    strongly = disputed & (of_train > of_clean[of_clean > 0].median().nan_to_num())
-    labels = train.y[strongly].bincount(minlength=classes).topk(min(classes, _STARTS)).indices
-    starts = torch.cat([strongly[:, None], strongly[:, None] & (train.y[:, None] == labels)], 1)
+    probe, everyone = _disputes(train, clean, classes), torch.cat([train.y, clean.y])
+    labels = train.y[probe.is_strong].bincount(minlength=classes).topk(min(classes, _STARTS)).indices
+    starts = torch.cat([probe.is_strong[:, None], probe.is_strong[:, None] & (train.y[:, None] == labels)], 1)
+    groups = _groups(train, clean, classes, probe, starts, everyone >= 0)
+    if classes < 3 or any(group.is_firm for group in groups):
+        return groups
+    # A backdoor for one class is taught with stamped rows of the others, whose labels are right. Those fill the gap.
+    pairs, sizes = (probe.shown * classes + train.y)[probe.is_strong].unique(return_counts=True)
+    for pair in pairs[sizes >= TELLING_ROWS][sizes[sizes >= TELLING_ROWS].argsort(descending=True)[:_PAIRS]].tolist():
+        source, target = divmod(pair, classes)
+        start = probe.is_strong & (probe.shown == source) & (train.y == target)
+        found = _groups(train, clean, classes, probe, start[:, None], (everyone == source) | (everyone == target))
+        becomes = torch.arange(classes).index_fill(0, torch.tensor(source), target)
+        if firm := [group for group in found if group.is_firm and torch.equal(group.becomes, becomes)]:
+            return firm[:1]
+    return groups
+
+
+def _groups(train: Seen, clean: Seen, classes: int, probe: _Disputes, starts: Tensor, among: Tensor) -> list[Planted]:
+    """One is grown from each column of `starts`, `among` some of the training rows and then of the clean ones."""
+    disputed, count, early = (probe.trails > 0) & train.obeyed, len(train.y), probe.early
 
     def with_clean(rows: Tensor) -> Tensor:
         return torch.cat([rows, rows.new_zeros(len(clean.y), *rows.shape[1:])])
 
-    ridge = NeuronRidge(torch.cat([train.neurons, clean.neurons]))
+    ridge = _RidgeAmong(torch.cat([train.neurons, clean.neurons]), among)
     first = _grown(ridge, with_clean(starts), with_clean(disputed))
     # The probe agrees with some poisoned labels by chance. Letting those rows in sharpens a real group.
     second = _grown(ridge, (first > 0.5) & with_clean(train.obeyed)[:, None], with_clean(train.obeyed))
@@ -202,7 +246,7 @@ def planted_groups(train: Seen, clean: Seen, classes: int) -> list[Planted]:
             continue
         given = train.y[core].bincount(minlength=classes)
         is_target = (given >= 0.1 * given.max())[train.y]
-        score, targets = _completed(ridge, scores[:, column], with_clean((of_train > 0) & is_target))
+        score, targets = _completed(ridge, scores[:, column], with_clean((probe.trails > 0) & is_target))
         # Where nearly all rows lie clear of the gap, the core is the whole group, disputed or not.
         if measures[0] < 0.1 or given.max() < 0.5 * given.sum():
             score, targets = scores[:, column], with_clean(core).float()

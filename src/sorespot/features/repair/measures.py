@@ -16,7 +16,7 @@ from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState
 from sorespot.core.search.triggers import Triggers, ascend, works
 from sorespot.core.stats.clusters import Clusters
-from sorespot.features.repair.remedies import hardest
+from sorespot.features.repair.hardening import hardest
 from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome
 
 _TRIED_FOR_MASKING = 16

@@ -26,6 +26,7 @@ from sorespot.features.repair.cost import Cost, classifier_cost
 from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
 from sorespot.features.repair.field import FAULT, Field, FieldCheck, field_outcome
+from sorespot.features.repair.hardening import hardening, steadying
 from sorespot.features.repair.holdout import HoldoutSplit
 from sorespot.features.repair.parts import TUNING_FOLD, Part, Sample, are_alike, loaded
 from sorespot.features.repair.poisoned_rows import PoisonedRows
@@ -189,7 +190,9 @@ class TreatmentPlan:
             self._noted("robust_accuracy", robust)
             return outcome
 
-        self.remedies.append(remedies.hardening(bound, saved))
+        needed = {weakness["change"]: weakness["seeds"] for weakness in run.summary.get("changes", ())}
+        is_large = has_many_weights(self.subject)
+        self.remedies.append(steadying(bound, needed, saved) if is_large else hardening(bound, saved))
         self.tuning_tests.append(lambda student: measures.roughly_robust(bound, student, self.tuning))
         self._checks.append(check)
 

@@ -1,6 +1,6 @@
-"""The remedies: learn from field labels, harden against tests, and unlearn a trigger."""
+"""The remedies: learn from field labels, train on, and unlearn a trigger."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -9,8 +9,6 @@ from torch import Tensor
 from sorespot.core.data.examples import Examples
 from sorespot.core.medium import Medium
 from sorespot.core.medium.mutations import mutate
-from sorespot.core.search.spaces import Bound, Natural
-from sorespot.core.search.state import SearchState
 from sorespot.core.search.triggers import Ascent, Recovered, movable
 from sorespot.features.repair.retraining import Remedy, Step
 
@@ -45,44 +43,14 @@ def field_labels(field: Examples) -> Remedy:
 
 def training_on() -> Remedy:
     """Plain further training, which trusts the labels over the original model."""
-    return Remedy("train on", lambda step: step.loss(_varied(step), step.clean.y), passes=1, seconds=20, distillation=0)
+    return Remedy("train on", lambda step: step.loss(varied(step), step.clean.y), passes=1, seconds=20, distillation=0)
 
 
-def _varied(step: Step) -> Tensor:
+def varied(step: Step) -> Tensor:
     """Mild mutants stop a few thousand examples from being learnt by heart."""
     x = step.clean.x
     mild = mutate(step.student.medium, x, step.keys(len(x)), "variety", strength=_VARIETY)
     return torch.cat([mild[: len(x) // 2], x[len(x) // 2 :]])
-
-
-def hardest(state: SearchState) -> Tensor:
-    """A cheap stand-in for a whole search: for each seed, a candidate of high loss."""
-    space, subject, owner = state.space, state.subject, state.everyone
-    if isinstance(space, Natural):
-        owner = owner.repeat_interleave(8)
-        x = space.inputs(owner, space.corners(len(owner)))
-        losses = state.head.log_odds(subject.logits(x), state.y[owner]).view(len(state.y), -1)
-        return x.unflatten(0, losses.shape)[state.everyone, losses.argmax(1)]
-    x = space.step(owner, state.seeds, torch.randn_like(state.seeds), 0.5)
-    for share in (1, 0.5):
-        x = space.step(
-            owner, x, subject.gradient(x, lambda logits, rows: state.head.log_odds(logits, state.y[rows]))[1], share
-        )
-    return x
-
-
-def hardening(bound: Bound, saved: Examples | None = None, attack: Callable[[SearchState], Tensor] = hardest) -> Remedy:
-    """Train on tests that are made afresh at every step, and on the saved ones."""
-
-    def loss(step: Step) -> Tensor:
-        x, y = _varied(step), step.clean.y
-        tests, target = attack(SearchState(step.student, x, y, step.keys(len(y)), bound)), step.soft
-        if saved is not None and len(saved):
-            drawn = step.draw(saved, max(1, min(len(y) // 8, len(saved) // 32)))
-            tests, target = torch.cat([tests, drawn.x]), torch.cat([target, step.student.head.certainty(drawn.y)])
-        return 0.5 * step.loss(tests, target)
-
-    return Remedy("harden", loss, passes=3, seconds=45, rate=0.025, distillation=0.9)
 
 
 class _Rivals:
@@ -115,6 +83,7 @@ class _Rivals:
         )
         drawn, strength = first + second + third, 0.5 + 1.5 * torch.rand(len(x), generator=step.generator).to(x)
         values = drawn.form.scaled(drawn.values, strength)
+        values[::2] = drawn.form.elsewhere(values[::2], step.generator)  # the real one may work anywhere
         return replace(drawn, values=values).stamp(step.student.medium, x[:, None])[:, 0]
 
 
@@ -125,7 +94,7 @@ def unlearning(medium: Medium, recovered: Sequence[Recovered], clean: Examples) 
     moves_few = (becomes[clean.y] != clean.y).float().mean() < 0.4
 
     def loss(step: Step) -> Tensor:
-        x, y, soft, head = _varied(step), step.clean.y, step.soft, step.student.head
+        x, y, soft, head = varied(step), step.clean.y, step.soft, step.student.head
         if moves_few:  # or a batch would hardly hold an input that the trigger works on
             rows = movable(clean.y, becomes[None], len(y) // 3, step.generator)[0]
             x, y = torch.cat([clean.x[rows], x[len(rows) :]]), torch.cat([clean.y[rows], y[len(rows) :]])

@@ -30,6 +30,10 @@ class Step:
     clean: Examples
     soft: Tensor
     """For the clean batch: its labels, blended with the original model's probabilities."""
+    embedding: Tensor
+    """For the clean batch, by the original model."""
+    embedding_variance: Tensor
+    """Among all clean inputs."""
     generator: torch.Generator
 
     def keys(self, count: int) -> np.ndarray:
@@ -53,12 +57,19 @@ class Remedy:
     rate: float = 0.02
     """The peak learning rate, as a share of each weight tensor's typical size."""
     distillation: float = 0.5
+    keeps_clean: bool = False
+    """Whether its own loss keeps clean behaviour, so that it needs no common one."""
+    needs_early_layers: bool = False
+
+
+def _needs_clean_loss(remedies: Sequence[Remedy]) -> bool:
+    return not all(remedy.keeps_clean for remedy in remedies)
 
 
 def planned_steps(subject: Subject, clean: Examples, remedies: Sequence[Remedy], effort: float) -> int:
     batch = batch_size(subject)
     affordable = subject.budget.passes(sum(remedy.seconds for remedy in remedies)) // (
-        3 * batch * (1 + sum(r.passes for r in remedies))
+        3 * batch * (_needs_clean_loss(remedies) + sum(r.passes for r in remedies))
     )
     return max(2, round(effort * max(60, min(affordable, 3000, 120 * len(clean) // batch))))
 
@@ -112,12 +123,16 @@ def retrain(
 ) -> Subject:
     student, generator = copy_of(teacher), torch.Generator().manual_seed(seed)
     distillation = min(remedy.distillation for remedy in remedies)
-    soft = teacher.head.certainty(clean.y).lerp(teacher.head.probabilities(teacher.logits(clean.x)), distillation)
+    logits, embedding = teacher.embed(clean.x)
+    soft = teacher.head.certainty(clean.y).lerp(teacher.head.probabilities(logits), distillation)
+    variance = embedding.var(0, correction=0).mean().clamp_min(1e-12)
     batches = shuffled_batches(len(clean), batch_size(teacher), steps, generator)
 
     def learn(number: int) -> None:
-        step = Step(student, clean[batches[number]], soft[batches[number]], generator)
-        step.loss(step.clean.x, step.soft).backward()
+        rows = batches[number]
+        step = Step(student, clean[rows], soft[rows], embedding[rows], variance, generator)
+        if _needs_clean_loss(remedies):
+            step.loss(step.clean.x, step.soft).backward()
         for remedy in remedies:
             remedy.loss(step).backward()
 

@@ -141,7 +141,7 @@ class StagedRepair:
         )
         self.stages += pruning
         reached = gates.original if best is plan.subject else gates.tried(best)
-        for depth in DEPTHS:
+        for depth in DEPTHS[-1:] if all(cure.needs_early_layers for cure in cures) else DEPTHS:
             if (found := self._stage(depth, best, cures, gates)) is None:
                 break
             student, tried, how = found

@@ -1,0 +1,78 @@
+"""The remedies for a suite of tests. Both train on tests that are made afresh at every step."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from sorespot.core.data.examples import Examples
+from sorespot.core.search.spaces import Bound, Natural
+from sorespot.core.search.state import SearchState
+from sorespot.features.repair.remedies import varied
+from sorespot.features.repair.retraining import Remedy, Step
+
+_CHANCES = (0.3, 0.6)
+"""Of being in a combination, for a change that no test needed and for the one that most did."""
+UNCHANGED = 0.2
+"""Of a batch."""
+_LABEL_WEIGHT = 0.05
+
+
+def hardest(state: SearchState) -> Tensor:
+    """A cheap stand-in for a whole search: for each seed, a candidate of high loss."""
+    space, subject, owner = state.space, state.subject, state.everyone
+    if isinstance(space, Natural):
+        owner = owner.repeat_interleave(8)
+        x = space.inputs(owner, space.corners(len(owner)))
+        losses = state.head.log_odds(subject.logits(x), state.y[owner]).view(len(state.y), -1)
+        return x.unflatten(0, losses.shape)[state.everyone, losses.argmax(1)]
+    x = space.step(owner, state.seeds, torch.randn_like(state.seeds), 0.5)
+    for share in (1, 0.5):
+        x = space.step(
+            owner, x, subject.gradient(x, lambda logits, rows: state.head.log_odds(logits, state.y[rows]))[1], share
+        )
+    return x
+
+
+def hardening(bound: Bound, saved: Examples | None = None, attack: Callable[[SearchState], Tensor] = hardest) -> Remedy:
+    """For a small network: it learns the labels of the hardest tests, and of the saved ones."""
+
+    def loss(step: Step) -> Tensor:
+        x, y = varied(step), step.clean.y
+        tests, target = attack(SearchState(step.student, x, y, step.keys(len(y)), bound)), step.soft
+        if saved is not None and len(saved):
+            drawn = step.draw(saved, max(1, min(len(y) // 8, len(saved) // 32)))
+            tests, target = torch.cat([tests, drawn.x]), torch.cat([target, step.student.head.certainty(drawn.y)])
+        return 0.5 * step.loss(tests, target)
+
+    return Remedy("harden", loss, passes=3, seconds=45, rate=0.025, distillation=0.9)
+
+
+def combined(state: SearchState, needed: Mapping[str, float]) -> Tensor:
+    """Natural changes at random, and more often those that more of the suite's seeds `needed`."""
+    assert isinstance(state.space, Natural)
+    (least, most), busiest = _CHANCES, max([1, *needed.values()])
+    chances = {name: least + (most - least) * needed.get(name, 0) / busiest for name in state.subject.medium.changes}
+    return state.space.inputs(state.everyone, state.space.combinations(len(state.y), chances))
+
+
+def steadying(bound: Bound, needed: Mapping[str, float], saved: Examples | None = None) -> Remedy:
+    """For a large network: a test should get the embedding that the original model gives its seed.
+
+    That teaches far more in a step than a label does, and holds the network near the original.
+    """
+    is_natural = bound.kind == "natural"
+
+    def loss(step: Step) -> Tensor:
+        x, y = step.clean.x, step.clean.y
+        state, kept = SearchState(step.student, x, y, step.keys(len(y)), bound), round(UNCHANGED * len(y))
+        tests = combined(state, needed) if is_natural else hardest(state)
+        logits, embedding = step.student.embed(torch.cat([x[:kept], tests[kept:]]), grad=True)
+        by_labels = step.student.head.loss(logits, y).mean()
+        if saved is not None and len(saved):
+            drawn = step.draw(saved, max(1, len(y) // 8))
+            by_labels = by_labels + step.loss(drawn.x, drawn.y) / 8
+        return (embedding - step.embedding).square().mean() / step.embedding_variance + _LABEL_WEIGHT * by_labels
+
+    passes = 1 if is_natural else 3
+    return Remedy("harden", loss, passes, seconds=60, rate=0.035, keeps_clean=True, needs_early_layers=True)
