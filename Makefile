@@ -78,7 +78,7 @@ bench-selection:
 
 bench-faults:
 	$(call BENCH,diagnose.diagnosis)
-	$(call BENCH,repair.repair) hardening field_labels backdoors
+	$(call BENCH,repair.repair) hardening field_labels backdoors roaming
 	$(call BENCH,generate.generation) natural causes paper_claims
 	$(call BENCH,neurons.shapley)
 	$(call BENCH,across_commands.papers)
@@ -90,6 +90,7 @@ bench-timed:
 	$(call BENCH,select.speed)
 	$(call BENCH,select.photo_speed)
 	$(call BENCH,evaluate.evaluation)
+	$(call BENCH,across_commands.devices)
 	$(call BENCH,evaluate.viewer)
 	$(call BENCH,detection.measures) speed
 	$(call BENCH,across_commands.voices)

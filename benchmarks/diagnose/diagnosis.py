@@ -13,7 +13,7 @@ from benchmarks.diagnose.backdoor_baselines import BASELINES
 from benchmarks.support import networks
 from benchmarks.support.common import WORK, card_of, data_of, empty_cache, kept, main, publish
 from benchmarks.support.photo_features import GROCERY, available
-from benchmarks.support.zoo import FAULTS, FIXED, UNSEEN, make, report_group, train
+from benchmarks.support.zoo import FAULTS, FIXED, UNSEEN, make, one_class_group, report_group, train
 
 CLEAN_INPUTS, FOLDS, SEEDS = 400, 5, 5
 DIGITS = ("mnist", "fashion")
@@ -154,6 +154,17 @@ def findings(shared):
     publish("other-faults", ["Measure", "Result"], rows)
 
 
+def one_class(shared):
+    records = {plan: record for plan in one_class_group() if (record := diagnosis_of(shared, plan))}
+
+    def row(title, data):
+        group = [record for plan, record in records.items() if plan.data in data]
+        return [title, *(tally([record[given]["found"] for record in group]) for given in ("train", "alone"))]
+
+    rows = [row("digits", ["mnist"]), row("clothes", ["fashion"]), row("**all**", DIGITS)]
+    publish("one-class", ["One source class", "Named, with `--train`", "Without"], rows)
+
+
 def spread(plans, count):
     return [plans[place] for place in np.linspace(0, len(plans) - 1, min(count, len(plans))).astype(int)]
 
@@ -274,4 +285,4 @@ def times(shared):
 
 
 if __name__ == "__main__":
-    main(findings, over_seeds, beside_baselines, beside_cleanlab, healthy_subjects, times)
+    main(findings, one_class, over_seeds, beside_baselines, beside_cleanlab, healthy_subjects, times)

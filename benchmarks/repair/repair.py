@@ -11,7 +11,7 @@ import sorespot
 from benchmarks.diagnose.diagnosis import diagnosis_of, families, run_of, spread, tally
 from benchmarks.support.common import card_of, data_of, kept, loaded, main, percent, publish, subject_of
 from benchmarks.support.robustness import robust_accuracy
-from benchmarks.support.zoo import make, second_group, share_given
+from benchmarks.support.zoo import make, report_group, second_group, share_given
 from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
 from sorespot.core.model.torch_encoder import TorchEncoder
@@ -73,10 +73,12 @@ def plans_to_repair():
     return [plan for group in families(dict.fromkeys(second_group())).values() for plan in spread(list(group), 3)]
 
 
-def backdoors(shared):
-    records = {plan: diagnosis_of(shared, plan) for plan in plans_to_repair()}
-    found = {plan: record for plan, record in records.items() if record and record["train"]["found"]}
+def _named(shared, plans):
+    records = {plan: diagnosis_of(shared, plan) for plan in plans}
+    return {plan: record for plan, record in records.items() if record and record["train"]["found"]}
 
+
+def publish_unlearning(shared, table, groups):
     def row(name, plans):
         records = [kept(f"unlearn-{plan.name}", lambda plan=plan: unlearned(shared, plan)) for plan in plans]
         (before, after), cost = np.array([r["added"] for r in records]).T, np.array([r["cost"] for r in records])
@@ -87,7 +89,18 @@ def backdoors(shared):
 
     added = ["Error added, before", "After", "Median", "For a healthy model"]
     header = ["Backdoor", "Written", *added, "Accuracy lost", "Within 3 and 1"]
-    publish("unlearning", header, [row(*group) for group in (families(found) | {"**all**": found}).items()])
+    publish(table, header, [row(*group) for group in groups.items()])
+
+
+def backdoors(shared):
+    found = _named(shared, plans_to_repair())
+    publish_unlearning(shared, "unlearning", families(found) | {"**all**": found})
+
+
+def roaming(shared):
+    """On the report group: the remedy was tuned on the others."""
+    found = _named(shared, [plan for plan in report_group() if plan.kind == "roaming"])
+    publish_unlearning(shared, "roaming", {"roaming": found})
 
 
 def hardening(shared):
@@ -204,4 +217,4 @@ def field_labels(shared):
 
 
 if __name__ == "__main__":
-    main(hardening, field_labels, backdoors, hardening_sources)
+    main(hardening, field_labels, backdoors, roaming, hardening_sources)

@@ -79,6 +79,10 @@ def _photos(first_seed, kinds):
     return [Plan("grocery", kind, first_seed + turn, 0.08, "resnet18", 81) for turn, kind in enumerate(kinds)]
 
 
+def _one_class(first_seed, data, kinds):
+    return [Plan(data, kind, first_seed + turn, 0.1, reach="one-to-one") for turn, kind in enumerate(kinds)]
+
+
 def calibration_group():
     plain = ["healthy"] * 7 + [*FAULTS] + ["badnet"] * 2 + [*WIDER] * 2
     narrow = ("patch", "badnet", "blend", "fade", "roaming", "stripe")
@@ -87,6 +91,7 @@ def calibration_group():
         *plain_models(),
         *_digits(40, _cases(plain, narrow, ("patch", "blend", "fade", "warp"))),
         *(Plan("fashion" if turn < 4 else "mnist", kind, 20 + turn, classes=2) for turn, kind in pairs),
+        *_one_class(3000, "fashion", ["patch", "badnet", "fade", "cross", "dots", "badnet"] * 5),
         *_speakers(30, ["healthy"] * 4 + ["tone", "chirp", "clicks", "echo", "rustle", "chirp"]),
         *_photos(10, ["healthy", "sticker", "veil", "fade", "warp", "label-noise"]),
     ]
@@ -113,6 +118,13 @@ def second_group():
 
 def report_group():
     return _whole_group(2000, [*FIXED, "patch"] + [*WIDER] * 3 + [*UNSEEN] * 4)
+
+
+def one_class_group():
+    """The report group has too few of these to give a rate. Clothes are the harder case, and get twice the share."""
+    kinds = ["patch", "badnet", "cross", "dots", "blend", "fade", "frame", "halo"]
+    reported = [plan for plan in report_group() if plan.reach == "one-to-one"]
+    return [*reported, *_one_class(4000, "mnist", kinds), *_one_class(4100, "fashion", kinds * 2)]
 
 
 def _part(shared, plan, name):

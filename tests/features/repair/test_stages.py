@@ -1,6 +1,7 @@
 """The repair of large networks, on a small one that is declared large."""
 
 import copy
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,7 +11,11 @@ from helpers import predictions, rows_of, stamped, subject_for
 from torch import nn
 
 import sorespot
+from sorespot.core.data.examples import Examples
+from sorespot.core.search.spaces import Bound
+from sorespot.core.search.state import SearchState
 from sorespot.features.repair import depths, stages
+from sorespot.features.repair.hardening import combined, steadying
 from sorespot.features.repair.head_refit import LastLayer
 
 
@@ -71,7 +76,7 @@ def test_wrong_answers_do_not_pass_or_wreck_the_model(digits, field):
 
 
 @pytest.mark.slow
-def test_hardening_starts_with_the_last_stage_and_backs_off_from_harm(digits, monkeypatch):
+def test_hardening_trains_the_whole_network_and_backs_off_from_harm(digits, monkeypatch):
     def overshooting(*arguments):
         student = retrain(*arguments)
         for weight, origin in zip(student.encoder.module.parameters(), arguments[0].encoder.module.parameters()):
@@ -83,10 +88,28 @@ def test_hardening_starts_with_the_last_stage_and_backs_off_from_harm(digits, mo
     monkeypatch.setattr(stages, "retrain", overshooting)
     sorespot.generate(digits.card, digits.reference, eps=0.1, limit=3, out="suite")
     result = sorespot.repair(digits.card, digits.reference, from_="suite", effort=0.25, max_drop=4)
-    assert trained[0] == {"fc1.weight", "fc1.bias", "fc2.weight", "fc2.bias"} and "conv1.weight" in trained[1]
+    assert trained == [set(digits.net.state_dict())]
     assert result.after["robust_accuracy"] > result.before["robust_accuracy"] and result.model
     assert any(stage["kept"] and not stage["reason"].startswith("100%") for stage in result.summary["stages"])
     assert all(weight.requires_grad for weight in result.model.parameters())
+
+
+def test_natural_hardening_draws_what_the_suite_needed_and_holds_the_embedding(digits):
+    subject, clean = (
+        digits.subject,
+        Examples(torch.tensor(digits.reference[0][:, None]) / 255, torch.tensor(digits.reference[1])),
+    )
+    state = SearchState(subject, clean.x, clean.y, np.arange(len(clean), dtype=np.uint64), Bound("natural"))
+    torch.manual_seed(0)
+    positions = state.space.combinations(4000, dict.fromkeys(subject.medium.changes, 0.2) | {"rotate": 0.6})
+    shares = Counter(part for position in positions for part in state.space.parts(position))
+    assert set(positions.unique().tolist()) == {-1, 0, 1}
+    assert (shares["rotate"] / 4000, shares["scale"] / 4000) == pytest.approx((0.6, 0.2), abs=0.03)
+
+    changed, anchors = combined(state, {}), subject.embed(clean.x)[1]
+    student = stages.retrain(subject, clean, [steadying(Bound("natural"), {})], 100, 0)
+    before, after = ((model.embed(changed)[1] - anchors).square().mean() for model in (subject, student))
+    assert after < 0.8 * before and (student.embed(clean.x)[1] - anchors).square().mean() < 0.5 * before
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Reading a stored diagnosis back: its triggers and its suspects."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.search.trigger_files import read_triggers
-from sorespot.core.search.trigger_forms import PATCH, PATTERN
+from sorespot.core.search.trigger_forms import PATCH, PATTERN, WARP
 from sorespot.core.search.triggers import Recovered
 from sorespot.features.diagnose import BACKDOORS
 
@@ -38,6 +39,13 @@ class Diagnosed:
         return len(self.becomes.unique()) == 1 and forms == {PATCH, PATTERN}
 
 
+def _without_echoes(recovered: list[Recovered]) -> list[Recovered]:
+    """A patch's backdoor also makes a warp to its target easier. Unlearning that warp only costs accuracy."""
+    ratios = {one.trigger.form: float(one.trigger.size) / one.ordinary_size for one in recovered}
+    is_echo = ratios.get(WARP, 0) > 2 * ratios.get(PATCH, math.inf)
+    return [one for one in recovered if not (is_echo and one.trigger.form is WARP)]
+
+
 def read_backdoors(run: Run, subject: Subject) -> list[Diagnosed]:
     found, names = [], subject.classes.names
     for number, finding in enumerate((f for f in run.summary["findings"] if f["kind"] in BACKDOORS), 1):
@@ -46,7 +54,9 @@ def read_backdoors(run: Run, subject: Subject) -> list[Diagnosed]:
         path = run.folder / f"trigger-{number}.safetensors"
         recovered = read_triggers(path, subject) if finding.get("trigger", "in format 1") else []
         whither = "with several targets" if finding["target"] is None else f'to "{finding["target"]}"'
-        found.append(Diagnosed(f"the backdoor {whither}", becomes, recovered, number == 1 or "rows" in finding))
+        found.append(
+            Diagnosed(f"the backdoor {whither}", becomes, _without_echoes(recovered), number == 1 or "rows" in finding)
+        )
     return found
 
 

@@ -1,0 +1,63 @@
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import subject_for
+from PIL import Image
+from torch import nn
+
+from sorespot.core.data import open_data, workers
+from sorespot.core.passes import Runner
+
+
+@pytest.fixture(autouse=True)
+def threaded(monkeypatch):
+    monkeypatch.setattr(workers, "_SLOW_VALUES", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+
+
+@pytest.fixture
+def subject():
+    return subject_for(nn.Sequential(nn.Flatten(), nn.Linear(784, 8), nn.ReLU(), nn.Linear(8, 3)))
+
+
+def pictures(count=30):
+    """Picture n is grey at level n, and 40 + n pixels wide."""
+    for n in range(count):
+        Image.new("L", (40 + n, 30), n).save(f"{n:02}.png")
+    return sorted(Path().glob("*.png"))
+
+
+def test_work_keeps_its_order_and_stays_only_a_little_ahead():
+    taken = []
+    results = workers.ahead(lambda n: n * n, (taken.append(n) or n for n in range(100)), 3)
+    assert next(results) == 0 and len(taken) == 6
+    assert list(results) == [n * n for n in range(1, 100)]
+
+
+def test_a_data_set_is_asked_in_order_by_one_thread_and_a_broken_file_is_skipped(subject):
+    files, asked = pictures(), []
+    files[7].write_bytes(b"broken")
+
+    class Pictures(list):
+        def __getitem__(self, row):
+            asked.append((row, threading.get_ident()))
+            return super().__getitem__(row)
+
+    source = open_data(Pictures(file.read_bytes() for file in files), subject.medium)
+    asked.clear()
+    batch = source.read(np.arange(30))
+    assert asked == [(row, threading.get_ident()) for row in range(30)] and list(source.skipped) == [7]
+    assert (batch.x[:, 0, 0, 0] * 255).round().tolist() == batch.rows.tolist() == [*range(7), *range(8, 30)]
+    assert batch.sizes.tolist() == [[40 + row, 30] for row in batch.rows]
+
+
+def test_a_profile_has_each_files_shape_from_opening_it_once(subject, monkeypatch):
+    pictures()
+    source, opened, plain_open = open_data(".", subject.medium), [], Path.open
+    monkeypatch.setattr(Path, "open", lambda file, *mode: opened.append(file.name) or plain_open(file, *mode))
+    profiles = Runner(subject).read(source, np.arange(30), "profile").values
+    assert sorted(opened) == list(source.ids)
+    assert profiles[:, -2:].numpy() == pytest.approx(np.c_[np.full(30, 30), np.arange(40, 70) / 30])
