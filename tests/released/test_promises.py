@@ -10,9 +10,11 @@ from released import program, project, second_program
 HOME = "/home/user/project"
 CHANGED = {
     "same diff": {"verdict": "undecided", "high": 0.0},
+    "same repair": {"left_out": 16},
     "same scan": {"not_run": ["drift", "estimate", "select"]},
 }
-"""On purpose, as the changelog says: four regressions and no fix are within chance, and a scan has one more step."""
+"""On purpose, as the changelog says: four regressions and no fix are within chance, a patch that was recovered well needs
+none of its poisoned rows relabelled, and a scan has one more step."""
 
 
 def approximately(value):
