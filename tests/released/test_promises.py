@@ -13,8 +13,8 @@ CHANGED = {
     "same repair": {"left_out": 16},
     "same scan": {"not_run": ["drift", "estimate", "select"]},
 }
-"""On purpose, as the changelog says: four regressions and no fix are within chance, a patch that was recovered well needs
-none of its poisoned rows relabelled, and a scan has one more step."""
+"""On purpose, as the changelog says: four regressions and no fix are within chance, a patch that was recovered well
+needs none of its poisoned rows relabelled, and a scan has one more step."""
 
 
 def approximately(value):
