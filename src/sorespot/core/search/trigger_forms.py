@@ -110,6 +110,9 @@ class Sticker(Patch):
 
     name = "sticker"
 
+    def elsewhere(self, values: Tensor, generator: torch.Generator) -> Tensor:
+        return values
+
     def stepped(self, medium: Medium, values: Tensor, push: Tensor, size: Tensor, pace: float) -> Tensor:
         colour = (values[:, 1:] + pace * push[:, 1:].sign()).clamp(medium.low, medium.high)
         return torch.cat([values[:, :1], colour], 1)

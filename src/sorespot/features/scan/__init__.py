@@ -138,7 +138,7 @@ def _repair_step(session: Session, steps: Mapping[str, Result], data: Any, train
         return None
     if "diagnose" in steps and steps["diagnose"].summary["findings"]:
         return session.next("repair it", "repair", data, from_=InRun("diagnose"), train=train)
-    # Hardening a large model against natural changes was measured, and gains next to nothing.
+    # Hardening a large model against natural changes was measured, and leaves most seeds breakable.
     if "generate" in steps and steps["generate"].summary["broken_seeds"] and not session.subject.budget.is_large:
         return session.next("harden it against those", "repair", data, from_=InRun("generate"))
     return None
