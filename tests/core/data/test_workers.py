@@ -61,3 +61,15 @@ def test_a_profile_has_each_files_shape_from_opening_it_once(subject, monkeypatc
     profiles = Runner(subject).read(source, np.arange(30), "profile").values
     assert sorted(opened) == list(source.ids)
     assert profiles[:, -2:].numpy() == pytest.approx(np.c_[np.full(30, 30), np.arange(40, 70) / 30])
+
+
+def test_a_data_set_may_hand_out_one_array_again_and_again(subject):
+    pixels = np.zeros((28, 28), np.uint8)
+
+    class Refilled(list):
+        def __getitem__(self, row):
+            pixels[:] = row
+            return pixels
+
+    batch = open_data(Refilled([pixels] * 200), subject.medium).read(np.arange(200))
+    assert (batch.x[:, 0, 0, 0] * 255).round().tolist() == list(range(200))

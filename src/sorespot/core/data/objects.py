@@ -137,7 +137,11 @@ class ItemSource(StoredSource):
         return self.medium.decode(value)
 
     def _load(self, rows: np.ndarray) -> Batch:
-        return self._one_by_one(rows, self._stored, self._fitted)
+        def fetch(row: int) -> Stored:
+            value = self._stored(row)  # a data set may refill this array while it waits for a thread
+            return value.copy() if isinstance(value, np.ndarray) else value
+
+        return self._one_by_one(rows, fetch, self._fitted)
 
     def _read_labels(self, classes: Classes) -> np.ndarray:
         if self._labels:
