@@ -10,6 +10,7 @@ from torch import nn
 
 from sorespot.core.data import open_data, workers
 from sorespot.core.passes import Runner
+from sorespot.tasks.verification.enrolments import Enrolments
 
 
 @pytest.fixture(autouse=True)
@@ -73,3 +74,18 @@ def test_a_data_set_may_hand_out_one_array_again_and_again(subject):
 
     batch = open_data(Refilled([pixels] * 200), subject.medium).read(np.arange(200))
     assert (batch.x[:, 0, 0, 0] * 255).round().tolist() == list(range(200))
+
+
+@pytest.mark.parametrize("form", [np.array, list], ids=["one array", "an array each"])
+def test_inputs_that_are_not_finite_are_skipped(subject, form):
+    x = np.full((6, 28, 28), 0.5, np.float32)
+    x[1, 3, 3], x[4, 27, 0] = np.nan, np.inf
+    source = open_data(form(x), subject.medium)
+    assert source.read(np.arange(1, 6)).rows.tolist() == [2, 3, 5]
+    assert source.skipped == dict.fromkeys([1, 4], "holds NaN or infinite values.")
+
+
+def test_enrolled_pictures_keep_their_files_shape(subject):
+    pictures(4)
+    enrolments = Enrolments(open_data(".", subject.medium), {"someone": [2, 3]})
+    assert enrolments.read(np.array([0, 3, 4])).sizes.tolist() == [[40, 30], [43, 30], [42, 30]]

@@ -12,7 +12,7 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.data.labels import typed_labels
 from sorespot.core.data.metadata import Metadata, as_texts, further, heading_of
 from sorespot.core.data.numpy_files import DiskArray, further_arrays, holds_tests, read_arrays
-from sorespot.core.data.source import Batch, RowNumbers
+from sorespot.core.data.source import NOT_FINITE, Batch, RowNumbers
 from sorespot.core.data.stored import FittedArray, StoredSource
 from sorespot.core.errors import InputError
 from sorespot.core.medium import Medium
@@ -39,7 +39,8 @@ class ArraySource(StoredSource):
 
     def _load(self, rows: np.ndarray) -> Batch:
         fitted = self.medium.from_array(self._x[rows], self.fitted)
-        return Batch(rows, fitted.x, fitted.lengths)
+        broken = np.flatnonzero(~np.isfinite(fitted.x.flatten(1).numpy()).all(1))
+        return self._without(Batch(rows, fitted.x, fitted.lengths), dict.fromkeys(broken.tolist(), NOT_FINITE))
 
     def _stored(self, row: int) -> np.ndarray:
         return self._x[row]

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -24,6 +24,7 @@ from sorespot.core.medium import NO_SIGNAL, Fitted, Medium
 from sorespot.core.stats.clusters import Clusters
 
 T = TypeVar("T")
+NOT_FINITE = "holds NaN or infinite values."
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class Source(ABC):
         return len(self.ids)
 
     @abstractmethod
-    def _load(self, rows: np.ndarray) -> Batch: ...
+    def _load(self, rows: np.ndarray) -> Batch:
+        """Without the rows that cannot be read or are not finite, which it notes as skipped."""
 
     @abstractmethod
     def _raw(self, row: int) -> object:
@@ -178,13 +180,14 @@ class Source(ABC):
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
         self.cut.update(batch.rows[batch.lengths > self.medium.shape[-1]].tolist())
-        finite = np.isfinite(batch.x.flatten(1).numpy()).all(1)
-        faults = {} if self.fitted else self.medium.without_signal(batch.x)
-        faults |= dict.fromkeys(np.flatnonzero(~finite).tolist(), "holds NaN or infinite values.")
+        return batch if self.fitted else self._without(batch, self.medium.without_signal(batch.x))
+
+    def _without(self, batch: Batch, faults: Mapping[int, str]) -> Batch:
+        """`faults` are reasons, by place in the batch."""
         if not faults:
             return batch
         self.skipped |= {int(batch.rows[place]): reason for place, reason in faults.items()}
-        return batch.only(~np.isin(np.arange(len(finite)), list(faults)))
+        return batch.only(~np.isin(np.arange(len(batch.rows)), list(faults)))
 
     def with_signal(self, rows: np.ndarray) -> np.ndarray:
         """Which of these rows, once read, hold anything to judge. The others are in no measure."""
@@ -222,10 +225,13 @@ class Source(ABC):
             place, value = item
             try:
                 fitted = fit(value)
+                # Checked here, since over a whole batch it would keep every decoder waiting.
+                if not np.isfinite(values := fitted.x.numpy()).all():
+                    raise UnreadableError(NOT_FINITE)
             except UnreadableError as error:
                 self.skipped[int(rows[place])] = str(error)
                 return
-            x[place], lengths[place], is_read[place] = fitted.x[0].numpy(), fitted.lengths[0], True
+            x[place], lengths[place], is_read[place] = values[0], fitted.lengths[0], True
             sizes[place] = 0 if fitted.sizes is None else fitted.sizes[0]
 
         if first := next(items := fetched(), None):

@@ -40,7 +40,7 @@ class Enrolments(Source):
         batch = self.clips.read(np.unique(self._first[rows]))
         rows = rows[np.isin(self._first[rows], batch.rows)]
         at = np.searchsorted(batch.rows, self._first[rows])
-        return Batch(rows, batch.x[at], batch.lengths[at])
+        return Batch(rows, batch.x[at], batch.lengths[at], None if batch.sizes is None else batch.sizes[at])
 
     def _raw(self, row: int) -> object:
         if row < len(self.clips):
