@@ -52,7 +52,9 @@ def agreed(tmp_path, monkeypatch):
         if command == "select":
             assert np.isin(result.ids, on_the_cpu.ids).mean() >= 0.95
         if command == "generate":
-            assert sorespot.replay(arguments[0], result, device="cpu").failed == result.ids != ()
+            replayed = sorespot.replay(arguments[0], result, card=options.get("card"), device="cpu")
+            files = dict.fromkeys(test.partition(" #")[0] for test in replayed.failed)  # a detector fails by object
+            assert tuple(files) == result.ids != ()
         return result
 
     return compared
@@ -92,15 +94,16 @@ def test_a_large_models_search_and_hardening(digits, bound, agreed, monkeypatch)
 
 
 @on_a_gpu
-@pytest.mark.parametrize("command", ["check", "evaluate", "select", "diff", "scan"])
+@pytest.mark.parametrize("command", ["check", "evaluate", "select", "generate", "diff", "scan"])
 def test_a_detector(command, agreed, tmp_path):
     drawn = Blocks.drawn(tmp_path / "blocks")
     labels, card = written(drawn.folder / "labels.json", drawn.coco()), {"task": "detection", "image": {"size": 64}}
     if command == "diff":
         assert not agreed(command, export("old.onnx"), export("new.onnx", names=["green", "red"]), labels).passed
     else:
-        options = {"effort": 0.05} if command == "scan" else {}
-        assert agreed(command, ByColour(), labels, card=card | {"classes": ["red", "green"]}, **options).passed
+        options = {"scan": {"effort": 0.05}, "generate": {"natural": True, "limit": 20}}.get(command, {})
+        card |= {"classes": ["red", "green"]} | ({"threshold": 0.5} if command == "generate" else {})
+        assert agreed(command, ByColour(), labels, card=card, **options).passed
 
 
 @on_a_gpu

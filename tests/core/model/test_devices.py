@@ -2,6 +2,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import every_command
 import numpy as np
@@ -15,7 +16,9 @@ import sorespot
 from sorespot.core import notices
 from sorespot.core.model import loading
 from sorespot.core.model.onnx_encoder import runtime_session
+from sorespot.core.passes import cluster
 
+is_repeatable = torch.are_deterministic_algorithms_enabled
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
@@ -109,6 +112,22 @@ for callers in ("torch.set_float32_matmul_precision('high')", "torch.backends.cu
 @pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="this torch has only the old switch")
 def test_a_gpu_runs_without_tf32_however_the_caller_asked_for_it_and_the_settings_are_put_back():
     subprocess.run([sys.executable, "-c", SETTINGS_SCRIPT], check=True)
+
+
+def test_a_result_from_a_gpu_is_saved_with_repeatable_kernels(digits, monkeypatch):
+    result, seen = sorespot.check(digits.card, digits.reference, device="cpu"), []
+    result.summary["options"]["device"] = "cuda"
+    monkeypatch.setattr("sorespot.core.runs.result.write_folder", lambda *_: seen.append(is_repeatable()))
+    result.save("run")
+    assert seen == [True] and not is_repeatable()
+
+
+def test_a_clusters_worker_on_a_gpu_uses_repeatable_kernels(monkeypatch):
+    worker, seen = object.__new__(cluster._Worker), []
+    vars(worker).update(_subject=SimpleNamespace(device="cuda"), _job=None, _source=None, _chunks=[np.arange(2)])
+    monkeypatch.setattr(cluster, "run_chunk", lambda *_: seen.append(is_repeatable()) or {})
+    worker({"chunk": np.array([0])})
+    assert seen == [True] and not is_repeatable()
 
 
 def test_onnx_runtime_says_when_it_leaves_the_gpu_unused():

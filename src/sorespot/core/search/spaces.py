@@ -153,9 +153,12 @@ class Natural:
         self._below, self._neutral, self._above = seeds.new_tensor(ends).T
         self.lower, self.upper = self._below.sign(), self._above.sign()
 
+    def _random_ends(self, count: int) -> Tensor:
+        return torch.where(torch.rand(count, len(self.upper)).to(self.upper) < 0.5, self.lower, self.upper)
+
     def corners(self, count: int) -> Tensor:
         """Random positions with each change at an end of its range, but one at most of the camera's."""
-        corners = torch.where(torch.rand(count, len(self.upper)).to(self.upper) < 0.5, self.lower, self.upper)
+        corners = self._random_ends(count)
         camera = [columns for name, columns in self._columns.items() if self.medium.changes[name].natural_only]
         if camera:  # several at full strength leave nothing to recognise
             kept = torch.randint(len(camera), (count, 1)).to(corners.device)
@@ -165,7 +168,7 @@ class Natural:
 
     def combinations(self, count: int, chances: Mapping[str, float]) -> Tensor:
         """Random positions with each change off or at an end of its range. Some have few changes, and some many."""
-        ends = torch.where(torch.rand(count, len(self.upper)).to(self.upper) < 0.5, self.lower, self.upper)
+        ends = self._random_ends(count)
         ends = torch.where(ends == 0, self.lower + self.upper, ends)
         chance = torch.cat([torch.full((at.stop - at.start,), chances[name]) for name, at in self._columns.items()])
         return ends * (torch.rand(ends.shape) < chance * (0.4 + 1.2 * torch.rand(count, 1))).to(ends)

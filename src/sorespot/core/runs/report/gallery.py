@@ -5,7 +5,6 @@ A page that is opened as a file may load scripts, but may not fetch anything els
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sorespot.core.data import Source
+from sorespot.core.data.workers import ahead
 from sorespot.core.errors import UnreadableError
 from sorespot.core.medium import Preview
 
@@ -151,8 +151,8 @@ def thumbnails(source: Source, rows: np.ndarray, side: int) -> list[Preview | No
         except UnreadableError:
             return None
 
-    with ThreadPoolExecutor(4) as decoders:
-        found = dict(zip(rows.tolist(), (decoders.map if source.file(0) else map)(of_file, rows.tolist())))
+    previews = ahead(of_file, rows.tolist(), 4) if source.file(0) else map(of_file, rows.tolist())
+    found = dict(zip(rows.tolist(), previews, strict=True))
     batch = source.read(np.array(sorted(row for row, preview in found.items() if not preview), int))
     found |= zip(batch.rows.tolist(), map(partial(source.medium.thumbnail, side=side), batch.x, batch.lengths.tolist()))
     return [found[row] for row in rows.tolist()]
