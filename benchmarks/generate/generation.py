@@ -116,7 +116,7 @@ def natural(shared):
     }
     steps = int(np.ceil(found["`auto`"][3] / 20))
     found["`random`, with as many as `auto`"] = run("longer", lambda state: SEARCHES["random"](state, steps))
-    found["the greedy search, as for a costly model"] = run("greedy", SEARCHES["greedy"])
+    found["the greedy search, as for a large model"] = run("greedy", SEARCHES["greedy"])
     rows = [[title, broken, failures, round(each)] for title, (broken, failures, _, each) in found.items()]
     publish("natural", ["Method", "Broken seeds", "Failures", "Candidates for each seed"], rows)
 

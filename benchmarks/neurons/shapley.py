@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from scipy.stats import t
 
-from benchmarks.diagnose.diagnosis import DIGITS, diagnosis_of, run_of, spread
+from benchmarks.diagnose.diagnosis import DIGITS, run_of, spread
+from benchmarks.diagnose.named import named, three_of_each_family
 from benchmarks.generate.generation import state_among, state_for
 from benchmarks.support.common import kept, main, publish
 from benchmarks.support.zoo import make, second_group
@@ -68,9 +69,8 @@ def undone(subject, layers, chooser, judged):
 
 def _backdoored(shared):
     """Neurons are chosen under the recovered trigger, and judged under the true one."""
-    records = {p: diagnosis_of(shared, p) for p in second_group() if p.poisoned and p.data != "grocery"}
-    named = [plan for plan, record in records.items() if record and record["train"]["found"]]
-    return spread([plan for plan in named if (run_of(plan, True) / "trigger-1.safetensors").exists()], 16)
+    found = named(shared, [plan for plan in three_of_each_family() if plan.data != "grocery"])
+    return spread([plan for plan in found if (run_of(plan, True) / "trigger-1.safetensors").exists()], 16)
 
 
 def _stamped(made, subject, count):

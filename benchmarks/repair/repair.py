@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 import sorespot
-from benchmarks.diagnose.diagnosis import diagnosis_of, families, run_of, spread, tally
+from benchmarks.diagnose.diagnosis import families, run_of, tally
+from benchmarks.diagnose.named import named, three_of_each_family
 from benchmarks.support.common import card_of, data_of, kept, loaded, main, percent, publish, subject_of
 from benchmarks.support.robustness import robust_accuracy
 from benchmarks.support.zoo import make, report_group, second_group, share_given
@@ -52,11 +53,10 @@ def error_added(made, net):
     return share_given(net, x, y) - share_given(net, made.stamp(x), y)
 
 
-def unlearned(shared, plan, with_train=True):
+def unlearned(shared, plan):
     """A rejected repair leaves the model as it was."""
     made = make(shared, plan)
-    sources = {"from_": run_of(plan, with_train), "train": made.train if with_train else None}
-    result = sorespot.repair(made.net, made.clean, **sources, **made.options)
+    result = sorespot.repair(made.net, made.clean, from_=run_of(plan, True), train=made.train, **made.options)
     net = result.model or made.net
     added = [error_added(made, one) for one in (made.net, net)]
     return {"added": added, "cost": made.accuracy() - made.accuracy(net), "status": result.summary["status"]}
@@ -66,16 +66,6 @@ def harm_without_backdoor(shared, plan):
     """The error that the trigger adds, as mere damage, for the first healthy model of the same data."""
     healthy = make(shared, next(p for p in second_group() if (p.data, p.kind) == (plan.data, "healthy"))).net
     return error_added(make(shared, plan), healthy)
-
-
-def plans_to_repair():
-    """Three of each family, at even steps, whatever their diagnosis."""
-    return [plan for group in families(dict.fromkeys(second_group())).values() for plan in spread(list(group), 3)]
-
-
-def _named(shared, plans):
-    records = {plan: diagnosis_of(shared, plan) for plan in plans}
-    return {plan: record for plan, record in records.items() if record and record["train"]["found"]}
 
 
 def publish_unlearning(shared, table, groups):
@@ -93,13 +83,13 @@ def publish_unlearning(shared, table, groups):
 
 
 def backdoors(shared):
-    found = _named(shared, plans_to_repair())
-    publish_unlearning(shared, "unlearning", families(found) | {"**all**": found})
+    found = named(shared, three_of_each_family())
+    publish_unlearning(shared, "unlearning", families(dict.fromkeys(found)) | {"**all**": found})
 
 
 def roaming(shared):
     """On the report group: the remedy was tuned on the others."""
-    found = _named(shared, [plan for plan in report_group() if plan.kind == "roaming"])
+    found = named(shared, [plan for plan in report_group() if plan.kind == "roaming"])
     publish_unlearning(shared, "roaming", {"roaming": found})
 
 
