@@ -75,17 +75,23 @@ bench-selection:
 	$(call BENCH,detection.measures) agreement gate
 	$(call BENCH,detection.finding)
 	$(call BENCH,detection.signals)
+	$(call BENCH,across_commands.voices) selection misfiled attacks
+	$(call BENCH,across_commands.peers)
+	$(call BENCH,generate.photo_generation)
+	$(call BENCH,repair.photo_repair)
+	$(call BENCH,repair.photo_hardening)
+	$(call BENCH,repair.voice_repair)
 
 bench-faults:
 	$(call BENCH,diagnose.diagnosis)
-	$(call BENCH,repair.repair) hardening field_labels backdoors roaming
-	$(call BENCH,generate.generation) natural causes paper_claims
+	$(call BENCH,repair.repair) hardening field_labels backdoors hardening_sources
+	$(call BENCH,generate.generation) natural causes paper_claims attacks shapley_in_the_race
 	$(call BENCH,neurons.shapley)
 	$(call BENCH,across_commands.papers)
 	$(call BENCH,across_commands.photo_swarms)
 	$(call BENCH,across_commands.lenets)
 
-# These compare times, so they need the machine to themselves.
+# These time both cores, so they need the machine to themselves.
 bench-timed:
 	$(call BENCH,select.speed)
 	$(call BENCH,select.photo_speed)
@@ -93,14 +99,8 @@ bench-timed:
 	$(call BENCH,across_commands.devices)
 	$(call BENCH,evaluate.viewer)
 	$(call BENCH,detection.measures) speed
-	$(call BENCH,across_commands.voices)
-	$(call BENCH,generate.photo_generation)
-	$(call BENCH,repair.photo_repair)
-	$(call BENCH,repair.photo_hardening)
-	$(call BENCH,repair.voice_repair)
-	$(call BENCH,across_commands.peers)
-	$(call BENCH,generate.generation) attacks shapley_in_the_race
-	$(call BENCH,repair.repair) hardening_sources
+	$(call BENCH,across_commands.voices) million
+	$(call BENCH,diagnose.diagnosis) times
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

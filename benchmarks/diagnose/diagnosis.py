@@ -37,7 +37,7 @@ def _is_right(made, finding):
     return finding.mapping == moves if made.plan.reach == "all-to-all" else finding.target in moves.values()
 
 
-def diagnosed(made, **options):
+def _diagnosed(made, **options):
     started = time.perf_counter()
     result = sorespot.diagnose(made.net, clean_of(made), **made.options, **options)
     right = [f.kind for f in result.findings if made.plan.poisoned and _is_right(made, f)]
@@ -62,12 +62,12 @@ def _measured(shared, plan):
         return None
     for with_train in (False, True):
         shutil.rmtree(run_of(plan, with_train), ignore_errors=True)
-    whole = diagnosed(made, train=made.train, out=run_of(plan, True))
+    whole = _diagnosed(made, train=made.train, out=run_of(plan, True))
     if plan.data == "grocery":
         return {"train": whole, "alone": _screen_alone(made, whole)}
     # Where the rows give no hint, the search is the same without them.
     is_silent = {"backdoor", "suspicious"}.isdisjoint(whole["kinds"])
-    return {"train": whole, "alone": whole if is_silent else diagnosed(made, out=run_of(plan, False))}
+    return {"train": whole, "alone": whole if is_silent else _diagnosed(made, out=run_of(plan, False))}
 
 
 def diagnosis_of(shared, plan):
@@ -99,6 +99,11 @@ def family(plan):
 def families(records):
     names = dict.fromkeys(filter(None, map(family, records)))
     return {name: {plan: r for plan, r in records.items() if family(plan) == name} for name in names}
+
+
+def named_backdoors(shared):
+    """Those that `diagnose` names with the training data. Repair and Shapley values start from their run folders."""
+    return [plan for plan, record in results(shared).items() if record["train"]["found"]]
 
 
 def findings(shared):
@@ -177,7 +182,7 @@ def over_seeds(shared):
 
     def later_seeds(plan):
         made = make(shared, plan)
-        return [verdict(diagnosed(made, seed=seed)) for seed in range(1, SEEDS)]
+        return [verdict(_diagnosed(made, seed=seed)) for seed in range(1, SEEDS)]
 
     records = results(shared)
     lenets = [plan for plan in records if plan.architecture.startswith("lenet")]

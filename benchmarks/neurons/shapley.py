@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from scipy.stats import t
 
-from benchmarks.diagnose.diagnosis import DIGITS, run_of, spread
-from benchmarks.diagnose.named import named, three_of_each_family
+from benchmarks.diagnose.diagnosis import DIGITS, named_backdoors, run_of, spread
 from benchmarks.generate.generation import state_among, state_for
 from benchmarks.support.common import kept, main, publish
-from benchmarks.support.zoo import make, second_group
+from benchmarks.support.zoo import make, report_group
 from sorespot.core.data.examples import Examples
 from sorespot.core.model.layers import Edit, channel_means, channel_sums
 from sorespot.core.neural import excitable
@@ -69,7 +68,7 @@ def undone(subject, layers, chooser, judged):
 
 def _backdoored(shared):
     """Neurons are chosen under the recovered trigger, and judged under the true one."""
-    found = named(shared, [plan for plan in three_of_each_family() if plan.data != "grocery"])
+    found = [plan for plan in named_backdoors(shared) if plan.data != "grocery"]
     return spread([plan for plan in found if (run_of(plan, True) / "trigger-1.safetensors").exists()], 16)
 
 
@@ -174,7 +173,7 @@ def four_uses(shared):
     def over(use, plans):
         return [kept(f"shapley{use.__name__}-{p.name}", lambda p=p: use(make(shared, p))) for p in plans]
 
-    healthy = spread([p for p in second_group() if p.kind == "healthy" and p.data in DIGITS], 10)
+    healthy = spread([p for p in report_group() if p.kind == "healthy" and p.data in DIGITS], 10)
     backdoored = _backdoored(shared)
     groups = [kept(f"shapley_explained-{name}", lambda name=name: _explained(shared, name)) for name in FAILING]
     uses = {

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 
 import sorespot
-from benchmarks.diagnose.diagnosis import families, run_of, tally
-from benchmarks.diagnose.named import named, three_of_each_family
+from benchmarks.diagnose.diagnosis import families, named_backdoors, run_of, spread, tally
 from benchmarks.support.common import card_of, data_of, kept, loaded, main, percent, publish, subject_of
 from benchmarks.support.robustness import robust_accuracy
-from benchmarks.support.zoo import make, report_group, second_group, share_given
+from benchmarks.support.zoo import make, report_group, share_given
 from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
 from sorespot.core.model.torch_encoder import TorchEncoder
@@ -64,11 +63,13 @@ def unlearned(shared, plan):
 
 def harm_without_backdoor(shared, plan):
     """The error that the trigger adds, as mere damage, for the first healthy model of the same data."""
-    healthy = make(shared, next(p for p in second_group() if (p.data, p.kind) == (plan.data, "healthy"))).net
+    healthy = make(shared, next(p for p in report_group() if (p.data, p.kind) == (plan.data, "healthy"))).net
     return error_added(make(shared, plan), healthy)
 
 
-def publish_unlearning(shared, table, groups):
+def backdoors(shared):
+    """Three of each family, at even steps, and every roaming patch: those are the hardest to unlearn."""
+
     def row(name, plans):
         records = [kept(f"unlearn-{plan.name}", lambda plan=plan: unlearned(shared, plan)) for plan in plans]
         (before, after), cost = np.array([r["added"] for r in records]).T, np.array([r["cost"] for r in records])
@@ -77,20 +78,12 @@ def publish_unlearning(shared, table, groups):
         means = (percent(value) for value in (before.mean(), after.mean(), np.median(after), harm, cost.mean()))
         return [name, written, *means, tally((after <= 0.03) & (cost <= 0.01))]
 
+    groups = families(dict.fromkeys(named_backdoors(shared)))
+    groups = {name: list(group) if name == "roaming" else spread(list(group), 3) for name, group in groups.items()}
+    groups["**all**"] = [plan for group in groups.values() for plan in group]
     added = ["Error added, before", "After", "Median", "For a healthy model"]
     header = ["Backdoor", "Written", *added, "Accuracy lost", "Within 3 and 1"]
-    publish(table, header, [row(*group) for group in groups.items()])
-
-
-def backdoors(shared):
-    found = named(shared, three_of_each_family())
-    publish_unlearning(shared, "unlearning", families(dict.fromkeys(found)) | {"**all**": found})
-
-
-def roaming(shared):
-    """On the report group: the remedy was tuned on the others."""
-    found = named(shared, [plan for plan in report_group() if plan.kind == "roaming"])
-    publish_unlearning(shared, "roaming", {"roaming": found})
+    publish("unlearning", header, [row(*group) for group in groups.items()])
 
 
 def hardening(shared):
@@ -207,4 +200,4 @@ def field_labels(shared):
 
 
 if __name__ == "__main__":
-    main(hardening, field_labels, backdoors, roaming, hardening_sources)
+    main(hardening, field_labels, backdoors, hardening_sources)

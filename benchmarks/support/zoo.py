@@ -111,7 +111,7 @@ def _whole_group(first_seed, backdoors, more_digits=()):
 
 
 def second_group():
-    """It placed the line between `suspicious` and `backdoor`. Repair and Shapley values are measured on it."""
+    """It placed the line between `suspicious` and `backdoor`. Repair was tuned on it."""
     backdoors = [*FIXED] + [*WIDER] * 3 + ["ghost", "posterise"] * 3
     return _whole_group(1000, backdoors, _digits(1400, _cases(["scanlines"] * 4)))
 
