@@ -23,7 +23,7 @@ DEVICE, FILES, READ_FILES, SEEDS = "cuda", 20_000, 4000, 200
 
 
 class _Photos(Dataset):
-    """As bytes, which a tuned loop converts on the device."""
+    """Resized as ResNet-50's processor asks, and as bytes, which a tuned loop converts on the device."""
 
     def __init__(self, table):
         self.files = [row["path"] for row in csv.DictReader(table.read_text().splitlines())]
@@ -33,7 +33,7 @@ class _Photos(Dataset):
 
     def __getitem__(self, row):
         with Image.open(self.files[row]) as photo:
-            return np.array(ImageOps.fit(photo.convert("RGB"), (224, 224), Image.Resampling.BILINEAR))
+            return np.array(ImageOps.fit(photo.convert("RGB"), (224, 224), Image.Resampling.BICUBIC))
 
 
 def _listed(shared, folder, count):
