@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -39,8 +40,7 @@ class Enrolments(Source):
     def _load(self, rows: np.ndarray) -> Batch:
         batch = self.clips.read(np.unique(self._first[rows]))
         rows = rows[np.isin(self._first[rows], batch.rows)]
-        at = np.searchsorted(batch.rows, self._first[rows])
-        return Batch(rows, batch.x[at], batch.lengths[at], None if batch.sizes is None else batch.sizes[at])
+        return replace(batch.only(np.searchsorted(batch.rows, self._first[rows])), rows=rows)
 
     def _raw(self, row: int) -> object:
         if row < len(self.clips):
