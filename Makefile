@@ -65,6 +65,7 @@ bench-selection:
 	$(call BENCH,select.photos)
 	$(call BENCH,select.scenes) new_scenes
 	$(call BENCH,select.selection)
+	$(call BENCH,select.outputs_alone)
 	$(call BENCH,drift.drift)
 	$(call BENCH,evaluate.leaks)
 	$(call BENCH,check.front_ends)

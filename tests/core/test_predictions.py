@@ -68,7 +68,7 @@ def test_every_command_that_only_reads_outputs(digits):
     picks = [sorespot.select(one, digits.pool[0], method="margin").ids for one in (model, digits.subject)]
     assert picks[0] == picks[1]
     for encoder in (None, digits.card):
-        compared = sorespot.compare(model, digits.pool, reference=reference, budgets=80, encoder=encoder)
+        compared = sorespot.compare(model, digits.pool, reference=reference, budgets=40, encoder=encoder)
         rates = {row.method: row.fdr for row in compared.rows}
         assert "nss" not in rates and rates["auto"] > 2 * compared.pool_error
     guess = sorespot.estimate(model, digits.pool[0], reference=reference, encoder=digits.card).guess

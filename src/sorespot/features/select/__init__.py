@@ -130,7 +130,8 @@ def select(
             unknowns = Unknowns.of(request, ranking, answers.labels)
             ranking = unknowns.applied(ranking) if unknowns else ranking
         clusters = pool_clusters(session.runner, source, ranking, cluster, is_needed=False)
-        if cluster and clusters.are_disjoint:
+        # Outputs alone cannot show the ranker which inputs are copies.
+        if (cluster or (ranking.group is not None and not request.sees_inputs)) and clusters.are_disjoint:
             ranking = replace(ranking, group=clusters.numbers[ranking.rows])
         order = ranking.order(answers.labels.keys() | answers.conflicts.keys())
         order = order[~np.isin(ranking.rows[order], list(earlier))]

@@ -9,11 +9,12 @@ from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.examples import Examples
 from sorespot.core.medium.mutations import augment, mutate
-from sorespot.core.model.pooled_neurons import pooled_neurons
+from sorespot.core.model.pooled_neurons import feature_layers, pooled_neurons
 from sorespot.core.neural.neighbours import nearest, neighbour_mean
 from sorespot.core.passes import Outputs, Runner
 from sorespot.features.select.probe import MlpProbe
 from sorespot.features.select.ranking import RankingRequest
+from sorespot.features.select.signals import has_telling_outputs
 
 MILD = 0.4
 NEIGHBOURS = 10
@@ -77,8 +78,15 @@ def _plan(available: int, passes: int, fewest_views: int) -> tuple[int, int]:
 
 
 def fit(request: RankingRequest) -> MlpProbe | None:
-    """None where there are too few inputs for each class to learn from."""
+    """None where there is too little to learn from."""
     runner, subject, reference, seed = request.runner, request.runner.subject, request.reference, request.runner.seed
+    if not feature_layers(subject) and not has_telling_outputs(subject.head):
+        notices.skip(
+            "second opinion",
+            "the model's neurons cannot be read, and its outputs are too few to stand in. So the ranking is by its own "
+            "doubt" + (", and the reference was not used" if reference and not request.encoder else ""),
+        )
+        return None
     classes, width = len(subject.classes.names), pooled_neurons(subject, subject.medium.probes(1))[1].shape[1]
     # A pool that takes hours anyway can afford a longer fit.
     passes = min(

@@ -19,7 +19,7 @@ from sorespot.core.store import Records
 from sorespot.features.select.encoders import embedded, second_embeddings
 from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 from sorespot.features.select.shards import in_parts, part_count
-from sorespot.features.select.signals import Signals, log_probabilities, whitened
+from sorespot.features.select.signals import Signals, has_telling_outputs, log_probabilities, whitened
 from sorespot.features.select.stacking import Stacked, stacked
 from sorespot.features.select.views import Look, second_look
 
@@ -53,7 +53,9 @@ def ranked(signals: Signals, logits: Tensor, rows: np.ndarray, labels: Tensor, l
             moved = log_probabilities(head, view.logits.to(combined.device)) - signals.log_p[places]
             combined, weights = combined.index_add(0, places, moved, alpha=weight), weights | {view.name: weight}
         risk, suspected = (values.cpu().numpy() for values in risks(combined))
-        group = near_duplicates(signals.points[: len(rows)], risk, _DUPLICATE_COSINE)
+        group = np.arange(len(rows))
+        if signals.sees_inputs:
+            group = near_duplicates(signals.points[: len(rows)], risk, _DUPLICATE_COSINE)
         weights = {name: round(weight, 3) for name, weight in weights.items()}
         return Ranking(rows, said["predicted"], said["confidence"], risk, suspected, group, None, weights)
 
@@ -81,7 +83,7 @@ def one_pass_outputs(
 ) -> tuple[np.ndarray, Tensor, list[Tensor], np.ndarray]:
     """The pool's rows; logits and embeddings of the pool and then of the reference; and the reference's labels."""
     subject, reference = request.runner.subject, request.reference
-    if not subject.has_embedding and not request.encoder:
+    if not request.sees_inputs:
         notices.skip("embedding", "the model's cannot be read, so its outputs stand in. An --encoder would do better")
     parts, labels = [_columns(request, request.pool, rows, "pool")], subject.classes.blank(0)
     if reference and request.reference_is_answered:
@@ -92,7 +94,8 @@ def one_pass_outputs(
         notices.skip("--reference", "it needs predictions for all of its inputs too, or an --encoder")
     if reference and len(parts) > 1:
         labels = reference.y[parts[1]["row"]]
-    rows, names = parts[0]["row"], ["logits", "embedding", *["encoder"] * bool(request.encoder)]
+    uses_own = subject.has_embedding or has_telling_outputs(subject.head) or not request.encoder
+    rows, names = parts[0]["row"], ["logits", *["embedding"] * uses_own, *["encoder"] * bool(request.encoder)]
     logits, *embeddings = (torch.from_numpy(np.concatenate([part.pop(name) for part in parts])) for name in names)
     return rows, logits, embeddings, labels
 
@@ -113,9 +116,9 @@ def ranked_outputs(
     logits, y, *embeddings = (
         t.to(request.runner.subject.device) for t in (logits, torch.from_numpy(labels), *embeddings)
     )
-    signals = Signals.of(head, logits, embeddings, y)
+    signals = Signals.of(head, logits, embeddings, y, request.sees_inputs)
     signals = replace(signals, reference_is_answered=request.reference_is_answered)
-    if request.encoder and signals.shares[1] < 0.25:
+    if request.encoder and signals.shares[-1] < 0.25:
         notices.skip(
             "encoder", "it tells the reference's classes apart far worse than the model does, and counts little"
         )

@@ -34,6 +34,11 @@ class RankingRequest:
         return [self.pool, *([self.reference.source] if self.reference else [])]
 
     @property
+    def sees_inputs(self) -> bool:
+        """Whether there is an embedding of them, and not only the model's outputs."""
+        return self.runner.subject.has_embedding or self.encoder is not None
+
+    @property
     def reference_is_answered(self) -> bool:
         """A file of predictions may not cover it."""
         known = self.reference

@@ -1,7 +1,8 @@
 """What can be said for each class of each input from one pass: by the model, by a linear probe, and by neighbours.
 
 Rows are the pool's, and then the reference's. Where the pool has repeated shots, an input's neighbours say most.
-Where each input is a new scene, they say little, and other signals take their place.
+Where each input is a new scene, they say little, and other signals take their place. So it is too where only the
+model's outputs are known: inputs that it scores alike need not look alike.
 """
 
 from collections.abc import Sequence
@@ -33,6 +34,12 @@ _SCENE_COSINES = (0.5, 0.65)
 """With its nearest input, a typical one has at most the first among new scenes, and at least the second among shots."""
 _SHARPENING = 2  # of the model's probabilities, where they stand in for labels
 _CORRECTION_RIDGE = 1.0
+_FEWEST_TELLING_OUTPUTS = 6
+
+
+def has_telling_outputs(head: Head) -> bool:
+    """Whether they can stand in for an embedding. A few say nothing of an input but how sure the model is."""
+    return head.failure_modes >= _FEWEST_TELLING_OUTPUTS
 
 
 def whitened(embedding: Tensor) -> Tensor:
@@ -85,6 +92,8 @@ class Signals:
     pool_size: int
     shares: list[float]
     """Each embedding's part in `points`."""
+    sees_inputs: bool
+    """If not, `points` are only the model's outputs."""
     reference_is_answered: bool = True
     """If not, its logits are guesses, and cannot show how far to trust the model."""
 
@@ -96,13 +105,16 @@ class Signals:
     """The labels that those weights are worth."""
 
     @classmethod
-    def of(cls, head: Head, logits: Tensor, embeddings: Sequence[Tensor], labels: Tensor) -> "Signals":
+    def of(
+        cls, head: Head, logits: Tensor, embeddings: Sequence[Tensor], labels: Tensor, sees_inputs: bool = True
+    ) -> "Signals":
         """`labels` are the reference's."""
         spaces, pool_size = [whitened(embedding) for embedding in embeddings], len(logits) - len(labels)
         shares = _shares([space[pool_size:] for space in spaces], labels.cpu().numpy())
         points = torch.cat([space * share**0.5 for space, share in zip(spaces, shares)], 1)
-        log_p = log_probabilities(head, logits)
-        return cls(head, log_p, points, *_graph(points, pool_size), pool_size, shares)
+        no_neighbours = Graph(labels.new_empty(len(points), 0), points[:, :0])
+        graph, new_scenes = _graph(points, pool_size) if sees_inputs else (no_neighbours, 1.0)
+        return cls(head, log_probabilities(head, logits), points, graph, new_scenes, pool_size, shares, sees_inputs)
 
     def given(self, y: Tensor) -> list[Tensor]:
         """In the order of `NAMES`, each (rows, classes). `y` is negative where the class is not known."""
@@ -151,8 +163,9 @@ class Signals:
 class SceneSignals(Signals):
     """`tuning` in benchmarks/select/scenes.py fits the weights."""
 
-    NAMES = ("model", "class centre", "correction")
-    WEIGHTS = UNLABELLED_WEIGHTS = (1.09, 2.67, 6.37)
+    NAMES: ClassVar[Sequence[str]] = ("model", "class centre", "correction")
+    WEIGHTS: ClassVar[Sequence[float]] = (1.09, 2.67, 6.37)
+    UNLABELLED_WEIGHTS = WEIGHTS
     PRIOR_ROWS = 50
 
     def given(self, y: Tensor) -> list[Tensor]:
@@ -169,3 +182,14 @@ class SceneSignals(Signals):
         products, own = self.points @ centres.T, self.points.square().sum(1, keepdim=True)
         lengths = centres.square().sum(1) - members * (2 * products - members * own)
         return (products - members * own) / (lengths.clamp_min(0) + 1).sqrt()
+
+
+class DoubtSignals(SceneSignals):
+    """For a few outputs and nothing else. Closeness to a class among those would count the model's answer twice."""
+
+    NAMES = ("model", "correction")
+    WEIGHTS = UNLABELLED_WEIGHTS = (1.0, SceneSignals.WEIGHTS[-1])
+
+    def given(self, y: Tensor) -> list[Tensor]:
+        model, _, correction = super().given(y)
+        return [model, correction]

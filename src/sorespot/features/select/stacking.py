@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from sorespot.core.model.head import Head
-from sorespot.features.select.signals import SceneSignals, Signals
+from sorespot.features.select.signals import DoubtSignals, SceneSignals, Signals, has_telling_outputs
 
 _PRIOR_SAMPLE = 300  # rows of the pool that stand for the tuned weights
 _FOLDS = 5
@@ -72,7 +72,8 @@ def _weighed(signals: Signals, y: Tensor) -> Stacked:
 
 def stacked(signals: Signals, y: Tensor) -> Stacked:
     """`y` holds the pool's answers so far and then the reference's labels, and is negative elsewhere."""
-    shares = [(signals, 1 - signals.new_scenes), (SceneSignals(**vars(signals)), signals.new_scenes)]
+    apart = SceneSignals if signals.sees_inputs or has_telling_outputs(signals.head) else DoubtSignals
+    shares = [(signals, 1 - signals.new_scenes), (apart(**vars(signals)), signals.new_scenes)]
     logits, weights = torch.zeros(()), defaultdict[str, float](float)
     for part, share in ((_weighed(kind, y), share) for kind, share in shares if share):
         logits = logits + share * part.logits
