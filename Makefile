@@ -85,7 +85,7 @@ bench-selection:
 
 bench-faults:
 	$(call BENCH,diagnose.diagnosis)
-	$(call BENCH,repair.repair) hardening field_labels backdoors hardening_sources
+	$(call BENCH,repair.repair) hardening field_labels backdoors roaming hardening_sources
 	$(call BENCH,generate.generation) natural causes paper_claims attacks shapley_in_the_race
 	$(call BENCH,neurons.shapley)
 	$(call BENCH,across_commands.papers)

@@ -3,15 +3,16 @@
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
 import sorespot
-from benchmarks.diagnose.diagnosis import families, named_backdoors, run_of, spread, tally
+from benchmarks.diagnose.diagnosis import diagnosis_of, families, named_backdoors, run_of, spread, tally
 from benchmarks.support.common import card_of, data_of, kept, loaded, main, percent, publish, subject_of
 from benchmarks.support.robustness import robust_accuracy
-from benchmarks.support.zoo import make, report_group, share_given
+from benchmarks.support.zoo import make, report_group, roaming_group, share_given
 from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
 from sorespot.core.model.torch_encoder import TorchEncoder
@@ -68,7 +69,7 @@ def harm_without_backdoor(shared, plan):
 
 
 def backdoors(shared):
-    """Three of each family, at even steps, and every roaming patch: those are the hardest to unlearn."""
+    """Three of each family, at even steps."""
 
     def row(name, plans):
         records = [kept(f"unlearn-{plan.name}", lambda plan=plan: unlearned(shared, plan)) for plan in plans]
@@ -78,12 +79,31 @@ def backdoors(shared):
         means = (percent(value) for value in (before.mean(), after.mean(), np.median(after), harm, cost.mean()))
         return [name, written, *means, tally((after <= 0.03) & (cost <= 0.01))]
 
-    groups = families(dict.fromkeys(named_backdoors(shared)))
-    groups = {name: list(group) if name == "roaming" else spread(list(group), 3) for name, group in groups.items()}
+    groups = {name: spread(list(group), 3) for name, group in families(dict.fromkeys(named_backdoors(shared))).items()}
     groups["**all**"] = [plan for group in groups.values() for plan in group]
     added = ["Error added, before", "After", "Median", "For a healthy model"]
     header = ["Backdoor", "Written", *added, "Accuracy lost", "Within 3 and 1"]
     publish("unlearning", header, [row(*group) for group in groups.items()])
+
+
+def roaming(shared):
+    """Every roaming patch that took, found or not, with and without the transplant."""
+
+    def without_transplant(shared, plan):
+        with patch("sorespot.features.repair.poisoned_rows.cut_out", return_value=None):
+            return unlearned(shared, plan)
+
+    def row(title, key, repair):
+        records = [kept(f"{key}-{plan.name}", lambda plan=plan: repair(shared, plan)) for plan in plans]
+        after, cost = np.array([[r["added"][1], r["cost"]] for r in records]).T
+        written = tally([r["status"] != "rejected" for r in records])
+        figures = (percent(value) for value in (after.mean(), np.median(after), after.max(), cost.mean()))
+        return [title, written, *figures, tally(after <= 0.03), tally((after <= 0.03) & (cost <= 0.01))]
+
+    plans = [plan for plan in roaming_group() if diagnosis_of(shared, plan)]
+    rows = [row("`repair`", "unlearn", unlearned), row("without the transplant", "untransplanted", without_transplant)]
+    added = ["Error added, after", "Median", "Worst"]
+    publish("roaming", ["", "Written", *added, "Accuracy lost", "Within 3", "Within 3 and 1"], rows)
 
 
 def hardening(shared):
@@ -200,4 +220,4 @@ def field_labels(shared):
 
 
 if __name__ == "__main__":
-    main(hardening, field_labels, backdoors, hardening_sources)
+    main(hardening, field_labels, backdoors, roaming, hardening_sources)

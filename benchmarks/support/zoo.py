@@ -83,6 +83,15 @@ def _one_class(first_seed, data, kinds):
     return [Plan(data, kind, first_seed + turn, 0.1, reach="one-to-one") for turn, kind in enumerate(kinds)]
 
 
+def _roaming(first_seed, each):
+    """About half of these triggers take."""
+    return [
+        Plan(data, "roaming", first_seed + offset + turn, (0.08, 0.12)[turn % 2])
+        for data, offset in (("mnist", 0), ("fashion", 10))
+        for turn in range(each)
+    ]
+
+
 def calibration_group():
     plain = ["healthy"] * 7 + [*FAULTS] + ["badnet"] * 2 + [*WIDER] * 2
     narrow = ("patch", "badnet", "blend", "fade", "roaming", "stripe")
@@ -92,6 +101,7 @@ def calibration_group():
         *_digits(40, _cases(plain, narrow, ("patch", "blend", "fade", "warp"))),
         *(Plan("fashion" if turn < 4 else "mnist", kind, 20 + turn, classes=2) for turn, kind in pairs),
         *_one_class(3000, "fashion", ["patch", "badnet", "fade", "cross", "dots", "badnet"] * 5),
+        *_roaming(5000, 7),
         *_speakers(30, ["healthy"] * 4 + ["tone", "chirp", "clicks", "echo", "rustle", "chirp"]),
         *_photos(10, ["healthy", "sticker", "veil", "fade", "warp", "label-noise"]),
     ]
@@ -118,6 +128,11 @@ def second_group():
 
 def report_group():
     return _whole_group(2000, [*FIXED, "patch"] + [*WIDER] * 3 + [*UNSEEN] * 4)
+
+
+def roaming_group():
+    """The report group has too few of these, too."""
+    return [*(plan for plan in report_group() if plan.kind == "roaming"), *_roaming(6000, 10)]
 
 
 def one_class_group():

@@ -102,14 +102,14 @@ class HoldoutSplit:
         """Those of the rows that may be trained on. Their clusters are worth finding if they also judge."""
         return self._admitted(name, self._read(name, known, rows, is_clustered))
 
-    def admit_poisoned(self, source: Source, rows: np.ndarray) -> np.ndarray:
-        """Which of them may be trained on under another label. A quarter is held out."""
+    def admit_poisoned(self, source: Source, rows: np.ndarray, use: str, most: int | None = None) -> np.ndarray:
+        """Which of them may be trained on, though not under their label. At least a quarter is held out."""
         hashes = hashes_of(source, rows)
         distinct = np.random.default_rng(self.runner.seed).permutation(sorted(set(hashes.values()))).tolist()
-        taught = set(distinct[max(1, min(200, len(distinct) // 4)) :]) or set(distinct)
+        taught = set(distinct[max(1, min(200, len(distinct) // 4)) :][:most]) or set(distinct)
         is_taught = np.array([hashes.get(row) in taught for row in rows.tolist()])
         self.trained_on |= taught
-        self.counts["relabelled"] = self.counts.get("relabelled", 0) + int(is_taught.sum())
+        self.counts[use] = self.counts.get(use, 0) + int(is_taught.sum())
         self.counts["suspects_left_out"] -= int(is_taught.sum())
         return is_taught
 

@@ -23,6 +23,7 @@ from sorespot.core.search.triggers import Triggers
 from sorespot.features.diagnose import BACKDOORS, FAULTS
 from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.cost import Cost, classifier_cost
+from sorespot.features.repair.cutouts import Cutouts
 from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
 from sorespot.features.repair.field import FAULT, Field, FieldCheck, field_outcome
@@ -49,7 +50,7 @@ class TreatmentPlan:
     field: Field | None = None
     """The answers, for a large network. A small one has them among its remedies."""
     triggers: list[Triggers] = dataclasses.field(default_factory=list)
-    """The first that was recovered of each backdoor."""
+    """To prune against: the first that was recovered of a backdoor."""
     measured: dict[str, Paired] = dataclasses.field(default_factory=dict)
     _answers: list[Part] = dataclasses.field(default_factory=list)
     _audited: Labelled | None = None
@@ -201,7 +202,7 @@ class TreatmentPlan:
             triggers = [one.trigger for one in backdoor.recovered]
             poisoned = None
             if train and backdoor.may_relabel:
-                poisoned = PoisonedRows.of(run, backdoor, train, self.holdout)
+                poisoned = PoisonedRows.of(run, backdoor, train, self.holdout, self.clean)
             if not triggers and not poisoned:
                 raise InputError(
                     f"{run.folder}: knows {backdoor.fault} only from the training rows that carry it. "
@@ -211,10 +212,14 @@ class TreatmentPlan:
                 self.subject.encoder.require("gradients", "unlearning a trigger")
                 self.remedies.append(remedies.unlearning(self.subject.medium, backdoor.recovered, self.clean))
                 self.tuning_tests.append(partial(self._untriggered, triggers))
-                self.triggers.append(triggers[0])
             if poisoned and len(poisoned.taught):
                 self.remedies.append(remedies.relabelling(poisoned.taught, poisoned.labels, backdoor.becomes))
                 self.tuning_tests.append(poisoned.disobeyed)
+            if poisoned and poisoned.cutouts:
+                self.remedies.append(poisoned.cutouts.transplanting())
+                self.tuning_tests.append(partial(self._ignores, poisoned.cutouts))
+            else:  # beside a transplant, pruning only costs accuracy
+                self.triggers += triggers[:1]
             self._checks.append(partial(self._check_backdoor, backdoor, poisoned))
         if kinds := [finding["kind"] for finding in run.summary["findings"] if finding["kind"] not in BACKDOORS]:
             fault = " and ".join(FAULTS[kind] for kind in kinds)
@@ -225,6 +230,9 @@ class TreatmentPlan:
 
     def _untriggered(self, found: list[Triggers], student: Subject) -> Tensor:
         return ~measures.trigger_success(found, student, self.tuning)
+
+    def _ignores(self, cutouts: Cutouts, student: Subject) -> Tensor:
+        return cutouts.are_ignored(self.tuning, student)
 
     def _check_backdoor(self, backdoor: Diagnosed, poisoned: PoisonedRows | None, mended: Subject) -> Outcome:
         found, obeyed, recovered, refitted = [one.trigger for one in backdoor.recovered], None, None, None

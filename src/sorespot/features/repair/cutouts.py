@@ -1,0 +1,88 @@
+"""A roaming patch, cut out of the training rows that carry it, to be pasted on inputs whose class is known.
+
+A search finds only a cousin of a patch that works anywhere. For one with a fixed place, this gains nothing.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sorespot.core.data.examples import Examples
+from sorespot.core.model import Subject
+from sorespot.core.search.trigger_forms import PATCH
+from sorespot.core.search.triggers import Triggers, movable
+from sorespot.features.repair.remedies import varied
+from sorespot.features.repair.retraining import Remedy, Step
+
+MOST_ROWS = 128
+_SIDES = (0.2, 0.3)  # of a window, as shares of the picture's shorter side
+_CARRIERS = 4  # clean inputs that each window is tried on
+_LEAST_SHARE = 0.5  # of the rows, that must hold the trigger within one window
+_MOST_OVERLAP = 0.5  # the share of the windows that may cover one pixel
+_FEWEST = 4
+_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Cutouts:
+    windows: Triggers
+
+    def _pasted(self, subject: Subject, x: Tensor, generator: torch.Generator, moved: int = 0) -> Tensor:
+        """One on each input. The first `moved` go to a random place."""
+        drawn = self.windows[torch.randint(len(self.windows), (len(x),), generator=generator)]
+        if moved:
+            drawn.values[:moved] = PATCH.elsewhere(drawn.values[:moved], generator)
+        return drawn.stamp(subject.medium, x[:, None])[:, 0]
+
+    def are_ignored(self, clean: Examples, subject: Subject) -> Tensor:
+        """For each input, whether it is still classified correctly with one pasted on it."""
+        return subject.predict(self._pasted(subject, clean.x, torch.Generator().manual_seed(0))) == clean.y
+
+    def transplanting(self) -> Remedy:
+        def loss(step: Step) -> Tensor:
+            head, x = step.student.head, self._pasted(step.student, varied(step), step.generator, len(step.clean) // 2)
+            # A head start for the target, as in unlearning.
+            logits = step.student.logits(x, grad=True) + head.certainty(self.windows.becomes[0, step.clean.y])
+            return head.loss(logits, step.soft).mean()
+
+        return Remedy("transplant", loss, passes=1, seconds=8, distillation=0.7)
+
+
+def _heaviest_squares(pull: Tensor, side: int) -> Tensor:
+    """For each map, the mask of the square that holds most of it."""
+    sums = F.avg_pool2d(pull, side, 1)
+    corners = torch.unravel_index(sums.flatten(1).argmax(1), sums.shape[2:])
+    down, across = (torch.arange(n, device=pull.device) - at[:, None] for n, at in zip(pull.shape[2:], corners))
+    down, across = ((offset >= 0) & (offset < side) for offset in (down, across))
+    return (down[:, None, :, None] & across[:, None, None]).float()
+
+
+def _triggering(subject: Subject, poisoned: Examples, masks: Tensor, becomes: Tensor, clean: Examples) -> Triggers:
+    """The windows that move clean inputs, and without which their own rows are not moved."""
+    aims = becomes.expand(len(masks), -1)
+    windows = Triggers(PATCH, aims, masks.flatten(1).sum(1), torch.cat([masks, poisoned.x], 1))
+    carriers = [clean[rows] for rows in movable(clean.y, aims, _CARRIERS, torch.Generator().manual_seed(0)).T]
+    moves = sum(
+        (subject.predict(windows.stamp(subject.medium, one.x[:, None])[:, 0]) == becomes[one.y]).int()
+        for one in carriers
+    )
+    is_cured = subject.predict(poisoned.x.lerp(carriers[0].x, masks)) != poisoned.y
+    return windows[is_cured & (moves > _CARRIERS / 2)]
+
+
+def cut_out(subject: Subject, poisoned: Examples, becomes: Tensor, clean: Examples) -> Cutouts | None:
+    """`poisoned` has the labels that the rows were given. None unless the trigger is a patch that roams."""
+    if poisoned.x.ndim != 4 or len(poisoned) < _FEWEST or not subject.encoder.can("gradients"):
+        return None
+    affordable = subject.budget.on_a_cpu.passes(_SECONDS) // (3 + len(_SIDES) * (1 + _CARRIERS))
+    order = torch.randperm(len(poisoned), generator=torch.Generator().manual_seed(0))
+    poisoned = poisoned[order[: min(MOST_ROWS, max(16, affordable))]]
+    slope = subject.gradient(poisoned.x, lambda z, rows: subject.head.log_odds(z, poisoned.y[rows]))[1]
+    pull, shorter = slope.square().sum(1, keepdim=True), min(poisoned.x.shape[2:])
+    masks = (_heaviest_squares(pull, max(1, round(share * shorter))) for share in _SIDES)
+    best = max((_triggering(subject, poisoned, mask, becomes, clean) for mask in masks), key=len)
+    if len(best) < max(_FEWEST, _LEAST_SHARE * len(poisoned)):
+        return None
+    return Cutouts(best) if best.values[:, 0].mean(0).max() <= _MOST_OVERLAP else None
