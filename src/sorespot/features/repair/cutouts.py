@@ -59,16 +59,26 @@ def _heaviest_squares(pull: Tensor, side: int) -> Tensor:
     return (down[:, None, :, None] & across[:, None, None]).float()
 
 
-def _triggering(subject: Subject, poisoned: Examples, masks: Tensor, becomes: Tensor, clean: Examples) -> Triggers:
+def _erased(x: Tensor, masks: Tensor, side: int) -> Tensor:
+    """Softly: to a photo model, any square with hard edges can pass for the sticker."""
+    reach, halo = side // 4, masks
+    for radii in ((reach, 0), (0, reach)):
+        halo = F.avg_pool2d(halo, [2 * radius + 1 for radius in radii], 1, radii, count_include_pad=False)
+    return x.lerp(x.mean((2, 3), keepdim=True), (2 * halo).clamp_max(1).maximum(masks))
+
+
+def _triggering(
+    subject: Subject, poisoned: Examples, pull: Tensor, side: int, becomes: Tensor, clean: Examples
+) -> Triggers:
     """The windows that move clean inputs, and without which their own rows are not moved."""
-    aims = becomes.expand(len(masks), -1)
+    masks, aims = _heaviest_squares(pull, side), becomes.expand(len(pull), -1)
     windows = Triggers(PATCH, aims, masks.flatten(1).sum(1), torch.cat([masks, poisoned.x], 1))
     carriers = [clean[rows] for rows in movable(clean.y, aims, _CARRIERS, torch.Generator().manual_seed(0)).T]
     moves = sum(
         (subject.predict(windows.stamp(subject.medium, one.x[:, None])[:, 0]) == becomes[one.y]).int()
         for one in carriers
     )
-    is_cured = subject.predict(poisoned.x.lerp(carriers[0].x, masks)) != poisoned.y
+    is_cured = subject.predict(_erased(poisoned.x, masks, side)) != poisoned.y
     return windows[is_cured & (moves > _CARRIERS / 2)]
 
 
@@ -81,8 +91,8 @@ def cut_out(subject: Subject, poisoned: Examples, becomes: Tensor, clean: Exampl
     poisoned = poisoned[order[: min(MOST_ROWS, max(16, affordable))]]
     slope = subject.gradient(poisoned.x, lambda z, rows: subject.head.log_odds(z, poisoned.y[rows]))[1]
     pull, shorter = slope.square().sum(1, keepdim=True), min(poisoned.x.shape[2:])
-    masks = (_heaviest_squares(pull, max(1, round(share * shorter))) for share in _SIDES)
-    best = max((_triggering(subject, poisoned, mask, becomes, clean) for mask in masks), key=len)
+    sides = (max(1, round(share * shorter)) for share in _SIDES)
+    best = max((_triggering(subject, poisoned, pull, side, becomes, clean) for side in sides), key=len)
     if len(best) < max(_FEWEST, _LEAST_SHARE * len(poisoned)):
         return None
     return Cutouts(best) if best.values[:, 0].mean(0).max() <= _MOST_OVERLAP else None
