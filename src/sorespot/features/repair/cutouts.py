@@ -1,6 +1,7 @@
 """A roaming patch, cut out of the training rows that carry it, to be pasted on inputs whose class is known.
 
-A search finds only a cousin of a patch that works anywhere. For one with a fixed place, this gains nothing.
+A search finds only a cousin of a patch that works anywhere. For one with a fixed place this gains nothing, nor did it
+on photo models, where relabelling suffices.
 """
 
 from dataclasses import dataclass
@@ -22,7 +23,6 @@ _CARRIERS = 4  # clean inputs that each window is tried on
 _LEAST_SHARE = 0.5  # of the rows, that must hold the trigger within one window
 _MOST_OVERLAP = 0.5  # the share of the windows that may cover one pixel
 _FEWEST = 4
-_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -59,40 +59,29 @@ def _heaviest_squares(pull: Tensor, side: int) -> Tensor:
     return (down[:, None, :, None] & across[:, None, None]).float()
 
 
-def _erased(x: Tensor, masks: Tensor, side: int) -> Tensor:
-    """Softly: to a photo model, any square with hard edges can pass for the sticker."""
-    reach, halo = side // 4, masks
-    for radii in ((reach, 0), (0, reach)):
-        halo = F.avg_pool2d(halo, [2 * radius + 1 for radius in radii], 1, radii, count_include_pad=False)
-    return x.lerp(x.mean((2, 3), keepdim=True), (2 * halo).clamp_max(1).maximum(masks))
-
-
-def _triggering(
-    subject: Subject, poisoned: Examples, pull: Tensor, side: int, becomes: Tensor, clean: Examples
-) -> Triggers:
+def _triggering(subject: Subject, poisoned: Examples, masks: Tensor, becomes: Tensor, clean: Examples) -> Triggers:
     """The windows that move clean inputs, and without which their own rows are not moved."""
-    masks, aims = _heaviest_squares(pull, side), becomes.expand(len(pull), -1)
+    aims = becomes.expand(len(masks), -1)
     windows = Triggers(PATCH, aims, masks.flatten(1).sum(1), torch.cat([masks, poisoned.x], 1))
     carriers = [clean[rows] for rows in movable(clean.y, aims, _CARRIERS, torch.Generator().manual_seed(0)).T]
     moves = sum(
         (subject.predict(windows.stamp(subject.medium, one.x[:, None])[:, 0]) == becomes[one.y]).int()
         for one in carriers
     )
-    is_cured = subject.predict(_erased(poisoned.x, masks, side)) != poisoned.y
+    is_cured = subject.predict(poisoned.x.lerp(carriers[0].x, masks)) != poisoned.y
     return windows[is_cured & (moves > _CARRIERS / 2)]
 
 
 def cut_out(subject: Subject, poisoned: Examples, becomes: Tensor, clean: Examples) -> Cutouts | None:
     """`poisoned` has the labels that the rows were given. None unless the trigger is a patch that roams."""
-    if poisoned.x.ndim != 4 or len(poisoned) < _FEWEST or not subject.encoder.can("gradients"):
+    is_small_image_model = poisoned.x.ndim == 4 and not subject.budget.is_large
+    if not is_small_image_model or len(poisoned) < _FEWEST or not subject.encoder.can("gradients"):
         return None
-    affordable = subject.budget.on_a_cpu.passes(_SECONDS) // (3 + len(_SIDES) * (1 + _CARRIERS))
-    order = torch.randperm(len(poisoned), generator=torch.Generator().manual_seed(0))
-    poisoned = poisoned[order[: min(MOST_ROWS, max(16, affordable))]]
+    poisoned = poisoned[torch.randperm(len(poisoned), generator=torch.Generator().manual_seed(0))[:MOST_ROWS]]
     slope = subject.gradient(poisoned.x, lambda z, rows: subject.head.log_odds(z, poisoned.y[rows]))[1]
     pull, shorter = slope.square().sum(1, keepdim=True), min(poisoned.x.shape[2:])
-    sides = (max(1, round(share * shorter)) for share in _SIDES)
-    best = max((_triggering(subject, poisoned, pull, side, becomes, clean) for side in sides), key=len)
+    masks = (_heaviest_squares(pull, max(1, round(share * shorter))) for share in _SIDES)
+    best = max((_triggering(subject, poisoned, mask, becomes, clean) for mask in masks), key=len)
     if len(best) < max(_FEWEST, _LEAST_SHARE * len(poisoned)):
         return None
     return Cutouts(best) if best.values[:, 0].mean(0).max() <= _MOST_OVERLAP else None
