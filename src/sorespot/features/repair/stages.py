@@ -28,6 +28,7 @@ _JUDGING_FOLD = 1
 """Below the head, cross-validation costs too much, and this fold of the answers is held out for the verdict."""
 _SHARES = (1, 0.5, 0.25)
 """Of a stage's change to the weights, tried in turn."""
+_NO_GAIN = "tuning data showed no gain"
 _HEAD_SUFFICES = 1 / 3
 """A head that mends this share of the tuning answers' errors is not worth minutes of training below it."""
 
@@ -148,7 +149,7 @@ class StagedRepair:
             gain = Paired(torch.cat(reached), torch.cat(tried), Clusters.independent(sum(map(len, tried))))
             # A refitted head has learnt from all of the answers, so what replaces it must be clearly better.
             helped = gain.direction > 0 if self._refit and not plan.remedies else gain.rose > gain.fell
-            self.stages.append(Stage(depth.name, helped, how if helped else "tuning data showed no gain"))
+            self.stages.append(Stage(depth.name, helped, how if helped else _NO_GAIN))
             if not helped:
                 break
             best, reached = student, tried
@@ -166,10 +167,12 @@ class StagedRepair:
         for share in backing_off(student, start, _SHARES):
             if not self._affordable((clean := gates.clean(student)).before, clean.after):
                 reason = f"even {share:.0%} of its change cost too much for --max-drop: {clean.words('accuracy')}"
-            elif gates.none_worse(tried := gates.tried(student)):
-                return student, tried, f"{share:.0%} of the change from {steps} steps"
-            else:
+            elif min(gains := gates.gains(tried := gates.tried(student))) < 0:
                 reason = "it made a fault worse on tuning data"
+            elif max(gains) > 0:
+                return student, tried, f"{share:.0%} of the change from {steps} steps"
+            else:  # a smaller share may still gain, if this one overshoots
+                reason = _NO_GAIN
         self.stages.append(Stage(depth.name, False, reason))
         return None
 
@@ -187,5 +190,5 @@ class _Gates:
     def tried(self, student: Subject) -> list[Tensor]:
         return [test(student) for test in self._tests]
 
-    def none_worse(self, tried: list[Tensor]) -> bool:
-        return all(after.sum() >= before.sum() for before, after in zip(self.original, tried))
+    def gains(self, tried: list[Tensor]) -> list[int]:
+        return [int(after.sum() - before.sum()) for before, after in zip(self.original, tried)]
