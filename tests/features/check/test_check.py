@@ -63,6 +63,24 @@ def test_a_mean_and_a_std_that_do_not_go_together(digits, scale, mean, std):
     assert f"scale = {scale}, mean = [{mean}], std = [{std}]" in problem
 
 
+class Louder(nn.Module):
+    """It wants a mean of 0.5 and a std of 0.25. On 0..255 it gives the same answers, with logits 64 times as large."""
+
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, x):
+        is_raw = x.amax((1, 2, 3), keepdim=True) > 200
+        return self.net(torch.where(is_raw, x / 255, x / 4 + 0.5)) * (1 + 63 * is_raw[:, 0, 0])
+
+
+def test_a_common_normalisation_that_inflates_the_logits_does_not_displace_the_right_one(digits):
+    few = tuple(values[:100] for values in digits.reference)  # too few for their losses to tell the two apart
+    (problem,) = sorespot.check(Louder(digits.net), few, mean=0.9, std=0.1).problems
+    assert "scale = 1, mean = [0.5], std = [0.25]" in problem
+
+
 NORMED = """from torch import nn
 def net():
     return nn.Sequential(nn.Conv2d(1, 8, 7, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(512, 10))

@@ -19,6 +19,7 @@ _SURVIVORS = 4  # the alternatives that go on to more inputs
 _CLEAR = 3.0  # the lead, in standard errors, that overrules a stated card
 _LIKELY = 2.0  # and a guessed one
 _LEANING = 1.0  # within this, two alternatives are level
+_OFF_SCALE = 1.0  # further doublings of the logits, beyond which a usual alternative is not preferred to a rare one
 _SMALL_GAIN = 0.02  # what a change must gain
 _ERRORS_MENDED = 0.2  # and the share of the errors that it must mend
 
@@ -83,6 +84,7 @@ def contest(
         chosen = next(other for other in level if marks[other].miscalibration <= calibrated)
         if chosen.is_rare:
             usual = (other for other in hopeful if not other.is_rare and leads[other] > _LEANING)
+            usual = (other for other in usual if marks[other].miscalibration <= calibrated + _OFF_SCALE)
             chosen = next((other for other in usual if marks[chosen].lead(marks[other]) < _LIKELY), chosen)
         if subject.card.image and (rivals := [other for other in level if other is not chosen]):
             tell_rivals("this sample", chosen.name, rivals, check)
