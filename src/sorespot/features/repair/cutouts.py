@@ -14,7 +14,8 @@ from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
 from sorespot.core.search.trigger_forms import PATCH
 from sorespot.core.search.triggers import Triggers, movable
-from sorespot.features.repair.remedies import varied
+from sorespot.features.repair.measures import accuracy
+from sorespot.features.repair.remedies import loss_against, varied
 from sorespot.features.repair.retraining import Remedy, Step
 
 MOST_ROWS = 128
@@ -38,14 +39,12 @@ class Cutouts:
 
     def are_ignored(self, clean: Examples, subject: Subject) -> Tensor:
         """For each input, whether it is still classified correctly with one pasted on it."""
-        return subject.predict(self._pasted(subject, clean.x, torch.Generator().manual_seed(0))) == clean.y
+        return accuracy(subject, Examples(self._pasted(subject, clean.x, torch.Generator().manual_seed(0)), clean.y))
 
     def transplanting(self) -> Remedy:
         def loss(step: Step) -> Tensor:
-            head, x = step.student.head, self._pasted(step.student, varied(step), step.generator, len(step.clean) // 2)
-            # A head start for the target, as in unlearning.
-            logits = step.student.logits(x, grad=True) + head.certainty(self.windows.becomes[0, step.clean.y])
-            return head.loss(logits, step.soft).mean()
+            x = self._pasted(step.student, varied(step), step.generator, len(step.clean) // 2)
+            return loss_against(self.windows.becomes[0, step.clean.y], step, x, step.soft)
 
         return Remedy("transplant", loss, passes=1, seconds=8, distillation=0.7)
 

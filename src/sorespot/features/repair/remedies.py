@@ -53,6 +53,12 @@ def varied(step: Step) -> Tensor:
     return torch.cat([mild[: len(x) // 2], x[len(x) // 2 :]])
 
 
+def loss_against(targets: Tensor, step: Step, stamped: Tensor, soft: Tensor) -> Tensor:
+    """A backdoor's targets get a head start, so that no pull towards them survives among the close calls."""
+    head = step.student.head
+    return head.loss(step.student.logits(stamped, grad=True) + head.certainty(targets), soft).mean()
+
+
 class _Rivals:
     """A recovered trigger, and larger ones that are started again and again to find what is left of the backdoor."""
 
@@ -103,9 +109,7 @@ def unlearning(medium: Medium, recovered: Sequence[Recovered], clean: Examples) 
         for turn, one in enumerate(rivals[: len(y)]):
             one.advance(step, clean, max(2, len(y) // 4 // len(rivals)))
             stamped[turn :: len(rivals)] = one.stamped(step, x[turn :: len(rivals)])
-        # A head start for the target, so that no pull towards it survives among the close calls.
-        logits = step.student.logits(stamped, grad=True) + head.certainty(becomes[y])
-        return head.loss(logits, soft).mean()
+        return loss_against(becomes[y], step, stamped, soft)
 
     return Remedy("unlearn", loss, passes=2, seconds=15, distillation=0.7)
 
