@@ -1,6 +1,6 @@
 """A user's tiny project. As a script, it stores what the installed release writes for it:
 
-    cd tests; python -m released.project /home/user/project format-2
+    cd tests; python -m released.project /home/user/project format-2-detection
 
 Stored folders are never edited. Pages are left out of them, since nothing reads those back.
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from blocks import Blocks, export, written
 from safetensors.torch import save_file
 
 import sorespot
@@ -118,8 +119,36 @@ def write_verification_runs():
     answer("voice-round/audit.csv", sameness_of)
 
 
+def export_boxes(run, photos, ids):
+    """As Label Studio exports the photos of a run."""
+    content = photos.coco()
+    content["images"] = [image for image in content["images"] if image["file_name"] in ids]
+    kept = {image["id"] for image in content["images"]}
+    content["annotations"] = [box for box in content["annotations"] if box["image_id"] in kept]
+    for image in content["images"]:
+        image["file_name"] = f"/data/local-files/?d=photos/{image['file_name']}"
+    written(f"{run}/label-studio/export.json", content)
+
+
+def write_detection_runs():
+    photos = Blocks.drawn(Path("photos"), 24)
+    labels = written("photos/labels.json", photos.coco())
+    field = Blocks.drawn(Path("drawn"), 16, seed=1)
+    Path("drawn/images").rename("field")
+    sorespot.init(export("detector.onnx"), labels, card={"threshold": 0.4}, out="detector.toml")
+    written("swapped.toml", 'model = "detector.onnx"\nthreshold = 0.4\nimage.channel_order = "bgr"\n')
+    sorespot.evaluate("detector.toml", labels, out="detector-evaluation")
+    sorespot.generate("detector.toml", labels, natural=True, limit=6, out="detector-suite")
+    sorespot.replay("detector.toml", "detector-suite", out="detector-baseline")
+    sorespot.replay("detector.toml", labels, out="photo-baseline")
+    picks = sorespot.select("detector.toml", "field", reference=labels, budget=3, out="detector-round")
+    export_boxes("detector-round", field, picks.ids)
+    asked = sorespot.diff("detector.toml", "swapped.toml", "field", out="detector-versions")
+    export_boxes("detector-versions", field, asked.to_label)
+
+
 if __name__ == "__main__":
-    from released import program, second_program
+    from released import program, second_program, third_program
 
     home, stored = Path(sys.argv[1]), Path(__file__).resolve().with_name(sys.argv[2])
     home.mkdir(parents=True)
@@ -129,9 +158,16 @@ if __name__ == "__main__":
     write_model()
     write_runs()
     write_verification_runs()
-    unread = shutil.ignore_patterns("*.html", "label", "label-studio", "__pycache__", *made_again)
-    shutil.copytree(home, stored, ignore=unread)
-    lines = (
-        f"{json.dumps(name)}: {json.dumps(value)}" for name, value in (program.run() | second_program.run()).items()
+    write_detection_runs()
+    unread = shutil.ignore_patterns(
+        "*.html", "label", "viewer", "selection-tasks.json", "audit-tasks.json", "__pycache__"
     )
+    shutil.copytree(home, stored, ignore=unread)
+    for name in made_again:
+        (stored / name).unlink()
+    for folder in stored.glob("*/label-studio"):
+        if not (folder / "export.json").exists():
+            shutil.rmtree(folder)
+    results = program.run() | second_program.run() | third_program.run()
+    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in results.items())
     (stored / "results.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -5,9 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from released import program, project, second_program
+from released import program, project, second_program, third_program
 
 HOME = "/home/user/project"
+PROGRAMS = {
+    "format-1": [program],  # written by cee1990
+    "format-2": [program, second_program],
+    "format-2-detection": [program, second_program, third_program],  # written by ad236b8
+}
 CHANGED = {
     "same diff": {"verdict": "undecided", "high": 0.0},
     "same repair": {"left_out": 16},
@@ -15,6 +20,10 @@ CHANGED = {
 }
 """On purpose, as the changelog says: four regressions and no fix are within chance, a patch that was recovered well
 needs none of its poisoned rows relabelled, and a scan has one more step."""
+
+
+def test_every_stored_folder_is_tried():
+    assert {path.name for path in Path(__file__).parent.glob("format-*")} == PROGRAMS.keys()
 
 
 def approximately(value):
@@ -25,13 +34,13 @@ def approximately(value):
     return pytest.approx(value, rel=1e-3, abs=1e-6) if isinstance(value, float) else value
 
 
-@pytest.mark.parametrize("stored", sorted(path.name for path in Path(__file__).parent.glob("format-*")))
+@pytest.mark.parametrize("stored", PROGRAMS)
 def test_a_released_program_gives_the_same_results_on_released_files(stored, tmp_path):
     shutil.copytree(Path(__file__).with_name(stored), tmp_path, dirs_exist_ok=True)
     for path in [*tmp_path.rglob("*.toml"), *tmp_path.rglob("summary.json")]:
         path.write_text(path.read_text().replace(HOME, tmp_path.as_posix()))  # as if they had been written here
     project.write_data()
-    now = json.loads(json.dumps(program.run() | ({} if stored == "format-1" else second_program.run())))
+    now = json.loads(json.dumps({name: value for one in PROGRAMS[stored] for name, value in one.run().items()}))
     for name, then in json.loads((tmp_path / "results.json").read_text()).items():
         if name.startswith("same"):
             assert now[name] == approximately(then | CHANGED[name] if name in CHANGED else then), name
