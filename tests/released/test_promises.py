@@ -14,10 +14,10 @@ PROGRAMS = {
     "format-2-detection": [program, second_program, third_program],  # written by ad236b8
 }
 CHANGED = {
-    "same diff": {"verdict": "undecided", "high": 0.0},
     "same repair": {"left_out": 16},
     "same scan": {"not_run": ["drift", "estimate", "select"]},
 }
+CHANGED_SINCE = {"format-2": {"same diff": {"verdict": "undecided", "high": 0.0}}}
 """On purpose, as the changelog says: four regressions and no fix are within chance, a patch that was recovered well
 needs none of its poisoned rows relabelled, and a scan has one more step."""
 
@@ -41,9 +41,10 @@ def test_a_released_program_gives_the_same_results_on_released_files(stored, tmp
         path.write_text(path.read_text().replace(HOME, tmp_path.as_posix()))  # as if they had been written here
     project.write_data()
     now = json.loads(json.dumps({name: value for one in PROGRAMS[stored] for name, value in one.run().items()}))
+    changed = CHANGED | CHANGED_SINCE.get(stored, {})
     for name, then in json.loads((tmp_path / "results.json").read_text()).items():
         if name.startswith("same"):
-            assert now[name] == approximately(then | CHANGED[name] if name in CHANGED else then), name
+            assert now[name] == approximately(then | changed[name] if name in changed else then), name
         elif name.startswith("columns"):
             assert now[name][: len(then)] == then, name
         else:
