@@ -15,6 +15,7 @@ from transformer_checks import check_transformer
 import sorespot
 from sorespot.core import notices
 from sorespot.core.model import Recipe
+from sorespot.core.model.huggingface import processor_key
 from sorespot.tasks.verification.model import embedder_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -208,3 +209,12 @@ def test_an_encoder_saved_in_bf16_gives_the_whole_pictures_embedding_in_fp32(kin
     states = output.last_hidden_state
     wanted = {"ViT": output.get("pooler_output"), "IJepa": states.mean(1), "ViTMAE": states[:, 0]}[kind]
     assert torch.allclose(subject.logits(x), F.normalize(wanted), atol=1e-5) and not subject.encoder.random_outputs
+
+
+@pytest.mark.parametrize("setting", [{"do_normalize": False}, {"do_pad": False}, {"pad_size": SQUARE}, {"resample": 0}])
+def test_every_setting_of_a_processor_is_in_its_key(tmp_path, setting):
+    def key(**settings):
+        folder = image_model(tmp_path / "net", processor("Detr", size=SQUARE, **settings))
+        return processor_key(transformers.AutoImageProcessor.from_pretrained(folder))
+
+    assert key() == key() != key(**setting)

@@ -7,6 +7,7 @@ from networks import Around
 
 import sorespot
 from sorespot.core.model.budget import Budget
+from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.core.passes import table
 from sorespot.core.search import steering
 from sorespot.core.search.methods import SEARCHES
@@ -17,17 +18,18 @@ def test_a_killed_pass_resumes_with_the_same_result(digits, monkeypatch):
     pool, seen, fatal = digits.pool[0] / 255, [], [3]
     pool[5] = np.nan
 
-    def watched(x):
+    def watched(encoder, x, *more, run=TorchEncoder._run, **named):
         seen.extend([len(x)] * (len(x) > 50))
         if len(seen) in fatal:
             raise KeyboardInterrupt
-        return x
+        return run(encoder, x, *more, **named)
 
     select = partial(sorespot.select, pool=pool, method="gini")
+    monkeypatch.setattr(TorchEncoder, "_run", watched)
     with pytest.raises(KeyboardInterrupt):
-        select(Around(digits.net, before=watched))
+        select(Around(digits.net))
     fatal.clear()
-    resumed = select(Around(digits.net, before=watched))
+    resumed = select(Around(digits.net))
     assert seen == [99, 100, 100, 100, 100]
     assert resumed.ids == select(digits.net).ids and [entry["id"] for entry in resumed.summary["skipped"]] == ["5"]
     assert select(Around(digits.net, lambda z: z.flip(1) / 9)).predicted != resumed.predicted, (

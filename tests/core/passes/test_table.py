@@ -12,15 +12,20 @@ import sorespot
 from sorespot.core import notices
 from sorespot.core.data import open_data
 from sorespot.core.model.budget import Budget
+from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.core.passes import Runner, table
 
 
-def test_select_estimate_and_replay_run_each_input_once(digits):
+def test_select_estimate_and_replay_run_each_input_once(digits, monkeypatch):
     x, y = (values[100:200] for values in digits.pool)
     reference, passes = tuple(values[:50] for values in digits.reference), Counter()
-    net = Around(
-        digits.net, before=lambda batch: passes.update(row.numpy().tobytes() for row in batch.detach()) or batch
-    )
+
+    def counted(encoder, batch, *more, run=TorchEncoder._run, **named):
+        passes.update(row.numpy().tobytes() for row in batch.detach())
+        return run(encoder, batch, *more, **named)
+
+    monkeypatch.setattr(TorchEncoder, "_run", counted)
+    net = Around(digits.net)
     # Other changes may leave a digit as it is, and would be counted as the digit.
     card = {"mutations": dict.fromkeys(digits.subject.medium.changes.keys() - {"rotate", "noise"}, False)}
     picks = sorespot.select(net, (x, y), reference=reference, audit=20, out="run", card=card)

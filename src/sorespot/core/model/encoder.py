@@ -17,7 +17,9 @@ from sorespot.core.card import Card
 from sorespot.core.errors import InputError, UnsupportedError, suggestion
 from sorespot.core.medium import Medium, medium_of
 from sorespot.core.model import roles
+from sorespot.core.model.exported import Loaded
 from sorespot.core.model.layers import Edit, Layer, override
+from sorespot.core.model.user_code import user_code_key
 from sorespot.core.task import task_named
 
 Capability = Literal["neurons", "overrides", "gradients", "training", "new inputs", "every class's score"]
@@ -53,6 +55,7 @@ class Encoder(ABC):
     """Whether the model itself calls its output so."""
     batch_dependent = False
     """Whether the model's answer depends on the rest of its batch. If so, each input is run alone."""
+    _loaded = Loaded(module)
     _rounding = 1e-3
     """How far, as a share of the largest, scores may move with the order of the arithmetic."""
 
@@ -73,6 +76,10 @@ class Encoder(ABC):
     def unseen_by_format_1(self) -> Sequence[str]:
         """Digests of whatever else decides its predictions. They must be the same on every machine."""
         return ()
+
+    def code_key(self) -> str:
+        """Of the user's code and settings behind it. It is for the cache, and is never stored."""
+        return user_code_key(replace(self._loaded, module=self.module))
 
     def copy(self) -> Self:
         """With weights of its own, where torch runs it."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -25,6 +26,8 @@ class Loaded:
     """Where the module's code finds its neighbours."""
     sides: Sequence[int | None] | None = None
     """Of the input, where the file states them. None is a free one."""
+    code: ModuleType | None = None
+    """The Python module that has its factory."""
 
 
 def keys_from_shape(shape: Sequence[Any]) -> dict[str, Any]:

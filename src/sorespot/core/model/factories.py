@@ -39,7 +39,7 @@ def build(spec: str, folder: Path, arguments: Mapping[str, Any], weights: Path |
         raise InputError(f"{spec}: returns a {type(module).__name__}. It must return a torch.nn.Module.")
     if weights and (found := _for_saved_classes(factory, module, weights)).keys() - arguments.keys():
         return replace(build(spec, folder, {**arguments, **found}), keys={"arguments": found})
-    return Loaded(module, imports=neighbours.in_force)
+    return Loaded(module, imports=neighbours.in_force, code=code)
 
 
 def _for_saved_classes(factory: Any, module: nn.Module, weights: Path) -> dict[str, int]:

@@ -18,7 +18,7 @@ def hidden_state(module: nn.Module, run: Callable[[int], object]) -> list[str]:
     """Digests, in a fixed order. `run` passes the probe of that number through the module."""
     state = module.state_dict(keep_vars=True)
     unseen = [value for value in state.values() if not isinstance(value, Tensor) or value.is_complex()]
-    digests = [store.fingerprint(*_contents(value)) for value in unseen]
+    digests = [store.fingerprint(*contents(value)) for value in unseen]
     stored = [value for value in state.values() if isinstance(value, Tensor)]
     for script in _scripts(module):
         digests += _script_constants(script, stored)
@@ -36,18 +36,19 @@ def hidden_state(module: nn.Module, run: Callable[[int], object]) -> list[str]:
     return digests
 
 
-def _contents(value: Any) -> Iterator[object]:
+def contents(value: Any) -> Iterator[object]:
+    """The arrays and plain values inside a value, as they are on any machine."""
     if isinstance(value, Tensor):
         plain = (value.dequantize() if value.is_quantized else value).detach().to_dense().cpu()
         yield (torch.view_as_real(plain.resolve_conj()) if plain.is_complex() else plain).float().numpy()
     elif isinstance(value, torch.ScriptObject):
-        yield from _contents(value.__getstate__())
+        yield from contents(value.__getstate__())
     elif isinstance(value, Mapping | list | tuple | set | frozenset):
         items = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
         for item in value.items() if isinstance(value, Mapping) else items:
-            yield from _contents(item)
+            yield from contents(item)
     elif type(value).__repr__ is object.__repr__:  # that would give its address
-        yield from _contents(getattr(value, "__dict__", None))
+        yield from contents(getattr(value, "__dict__", None))
     else:
         yield value
 
@@ -67,7 +68,7 @@ def _script_constants(script: torch.jit.ScriptModule, stored: list[Tensor]) -> l
     except RuntimeError:  # it calls Python, or was optimised for this machine
         graph: Any = script.inlined_graph
         nodes = graph.findAllNodes("prim::Constant")
-        return [store.fingerprint(*_contents(node.output().toIValue())) for node in nodes]
+        return [store.fingerprint(*contents(node.output().toIValue())) for node in nodes]
     storages = (torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage().cpu()) for tensor in stored)
     seen = {store.fingerprint(storage.numpy().tobytes()) for storage in storages}
     with zipfile.ZipFile(file) as archive:
@@ -88,7 +89,7 @@ def _loose_tensors(module: nn.Module, stored: list[Tensor]) -> dict[tuple[str, s
 
 
 def _coarse(tensor: Tensor) -> str:
-    values = torch.as_tensor(next(_contents(tensor))).nan_to_num(0, 0, 0)
+    values = torch.as_tensor(next(contents(tensor))).nan_to_num(0, 0, 0)
     if not (tensor.is_floating_point() or tensor.is_complex()) or not values.any():
         return store.fingerprint(values.long().numpy())
     peak = float(values.abs().max())

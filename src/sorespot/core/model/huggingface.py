@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sorespot.core import store
 from sorespot.core.errors import InputError, first_line, import_extra
 from sorespot.core.model.hf_audio import audio_keys
 from sorespot.core.model.hf_images import image_keys
@@ -40,6 +41,11 @@ def without_progress_bars(transformers: Any) -> Iterator[None]:
         restore.callback(own.enable_progress_bar if own.is_progress_bar_enabled() else own.disable_progress_bar)
         own.disable_progress_bar()
         yield
+
+
+def processor_key(processor: Any) -> str:
+    """Of a processor's kind and all its settings. It is for the cache, and is never stored."""
+    return store.fingerprint(type(processor).__name__, processor.to_json_string())
 
 
 class ImageTower(nn.Module):

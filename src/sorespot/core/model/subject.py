@@ -123,9 +123,10 @@ class Subject:
 
     @cached_property
     def behaviour(self) -> str:
-        """Stricter, for the cache: outputs on probes catch a change of code that leaves the weights alone."""
+        """The model's key in the cache: its fingerprint, its card, the user's code, and its outputs on a probe."""
         card = self.card.model_dump(exclude={"model", "weights", "trained_on"})
-        return store.fingerprint(self.fingerprint, card, self.logits(self.medium.probes(1)).cpu().numpy())
+        probed = self.logits(self.medium.probes(1)).cpu().numpy()
+        return store.fingerprint(self.fingerprint, card, probed, self.encoder.code_key())
 
 
 def subject_of(encoder: Encoder) -> Subject:
