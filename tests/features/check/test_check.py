@@ -20,7 +20,7 @@ def test_the_usual_mistakes_are_named_with_their_cures(digits):
     x, y = digits.reference
     assert sorespot.check(digits.card, (x, y), pool=digits.pool).passed
     assert "invert = true" in sorespot.check(digits.card, (255 - x, y)).problems[0]
-    assert "mean = [0], std = [1]" in sorespot.check(digits.card, (x, y), mean=0.9, std=0.2).problems[0]
+    assert "mean = [0], std = [1]" in sorespot.check(Greys(), greys(0.025), mean=0.9, std=0.2).problems[0]
     shuffled = sorespot.check(digits.card, (x, y.astype(str)), classes="1,0,2,3,4,5,6,7,8,9")
     assert 'classes = ["0", "1", "2"' in shuffled.problems[0]
     assert kinds(sorespot.check(digits.card, (x, np.roll(y, 1)))) == ["chance"]
@@ -56,28 +56,42 @@ def test_init_finds_the_shape_the_classes_and_the_inversion(digits, tmp_path):
         sorespot.init("networks.py:LeNet", "data.npz", out="cards/m.toml", overwrite=True)
 
 
+class Greys(nn.Module):
+    """Each class is a grey level. It needs no training, and only one normalisation gives it the right answers."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("levels", torch.linspace(0.1, 0.5, 5))
+
+    def forward(self, x):
+        return -800 * (x.mean((1, 2, 3))[:, None] - self.levels).square()
+
+
+def greys(spread):
+    generator = np.random.default_rng(0)
+    y = np.arange(100) % 5
+    x = 0.1 + 0.1 * y[:, None, None, None] + generator.normal(0, spread, (100, 1, 1, 1))
+    return (x + generator.normal(0, 0.01, (100, 1, 4, 4))).clip(0, 1).astype(np.float32), y
+
+
 @pytest.mark.parametrize(("scale", "mean", "std"), [(1, 0.5, 1), (255, 128, 1), (1, 0.5, 0.25)])
-def test_a_mean_and_a_std_that_do_not_go_together(digits, scale, mean, std):
-    net = Around(digits.net, before=lambda x: (x * std + mean) / scale)
-    (problem,) = sorespot.check(net, digits.reference, mean=0.9, std=0.1).problems
+def test_a_mean_and_a_std_that_do_not_go_together(scale, mean, std):
+    net = Around(Greys(), before=lambda x: (x * std + mean) / scale)
+    (problem,) = sorespot.check(net, greys(0.025), mean=0.9, std=0.1).problems
     assert f"scale = {scale}, mean = [{mean}], std = [{std}]" in problem
 
 
-class Louder(nn.Module):
+class Louder(Greys):
     """It wants a mean of 0.5 and a std of 0.25. On 0..255 it gives the same answers, with logits 64 times as large."""
 
-    def __init__(self, net):
-        super().__init__()
-        self.net = net
-
     def forward(self, x):
-        is_raw = x.amax((1, 2, 3), keepdim=True) > 200
-        return self.net(torch.where(is_raw, x / 255, x / 4 + 0.5)) * (1 + 63 * is_raw[:, 0, 0])
+        is_raw = (x.amin((1, 2, 3)) >= 0) & (x.amax((1, 2, 3)) > 5)
+        return torch.where(is_raw[:, None], 64 * super().forward(x / 255), super().forward(x / 4 + 0.5))
 
 
-def test_a_common_normalisation_that_inflates_the_logits_does_not_displace_the_right_one(digits):
-    few = tuple(values[:100] for values in digits.reference)  # too few for their losses to tell the two apart
-    (problem,) = sorespot.check(Louder(digits.net), few, mean=0.9, std=0.1).problems
+@pytest.mark.parametrize("spread", [0.005, 0.02, 0.025], ids=["no errors", "hardly any", "a few"])
+def test_a_common_normalisation_that_inflates_the_logits_does_not_displace_the_right_one(spread):
+    (problem,) = sorespot.check(Louder(), greys(spread), mean=0.9, std=0.1).problems
     assert "scale = 1, mean = [0.5], std = [0.25]" in problem
 
 
@@ -172,4 +186,4 @@ def test_a_costly_model_is_cured_by_heats(digits, monkeypatch):
     x, y = digits.reference
     assert sorespot.check(digits.card, (x, y)).passed
     assert "invert = true" in sorespot.check(digits.card, (255 - x, y)).problems[0]
-    assert kinds(sorespot.check(digits.card, (x, y), mean=0.9, std=0.2)) == ["normalisation"]
+    assert kinds(sorespot.check(Greys(), greys(0.025), mean=0.9, std=0.2)) == ["normalisation"]

@@ -1,5 +1,6 @@
 """What is checked of a classifier's card: the order of its classes, its inputs, and that it beats chance."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ _MANY_CLASSES = 10  # no mistake in [image] permutes more classes than this so n
 _FAR_BETTER = 5  # that renaming them multiplies accuracy by this
 _CLEAR_GAIN = 0.05  # of accuracy, by renaming
 _CLEAR = 3.5  # the same, in standard errors
+_WIDEST_MARGIN = 20  # between the first two logits of a typical input; training has nothing to gain from more
 
 
 class OfClasses(Judge):
@@ -31,7 +33,10 @@ class OfClasses(Judge):
 
     def marks(self, logits: Tensor) -> Marks:
         found = answers(self._head, logits, self.y)
-        return Marks(1 - float(found.right.mean()), found.losses / 4, found.miscalibration)
+        # The best temperature is read off the errors, so it says little where those are few. Huge margins still tell.
+        margin = float(self._head.margin(logits, self._head.decide(logits)).median())
+        inflation = math.log2(max(1, margin / _WIDEST_MARGIN))
+        return Marks(1 - float(found.right.mean()), found.losses / 4, found.miscalibration + inflation)
 
     def beats_chance(self, logits: Tensor) -> bool:
         return beats_chance(self._head.decide(logits).numpy(), self.y[: len(logits)])
