@@ -3,7 +3,9 @@
 import json
 import sys
 import traceback
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,6 +14,20 @@ import sorespot
 from sorespot.core.errors import InputError
 
 DONE, GATE_FAILED, BAD_INPUT, OUR_BUG, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+@contextmanager
+def _noting_if_written(out: Path) -> Iterator[None]:
+    """A Ctrl-C that comes after `out` was written says so in its message."""
+    from sorespot.core.runs.folder import edition_of
+
+    before = edition_of(out)
+    try:
+        yield
+    except KeyboardInterrupt:
+        if edition_of(out) == before:
+            raise
+        raise KeyboardInterrupt(f"{out} was already written, and holds this run's results.") from None
 
 
 def run(command: str, options: dict[str, Any], default_out: str | None) -> int:
@@ -25,12 +41,13 @@ def run(command: str, options: dict[str, Any], default_out: str | None) -> int:
 
             keep_freed_memory()
             given.setdefault("out", default_out or new_folder(command))
-            result = getattr(sorespot, command)(**given)
+            with _noting_if_written(Path(given["out"]).expanduser()):
+                result = getattr(sorespot, command)(**given)
     except InputError as error:
         click.echo(f"error: {error}", err=True)
         return BAD_INPUT
-    except KeyboardInterrupt:
-        click.echo("interrupted: earlier results are untouched.", err=True)
+    except KeyboardInterrupt as interruption:
+        click.echo(f"interrupted: {str(interruption) or 'earlier results are untouched.'}", err=True)
         return INTERRUPTED
     except Exception:
         traceback.print_exc()

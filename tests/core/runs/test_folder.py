@@ -1,12 +1,20 @@
 import errno
+import json
 import multiprocessing
 import os
+import shutil
+import signal
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
+from scripted import numbered
 
 import sorespot
 from sorespot import InputError
+from sorespot.cli import main
 from sorespot.core import store
 from sorespot.core.runs.folder import new_folder, read_run, write_folder
 
@@ -26,6 +34,37 @@ def test_an_accident_while_writing_loses_nothing(tmp_path, accident):
     with pytest.raises((KeyboardInterrupt, InputError)):
         write_folder(tmp_path / "run", files(), overwrite=True)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(("owner", "step"), [(Path, "write_bytes"), (Path, "rename"), (shutil, "rmtree")])
+def test_ctrl_c_while_overwriting_leaves_one_whole_run_and_says_which(tmp_path, monkeypatch, owner, step):
+    np.savez("data.npz", x=numbered(4), y=[0, 1, 0, 1])
+    Path("s.csv").write_text("id,1\n0,0.1\n1,0.9\n2,0.2\n3,0.8")
+    write_folder(run := tmp_path / "runs/run", [("old.txt", b"old")])
+    act = getattr(owner, step)
+
+    def pressed(*arguments, **options):
+        signal.raise_signal(signal.SIGINT)
+        return act(*arguments, **options)
+
+    monkeypatch.setattr(owner, step, pressed)
+    outcome = CliRunner().invoke(main, ["evaluate", "predictions:s.csv", "data.npz", "--out", str(run), "--overwrite"])
+    assert outcome.exit_code == 130 and list(run.parent.iterdir()) == [run]
+    assert set(contents(run)) == {"checksums.json", *json.loads((run / "checksums.json").read_text())}
+    assert ("untouched" in outcome.stderr) == (run / "old.txt").exists() == (step == "write_bytes")
+    assert ("holds this run's results" in outcome.stderr) == (run / "summary.json").exists()
+
+
+def test_control_characters_in_class_names_go_through_label_studio_and_back(digits):
+    names = [f"bell{chr(code)}s" for code in (1, 2, 7, 8, 11, 12, 14, 27, 31, 0xFFFF)]
+    sorespot.select(digits.card, digits.pool[0][:20], method="gini", budget=5, classes=names, out="run")
+    offered = [one.get("value") for one in ElementTree.parse("run/label-studio/config.xml").iter("Choice")]
+    tasks = json.loads(Path("run/label-studio/selection-tasks.json").read_text())
+    assert {task["predictions"][0]["result"][0]["value"]["choices"][0] for task in tasks} <= set(offered)
+    x, y = (values[:60] for values in digits.reference)
+    answers = {str(row): offered[label] for row, label in enumerate(y)}
+    by_answers = sorespot.evaluate(digits.card, x, labels=answers, classes=names)
+    assert by_answers.accuracy == sorespot.evaluate(digits.card, (x, y)).accuracy
 
 
 def test_only_an_untouched_run_is_replaced(tmp_path):

@@ -11,7 +11,7 @@ from sorespot.core import notices
 from sorespot.core.data.label_arrays import OTHER, UNLABELLED, UNSURE, Label
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.tables import Table
-from sorespot.core.data.values import as_number, folded
+from sorespot.core.data.values import as_number, folded, visible
 from sorespot.core.errors import InputError, first_few, suggestion
 
 _SPECIAL = {"": UNLABELLED, "_other": OTHER, "_unsure": UNSURE}
@@ -57,8 +57,16 @@ class Classes:
         """Letter case, spacing, and 3.0 for 3 do not matter, unless they tell two classes apart."""
         if text in self._exact:
             return self._exact[text]
-        matches = self._loose.get(loose_name(text), [])
+        matches = self._loose.get(loose_name(text)) or self._in_xml.get(text, [])
         return matches[0] if len(matches) == 1 else special_label(text)
+
+    @cached_property
+    def _in_xml(self) -> dict[str, list[int]]:
+        """The names as a labelling tool got them, and so gives them back."""
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            positions.setdefault(visible(name), []).append(position)
+        return positions
 
     def position(self, text: str, where: str) -> int:
         if (found := self.find(text)) is not None:

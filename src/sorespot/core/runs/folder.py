@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import shutil
+import signal
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -81,6 +83,23 @@ def _check_answers_kept(old: Path, new: Path) -> None:
 
 
 @contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C takes effect after the block."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is None or threading.current_thread() is not threading.main_thread():
+        yield  # Python raises no KeyboardInterrupt here
+        return
+    pressed = threading.Event()
+    signal.signal(signal.SIGINT, lambda *_: pressed.set())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed.is_set():
+            signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
 def _draft_for(target: Path) -> Iterator[Path]:
     """A place to write beside `target`. Its lock dies with its process, which shows later runs what to clear away."""
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +111,8 @@ def _draft_for(target: Path) -> Iterator[Path]:
         with filelock.FileLock(holder / "lock"):
             yield holder / "draft"
     finally:
-        shutil.rmtree(holder, ignore_errors=True)
+        with _uninterrupted():
+            shutil.rmtree(holder, ignore_errors=True)
 
 
 def write_folder(folder: Path, files: Files, overwrite: bool = False) -> None:
@@ -108,7 +128,8 @@ def write_folder(folder: Path, files: Files, overwrite: bool = False) -> None:
             (draft / _CHECKSUMS).write_text(json.dumps(checksums, indent=0))
             check_free(folder, overwrite)
             _check_answers_kept(folder, draft)
-            _swap(draft, target)
+            with _uninterrupted():
+                _swap(draft, target)
     except OSError as error:
         raise _unwritable(folder, error) from error
 
@@ -116,7 +137,7 @@ def write_folder(folder: Path, files: Files, overwrite: bool = False) -> None:
 def _swap(draft: Path, target: Path) -> None:
     # Killed between the renames, the earlier run is still there, in plain sight.
     earlier = target.with_name(f"{target.name}.replaced-{uuid.uuid4().hex[:8]}")
-    moves = [(target, earlier)] * target.exists() + [(draft, target)]
+    moves = [(target, earlier), (draft, target)] if target.exists() else [(draft, target)]
     if target == Path.cwd():  # Windows lets nobody rename a folder that a program stands in
         earlier.mkdir()
         moves = [(path, to / path.name) for of, to in ((target, earlier), (draft, target)) for path in of.iterdir()]
@@ -135,6 +156,15 @@ def write_file(path: Path, content: bytes) -> None:
             draft.replace(path)
     except OSError as error:
         raise _unwritable(path, error) from error
+
+
+def edition_of(out: Path) -> tuple[int, int] | None:
+    """A value that changes whenever a run folder or a file is written there. None where there is neither."""
+    try:
+        stat = (out / _CHECKSUMS if out.is_dir() else out).stat()
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_mtime_ns
 
 
 def json_bytes(content: object) -> bytes:

@@ -11,7 +11,9 @@ from xml.etree import ElementTree
 
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
+from sorespot.core.data.values import visible
 from sorespot.core.medium import Preview
+from sorespot.core.runs.xml_files import xml_bytes
 
 if TYPE_CHECKING:
     from sorespot.core.runs.labelling import Question
@@ -46,7 +48,8 @@ class LabelStudio:
         if question.predicted is None:
             self._tasks[stem].append({"data": data | {"audit": "yes"}})
             return
-        value = {"choices": question.predicted.split(";") if self._several else [question.predicted]}
+        predicted = visible(question.predicted)  # as config.xml has it
+        value = {"choices": predicted.split(";") if self._several else [predicted]}
         choice = {"from_name": "label", "to_name": self._kind, "type": "choices", "value": value}
         prediction = {"model_version": "sorespot", "score": question.confidence, "result": [choice]}
         self._tasks[stem].append({"data": data, "predictions": [prediction]})
@@ -76,8 +79,7 @@ class LabelStudio:
         choices = ElementTree.SubElement(view, "Choices", name="label", toName=self._kind, choice=how)
         for name in [*self._classes.names, self._classes.none, "_unsure"]:
             ElementTree.SubElement(choices, "Choice", value=name)
-        ElementTree.indent(view)
-        return bytes(ElementTree.tostring(view, "utf-8"))
+        return xml_bytes(view)
 
     def _instructions(self) -> str:
         serving = ["The tasks hold their inputs, so local file serving can stay off."]
