@@ -84,10 +84,25 @@ def list_files(folder: Path, suffixes: Collection[str], tell: bool = False) -> l
     return [name for name, kind in kinds.items() if kind in suffixes]
 
 
+def is_split(name: str) -> bool:
+    """Whether a folder is called as the parts of a data set are, such as train and val."""
+    return bool(_SPLIT.fullmatch(name.lower()))
+
+
+def refuse_several_splits(folder: Path, files: Sequence[str]) -> None:
+    """Training inputs must not pass for held-out ones, however deep in the folder the parts lie."""
+    parents = {file.rpartition("/")[0] for file in files}
+    splits = {next(filter(is_split, parent.split("/")), "") for parent in parents}
+    has_training = any(split.lower().startswith("train") for split in splits)
+    if len(splits if has_training else splits - {""}) > 1:
+        shown = first_few([split or "others" for split in sorted(splits, reverse=True)], 3)
+        raise InputError(f"{folder}: holds several parts ({shown}). Give the folder of one of them.")
+
+
 def splits_among(files: Sequence[str]) -> list[str]:
     """The first subfolders, if they are all parts of a data set, such as train and val."""
     subfolders = sorted({file.partition("/")[0] for file in files if "/" in file})
-    return subfolders if all(_SPLIT.fullmatch(name.lower()) for name in subfolders) else []
+    return subfolders if all(map(is_split, subfolders)) else []
 
 
 def open_folder(folder: Path, medium: Medium, files: Sequence[str], fitted: bool = False) -> FileSource:

@@ -1,5 +1,6 @@
 """Tables as spreadsheets save them, and as spreadsheets can safely open them."""
 
+import codecs
 import csv
 import importlib.util
 import io
@@ -80,6 +81,8 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from error
     if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path}: not a text table. In the spreadsheet, save it as CSV UTF-8.")
+    if content in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return ""  # UnicodeDammit would take an empty result for a failure, and log it
     return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 

@@ -1,24 +1,42 @@
 """YOLO's text files: one for each photo, with a class and a box on each line."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import yaml
 
 from sorespot.core import notices
-from sorespot.core.data.files import list_files, splits_among
+from sorespot.core.data.files import refuse_several_splits
 from sorespot.core.data.tables import read_text
-from sorespot.core.errors import InputError, first_few
-from sorespot.media.image import Images
+from sorespot.core.errors import InputError, count, first_few
 from sorespot.tasks.detection.boxes import Boxes, as_xywh
-from sorespot.tasks.detection.data.photos import Listing, reading
+from sorespot.tasks.detection.data.photos import Listing
+from sorespot.tasks.detection.data.yolo_config import (
+    MOST_UNUSED_NUMBERS,
+    VALIDATION_KEYS,
+    Config,
+    config_near,
+    read_config,
+)
+from sorespot.tasks.detection.data.yolo_parts import held_out_photos, listed_photos
 
-_NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels", "labels/classes.txt")
-CONFIG_NAMES = ("data.yaml", "data.yml", "dataset.yaml")
-_SPLITS = ("val", "valid", "validation", "test", "train")
 _LARGEST_SHARE = 2  # beyond it, a number is in pixels
+_CLASS_AND_BOX = 5
+_VISIBILITIES = (0, 1, 2)
+_KEYPOINT_REACH = 0.6  # from a box's centre, as a share of its sides: a little past its edge
+
+
+@dataclass(frozen=True)
+class _Line:
+    row: int
+    """Of its photo."""
+    where: str
+    values: tuple[float, ...]
+
+    @property
+    def label(self) -> int:
+        return int(self.values[0])
 
 
 def lines_of(file: Path) -> Iterator[tuple[str, list[float]]]:
@@ -38,15 +56,73 @@ def lines_of(file: Path) -> Iterator[tuple[str, list[float]]]:
             yield where, values
 
 
-def _box(where: str, values: list[float]) -> list[float]:
-    """A polygon stands for the box around it."""
-    if len(values) == 5:
-        return values[1:]
-    if len(values) < 7 or len(values) % 2 == 0:
-        hint = "With a score, it is a prediction: give its folder as predictions:FOLDER." * (len(values) == 6)
-        raise InputError(f"{where}: has {len(values)} numbers, and a label has 5, or a class and a polygon. {hint}")
-    points = np.reshape(values[1:], (-1, 2))
-    return [*(points.min(0) + points.max(0)) / 2, *np.ptp(points, axis=0)]
+def _box(line: _Line, keypoint_values: int | None) -> tuple[float, ...]:
+    """Its centre and size. A polygon stands for the box around it."""
+    size = len(line.values)
+    if size in (_CLASS_AND_BOX, _CLASS_AND_BOX + (keypoint_values or 0)):
+        return line.values[1:_CLASS_AND_BOX]
+    if keypoint_values:
+        raise InputError(
+            f"{line.where}: has {size} numbers, but kpt_shape asks for {_CLASS_AND_BOX + keypoint_values}."
+        )
+    if size < 7 or size % 2 == 0:
+        hint = " With a score, it is a prediction: give its folder as predictions:FOLDER." if size == 6 else ""
+        raise InputError(f"{line.where}: has {size} numbers, and a label has 5, or a class and a polygon.{hint}")
+    points = np.reshape(line.values[1:], (-1, 2))
+    return (*(points.min(0) + points.max(0)) / 2, *np.ptp(points, axis=0))
+
+
+def _is_box_with_points(values: np.ndarray) -> bool:
+    """Whether the later points lie in the box, and its size, taken for a second corner, lies far from them."""
+    centre, size, *rest = values.reshape(-1, 2)
+    points = np.array([centre, *(point for point in rest if (point > 0).all())])
+    are_inside = (np.abs(points - centre) <= _KEYPOINT_REACH * size).all()
+    return bool(are_inside and np.abs(size - centre).max() > 2 * np.ptp(points, axis=0).max())
+
+
+def _refuse_unstated_keypoints(lines: Sequence[_Line]) -> None:
+    """Without kpt_shape they would pass for polygons."""
+    sizes = {len(line.values) for line in lines}
+    if len(sizes) != 1 or (further := sizes.pop() - _CLASS_AND_BOX) < 2:
+        return
+    table = np.array([line.values[1:] for line in lines])
+    if further % 3 == 0 and np.isin(table[:, 6::3], _VISIBILITIES).all():
+        shape = [further // 3, 3]
+    elif further % 2 == 0 and np.mean([_is_box_with_points(values) for values in table]) > 0.5:
+        shape = [further // 2, 2]
+    else:
+        return
+    raise InputError(f"{lines[0].where}: seems to be a box with keypoints. Say so in a data.yaml: kpt_shape: {shape}")
+
+
+def _check_classes(lines: Sequence[_Line], names: Sequence[str] | None) -> None:
+    last = max(lines, key=lambda line: line.label)
+    if names and last.label >= len(names):
+        raise InputError(
+            f"{last.where}: has the class {last.label}, but {len(names)} are named. "
+            "Their numbers start at 0; check whether yours start at 1."
+        )
+    if not names and last.label - len({line.label for line in lines}) > MOST_UNUSED_NUMBERS:
+        raise InputError(f"{last.where}: has the class {last.label}. Number the classes from 0, or name them all.")
+
+
+def _truth(lines: Sequence[_Line], keypoint_values: int | None, ids: Sequence[str]) -> Boxes:
+    """A line that repeats one of its file is dropped, as Ultralytics drops it."""
+    if not keypoint_values:
+        _refuse_unstated_keypoints(lines)
+    kept: dict[object, tuple[_Line, tuple[float, ...]]] = {}
+    repeating = []
+    for line in lines:
+        box = _box(line, keypoint_values)
+        key = line.row, line.label, line.values if keypoint_values else box
+        if key in kept:
+            repeating.append(ids[line.row])
+        kept[key] = line, box
+    if repeating:
+        photos = first_few(list(dict.fromkeys(repeating)), 3)
+        notices.skip("repeated labels", f"{count(len(repeating), 'box', 'boxes')} left out, in {photos}")
+    distinct, boxes = zip(*kept.values())
+    return Boxes.of([one.row for one in distinct], [one.label for one in distinct], as_xywh(np.array(boxes), "cxcywh"))
 
 
 def _label_file(image: Path) -> Path | None:
@@ -61,80 +137,50 @@ def is_yolo(folder: Path, images: Sequence[str]) -> bool:
     return any(_label_file(folder.absolute() / name) for name in images)
 
 
-def _config(path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader] = yaml.SafeLoader) -> dict[str, Any]:
-    try:
-        content = yaml.load(read_text(path), loader) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{path}: not valid YAML ({' '.join(str(error).split())}).") from error
-    with reading(path, "a YOLO data.yaml"):
-        return {str(key).lower(): value for key, value in content.items()}
-
-
-def _names_in(path: Path) -> list[str] | None:
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return [line.strip() for line in read_text(path).splitlines() if line.strip()]
-    with reading(path, "a YOLO data.yaml"):
-        names = _config(path, yaml.BaseLoader).get("names")  # as text, or a class "no" would be read as False
-        if not isinstance(names, dict):
-            return list(map(str, names)) if names else None
-        numbered = {int(number): str(name) for number, name in names.items()}
-        return [numbered.get(number, f"({number})") for number in range(max(numbered) + 1)]
-
-
-def _listing(root: Path, files: Sequence[Path], names: list[str] | None) -> Listing:
-    labels = [_label_file(file) for file in files]
-    lines = [(row, *line) for row, label in enumerate(labels) if label for line in lines_of(label)]
-    for _, where, values in lines if names else ():
-        if values[0] >= len(names or ()):
-            raise InputError(
-                f"{where}: has the class {values[0]:g}, but {len(names or ())} are named. "
-                "Their numbers start at 0; check whether yours start at 1."
-            )
+def _listing(folder: Path, files: Sequence[Path], config: Config | None) -> Listing:
+    root = files[0].parent if len({file.parent for file in files}) == 1 else folder
     ids = [file.relative_to(root).as_posix() if file.is_relative_to(root) else file.as_posix() for file in files]
+    names = config.names if config else None
+    labels = [_label_file(file) for file in files]
+    lines = [
+        _Line(row, where, tuple(values)) for row, file in enumerate(labels) if file for where, values in lines_of(file)
+    ]
     if any(labels) and (bare := [sample for sample, label in zip(ids, labels) if not label]):
         notices.warn(
             f"photos without a file of labels count as having no object: {len(bare):,} ({first_few(bare, 3)})."
         )
-    boxes = as_xywh(np.reshape([_box(where, values) for _, where, values in lines], (-1, 4)), "cxcywh")
-    truth = Boxes.of([row for row, *_ in lines], [values[0] for *_, values in lines], boxes)
-    return Listing(ids, files, truth if lines else None, names, is_relative=True)
+    if not lines:
+        return Listing(ids, files, None, names, is_relative=True)
+    _check_classes(lines, names)
+    if not names:
+        notices.skip(
+            "names of the labels' classes",
+            f"none were found for {folder.name}, so its numbers are taken as the model's. List them in a classes.txt",
+        )
+    truth = _truth(lines, config.keypoint_values if config else None, ids)
+    return Listing(ids, files, truth, names, is_relative=True)
 
 
-def _common_folder(files: Sequence[Path], otherwise: Path) -> Path:
-    return files[0].parent if len({file.parent for file in files}) == 1 else otherwise
+def _darknets_held_out_list(folder: Path) -> Path | None:
+    """Darknet keeps all photos together, and lists each part in a text file."""
+    lists = (folder / f"{part}.txt" for part in (*VALIDATION_KEYS, "test"))
+    if not (folder / "train.txt").is_file():
+        return None
+    return next((file for file in lists if file.is_file() and read_text(file).strip()), None)
 
 
 def read_yolo_folder(folder: Path, images: Sequence[str]) -> Listing:
     folder = folder.absolute()
-    if len(splits := splits_among([name.removeprefix("images/") for name in images])) > 1:
-        raise InputError(f"{folder}: holds several parts ({first_few(splits, 3)}). Give the folder of one of them.")
-    near = [place / name for place in (folder, *folder.parents[:2]) for name in (*_NAME_FILES, *CONFIG_NAMES)]
-    named, files = next(filter(Path.is_file, near), None), [folder / name for name in images]
-    return _listing(_common_folder(files, folder), files, _names_in(named) if named else None)
-
-
-def _place(entry: str, bases: Sequence[Path], config: Path) -> Path:
-    """Roboflow writes ../valid/images for a folder that lies beside the file."""
-    entry = entry.replace("\\", "/")
-    parts = entry.split("/")
-    shorter = ["/".join(parts[start:]) for start in range(1, len(parts))]
-    tried = [entry.removeprefix("../"), entry, *shorter]
-    if not (found := next((base / name for name in tried for base in bases if (base / name).exists()), None)):
-        raise InputError(f'{config}: "{entry}" does not exist. Give paths from the folder of that file.')
-    return found
+    if held_out := _darknets_held_out_list(folder):
+        notices.warn(f"{folder}: its part {held_out.name} is used.")
+        files = listed_photos(held_out)
+    else:
+        refuse_several_splits(folder, images)
+        files = [folder / name for name in images]
+    label = next(filter(None, map(_label_file, files)), None)
+    return _listing(folder, files, config_near(folder, label and label.parent))
 
 
 def read_yolo(path: Path) -> Listing:
-    config, folder = _config(path), path.absolute().parent
-    if not (splits := [name for name in _SPLITS if config.get(name)]):
-        raise InputError(f"{path}: names no photos. Add a line such as: val: images/val")
-    if len({str(config[name]) for name in splits}) > 1:
-        notices.warn(f'{path}: its part "{splits[0]}" is used. For another, give that part\'s folder.')
-    bases, entries, files = [folder / str(config.get("path") or ""), folder], config[splits[0]], list[Path]()
-    for place in (_place(str(entry), bases, path) for entry in (entries if isinstance(entries, list) else [entries])):
-        if place.is_dir():
-            files += [place / name for name in list_files(place, Images.suffixes)]
-        else:
-            listed = filter(None, map(str.strip, read_text(place).splitlines()))
-            files += [_place(name, [place.parent, *bases], place) for name in listed]
-    return _listing(_common_folder(files, folder), files, _names_in(path))
+    config = read_config(path)
+    return _listing(path.absolute().parent, held_out_photos(config), config)
