@@ -120,7 +120,7 @@ def _truth(lines: Sequence[_Line], keypoint_values: int | None, ids: Sequence[st
         kept[key] = line, box
     if repeating:
         photos = first_few(list(dict.fromkeys(repeating)), 3)
-        notices.skip("repeated labels", f"{count(len(repeating), 'box', 'boxes')} left out, in {photos}")
+        notices.skip("repeated labels", f"{count(len(repeating), 'box', 'boxes')} left out ({photos})")
     distinct, boxes = zip(*kept.values())
     return Boxes.of([one.row for one in distinct], [one.label for one in distinct], as_xywh(np.array(boxes), "cxcywh"))
 

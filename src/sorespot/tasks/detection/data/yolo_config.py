@@ -84,7 +84,7 @@ def _names(names: Any, file: Path) -> list[str] | None:
             f"{file}: has {len(numbered):,} names, with numbers from {min(numbered)} to {max(numbered)}. "
             f"Number them from 0 to {len(numbered) - 1}, here and in the labels."
         )
-    return [numbered.get(number, f"({number})") for number in range(max(numbered) + 1)]
+    return [numbered.get(number) or f"({number})" for number in range(max(numbered) + 1)]
 
 
 def _under_other_names(folder: Path) -> Iterator[Path]:

@@ -88,8 +88,6 @@ def _held_out_key(config: Config) -> str:
             f"{config.file}: names no held-out photos under val. Add a line such as: val: images/val. "
             "To test on another part, give that part's folder."
         )
-    if any(entries and entries != config.parts[key] for entries in config.parts.values()):
-        notices.warn(f'{config.file}: its part "{key}" is used. For another, give that part\'s folder.')
     return key
 
 
@@ -133,4 +131,6 @@ def held_out_photos(config: Config) -> list[Path]:
                 "held-out photos", f"the {key} of {config.file} has its training photos, which flatter a model"
             )
         files += photos
+    if any(entries and entries != config.parts[key] for entries in config.parts.values()):
+        notices.warn(f'{config.file}: its part "{key}" is used. For another, give that part\'s folder.')
     return files
