@@ -4,11 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import predictions, rows_of
+from scipy.ndimage import gaussian_filter
 from scipy.stats import binomtest
 
 import sorespot
+from benchmarks.support.look_alikes import frames, parts
 from sorespot.core import matching
+from sorespot.core.neural.repeats import Looks
 
 
 def bursts(data, shots):
@@ -48,6 +52,75 @@ def test_dark_digits_are_not_taken_for_one_scene(digits):
     assert sorespot.evaluate(digits.subject, (x, digits.fresh[1])).summary["clusters"] > 760
 
 
+def textures(count, seed):
+    noise = gaussian_filter(np.random.default_rng(seed).normal(size=(count, 28, 28)), (0, 3, 3))
+    return (128 + 400 * noise).clip(0, 255).astype(np.uint8)
+
+
+def wilson_width(result, size):
+    low, high = binomtest(round(size * result.accuracy), size).proportion_ci(method="wilson")
+    return high - low
+
+
+def answered(y, wrong_share):
+    """A file of predictions for two classes, which errs at random."""
+    is_wrong = np.random.default_rng(1).random(len(y)) < wrong_share
+    np.savez("said.npz", id=np.arange(len(y)), scores=0.1 + 0.8 * np.eye(2)[y ^ is_wrong])
+    return "predictions:said.npz"
+
+
+@pytest.mark.parametrize("depth", [100, 0])
+def test_separate_parts_in_a_fixture_are_no_repeats(depth):
+    """A scratch without depth does not show, and only the labels tell that the parts differ."""
+    x, y, _ = parts(textures(5, 0), 1000, np.random.default_rng(0), depth)
+    model = answered(y, 0.1)
+    result = sorespot.evaluate(model, (x, y))
+    assert result.summary["clusters"] > 950 and width(result) < 1.1 * wilson_width(result, 1000)
+    assert "--cluster" in result.summary["not_checked"]["shared backdrops"]
+    assert sorespot.diff(model, model, (x, y)).verdict == "equivalent"
+
+
+def test_parts_are_told_apart_by_their_marks_and_their_own_repeats_are_still_found(digits):
+    x, _, kinds = parts(textures(5, 0), 400, np.random.default_rng(0))
+    assert sorespot.evaluate(digits.subject, (x, kinds)).summary["clusters"] > 360
+    thrice = sorespot.evaluate(digits.subject, (x.repeat(3, 0), kinds.repeat(3)))
+    assert 350 < thrice.summary["clusters"] <= 400
+
+
+def test_frames_of_fixed_cameras_are_no_repeats_without_labels_or_a_model(digits):
+    x = frames(textures(4, 0), digits.fresh[0][:3], 400, np.random.default_rng(0))[0]
+    sketches = digits.subject.medium.sketch(torch.from_numpy(x)[:, None] / 255)
+    looks = Looks(sketches, 0)
+    assert len(set(looks.repeats(looks(sketches)))) > 320
+
+
+def test_no_cluster_holds_two_labels_and_an_unlabelled_shot_goes_with_most():
+    profiles = torch.randn(40, 60).repeat_interleave(4, 0)
+    labels = np.arange(160) // 4
+    labels[:4] = 0, 0, 1, -1
+    looks = Looks(profiles, 0)
+    numbers = looks.repeats(looks(profiles), labels)
+    assert numbers[0] == numbers[1] == numbers[3] != numbers[2] and len(set(numbers)) == 41
+
+
+def test_a_few_scenes_shot_often_stay_few_unless_the_user_says_otherwise(digits, scenes):
+    data = bursts(tuple(values[:5] for values in scenes), 80)
+    found = sorespot.diff(digits.subject, digits.subject, data)
+    assert (found.verdict, found.summary["clusters"]) == ("undecided", 5)
+    assert "--cluster none" in found.summary["not_checked"]["other data"]
+    for word in ("none", "id", "None"):
+        apart = sorespot.diff(digits.subject, digits.subject, data, cluster=word)
+        assert (apart.verdict, apart.summary["clusters"]) == ("equivalent", 400) and "independent" in str(apart)
+    assert sorespot.select(digits.subject, data, budget=9, method="margin", cluster="none").summary["clusters"] == 400
+
+
+def test_a_column_called_none_is_not_misread(digits, scenes):
+    data = {"x": scenes[0], "y": scenes[1], "None": np.arange(80) // 4}
+    with pytest.raises(sorespot.InputError, match="also has a column"):
+        sorespot.evaluate(digits.subject, data, cluster="none")
+    assert sorespot.evaluate(digits.subject, data, cluster="id").summary["clusters"] == 80
+
+
 def test_rows_without_a_value_count_on_their_own_and_a_wrong_column_is_named(digits, scenes):
     data = {"x": scenes[0], "y": scenes[1], "patient": ["Ann", "ann "] * 20 + [""] * 40}
     result = sorespot.evaluate(digits.subject, data, cluster="patient")
@@ -75,6 +148,8 @@ def test_a_repair_holds_out_whole_scenes(digits):
     assert result.summary["clusters"] == pytest.approx(150, abs=6)
     assert result.summary["held_out"] % 4 == result.summary["trained_on"]["data"] % 4 == 0
     assert result.summary["drop_high"] > 0.06
+    apart = sorespot.repair(digits.card, data, from_="suite", effort=0.01, max_drop=100, cluster="none")
+    assert apart.summary["clusters"] == 600
 
 
 def test_wrong_labels_are_listed_and_make_no_slice(digits):

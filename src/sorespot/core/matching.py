@@ -9,6 +9,8 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
+from sorespot.core.data.label_arrays import OTHER, equal, is_known, label_groups
+from sorespot.core.data.source import says_independent
 from sorespot.core.errors import count
 from sorespot.core.matches import Matches
 from sorespot.core.model.pooled_neurons import profiled_neurons
@@ -20,6 +22,8 @@ from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
 from sorespot.core.store import Records
 
 _SAMPLED_ROWS = 2000
+_COSTLY_EFFECT = 10  # the design effect from which a user is told how to overrule the clusters that were found
+IF_SEPARATE = "If the inputs are separate things that only look alike, say --cluster none."
 
 
 def answers(seen: Outputs) -> dict[str, Tensor]:
@@ -45,7 +49,8 @@ def _looked_at(runner: Runner, source: Source, measure: Measure, task: str, rows
 
     def looks_of(profiles: np.ndarray) -> Looks:
         sample = np.random.default_rng(0).permutation(len(profiles))[:_SAMPLED_ROWS]
-        return Looks(torch.from_numpy(profiles[sample]), len(profiled_neurons(runner.subject)))
+        neurons = len(profiled_neurons(runner.subject))
+        return Looks(torch.from_numpy(profiles[sample]), neurons, len(runner.subject.medium.properties))
 
     if len(rows) > SMALL_SOURCE:
         looks = looks_of(records_of(_nothing, None, runner.sample(source, _SAMPLED_ROWS, "looks", rows))["look"])
@@ -54,25 +59,44 @@ def _looked_at(runner: Runner, source: Source, measure: Measure, task: str, rows
     return records | {"look": looks(torch.from_numpy(records["look"])).numpy()}, looks
 
 
+def _label_numbers(y: np.ndarray) -> np.ndarray:
+    """A number for each row, which those with the same label share. It is -1 where the label is not wholly known."""
+    numbers = np.unique(label_groups(y), return_inverse=True)[1]
+    return np.where(is_known(y) | equal(y, OTHER), numbers, -1)
+
+
 def measured_with_clusters(
-    runner: Runner, source: Source, measure: Measure, task: str, rows: np.ndarray, given: Clusters | None
+    runner: Runner,
+    source: Source,
+    measure: Measure,
+    task: str,
+    rows: np.ndarray,
+    given: Clusters | None,
+    y: np.ndarray | None = None,
 ) -> tuple[Records, Clusters]:
-    """Records of those rows that can be answered, with each one's "look"; and the clusters of all `rows`."""
+    """Records of those rows that can be answered, with each one's "look"; and the clusters of all `rows`.
+
+    `y` is for the whole source. Rows with different labels are never found to be one cluster.
+    """
     if given is not None and not given.are_disjoint:  # rows that share inputs have no look of their own
         return runner.measure(source, measure, task, rows), given
     records, looks = _looked_at(runner, source, measure, task, rows)
+    seen = torch.from_numpy(records["look"])
+    records = records | {"look": records["look"][:, : looks.axes]}
     if given is not None:
         return records, given
     if lack := runner.subject.encoder.lacks.get("neurons"):
         notices.skip("repeated shots", f"only near copies were sought, as {lack}. Name any others with --cluster")
+    labels = None if y is None else _label_numbers(y[records["row"]])
     numbers = len(rows) + np.arange(len(rows))
-    numbers[np.searchsorted(rows, records["row"])] = looks.repeats(torch.from_numpy(records["look"]))
+    numbers[np.searchsorted(rows, records["row"])] = looks.repeats(seen, labels)
     return records, Clusters(numbers)
 
 
 def clusters_among(runner: Runner, source: Source, rows: np.ndarray, column: str | None, y: np.ndarray) -> Clusters:
-    given = source.given_clusters(rows, column, y)
-    return measured_with_clusters(runner, source, _nothing, "clusters", rows, None)[1] if given is None else given
+    if (given := source.given_clusters(rows, column, y)) is not None:
+        return given
+    return measured_with_clusters(runner, source, _nothing, "clusters", rows, None, y)[1]
 
 
 def matches_of(runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray, task: str) -> Matches:
@@ -84,17 +108,23 @@ def matches_of(runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray, 
 def cluster_notes(clusters: Clusters, column: str | None) -> list[str]:
     """How many there are, for the report. Where they are too few, that goes beside the verdict."""
     noun = "cluster" if column else clusters.noun
+    were_found = not column and clusters.are_disjoint
     if clusters.are_too_few:
         notices.skip(
             "other data",
             f"this has only {count(clusters.count, noun)}, and it takes {FEWEST_CLUSTERS} to tell how results vary "
-            "between them. The data cannot tell what others would show",
+            f"between them. The data cannot tell what others would show. Give more {noun}s"
+            + (f". {IF_SEPARATE}" if were_found else ""),
         )
+    if says_independent(column):
+        return [f"The inputs count as independent, as --cluster {column} says."]
     if column:
         return [f"By {column}, the data is in {count(clusters.count, noun)}. The intervals allow for that."]
     if clusters.distinct_rows == len(clusters):
         return []
-    return [
+    found = (
         f"The {len(clusters):,} inputs are in {count(clusters.count, noun)} of copies or repeated shots. "
         "The intervals allow for that."
-    ]
+    )
+    is_costly = were_found and not clusters.are_too_few and clusters.largest_effect > _COSTLY_EFFECT
+    return [f"{found} {IF_SEPARATE}" if is_costly else found]

@@ -25,6 +25,8 @@ from sorespot.core.stats.clusters import Clusters
 
 T = TypeVar("T")
 NOT_FINITE = "holds NaN or infinite values."
+_ROWS_ALONE = ("none", "id")
+"""What `--cluster` takes, besides a column. Either says that the rows are independent, as each has its own id."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Batch:
     def only(self, kept: np.ndarray) -> "Batch":
         sizes = None if self.sizes is None else self.sizes[kept]
         return Batch(self.rows[kept], self.x[torch.from_numpy(kept)], self.lengths[kept], sizes)
+
+
+def says_independent(column: str | None) -> bool:
+    """Whether this value of `--cluster` makes each row a cluster of its own."""
+    return column in _ROWS_ALONE
 
 
 class Source(ABC):
@@ -102,8 +109,23 @@ class Source(ABC):
         """Those that need no pass through the model. `y` is for the whole source."""
         return Clusters(self.grouped(column, np.arange(len(self)))[rows]) if column else None
 
+    def cluster_column(self, name: str) -> str:
+        """The heading that `--cluster` names, or one of the words for independent rows."""
+        heading = heading_of(name)
+        if heading == "none" and heading in self.metadata():
+            raise InputError(
+                f'--cluster {name} says that the rows are independent, but {self.name} also has a column "{name}". '
+                "To group by that column, rename it. For independent rows, say --cluster id."
+            )
+        return heading if says_independent(heading) else self.column_named(name, "--cluster")
+
+    def can_group_by(self, column: str | None) -> bool:
+        return says_independent(column) or column in self.metadata()
+
     def grouped(self, column: str, otherwise: np.ndarray) -> np.ndarray:
         """A number for each value of a column. Rows without one are grouped by `otherwise`."""
+        if says_independent(column):
+            return np.arange(len(self))
         numbers: dict[object, int] = {}
         values = list(self.column(column))
         if empty := sum(not value for value in values):

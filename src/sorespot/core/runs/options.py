@@ -174,7 +174,7 @@ def positive(**values: float | None) -> None:
 
 
 def cluster_column(source: Source, cluster: str | None) -> str | None:
-    return None if cluster is None else source.inputs.column_named(cluster, "--cluster")
+    return None if cluster is None else source.inputs.cluster_column(cluster)
 
 
 def paths_among(labels: Any) -> list[str]:

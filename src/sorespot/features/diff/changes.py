@@ -32,7 +32,7 @@ class Changes(Versions):
         """Only `rows` count. The ids and the `seed` order the disagreements, so a later run goes on with its sample."""
         source, classes, everything = old.source, old.subject.classes, np.arange(len(y))
         given = source.given_clusters(rows, cluster, y)
-        records, clusters = measured_with_clusters(old.runner, source, answers, "the old model", rows, given)
+        records, clusters = measured_with_clusters(old.runner, source, answers, "the old model", rows, given, y)
         clusters = type(clusters)(laid_out({"row": rows, "cluster": clusters.numbers}, "cluster", everything, -1))
         before, after = (
             old.subject.task.matches.of(everything, y, found, clusters) for found in (records, new.answers(rows))

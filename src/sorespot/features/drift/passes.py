@@ -9,7 +9,6 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.metadata import heading_of
 from sorespot.core.model import Subject
 from sorespot.core.model.pooled_neurons import profiled_neurons
 from sorespot.core.neural.novelty import Seen, doubt_of
@@ -97,10 +96,10 @@ def compare_sides(pool: Side, reference: Side, column: str | None) -> tuple[Comp
     samples = [pool.sample("pool"), reference.sample("reference")]
     whole, viewer = _joined(samples), pool.viewer.subject
     in_pool, profile = np.arange(len(whole.rows)) < len(samples[0].rows), whole.seen.profile
-    looks = Looks(profile, len(profiled_neurons(viewer)))
+    looks = Looks(profile, len(profiled_neurons(viewer)), len(viewer.medium.properties))
     numbers, named = looks.repeats(looks(profile)), 0
     for side, sample, here in zip((pool, reference), samples, (in_pool, ~in_pool)):
-        if column and heading_of(column) in side.source.metadata():
+        if column and side.source.can_group_by(column):
             named += 1
             groups = side.source.grouped(column, np.arange(len(side.source)))[sample.rows]
             numbers[here] = named * len(numbers) + np.unique(groups, return_inverse=True)[1]

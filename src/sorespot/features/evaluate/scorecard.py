@@ -77,7 +77,7 @@ class Scorecard(ABC):
     ) -> tuple[Self, np.ndarray | None]:
         """With the look of each input that was answered."""
         measure, given = partial(cls.recorded, y), source.given_clusters(rows, cluster, y)
-        found, clusters = measured_with_clusters(runner, source, measure, "evaluating", rows, given)
+        found, clusters = measured_with_clusters(runner, source, measure, "evaluating", rows, given, y)
         rows, clusters = rows[kept := source.with_signal(rows)], clusters[kept]
         matches = runner.subject.task.matches.of(rows, y[rows], found, clusters)
         records = {name: laid_out(found, name, rows) for name in cls.RECORDS if name in found}

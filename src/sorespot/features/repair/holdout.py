@@ -143,7 +143,7 @@ class HoldoutSplit:
         """A few answers do not show which of them are of one scene, so a small pool is looked at whole."""
         source = known.source
         among = np.arange(len(source)) if len(source) <= SMALL_SOURCE else rows
-        column = self.cluster if self.cluster in source.metadata() else None
+        column = self.cluster if source.can_group_by(self.cluster) else None
         return clusters_among(self.runner, source, among, column, known.y).dense[np.searchsorted(among, rows)]
 
     def _read(self, name: str, known: Labelled, rows: np.ndarray, is_clustered: bool) -> _Hashed:

@@ -38,7 +38,7 @@ class PhotoLooks:
             return cls(properties, Clusters(source.grouped(cluster, np.arange(len(photos)))))
         if rows:
             seen = torch.cat(profiles)
-            looks = Looks(seen[:: 1 + len(seen) // _MOST_SAMPLED], 0)
+            looks = Looks(seen[:: 1 + len(seen) // _MOST_SAMPLED], 0, len(medium.properties) - _FROM_THE_FILE)
             numbers[np.concatenate(rows)] = looks.repeats(looks(seen))
         notices.skip("repeated shots", "only near copies were sought. Name a video or a scene with --cluster")
         return cls(properties, Clusters(numbers))
