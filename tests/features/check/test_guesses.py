@@ -62,3 +62,48 @@ def test_the_datas_own_statistics_need_more_than_a_batch_norms_word(spec):
     x, y = stripes(80, 32, 1, contrast=0.2)
     image = tomllib.loads(sorespot.init(spec, (x, y), weights="net.safetensors", size=32).card)["image"]
     assert (image["mean"], image["std"]) == (MEAN, STD)
+
+
+PALE = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    '''Its batch norm remembers standardised inputs. The class is whether the left half is brighter than the right.'''
+
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm2d(3)
+        self.norm.running_var.fill_(1.01)
+
+    def forward(self, x):
+        left, right = self.norm(x).chunk(2, 3)
+        lead = 3 * (left - right).mean((1, 2, 3))
+        return torch.stack([-lead, lead], 1)
+"""
+
+
+@pytest.fixture
+def pale():
+    """Bright pictures of little contrast, as of parts under a lamp. No normalisation changes an answer."""
+    Path("pale.py").write_text(PALE)
+    generator = np.random.default_rng(0)
+    y = np.arange(200) % 2
+    x = 0.65 + generator.normal(0, 0.1, (200, 1, 4, 4))
+    x[..., :2] += 0.1 * (2 * y - 1)[:, None, None, None]
+    return x.clip(0, 1).astype(np.float32).repeat(3, 1), y
+
+
+def test_pale_pictures_are_no_reason_to_change_the_right_card(pale):
+    for data in (pale, pale[0]):
+        checked = sorespot.check("pale.py:Net", data, mean=MEAN, std=STD)
+        assert checked.passed and "batch norm" not in str(checked.summary)
+        image = tomllib.loads(sorespot.init("pale.py:Net", data, size=4).card)["image"]
+        assert (image["mean"], image["std"]) == (MEAN, STD)
+
+
+def test_a_wrong_card_is_still_caught_on_pale_pictures(pale):
+    (problem,) = sorespot.check("pale.py:Net", pale[0], scale=255, mean=0, std=1).problems
+    assert f"mean = {MEAN}, std = {STD}" in problem
+    doubted = sorespot.check("pale.py:Net", pale, mean=0, std=1)
+    assert f"mean = {MEAN}, std = {STD}" in str(doubted)

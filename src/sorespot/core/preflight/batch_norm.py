@@ -1,80 +1,98 @@
 """What a model's first batch norm says of the card's normalisation, without labels."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sorespot.core import notices
 from sorespot.core.card import ImageCard
 from sorespot.core.model.subject import Subject
 from sorespot.core.preflight.normalisations import Alternative, alternatives, as_if, is_usual, logits_if_accepted
-from sorespot.core.preflight.problems import Problem, problem_of, tell_rivals
+from sorespot.core.preflight.problems import Problem, problem_of, tell_favourite, tell_rivals
 
 _FIT = 0.45  # of batch norm: on photos, ResNets measure 0.2 to 0.4 with their own normalisation
 _MISFIT = 0.6  # and from 0.7 up with another
 _GROSS_MISFIT = 2.5  # this much overrules a stated card without labels
 _FEWEST_IMAGES = 8
 _LOOKED_AT = 24  # images
+_ORDINARY_MEAN = 0.45  # of the pixels of everyday photos
+_ORDINARY_STD = 0.225
 
 
 class BatchNormCheck:
+    """Pictures that are paler or darker than the training data misfit under the right card too.
+
+    So there is a control: the same pictures, with the brightness and contrast of everyday photos. The batch norm
+    speaks against a card only if those misfit as well.
+    """
+
     def __init__(self, subject: Subject, spec: ImageCard, x: Tensor, guessed: bool) -> None:
-        self._subject, self._spec, self._x, self._guessed = subject, spec, x, guessed
+        self._subject = subject
+        self._spec = spec
+        self._x = x
+        self._guessed = guessed
         self._others = list(alternatives(spec, x))
-        self._misfits: dict[Alternative, float] = {}
-        misfit = batch_norm_misfit(subject, x[:_LOOKED_AT]) if len(x) >= _FEWEST_IMAGES else None
-        self._fits, self._misfit = misfit is not None and misfit <= _FIT, misfit or 0.0
+        self._misfits: dict[tuple[Alternative | None, bool], float] = {}
+        self._can_tell = len(x) >= _FEWEST_IMAGES and self._misfit(None) < np.inf
         # The data's own statistics suit a batch norm whatever it was trained on.
-        self._fits &= is_usual(spec)
+        self._fits = self._can_tell and self._misfit(None) <= _FIT and is_usual(spec)
 
-    def _is_remembered(self, other: Alternative) -> bool:
-        """Whether it suits the batch norm, while the card's own does not."""
-        return self._misfit >= _MISFIT and self._misfit_of(other) <= _FIT
+    def _misfit(self, other: Alternative | None, as_ordinary: bool = False) -> float:
+        """Under that alternative, or under the card itself."""
+        if (other, as_ordinary) not in self._misfits:
+            x = self._x[:_LOOKED_AT]
+            if as_ordinary:
+                x = _ORDINARY_MEAN + _ORDINARY_STD * (x - x.mean()) / x.std().clamp_min(1e-6)
+            if other:
+                x = as_if(self._spec, other.keys, x)
+            misfit = batch_norm_misfit(self._subject, x)
+            self._misfits[other, as_ordinary] = np.inf if misfit is None else misfit
+        return self._misfits[other, as_ordinary]
 
-    def _remembered(self) -> Iterator[Alternative]:
-        return filter(self._is_remembered, self._others)
-
-    def _misfit_of(self, other: Alternative) -> float:
-        if other.kind != "normalisation":
-            return np.inf
-        if other not in self._misfits:
-            x = as_if(self._spec, other.keys, self._x[:_LOOKED_AT])
-            self._misfits[other] = batch_norm_misfit(self._subject, x) or np.inf
-        return self._misfits[other]
+    def _normalisations(self) -> list[Alternative]:
+        return [other for other in self._others if other.kind == "normalisation"]
 
     def _is_unlike_training(self, other: Alternative) -> bool:
-        return self._fits and other.kind == "normalisation" and self._misfit_of(other) >= _MISFIT
+        return self._fits and self._misfit(other) >= _MISFIT
 
     def _rivals(self) -> list[Alternative]:
         """The normalisations that only labels could tell from the card's."""
-        others = [other for other in self._others if other.kind == "normalisation"]
         if self._guessed:
-            return [other for other in others if not self._is_unlike_training(other)]
-        return [] if self._fits else [other for other in others if not other.is_twin]
+            return [other for other in self._normalisations() if not self._is_unlike_training(other)]
+        return [] if self._fits else [other for other in self._normalisations() if not other.is_twin]
 
     def favourite(self) -> Alternative | None:
-        """The commonest that suits it, if the card's does not. Among near twins, a few labels choose by chance."""
-        return next(self._remembered(), None)
+        """The commonest usual normalisation that suits the batch norm, if the card's does not."""
+        if not self._can_tell or self._misfit(None) < _MISFIT or self._misfit(None, as_ordinary=True) < _MISFIT:
+            return None
+        usual = [other for other in self._normalisations() if not other.is_rare]
+        suited = chain(
+            (other for other in usual if self._misfit(other) <= _FIT),
+            (other for other in usual if self._misfit(other, as_ordinary=True) < _MISFIT),
+        )
+        return next(suited, None)
 
     def entrants(self) -> list[Alternative]:
         """Those that are left for labels to judge, the likeliest first."""
-        rivals, favourite = self._rivals(), self.favourite()
-        entrants = [other for other in self._others if other.kind != "normalisation" or other in rivals]
-        return list(dict.fromkeys([favourite, *entrants])) if favourite else entrants
+        rivals = self._rivals()
+        first = [self.favourite()]
+        if self._can_tell and self._misfit(None) >= _MISFIT:
+            first.append(next((other for other in rivals if self._misfit(other) <= _FIT), None))
+        rest = [other for other in self._others if other.kind != "normalisation" or other in rivals]
+        return list(dict.fromkeys([*filter(None, first), *rest]))
 
     def without_labels(self) -> list[Problem]:
-        # The data's own statistics would suit a batch norm under any change of lighting.
-        named = [other for other in self._remembered() if not other.is_fitted]
-        if named and (self._guessed or self._misfit >= _GROSS_MISFIT):
-            return [problem_of(named[0], "the model's batch norm was trained on other values")]
-        if named:
-            notices.warn(problem_of(named[0], "so says the model's batch norm, unless this data is unusual").message)
-        if rivals := named or self._rivals():
-            tell_rivals(f"{len(self._x)} inputs without labels", "the card's", rivals, "normalisation")
+        favourite = self.favourite()
+        if favourite and (self._guessed or self._misfit(None) >= _GROSS_MISFIT):
+            return [problem_of(favourite, "the model's batch norm was trained on other values")]
+        evidence = f"{len(self._x)} inputs without labels"
+        if favourite:
+            tell_favourite(evidence, favourite)
+        elif rivals := self._rivals():
+            tell_rivals(evidence, "the card's", rivals, "normalisation")
         return []
 
 

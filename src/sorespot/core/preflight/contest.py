@@ -10,7 +10,7 @@ from sorespot.core import notices
 from sorespot.core.model.subject import Subject
 from sorespot.core.preflight.judges import Judge, Marks
 from sorespot.core.preflight.normalisations import Alternative, as_if, logits_if_accepted
-from sorespot.core.preflight.problems import Problem, problem_of, tell_rivals
+from sorespot.core.preflight.problems import Problem, problem_of, tell_favourite, tell_rivals
 
 HEAT = 24  # the inputs that every alternative is tried on
 _MOST_INPUTS = 216
@@ -106,6 +106,13 @@ def _likeliest(
     return chosen, [other for other in level if other is not chosen]
 
 
+def _is_upheld(standings: _Standings, favourite: Alternative) -> bool:
+    """Whether the labels have nothing against it: the card is not ahead of it, nor is any rival clearly."""
+    marks = standings.marks[favourite]
+    is_beaten = any(standings.marks[other].lead(marks) > _CLEAR for other in standings.finalists)
+    return standings.leads[favourite] > -_LEANING and not is_beaten
+
+
 def contest(
     subject: Subject,
     x: Tensor,
@@ -133,16 +140,18 @@ def contest(
         return is_clear and gain >= enough and judge.beats_chance(standings.logits[other])
 
     check = "features" if subject.card.features else "normalisation"
-    if favourite and leads[favourite] > (-_LEANING if guessed else _LEANING):
-        chosen = _usual_instead(standings, favourite)
+    if favourite and not _is_upheld(standings, favourite):
+        favourite = None
+    if favourite and (guessed or (leads[favourite] > _LEANING and marks[favourite].error <= own.error)):
+        chosen = favourite
     elif better := list(filter(is_better, standings.finalists)):
         chosen, rivals = _likeliest(standings, better, subject.card.image is not None)
         if rivals:
             tell_rivals("this sample", chosen.name, rivals, check)
     else:
         if favourite:
-            notices.warn(problem_of(favourite, "so says the model's batch norm, unless this data is unusual").message)
-        if rivals := [other for other in entrants if leads[other] > -_LEANING and not other.is_twin]:
+            tell_favourite("this sample", favourite)
+        elif rivals := [other for other in entrants if leads[other] > -_LEANING and not other.is_twin]:
             tell_rivals("this sample", "the card's", rivals, check)
         return None
     evidence = f"{judge.measure} on {standings.size} inputs is {judge.shown(own)}"

@@ -46,3 +46,12 @@ def as_toml(keys: dict[str, Any]) -> str:
 def tell_rivals(evidence: str, taken: str, rivals: Sequence[Alternative], check: str) -> None:
     names = first_few([other.name for other in rivals], 3)
     notices.skip(check, f"{evidence} cannot tell {taken} from {names} (compare it with the training code)")
+
+
+def tell_favourite(evidence: str, favourite: Alternative) -> None:
+    """It is no advice: a head may have been fitted on a frozen network under another normalisation than its own."""
+    notices.skip(
+        "normalisation",
+        f"{evidence} cannot tell the card's from {favourite.name}, which suits the model's batch norm better "
+        f"(compare the training code with {as_toml(favourite.keys)})",
+    )
