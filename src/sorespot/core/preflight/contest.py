@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from sorespot.core import notices
 from sorespot.core.model.subject import Subject
 from sorespot.core.preflight.judges import Judge, Marks
 from sorespot.core.preflight.normalisations import Alternative, as_if, logits_if_accepted
