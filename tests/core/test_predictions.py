@@ -1,5 +1,7 @@
 """A model's scores as a file give what the model gives."""
 
+import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -161,3 +163,192 @@ def test_a_row_of_totals_does_not_turn_probabilities_into_logits():
     Path("s.csv").write_text("id,cat,dog\n0,0.9,0.1\n1,0.25,0.75\n2,0.6,0.4\n3,0.3,0.7\nTotal,2.05,1.95\n")
     with pytest.raises(sorespot.InputError, match='"Total" do not add up'):
         sorespot.evaluate("predictions:s.csv", (np.zeros((4, 8, 8)), np.array(["cat", "dog", "dog", "dog"])))
+
+
+PARTS = np.array(["ok", "dent", "crack"])
+TRUTH = np.arange(60) % 3
+SAID = np.where(np.arange(60) % 10, TRUTH, (TRUTH + 1) % 3)
+"""Right on 90%."""
+LOGITS = 4 * np.eye(3)[SAID] - 2 + np.random.default_rng(0).uniform(-0.5, 0.5, (60, 3))
+SURE = softmax(LOGITS, 1)
+LATENCY = np.random.default_rng(1).uniform(1, 9, 60)
+
+
+def saved(**columns):
+    pd.DataFrame({"id": range(60)} | columns).to_csv("s.csv", index=False)
+    return "predictions:s.csv"
+
+
+def each(values, title="{}"):
+    return {title.format(name): column for name, column in zip(PARTS, values.T)}
+
+
+def accuracy(model, y=PARTS[TRUTH], **options):
+    return sorespot.evaluate(model, (numbered(60), y), **options).accuracy
+
+
+def refusal(model, y=PARTS[TRUTH], **options):
+    with pytest.raises(sorespot.InputError) as refused:
+        accuracy(model, y, **options)
+    return str(refused.value)
+
+
+@pytest.mark.parametrize("heading", ["top1", "output", "predicted_name"])
+def test_the_answers_are_scored_and_not_the_labels_beside_them(heading):
+    assert accuracy(saved(label=PARTS[TRUTH], **{heading: PARTS[SAID]}, confidence=0.9)) == 0.9
+
+
+@pytest.mark.parametrize("further", [{"guess": PARTS[SAID]}, {"argmax": SAID}, {"correct": SAID == TRUTH}, {}])
+def test_no_unknown_column_lets_true_labels_pass_for_answers(further):
+    assert '"predicted"' in refusal(saved(label=PARTS[TRUTH], confidence=0.9, **further))
+
+
+def test_answers_headed_label_need_data_whose_own_labels_show_that_they_are_none():
+    with pytest.raises(sorespot.InputError, match="may hold the true ones"):
+        answers = dict(enumerate(PARTS[TRUTH]))
+        sorespot.evaluate(saved(label=PARTS[TRUTH], score=0.9), numbered(60), labels=answers)
+
+
+@pytest.mark.parametrize("task", ["classification", "multi-label"])
+@pytest.mark.parametrize("classes", [None, list(PARTS)])
+@pytest.mark.parametrize(("true", "own"), [("{}", "prob_{}"), ("{}", "{}_score"), ("class_{}", "P({})")])
+def test_ticks_of_the_true_labels_beside_the_scores(task, classes, true, own):
+    model = saved(**each(np.eye(3, dtype=int)[TRUTH], true), **each(SURE, own))
+    assert accuracy(model, task=task, classes=classes) == 0.9
+
+
+@pytest.mark.parametrize("task", ["classification", "multi-label"])
+@pytest.mark.parametrize("classes", [None, list(PARTS)])
+def test_ticks_beside_unknown_columns_are_refused(task, classes):
+    model = saved(**each(np.eye(3, dtype=int)[TRUTH]), **each(SURE, "net {}"))
+    assert "may be the true labels" in refusal(model, task=task, classes=classes)
+
+
+def test_one_column_of_ticks_beside_a_score_is_refused():
+    model = saved(dent=TRUTH % 2, score=SURE[:, 1])
+    assert "may be the true labels" in refusal(model, PARTS[TRUTH % 2])
+
+
+def test_predictions_for_verification_are_refused_whatever_their_columns():
+    with pytest.raises(UnsupportedError, match="predictions in place of a model"):
+        accuracy(saved(label=TRUTH % 2, score=SURE[:, 1]), task="verification")
+
+
+def test_scores_that_could_be_logits_or_something_else():
+    y, shares = PARTS[TRUTH % 2], SURE[:, 1]
+    right = np.mean((shares > 0.5) == TRUTH % 2)
+    assert "logits or percent" in refusal(saved(dent=100 * shares), y)
+    assert "logits or logarithms" in refusal(saved(dent=np.log(shares)), y)
+    assert "logits or percent" in refusal(saved(**each(90 * SURE)), task="multi-label")
+    assert accuracy(saved(dent=[f"{share:.1%}" for share in shares]), y) == right
+    assert accuracy(saved(dent=LOGITS[:, 1]), y) == right
+    assert accuracy(saved(logit_dent=shares), y) == accuracy(saved(dent=shares), y, card={"output": "logits"}) == 1 / 3
+
+
+@pytest.mark.parametrize(
+    ("scores", "stray", "options"),
+    [
+        (LOGITS, LATENCY, {}),
+        (LOGITS, LATENCY - 4, {}),
+        (0.9 * SURE, LATENCY, {"task": "multi-label"}),
+        (0.9 * SURE, LATENCY / 10, {"task": "multi-label"}),
+    ],
+)
+def test_a_measurement_beside_the_scores_is_no_class(scores, stray, options):
+    model = saved(**each(scores), latency_ms=stray)
+    assert '"latency_ms" may be a class or something else' in refusal(model, **options)
+    assert accuracy(model, classes=list(PARTS), **options) == 0.9
+    assert accuracy(saved(**each(scores, "score_{}"), latency_ms=stray), **options) == 0.9
+
+
+def test_a_measurement_is_no_class_beside_numbered_logits_or_in_a_pool():
+    assert accuracy(saved(latency_ms=LATENCY, **{str(at): LOGITS[:, at] for at in range(3)}), TRUTH) == 0.9
+    with pytest.raises(sorespot.InputError, match="latency_ms"):
+        sorespot.select(saved(**each(LOGITS), latency_ms=LATENCY), numbered(60))
+
+
+def test_a_class_that_the_data_lacks_is_no_stray_if_it_is_never_the_answer():
+    assert accuracy(saved(**each(LOGITS), rust=LOGITS.min(1))) == 0.9
+
+
+@pytest.mark.parametrize("task", ["classification", "multi-label"])
+def test_numbers_for_labels_and_columns_in_another_order(task):
+    y = TRUTH if task == "classification" else np.eye(3, dtype=int)[TRUTH]
+    swapped = {name: each(SURE)[name] for name in ("ok", "crack", "dent")}
+    assert "another order" in refusal(saved(**swapped), y, task=task)
+    assert accuracy(saved(**swapped), y, task=task, classes=list(PARTS)) == 0.9
+    assert accuracy(saved(**each(SURE)), y, task=task) == 0.9
+
+
+def test_an_archives_own_names_are_put_in_the_stated_order():
+    np.savez("s.npz", id=np.arange(60), scores=SURE[:, ::-1], classes=PARTS[::-1])
+    assert "another order" in refusal("predictions:s.npz", TRUTH)
+    assert accuracy("predictions:s.npz", TRUTH, classes=list(PARTS)) == 0.9
+
+
+def test_a_model_that_loses_a_class_is_judged_and_not_refused():
+    said = np.where(TRUTH == 2, 1, TRUTH)
+    assert accuracy(saved(**each(softmax(4 * np.eye(3)[said], 1))), TRUTH) == 2 / 3
+
+
+def test_two_swapped_classes_are_the_models_fault_only_where_the_labels_are_names():
+    truth = np.repeat([0, 1, 2], [36, 12, 12])
+    model = saved(**each(softmax(4 * np.eye(3)[np.array([0, 2, 1])[truth]], 1)))
+    assert accuracy(model, PARTS[truth]) == 0.6 and "another order" in refusal(model, truth)
+
+
+def test_titles_that_only_look_marked():
+    assert accuracy(saved(**each(SURE), top_score=SURE.max(1), mean_score=0.33, p_value=0.01)) == 0.9
+
+
+def test_names_on_one_side_and_numbers_on_the_other():
+    assert "not both names" in refusal(saved(predicted=PARTS[SAID], confidence=0.9), TRUTH)
+    assert "not both names" in refusal(saved(predicted=SAID, confidence=0.9))
+    assert accuracy(saved(predicted=PARTS[SAID], confidence=0.9), TRUTH, classes=list(PARTS)) == 0.9
+
+
+@pytest.mark.parametrize("ids", [range(1, 61), range(-1, 59), [f"{n}.png" for n in range(1, 61)], range(60, 0, -1)])
+def test_ids_that_are_off_by_one(ids):
+    assert "off by one" in refusal(saved(id=ids, **each(SURE)))
+
+
+def test_a_file_that_only_lacks_its_first_row_is_not_off_by_one():
+    assert accuracy(pd.DataFrame(each(SURE))[1:]) == 0.9
+
+
+@pytest.mark.parametrize(
+    ("data", "folder", "is_other"),
+    [
+        ("test", "data/train", True),
+        ("test", "D:\\data\\val\\images", True),
+        ("holdout", "/mnt/training", True),
+        ("site-b", "/mnt/site-a", True),
+        ("val", "/home/dev/data/validation", False),
+        ("labelled", "/mnt/test", False),
+        ("site-b", "/mnt/copy", False),
+    ],
+)
+def test_the_same_names_in_another_part_of_the_data(photos, data, folder, is_other):
+    for other in ("site-a", "copy"):
+        shutil.copytree(photos, other)
+    Image.fromarray(numbered(9)[8]).save(Path("site-a", NAMES[1]))
+    Path(photos).rename(data)
+    model = table(["path", *CLASSES], with_ids(P, [f"{folder}/{name}" for name in NAMES]))
+    with pytest.raises(sorespot.InputError, match="is other data") if is_other else nullcontext():
+        assert sorespot.evaluate(model, data).accuracy == 0.5
+
+
+@pytest.mark.parametrize("form", ["csv", "tsv", "twice", "parquet"])
+@pytest.mark.parametrize("order", [slice(None), np.random.default_rng(0).permutation(60)])
+def test_a_frames_unnamed_index_is_its_ids(form, order):
+    frame = pd.DataFrame(each(SURE)).iloc[order]
+    frame.to_csv("s.csv")
+    frame.to_csv("s.tsv", sep="\t")
+    frame.to_parquet("s.parquet")
+    pd.read_csv("s.csv").to_csv("s.twice", index=False)
+    assert accuracy(f"predictions:s.{form}") == 0.9
+
+
+def test_a_column_that_pandas_numbered_is_not_taken_for_class_0():
+    pd.Series(SURE[:, 1]).to_csv("s.csv")
+    assert "what pandas calls any column" in refusal("predictions:s.csv", TRUTH % 2)

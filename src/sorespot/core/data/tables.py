@@ -86,15 +86,21 @@ def read_text(path: Path) -> str:
     return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
-def read_table(path: Path, key_headings: Collection[str]) -> Table:
-    """The header is the first row that has one of `key_headings`; it also shows the separator."""
+def read_table(path: Path, key_headings: Collection[str], unnamed_first: str = "") -> Table:
+    """The header is the first row that has one of `key_headings`; it also shows the separator.
+
+    With `unnamed_first`, a first column without a heading, as pandas writes its index, gets that one.
+    """
     text = read_text(path)
     try:
-        separator, header_row = _find_header(path, text, key_headings)
+        separator, header_row = _find_header(path, text, key_headings, bool(unnamed_first))
         lines = list(_parse(text, separator))
     except _CSV.Error as error:
         raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
     header = [heading_of(unescaped(cell)) for cell in lines[header_row]]
+    written = list(header)
+    if not header[0] and not set(header) & set(key_headings):
+        header[0] = unnamed_first
     for heading in header:
         if heading and header.count(heading) > 1:
             raise InputError(f'{path}: two columns are headed "{heading}". Remove or rename one.')
@@ -102,7 +108,7 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
     rows = []
     for number, line in enumerate(lines[header_row + 1 :], header_row + 2):
         cells = [cell.strip() for cell in line]
-        if not any(cells) or cells == ["```"] or [heading_of(cell) for cell in cells] == header:
+        if not any(cells) or cells == ["```"] or [heading_of(cell) for cell in cells] == written:
             continue
         if any(0 < cell.count("\n") * max(1, len(header) - 1) <= cell.count(separator) for cell in cells):
             raise InputError(f"{path}, row {number}: a quote is never closed, and swallows the rows below. Close it.")
@@ -115,7 +121,8 @@ def read_table(path: Path, key_headings: Collection[str]) -> Table:
         for heading, cell in zip(header, cells + [""] * len(header)):
             if heading:
                 columns[heading].append(unescaped(cell))
-    return Table(path, columns, rows, dict(zip(header, (unescaped(cell).strip() for cell in lines[header_row]))))
+    titles = {heading: unescaped(cell).strip() or heading for heading, cell in zip(header, lines[header_row])}
+    return Table(path, columns, rows, titles)
 
 
 def unescaped(cell: str) -> str:
@@ -126,13 +133,24 @@ def _parse(text: str, separator: str) -> Iterable[list[str]]:
     return _CSV.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
-def _find_header(path: Path, text: str, key_headings: Collection[str]) -> tuple[str, int]:
-    candidates = [
-        (len(set(filter(None, line))) < 2, row, separator)
+def _lacks_first_heading(line: Sequence[str]) -> bool:
+    """A separator at its end leaves the last cell empty too."""
+    return len(line) > 1 and not line[0] and bool(line[1]) and all(line[1:-1])
+
+
+def _find_header(path: Path, text: str, key_headings: Collection[str], may_be_unnamed: bool) -> tuple[str, int]:
+    lines = [
+        (row, separator, line)
         for separator in ",;\t|"
         for row, line in zip(range(_HEADER_WITHIN), _parse(text[:100_000], separator))
+    ]
+    candidates = [
+        (len(set(filter(None, line))) < 2, row, separator)
+        for row, separator, line in lines
         if any(heading_of(cell) in key_headings for cell in line)
     ]
+    if may_be_unnamed and not candidates:
+        candidates = [(False, row, separator) for row, separator, line in lines if _lacks_first_heading(line)]
     if not candidates:
         raise InputError(f'{path}: no column is headed "{next(iter(key_headings))}". Add a header row with it.')
     _, row, separator = min(candidates, key=lambda candidate: candidate[:2])

@@ -15,8 +15,9 @@ from sorespot.core import notices, store
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.guessing import guessed_keys, label_names_in
+from sorespot.core.data.prediction_fit import check_fit
 from sorespot.core.data.prediction_rows import places_in
-from sorespot.core.data.predictions import Predictions, read_predictions
+from sorespot.core.data.predictions import Known, Predictions, read_predictions
 from sorespot.core.data.source import RowNumbers
 from sorespot.core.data.tables import is_frame
 from sorespot.core.errors import InputError, UnsupportedError, first_few
@@ -26,6 +27,7 @@ from sorespot.core.model.loading import Recipe, chosen_device
 from sorespot.core.model.pretrained import load_encoder
 from sorespot.core.model.subject import Subject
 from sorespot.core.stats.thresholds import shortest_between
+from sorespot.core.task import task_named
 
 PREFIX = "predictions:"
 COMMANDS = ("evaluate", "diff", "select", "estimate", "compare", "drift", "replay")
@@ -87,6 +89,9 @@ class Recorded(Subject):
                 f"{self.name}: none of its ids ({first_few(self.predictions.ids, 2)}) is in {source.name}, whose ids "
                 f'look like "{source.ids[0]}". Use the same ids in both.'
             )
+        rows = np.flatnonzero(self._is_answered(places))
+        answers = self.head.decide(self._logits_at(places[rows])).cpu().numpy()
+        check_fit(self.predictions, source, self.classes, rows, answers)
         return places
 
     def _of_further(self, source: Source) -> np.ndarray:
@@ -98,13 +103,17 @@ class Recorded(Subject):
             return np.full(len(source), -1)
         return places_in(self.predictions, source, set(taken.tolist()))
 
-    def answers(self, source: Source) -> np.ndarray:
-        places = self.places(source)
+    def _is_answered(self, places: np.ndarray) -> np.ndarray:
         return np.asarray((places >= 0) & np.isfinite(self.predictions.scores).all(1)[places])
 
+    def _logits_at(self, places: np.ndarray) -> Tensor:
+        return self.head.logits(torch.from_numpy(self.predictions.scores[places])).float().to(self.device)
+
+    def answers(self, source: Source) -> np.ndarray:
+        return self._is_answered(self.places(source))
+
     def recorded_logits(self, source: Source, rows: np.ndarray) -> Tensor:
-        scores = torch.from_numpy(self.predictions.scores[self.places(source)[rows]])
-        return self.head.logits(scores).float().to(self.device)
+        return self._logits_at(self.places(source)[rows])
 
     def tell_unused(self) -> None:
         used = {at for places in self._places.values() for at in places.tolist()}
@@ -170,7 +179,9 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
             f"{name}: `{command}` runs the model, but {_ONLY_A_FILE}. These work: {', '.join(COMMANDS)}."
         )
     given = cards.validated(_input_keys(data, keys), name)
-    predictions = read_predictions(path or recipe.model, given.classes or (), label_names_in(data), keys.get("task"))
+    task_named(given.task).require("predictions in place of a model")
+    known = Known(given.classes or (), label_names_in(data), given.task if "task" in keys else None, given.output)
+    predictions = read_predictions(path or recipe.model, known)
     origin = Origin(given, name, path, chosen_device(recipe.device), recipe.batch_size)
     plain = {"task": "classification", "classes": None, "threshold": None, "output": "logits"}
     viewer = Subject(_Blind(replace(origin, card=given.model_copy(update=plain))))
@@ -185,5 +196,4 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
     own |= {"threshold": given.threshold or _threshold_used(predictions), "model": None, "weights": None}
     card = viewer.card.model_copy(update=own | {"trained_on": given.trained_on})
     recorded = RecordedEncoder(replace(origin, card=card), predictions, viewer.encoder)
-    recorded.task.require("predictions in place of a model")
     return Recorded(recorded, viewer)
