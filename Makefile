@@ -73,7 +73,7 @@ bench-selection:
 	$(call BENCH,diff.versions)
 	$(call BENCH,evaluate.slices)
 	$(call BENCH,evaluate.truthfulness)
-	$(call BENCH,detection.measures) agreement gate
+	$(call BENCH,detection.measures) agreement gate samples
 	$(call BENCH,detection.finding)
 	$(call BENCH,detection.signals)
 	$(call BENCH,across_commands.voices) selection misfiled attacks
@@ -99,7 +99,7 @@ bench-timed:
 	$(call BENCH,evaluate.evaluation)
 	$(call BENCH,across_commands.devices)
 	$(call BENCH,evaluate.viewer)
-	$(call BENCH,detection.measures) speed
+	$(call BENCH,detection.measures) speed growth
 	$(call BENCH,across_commands.voices) million
 	$(call BENCH,diagnose.diagnosis) times
 

@@ -6,8 +6,10 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import redirect_stdout
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +19,12 @@ from tidecv import TIDE, Data
 
 import sorespot
 from benchmarks.detection.subjects import PARTS, TITLES, detections, labels_file, results_file
+from benchmarks.support.boxes import scorecard_of
 from benchmarks.support.common import main, percent, publish, seconds
-from sorespot.core.stats.clusters import Clusters
 from sorespot.tasks.detection.boxes import Boxes
-from sorespot.tasks.detection.gate import DetectorGate
+from sorespot.tasks.detection.data.coco import results_json
 from sorespot.tasks.detection.measures.matching import Matched
 from sorespot.tasks.detection.measures.precision import map50_of
-from sorespot.tasks.detection.measures.scorecard import DetectionScorecard
 
 _TIDE_NAMES = {
     "wrong_class": "Cls",
@@ -34,6 +35,7 @@ _TIDE_NAMES = {
     "missed": "Miss",
 }
 _SAMPLES, _SAMPLE_SIZE = 200, 100
+_ROUNDS = 20
 
 
 def pycocotools_figures(labels, results):
@@ -71,7 +73,7 @@ def both_parts(shared, name):
 def coverage(shared, name):
     whole, generator = both_parts(shared, name), np.random.default_rng(1)
     size, truth = whole.found.photo.max() + 1, map50_of(whole)
-    card = DetectionScorecard(None, range(whole.classes), whole, 0.5, np.arange(size), Clusters.independent(size))
+    card = scorecard_of(whole, size)
     rates = [card[np.sort(generator.choice(size, _SAMPLE_SIZE, False))].interval("map50") for _ in range(_SAMPLES)]
     return np.mean([low <= truth <= high for _, low, high in rates]), np.mean([high - low for _, low, high in rates])
 
@@ -97,31 +99,95 @@ def agreement(shared):
     publish("detection-measures", header, rows)
 
 
+def _diff(shared, name, boxes, data=None, **options):
+    """Of a detector's stored boxes against these."""
+    seen = detections(shared, name, "pool")
+    with tempfile.TemporaryDirectory() as folder:
+        (new := Path(folder, "new.json")).write_bytes(results_json(seen.photos, boxes, seen.names))
+        old = results_file(shared, name, "pool")
+        data = data or labels_file(shared, "pool")
+        return sorespot.diff(f"predictions:{old}", f"predictions:{new}", data, quiet=True, **options)
+
+
+def _tally(verdicts):
+    return ", ".join(f"{verdicts.count(one)} {one}" for one in sorted(set(verdicts), reverse=True))
+
+
 def gate(shared):
     rows = []
     for name, title in TITLES.items():
         seen = detections(shared, name, "pool")
-        size, found = len(seen.photos), seen.found
+        found = seen.found
+        noise = np.random.default_rng(0).normal(size=(len(found), 5))
+        scores = (found.score + 0.001 * noise[:, 4]).clip(0, 1)
+        rounded = replace(found, xywh=found.xywh + 0.1 * noise[:, :4], score=scores).ordered()
+        faint = replace(found, score=found.score / 10)
+        verdicts = [_diff(shared, name, boxes).verdict for boxes in (found, rounded, faint)]
+        matched = seen.matched()
+        known = np.unique(matched.objects.label[matched.found_at >= matched.sweep().best_threshold])
+        lost = [_diff(shared, name, found[found.label != label]).verdict for label in known[::3]]
+        rows.append([title, *verdicts, _tally(lost)])
+    changes = ["The same boxes", "With rounding noise", "Scores divided by ten", "Without one class that it finds"]
+    publish("detection-gate", ["Detector", *changes], rows)
 
-        def card(boxes, seen=seen, size=size):
-            matched = replace(seen, found=boxes).matched()
-            threshold = matched.sweep().best_threshold
-            return DetectionScorecard(None, seen.names, matched, threshold, np.arange(size), Clusters.independent(size))
 
-        old, generator = card(found), np.random.default_rng(0)
-        noise = generator.normal(size=(len(found), 5))
-        rounded = replace(
-            found, xywh=found.xywh + 0.1 * noise[:, :4], score=found.score + 0.001 * noise[:, 4]
-        ).ordered()
-        verdicts = [DetectorGate(old, card(boxes), 0.01).verdict for boxes in (found, rounded)]
-        known = np.flatnonzero(old.class_counts()[0])
-        lost = [DetectorGate(old, card(found[found.label != label]), 0.01).verdict for label in known[::3]]
-        rows.append(
-            [title, *verdicts, ", ".join(f"{lost.count(one)} {one}" for one in sorted(set(lost), reverse=True))]
-        )
-    publish(
-        "detection-gate", ["Detector", "The same boxes", "With rounding noise", "Without one class that it finds"], rows
-    )
+def _by_a_sample(shared, name, boxes, seed, folder):
+    """`diff` on the pool without its labels, and then with those that it asks for."""
+    content = json.loads(labels_file(shared, "pool").read_text())
+    for row, image in enumerate(content["images"]):
+        image["file_name"] = str(detections(shared, name, "pool").photos.file(row))
+    (pool := folder / "pool.json").write_text(json.dumps(content | {"annotations": []}))
+    asked = set(_diff(shared, name, boxes, pool, budget=_SAMPLE_SIZE, seed=seed).to_label)
+    images = [image for image in content["images"] if Path(image["file_name"]).name in asked]
+    ids = {image["id"] for image in images}
+    labels = [box for box in content["annotations"] if box["image_id"] in ids]
+    (export := folder / "export.json").write_text(json.dumps(content | {"images": images, "annotations": labels}))
+    return _diff(shared, name, boxes, pool, labels=export, seed=seed)
+
+
+def samples(shared):
+    rows = []
+    for name, title in TITLES.items():
+        found = detections(shared, name, "pool").found
+        is_harmed = found.photo % 5 == 0
+        moved = found.xywh + is_harmed[:, None] * found.xywh[:, [2, 3, 2, 3]] * [0.12, 0.12, 0, 0]
+        harmed = replace(found, xywh=moved)
+        truth = _diff(shared, name, harmed).change
+        with tempfile.TemporaryDirectory() as folder:
+            results = [_by_a_sample(shared, name, harmed, seed, Path(folder)) for seed in range(_ROUNDS)]
+        mean = np.mean([result.change for result in results])
+        covered = sum(result.low <= truth <= result.high for result in results)
+        rows.append([title, percent(truth), percent(mean), f"{covered} of {_ROUNDS}"])
+    header = ["Detector", "Change in mAP50, by all the labels", "By a sample, on average", "The interval covers"]
+    publish("detection-samples", header, rows)
+
+
+def _crowded(folder, boxes):
+    """Four photos, each a shelf of so many objects that are all found."""
+    generator = np.random.default_rng(0)
+    across = int(boxes**0.5) + 1
+    places = [[20 * (at % across), 20 * (at // across)] for at in range(boxes)]
+    labels = [
+        {"image_id": photo, "category_id": 1, "bbox": [*(place + generator.uniform(0, 4, 2)).tolist(), 15, 15]}
+        for photo in range(4)
+        for place in places
+    ]
+    images = [{"id": at, "file_name": f"{at}.jpg", "width": 20 * across, "height": 20 * across} for at in range(4)]
+    content = {"images": images, "annotations": labels, "categories": [{"id": 1, "name": "tin"}]}
+    (folder / "labels.json").write_text(json.dumps(content))
+    (folder / "found.json").write_text(json.dumps([box | {"score": generator.random()} for box in labels]))
+
+
+def growth(shared):
+    times = []
+    for boxes in (500, 2000, 8000):
+        with tempfile.TemporaryDirectory() as name:
+            _crowded(folder := Path(name), boxes)
+            started = time.process_time()
+            sorespot.evaluate(f"predictions:{folder / 'found.json'}", folder / "labels.json", quiet=True)
+            times.append(time.process_time() - started)
+    header = ["2,000 boxes in a photo, over 500", "8,000, over 2,000"]
+    publish("detection-growth", header, [[f"{more / fewer:.1f}" for fewer, more in pairwise(times)]])
 
 
 def _repeated(shared, times, folder):
@@ -172,4 +238,4 @@ def speed(shared):
 
 
 if __name__ == "__main__":
-    main(speed, agreement, gate)
+    main(speed, growth, agreement, gate, samples)

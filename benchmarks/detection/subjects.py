@@ -6,10 +6,11 @@ from pathlib import Path
 
 from benchmarks.support.common import WORK
 from sorespot.core.model import Recipe
+from sorespot.core.passes import ChunkRunner
 from sorespot.tasks.detection.data import open_photos
 from sorespot.tasks.detection.data.coco import results_json
+from sorespot.tasks.detection.detections import Detections
 from sorespot.tasks.detection.models.loading import load_detector
-from sorespot.tasks.detection.session import Detections
 
 TITLES = {"fastestdet": "FastestDet (tuned on)", "detr": "DETR"}
 PARTS = ("reference", "pool")
@@ -32,7 +33,7 @@ def photos_of(shared, part):
 
 def results_file(shared, name, part):
     if not (path := WORK / "detection" / f"{name}-{part}.json").exists():
-        seen = Detections.of(load_detector(recipe(shared, name)), photos_of(shared, part))
+        seen = Detections.of(ChunkRunner(load_detector(recipe(shared, name))), photos_of(shared, part))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(results_json(seen.photos, seen.found, seen.names))
     return path
@@ -41,7 +42,7 @@ def results_file(shared, name, part):
 @cache
 def detections(shared, name, part):
     detector = load_detector(Recipe(f"predictions:{results_file(shared, name, part)}"))
-    return Detections.of(detector, photos_of(shared, part))
+    return Detections.of(ChunkRunner(detector), photos_of(shared, part))
 
 
 if __name__ == "__main__":

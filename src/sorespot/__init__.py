@@ -4,35 +4,45 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sorespot.core.errors import InputError
+from sorespot.core.version import VERSION
 from sorespot.features import COMMANDS
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 if TYPE_CHECKING:
-    from sorespot.features.check import check
-    from sorespot.features.demo import demo
-    from sorespot.features.diagnose import diagnose
-    from sorespot.features.diff import diff
-    from sorespot.features.drift import drift
-    from sorespot.features.evaluate import evaluate
-    from sorespot.features.generate import generate
-    from sorespot.features.init import init
-    from sorespot.features.neurons import coverage, neurons
-    from sorespot.features.repair import repair
-    from sorespot.features.replay import replay
-    from sorespot.features.scan import scan
-    from sorespot.features.select import compare, estimate, select
+    from sorespot.core.runs.result import Result
+    from sorespot.features.check import Check, check
+    from sorespot.features.demo import Demo, demo
+    from sorespot.features.diagnose import Diagnosis, diagnose
+    from sorespot.features.diff import Diff, diff
+    from sorespot.features.drift import Drift, drift
+    from sorespot.features.evaluate import Evaluation, evaluate
+    from sorespot.features.generate import Generation, generate
+    from sorespot.features.init import Initialisation, init
+    from sorespot.features.neurons import Coverage, Neurons, coverage, neurons
+    from sorespot.features.repair import Repair, repair
+    from sorespot.features.replay import Replay, replay
+    from sorespot.features.scan import Scan, scan
+    from sorespot.features.select import Comparison, Estimate, Selection, compare, estimate, select
 
 __all__ = [
-    "InputError", "check", "compare", "coverage", "demo", "diagnose", "diff", "drift", "estimate", "evaluate",
-    "generate", "init", "neurons", "repair", "replay", "scan", "select",
+    "Check", "Comparison", "Coverage", "Demo", "Diagnosis", "Diff", "Drift", "Estimate", "Evaluation", "Generation",
+    "Initialisation", "InputError", "Neurons", "Repair", "Replay", "Result", "Scan", "Selection",
+    "check", "compare", "coverage", "demo", "diagnose", "diff", "drift", "estimate", "evaluate", "generate", "init",
+    "neurons", "repair", "replay", "scan", "select",
 ]  # fmt: skip
+
+_HOMES = {"Result": "sorespot.core.runs.result"} | {
+    name: f"sorespot.features.{declared['feature']}"
+    for command, declared in COMMANDS.items()
+    for name in (command, declared["result"])
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in COMMANDS:
+    if name not in _HOMES:
         raise AttributeError(f"module 'sorespot' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"sorespot.features.{COMMANDS[name]['feature']}"), name)
+    return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,9 @@
 """A model's scores as a file give what the model gives."""
 
+import re
 import shutil
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -147,7 +149,7 @@ def test_several_labels_for_each_input():
         (lambda: table(["id", *CLASSES], with_ids([*P, P[1]], [*NAMES, NAMES[0]])), "two predictions that differ"),
         (lambda: table(["id", *CLASSES], with_ids(P / 2)), "do not add up to 1"),
         (lambda: table(["id", *CLASSES], [*with_ids(P)[:3], [NAMES[3], "high", 0, 0]]), 'row 5: the score "high"'),
-        (lambda: table(["id", "predicted"], with_ids([["dog"]] * 4)), 'needs a "confidence" column'),
+        (lambda: table(["id", "predicted"], with_ids([[0.73]] * 4)), "look like scores"),
         (lambda: table(["id", "predicted", "confidence"], with_ids([["dog", 0.1]] * 4)), "cannot have a confidence"),
         (lambda: table(["id", *CLASSES, "predicted"], with_ids([[*p, "dog"] for p in P])), "has a higher score"),
         (lambda: table(["id", *CLASSES], []), "holds no scores"),
@@ -352,3 +354,38 @@ def test_a_frames_unnamed_index_is_its_ids(form, order):
 def test_a_column_that_pandas_numbered_is_not_taken_for_class_0():
     pd.Series(SURE[:, 1]).to_csv("s.csv")
     assert "what pandas calls any column" in refusal("predictions:s.csv", TRUTH % 2)
+
+
+@pytest.mark.parametrize("form", ["three classes", "two classes", "ticks", "several labels"])
+def test_hard_answers_are_judged_and_no_confidence_is_made_up(form):
+    classes = 2 if form == "two classes" else 3
+    truth = np.arange(60) % classes
+    said = np.where(np.arange(60) % 10, truth, (truth + 1) % classes)
+    is_named = "classes" in form
+    model = saved(predicted=PARTS[said]) if is_named else saved(**each(np.eye(3, dtype=int)[said]))
+    data = numbered(60), np.array(["_other", *PARTS[truth][1:]])
+    task = {"task": "multi-label"} if form == "several labels" else {"cost": "dent=5"}
+    result = sorespot.evaluate(model, data, require=["accuracy>=0.8", "ece<=0.9", "auroc>=0.1"], out="run", **task)
+    summary = result.summary
+    assert result.accuracy == 0.9 and [rule["passed"] for rule in summary["rules"]] == [True, False, False]
+    scored = ("ece", "log_loss", "auroc", "average_precision", "best_threshold", "acceptance", "rejection", "top_k")
+    assert not any(map(summary.get, scored)) and "confidence" in summary["not_checked"]
+    predictions = pd.read_csv("run/predictions.csv")
+    assert predictions.confidence.isna().all() and list(result.table("predictions")) == list(predictions)
+    assert not re.search(r"\bnan\b|% sure", Path("run/report.html").read_text())
+
+
+def test_hard_answers_in_the_other_commands():
+    data = numbered(60), PARTS[TRUTH]
+    sure = pd.DataFrame(each(softmax(np.eye(3)[TRUTH], 1)))
+    model = saved(predicted=["", *PARTS[SAID][1:]])
+    sorespot.diff(sure, model, data, out="run")
+    changes = pd.read_csv("run/changes.csv")
+    assert changes.id.tolist() == [*range(0, 60, 10)] and changes.new_confidence.isna().all()
+    assert changes.old_confidence.notna().all() and "nan%" not in Path("run/report.html").read_text()
+    assert sorespot.replay(model, data).failed == ("10", "20", "30", "40", "50")
+    for refused in (sorespot.select, sorespot.compare, partial(sorespot.drift, reference=data)):
+        with pytest.raises(UnsupportedError, match="has answers alone"):
+            refused(model, data)
+    assert "a threshold needs" in refusal(model, card={"threshold": 0.9})
+    assert "a column for each" in refusal(model, task="multi-label")

@@ -82,8 +82,8 @@ def test_separate_parts_in_a_fixture_are_no_repeats(depth):
 
 def test_parts_are_told_apart_by_their_marks_and_their_own_repeats_are_still_found(digits):
     x, _, kinds = parts(textures(5, 0), 400, np.random.default_rng(0))
-    assert sorespot.evaluate(digits.subject, (x, kinds)).summary["clusters"] > 360
-    thrice = sorespot.evaluate(digits.subject, (x.repeat(3, 0), kinds.repeat(3)))
+    assert sorespot.evaluate(digits.subject, (x, kinds), allow_chance=True).summary["clusters"] > 360
+    thrice = sorespot.evaluate(digits.subject, (x.repeat(3, 0), kinds.repeat(3)), allow_chance=True)
     assert 350 < thrice.summary["clusters"] <= 400
 
 

@@ -14,8 +14,10 @@ from sorespot.core.runs.options import Common
 from sorespot.features import COMMANDS
 
 
-def test_every_command_is_public():
-    assert set(sorespot.__all__) == {"InputError", *COMMANDS}
+def test_every_command_and_its_result_are_public():
+    results = {inspect.signature(getattr(sorespot, name)).return_annotation for name in COMMANDS}
+    assert set(sorespot.__all__) == {"InputError", "Result", *COMMANDS, *(kind.__name__ for kind in results)}
+    assert all(getattr(sorespot, kind.__name__) is kind and issubclass(kind, sorespot.Result) for kind in results)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -1,6 +1,6 @@
 """What every task must pass: each command works, or is refused by a name that the task lists.
 
-A task that carries out the commands itself has tests of its own that do the same.
+A detector's inputs are files, so it has tests of its own that do the same.
 """
 
 import ast
@@ -14,7 +14,7 @@ from task_cases import CALLS, case_of, init, suite
 
 import sorespot
 from sorespot.core.errors import UnsupportedError
-from sorespot.core.task import Task, any_task_named, registered_tasks, task_named
+from sorespot.core.task import HeadTask, any_task_named, registered_tasks, task_named
 from sorespot.features import COMMANDS
 from sorespot.tasks import TASKS
 
@@ -27,7 +27,9 @@ def with_a_toy_task(monkeypatch):
     monkeypatch.setitem(TASKS, "grading", "toy_task:Grading")
 
 
-@pytest.fixture(scope="module", params=[*(name for name in TASKS if isinstance(any_task_named(name), Task)), "grading"])
+@pytest.fixture(
+    scope="module", params=[*(name for name in TASKS if isinstance(any_task_named(name), HeadTask)), "grading"]
+)
 def case(request, tmp_path_factory):
     return case_of(request.param, tmp_path_factory.mktemp("task"))
 

@@ -30,7 +30,8 @@ class GradeScorecard(ClassScorecard):
 class Grading(SingleInputs):
     model_noun, output_noun, threshold_meaning = "a grader", "grades", ""
     cannot = {**SingleInputs.cannot, "diagnose": "needs classes without an order."}  # noqa: RUF012
-    card_check, scorecard = ClassCheck, GradeScorecard
+    card_check = ClassCheck
+    parts = (GradeScorecard, *SingleInputs.parts)
 
     def head(self, encoder):
         return GradeHead(Classes(GRADES))

@@ -32,6 +32,11 @@ class MistakeCosts:
         """Of the mistakes that cost anything."""
         return float(self.by_class[self.by_class > 0].min())
 
+    def dear_among(self, some: Sequence[str], names: Sequence[str]) -> list[str]:
+        """Those of `some` classes whose mistakes cost more than the cheapest. `names` are all of them."""
+        least = self.by_class.min()
+        return [name for name, cost in zip(names, self.by_class) if cost > least and name in some]
+
 
 def read_costs(given: CostOption | None, classes: Classes) -> MistakeCosts | None:
     words = [f"{kind}={x}" for kind, x in given.items()] if isinstance(given, Mapping) else several(given)

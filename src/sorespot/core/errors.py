@@ -28,6 +28,12 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def capitalised(words: str) -> str:
+    """For the start of a sentence. A name such as mAP keeps its spelling."""
+    first = words.partition(" ")[0]
+    return words if first[1:] != first[1:].lower() else words[:1].upper() + words[1:]
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The closing sentence of a message about a word that is not among `choices`."""
     known = list(choices)

@@ -43,7 +43,7 @@ class Matches:
     """Negative where it is not known, or is none of the classes."""
     answer: np.ndarray
     confidence: np.ndarray
-    """In the input's whole answer."""
+    """In the input's whole answer. NaN where the model gives none."""
     clusters: Clusters
     score: np.ndarray | None = None
     """Where a decision is yes or no: higher says yes."""
@@ -66,6 +66,10 @@ class Matches:
     @cached_property
     def answered(self) -> np.ndarray:
         return for_all(self.answer != NO_ANSWER)
+
+    @cached_property
+    def has_confidences(self) -> bool:
+        return not np.isnan(self.confidence).all()
 
     @cached_property
     def labelled(self) -> np.ndarray:

@@ -29,7 +29,10 @@ IF_SEPARATE = "If the inputs are separate things that only look alike, say --clu
 def answers(seen: Outputs) -> dict[str, Tensor]:
     """The records that `Matches` are made of."""
     head = seen.subject.head
-    return {"answer": head.decide(seen.logits), "confidence": head.confidence(seen.logits)}
+    confidence = head.confidence(seen.logits)
+    if not seen.subject.encoder.can("confidences"):
+        confidence = torch.full_like(confidence, torch.nan)
+    return {"answer": head.decide(seen.logits), "confidence": confidence}
 
 
 def _nothing(seen: Outputs) -> dict[str, Tensor]:

@@ -46,6 +46,12 @@ def skip(check: str, reason: str) -> None:
         notices.not_checked.setdefault(check, reason.rstrip("."))
 
 
+def forget(check: str) -> None:
+    """Take back a `skip`, where the check was made after all."""
+    if notices := _current.get():
+        notices.not_checked.pop(check, None)
+
+
 @contextmanager
 def skips() -> Iterator[dict[str, str]]:
     """Collect what is skipped inside the block, so that it can be cached with the work and told again."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 import pkgutil
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from sorespot.core.errors import InputError, UnsupportedError, suggestion
 
@@ -20,20 +20,15 @@ if TYPE_CHECKING:
     from sorespot.core.gate import Gate
     from sorespot.core.matches import Matches
     from sorespot.core.medium import Medium
-    from sorespot.core.model import Subject
+    from sorespot.core.model import Recipe, Subject
     from sorespot.core.model.encoder import Encoder
     from sorespot.core.model.head import Head
-    from sorespot.core.passes import Runner
+    from sorespot.core.passes.chunks import ChunkRunner
+    from sorespot.core.predictor import Predictor
     from sorespot.core.preflight import CardCheck
-    from sorespot.core.runs.options import Common
-    from sorespot.core.runs.result import Result
     from sorespot.core.runs.session import Session
-    from sorespot.features.diagnose import Diagnosis
-    from sorespot.features.evaluate.scorecard import Scorecard
-    from sorespot.features.generate.report import Tests
-    from sorespot.features.repair.report import Repaired
-    from sorespot.features.repair.request import RepairRequest
-    from sorespot.features.select.ranking import Ranking, RankingRequest
+
+T = TypeVar("T")
 
 DEFAULT_TASK = "classification"
 
@@ -42,14 +37,21 @@ DEFAULT_TASK = "classification"
 class Sign:
     """Something in a model's outputs that suggests a task."""
 
-    task: Task
+    task: HeadTask
     seen: str
     is_clear: bool
 
 
-class BaseTask:
+class Task(ABC):
+    """A kind of model. The features carry out every command, with the `parts` that it gives them."""
+
     cannot: ClassVar[Mapping[str, str]]
     """The commands, options and methods that it refuses, each with the rest of a sentence that says why."""
+    parts: ClassVar[Sequence[type]]
+    """Its subclasses of the classes that features ask for. Of two for one class, the first counts."""
+    runner: ClassVar[type[ChunkRunner[Any]]]
+    needs_threshold: ClassVar[bool] = False
+    """If a card has none, one is then taken from labelled data."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -58,30 +60,60 @@ class BaseTask:
         if what in self.cannot:
             raise UnsupportedError(f"{what} {self.cannot[what]}")
 
+    def require_options(self, **options: object) -> None:
+        """Refuse those of its `cannot` that are given, and so are not None."""
+        for name, value in options.items():
+            if value is not None:
+                self.require(f"--{name.replace('_', '-')}")
 
-class StructuredTask(BaseTask, ABC):
-    """Its answer for an input is no row of scores, so no `Head` can read it. It carries out the commands itself."""
+    def part(self, kind: type[T]) -> type[T]:
+        return next(part for part in self.parts if issubclass(part, kind))
 
-    @abstractmethod
     def recognises(self, model: Any, keys: Mapping[str, Any]) -> bool:
-        """Whether a model whose card names no task is one of its own."""
+        """Whether a model whose card names no task is one of its own. The model is not loaded yet."""
+        return False
 
     @abstractmethod
-    def run(self, command: str, arguments: Mapping[str, Any], common: Common) -> Result:
-        """`arguments` are those of the public function that differ from their defaults."""
+    def build(self, recipe: Recipe) -> Predictor:
+        """The model of a recipe whose card is complete."""
+
+    def load(self, recipe: Recipe, command: str, example: Any, encoder: Any) -> Predictor:
+        """The model as a user gives it. The `example` data may show what its card leaves out."""
+        return self.build(recipe)
+
+    @abstractmethod
+    def inputs(self, model: Any, data: Any, role: str) -> Source:
+        """The data, opened as single images or clips, or as the rows that it was opened as before."""
+
+    @abstractmethod
+    def is_labelled(self, model: Any, source: Source) -> bool: ...
+
+    @abstractmethod
+    def read_first(self, labels: Any, inputs: Source) -> list[Any]:
+        """Read those of `--labels` that `open` depends on, and return the files of the others."""
+
+    def open(self, session: Session, data: Any, inputs: Source, trials: Any, is_pool: bool) -> Source:
+        """The rows that the model judges. `inputs` is `data`, opened."""
+        return inputs
+
+    def unfitted_threshold(self, source: Source) -> float | None:
+        """Where it `needs_threshold`: one that owes nothing to the model's answers on this data."""
+        return None
+
+    def settle(self, runner: Any, source: Source, y: np.ndarray | None) -> None:  # noqa: B027
+        """Where it `needs_threshold` and has none, takes one from these labels, or else from the source's own."""
 
 
-class Task(BaseTask, ABC):
-    """A model gives one row of scores for each input, and the features carry out the commands."""
+class HeadTask(Task):
+    """Its model gives a row of scores for each input, which a `Head` reads. Neurons and gradients need that."""
 
     model_noun: ClassVar[str]
     output_noun: ClassVar[str]
     threshold_meaning: ClassVar[str]
     """The comment above `threshold` in a card."""
+    chooses_one_class: ClassVar[bool] = False
     gives_embeddings: ClassVar[bool] = False
     """Whether a network is loaded without its classifier, and its outputs are left as they are."""
-    needs_threshold: ClassVar[bool] = False
-    """If a card has none, one is then taken from labelled data."""
     shortest_sound: ClassVar[float] = 0.025
     """In seconds, of a clip that can be judged. Zero where silence is a fair input."""
 
@@ -89,12 +121,9 @@ class Task(BaseTask, ABC):
     """Whether a person may answer that no class fits."""
 
     subject: ClassVar[type[Subject]]
-    runner: ClassVar[type[Runner]]
     matches: ClassVar[type[Matches]]
     gate: ClassVar[type[Gate]]
     card_check: ClassVar[type[CardCheck]]
-    scorecard: ClassVar[type[Scorecard]]
-    tests: ClassVar[type[Tests]]
 
     def question(self, medium: Medium) -> str:
         """What a labelling page asks."""
@@ -111,16 +140,6 @@ class Task(BaseTask, ABC):
     def output_names(self, encoder: Encoder, data: Any) -> list[str] | None:
         """For `init`: as the data names them. Empty where it does not, and None where outputs have no names."""
 
-    @abstractmethod
-    def rank(self, request: RankingRequest) -> Ranking:
-        """The method `auto` of `select`."""
-
-    @abstractmethod
-    def diagnose(self, session: Session, data: Any, train: Any, effort: float) -> Diagnosis: ...
-
-    @abstractmethod
-    def repair(self, request: RepairRequest) -> Repaired: ...
-
     def sign(self, encoder: Encoder) -> Sign | None:
         """That a model which was taken for a classifier has this task."""
         return None
@@ -129,29 +148,18 @@ class Task(BaseTask, ABC):
         """For `init`: why the model and its data have this task, if they do."""
         return None
 
-    def read_first(self, files: list[Any], inputs: Source) -> list[Any]:
-        """Reads those files of labels that `open` depends on, and returns the others."""
-        return files
-
-    def open(self, session: Session, data: Any, inputs: Source, trials: Any, is_pool: bool) -> Source:
-        """The rows that the model judges. `inputs` is `data`, opened."""
-        return inputs
-
-    def settle(self, runner: Runner, source: Source, y: np.ndarray | None) -> None:
-        """Where it `needs_threshold` and has none, takes one from these labels, or else from the source's own."""
-
 
 def _registered() -> Mapping[str, str]:
     return dict(pkgutil.resolve_name("sorespot.tasks:TASKS"))
 
 
 @cache
-def _loaded(name: str, path: str) -> BaseTask:
-    task: BaseTask = pkgutil.resolve_name(path)(name)
+def _loaded(name: str, path: str) -> Task:
+    task: Task = pkgutil.resolve_name(path)(name)
     return task
 
 
-def any_task_named(typed: object = None) -> BaseTask:
+def any_task_named(typed: object = None) -> Task:
     """Letter case and separators do not matter."""
 
     def plain(name: object) -> str:
@@ -163,17 +171,24 @@ def any_task_named(typed: object = None) -> BaseTask:
     raise InputError(f'the task "{typed}" is unknown. {suggestion(str(typed), _registered())}')
 
 
-def task_named(typed: object = None) -> Task:
-    if not isinstance(task := any_task_named(typed), Task):
+def task_named(typed: object = None) -> HeadTask:
+    if not isinstance(task := any_task_named(typed), HeadTask):
         raise UnsupportedError(
             f"a model for {task.name} cannot be used here. Give one with a row of scores for an input."
         )
     return task
 
 
-def registered_tasks() -> list[BaseTask]:
+def registered_tasks() -> list[Task]:
     return list(map(any_task_named, _registered()))
 
 
-def all_tasks() -> list[Task]:
-    return [task for task in registered_tasks() if isinstance(task, Task)]
+def all_tasks() -> list[HeadTask]:
+    return [task for task in registered_tasks() if isinstance(task, HeadTask)]
+
+
+def task_of(model: Any, keys: Mapping[str, Any]) -> Task:
+    """The one that a card's keys name, or else the one that recognises the model."""
+    if keys.get("task"):
+        return any_task_named(keys["task"])
+    return next((task for task in registered_tasks() if task.recognises(model, keys)), any_task_named())

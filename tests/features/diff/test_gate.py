@@ -17,8 +17,8 @@ from sorespot.core.stats.clusters import Clusters
 
 @pytest.fixture(autouse=True)
 def without_extras(monkeypatch):
-    monkeypatch.setattr("sorespot.features.diff.blame_layers", lambda *_: None)
-    monkeypatch.setattr("sorespot.features.diff.by_slice", lambda *_: {})
+    monkeypatch.setattr("sorespot.features.diff.row_comparison.blame_layers", lambda *_: None)
+    monkeypatch.setattr("sorespot.features.diff.row_comparison.by_slice", lambda *_: {})
 
 
 def wrong_on(y, rows):
@@ -137,7 +137,7 @@ def test_a_class_that_is_wiped_out_among_many_regressions_or_never_read_does_not
 def test_models_that_never_answer_the_same_input_are_still_compared():
     y = np.arange(200) % 10
     result = sorespot.diff(saying(np.where(y < 2, y, -1)), saying(np.where(y < 2, -1, y)), (numbered(200), y))
-    assert (result.change, result.summary["lost_classes"]) == (0.6, ["0", "1"])
+    assert (result.change, result.summary["lost_classes"]) == (-0.2, ["0", "1"])  # what only NEW answers earns nothing
 
 
 def test_clips_without_an_embedding_count_where_trials_are_drawn():

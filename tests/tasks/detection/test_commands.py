@@ -28,14 +28,15 @@ def card(blocks, keys, name="model.toml"):
 
 @pytest.mark.parametrize("command", sorted(COMMANDS.keys() - WORKING - {"demo"}))
 def test_the_other_commands_are_refused_by_name(blocks, command):
-    needed = {"drift": {"reference": "x"}, "coverage": {"reference": "x"}, "repair": {"from_": "x"}}
+    picks = sorespot.select(blocks.model, blocks.labels, out="picks") if command == "repair" else None
+    needed = {"drift": {"reference": "x"}, "coverage": {"reference": "x"}, "repair": {"from_": picks}}
     assert command in any_task_named("detection").cannot
     with pytest.raises(UnsupportedError, match=f"^{command} is not available for a detector"):
         getattr(sorespot, command)(blocks.model, blocks.labels, **needed.get(command, {}))
 
 
 def test_an_option_that_would_be_ignored_is_refused_by_name(blocks):
-    for command, option in (("evaluate", "cost"), ("generate", "eps"), ("select", "method"), ("evaluate", "train")):
+    for command, option in (("evaluate", "cost"), ("generate", "eps"), ("select", "method"), ("select", "audit")):
         with pytest.raises(UnsupportedError, match=f"^--{option} "):
             getattr(sorespot, command)(blocks.model, blocks.labels, **{option: "1"})
 
@@ -96,7 +97,9 @@ def test_evaluate_says_when_the_card_looks_wrong(blocks):
         box | {"bbox": np.cumsum(np.reshape(box["bbox"], (2, 2)), 0).ravel().tolist()} for box in blocks.results()
     ]
     model = f"predictions:{written('r.json', corners)}"
-    assert 'boxes = "xyxy"' in str(sorespot.evaluate(model, blocks.labels))
+    with pytest.raises(sorespot.InputError, match='boxes = "xyxy"'):
+        sorespot.evaluate(model, blocks.labels)
+    assert 'boxes = "xyxy"' in str(sorespot.evaluate(model, blocks.labels, allow_chance=True))
     assert sorespot.evaluate(model, blocks.labels, card={"boxes": "xyxy"}).map == pytest.approx(1)
 
 

@@ -18,7 +18,7 @@ def one_photo(blocks, names):
     content |= {"annotations": content["annotations"][:2]}
     content["categories"] = [{"id": at + 1, "name": name} for at, name in enumerate(names)]
     Path("one.json").write_text(json.dumps(content))
-    return Image.open(open_photos("one.json").source.file(0))
+    return Image.open(open_photos("one.json").file(0))
 
 
 def assert_same(found, size):

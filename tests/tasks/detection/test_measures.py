@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from blocks import written
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+import sorespot
+from benchmarks.support.boxes import scorecard_of
 from sorespot.core.stats.clusters import Clusters
-from sorespot.tasks.detection.boxes import Boxes
-from sorespot.tasks.detection.gate import DetectorGate
+from sorespot.tasks.detection.boxes import CROWD, Boxes, overlaps, pairs_of
 from sorespot.tasks.detection.measures.errors import OUTCOMES, Outcomes
 from sorespot.tasks.detection.measures.matching import Matched
 from sorespot.tasks.detection.measures.precision import average_precisions, map50_of
-from sorespot.tasks.detection.measures.scorecard import DetectionScorecard
 
 
 def random_boxes(seed, photos=12, classes=3, objects=60):
@@ -111,8 +112,7 @@ def test_a_shelf_of_over_a_hundred_objects_is_not_capped():
 
 
 def scorecard(truth, found, photos, classes, clusters=None):
-    clusters = clusters or Clusters.independent(photos)
-    return DetectionScorecard(None, range(classes), Matched.of(truth, found, classes), 0.5, np.arange(photos), clusters)
+    return scorecard_of(Matched.of(truth, found, classes), photos, clusters)
 
 
 def test_the_interval_covers_where_classes_are_rare():
@@ -134,19 +134,42 @@ def test_copies_of_a_photo_do_not_narrow_the_interval():
     assert copied == pytest.approx(single, rel=0.15)  # as independent photos, they would halve it
 
 
+def as_coco(boxes):
+    columns = (boxes.photo.tolist(), boxes.label.tolist(), boxes.xywh.tolist(), boxes.score.tolist())
+    return [
+        {"image_id": at, "category_id": label, "bbox": box, "score": score} for at, label, box, score in zip(*columns)
+    ]
+
+
 def test_the_gate():
     truth, found = random_boxes(0, 400, 60, 3000)
-    old = scorecard(truth, found, 400, 60)
 
-    def gate(boxes, tolerance=0.05):
-        return DetectorGate(old, scorecard(truth, boxes, 400, 60), tolerance)
+    def gate(boxes, photos=400, tolerance=5):
+        labels = {
+            "images": [{"id": at, "file_name": f"{at}.jpg", "width": 24, "height": 24} for at in range(photos)],
+            "categories": [{"id": at, "name": f"c{at}"} for at in range(60)],
+            "annotations": as_coco(truth[truth.photo < photos]),
+        }
+        files = [written(name, as_coco(some)) for name, some in (("old.json", found), ("new.json", boxes))]
+        old, new = (f"predictions:{file}" for file in files)
+        result = sorespot.diff(old, new, written("labels.json", labels), tolerance=tolerance, card={"threshold": 0.5})
+        return result, {name: rate["verdict"] for name, rate in result.summary["rates"].items()}
 
-    assert gate(found).verdict == "equivalent"
-    without = gate(found[found.label != 7])
-    assert (without.verdicts["map50"], without.lost, without.verdict) == ("equivalent", [7], "worse")
+    assert gate(found)[0].verdict == "equivalent"
+    without, verdicts = gate(found[found.label != 7])
+    assert (verdicts["map50"], without.summary["lost_classes"], without.verdict) == ("equivalent", ["c7"], "worse")
     timid = replace(found, score=found.score * 0.6)
-    assert gate(timid).verdicts == {"map50": "equivalent", "map": "equivalent", "f1": "worse"}
-    assert (
-        DetectorGate(*[scorecard(truth[truth.photo < 5], found[found.photo < 5], 5, 60)] * 2, 0.5).verdict
-        == "undecided"
+    assert gate(timid)[1] == {"map50": "equivalent", "map": "equivalent", "f1": "worse"}
+    assert gate(found, photos=5, tolerance=50)[0].verdict == "undecided"
+
+
+@pytest.mark.parametrize("least", [0.01, 0.5])
+def test_a_crowded_photo_has_the_pairs_that_trying_all_gives(least):
+    rng = np.random.default_rng(0)
+    photo = np.repeat([0, 1, 2], [30, 400, 300])
+    ones, others = (
+        Boxes.of(photo, 0, np.hstack([rng.uniform(0, 150, (730, 2)), rng.lognormal(2.5, 1, (730, 2))]), kind=kind)
+        for kind in (0, rng.random(730) < 0.02)
     )
+    iou = overlaps(ones.xywh[:, None], others.xywh[None], others.kind == CROWD) * (photo[:, None] == photo)
+    assert np.array_equal(pairs_of(ones, others, least)[:2], np.nonzero(iou >= least))

@@ -36,7 +36,7 @@ def opened(data):
     """The names of its photos, the photos, and what was not checked."""
     with notices.listening(quiet=True) as noticed:
         photos = open_photos(data)
-    return [photos.source.file(row).name for row in range(len(photos))], photos, noticed.not_checked
+    return [photos.file(row).name for row in range(len(photos))], photos, noticed.not_checked
 
 
 @pytest.mark.parametrize(

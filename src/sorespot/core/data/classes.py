@@ -11,8 +11,9 @@ from sorespot.core import notices
 from sorespot.core.data.label_arrays import OTHER, UNLABELLED, UNSURE, Label
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.tables import Table
-from sorespot.core.data.values import as_number, folded, visible
+from sorespot.core.data.values import as_number, folded
 from sorespot.core.errors import InputError, first_few, suggestion
+from sorespot.core.signs import visible
 
 _SPECIAL = {"": UNLABELLED, "_other": OTHER, "_unsure": UNSURE}
 

@@ -67,7 +67,7 @@ def _holds_other_files(folder: str, names: Mapping[int, str], source: Source) ->
     return False
 
 
-def _is_of_other_data(folder: str, names: Mapping[int, str], source: Source) -> bool:
+def is_of_other_data(folder: str, names: Mapping[int, str], source: Source) -> bool:
     """A data set's parts often use the same names for their files. `names` are the file's paths, by row of the data."""
     file = source.file(next(iter(names)))
     own = [source.path.stem, source.path.parent.name] if source.path else []
@@ -88,7 +88,7 @@ def _under_one_folder(ids: dict[int, str], source: Source, where: str, is_first:
                 under[folder].append((row, at))
     own = {source.path.stem, source.path.parent.name} if source.path else set()
     folders = [
-        folder for folder in under if not _is_of_other_data(folder, {row: ids[at] for row, at in under[folder]}, source)
+        folder for folder in under if not is_of_other_data(folder, {row: ids[at] for row, at in under[folder]}, source)
     ]
     folders = [folder for folder in folders if PurePosixPath(folder).name in own] or folders
     if under and not folders and is_first:

@@ -13,6 +13,7 @@ from sorespot.core.data.metadata import as_texts, heading_of
 from sorespot.core.data.score_columns import (
     ROUNDING,
     ScoreColumns,
+    are_ticks,
     as_probabilities,
     numbers_in,
     score_columns,
@@ -21,6 +22,7 @@ from sorespot.core.data.score_columns import (
 )
 from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS, Table, read_table, table_of
 from sorespot.core.errors import InputError, first_few, first_line
+from sorespot.core.task import HeadTask, Task
 
 _INDEX_HEADINGS = ("unnamed:_0", "__index_level_0__")
 """What pandas calls an index that has no name."""
@@ -43,10 +45,15 @@ class Known:
     """Those that the user named."""
     labels: Sequence[str]
     """Those that the data has."""
-    task: object
+    task: Task | None
     """None unless the user gave it."""
     output: str
     """The card's: "logits", "probabilities" or "auto"."""
+
+    @property
+    def gives_several(self) -> bool:
+        """Whether an input may have several of its classes."""
+        return isinstance(self.task, HeadTask) and not self.task.chooses_one_class
 
 
 @dataclass(frozen=True)
@@ -67,9 +74,16 @@ class Predictions:
     """Whether its answers are headed as true labels are."""
     order_is_stated: bool = False
     """Whether the user gave the order of its classes."""
+    in_sorted_order: tuple[Sequence[str], np.ndarray] | None = None
+    """Its classes and scores, where one column put them in another order. Its stored fingerprint is of these."""
+
+    @property
+    def is_hard(self) -> bool:
+        """Whether it has answers alone, as scores of 0 and 1."""
+        return self.output == "probabilities" and are_ticks(self.scores)
 
 
-def _refuse_odd_sums(name: str, ids: Sequence[str], scores: np.ndarray, task: object) -> None:
+def _refuse_odd_sums(name: str, ids: Sequence[str], scores: np.ndarray, task: Task | None) -> None:
     odd = np.flatnonzero((np.abs(np.nansum(scores, 1) - 1) > slack_of(scores)) & ~np.isnan(scores).all(1))
     if len(odd) <= _MOST_ODD_SUMS * len(scores) and (not task or np.nanmax(scores) > 1):
         raise InputError(
@@ -83,7 +97,7 @@ def _are_logits(name: str, scores: np.ndarray, known: Known) -> bool:
     low, high = np.nanmin(scores), np.nanmax(scores)
     if low >= 0 and high <= 1:
         return False
-    has_threshold = scores.shape[1] == 1 or known.task not in (None, "classification")
+    has_threshold = scores.shape[1] == 1 or known.gives_several
     if low >= 0 or (has_threshold and high <= 0) or known.output == "probabilities":
         likely = "percent" if low >= 0 else "logarithms of probabilities"
         raise InputError(
@@ -132,17 +146,29 @@ def _chosen(answers: Sequence[str] | None) -> list[str]:
     return sorted({answer for answer in answers or () if special_label(answer) is None})
 
 
-def _of_answers(table: Table, ids: Sequence[str], answers: Sequence[str], known: Known) -> Predictions:
-    name, cells = str(table.path), table.column(*_CONFIDENCE_HEADINGS)
-    if cells is None:
-        raise InputError(
-            f'{name}: needs a "confidence" column of numbers beside "predicted", or a score for each class.'
-        )
-    confidence = scores_in(table, cells)
-    names = list(known.classes or _every_class(name, _chosen(answers), known.labels))
-    if (count := len(names)) < 2:
+def _classes_answered(name: str, answers: Sequence[str], known: Known) -> list[str]:
+    if known.gives_several:
+        raise InputError(f"{name}: for several labels, give a column for each, with its score or with 0 and 1.")
+    chosen = _chosen(answers)
+    usual = Classes(known.classes or known.labels)
+    further = numbers_in([answer for answer in chosen if usual.find(answer) is None])
+    if further is not None and (further % 1 > 0).any():
+        raise InputError(f"{name}: its answers ({first_few(chosen, 3)}) look like scores. Head them with their class.")
+    names = list(known.classes or _every_class(name, chosen, known.labels))
+    if len(names) < 2:
         raise InputError(f"{name}: names only one class. Name them all with --classes.")
+    return names
+
+
+def _of_answers(table: Table, ids: Sequence[str], answers: Sequence[str], known: Known) -> Predictions:
+    name = str(table.path)
+    names = _classes_answered(name, answers, known)
+    count = len(names)
     chosen = Classes(names).named(answers, table.where)
+    if (cells := table.column(*_CONFIDENCE_HEADINGS)) is None:
+        ticks = np.where(chosen[:, None] >= 0, np.arange(count) == chosen[:, None], np.nan)
+        return Predictions(name, ids, ticks, names, "probabilities")
+    confidence = scores_in(table, cells)
     confidence = np.where(chosen >= 0, confidence / (100 if np.nanmax(confidence, initial=0) > 1.5 else 1), np.nan)
     if len(odd := np.flatnonzero((confidence < 1 / count - ROUNDING) | (confidence > 1 + ROUNDING))):
         raise InputError(
@@ -167,7 +193,12 @@ def _of_one_column(table: Table, ids: Sequence[str], columns: ScoreColumns, know
         raise InputError(f'{name}: "0" is what pandas calls any column. Head it with its class, as in prob_1.')
     one = _scored(name, ids, values[:, None], names, known)
     other = 1 - one.scores if one.output == "probabilities" else -one.scores
-    return replace(one, scores=one.scores if position else other, answers=answers)
+    if position:
+        return replace(one, answers=answers)
+    if known.classes or numbers_in(names) is not None:
+        return replace(one, scores=other, answers=answers)
+    # A threshold and a curve are on the second class, so that is the column's.
+    return replace(one, classes=names[::-1], answers=answers, in_sorted_order=(names, other))
 
 
 def _of_columns(table: Table, ids: Sequence[str], columns: ScoreColumns, known: Known) -> Predictions | None:

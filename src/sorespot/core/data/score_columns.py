@@ -33,13 +33,17 @@ class ScoreColumns:
 
     @property
     def are_ticks(self) -> bool:
-        """Only 0 and 1, as true labels are."""
-        return all(np.isin(values[~np.isnan(values)], (0, 1)).all() for values in self.scores.values())
+        return all(map(are_ticks, self.scores.values()))
 
     @property
     def are_the_models(self) -> bool:
         """Whether their titles say so."""
         return bool(self.mark) and not self.mark.startswith("class")
+
+
+def are_ticks(values: np.ndarray) -> bool:
+    """Whether there are only 0 and 1, as in true labels and in hard answers."""
+    return bool(((values == 0) | (values == 1) | np.isnan(values)).all())
 
 
 def numbers_in(cells: Sequence[str]) -> np.ndarray | None:

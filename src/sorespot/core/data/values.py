@@ -30,14 +30,6 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:[-+\d:.z]*)?")
 _YEAR_LAST = re.compile(r"(\d\d?)([./-])(\d\d?)\2(\d\d|\d{4})(?![\d./-])")
 _YEAR_FIRST = re.compile(r"\d{4}([./-])\d\d?\1\d\d?(?![\d./-])")
 _MONTH_NAMED = re.compile(r"(?=.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))(?=.*\b\d{4}\b).*\b\d\d?\b")
-_CONTROL_PICTURES = 0x2400
-_SIGNS = {code: _CONTROL_PICTURES + code for code in range(32) if chr(code) not in "\t\n\r"}
-_SIGNS |= dict.fromkeys([*range(0xD800, 0xE000), 0xFFFE, 0xFFFF], 0xFFFD)
-
-
-def visible(text: str) -> str:
-    """With Unicode's sign for each control character, such as ␇, and with � for what is no character at all."""
-    return text.translate(_SIGNS)
 
 
 def folded(text: str) -> str:

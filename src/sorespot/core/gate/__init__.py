@@ -1,6 +1,7 @@
 """Whether a new model may replace an old one. `diff` and `repair` both ask this, and it passes only on evidence."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -29,8 +30,14 @@ class Gate:
     tolerance: float
     """As a share of the inputs. With costs, it is that many of the cheapest mistake."""
     costs: MistakeCosts | None = None
+    measured: Mapping[str, Change] | None = None
+    """The changes to judge in place of accuracy's, the headline first."""
+    judges_classes: bool = True
+    """Not where the measure that is asked for has no threshold, as a class's recall has."""
 
     NOUNS: ClassVar = ("class", "classes")
+    DECISION: ClassVar = "input"
+    """What each entry of the matches is about."""
 
     @cached_property
     def saving(self) -> Saving | None:
@@ -39,7 +46,13 @@ class Gate:
     @cached_property
     def rates(self) -> dict[str, Change]:
         """The changes that must each be shown to lie within the tolerance. In all of them, higher is better."""
+        if self.measured:
+            return dict(self.measured)
         return {"saving": self.saving} if self.saving else {"accuracy": self.versions.accuracy, **self.further_rates()}
+
+    @property
+    def headline(self) -> Change:
+        return next(iter(self.rates.values()))
 
     def further_rates(self) -> dict[str, Tally]:
         among_classes = self.versions.among_classes()
@@ -59,22 +72,37 @@ class Gate:
 
     @property
     def lost(self) -> list[ClassChange]:
-        return [one for one in self.by_class if one.is_lost]
+        return [one for one in self.by_class if one.is_lost and self.judges_classes]
 
     @property
     def in_doubt(self) -> list[ClassChange]:
-        return [one for one in self.by_class if len(one.in_doubt)]
+        return [one for one in self.by_class if len(one.in_doubt) and self.judges_classes]
 
     @cached_property
     def unproven(self) -> list[str]:
         """Classes that may be lost, and that have too few inputs to tell: those are all missing, or all regressed."""
-        names, versions = self.classes.names, self.versions
-        missing, answered = (
-            versions.old[rows].class_counts(len(names))[1] for rows in (versions.missing, versions.answered)
-        )
-        unread = [name for name, gone, seen in zip(names, missing, answered) if gone and not seen]
-        wiped = (one for one in self.by_class if one.is_wiped_out and not one.is_lost)
+        versions = self.versions
+        unseen = self._sizes(versions.missing | versions.lacking)
+        seen = self._sizes(versions.compared)
+        unread = [name for name, gone, here in zip(self.classes.names, unseen, seen) if gone and not here]
+        wiped = (one for one in self.by_class if one.is_wiped_out and not one.is_lost and self.judges_classes)
         return [one.name for one in wiped if one.recall.regressed >= _FEWEST_TO_WIPE_OUT] + unread
+
+    def _sizes(self, inputs: np.ndarray) -> np.ndarray:
+        return self.versions.old[inputs].class_counts(len(self.classes.names))[1]
+
+    @cached_property
+    def absent(self) -> list[str]:
+        """Classes without an input. Where labels are lacking, the old model's answer stands in."""
+        old = self.versions.old[self.versions.counted]
+        called = old[~old.labelled & old.answered].class_counts(len(self.classes.names))[2]
+        sizes = self._sizes(self.versions.counted) + called
+        return [name for name, size in zip(self.classes.names, sizes) if not size]
+
+    @property
+    def untested_costs(self) -> list[str]:
+        """Absent classes whose mistakes cost more than others."""
+        return self.costs.dear_among(self.absent, self.classes.names) if self.costs else []
 
     def rates_that_are(self, verdict: Verdict) -> dict[str, Change]:
         return {name: tally for name, tally in self.rates.items() if tally.verdict(self.tolerance) == verdict}
@@ -83,9 +111,11 @@ class Gate:
     def verdict(self) -> Verdict:
         if self.lost or self.rates_that_are("worse"):
             return "worse"
-        if self.in_doubt or self.unproven or self.rates_that_are("undecided") or self.versions.clusters.are_too_few:
+        if self.in_doubt or self.unproven or self.untested_costs or self.rates_that_are("undecided"):
             return "undecided"
-        return (self.saving or self.versions.accuracy).verdict(self.tolerance)
+        if self.versions.clusters.are_too_few:
+            return "undecided"
+        return self.headline.verdict(self.tolerance)
 
     @property
     def passed(self) -> bool:

@@ -66,8 +66,8 @@ class _Moves:
 def _moves(versions: Versions, position: int) -> list[_Moves]:
     old, new = versions.old, versions.new
     before, after, truth = (old.naming(v, position) for v in (old.answer, new.answer, old.truth))
-    has = np.where(old.labelled, truth, before & after) & versions.answered
-    gains = after.astype(np.int8) - before
+    has = np.where(old.labelled, truth, before & after) & versions.compared
+    gains = (after.astype(np.int8) - before) * versions.compared
 
     def of(possible: np.ndarray, sign: int, hits: int | None) -> _Moves:
         own = sign * gains * (possible | ~old.labelled)

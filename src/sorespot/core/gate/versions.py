@@ -9,7 +9,7 @@ from sorespot.core.costs import MistakeCosts
 from sorespot.core.data.label_arrays import OTHER, equal
 from sorespot.core.matches import Matches
 from sorespot.core.stats.clusters import Clusters
-from sorespot.core.stats.paired import Tally, tally_of
+from sorespot.core.stats.paired import Missing, Tally, tally_of
 from sorespot.core.stats.weighted import Saving
 
 
@@ -32,19 +32,30 @@ class Versions:
     def clusters(self) -> Clusters:
         return self.old.clusters[self.counted]
 
-    @cached_property
-    def answered(self) -> np.ndarray:
-        """By either model."""
-        return self.old.answered | self.new.answered
+    @property
+    def compared(self) -> np.ndarray:
+        """Those that the old model answered. If the new one did not, that is its error."""
+        return self.old.answered
 
     @cached_property
     def missing(self) -> np.ndarray:
         """Neither model answered, so they could hide any difference."""
-        return self.counted & ~self.answered
+        return self.counted & ~self.old.answered & ~self.new.answered
+
+    @cached_property
+    def lacking(self) -> np.ndarray:
+        """Only the new model answered. The old one may have been right, so they never count for the new."""
+        return self.counted & ~self.old.answered & self.new.answered
 
     @cached_property
     def differ(self) -> np.ndarray:
-        return ~equal(self.old.answer, self.new.answer)
+        return ~equal(self.old.answer, self.new.answer) & self.compared
+
+    def _unseen(self, possible: np.ndarray, is_right: np.ndarray) -> Missing:
+        """Of the decisions that may be of some kind, by input. `is_right` marks the new model's."""
+        missing = int(possible[self.missing].sum())
+        lacking = possible[self.lacking]
+        return Missing(missing + int(lacking.sum()), missing + int((lacking & ~is_right[self.lacking]).sum()), missing)
 
     @cached_property
     def unlabelled(self) -> np.ndarray:
@@ -53,7 +64,7 @@ class Versions:
 
     @cached_property
     def fixed(self) -> np.ndarray:
-        return self.new.right & ~self.old.right
+        return self.new.right & ~self.old.right & self.compared
 
     @cached_property
     def regressed(self) -> np.ndarray:
@@ -67,24 +78,34 @@ class Versions:
 
     @cached_property
     def accuracy(self) -> Tally:
-        gains, inputs = self.fixed.astype(np.int8) - self.regressed, np.flatnonzero(self.answered)
+        gains, inputs = self.fixed.astype(np.int8) - self.regressed, np.flatnonzero(self.compared)
         worst, best = gains - (self.unlabelled & self.old.answered), gains + (self.unlabelled & self.new.answered)
         tally = self._tally(inputs, worst[inputs], best[inputs], self.differ[inputs])
-        return replace(tally, missing=int(self.missing.sum()))
+        return replace(tally, missing=self._unseen(self.counted, self.new.right))
 
     def saving(self, costs: MistakeCosts) -> Saving:
         """A disagreement without a label is at worst of the old answer's class, and at best of the new one's."""
-        inputs, levels = np.flatnonzero(self.answered), np.unique(costs.by_class[costs.by_class > 0])
+        inputs, levels = np.flatnonzero(self.compared), np.unique(costs.by_class[costs.by_class > 0])
         true, old, new = (costs.of(classes) for classes in (self.old.truth, self.old.answer, self.new.answer))
 
         def of_cost(cost: float) -> Tally:
             gains = (self.fixed.astype(np.int8) - self.regressed) * (true == cost)
             worst, best = gains - (self.unlabelled & (old == cost)), gains + (self.unlabelled & (new == cost))
             tally = self._tally(inputs, worst[inputs], best[inputs], self.differ[inputs])
-            missing = int((self.missing & ((true == cost) | ~self.old.labelled)).sum())
-            return replace(tally, missing=missing, scale=(len(inputs) + missing) / self.size)
+            missing = self._unseen((true == cost) | ~self.old.labelled, self.new.right)
+            return replace(tally, missing=missing, scale=(len(inputs) + missing.rows) / self.size)
 
         return Saving([of_cost(cost) for cost in levels], levels, costs.cheapest)
+
+    def unseen_shares(self, classes: int) -> tuple[float, float]:
+        """How far the inputs that the old model did not answer may move any measure: down, and up."""
+        sizes = self.old[self.counted].class_counts(classes)[1]
+
+        def share(marked: np.ndarray) -> float:
+            by_class = self.old[marked].class_counts(classes)[1][sizes > 0] / sizes[sizes > 0]
+            return float(max(marked.sum() / max(1, self.size), by_class.mean() if len(by_class) else 0))
+
+        return -share(self.missing | (self.lacking & ~self.new.right)), share(self.missing)
 
     def among_classes(self) -> Tally | None:
         """The change in accuracy without the inputs that are of no class, if any. Those would water it down."""
@@ -99,15 +120,15 @@ class Versions:
         Without a label, the old model's answer stands in for the truth, to count the latter.
         """
         old, new, known = (v.reshape(len(self.old), -1) for v in (self.old.answer, self.new.answer, self.old.truth))
-        labelled, differ = self.old.labelled[:, None], old != new
+        labelled, differ = self.old.labelled[:, None], (old != new) & self.compared[:, None]
         is_base = np.where(labelled, known, old) == among
         possible = (known == truth) | ~labelled
         # A sample of the disagreements stands for all of them, whatever their kind.
         differ &= possible | self.unlabelled.any()
-        at = np.nonzero((is_base | differ) & self.answered[:, None])
+        at = np.nonzero((is_base | differ) & self.compared[:, None])
         lost, won = ((possible & differ & (said == truth))[at].astype(np.int8) for said in (old, new))
         is_known = self.old.labelled[at[0]]
         tally = self._tally(at[0], won * is_known - lost, won - lost * is_known, differ[at])
-        missing = int((possible & (is_base | ~labelled))[self.missing].sum())
-        base = int(is_base[at].sum()) + missing
-        return replace(tally, missing=missing, scale=(tally.rows + missing) / base if base else 0)
+        missing = self._unseen(possible & (is_base | ~labelled), new == known)
+        base = int(is_base[at].sum()) + missing.rows
+        return replace(tally, missing=missing, scale=(tally.rows + missing.rows) / base if base else 0)

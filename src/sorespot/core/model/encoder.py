@@ -22,7 +22,9 @@ from sorespot.core.model.layers import Edit, Layer, override
 from sorespot.core.model.user_code import user_code_key
 from sorespot.core.task import task_named
 
-Capability = Literal["neurons", "overrides", "gradients", "training", "new inputs", "every class's score"]
+Capability = Literal[
+    "neurons", "overrides", "gradients", "training", "new inputs", "every class's score", "confidences"
+]
 Reduce = Callable[[Tensor], Tensor]
 Traced = tuple[Tensor, list[Tensor]]
 """The outputs, and the values of each layer that was read."""

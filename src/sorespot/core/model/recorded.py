@@ -31,6 +31,7 @@ from sorespot.core.task import task_named
 
 PREFIX = "predictions:"
 COMMANDS = ("evaluate", "diff", "select", "estimate", "compare", "drift", "replay")
+_WITHOUT_CONFIDENCES = ("evaluate", "diff", "replay")
 _ONLY_A_FILE = "only its predictions are known"
 _LONGEST_SIDE = 256
 _USUAL_IMAGE = {"image": {"channels": 3, "size": (224, 224)}}
@@ -60,14 +61,18 @@ class RecordedEncoder(Encoder):
         self.lacks = dict.fromkeys(get_args(Capability), _ONLY_A_FILE)
         if viewer.can("neurons"):
             del self.lacks["neurons"]
-        if predictions.is_complete:
+        if not predictions.is_hard:
+            del self.lacks["confidences"]
+        if predictions.is_complete and not predictions.is_hard:
             del self.lacks["every class's score"]
 
     def _forward(self, x: Tensor, read: Sequence[Layer], edits: Sequence[Edit], reduce: Reduce | None) -> Traced:
         raise UnsupportedError(f"{self.name}: this needs to run the model, but {_ONLY_A_FILE}. Give the model itself.")
 
     def weights_fingerprint(self) -> str:
-        return store.fingerprint(list(self.predictions.ids), self.predictions.scores)
+        predictions = self.predictions
+        scores = predictions.in_sorted_order[1] if predictions.in_sorted_order else predictions.scores
+        return store.fingerprint(list(predictions.ids), scores)
 
 
 class Recorded(Subject):
@@ -123,12 +128,13 @@ class Recorded(Subject):
 
     @cached_property
     def format_1_fingerprint(self) -> str:
-        settings = self.classes.names, self.card.task, self.card.threshold
+        stored = self.predictions.in_sorted_order
+        settings = tuple(stored[0]) if stored else self.classes.names, self.card.task, self.card.threshold
         return store.fingerprint(self.encoder.weights_fingerprint(), *settings)
 
     @cached_property
     def behaviour(self) -> str:
-        return store.fingerprint(self.fingerprint, self.viewer.behaviour)
+        return store.fingerprint(self.fingerprint, self.classes.names, self.viewer.behaviour)
 
 
 def _threshold_used(predictions: Predictions) -> float | None:
@@ -179,9 +185,18 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
             f"{name}: `{command}` runs the model, but {_ONLY_A_FILE}. These work: {', '.join(COMMANDS)}."
         )
     given = cards.validated(_input_keys(data, keys), name)
-    task_named(given.task).require("predictions in place of a model")
-    known = Known(given.classes or (), label_names_in(data), given.task if "task" in keys else None, given.output)
+    task = task_named(given.task)
+    task.require("predictions in place of a model")
+    known = Known(given.classes or (), label_names_in(data), task if "task" in keys else None, given.output)
     predictions = read_predictions(path or recipe.model, known)
+    if predictions.is_hard and (command not in _WITHOUT_CONFIDENCES or given.threshold is not None):
+        needing = "a threshold" if command in _WITHOUT_CONFIDENCES else f"`{command}`"
+        raise UnsupportedError(
+            f'{name}: has answers alone, and {needing} needs to know how sure they are. Add a column "confidence", '
+            "or a score for each class."
+        )
+    if given.threshold and predictions.in_sorted_order:
+        notices.warn(f"{name}: the threshold is on its own column, which speaks for {predictions.classes[1]}.")
     origin = Origin(given, name, path, chosen_device(recipe.device), recipe.batch_size)
     plain = {"task": "classification", "classes": None, "threshold": None, "output": "logits"}
     viewer = Subject(_Blind(replace(origin, card=given.model_copy(update=plain))))

@@ -3,16 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sorespot.core import store
+from sorespot.core.card import Card
 from sorespot.core.data.source import Source
 from sorespot.core.model.budget import Budget
 from sorespot.core.model.encoder import Encoder, Reduce
 from sorespot.core.model.layers import Edit, Layer
+from sorespot.core.predictor import Predictor
+from sorespot.core.task import HeadTask
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,10 @@ class Trace:
     """One for each layer that was read."""
 
 
-class Subject:
+class Subject(Predictor):
+    task: HeadTask
+    card: Card
+
     def __init__(self, encoder: Encoder) -> None:
         """It takes what `encoder` takes. `subject_of` gives the subject that its task calls for."""
         self.encoder, self.task, self.head, self.budget = (
@@ -36,8 +43,36 @@ class Subject:
         self.viewer: Subject = self
         """What looks at the inputs. For a model that cannot be run, it is another."""
         self.has_embedding = encoder.embedding is not None
-        self.precision = "fp32"
-        """What is asked of the table of outputs. The methods here compute in the model's own."""
+
+    @property
+    def path(self) -> Path | None:
+        return self.encoder.origin.path
+
+    @property
+    def is_cacheable(self) -> bool:
+        return not self.encoder.random_outputs
+
+    @property
+    def is_large(self) -> bool:
+        return self.budget.is_large
+
+    @property
+    def batch_size(self) -> int:
+        return self.encoder.batch_size
+
+    def halve_batch_size(self) -> None:
+        self.encoder.batch_size //= 2
+
+    def require_running(self, purpose: str) -> None:
+        self.encoder.require("new inputs", purpose, "Give the model itself.")
+
+    @property
+    def threshold(self) -> object:
+        return self.card.threshold
+
+    @property
+    def trained_on(self) -> str | None:
+        return self.card.trained_on
 
     def reader_of(self, source: Source) -> "Subject":
         """The part of it that takes those rows."""

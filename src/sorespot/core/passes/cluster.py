@@ -4,28 +4,32 @@ import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from sorespot.core.data import Source
 from sorespot.core.errors import InputError, import_extra
-from sorespot.core.model import Recipe, Subject
+from sorespot.core.model import Recipe
 from sorespot.core.model.exactness import exact_on
 from sorespot.core.passes.allocator import keep_freed_memory
+from sorespot.core.passes.chunks import ChunkRunner, Job, run_chunk
 from sorespot.core.passes.ray_connection import connected
-from sorespot.core.passes.runner import Job, Runner, run_chunk
+from sorespot.core.predictor import Predictor
 from sorespot.core.store import Records
+from sorespot.core.task import any_task_named
+
+R = TypeVar("R", bound=ChunkRunner[Any])
 
 
 class _Worker:
     """Loads the model once, and reads its own rows of the source."""
 
-    def __init__(self, recipe: Recipe, shared: Any) -> None:
+    def __init__(self, task: str, recipe: Recipe, shared: Any) -> None:
         torch.set_num_threads(1)
         keep_freed_memory()
-        self._subject = recipe.build()
+        self._subject = any_task_named(task).build(recipe)
         self._job, self._source, self._chunks = import_extra("ray", "ray").get(shared)
 
     def __call__(self, batch: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -46,7 +50,7 @@ class _Worker:
 class _Cluster:
     ray: Any
     recipe: Recipe
-    subject: Subject
+    subject: Predictor
     workers: int
     gpus_each: int
 
@@ -57,7 +61,7 @@ class _Cluster:
         numbers = ray.data.from_items([{"chunk": number} for number in chunks], override_num_blocks=len(chunks))
         results = numbers.map_batches(
             _Worker,
-            fn_constructor_args=(recipe, ray.put((job, source, chunks))),
+            fn_constructor_args=(self.subject.task.name, recipe, ray.put((job, source, chunks))),
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=min(self.workers, len(chunks))),
             num_cpus=1,
@@ -71,12 +75,12 @@ class _Cluster:
 
 
 @contextmanager
-def on_cluster(runner: Runner, recipe: Recipe, address: str | None) -> Iterator[Runner]:
+def on_cluster(runner: R, recipe: Recipe, address: str | None) -> Iterator[R]:
     """`runner`, with its large passes sent to Ray at `address`, which may be "local". Without one, as it is."""
     if address is None:
         yield runner
         return
-    runner.subject.encoder.require("new inputs", "--ray", "Leave it out.")
+    runner.subject.require_running("--ray")
     with connected(address) as ray:
         resources = ray.cluster_resources()
         gpus = 0 if str(recipe.device) == "cpu" else int(resources.get("GPU", 0))

@@ -1,21 +1,19 @@
-"""Running a job over a source, chunk by chunk, and keeping each finished chunk."""
+"""Passes of a model with a head, which read its table of outputs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 from torch import Tensor
 
-from sorespot.core import notices, randomness, store
+from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.sampling import stratified_order
 from sorespot.core.model import Subject
 from sorespot.core.model.recorded import Recorded
 from sorespot.core.passes import precision
-from sorespot.core.passes.answering import is_out_of_memory
+from sorespot.core.passes.chunks import ChunkRunner, joined
 from sorespot.core.passes.recorded import RecordedTable
 from sorespot.core.passes.table import MOST_BLOCK_ROWS, Column, Outputs, OutputTable, block_rows
 from sorespot.core.store import Records
@@ -23,48 +21,8 @@ from sorespot.core.store import Records
 _BLOCKS_ON_A_GPU = 32
 """Of the table, in one chunk. Reading ahead starts afresh in each chunk, and a GPU would wait for it."""
 
-Job = Callable[[Subject, Source, np.ndarray], Records]
-"""From some rows to their records, which have the rows that they describe under "row"."""
 Measure = Callable[[Outputs], Mapping[str, Tensor]]
 """From a batch of the table's rows to a few numbers for each."""
-
-
-class Workers(Protocol):
-    def map(self, job: Job, source: Source, chunks: Mapping[int, np.ndarray]) -> Iterator[tuple[int, Records]]:
-        """Each chunk's number and `run_chunk` records, in any order."""
-
-
-def joined(parts: Sequence[Records]) -> Records:
-    filled = [part for part in parts if len(part["row"])] or parts[:1]
-    return {key: np.concatenate([part[key] for part in filled]) for key in filled[0]}
-
-
-def _within_memory(subject: Subject, compute: Callable[[], Records]) -> Records:
-    while True:
-        try:
-            return compute()
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error) or subject.encoder.batch_size == 1:
-                raise
-            subject.encoder.batch_size //= 2
-            notices.warn("memory ran out, so the batch size was halved. --batch-size sets it.")
-
-
-def run_chunk(job: Job, subject: Subject, source: Source, rows: np.ndarray) -> Records:
-    """The job's records, and what the source noticed while reading: that must outlive this process too."""
-    subject = subject.reader_of(source)
-    return _within_memory(subject, partial(job, subject, source, rows)) | _noticed(source, rows)
-
-
-def _noticed(source: Source, rows: np.ndarray, tag: object = "") -> Records:
-    skipped, cut = (np.intersect1d(rows, list(noted)) if noted else rows[:0] for noted in (source.skipped, source.cut))
-    reasons = np.array([source.skipped[row] for row in skipped], str)
-    return {f"_skipped{tag}": skipped, f"_reasons{tag}": reasons, f"_cut{tag}": cut}
-
-
-def _hand_back(records: Records, source: Source, tag: object = "") -> None:
-    source.skipped |= dict(zip(records.pop(f"_skipped{tag}").tolist(), records.pop(f"_reasons{tag}").tolist()))
-    source.cut.update(records.pop(f"_cut{tag}").tolist())
 
 
 def measure_rows(
@@ -77,36 +35,15 @@ def measure_rows(
 
 
 @dataclass(frozen=True)
-class Runner:
-    subject: Subject
-    seed: int = 0
-    cached: bool = False
-    workers: Workers | None = None
+class Runner(ChunkRunner[Subject]):
     _agreements: dict[tuple[Subject, Source], precision.Agreement] = field(
         default_factory=dict, compare=False, repr=False
     )
 
     @property
-    def local(self) -> "Runner":
-        """For small jobs, which are not worth sending anywhere."""
-        return replace(self, workers=None)
-
-    @property
     def viewing(self) -> "Runner":
         """For what an input looks like, whether or not the model has an answer for it."""
         return replace(self, subject=self.subject.viewer)
-
-    def sample(
-        self, source: Source, count: int, purpose: str, among: np.ndarray | None = None, y: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Up to `count` rows at random, in order. With `y`, the class of every row of the source, it is stratified."""
-        rows = np.arange(len(source)) if among is None else among
-        if len(rows) <= count:
-            return rows
-        generator = np.random.default_rng(randomness.keys_of([purpose], self.seed))
-        if y is None or (y[rows] == y[rows[0]]).all():
-            return np.sort(generator.choice(rows, count, replace=False))
-        return np.sort(rows[stratified_order(y[rows], generator)[:count]])
 
     def table(self, source: Source) -> OutputTable:
         if isinstance(self.subject, Recorded):
@@ -135,62 +72,6 @@ class Runner:
     def _outputs(self, source: Source, rows: np.ndarray, column: Column) -> Outputs:
         return self.table(source).read(self.subject, source, rows, column)
 
-    def cache_key(self, sources: Iterable[Source | None], *options: object) -> str | None:
-        """None where the work must not be cached."""
-        return self._key(sources, self.subject.precision, *options)
-
-    def _key(self, sources: Iterable[Source | None], *options: object) -> str | None:
-        if not self.cached or self.subject.encoder.random_outputs:
-            return None
-        prints = ["" if source is None else source.fingerprint for source in sources]
-        return None if None in prints else store.fingerprint(self.subject.behaviour, self.seed, prints, *options)
-
-    def once(self, key: str | None, compute: Callable[[], Records], sources: Sequence[Source]) -> Records:
-        """`compute`, which reads `sources`, or what it gave before under this key."""
-        if key is None:
-            return _within_memory(self.subject, compute)
-        if (records := store.recall(key)) is None:
-            with notices.skips() as skips:
-                records = _within_memory(self.subject, compute)
-            records["_not_checked"] = np.array(list(skips.items()), str)
-            for tag, source in enumerate(sources):
-                records |= _noticed(source, np.arange(len(source)), tag)
-            store.remember(key, records)
-        for check, reason in records.pop("_not_checked").tolist():
-            notices.skip(check, reason)
-        for tag, source in enumerate(sources):
-            _hand_back(records, source, tag)
-        return records
-
-    def chunks(
-        self, source: Source, job: Job, task: str, rows: np.ndarray, size: int, key: str | None = None
-    ) -> Iterator[Records]:
-        """Each chunk's records, in order. With a `key`, finished chunks are kept and reused."""
-        chunks = dict(enumerate(np.split(rows, range(size, len(rows), size))))
-        names = {number: key and store.fingerprint(key, task, chunk) for number, chunk in chunks.items()}
-        missing = {n: chunk for n, chunk in chunks.items() if not ((name := names[n]) and store.holds(name))}
-        remote = self.workers.map(job, source, missing) if self.workers and missing else None
-        arrived: dict[int, Records] = {}
-
-        def keep(number: int, records: Records) -> None:
-            arrived[number] = records
-            passing = "partial" in records or any("memory" in reason for reason in records["_reasons"])
-            if (name := names[number]) and not passing:
-                store.remember(name, records)
-
-        for number in notices.track(chunks, task):
-            if number not in missing and (recalled := store.recall(names[number] or "")):
-                arrived[number] = recalled
-            while remote and number in missing and number not in arrived:
-                keep(*next(remote))
-            if number not in arrived:
-                keep(number, run_chunk(job, self.subject, source, chunks[number]))
-            records = arrived.pop(number)
-            _hand_back(records, source)
-            yield records
-        if remote:
-            next(remote, None)
-
     def measure(
         self,
         source: Source,
@@ -206,22 +87,5 @@ class Runner:
         size = min(MOST_BLOCK_ROWS, _BLOCKS_ON_A_GPU * block_rows(self.subject)) if is_fast else None
         return self.run(source, job, task, rows, key, size)
 
-    def chunk_size(self, rows: np.ndarray) -> int:
-        """Even a small pool should reach every worker."""
-        size = block_rows(self.subject)
-        return max(64, min(size, len(rows) // 8)) if self.workers else size
-
-    def run(
-        self,
-        source: Source,
-        job: Job,
-        task: str,
-        rows: np.ndarray | None = None,
-        key: str | None = None,
-        size: int | None = None,
-    ) -> Records:
-        rows = np.arange(len(source)) if rows is None else rows
-        records = joined(list(self.chunks(source, job, task, rows, size or self.chunk_size(rows), key)))
-        if not len(records["row"]):
-            raise source.nothing_readable()
-        return records
+    def block_rows(self) -> int:
+        return block_rows(self.subject)

@@ -1,7 +1,6 @@
 """A gate's outcome as JUnit XML."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +8,7 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from sorespot.core.errors import InputError
-
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+from sorespot.core.runs.xml_files import xml_bytes
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,8 @@ def withdraw(junit: str | os.PathLike[str] | None) -> None:
         raise InputError(f"{path}: cannot be replaced ({error.strerror}). Choose another --junit.") from error
 
 
-def junit_bytes(cases: Sequence[Case], seconds: float) -> bytes:
-    """One pass answers all the cases, so they share its time evenly."""
+def junit_bytes(cases: Sequence[Case], seconds: float, told: Sequence[str] = ()) -> bytes:
+    """One pass answers all the cases, so they share its time evenly. `told` are the run's verdict and notes."""
     outcomes = [case.outcome for case in cases]
     totals = {
         "tests": len(cases),
@@ -45,10 +43,11 @@ def junit_bytes(cases: Sequence[Case], seconds: float) -> bytes:
     }
     suite = ElementTree.Element("testsuite", {key: str(value) for key, value in totals.items()}, name="sorespot")
     for case in cases:
-        name, group, message = (_NOT_XML.sub("?", text) for text in (case.name, case.group, case.message))
-        element = ElementTree.SubElement(
-            suite, "testcase", name=name, classname=group, time=f"{seconds / len(cases):.3f}"
-        )
+        time = f"{seconds / len(cases):.3f}"
+        element = ElementTree.SubElement(suite, "testcase", name=case.name, classname=case.group, time=time)
         if case.outcome != "passed":
-            ElementTree.SubElement(element, case.outcome, message=message).text = message  # GitLab reads the text
-    return bytes(ElementTree.tostring(suite, "utf-8", xml_declaration=True))
+            ElementTree.SubElement(element, case.outcome, message=case.message).text = case.message  # for GitLab
+    if cases and told:  # in a case, where CI pages show it: the first that fails, if any does
+        first = suite[outcomes.index("failure") if "failure" in outcomes else 0]
+        ElementTree.SubElement(first, "system-out").text = "\n".join(told)
+    return xml_bytes(suite, declaration=True)

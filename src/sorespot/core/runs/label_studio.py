@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
-from sorespot.core.data.values import visible
 from sorespot.core.medium import Preview
 from sorespot.core.runs.xml_files import xml_bytes
+from sorespot.core.signs import visible
 
 if TYPE_CHECKING:
     from sorespot.core.runs.labelling import Question

@@ -15,11 +15,11 @@ from torch.utils.data import Dataset
 from sorespot.core.data import Source
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
-from sorespot.core.model import Subject
+from sorespot.core.predictor import Predictor
 from sorespot.core.runs.result import Result
 
 PathLike = str | os.PathLike[str]
-Model = PathLike | torch.nn.Module | Subject
+Model = PathLike | torch.nn.Module | Predictor
 Data = PathLike | np.ndarray | torch.Tensor | Dataset[Any] | Iterable[object] | Source
 TrialList = PathLike | Iterable[Sequence[object]]
 Saved = PathLike | Result
@@ -81,6 +81,14 @@ class Common(TypedDict, total=False):
     overwrite: bool
 
 
+_RUN_OPTIONS = ("card", "seed", "device", "batch_size", "quiet", "out", "overwrite")
+
+
+def card_flags(common: Common) -> dict[str, Any]:
+    """The options that are given, and that describe the model."""
+    return {key: value for key, value in common.items() if key not in _RUN_OPTIONS and value is not None}
+
+
 _SHARED_PARAMETERS = """
 model : str, path or torch.nn.Module
     A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module. Functions that only read its outputs
@@ -94,6 +102,9 @@ cluster : str, optional
     copies and repeated shots are found.
 cost : str, list of str or dict, optional
     What a mistake costs, by the input's true class, as in "defect=20" or ``{"defect": 20}``. Others cost 1.
+allow_chance : bool, default False
+    Judge a model that is no better than chance. By default that is refused, as the model or the data is most often
+    misread.
 junit : str or path, optional
     Also write JUnit XML to this file.
 ray : str, optional

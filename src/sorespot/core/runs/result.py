@@ -4,9 +4,9 @@ import html
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,13 @@ class Output:
     made: date = field(default_factory=date.today)
     saved_in: list[Path] = field(default_factory=list)
 
+    def made_whole(self) -> "Output":
+        """The same with every file and picture made, so that it needs neither the model nor the data."""
+        tables: dict[str, Callable[[], Columns]] = {
+            name: partial(dict, columns()) for name, columns in self.tables.items()
+        }
+        return replace(self, report=self.report.drawn(), files=partial(tuple, list(self.files())), tables=tables)
+
     @cached_property
     def csv_files(self) -> dict[str, bytes]:
         return {name[:-4]: content for name, content in self.files() if name.endswith(".csv") and "/" not in name}
@@ -43,6 +50,10 @@ class Result:
     summary: dict[str, Any]
     """The content of summary.json."""
     _output: Output
+
+    def __getstate__(self) -> dict[str, Any]:
+        with exact_on(self.summary["options"]["device"]):  # heat maps run the model
+            return vars(self) | {"_output": self._output.made_whole()}
 
     @property
     def passed(self) -> bool:
@@ -120,10 +131,7 @@ class Result:
 
     def __repr__(self) -> str:
         report = self._output.report
-        lines = [report.verdict]
-        if not_checked := self.summary["not_checked"]:
-            lines += ["Not checked, or cut short:", *(f"  - {name}: {why}." for name, why in not_checked.items())]
-        lines += report.notes
+        lines = report.lines(self.summary["not_checked"])
         if self.folder:
             lines.append(f"Report: {self.folder / 'report.html'}")
             if report.next:

@@ -1,51 +1,84 @@
-"""What a command does first: load the model, and open the data."""
+"""What every command does first and last: load the model and open the data, and then sum up."""
 
-import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from sorespot.core import card as cards
 from sorespot.core import notices, randomness
-from sorespot.core.data import Source, open_data
-from sorespot.core.data.guessing import guessed_keys
+from sorespot.core.data import Source
 from sorespot.core.data.hashing import format_1_hashes, hashes_of, read_hashes
 from sorespot.core.data.labelled import Labelled, labelled
 from sorespot.core.errors import InputError, suggestion
-from sorespot.core.medium import medium_of
 from sorespot.core.model import Recipe, Subject
 from sorespot.core.model.exactness import exact_on
 from sorespot.core.model.loading import chosen_device
 from sorespot.core.model.pretrained import load_encoder
-from sorespot.core.model.recorded import Recorded, recorded_subject
-from sorespot.core.passes import precision
+from sorespot.core.model.recorded import Recorded
+from sorespot.core.passes import Runner, precision
 from sorespot.core.passes.answering import is_out_of_memory
-from sorespot.core.runs.base_session import RUN_OPTIONS, BaseSession, Tested
-from sorespot.core.runs.folder import check_free
-from sorespot.core.runs.options import Common, at_least
-from sorespot.core.runs.saved_answers import answer_files
+from sorespot.core.predictor import Predictor
+from sorespot.core.runs import summary as summaries
+from sorespot.core.runs.folder import FORMAT, Files, check_free, write_file
+from sorespot.core.runs.frames import Columns
+from sorespot.core.runs.junit import Case, junit_bytes
+from sorespot.core.runs.next_step import card_words, flag_words, word_for
+from sorespot.core.runs.options import Common, at_least, card_flags
+from sorespot.core.runs.report import Next, Report
+from sorespot.core.runs.result import Output, Result
+from sorespot.core.task import Task, any_task_named, task_of
+from sorespot.core.version import VERSION
+
+R = TypeVar("R", bound=Result)
 
 
-class Session(BaseSession):
+class Session:
     def __init__(
         self, command: str, model: Any, example: Any, common: Common, noticed: notices.Notices, encoder: Any = None
     ) -> None:
-        super().__init__(command, model, common, noticed)
+        self.command = command
+        self.noticed = noticed
+        self.seed = common.get("seed", 0)
+        self.started = time.perf_counter()
         self.recipe = recipe_of(model, common)
-        # A card is complete as written; only a bare model takes its input's shape from the data.
-        has_card = str(model).lower().endswith(".toml") if isinstance(model, str | os.PathLike) else False
-        guess = None if has_card else lambda known: guessed_keys(example, known)
-        recorded = None if isinstance(model, Subject) else recorded_subject(self.recipe, command, example, encoder)
-        self.subject = model if isinstance(model, Subject) else recorded or self.recipe.build(guess)
-        self._encoder = None if recorded else encoder
-        if asked := common.get("precision"):  # else a subject that is handed on keeps its own
-            self.subject.viewer.precision = precision.granted(self.subject.viewer, asked)
-        self.task = self.subject.task
-        self.runner = self.task.runner(self.subject, self.seed, cached=True)
+        self._given = model
+        self._common = common
+        self._sources: dict[str, Source] = {}
+        self.model = model if isinstance(model, Predictor) else self._loaded(example, encoder)
+        self.task: Task = self.model.task
+        self.task.require(command)
+        self._encoder = None if isinstance(self.model, Recorded) else encoder
+        if asked := common.get("precision"):  # else a model that is handed on keeps its own
+            self._take_precision(asked)
+        self.passes = self.task.runner(self.model, self.seed, cached=True)
+
+    def _loaded(self, example: Any, encoder: Any) -> Predictor:
+        task = task_in(self.recipe)
+        task.require_options(encoder=encoder)
+        return task.load(self.recipe, self.command, example, encoder)
+
+    def _take_precision(self, asked: str) -> None:
+        if isinstance(self.model, Subject):
+            self.model.viewer.precision = precision.granted(self.model.viewer, asked)
+        elif asked != self.model.precision:
+            notices.skip("--precision", f"a model for {self.task.name} runs in its own")
+
+    @property
+    def runner(self) -> Runner:
+        """`passes`, for work that only a model with a head allows. Other tasks list that in their `cannot`."""
+        assert isinstance(self.passes, Runner)
+        return self.passes
+
+    @property
+    def subject(self) -> Subject:
+        """`model`, for the same work."""
+        return self.runner.subject
 
     def second_opinion(self) -> Subject | None:
         """The `--encoder`, unless it already looks at the inputs in the model's stead."""
@@ -57,28 +90,41 @@ class Session(BaseSession):
 
     def single_inputs(self, data: Any, role: str) -> Source:
         """Images or clips, even for a model that judges pairs of them."""
-        self._sources[role] = open_data(data, medium_of(self.subject.card), role).inputs
+        self._sources[role] = self.task.inputs(self.model, data, role).inputs
         return self._sources[role]
 
     def data(self, data: Any, role: str, trials: Any = None) -> Source:
         """What the model judges. A pool's labels are not read, and other labels may set the threshold."""
-        source = self._opened(data, role, trials, [])[0]
+        source = self._opened(data, role, trials, None)[0]
         if role != "pool":
-            self.task.settle(self.runner, source, None)
+            self.task.settle(self.passes, source, None)
         return source
 
     def data_and_answers(self, data: Any, trials: Any, labels: Any) -> tuple[Source, list[Any]]:
         """With the files of labels that are still to be read. No threshold is set."""
-        return self._opened(data, "data", trials, answer_files(labels))
+        return self._opened(data, "data", trials, labels)
 
-    def _opened(self, data: Any, role: str, trials: Any, files: list[Any]) -> tuple[Source, list[Any]]:
-        source = open_data(data, medium_of(self.subject.card), role)
-        if trials is not None:
-            self.task.require("--trials")
-        files = self.task.read_first(files, source.inputs)
+    def _opened(self, data: Any, role: str, trials: Any, labels: Any) -> tuple[Source, list[Any]]:
+        source = self.task.inputs(self.model, data, role)
+        self.task.require_options(trials=trials)
+        files = self.task.read_first(labels, source.inputs)
         self._sources[role] = self.task.open(self, data, source, trials, role == "pool")
-        self.subject.answers(self._sources[role])  # a file of predictions is matched to the main data first
+        if isinstance(self.model, Recorded):
+            self.model.answers(self._sources[role])  # a file of predictions is matched to the main data first
         return self._sources[role], files
+
+    def hold_threshold(self, source: Source, gate: str) -> None:
+        """Before a gate on answers at a threshold. One that was fitted to `source` would move to wherever it passes."""
+        if not self.task.needs_threshold or self.model.threshold is not None:
+            return
+        threshold = self.task.unfitted_threshold(source)
+        if threshold is None:
+            raise InputError(
+                f"{gate} depends on the threshold, and {self.model.name} has none. One that is fitted to this data "
+                "would suit any model. Put the `threshold` that you deploy in its card."
+            )
+        self.model.adopt_threshold(threshold)
+        notices.skip("the threshold", f"the model has none, so {threshold:g} is used. Put yours in its card")
 
     def labelled(self, data: Any, role: str) -> Labelled:
         return labelled(self.data(data, role), self.subject.classes)
@@ -90,13 +136,13 @@ class Session(BaseSession):
         return known
 
     def _trained_on(self, source: Source, rows: np.ndarray) -> list[int]:
-        if not (trained_on := read_hashes(self.subject.card.trained_on)):
+        if not (trained_on := read_hashes(self.model.trained_on)):
             return []
         found, earlier = hashes_of(source, rows), format_1_hashes(source, rows)
         return [row for row, own in found.items() if own in trained_on or earlier.get(row) in trained_on]
 
     def warn_if_trained_on(self, source: Source) -> None:
-        rows = self.runner.sample(source.inputs, 20_000, "overlap")
+        rows = self.passes.sample(source.inputs, 20_000, "overlap")
         if seen := len(self._trained_on(source.inputs, rows)):
             notices.warn(
                 f"{source.name}: this model's repair trained on {seen} of the {len(rows)} inputs checked, "
@@ -108,29 +154,79 @@ class Session(BaseSession):
         inputs = source.inputs_of(rows)
         is_new = ~np.isin(inputs, self._trained_on(source.inputs, np.unique(inputs))).any(1)
         if not is_new.any():
-            raise InputError(f"{source.name}: the repair of {self.subject.name} trained on all of it. Give other data.")
+            raise InputError(f"{source.name}: the repair of {self.model.name} trained on all of it. Give other data.")
         if not is_new.all():
             left_out = f"{(~is_new).sum():,} of {len(rows):,} rows are left out"
             notices.skip(
-                f"what {Path(self.subject.name).name} trained on", f"{left_out}, as they would flatter its repair"
+                f"what {Path(self.model.name).name} trained on", f"{left_out}, as they would flatter its repair"
             )
         return rows[is_new]
 
-    def tested(self) -> Tested:
-        subject = self.subject
-        if isinstance(subject, Recorded):
-            subject.tell_unused()
-        further = {"threshold_in_use": subject.card.threshold} if self.task.needs_threshold else {}
-        encoder = subject.encoder
-        return Tested(
-            subject.name, encoder.origin.path, subject.fingerprint, str(subject.device), encoder.batch_size, further
-        )
+    def next(self, purpose: str, command: str, *arguments: Any, **flags: Any) -> Next:
+        """A command with the same model. Values that are not paths or text appear as placeholders."""
+        positional = [word_for(self._given, "MODEL"), *(word_for(value, "DATA") for value in arguments)]
+        return Next(purpose, [command, *positional, *flag_words(flags), *card_words(self._common)])
+
+    def _whole_summary(self, own: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+        self.model.tell_unused()
+        run_options = {"seed": self.seed, "device": str(self.model.device), "batch_size": self.model.batch_size}
+        whole = {
+            "format": FORMAT,
+            "version": VERSION,
+            "command": self.command,
+            "status": "complete",
+            "not_checked": self.noticed.not_checked,
+            "seconds": round(time.perf_counter() - self.started, 3),
+            "task": self.task.name,
+            **self.model.reading(),
+            **own,
+            **summaries.of_reading(self._sources),
+            "warnings": self.noticed.warnings,
+            "options": {**options, **card_flags(self._common), **run_options},
+            "model": summaries.of_model(self.model),
+            "data": summaries.of_data(self._sources),
+        }
+        return dict(summaries.as_json(whole))
+
+    def finish(
+        self,
+        kind: type[R],
+        report: Report,
+        summary: Mapping[str, Any],
+        options: Mapping[str, Any],
+        files: Callable[[], Files] = tuple,
+        parts: Mapping[str, Result] | None = None,
+        cases: Callable[[], Sequence[Case]] = tuple,
+        tables: Mapping[str, Callable[[], Columns]] | None = None,
+        **fields: Any,
+    ) -> R:
+        """Make the result, and save it where asked. `cases` go to the file that the options name under "junit"."""
+        whole = self._whole_summary(summary, options)
+        if self.noticed.not_checked and report.level == "fine":
+            report = replace(report, level="note")  # all clear is only for a run that checked everything
+        junit = None
+        if options.get("junit"):
+            told = [*report.lines(self.noticed.not_checked), *self.noticed.warnings]
+            junit = Path(options["junit"]).expanduser(), junit_bytes(cases(), whole["seconds"], told)
+        result = kind(summary=whole, _output=Output(report, files, parts or {}, junit, tables or {}), **fields)
+        if (out := self._common.get("out")) is not None:
+            result.save(out, self._common.get("overwrite", False))
+        if junit:
+            write_file(*junit)
+        return result
 
 
 def recipe_of(model: Any, common: Common) -> Recipe:
-    flags = {key: value for key, value in common.items() if key not in RUN_OPTIONS}
-    keys = cards.merged(common.get("card") or {}, cards.keys_from_flags(flags))
+    keys = cards.merged(common.get("card") or {}, cards.keys_from_flags(card_flags(common)))
     return Recipe(model, keys, common.get("device"), common.get("batch_size"), Path.cwd())
+
+
+def task_in(recipe: Recipe) -> Task:
+    """The task that loads a model. A model with a head may turn out to have another, once it is loaded."""
+    try:
+        return task_of(recipe.model, recipe.card_keys()[2])
+    except InputError:  # loading says what is wrong, or takes a model that has no card
+        return any_task_named()
 
 
 @contextmanager

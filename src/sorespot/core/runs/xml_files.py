@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from sorespot.core.data.values import visible
+from sorespot.core.signs import visible
 
 
 def xml_bytes(root: ElementTree.Element, declaration: bool = False) -> bytes:

@@ -3,9 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
@@ -17,6 +17,13 @@ Verdict = Literal["better", "equivalent", "no_worse", "undecided", "worse"]
 PASSING: tuple[Verdict, ...] = ("better", "equivalent", "no_worse")
 _GROWTH = 1.15  # the steps by which more data is imagined
 _MOST_GROWTH = 1000  # times today's
+
+
+def growth_factors() -> Iterator[float]:
+    """The amounts of data that are imagined, as multiples of today's."""
+    factor = 1.0
+    while factor < _MOST_GROWTH:
+        yield (factor := factor * _GROWTH)
 
 
 def verdict_of(low: float, high: float, tolerance: float) -> Verdict:
@@ -62,12 +69,26 @@ class Change(ABC):
     def grown(self) -> Iterator[tuple[tuple[float, float], "Change"]]:
         """The same with ever more labels, and then more data, each with what `to_decide` gives for it."""
 
+    def in_own_units(self) -> tuple[float | None, float, float]:
+        """The new value minus the old, and its interval, even where lower is better."""
+        return self.change, *self.interval
+
     def verdict(self, tolerance: float) -> Verdict:
         return verdict_of(*self.interval, tolerance)
 
     def to_decide(self, tolerance: float) -> tuple[float, float] | None:
         """If the rates stay as they are: the share of the disagreements to label, and the factor on all the data."""
         return next((needs for needs, more in self.grown() if more.verdict(tolerance) != "undecided"), None)
+
+
+class Missing(NamedTuple):
+    """Rows that the old model did not answer. They are in no comparison, but widen its interval."""
+
+    rows: float = 0
+    losses: float = 0
+    """Those that may have regressed."""
+    gains: float = 0
+    """Those that may have been fixed."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +105,7 @@ class Tally(Change):
     may_regress: float = 0
     """Those two are among the `unlabelled`."""
     design_effect: float = 1
-    missing: float = 0
-    """Further rows, which neither model answered. Each may have gone either way."""
+    missing: Missing = field(default_factory=Missing)
     scale: float = 1
     """Turns a share of the rows into one of those that the rate is about."""
 
@@ -94,8 +114,10 @@ class Tally(Change):
         labelled = self.sampled - self.unlabelled
         return self.disagreements * (self.fixed - self.regressed) / (labelled * self.rows) if labelled else 0.0
 
-    def _of_all_rows(self, share: float, each_missing: int) -> float:
-        return self.scale * (share * self.rows + each_missing * self.missing) / max(1, self.rows + self.missing)
+    def _of_all_rows(self, share: float, side: int) -> float:
+        """The missing rows go against the new model for a `side` of -1, and for it for 1."""
+        unseen = {-1: -self.missing.losses, 0: 0, 1: self.missing.gains}[side]
+        return self.scale * (share * self.rows + unseen) / max(1, self.rows + self.missing.rows)
 
     @property
     def change(self) -> float | None:
@@ -132,8 +154,8 @@ class Tally(Change):
     @property
     def p_value(self) -> float:
         """McNemar's, with the unknown rows taken to even the score."""
-        fixed = min(self.fixed + self.may_be_fixed + self.missing, max(self.fixed, self.regressed))
-        regressed = min(self.regressed + self.may_regress + self.missing, max(self.fixed, self.regressed))
+        fixed = min(self.fixed + self.may_be_fixed + self.missing.gains, max(self.fixed, self.regressed))
+        regressed = min(self.regressed + self.may_regress + self.missing.losses, max(self.fixed, self.regressed))
         return mcnemar(fixed / self.design_effect, regressed / self.design_effect)
 
     @property
@@ -153,17 +175,18 @@ class Tally(Change):
         won, lost = (count / labelled if labelled else 0.5 for count in (self.fixed, self.regressed))
 
         def imagined(size: float, factor: float) -> "Tally":
-            rows, disagreements, size, missing = (factor * n for n in (self.rows, whole, size, self.missing))
+            rows, disagreements, size = (factor * n for n in (self.rows, whole, size))
+            missing = Missing(*(factor * n for n in self.missing))
             return Tally(
                 rows, disagreements, size, won * size, lost * size, 0, 0, 0, self.design_effect, missing, self.scale
             )
 
-        size, factor = labelled, 1.0
+        size = labelled
         while size < whole:
             size = min(whole, math.ceil(size * _GROWTH) + 1)
             yield (size / whole, 1), imagined(size, 1)
-        while factor < _MOST_GROWTH:
-            yield (1, factor := factor * _GROWTH), imagined(whole, factor)
+        for factor in growth_factors():
+            yield (1, factor), imagined(whole, factor)
 
     def _lower_limit(self) -> float:
         edge, bar = 1e-10, Z**2 * self.design_effect

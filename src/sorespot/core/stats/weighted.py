@@ -49,9 +49,7 @@ class Saving(Change):
         least, most = np.transpose([tally.extremes for tally in self.tallies])
         return _sum_between(self.costs / self.unit, least, most, np.array([tally.interval for tally in self.tallies]))
 
-    @property
-    def rise_in_cost(self) -> tuple[float | None, float, float]:
-        """With its interval, in the user's own units."""
+    def in_own_units(self) -> tuple[float | None, float, float]:
         low, high = self.interval
         return None if self.change is None else 0 - self.change * self.unit, -high * self.unit, -low * self.unit
 

@@ -1,27 +1,23 @@
 """`check`: whether a model and its data are usable."""
 
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.hashing import hashes_of
 from sorespot.core.errors import count
-from sorespot.core.model.encoder import Capability
-from sorespot.core.preflight import Finding, card_check
+from sorespot.core.preflight import Finding
 from sorespot.core.preflight.problems import Problem
-from sorespot.core.runs.dispatch import command
-from sorespot.core.runs.options import Common, Data, Model
+from sorespot.core.runs.options import Common, Data, Model, with_common_options
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
-from sorespot.features.check.report import CheckedData, check_report
+from sorespot.features.check.inspection import CheckedData, Inspection
+from sorespot.features.check.report import check_report
+
+__all__ = ["Check", "Inspection", "check"]
 
 _OVERLAP_SAMPLE = 100_000
-_WITHOUT: dict[Capability, str] = {
-    "neurons": "select runs on its outputs alone, and nss, neurons and coverage cannot run",
-    "gradients": "generate uses the weaker swarm, and diagnose cannot look for a backdoor",
-    "training": "repair cannot run",
-}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -32,7 +28,7 @@ class Check(Result):
 
 
 def _overlap(session: Session, first: Source, second: Source) -> list[Problem]:
-    one, other = (hashes_of(s, session.runner.sample(s, _OVERLAP_SAMPLE, "overlap")) for s in (first, second))
+    one, other = (hashes_of(s, session.passes.sample(s, _OVERLAP_SAMPLE, "overlap")) for s in (first, second))
     seen = set(other.values())
     shared = [row for row, content_hash in one.items() if content_hash in seen]
     message = (
@@ -47,7 +43,7 @@ def _overlap(session: Session, first: Source, second: Source) -> list[Problem]:
     return []
 
 
-@command
+@with_common_options
 def check(
     model: Model,
     data: Data | None = None,
@@ -69,7 +65,7 @@ def check(
     -------
     Check
         `problems`, `layers` and the `accuracy` on a sample. It `passed` if there is no problem. For an embedding
-        model, its `summary` has `eer` and `threshold` instead of an accuracy.
+        model, its `summary` has `eer` and `threshold` instead of an accuracy, and for a detector `map50`.
 
     Examples
     --------
@@ -81,44 +77,36 @@ def check(
         role: value for role, value in (("data", data), ("reference", reference), ("pool", pool)) if value is not None
     }
     with session_for("check", model, next(iter(given.values()), None), common) as session:
-        subject, problems, checked = session.subject, [], []
-        if subject.encoder.random_outputs:
-            problems.append(
-                Problem("random", "its outputs are random in eval mode. Pass training=self.training to dropout.")
-            )
-        for capability, loss in _WITHOUT.items():
-            if reason := subject.encoder.lacks.get(capability):
-                notices.warn(f"{subject.name}: {reason}, so {loss}.")
+        inspection = session.task.part(Inspection)(session.passes)
+        problems = inspection.problems_of_the_model()
         sources = {role: session.single_inputs(value, role) for role, value in given.items()}
+        checked = []
         for role, source in sources.items():
-            found = card_check(session.runner, source).examined(use_labels=role != "pool")
+            found = inspection.examined(source, use_labels=role != "pool")
             problems += [Problem(p.kind, f"{source.name}: {p.message}", p.cure) for p in found.problems]
             if found.score is not None:
                 session.warn_if_trained_on(source)
-            checked.append(CheckedData(role, source, session.runner.sample(source, 8, "shown"), found))
+            checked.append(CheckedData(role, source, found))
         if len(sources) > 1:
             problems += _overlap(session, *list(sources.values())[-2:])
-
         first = next((one.found for one in checked if one.found.score is not None), Finding(None, 0, []))
-        kind, scores = subject.task.card_check, subject.task.card_check.summary(first.score, first.threshold)
         if first.score is None:
             notices.skip("accuracy", "no labelled data was given, so the card was not tried against labels")
         messages = [problem.message for problem in problems]
-        step = session.next(
-            *kind.NEXT, None if first.score is None else data, pool=pool if "scan" in kind.NEXT else None
-        )
-        report = check_report(subject, checked, messages, session.noticed.not_checked, step)
-        summary = {
+        tried_on = None if first.score is None else data
+        step = session.next(*inspection.next, tried_on, pool=pool if "scan" in inspection.next else None)
+        summary: dict[str, Any] = {
             "passed": not problems,
             "problems": [{"kind": problem.kind, "message": problem.message} for problem in problems],
-            "task": subject.card.task,
-            **scores,
-            "classes": subject.classes.names,
-            "layers": [{"name": layer.name, "shape": layer.shape} for layer in subject.encoder.layers],
-            "default_layer": subject.encoder.default_layer.name if subject.encoder.layers else None,
-            "lacks": subject.encoder.lacks,
+            **inspection.scores(first.score, first.threshold),
+            **inspection.summary(),
         }
-        names = tuple(layer.name for layer in subject.encoder.layers)
         return session.finish(
-            Check, report, summary, {}, problems=tuple(messages), layers=names, accuracy=scores["accuracy"]
+            Check,
+            check_report(inspection, checked, messages, session.noticed.not_checked, step),
+            summary,
+            {},
+            problems=tuple(messages),
+            layers=tuple(layer["name"] for layer in summary.get("layers", ())),
+            accuracy=summary.get("accuracy"),
         )

@@ -1,46 +1,11 @@
 """The report of a check."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from sorespot.core.data import Source
-from sorespot.core.errors import count
-from sorespot.core.medium import medium_of
-from sorespot.core.model import Subject
-from sorespot.core.preflight import Finding
-from sorespot.core.runs.labelling import previews
-from sorespot.core.runs.report import Next, Report, Section, Table, Tile
-
-
-@dataclass(frozen=True)
-class CheckedData:
-    role: str
-    source: Source
-    shown: np.ndarray
-    found: Finding
-
-
-def _tiles(data: CheckedData) -> Iterator[Tile]:
-    rows = data.source.read(data.shown).rows
-    for row, view in zip(rows.tolist(), previews(data.source, rows)):
-        yield Tile([("", view)], data.source.ids[row])
-
-
-def _sides(shape: Sequence[int]) -> str:
-    return "×".join(map(str, shape))
-
-
-def _layer_rows(subject: Subject) -> list[list[str]]:
-    roles = dict.fromkeys(subject.encoder.key_layers, "excitable neurons")
-    if subject.encoder.layers:
-        roles[subject.encoder.default_layer] = ", ".join(
-            filter(None, ["default for nss", roles.get(subject.encoder.default_layer)])
-        )
-    return [[layer.name, _sides(layer.shape), roles.get(layer, "")] for layer in subject.encoder.layers]
+from sorespot.core.errors import capitalised, count
+from sorespot.core.runs.report import Next, Report
+from sorespot.features.check.inspection import CheckedData, Inspection
 
 
 def _all_clear(checked: Sequence[CheckedData], not_checked: Collection[str]) -> str:
@@ -52,31 +17,25 @@ def _all_clear(checked: Sequence[CheckedData], not_checked: Collection[str]) -> 
 
 
 def check_report(
-    subject: Subject, checked: Sequence[CheckedData], problems: Sequence[str], not_checked: Collection[str], step: Next
+    inspection: Inspection,
+    checked: Sequence[CheckedData],
+    problems: Sequence[str],
+    not_checked: Collection[str],
+    step: Next,
 ) -> Report:
-    layers, scored = _layer_rows(subject), [data for data in checked if data.found.score is not None]
-    width = max((len(name) for name, *_ in layers), default=0)
-    listing = [f"  {name:{width}}  {shape:12}  {role}".rstrip() for name, shape, role in layers]
+    measure = inspection.measure
+    scored = [data for data in checked if data.found.score is not None]
     verdict = f"Found {count(len(problems), 'problem')}." if problems else _all_clear(checked, not_checked)
-    measure, medium = subject.task.card_check.MEASURE, medium_of(subject.card)
-    for found in [data.found for data in scored[:1]]:
-        verdict += f" {measure.capitalize()} on a sample is {found.score:.1%}"
+    if scored:
+        found = scored[0].found
+        verdict += f" {capitalised(measure)} on a sample is {found.score:.1%}"
         verdict += "." if found.threshold is None else f", at a threshold of {found.threshold:g}."
     figures = [
-        (f"{d.found.score:.1%}", f"{measure} on {d.found.size:,} inputs of {Path(d.source.name).name}") for d in scored
+        (f"{data.found.score:.1%}", f"{measure} on {data.found.size:,} inputs of {Path(data.source.name).name}")
+        for data in scored
     ]
-    outputs = max(len(subject.classes.names), subject.encoder.probed.shape[1])
-    figures += [(str(outputs), subject.task.output_noun), (_sides(medium.shape), "input shape")]
-    if subject.card.features:
-        figures.append((_sides(medium.normalise(medium.probes(1)).shape[1:]), "spectrogram"))
-    sections = [
-        Section(
-            f"The {d.role}, as the model is given it", f"{count(len(d.source), 'input')}.", tiles=partial(_tiles, d)
-        )
-        for d in checked
-    ]
-    table = Table(["Name", "Shape", "Used for"], layers)
-    sections.append(Section("Layers", "Any of these can be given to --layer.", table=table))
+    figures += inspection.figures()
+    sections = inspection.sections(checked)
     if problems:
-        return Report(verdict, "problem", [*listing, *problems], figures, sections)
-    return Report(verdict, "fine", listing, figures, sections, step)
+        return Report(verdict, "problem", [*inspection.notes(), *problems], figures, sections)
+    return Report(verdict, "fine", inspection.notes(), figures, sections, step)

@@ -5,16 +5,16 @@ from typing import Unpack
 
 from sorespot.core.errors import InputError
 from sorespot.core.preflight import card_check
-from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
+from sorespot.features.diagnose.diagnoser import Diagnoser
 from sorespot.features.diagnose.examination import examine
 from sorespot.features.diagnose.findings import BACKDOORS, FAULTS, Finding
 from sorespot.features.diagnose.report import Findings
 
-__all__ = ["BACKDOORS", "FAULTS", "Diagnosis", "Finding", "diagnose", "with_common_options"]
+__all__ = ["BACKDOORS", "FAULTS", "Diagnosis", "Finding", "diagnose"]
 
 _ABOUT_ROWS = ("nan",)
 """Problems that are mended by leaving some rows out."""
@@ -27,7 +27,7 @@ class Diagnosis(Result):
     """The ids of all training rows, worst first. Empty without `train`."""
 
 
-@command
+@with_common_options
 def diagnose(
     model: Model, data: Data, *, train: Data | None = None, effort: float = 1, **common: Unpack[Common]
 ) -> Diagnosis:
@@ -56,8 +56,7 @@ def diagnose(
     """
     positive(effort=effort)
     with session_for("diagnose", model, data, common) as session:
-        session.task.require("diagnose")
-        return session.task.diagnose(session, data, train, effort)
+        return session.task.part(Diagnoser).diagnose(session, data, train, effort)
 
 
 def diagnose_classifier(session: Session, data: Data, train: Data | None, effort: float) -> Diagnosis:

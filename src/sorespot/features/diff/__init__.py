@@ -1,21 +1,23 @@
 """`diff`: whether a new model may replace an old one."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.costs import CostOption, read_costs
-from sorespot.core.data.answers import read_answers, with_answers
+from sorespot.core.data import Source
 from sorespot.core.data.entries import several
-from sorespot.core.errors import InputError
+from sorespot.core.errors import InputError, count, first_few
 from sorespot.core.gate import Gate
 from sorespot.core.matching import cluster_notes
+from sorespot.core.passes import ChunkRunner
 from sorespot.core.passes.cluster import on_cluster
-from sorespot.core.runs.dispatch import command
-from sorespot.core.runs.folder import read_run
+from sorespot.core.runs.folder import Run, read_run
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
     Common,
@@ -26,31 +28,28 @@ from sorespot.core.runs.options import (
     Saved,
     TrialList,
     amount,
-    cluster_column,
     number,
     path_of,
     paths_among,
     positive,
+    with_common_options,
 )
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import Session, session_for
-from sorespot.core.stats.paired import Change
-from sorespot.features.diff.blame import blame_layers
-from sorespot.features.diff.changes import Changes
-from sorespot.features.diff.costs import costs_of
+from sorespot.core.runs.suites import is_chosen_to_fail, run_around
+from sorespot.features.diff.comparison import Comparison, Request, Side
 from sorespot.features.diff.report import Findings
-from sorespot.features.diff.slices import by_slice
-from sorespot.features.diff.versions import Version, class_order, new_model
-
-_MOST_ASKED = 10_000
+from sorespot.features.diff.versions import new_model
+from sorespot.features.evaluate import Measure, Scorecard, read_measure
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Diff(Result):
-    """`change` is the new accuracy minus the old, and None until a disagreement has a label."""
+    """`change` is the new value of the `measure` minus the old, and None until a disagreement has a label."""
 
     verdict: str
+    measure: str
     change: float | None
     low: float
     high: float
@@ -61,71 +60,89 @@ class Diff(Result):
     """Each layer's share of the blame, highest first. Empty where the weights cannot be mixed."""
 
 
-def tolerance_of(tolerance: float | str | None) -> float:
+def _tolerance_of(tolerance: float | str | None) -> float:
     points = 1 if tolerance is None else number(str(tolerance).strip().removesuffix("%"), "--tolerance")
     if not 0 <= points <= 100:
-        raise InputError(f"--tolerance is {tolerance}. Give points of accuracy, from 0 to 100.")
+        raise InputError(f"--tolerance is {tolerance}. Give points, from 0 to 100.")
     return float(points / 100)
 
 
-def _name(model: Model, session: Session) -> str:
-    return os.fspath(model) if isinstance(model, str | os.PathLike) else session.subject.name
+def _resumed(data: Any, labels: Any, from_: Saved | None) -> tuple[Any, Sequence[Any], Run | None]:
+    """The data, the labels and the earlier run. An export of a run's sample stands for that run's data."""
+    data = saved_folder(data) if isinstance(data, Result) else data
+    if from_ is not None:
+        return data, several(labels), read_run(saved_folder(from_), "diff")
+    path = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
+    run = run_around(path, "diff") if path and path.exists() else None
+    if run and path and "label-studio" in path.relative_to(run.folder).parts:
+        return run.summary["data"]["data"]["path"], [*several(labels), data], run
+    return data, several(labels), None
 
 
-def _asked(changes: Changes, gate: Gate, budget: int | str | None) -> np.ndarray:
-    """In their random order. Where only a class is in doubt, its rows come first."""
-    rows = changes.open
-    if gate.in_doubt and not gate.rates_that_are("undecided"):
-        is_telling = np.isin(rows, np.concatenate([one.in_doubt for one in gate.in_doubt]))
-        rows = rows[np.argsort(~is_telling, kind="stable")]
-    if budget is None and len(rows) > _MOST_ASKED:
-        notices.skip("labelling pages", f"they hold {_MOST_ASKED:,} of {len(rows):,}; --budget sets the number")
-    return rows[: _MOST_ASKED if budget is None else amount(budget, len(changes.disagreements), "--budget")]
+def _second_session(session: Session, old: Any, new: Any, data: Any, common: Common) -> Session:
+    model, options = new_model(old, new, common)
+    try:
+        other = Session("diff", model, data, options, session.noticed)
+    except InputError as error:
+        raise InputError(f"NEW: {error}") from error
+    before, after = session.model, other.model
+    if before.task is not after.task:
+        raise InputError(
+            f"{before.name} is for {before.task.name}, and {after.name} for {after.task.name}. Give two of a kind."
+        )
+    if before.behaviour == after.behaviour and before.threshold == after.threshold:
+        notices.warn("OLD and NEW have the same weights, code and settings. Unless that is meant, check their paths.")
+    return other
 
 
-def _summary(findings: Findings) -> dict[str, Any]:
-    changes, gate, tally = findings.changes, findings.gate, findings.changes.accuracy
-    sides = zip((findings.old, findings.new), (changes.old, changes.new), findings.costs or (None, None))
-
-    def change_in(rate: Change) -> dict[str, Any]:
-        return {"change": rate.change, "low": rate.interval[0], "high": rate.interval[1]}
-
-    return {
-        "verdict": gate.verdict,
-        "passed": gate.passed,
-        **change_in(tally),
-        **(dict(zip(("cost_change", "cost_low", "cost_high"), gate.saving.rise_in_cost)) if gate.saving else {}),
-        "p_value": tally.p_value,
-        "rates": {
-            name: change_in(rate) | {"verdict": rate.verdict(gate.tolerance)} for name, rate in gate.rates.items()
-        },
-        "labels_needed": gate.needs and sum(gate.needs) if gate.verdict == "undecided" else 0,
-        "inputs": changes.size,
-        "clusters": changes.clusters.count,
-        "disagreements": len(changes.disagreements),
-        "fixed": changes.fixed.sum(),
-        "regressed": changes.regressed.sum(),
-        "unlabelled": changes.unlabelled.sum(),
-        "selected": len(findings.asked),
-        "by_class": {one.name: {"fixed": one.fixed, "regressed": one.regressed} for one in gate.by_class},
-        "worse_classes": [one.name for one in findings.harmed],
-        "lost_classes": [one.name for one in gate.lost],
-        "slices": len(findings.weak_slices),
-        **{
-            version.role: {
-                "name": version.name,
-                "fingerprint": version.subject.fingerprint,
-                "accuracy": changes.accuracy_of(matches),
-                **({"cost": changes.cost_of(matches, gate.costs)} if gate.costs else {}),
-                "threshold": version.subject.card.threshold,
-                **(asdict(cost) if cost else {}),
-            }
-            for version, matches, cost in sides
-        },
-    }
+def _side(role: str, given: Any, session: Session, runner: ChunkRunner[Any]) -> Side:
+    name = os.fspath(given) if isinstance(given, str | os.PathLike) else session.model.name
+    return Side(role, name, runner, session.new_rows)
 
 
-@command
+def _about(side: Side) -> dict[str, Any]:
+    model = side.runner.subject
+    return {"name": side.name, "fingerprint": model.fingerprint, "threshold": model.threshold}
+
+
+def _misfit_notes(comparison: Comparison, allow_chance: bool) -> list[str]:
+    """Nothing can be learnt from beating, or from equalling, a model that is at chance. So that is refused."""
+    request = comparison.request
+    old, new = (None, None) if is_chosen_to_fail(request.source) else comparison.misfits()
+    if old and not allow_chance:
+        raise old.refusal(f"{'like NEW, ' if new else ''}OLD ({request.old.name})")
+    return [misfit.words(role) for role, misfit in (("OLD", old), ("NEW", new)) if misfit]
+
+
+def _gate_on(measure: Measure | None, comparison: Comparison, kind: type[Scorecard]) -> Gate:
+    gate = comparison.gate()
+    if absent := gate.absent:
+        classes = count(len(absent), "class", "classes")
+        notices.skip(
+            "classes", f"no {gate.DECISION} here is of {classes}, so a loss would not show ({first_few(absent, 3)})"
+        )
+    if measure is None or measure == Measure("cost"):
+        return gate
+    name = measure.name + measure.about
+    change = gate.rates[name] if name in gate.rates else comparison.change_in(measure)
+    judges_classes = measure.name not in kind.WITHOUT_THRESHOLD
+    unjudged = "other measures" if judges_classes else "other measures, and lost classes"
+    notices.skip(unjudged, f"--measure asks only for {kind.title(measure.name)}{measure.about}")
+    return replace(gate, measured={name: change}, judges_classes=judges_classes)
+
+
+def _threshold_note(threshold: object, gate: Gate, kind: type[Scorecard]) -> str:
+    note = f"NEW has no threshold of its own, so it is judged at OLD's, {threshold:g}."
+    if gate.passed:
+        return note
+    return f"{note} If it will run at another, put that in its card. --measure {kind.WITHOUT_THRESHOLD[0]} needs none."
+
+
+def _ids(source: Source, rows: np.ndarray) -> tuple[str, ...]:
+    return tuple(source.ids[row] for row in rows.tolist())
+
+
+@with_common_options
 def diff(
     old: Model,
     new: Model,
@@ -135,9 +152,11 @@ def diff(
     from_: Saved | None = None,
     budget: int | str | None = None,
     tolerance: float | str | None = None,
+    measure: str | None = None,
     cost: CostOption | None = None,
     cluster: str | None = None,
     effort: float = 1,
+    allow_chance: bool = False,
     encoder: Model | None = None,
     junit: PathLike | None = None,
     ray: str | None = None,
@@ -159,8 +178,10 @@ def diff(
     budget : int or str, optional
         Ask for at most this many labels: a count, or a percentage of the disagreements.
     tolerance : float, optional
-        The change that does not matter, in points of accuracy; by default 1. With `cost`, a point is the cheapest
-        mistake on one input in a hundred.
+        The change that does not matter, in points; by default 1. With `cost`, a point is the cheapest mistake on one
+        input in a hundred.
+    measure : str, optional
+        Judge this alone: any measure that a rule can name, such as "auroc" or "recall[defect]".
     effort : float, default 1
         Spend this many times as long on finding the layer to blame.
     trials : path or list of (answer, a, b), optional
@@ -171,9 +192,9 @@ def diff(
     Returns
     -------
     Diff
-        The `verdict`; the `change` in accuracy, from `low` to `high`; the ids that were `fixed`, that `regressed`, and
-        those still `to_label`; and the `layers` to blame. It `passed` only if the data shows that the new model is
-        not worse by more than the tolerance, and has lost no class.
+        The `verdict`; the `change` in the `measure`, from `low` to `high`; the ids that were `fixed`, that
+        `regressed`, and those still `to_label`; and the `layers` to blame. It `passed` only if the data shows that the
+        new model is not worse by more than the tolerance, and has lost no class.
 
     Examples
     --------
@@ -182,103 +203,82 @@ def diff(
     (True, True)
     """
     withdraw(junit)
-    share = tolerance_of(tolerance)
+    share = _tolerance_of(tolerance)
     amount(budget or 0, 0, "--budget")
     positive(effort=effort)
-    earlier = None if from_ is None else read_run(saved_folder(from_), "diff")
-    data = saved_folder(data) if isinstance(data, Result) else data
+    data, given, earlier = _resumed(data, labels, from_)
     with session_for("diff", old, data, common, encoder) as session:
         session.refuse_second_opinion()
-        model, options = new_model(old, new, common)
-        try:
-            other = Session("diff", model, data, options, session.noticed)
-        except InputError as error:
-            raise InputError(f"NEW: {error}") from error
-        order = class_order(session.subject, other.subject)
-        source, files = session.data_and_answers(data, trials, [*several(labels), *several(earlier and earlier.folder)])
-        twin, classes = source.for_medium(other.subject.medium), session.subject.classes
-        if cost:
-            session.task.require("--cost")
+        session.task.require_options(cost=cost or None)
+        other = _second_session(session, old, new, data, common)
+        source, files = session.data_and_answers(data, trials, [*given, *several(earlier and earlier.folder)])
+        kind = session.task.part(Scorecard)
+        classes = kind.classes_of(session.model, source)
         costs = read_costs(cost, classes)
-        for one, rows_of_it in ((session.runner, source), (other.runner, twin)):
-            session.task.settle(one, rows_of_it, None)
-        if session.subject.behaviour == other.subject.behaviour:
-            notices.warn("OLD and NEW have the same weights and settings. Unless only code changed, check their paths.")
-            # The cache cannot tell them apart.
-            session.runner, other.runner = (replace(s.runner, cached=False) for s in (session, other))
-        rows = other.new_rows(twin, session.new_rows(source, np.arange(len(source))))
-        own, answers = source.labels(classes), read_answers(files, source, classes, in_part=True)
-        y = with_answers(own, answers.labels)
-        cluster = cluster_column(source, cluster)
-        seed = earlier.summary["sample_seed"] if earlier else session.seed
-
-        with on_cluster(session.runner, session.recipe, ray) as one, on_cluster(other.runner, other.recipe, ray) as two:
-            before = Version("old", _name(old, session), one, source, np.arange(len(order)))
-            after = Version("new", _name(new, other), two, twin, order)
-            changes = Changes.of(before, after, y, rows, cluster, seed)
-            slices = by_slice(one, changes)
-        if unlabelled := int(changes.unlabelled.sum()):
-            notices.skip(
-                "labels",
-                f"{unlabelled:,} of {len(changes.disagreements):,} disagreements have none. The interval "
-                "allows for that; the counts of fixed and regressed inputs leave them out",
+        wanted = None if measure is None else read_measure(measure, kind, classes, source)
+        if wanted and (wanted.name == "cost") != bool(costs):
+            raise InputError(
+                "--cost and --measure cost go together. Give both, or --cost alone, or another measure alone."
             )
-        gate = session.subject.task.gate(changes, classes, share, costs)
-        findings = Findings(
-            before,
-            after,
-            changes,
-            gate,
-            cluster_notes(changes.clusters, cluster),
-            answers,
-            _asked(changes, gate, budget),
-            slices,
-            blame_layers(before, after, changes, effort),
-            costs_of([before, after], [np.flatnonzero(side.answered) for side in (changes.old, changes.new)]),
-        )
+        seed = earlier.summary.get("sample_seed", earlier.summary["options"]["seed"]) if earlier else session.seed
+        borrows_threshold = session.task.needs_threshold and other.model.threshold is None
+
+        with on_cluster(session.passes, session.recipe, ray) as one, on_cluster(other.passes, other.recipe, ray) as two:
+            sides = _side("old", old, session, one), _side("new", new, other, two)
+            request = Request(*sides, source, files, cluster, seed, share, costs)
+            comparison = session.task.part(Comparison).of(request)
+            notes = _misfit_notes(comparison, allow_chance)
+            gate = _gate_on(wanted, comparison, kind)
+            details = comparison.details(gate, budget, effort)
+
+        if borrows_threshold and other.model.threshold is not None and gate.judges_classes:
+            notes.append(_threshold_note(other.model.threshold, gate, kind))
+        cluster = comparison.request.cluster
+        findings = Findings(gate, details, [*notes, *cluster_notes(comparison.clusters, cluster)])
+        summary = findings.summary()
+        summary["measure"] = wanted.name + wanted.about if wanted and not costs else kind.MEASURES[0]
+        summary["sample_seed"] = seed
+        for side in sides:
+            summary[side.role] = _about(side) | summary[side.role]
+        chosen = {"budget": budget, "tolerance": tolerance, "measure": measure, "cluster": cluster}
         step = None
-        if len(findings.asked):
+        if len(details.asked):
             aim = "to reach a verdict" if gate.verdict == "undecided" else "to narrow the interval"
-            purpose = f"{aim}, label selection.csv (or use the pages in the report), then go on"
-            named = new if isinstance(new, str | os.PathLike) else "NEW"
             step = session.next(
-                purpose,
+                f"{aim}, {details.LABELLING}, then go on",
                 "diff",
-                named,
+                new if isinstance(new, str | os.PathLike) else "NEW",
                 data,
                 from_=InRun(),
-                labels=paths_among(labels) if cluster in source.annotations or source.inputs.names_given else None,
-                budget=budget,
-                tolerance=tolerance,
+                **chosen,
                 cost=costs and list(costs.words),
-                cluster=cluster,
                 encoder=encoder,
                 trials=trials,
+                labels=details.labels_to_give(paths_among(given)),
             )
-        chosen = {
-            "budget": budget,
-            "tolerance": tolerance,
+        options = {
+            "labels": paths_among(given),
+            "from": earlier and earlier.folder,
+            **chosen,
             "cost": costs and costs.words,
-            "cluster": cluster,
             "encoder": path_of(encoder),
             "effort": effort,
             "junit": junit,
             "ray": ray,
             "trials": path_of(trials),
+            "allow_chance": allow_chance,
         }
+        versions = gate.versions
         return session.finish(
             Diff,
             findings.report(step),
-            _summary(findings) | {"sample_seed": seed},
-            {"labels": paths_among(labels), "from": earlier and earlier.folder, **chosen},
-            findings.files,
+            summary,
+            options,
+            details.files,
             cases=findings.cases,
-            verdict=gate.verdict,
-            change=changes.accuracy.change,
-            low=changes.accuracy.interval[0],
-            high=changes.accuracy.interval[1],
-            fixed=tuple(source.ids[row] for row in np.flatnonzero(changes.fixed).tolist()),
-            regressed=tuple(source.ids[row] for row in np.flatnonzero(changes.regressed).tolist()),
-            to_label=tuple(source.ids[row] for row in findings.asked.tolist()),
-            layers=findings.blame.shares if findings.blame else {},
+            **{name: summary[name] for name in ("verdict", "measure", "change", "low", "high")},
+            fixed=_ids(source, np.unique(versions.old.rows[versions.fixed])),
+            regressed=_ids(source, np.unique(versions.old.rows[versions.regressed])),
+            to_label=_ids(source, details.asked),
+            layers=dict(details.layers),
         )

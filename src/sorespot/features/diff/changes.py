@@ -5,12 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from sorespot.core import notices, randomness
+from sorespot.core import randomness
 from sorespot.core.costs import MistakeCosts
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import UNLABELLED, equal
-from sorespot.core.errors import first_few
 from sorespot.core.gate import Versions
 from sorespot.core.matches import Matches, laid_out
 from sorespot.core.matching import answers, measured_with_clusters
@@ -42,13 +41,6 @@ class Changes(Versions):
         source.skipped |= new.source.skipped
         source.cut |= new.source.cut
         rows = rows[source.with_signal(rows)]
-        _, size, called = before[rows].class_counts(len(classes.names))
-        if absent := [
-            name for name, seen in zip(classes.names, size if before.labelled.all() else size + called) if not seen
-        ]:
-            notices.skip(
-                "classes", f"{len(absent):,} have no input here, so their loss would not show ({first_few(absent, 3)})"
-            )
         turns = randomness.salted(source.keys(everything, seed), "disagreements")
         return cls(before, after, turns, np.isin(everything, rows), source, classes, y)
 
@@ -65,11 +57,16 @@ class Changes(Versions):
     def said(self, side: Matches, row: int) -> str:
         return self.classes.name(side.answer[row])
 
+    @cached_property
+    def _scored(self) -> np.ndarray | None:
+        """The inputs of each model's own figures. Those are known only where the agreements are labelled too."""
+        scored = self.counted & ~self.lacking
+        return scored if self.old.labelled[scored].all() else None
+
     def accuracy_of(self, side: Matches) -> float | None:
-        """Known only where the agreements are labelled too."""
-        return float(side.right[self.counted].mean()) if side.labelled[self.counted].all() else None
+        return None if self._scored is None else float(side.right[self._scored].mean())
 
     def cost_of(self, side: Matches, costs: MistakeCosts) -> float | None:
-        if not side.labelled[self.counted].all():
+        if self._scored is None:
             return None
-        return float(costs.of(side.truth)[self.counted & ~side.right].sum() / self.size)
+        return float(costs.of(side.truth)[self._scored & ~side.right].sum() / self._scored.sum())

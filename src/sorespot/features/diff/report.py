@@ -1,325 +1,140 @@
-"""The verdict, the page and the files of a diff."""
+"""The verdict, the summary and the page of a diff."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from sorespot.core.data.answers import Answers
-from sorespot.core.data.labelled import Labelled
-from sorespot.core.data.sampling import stratified_order
-from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count, first_few
 from sorespot.core.gate import ClassChange, Gate
-from sorespot.core.runs.guides import Guide
 from sorespot.core.runs.junit import Case
-from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
-from sorespot.core.runs.reasons import reasons
-from sorespot.core.runs.report import Bar, Level, Next, Opens, Report, Section, Table, Tile
+from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table
 from sorespot.core.runs.report.charts import Ranges
-from sorespot.core.runs.report.gallery import Gallery
-from sorespot.core.runs.slice_report import slice_files, slice_sections, slice_sets
-from sorespot.core.slices import Slice
-from sorespot.features.diff.blame import Blame
-from sorespot.features.diff.changes import Changes
-from sorespot.features.diff.costs import Cost
-from sorespot.features.diff.model_sections import blame_sections, size_and_speed
-from sorespot.features.diff.verdict import further_reasons, headline, what_would_decide
-from sorespot.features.diff.versions import Version, card_differences
+from sorespot.core.stats.paired import Change
+from sorespot.features.diff.comparison import Details
+from sorespot.features.diff.verdict import further_reasons, headline
 
-_TILES = 24  # pictures in a section
 _CHARTED = 16  # classes
-_OPEN = "to be labelled"
+_CHARTED_GAINS = 4  # of those
+
+
+def change_in(rate: Change) -> dict[str, Any]:
+    return dict(zip(("change", "low", "high"), rate.in_own_units()))
+
+
+def _class_chart(classes: Sequence[ClassChange]) -> Ranges:
+    if len(classes) > _CHARTED:
+        classes = [*classes[: _CHARTED - _CHARTED_GAINS], *classes[-_CHARTED_GAINS:]]
+    low, high = zip(*(one.recall.interval for one in classes))
+    return Ranges(
+        "Change in recall; grey is not shown to be worse",
+        [one.name for one in classes],
+        [one.recall.change or 0 for one in classes],
+        low,
+        high,
+        0,
+        [not one.is_worse for one in classes],
+        [{"label": one.name} for one in classes],
+        "no change",
+    )
 
 
 @dataclass(frozen=True)
 class Findings:
-    old: Version
-    new: Version
-    changes: Changes
     gate: Gate
-    on_clusters: Sequence[str]
-    answers: Answers
-    asked: np.ndarray
-    slices: Mapping[str, Sequence[Slice]]
-    blame: Blame | None
-    costs: Sequence[Cost]
+    details: Details
+    notes: Sequence[str]
+    """On how the models and the data were read."""
 
     @property
     def harmed(self) -> list[ClassChange]:
         return [one for one in self.gate.by_class if one.is_worse]
 
-    @property
-    def weak_slices(self) -> Sequence[Slice]:
-        return self.slices.get("regressed") or self.slices.get("changed") or []
+    def summary(self) -> dict[str, Any]:
+        gate, versions = self.gate, self.gate.versions
+        # A cost has keys of its own, and the change beside it is that of accuracy.
+        main = versions.accuracy if gate.headline is gate.saving else gate.headline
+        summary: dict[str, Any] = {"verdict": gate.verdict, "passed": gate.passed, **change_in(main)}
+        if gate.saving:
+            summary |= dict(zip(("cost_change", "cost_low", "cost_high"), gate.saving.in_own_units()))
+        summary["rates"] = {
+            name: self._rate_summary(rate) | {"verdict": rate.verdict(gate.tolerance)}
+            for name, rate in gate.rates.items()
+        }
+        return summary | {
+            "labels_needed": gate.needs and sum(gate.needs) if gate.verdict == "undecided" else 0,
+            "fixed": versions.fixed.sum(),
+            "regressed": versions.regressed.sum(),
+            "selected": len(self.details.asked),
+            "by_class": {one.name: {"fixed": one.fixed, "regressed": one.regressed} for one in gate.by_class},
+            "worse_classes": [one.name for one in self.harmed],
+            "lost_classes": [one.name for one in gate.lost],
+            **self.details.summary(),
+        }
 
-    @cached_property
-    def _questions(self) -> list[Question]:
-        """Without either model's answer, which would sway the labeller."""
-        source = self.changes.source
-        return [Question(row, source.ids[row], source.digest(row)) for row in self.asked.tolist()]
+    def _rate_summary(self, rate: Change) -> dict[str, Any]:
+        if rate is self.gate.saving:  # as its name says, it counts what is saved
+            return {"change": rate.change, "low": rate.interval[0], "high": rate.interval[1]}
+        return change_in(rate)
 
-    def _outcome(self, row: int) -> str:
-        changes = self.changes
-        if not changes.old.labelled[row]:
-            return ""
-        return "fixed" if changes.fixed[row] else "regressed" if changes.regressed[row] else "both wrong"
-
-    def _change(self, row: int) -> list[object]:
-        changes, sides = self.changes, (self.changes.old, self.changes.new)
-        return [
-            changes.source.ids[row],
-            changes.classes.name(changes.y[row]),
-            *(changes.said(said, row) for said in sides),
-            *(float(said.confidence[row]) if said.answered[row] else "" for said in sides),
-            self._outcome(row),
-            changes.source.digest(row),
-        ]
-
-    def files(self) -> Iterator[tuple[str, bytes]]:
-        source, classes = self.changes.source, self.changes.classes
-        header = ["id", "label", "old", "new", "old_confidence", "new_confidence", "outcome", "digest"]
-        yield "changes.csv", csv_bytes(header, map(self._change, self.changes.disagreements.tolist()))
-        yield from slice_files(source, self.weak_slices)
-        if self.blame:
-            yield "layers.csv", csv_bytes(["layer", "share"], self.blame.shares.items())
-        if questions := self._questions:
-            rows = ([rank, question.id, question.digest, ""] for rank, question in enumerate(questions, 1))
-            yield "selection.csv", csv_bytes(["rank", "id", "digest", "label"], rows)
-            changes, differing = (
-                self.changes,
-                self.changes.differ & self.changes.old.answered & self.changes.new.answered,
-            )
-            confusions = changes.old.answer[differing], changes.new.answer[differing]
-            guide = Guide.of(self.old.runner, source, [Labelled(source, changes.y)], confusions, self.asked[:0])
-            yield from labelling_files(source, classes, {"selection": questions}, guide)
-        if self.answers.labels:
-            given = (
-                [source.ids[row], classes.name(label), source.digest(row), "yes" * (row in self.answers.settled)]
-                for row, label in self.answers.labels.items()
-            )
-            yield "labelled.csv", csv_bytes(["id", "label", "digest", "settles"], given)
+    def _notes(self) -> Iterator[str]:
+        yield from further_reasons(self.gate)
+        yield from self.notes
+        yield from self.details.notes()
+        if self.harmed:
+            named = [f"{one.name} ({one.fixed} fixed, {one.regressed} regressed)" for one in self.harmed]
+            yield f"Worse beyond chance: {first_few(named, 5)}."
+        if self.gate.verdict == "undecided":
+            yield from self.details.advice(self.gate)
 
     def cases(self) -> list[Case]:
         """One test, the gate. A single regression is no failure: harmless rounding makes some."""
-        outcome: Literal["passed", "failure"] = "passed" if self.gate.passed else "failure"
-        return [
-            Case(
-                "cost" if self.gate.costs else "accuracy",
-                "diff",
-                outcome,
-                " ".join([headline(self.gate), *self._notes()]),
-            )
+        name = "cost" if self.gate.headline is self.gate.saving else next(iter(self.gate.rates))
+        message = " ".join([headline(self.gate), *self._notes()])
+        return [Case(name, "diff", "passed" if self.gate.passed else "failure", message)]
+
+    def _class_row(self, one: ClassChange, most: int) -> list[object]:
+        where = {} if self.gate.classes.allows_several else {"label": one.name}
+        bars = [
+            Bar(size / most, str(size), {"outcome": outcome} | where)
+            for outcome, size in zip(self.details.OUTCOMES, (one.fixed, one.regressed))
         ]
+        remark = ", lost" if one.is_lost else ", beyond chance" if one.is_worse else ""
+        return [one.name, *bars, f"{one.fixed - one.regressed:+}{remark}", f"{one.size:,}"]
 
-    def _notes(self) -> Iterator[str]:
-        changes, gate = self.changes, self.gate
-        yield from further_reasons(gate)
-        fixed, regressed, differing = changes.fixed.sum(), changes.regressed.sum(), len(changes.disagreements)
-        text = f"They disagree on {differing:,} of {count(changes.size, 'input')}"
-        if answered := differing - changes.unlabelled.sum():
-            among = f". Of the {answered:,} with labels," if answered < differing else ":"
-            text += (
-                f"{among} {fixed:,} fixed, {regressed:,} regressed, and {answered - fixed - regressed:,} wrong in both"
-            )
-        yield f"{text}."
-        yield from self.on_clusters
-        if self.harmed:
-            named = first_few([f"{one.name} ({one.fixed} fixed, {one.regressed} regressed)" for one in self.harmed], 5)
-            yield f"Worse beyond chance: {named}."
-        if differences := card_differences(self.old.subject, self.new.subject):
-            yield f"Their cards differ: {'; '.join(differences)}."
-        if not gate.passed and self.blame and self.blame.inputs and not self.blame.is_tangled:
-            layer, share = next(iter(self.blame.shares.items()))
-            if share > 0.005:
-                yield f"The layer most to blame for the {self.blame.event} inputs is `{layer}`, with {share:.0%}."
-        if gate.verdict == "undecided":
-            yield from what_would_decide(gate, int(changes.unlabelled.sum()) - len(changes.open))
-
-    def _figures(self) -> Iterator[tuple[str | Opens, str]]:
-        changes, tally = self.changes, self.changes.accuracy
-        if (before := changes.accuracy_of(changes.old)) is not None:
-            after = changes.accuracy_of(changes.new)
-            yield f"{before:.1%} → {after:.1%}", f"accuracy, on {count(changes.size, 'input')}"
-            if costs := self.gate.costs:
-                each = (f"{changes.cost_of(side, costs):.3g}" for side in (changes.old, changes.new))
-                yield " → ".join(each), "the cost of an input"
-        yield (
-            Opens(f"{changes.differ.sum() / changes.size:.1%}", {"_set": "disagreements"}),
-            "of the inputs get another answer",
-        )
-        if not changes.unlabelled.any():
-            yield (
-                Opens(f"{changes.regressed.sum() / changes.size:.1%}", {"outcome": "regressed"}),
-                "were right and are now wrong: the negative flip rate",
-            )
-        if tally.fixed + tally.regressed:
-            p_value = "< 0.001" if tally.p_value < 0.001 else f"{tally.p_value:.2g}"
-            yield p_value, "McNemar's p-value, for the change in accuracy"
-        if not self.costs:
-            return
-        old, new = self.costs
-        if old.file_bytes and new.file_bytes:
-            yield f"{new.file_bytes / old.file_bytes:.2f}×", "the old model's size on disk"
-        yield f"{new.seconds_per_input / old.seconds_per_input:.2f}×", "the old model's time for an input"
-
-    def _caption(self, row: int) -> str:
-        if self.changes.unlabelled[row]:
-            return _OPEN
-        sides = (self.changes.old, self.changes.new)
-        told = (
-            f"{self.changes.said(s, row)} ({s.confidence[row]:.0%})" if s.answered[row] else "no answer" for s in sides
-        )
-        return " → ".join(told)
-
-    def _tiles(self, rows: np.ndarray) -> Iterator[Tile]:
-        """Spread over the classes, and then with the largest swings first."""
-        changes = self.changes
-        rows = rows[stratified_order(changes.old.answer[rows], np.random.default_rng(0))[:_TILES]]
-        rows = rows[np.argsort(-(changes.old.confidence + changes.new.confidence)[rows], kind="stable")]
-        for row, view in zip(rows.tolist(), previews(changes.source, rows)):
-            yield Tile.of(changes.source.ids[row], view, self._caption(row))
-
-    def _pictures(self, title: str, rows: np.ndarray, text: str, outcome: str) -> Iterator[Section]:
-        if len(rows):
-            text += " Below each: the old answer → the new one, with their confidences." * (outcome != _OPEN)
-            shows = Opens(f"See all {len(rows):,}", {"outcome": outcome})
-            yield Section(title, text, tiles=partial(self._tiles, rows), shows=shows)
-
-    def _gallery(self) -> Gallery:
-        """The answers on a disagreement without a label are kept back, as they would sway whoever labels it."""
-        changes, name = self.changes, self.changes.classes.name
-        kinds = [changes.regressed, changes.unlabelled, changes.fixed, changes.differ]
-        rank = np.select(kinds, range(len(kinds)), len(kinds))
-        rows = np.flatnonzero(changes.counted)
-        rows = rows[np.argsort(rank[rows], kind="stable")]
-        columns: dict[str, Any] = {"label": [name(label) for label in changes.y[rows]]}
-        sides, is_open = {"old": changes.old, "new": changes.new}, changes.unlabelled[rows]
-        for role, side in sides.items():
-            columns[role] = ["" if hidden else name(answer) for answer, hidden in zip(side.answer[rows], is_open)]
-        columns["outcome"] = np.array(["regressed", _OPEN, "fixed", "both wrong", "same answer"])[rank[rows]]
-        columns |= {
-            f"{role}_confidence": np.where(is_open, np.nan, side.confidence[rows]) for role, side in sides.items()
-        }
-        sets = {"disagreements": changes.disagreements}
-        for event, slices in self.slices.items():
-            sets |= slice_sets(slices, event)
-        why = partial(
-            reasons,
-            self.new.runner.local,
-            self.new.source,
-            np.flatnonzero(changes.regressed & changes.new.answered),
-            None,
-        )
-        lists = ("label", "old", "new") * changes.classes.allows_several
-        return Gallery(changes.source, rows, columns, sets, lists, why)
-
-    def _to_label(self) -> Iterator[Section]:
-        if asked := len(self.asked):
-            pages = page_names(self.changes.source, "selection", asked).items()
-            links = [(f"Label {part.start + 1}–{min(part.stop, asked)}", f"label/{name}.html") for name, part in pages]
-            text = (
-                f"{asked:,} of the {len(self.changes.open):,} disagreements without a label, in random order. Where "
-                "the models agree, a label cannot change the difference. Answer from the top, and stop when you like: "
-                "each one that you pass over widens the interval. On each page, press Save CSV."
-            )
-            yield Section(
-                "Label these" if self.gate.verdict == "undecided" else "To narrow the interval", text, links=links
-            )
-
-    def _by_class(self) -> Iterator[Section]:
-        if not (classes := [one for one in self.gate.by_class if one.fixed + one.regressed]):
-            return
-        most, has_sizes = max(max(one.fixed, one.regressed) for one in classes), self.changes.old.labelled.all()
-        rows = [
-            [
-                one.name,
-                *(
-                    Bar(
-                        size / most,
-                        str(size),
-                        {"outcome": outcome} | ({} if self.changes.classes.allows_several else {"label": one.name}),
-                    )
-                    for outcome, size in (("fixed", one.fixed), ("regressed", one.regressed))
-                ),
-                f"{one.fixed - one.regressed:+}" + (", lost" if one.is_lost else ", beyond chance" * one.is_worse),
-                *[f"{one.size:,}"] * int(has_sizes),
-            ]
-            for one in classes
-        ]
-        table = Table(["Class", "Fixed", "Regressed", "Net", "Inputs"][: len(rows[0])], rows)
-        text = (
-            "The greatest loss first. A fall beyond chance passes McNemar's test, with the number of classes allowed "
-            "for. A class is lost, and fails the gate, where that fall is large or takes most of it."
-        )
-        charts = self._class_chart([one for one in classes if one.size]) if has_sizes else []
-        folded = f"All {count(len(rows), 'class', 'classes')} with a change" if charts or len(rows) > _CHARTED else ""
-        if folded and not charts:
-            losses = [f"{one.name} ({one.fixed - one.regressed})" for one in classes if one.regressed > one.fixed]
-            text += f" So far: {first_few(losses, 6)}" * bool(losses)
-        level: Level | None = "problem" if self.gate.lost else "warning" if self.harmed else None
-        yield Section("By class", text, level, table, charts=charts, folded=folded)
-
-    def _class_chart(self, classes: list[ClassChange]) -> list[Ranges]:
-        if not (shown := classes if len(classes) <= _CHARTED else classes[: _CHARTED - 4] + classes[-4:]):
+    def _by_class(self) -> list[Section]:
+        gate = self.gate
+        if not (classes := [one for one in gate.by_class if one.fixed + one.regressed]):
             return []
-        low, high = zip(*(one.recall.interval for one in shown))
-        rates, unsure = [one.recall.change or 0 for one in shown], [not one.is_worse for one in shown]
-        title = "Change in recall; grey is not shown to be worse"
-        return [
-            Ranges(
-                title,
-                [one.name for one in shown],
-                rates,
-                low,
-                high,
-                0,
-                unsure,
-                [{"label": one.name} for one in shown],
-                "no change",
-            )
-        ]
-
-    def _by_slice(self) -> Iterator[Section]:
-        changes = self.changes
-        for event, slices in self.slices.items():
-            title = f"Slices where more inputs {'were fixed' if event == 'fixed' else event}"
-            level: Level | None = "warning" if event == "regressed" else None
-            first, *rest = slice_sections(changes.source, slices, self._caption, event, title, level=level)
-            if slices and first.table and not changes.unlabelled.any():
-                both = (f"{changes.fixed[s.rows].sum():,} / {changes.regressed[s.rows].sum():,}" for s in slices)
-                rows = [[*row, cell] for row, cell in zip(first.table.rows, both)]
-                first = replace(first, table=Table([*first.table.header, "Fixed / regressed"], rows))
-            yield from [first, *rest[: 1 if event == "fixed" else None]]
+        has_sizes = gate.versions.old.labelled.all()
+        most = max(max(one.fixed, one.regressed) for one in classes)
+        header = ["Class", *(outcome.capitalize() for outcome in self.details.OUTCOMES), "Net"]
+        if has_sizes:
+            header.append(f"{gate.DECISION.capitalize()}s")
+        table = Table(header, [self._class_row(one, most)[: len(header)] for one in classes])
+        text = (
+            "The greatest loss first. A fall beyond chance passes McNemar's test, corrected for the number of "
+            "classes. A class is lost where that fall is large, or takes most of it."
+        )
+        sized = [one for one in classes if one.size]
+        charts = [_class_chart(sized)] if has_sizes and sized else []
+        is_folded = bool(charts) or len(classes) > _CHARTED
+        losses = [f"{one.name} ({one.fixed - one.regressed})" for one in classes if one.regressed > one.fixed]
+        if is_folded and not charts and losses:
+            text += f" So far: {first_few(losses, 6)}"
+        folded = f"All {count(len(classes), 'class', 'classes')} with a change" if is_folded else ""
+        level: Level | None = "problem" if gate.lost else "warning" if self.harmed else None
+        return [Section("By class", text, level, table, charts=charts, folded=folded)]
 
     def report(self, step: Next | None) -> Report:
-        changes = self.changes
-        sections = [
-            *self._to_label(),
-            *self._by_class(),
-            *self._pictures("What broke", np.flatnonzero(changes.regressed), "The old model was right.", "regressed"),
-            *self._pictures("What was fixed", np.flatnonzero(changes.fixed), "The new model is right.", "fixed"),
-            *self._by_slice(),
-            *blame_sections(self.blame),
-            *([size_and_speed(self.old, self.new, self.costs)] if self.costs else []),
-        ]
-        if changes.unlabelled.sum() == len(changes.disagreements):
-            sections[1:1] = self._pictures(
-                "What changed", changes.disagreements, "The answers would sway you, so they are kept back.", _OPEN
-            )
+        details = self.details
         level: Level = "problem" if not self.gate.passed else "warning" if self.harmed else "fine"
-        actions = [section.links[0] for section in self._to_label()]
-        if not actions and (broken := int(changes.regressed.sum())):
-            actions = [Opens(f"Look at the {count(broken, 'regression')}", {"outcome": "regressed"}).link]
         return Report(
             headline(self.gate),
             level,
             list(self._notes()),
-            list(self._figures()),
-            sections,
+            list(details.figures()),
+            details.sections(self._by_class()),
             step,
-            actions,
-            self._gallery,
+            details.actions(),
+            details.gallery,
         )

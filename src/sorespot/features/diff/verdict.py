@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from sorespot.core.errors import count, first_few
+from sorespot.core.errors import capitalised, count, first_few
 from sorespot.core.gate import Gate
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS
 from sorespot.core.stats.paired import Change, Verdict
+from sorespot.core.stats.resampling import Estimated
 from sorespot.core.stats.weighted import Saving
 
 
@@ -14,7 +15,7 @@ def points_of(change: float) -> str:
 
 
 def _cost_words(saving: Saving) -> str:
-    change, low, high = (None if rise is None else f"{rise:+z.3g}".replace("-", "−") for rise in saving.rise_in_cost)
+    change, low, high = (None if rise is None else f"{rise:+z.3g}".replace("-", "−") for rise in saving.in_own_units())
     if change is None:
         return f"without labels, the cost of an input changes by between {low} and {high}"
     return f"the cost of an input changes by {change} (95%: {low} to {high})"
@@ -23,12 +24,17 @@ def _cost_words(saving: Saving) -> str:
 def change_words(name: str, tally: Change) -> str:
     if isinstance(tally, Saving):
         return _cost_words(tally)
-    low, high = map(points_of, tally.interval)
+    if isinstance(tally, Estimated):
+        if tally.words:
+            return tally.words
+        name = tally.title
+    change, *ends = tally.in_own_units()
+    low, high = map(points_of, ends)
     if not tally.scale:
         return f"no input here shows {name}"
-    if tally.change is None:
+    if change is None:
         return f"without labels, {name} changes by between {low} and {high} points"
-    return f"{name} changes by {points_of(tally.change)} points (95%: {low} to {high})"
+    return f"{name} changes by {points_of(change)} points (95%: {low} to {high})"
 
 
 def _reasons(gate: Gate) -> list[str]:
@@ -37,14 +43,18 @@ def _reasons(gate: Gate) -> list[str]:
     reasons = [change_words(*rate) for rate in deciding.items()] + [gate.loss_words()] * bool(gate.lost)
     if doubted := [*(one.name for one in gate.in_doubt), *gate.unproven]:
         reasons.append(f"it may have lost {first_few(doubted, 5)}")
+    if gate.untested_costs:
+        reasons.append(f"the data has no {first_few(gate.untested_costs, 5)}, so the cost is untested")
     if gate.verdict == "undecided" and gate.versions.clusters.are_too_few:
         reasons.append("the data has too few clusters to tell")
     reasons += [change_words(name, tally) for name, tally in gate.rates.items() if name not in deciding]
-    if gate.saving:
+    if gate.headline is gate.saving:
         reasons.append(f"{change_words('accuracy', gate.versions.accuracy)}, which is not judged")
     named = {*doubted, *(one.name for one in gate.lost)}
-    if wiped := [one.name for one in gate.by_class if one.is_wiped_out and one.name not in named]:
-        reasons.append(f"it no longer gets {first_few(wiped, 5)} right, on one or two inputs, which chance can do")
+    if wiped := [one.name for one in gate.by_class if one.is_wiped_out and not one.is_lost and one.name not in named]:
+        reasons.append(
+            f"it no longer gets {first_few(wiped, 5)} right, on one or two {gate.DECISION}s, which chance can do"
+        )
     return reasons
 
 
@@ -60,29 +70,38 @@ def verdict_words(verdict: Verdict, tolerance: float, in_words: str = "") -> str
 
 
 def headline(gate: Gate) -> str:
-    as_cost = f"a cost of {gate.tolerance * gate.saving.unit:g}" if gate.saving else ""
+    as_cost = f"a cost of {gate.tolerance * gate.saving.unit:g}" if gate.saving and gate.headline is gate.saving else ""
     return f"{verdict_words(gate.verdict, gate.tolerance, as_cost)}: {_reasons(gate)[0]}."
 
 
 def further_reasons(gate: Gate) -> list[str]:
-    return [f"{words[0].upper()}{words[1:]}." for words in _reasons(gate)[1:]]
+    return [f"{capitalised(words).removesuffix('.')}." for words in _reasons(gate)[1:]]
 
 
 def what_would_decide(gate: Gate, unsure: int) -> Iterator[str]:
     versions, unlabelled = gate.versions, int(gate.versions.unlabelled.sum())
     if missing := int(versions.missing.sum()):
-        yield f"Neither model answered {count(missing, 'input')}. Each counts against the gate, so mend or remove it."
+        yield (
+            f"Neither model answered {count(missing, gate.DECISION)}. Each counts against the gate, "
+            "so mend or remove it."
+        )
+    if lacking := int(versions.lacking.sum()):
+        yield f"OLD has no answer for {count(lacking, gate.DECISION)}, which can count only against NEW. Give it those."
     if unsure:
         yield f"{count(unsure, 'answer')} of `_unsure` may go either way. Another person may be able to settle them."
     if versions.clusters.are_too_few:
         yield f"It takes at least {FEWEST_CLUSTERS} {versions.clusters.noun}s."
-    elif gate.unproven and not gate.rates_that_are("undecided"):
-        yield f"More labelled inputs of {first_few(gate.unproven, 5)} would decide."
+    elif (wanted := gate.untested_costs or gate.unproven) and not gate.rates_that_are("undecided"):
+        yield f"More labelled {gate.DECISION}s of {first_few(wanted, 5)} would decide."
     elif gate.needs:
-        (labels, inputs), is_clustered = gate.needs, versions.clusters.largest_effect > 2
-        parts = [f"{count(labels, 'more label')}, of the {unlabelled:,} disagreements without one"] * bool(labels)
-        parts += [count(inputs, "more labelled input") + " from other clusters" * is_clustered] * bool(inputs)
-        assumed = "the two are evenly matched" if versions.accuracy.change is None else "the rates hold"
+        labels, inputs = gate.needs
+        parts = []
+        if labels:
+            parts.append(f"{count(labels, 'more label')}, of the {unlabelled:,} disagreements without one")
+        if inputs:
+            where = " from other clusters" if versions.clusters.largest_effect > 2 else ""
+            parts.append(count(inputs, f"more labelled {gate.DECISION}") + where)
+        assumed = "the two are evenly matched" if gate.headline.change is None else "the rates hold"
         yield f"If {assumed}, deciding takes about {', and '.join(parts)}."
-    elif not missing:
+    elif not missing and not lacking:
         yield "No amount of data like this would show it to be within the tolerance. Give other data, or a larger one."

@@ -34,8 +34,6 @@ def class_order(old: Subject, new: Subject) -> np.ndarray:
     """For each of the new model's classes, its position in the old one's."""
     if old.medium.name != new.medium.name:
         raise InputError(f"{old.name} and {new.name}: one takes images, and the other audio. Check the two paths.")
-    if old.task is not new.task:
-        raise InputError(f"{old.name} is for {old.card.task}, and {new.name} for {new.card.task}. Give two of a kind.")
     found = list(map(Classes(old.classes.names).find, new.classes.names))
     order = [position for position in found if position is not None and position >= 0]
     if len(order) == len(found) and sorted(order) == list(range(len(old.classes.names))):
@@ -56,7 +54,9 @@ def class_order(old: Subject, new: Subject) -> np.ndarray:
 
 def _reordered(decisions: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Each class or label goes to its place in `order`."""
-    return order[decisions] if decisions.ndim == 1 else decisions[:, np.argsort(order)]
+    if decisions.ndim > 1:
+        return decisions[:, np.argsort(order)]
+    return np.where(decisions < 0, decisions, order[decisions.clip(0)])
 
 
 @dataclass(frozen=True)
@@ -76,18 +76,22 @@ class Version:
         records = self.runner.measure(self.source, answers, f"the {self.role} model", rows)
         return records | {"answer": _reordered(records["answer"], self.order)}
 
+    def in_own_order(self, labels: np.ndarray) -> np.ndarray:
+        """From the old model's class order."""
+        return _reordered(labels, np.argsort(self.order))
+
     def own(self, labels: np.ndarray) -> Tensor:
         """Labels in the old model's class order, as its own head takes them."""
-        decisions = _reordered(labels, np.argsort(self.order))
-        return torch.from_numpy(decisions).to(self.subject.device)
+        return torch.from_numpy(self.in_own_order(labels)).to(self.subject.device)
 
     def tell_failures(self, rows: np.ndarray) -> None:
-        """Of rows that only the other model answered. They are this one's errors, and no fault of the data."""
+        """Of rows that only the other model answered. They are no fault of the data."""
         if reasons := [self.source.skipped.pop(row) for row in rows.tolist()]:
             named = first_few([self.source.ids[row] for row in rows[:4].tolist()], 3)
+            effect = "can count only against the new one" if self.role == "old" else "count as its errors"
             notices.skip(
                 f"answers of the {self.role} model",
-                f"it gave none to {len(rows):,} inputs ({named}), which count as its errors. The first: {reasons[0]}",
+                f"it gave none to {len(rows):,} inputs ({named}), which {effect}. The first: {reasons[0]}",
             )
 
 

@@ -6,9 +6,8 @@ from typing import Unpack
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import InputError, count
-from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.junit import withdraw
-from sorespot.core.runs.options import Common, Data, Model, PathLike, cluster_column, path_of
+from sorespot.core.runs.options import Common, Data, Model, PathLike, cluster_column, path_of, with_common_options
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS
@@ -41,7 +40,7 @@ def _guess(session: Session, pool: Source, reference: Source) -> float | None:
     ).guess
 
 
-@command
+@with_common_options
 def drift(
     model: Model,
     pool: Data,

@@ -4,21 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-import numpy as np
-
 from sorespot.core import notices
 from sorespot.core.costs import CostOption, read_costs
 from sorespot.core.data import Source
-from sorespot.core.data.answers import read_answers, with_answers
-from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
-from sorespot.core.data.label_arrays import is_partly_known
-from sorespot.core.data.labelled import no_labels
 from sorespot.core.errors import InputError, count, first_few
 from sorespot.core.matching import cluster_notes
-from sorespot.core.passes import Runner
 from sorespot.core.passes.cluster import on_cluster
-from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
     Common,
@@ -32,25 +24,29 @@ from sorespot.core.runs.options import (
     path_of,
     paths_among,
     positive,
+    with_common_options,
 )
 from sorespot.core.runs.result import Result
-from sorespot.core.runs.session import session_for
-from sorespot.core.slices import Slice, find_slices
+from sorespot.core.runs.session import Session, session_for
+from sorespot.core.runs.suites import is_chosen_to_fail
 from sorespot.core.stats.thresholds import TARGET_PRIOR
-from sorespot.features.evaluate.classes import class_results
-from sorespot.features.evaluate.conditions import measured_conditions
+from sorespot.features.evaluate.conditions import Conditions
 from sorespot.features.evaluate.costs import CostFindings
-from sorespot.features.evaluate.groups import groups_of
+from sorespot.features.evaluate.findings import Errors, Findings, Part
+from sorespot.features.evaluate.groups import Groups
 from sorespot.features.evaluate.leaks import LeakFindings
-from sorespot.features.evaluate.report import Findings, Part
+from sorespot.features.evaluate.measures import Measure, read_measure
 from sorespot.features.evaluate.rules import read_rule
-from sorespot.features.evaluate.scorecard import Scorecard
-from sorespot.features.evaluate.suspects import Suspects
+from sorespot.features.evaluate.scorecard import Scorecard, Truth
+
+__all__ = ["Evaluation", "Measure", "Scorecard", "Truth", "evaluate", "read_measure"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Evaluation(Result):
-    accuracy: float
+    measure: str
+    """The name of the headline measure: "accuracy", or "map50" for a detector."""
+    value: float
     low: float
     high: float
     recall: dict[str, float]
@@ -59,39 +55,55 @@ class Evaluation(Result):
     """The ids of each confirmed slice by its name, most important first."""
     broken: tuple[str, ...]
     """The rules that do not hold."""
+    accuracy: float | None
+    """This field and those below are None where the model's task has no such thing."""
+    map: float | None
+    map50: float | None
+    threshold: float | None
+    lost_to: dict[str, float] | None
 
 
-def _labels(kind: type[Scorecard], source: Source, classes: Classes, files: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """Every row's label, and the rows that have one."""
-    y = with_answers(source.labels(classes), read_answers(files, source, classes, in_part=True).labels)
-    rows = np.flatnonzero(kind.judges(y))
-    if not len(rows):
-        raise no_labels(source, classes)
-    if len(rows) < len(y):
+def _false_accept_rates(far: Any) -> list[float]:
+    rates = [float(number(rate, "--far")) for rate in several(far)]
+    if not all(0 < rate < 1 for rate in rates):
+        raise InputError("--far is a rate. Write it like 0.005 or 0.5%.")
+    return rates
+
+
+def _target_prior(given: float | str | None) -> float:
+    prior = TARGET_PRIOR if given is None else float(number(given, "--target-prior"))
+    if not 0 < prior <= 0.5:
+        raise InputError("--target-prior is a share of at most a half. Write it like 0.05 or 5%.")
+    return prior
+
+
+def _truth(session: Session, source: Source, files: list[Any]) -> Truth:
+    """Without the rows that a repair trained on."""
+    truth = session.task.part(Scorecard).truth_of(session.model, source, files)
+    if unlabelled := len(source) - len(truth.rows):
         notices.skip(
             "unlabelled rows",
-            f"{len(y) - len(rows):,} of {len(y):,} have no label. The figures hold for all only if the labelled "
+            f"{unlabelled:,} of {len(source):,} have no label. The figures hold for all only if the labelled "
             "ones are a random sample; `select`'s picks are not",
         )
-    if partial := int(is_partly_known(y).sum()):
-        notices.skip("unknown labels", f"{partial:,} rows have some, and are judged on their other labels")
-    return y, rows
+    return replace(truth, rows=session.new_rows(source, truth.rows))
 
 
-def _slices(runner: Runner, scorecard: Scorecard) -> list[Slice]:
-    seen = scorecard.matches[scorecard.matches.answered]
-    return find_slices(
-        runner,
-        scorecard.source,
-        seen.rows,
-        ~seen.right,
-        scorecard.strata(seen.truth),
-        seen.clusters,
-        scorecard.strata(seen.answer),
-    )
+def _tell_absent(scorecard: Scorecard) -> None:
+    if absent := scorecard.absent_classes:
+        classes = count(len(absent), "class", "classes")
+        notices.skip("classes", f"no {scorecard.NOUN} here is of {classes} ({first_few(absent, 3)})")
 
 
-@command
+def _misfit(session: Session, scorecard: Scorecard, may_judge: bool) -> str | None:
+    """Why the model may be at chance. Unless it `may_judge` such a model, that is a refusal."""
+    misfit = None if is_chosen_to_fail(scorecard.source) else scorecard.misfit()
+    if misfit and not (may_judge or misfit.may_be_meant):
+        raise misfit.refusal(session.model.name)
+    return misfit.words(session.model.name) if misfit else None
+
+
+@with_common_options
 def evaluate(
     model: Model,
     data: Data,
@@ -107,6 +119,7 @@ def evaluate(
     conditions: bool = False,
     effort: float = 1,
     require: str | Sequence[str] | None = None,
+    allow_chance: bool = False,
     encoder: Model | None = None,
     junit: PathLike | None = None,
     ray: str | None = None,
@@ -142,8 +155,9 @@ def evaluate(
     Returns
     -------
     Evaluation
-        The `accuracy` with its 95% interval from `low` to `high`, each class's `recall`, the weak `slices`, and the
-        rules that are `broken`. It `passed` if none is.
+        The `value` of the headline `measure`, with its 95% interval from `low` to `high`. That is the `accuracy`, or a
+        detector's `map50`. Also each class's `recall`, the weak `slices`, and the rules that are `broken`. It `passed`
+        if none is.
 
     Examples
     --------
@@ -153,83 +167,78 @@ def evaluate(
     """
     withdraw(junit)
     positive(effort=effort)
-    rates = [float(number(rate, "--far")) for rate in several(far)]
-    if not all(0 < rate < 1 for rate in rates):
-        raise InputError("--far is a rate. Write it like 0.005 or 0.5%.")
-    prior = TARGET_PRIOR if target_prior is None else float(number(target_prior, "--target-prior"))
-    if not 0 < prior <= 0.5:
-        raise InputError("--target-prior is a share of at most a half. Write it like 0.05 or 5%.")
+    rates = _false_accept_rates(far)
+    prior = _target_prior(target_prior)
     if junit is not None and not require:
-        raise InputError('--junit reports on rules, and there is none. Add one, such as --require "accuracy>=0.9".')
+        raise InputError('--junit reports on rules, and there is none. Add one, such as --require "recall[*]>=0.9".')
     with session_for("evaluate", model, data, common, encoder) as session:
         session.refuse_second_opinion()
-        subject, (source, files) = session.subject, session.data_and_answers(data, trials, labels)
-        kind = subject.task.scorecard
-        if rates or target_prior:
-            subject.task.require("--far" if rates else "--target-prior")
+        session.task.require_options(far=rates or None, target_prior=target_prior, cost=cost or None)
         if conditions:
-            subject.encoder.require("new inputs", "--conditions", "Give the model itself, or leave it out.")
-        if cost:
-            subject.task.require("--cost")
-        costs = read_costs(cost, subject.classes)
-        y, rows = _labels(kind, source, subject.classes, files)
-        columns = dict.fromkeys(source.column_named(name, "--by") for name in several(by))
+            session.model.require_running("--conditions")
+        kind = session.task.part(Scorecard)
+        source, files = session.data_and_answers(data, trials, labels)
+        truth = _truth(session, source, files)
+        classes = kind.classes_of(session.model, source)
+        costs = read_costs(cost, classes)
+        columns = list(dict.fromkeys(source.column_named(name, "--by") for name in several(by)))
         cluster = cluster_column(source, cluster)
-        rules = [read_rule(text, kind, subject.classes, source, costs) for text in several(require)]
-        rows = session.new_rows(source, rows)
+        rules = [read_rule(text, kind, classes, source, costs) for text in several(require)]
+        for rule in rules:
+            if rule.measure.name not in kind.WITHOUT_THRESHOLD:
+                session.hold_threshold(source, f'--require "{rule.text}"')
         trained_on = None if train is None else session.single_inputs(train, "train")
-        with on_cluster(session.runner, session.recipe, ray) as runner:
-            subject.task.settle(runner, source, y)
-            scorecard, looks = kind.measured(runner, source, y, rows, cluster)
-            leaks = LeakFindings.of(scorecard, trained_on) if trained_on else None
-            if leaks:
-                looks = looks if looks is None else looks[leaks.is_kept[scorecard.matches.answered]]
+
+        with on_cluster(session.passes, session.recipe, ray) as runner:
+            scorecard = kind.measured(runner, truth, cluster)
+            leading: list[Part] = []
+            if trained_on:
+                leading.append(leaks := LeakFindings.of(scorecard, trained_on))
                 scorecard = scorecard[leaks.is_kept]
-            scorecard = replace(scorecard.wanting(rates, prior), costs=costs)
-            slices = _slices(runner, scorecard)
-            curves = measured_conditions(runner, scorecard, effort) if conditions else []
-        if absent := [name for name, size in zip(subject.classes.names, scorecard.class_counts()[1]) if not size]:
-            notices.skip(
-                "classes", f"no input here is of {count(len(absent), 'class', 'classes')} ({first_few(absent, 3)})"
-            )
-        groups = {column: groups_of(scorecard, column) for column in columns}
-        suspects = (
-            Suspects.of(scorecard, looks)
-            if looks is not None and "suspected labels" not in subject.task.cannot
-            else None
-        )
-        outcomes, on_clusters = (
-            [rule.judged(scorecard) for rule in rules],
-            cluster_notes(scorecard.matches.clusters, cluster),
-        )
-        parts: list[Part] = [part for part in (leaks, costs and CostFindings.of(scorecard, costs)) if part]
-        findings = Findings(
-            scorecard,
-            class_results(scorecard),
-            slices,
-            suspects,
-            on_clusters,
-            groups,
-            curves,
-            outcomes,
-            parts,
-            leaks,
-            session.runner,
-        )
-        options: dict[str, Any] = {"labels": paths_among(labels), "by": list(columns), "conditions": conditions}
-        options |= {"effort": effort, "require": [rule.text for rule in rules], "junit": junit, "ray": ray}
-        options |= {"trials": path_of(trials), "far": rates, "target_prior": prior, "cluster": cluster}
-        options |= {"cost": costs and costs.words, "encoder": path_of(encoder)}
+            scorecard = scorecard.wanting(rates, prior, costs)
+            _tell_absent(scorecard)
+            outcomes = [rule.judged(scorecard) for rule in rules]
+            # A gate that fails harms nobody, and answers to `select` are errors by choice.
+            fails = not all(outcome.passed for outcome in outcomes)
+            are_picks = labels is not None and len(truth.rows) < len(source)
+            misfit = _misfit(session, scorecard, allow_chance or fails or are_picks)
+            errors = session.task.part(Errors).of(runner, scorecard)
+            closing = [Conditions.of(runner, scorecard, effort)] if conditions else []
+
+        if costs:
+            leading.append(CostFindings.of(scorecard, costs))
+        groups = [Groups.of(scorecard, columns)] if columns else []
+        on_clusters = cluster_notes(scorecard.clusters, cluster)
+        findings = Findings(scorecard, errors, outcomes, misfit, on_clusters, leading, groups, closing)
         summary = findings.summary()
+        options = {
+            "labels": paths_among(labels),
+            "by": columns,
+            "conditions": conditions,
+            "effort": effort,
+            "require": [rule.text for rule in rules],
+            "junit": junit,
+            "ray": ray,
+            "trials": path_of(trials),
+            "far": rates,
+            "target_prior": prior,
+            "cluster": cluster,
+            "cost": costs and costs.words,
+            "encoder": path_of(encoder),
+            "allow_chance": allow_chance,
+        }
         return session.finish(
             Evaluation,
-            findings.report(),
+            findings.report(session.next("try other cards", "check", data) if errors.doubts else None),
             summary,
             options,
             findings.files,
-            tables=findings.tables(),
+            tables=errors.tables(),
             cases=lambda: [outcome.case for outcome in outcomes],
-            **{name: summary[name] for name in ("accuracy", "low", "high", "recall")},
-            slices={found.name: tuple(source.ids[row] for row in found.rows.tolist()) for found in slices},
+            measure=kind.MEASURES[0],
+            **scorecard.main_rate._asdict(),
+            recall=summary["recall"],
+            slices=dict(errors.slices),
             broken=tuple(outcome.rule for outcome in findings.broken),
+            **{name: summary.get(name) for name in ("accuracy", "map", "map50", "threshold", "lost_to")},
         )

@@ -8,7 +8,8 @@ from sorespot.core.errors import count, first_few
 from sorespot.core.runs.report import Bar, Opens, Section, Table
 from sorespot.core.runs.report.charts import Ranges
 from sorespot.core.stats.rates import Count, Rate, below, rate_of
-from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio, with_interval
+from sorespot.features.evaluate.row_scorecard import RowScorecard
+from sorespot.features.evaluate.scorecard import percent, ratio, with_interval
 
 FEW_ROWS = 20
 """Below this, an interval is 20 points wide or more."""
@@ -27,12 +28,12 @@ class ClassResult:
     """Below the overall recall beyond chance, with the number of classes allowed for."""
 
 
-def overall_recall(scorecard: Scorecard) -> float:
+def overall_recall(scorecard: RowScorecard) -> float:
     hits, size, _ = scorecard.class_counts()
     return float(ratio(hits.sum(), size.sum()))
 
 
-def class_results(scorecard: Scorecard) -> list[ClassResult]:
+def class_results(scorecard: RowScorecard) -> list[ClassResult]:
     """Those that some row has, or is called."""
     having, called = list(scorecard.matches.having(scorecard.classes)), scorecard.matches.called(scorecard.classes)
     weak = below([Count.of(*members) for members in having], overall_recall(scorecard)).tolist()
@@ -58,7 +59,7 @@ def classes_csv(results: Sequence[ClassResult]) -> bytes:
     return csv_bytes(header, rows)
 
 
-def class_section(scorecard: Scorecard, results: Sequence[ClassResult]) -> Section:
+def class_section(scorecard: RowScorecard, results: Sequence[ClassResult]) -> Section:
     title = f"{scorecard.CLASSES_TITLE}, worst first"
     weak = [result.name for result in results if result.is_weak]
     tested = [result for result in results if result.size]

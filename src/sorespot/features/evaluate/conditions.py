@@ -1,104 +1,85 @@
-"""Accuracy against one condition at a time."""
+"""The files and the report of `--conditions`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import torch
 
 from sorespot.core import notices
-from sorespot.core.data import Source
 from sorespot.core.data.tables import csv_bytes
-from sorespot.core.medium.conditions import Condition
-from sorespot.core.model import Subject
-from sorespot.core.passes import Runner
-from sorespot.core.passes.runner import joined
+from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import Section, Table
 from sorespot.core.runs.report.charts import Curves, Line
-from sorespot.core.store import Records
-from sorespot.features.evaluate.scorecard import Scorecard, percent
+from sorespot.features.evaluate.findings import Part
+from sorespot.features.evaluate.scorecard import Curve, Scorecard, percent
 
-_SECONDS = 60  # at an effort of 1
-_FEWEST = 100  # inputs
-_MOST = 2000  # inputs
-_CHUNK = 64  # inputs in one cached piece of work
+_COSTS = (5, 20)  # points
 
 
-@dataclass(frozen=True)
-class Curve:
-    condition: Condition
-    size: int
-    accuracy: np.ndarray
-    """On the sample as it is, and then at each strength."""
-    low: np.ndarray
-    high: np.ndarray
-
-
-def _decisions(seed: int, subject: Subject, source: Source, rows: np.ndarray) -> Records:
-    parts: list[Records] = [{"row": rows[:0]}]
-    for batch in source.batches(rows, subject.encoder.read_size):
-        x, keys = batch.x.to(subject.device), source.keys(batch.rows, seed)
-        logits = [
-            subject.logits(condition.applied(subject.medium, x, keys, strength))
-            for condition in subject.medium.conditions()
-            for strength in condition.strengths
-        ]
-        decided = torch.stack([subject.head.decide(values) for values in logits], 1)
-        answered = torch.stack([values.isfinite().all(1) for values in logits], 1)
-        parts.append({"row": batch.rows, "decided": decided.cpu().numpy(), "answered": answered.cpu().numpy()})
-    return joined(parts)
-
-
-def measured_conditions(runner: Runner, scorecard: Scorecard, effort: float) -> list[Curve]:
-    subject, conditions = runner.subject, runner.subject.medium.conditions()
-    fitting = subject.budget.passes(_SECONDS) // sum(len(condition.strengths) for condition in conditions)
-    rows = scorecard.sample(runner, max(1, round(effort * min(_MOST, max(_FEWEST, fitting)))))
-    if len(rows) < len(scorecard):
-        notices.skip(
-            "conditions",
-            f"they were measured on {len(rows):,} of {len(scorecard):,} {scorecard.NOUN}s; --effort raises that",
-        )
-    key, job = runner.cache_key([scorecard.source], conditions), partial(_decisions, runner.seed)
-    records = joined(list(runner.chunks(scorecard.source, job, "conditions", rows, _CHUNK, key)))
-    sample = scorecard.matches[np.searchsorted(scorecard.rows, records["row"])]
-    right = np.stack([replace(sample, answer=answer).right for answer in records["decided"].swapaxes(0, 1)], 1)
-    rates = [sample.rate(correct) for correct in (right & records["answered"]).T]
-    curves = np.insert(np.reshape(rates, (len(conditions), -1, 3)), 0, sample.accuracy, 1)
-    return [Curve(condition, len(sample), *curve.T) for condition, curve in zip(conditions, curves)]
-
-
-def conditions_csv(curves: Sequence[Curve]) -> bytes:
-    rows = (
-        [c.condition.name, strength, c.accuracy[at], c.low[at], c.high[at], c.condition.unit, c.size, c.accuracy[0]]
-        for c in curves
-        for at, strength in enumerate(c.condition.strengths, 1)
-    )
-    return csv_bytes(["condition", "strength", "accuracy", "low", "high", "unit", "size", "unchanged"], rows)
+def _values(curve: Curve) -> np.ndarray:
+    return np.array([rate.value for rate in curve.rates])
 
 
 def _first_to_cost(curve: Curve, points: float) -> str:
-    costly = np.flatnonzero(curve.accuracy[1:] <= curve.accuracy[0] - points / 100 + 1e-9)
+    unchanged, *values = _values(curve)
+    costly = np.flatnonzero(np.array(values) <= unchanged - points / 100 + 1e-9)
     return f"{curve.condition.strengths[costly[0]]:g}" if len(costly) else "none tried"
 
 
-def conditions_section(curves: Sequence[Curve], scorecard: Scorecard) -> Section:
-    charts = [
-        Curves(
-            c.condition.name.replace("jpeg", "JPEG"),
-            c.condition.unit,
-            "accuracy",
-            [Line(range(len(c.accuracy)), c.accuracy, band=(c.low, c.high))],
+@dataclass(frozen=True)
+class Conditions(Part):
+    scorecard: Scorecard
+    curves: Sequence[Curve]
+
+    @classmethod
+    def of(cls, runner: Any, scorecard: Scorecard, effort: float) -> "Conditions":
+        curves = scorecard.under_conditions(runner, effort)
+        if curves[0].size < len(scorecard):
+            sample = f"{curves[0].size:,} of {len(scorecard):,} {scorecard.ROW_NOUN}s"
+            notices.skip("conditions", f"they were measured on {sample}; --effort raises that")
+        return cls(scorecard, curves)
+
+    def notes(self) -> list[str]:
+        worst = min(self.curves, key=lambda curve: _values(curve).mean())
+        return [f"Of the conditions, {worst.condition.name} costs most, down to {percent(_values(worst).min())}."]
+
+    def files(self) -> Files:
+        header = ["condition", "strength", self.scorecard.MEASURES[0], "low", "high", "unit", "size", "unchanged"]
+        rows = [
+            [curve.condition.name, strength, *rate, curve.condition.unit, curve.size, curve.rates[0].value]
+            for curve in self.curves
+            for strength, rate in zip(curve.condition.strengths, curve.rates[1:])
+        ]
+        if self.scorecard.LISTS_UNCHANGED:
+            first = self.curves[0]
+            rows.insert(0, ["none", 0, *first.rates[0], "", first.size, first.rates[0].value])
+        yield "conditions.csv", csv_bytes(header, rows)
+
+    def _chart(self, curve: Curve, measure: str) -> Curves:
+        values, low, high = np.transpose(curve.rates)
+        top = min(1.02, 1.2 * max(rate.high for one in self.curves for rate in one.rates))
+        return Curves(
+            curve.condition.name.replace("jpeg", "JPEG"),
+            curve.condition.unit,
+            measure,
+            [Line(range(len(values)), values, band=(low, high))],
             x_scale="linear",
-            x_names=["none", *(f"{strength:g}" for strength in c.condition.strengths)],
-            y_range=(0, 1.02),
+            x_names=["none", *(f"{strength:g}" for strength in curve.condition.strengths)],
+            y_range=(0, top),
         )
-        for c in curves
-    ]
-    rows = [[c.condition.name, c.condition.unit, _first_to_cost(c, 5), _first_to_cost(c, 20)] for c in curves]
-    text = (
-        f"One at a time, on {curves[0].size:,} {scorecard.NOUN}s, of which {percent(curves[0].accuracy[0])} are "
-        "right as they are. Each is applied at the model's own input size. A harsh one may defeat people too."
-    )
-    table = Table(["Condition", "Unit", "First to cost 5 points", "First to cost 20"], rows)
-    return Section("Conditions", text + scorecard.ON_CONDITIONS, table=table, charts=charts)
+
+    def sections(self) -> list[Section]:
+        scorecard, first = self.scorecard, self.curves[0]
+        measure = scorecard.title(scorecard.MEASURES[0])
+        text = (
+            f"One at a time, on {first.size:,} {scorecard.ROW_NOUN}s, where {measure} is "
+            f"{percent(first.rates[0].value)} without any. A harsh one may defeat people too."
+        )
+        rows = [
+            [curve.condition.name, curve.condition.unit, *(_first_to_cost(curve, points) for points in _COSTS)]
+            for curve in self.curves
+        ]
+        table = Table(["Condition", "Unit", *(f"First to cost {points} points" for points in _COSTS)], rows)
+        charts = [self._chart(curve, measure) for curve in self.curves]
+        return [Section("Conditions", text + scorecard.ON_CONDITIONS, table=table, charts=charts)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sorespot.core import notices
 from sorespot.core.matches import Matches
 from sorespot.core.runs.report import Opens, Section, Table
 from sorespot.core.runs.report.charts import Curves, Line
@@ -44,6 +45,9 @@ class Reliability:
 
 def acceptance(matches: Matches) -> list[dict[str, float]]:
     """For each target, the most that is shown to reach it. The labels have no part in placing the thresholds tried."""
+    if not matches.has_confidences:
+        notices.skip("confidence", "the file has answers alone, so nothing that needs a score was measured")
+        return []
     sure, shown = np.nan_to_num(matches.confidence, nan=-1), []
     for threshold in np.unique(np.quantile(sure[matches.answered], 1 - _SHARES, method="lower")).tolist():
         hits = matches.right[accepted := sure >= threshold]
@@ -56,6 +60,8 @@ def acceptance(matches: Matches) -> list[dict[str, float]]:
 
 
 def confidence_section(matches: Matches) -> Section:
+    if not matches.has_confidences:
+        return Section("Confidence", "The predictions have none, so it was not measured.")
     answered, effect = matches[matches.answered], matches.clusters.design_effect(matches.right)
     bins, sweep = Reliability.of(matches), Sweep.of(answered.confidence, answered.right)
     shown = bins.size >= min(_FEWEST_IN_A_BIN, bins.size.max())

@@ -1,6 +1,7 @@
 """What the model's mistakes cost, and the threshold at which they cost least."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.stats.rates import Rate
 from sorespot.core.stats.thresholds import Sweep, probability_between
 from sorespot.core.stats.weighted import mean_cost
+from sorespot.features.evaluate.findings import Part
+from sorespot.features.evaluate.row_scorecard import RowScorecard
 from sorespot.features.evaluate.scorecard import Scorecard
 
 _FOLDS = 5
@@ -51,8 +54,8 @@ def _cost_on_other_rows(matches: Matches, costs: MistakeCosts) -> Rate:
 
 
 @dataclass(frozen=True)
-class CostFindings:
-    scorecard: Scorecard
+class CostFindings(Part):
+    scorecard: RowScorecard
     costs: MistakeCosts
     best_threshold: float | None = None
     cost_there: Rate | None = None
@@ -60,6 +63,7 @@ class CostFindings:
 
     @classmethod
     def of(cls, scorecard: Scorecard, costs: MistakeCosts) -> "CostFindings":
+        assert isinstance(scorecard, RowScorecard)
         matches = scorecard.matches
         if matches.score is None:
             notices.skip("cheapest threshold", "only a model with two classes has a threshold")
@@ -69,22 +73,36 @@ class CostFindings:
             return cls(scorecard, costs, _cheapest(sweep, costs), _cost_on_other_rows(matches, costs))
         return cls(scorecard, costs)
 
+    @cached_property
+    def _best_constant(self) -> tuple[str, float]:
+        """The one answer that would cost least if every input got it, and that cost."""
+        truth = self.scorecard.matches.truth
+        each = self.costs.of(truth)
+        spared = np.bincount(truth[truth >= 0], each[truth >= 0], self.scorecard.classes)
+        return self.scorecard.class_names[int(spared.argmax())], float((each.sum() - spared.max()) / len(truth))
+
     def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"best_threshold": self.best_threshold}
+        summary["threshold_class"] = self.scorecard.class_names[1] if self.cost_there else None
+        summary["best_constant"], summary["best_constant_cost"] = self._best_constant
         for name, cost in {"cost": self.scorecard.cost(), "best_threshold_cost": self.cost_there}.items():
             summary |= dict(zip((name, f"{name}_low", f"{name}_high"), cost or (None,) * 3))
         return summary
 
     def notes(self) -> list[str]:
         now = self.scorecard.cost()
-        text = f"Its mistakes cost {_in_words(now)} for each input."
-        if self.cost_there and self.cost_there.value < now.value:
-            text += f" With `threshold = {self.best_threshold}` in the card, expect {_in_words(self.cost_there)}."
-        elif self.cost_there:
-            text += (
-                f" The cheapest threshold here, {self.best_threshold}, did no better on rows that did not choose it."
-            )
-        return [text]
+        constant, its_cost = self._best_constant
+        text = (
+            f"Its mistakes cost {_in_words(now)} for each input. Always answering {constant} would cost {its_cost:.3g}."
+        )
+        if not self.cost_there:
+            return [text]
+        on = f"on the probability of {self.scorecard.class_names[1]}"
+        if self.cost_there.value < now.value:
+            advice = f"With `threshold = {self.best_threshold}` in the card, {on}, expect {_in_words(self.cost_there)}."
+        else:
+            advice = f"The cheapest threshold here, {self.best_threshold} {on}, did no better on other rows."
+        return [f"{text} {advice}"]
 
     def _chart(self) -> Curves:
         matches = self.scorecard.matches

@@ -1,22 +1,24 @@
-"""Accuracy for each value of a column of the data's table."""
+"""The measures for each value of a column of the data's table."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from sorespot.core.data.tables import csv_bytes
-from sorespot.core.errors import first_few
+from sorespot.core.errors import capitalised, first_few
+from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import Bar, Opens, Section, Table
 from sorespot.core.runs.report.charts import Ranges
 from sorespot.core.runs.report.gallery import metadata_key
-from sorespot.core.stats.rates import Count, Rate, below, rate_of
+from sorespot.core.stats.rates import Rate
 from sorespot.features.evaluate.classes import CHARTED, FEW_ROWS, LISTED
-from sorespot.features.evaluate.measurable import split_by
-from sorespot.features.evaluate.scorecard import Scorecard, percent, with_interval
+from sorespot.features.evaluate.findings import Part
+from sorespot.features.evaluate.scorecard import Scorecard, percent, split_by, with_interval
 
 _MOST_RECALLS_SHOWN = 4
 """Of more classes, each group's recall is only in the file."""
+_OPEN_ROWS = 6  # a longer table is folded
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,24 @@ class Group:
     column: str
     value: str
     size: int
-    accuracy: float
-    low: float
-    high: float
+    rate: Rate
+    """Of the headline measure."""
     further: Mapping[str, float]
     recall: Mapping[str, tuple[int, Rate]]
-    """For each class that it has, with its number of rows."""
-    is_weak: bool = False
-    """Below the overall accuracy beyond chance, with the number of groups allowed for."""
+    """For each class that it has, with its size there."""
+    is_weak: bool
+    """Below all the data beyond chance, with the number of groups allowed for."""
+
+    @classmethod
+    def of(cls, column: str, value: str, part: Scorecard, is_weak: bool) -> "Group":
+        further = {measure: part.measure(measure) for measure in part.GROUP_MEASURES}
+        classes = zip(part.class_names, part.class_counts()[1].tolist(), part.class_rates("recall"))
+        recall = {name: (size, rate) for name, size, (rate, _) in classes if size}
+        return cls(column, value, len(part), part.main_rate, further, recall, is_weak)
+
+    @property
+    def name(self) -> str:
+        return self.value or "(empty)"
 
     @property
     def where(self) -> dict[str, str]:
@@ -39,67 +51,103 @@ class Group:
 
     @property
     def row(self) -> list[object]:
-        further = ("" if np.isnan(value) else value for value in self.further.values())
-        return [self.column, self.value, self.size, self.accuracy, self.low, self.high, *further]
+        figures = ("" if np.isnan(value) else value for value in (*self.rate, *self.further.values()))
+        return [self.column, self.value, self.size, *figures]
 
-
-def groups_of(scorecard: Scorecard, column: str) -> list[Group]:
-    groups, counts = [], []
-    for value, part in split_by(scorecard, column):
-        further = {measure: part.measure(measure) for measure in scorecard.GROUP_MEASURES}
-        having = zip(scorecard.subject.classes.names, part.matches.having(part.classes))
-        recall = {name: (len(hits), rate_of(hits, clusters)) for name, (hits, clusters) in having if len(hits)}
-        groups.append(Group(column, value, len(part), *part.accuracy(), further, recall))
-        counts.append(Count.of(part.correct, part.matches.clusters))
-    groups = [
-        replace(group, is_weak=weak) for group, weak in zip(groups, below(counts, scorecard.accuracy().value).tolist())
-    ]
-    return sorted(groups, key=lambda group: (group.accuracy, -group.size, group.value))
-
-
-def group_classes_csv(groups: Iterable[Group]) -> bytes:
-    rows = ([g.column, g.value, name, size, *rate] for g in groups for name, (size, rate) in g.recall.items())
-    return csv_bytes(["column", "value", "class", "size", "recall", "low", "high"], rows)
-
-
-def group_section(groups: Sequence[Group], overall: float) -> Section:
-    classes = sorted({name for group in groups for name in group.recall})
-    classes = classes if len(classes) <= _MOST_RECALLS_SHOWN and not groups[0].further else []
-    column, names, shown = groups[0].column, [g.value or "(empty)" for g in groups[:LISTED]], groups[:CHARTED]
-    chart = Ranges(
-        "Accuracy" if len(shown) == len(groups) else f"The worst {len(shown)} of {len(groups):,}",
-        [f"{name} ({g.size:,})" for name, g in zip(names, shown)],
-        [g.accuracy for g in shown],
-        [g.low for g in shown],
-        [g.high for g in shown],
-        overall,
-        [g.size < FEW_ROWS for g in shown],
-        [g.where for g in shown],
-    )
-    rows = [
-        [
-            name,
-            Opens(f"{g.size:,}", g.where),
-            Bar(g.accuracy, percent(g.accuracy), g.where),
-            f"{percent(g.low)} to {percent(g.high)}",
-            *map(percent, g.further.values()),
-            *(
-                Opens(with_interval(*g.recall[name][1]), g.where | {"label": name}) if name in g.recall else "–"
-                for name in classes
-            ),
+    def cells(self, classes: Sequence[str]) -> list[object]:
+        value, low, high = self.rate
+        recalls = [
+            Opens(with_interval(*self.recall[name][1]), self.where | {"label": name}) if name in self.recall else "–"
+            for name in classes
         ]
-        for name, g in zip(names, groups)
-    ]
-    weak = [name for name, g in zip(names, groups) if g.is_weak]
-    text = (
-        f"Below the overall accuracy beyond chance, with their number allowed for: {first_few(weak, 8)}."
-        if weak
-        else ""
-    )
-    further = [
-        name.replace("_", " ").capitalize().replace("Eer", "EER").replace("F1", "Mean F1") for name in groups[0].further
-    ]
-    further += [f"Recall of {name}" for name in classes]
-    table, folded = Table([column, "Size", "Accuracy", "95% interval", *further], rows), "The table" * (len(rows) > 6)
-    links = [("Each class in each group", "group-classes.csv")]
-    return Section(f"By {column}", text, "warning" if weak else None, table, links=links, charts=[chart], folded=folded)
+        size = Opens(f"{self.size:,}", self.where)
+        bar = Bar(np.nan_to_num(value), percent(value), self.where)
+        return [
+            self.name,
+            size,
+            bar,
+            f"{percent(low)} to {percent(high)}",
+            *map(percent, self.further.values()),
+            *recalls,
+        ]
+
+
+def _worst_first(groups: Iterable[Group]) -> list[Group]:
+    """Without those that cannot show the measure."""
+    measured = (group for group in groups if not np.isnan(group.rate.value))
+    return sorted(measured, key=lambda group: (group.rate.value, -group.size, group.value))
+
+
+def _groups_of(scorecard: Scorecard, column: str) -> list[Group]:
+    parts = dict(split_by(scorecard, column))
+    are_weak = scorecard.are_weak(list(parts.values()))
+    groups = [Group.of(column, value, part, is_weak) for (value, part), is_weak in zip(parts.items(), are_weak)]
+    return _worst_first(groups) if scorecard.RANKS_GROUPS else groups
+
+
+@dataclass(frozen=True)
+class Groups(Part):
+    scorecard: Scorecard
+    by_column: Mapping[str, Sequence[Group]]
+
+    @classmethod
+    def of(cls, scorecard: Scorecard, columns: Iterable[str]) -> "Groups":
+        return cls(scorecard, {column: _groups_of(scorecard, column) for column in columns})
+
+    def notes(self) -> list[str]:
+        notes = []
+        for column, groups in self.by_column.items():
+            measured = _worst_first(groups)
+            ends = [*measured[:1], *measured[1:][-1:]]
+            notes.append(f"By {column}: {' to '.join(f'{percent(g.rate.value)} ({g.value})' for g in ends)}.")
+        return notes
+
+    def files(self) -> Files:
+        groups = [group for some in self.by_column.values() for group in some]
+        measures = [self.scorecard.MEASURES[0], "low", "high", *self.scorecard.GROUP_MEASURES]
+        yield "groups.csv", csv_bytes(["column", "value", "size", *measures], (group.row for group in groups))
+        rows = ([g.column, g.value, name, size, *rate] for g in groups for name, (size, rate) in g.recall.items())
+        yield "group-classes.csv", csv_bytes(["column", "value", "class", "size", "recall", "low", "high"], rows)
+
+    def _chart(self, groups: Sequence[Group], title: str) -> Ranges:
+        shown = _worst_first(groups)[:CHARTED]
+        values, low, high = zip(*(group.rate for group in shown))
+        return Ranges(
+            title if len(groups) <= CHARTED else f"The worst {len(shown)} of {len(groups):,}",
+            [f"{group.name} ({group.size:,})" for group in shown],
+            values,
+            low,
+            high,
+            self.scorecard.main_rate.value,
+            [group.size < FEW_ROWS for group in shown],
+            [group.where for group in shown],
+        )
+
+    def _section(self, column: str, groups: Sequence[Group]) -> Section:
+        scorecard = self.scorecard
+        title, *further = (capitalised(scorecard.title(name)) for name in (scorecard.MEASURES[0], *groups[0].further))
+        classes = sorted({name for group in groups for name in group.recall})
+        if len(classes) > _MOST_RECALLS_SHOWN or further:
+            classes = []
+        header = [column, "Size", title, "95% interval", *further, *(f"Recall of {name}" for name in classes)]
+        table = Table(header, [group.cells(classes) for group in groups[:LISTED]])
+        text = scorecard.ON_GROUPS
+        if weak := [group.name for group in groups if group.is_weak]:
+            text = f"Significantly below the average (corrected for {len(groups):,} groups): {first_few(weak, 8)}."
+        return Section(
+            f"By {column}",
+            text,
+            "warning" if weak else None,
+            table,
+            links=[("Each class in each group", "group-classes.csv")],
+            charts=[self._chart(groups, title)],
+            folded="The table" if len(groups) > _OPEN_ROWS else "",
+        )
+
+    def sections(self) -> list[Section]:
+        sections = []
+        for column, groups in self.by_column.items():
+            sections.append(self._section(column, groups))
+            if self.scorecard.GROUP_MEASURES:
+                sections += self.scorecard.group_sections(column, dict(split_by(self.scorecard, column)))
+        return sections

@@ -13,13 +13,14 @@ from sorespot.core.leaks import Leaks, find_leaks
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Section, Tile
+from sorespot.features.evaluate.findings import Part
 from sorespot.features.evaluate.scorecard import Scorecard, percent
 
 _TILES = 12
 
 
 @dataclass(frozen=True)
-class LeakFindings:
+class LeakFindings(Part):
     whole: Scorecard
     """With the leaks."""
     train: Source
@@ -33,21 +34,29 @@ class LeakFindings:
         inputs = source.inputs_of(scorecard.rows)
         leaks = find_leaks(source.inputs, np.unique(inputs), train)
         is_kept = np.isin(inputs, leaks.rows).sum(1) == 0
-        if not (is_kept & scorecard.matches.answered).any():
+        if not (is_kept & scorecard.answered).any():
             raise InputError(
                 f"{source.name}: all of it is copied from {train.name}. Give data that the model never saw."
             )
         return cls(scorecard, train, leaks, is_kept)
 
+    @property
+    def _measure(self) -> str:
+        return self.whole.MEASURES[0]
+
+    @property
+    def _with_leaks(self) -> float:
+        return self.whole.measure(self._measure)
+
     def summary(self) -> dict[str, Any]:
-        return {"leaks": len(self.leaks.rows), "accuracy_with_leaks": self.whole.accuracy().value}
+        return {"leaks": len(self.leaks.rows), f"{self._measure}_with_leaks": self._with_leaks}
 
     def notes(self) -> list[str]:
         if self.is_kept.all():
             return [f"No copy of the {count(len(self.train), 'training input')} was found."]
         return [
             f"Left out of every figure: {count(len(self.leaks.rows), 'copy', 'copies')} of training inputs, in "
-            f"leaks.csv. With them, accuracy would be {percent(self.whole.accuracy().value)}."
+            f"leaks.csv. With them, {self.whole.title(self._measure)} would be {percent(self._with_leaks)}."
         ]
 
     def files(self) -> Files:

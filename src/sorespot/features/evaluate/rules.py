@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,19 +12,19 @@ from sorespot.core import notices
 from sorespot.core.costs import MistakeCosts
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
-from sorespot.core.errors import InputError, count, first_few, suggestion
+from sorespot.core.errors import InputError, count, first_few
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.options import number
 from sorespot.core.runs.report import Opens, Section, Table
 from sorespot.core.runs.report.gallery import metadata_key
 from sorespot.core.stats.rates import Rate
-from sorespot.features.evaluate.measurable import Measurable, split_by
+from sorespot.features.evaluate.measures import EVERY, NAMED, Measure, measure_named
+from sorespot.features.evaluate.scorecard import Scorecard, split_by
 
-_RULE = re.compile(r"([^\[\]<>=≥≤]+)(?:\[(.*)\]\s*)?(>=|<=|≥|≤|>|<)([^<>=\[\]]+)", re.DOTALL)
+_RULE = re.compile(NAMED + r"(>=|<=|≥|≤|>|<)([^<>=\[\]]+)", re.DOTALL)
 _SIGNS = {">=": operator.ge, "≥": operator.ge, "<=": operator.le, "≤": operator.le, ">": operator.gt, "<": operator.lt}
 _END = re.compile(r"(low|high)\s*\((.*)\)(\s*[<>≥≤][^()]*)", re.DOTALL | re.IGNORECASE)
 _NOT_RATES = ("log_loss", "min_dcf", "cost")
-EVERY = "*"
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,9 @@ def gate_words(outcomes: Sequence[Outcome]) -> str:
 @dataclass(frozen=True)
 class Rule:
     text: str
-    measure: str
+    measure: Measure
     sign: str
     bound: float
-    column: str | None = None
-    group: str | None = None
-    """A value of the column, or every one."""
-    label: str | None = None
-    """A class, or every one."""
     end: str | None = None
     """Where it is about an end of the measure's interval: low or high."""
 
@@ -77,45 +72,60 @@ class Rule:
     def _is_floor(self) -> bool:
         return self.sign[0] in ">≥"
 
-    @property
-    def _fewest(self) -> int:
+    def _fewest(self, costs: MistakeCosts | None) -> int:
         """With fewer observations, the measure cannot come between the limit and perfection."""
         allowed = 1 - self.bound if self._is_floor else self.bound
-        return math.ceil(round(1 / allowed, 2)) if allowed > 0 and self.measure not in _NOT_RATES else 1
+        if self.measure.name == "cost" and costs and not self._is_floor:
+            allowed /= costs.cheapest
+        elif self.measure.name in _NOT_RATES:
+            return 1
+        return math.ceil(round(1 / allowed, 2)) if allowed > 0 else 1
+
+    def _untested_costs(self, scorecard: Scorecard) -> list[str]:
+        """The dear classes that the rows it is about lack. A cost without them says nothing."""
+        if self.measure.name != "cost" or not scorecard.costs:
+            return []
+        parts = dict(split_by(scorecard, self.measure.column)) if self.measure.column else {}
+        part = parts.get(self.measure.group or "", scorecard)
+        return scorecard.costs.dear_among(part.absent_classes, part.class_names)
 
     @property
     def _where(self) -> dict[str, str]:
-        where = {metadata_key(self.column): self.group or ""} if self.column and self.group not in (None, EVERY) else {}
-        named = "predicted" if self.measure == "precision" else "label"
-        return where | ({named: self.label} if self.label and self.label != EVERY else {})
+        where = (
+            {metadata_key(self.measure.column): self.measure.group or ""}
+            if self.measure.column and self.measure.group not in (None, EVERY)
+            else {}
+        )
+        named = "predicted" if self.measure.name == "precision" else "label"
+        return where | ({named: self.measure.label} if self.measure.label and self.measure.label != EVERY else {})
 
     def _of(self, rate: Rate) -> float:
         return np.nan if np.isnan(rate.value) else float(getattr(rate, self.end or "value"))
 
-    def _in(self, part: Measurable) -> dict[str, tuple[float, int]]:
+    def _in(self, part: Scorecard) -> dict[str, tuple[float, int]]:
         """For those rows, or each class that it is about: the measure, and how many observations are behind that."""
-        if self.label is None:
-            value = self._of(part.interval(self.measure)) if self.end else part.measure(self.measure)
-            return {"": (value, part.evidence(self.measure))}
-        rates, sizes = zip(*part.class_rates(self.measure))
-        values = map(self._of, rates) if self.end else part.by_class(self.measure).tolist()
+        if self.measure.label is None:
+            value = self._of(part.interval(self.measure.name)) if self.end else part.measure(self.measure.name)
+            return {"": (value, part.evidence(self.measure.name))}
+        rates, sizes = zip(*part.class_rates(self.measure.name))
+        values = map(self._of, rates) if self.end else part.by_class(self.measure.name).tolist()
         found = dict(zip(part.class_names, zip(values, sizes)))
-        if self.label != EVERY and self.group != EVERY:
-            return {"": found[self.label]}
+        if self.measure.label != EVERY and self.measure.group != EVERY:
+            return {"": found[self.measure.label]}
         _, size, called = part.class_counts()
-        counted = size + called * (self.measure == "precision")
+        counted = size + called * (self.measure.name == "precision")
         tested = {name: value for (name, value), rows in zip(found.items(), counted) if rows}
-        return {name: value for name, value in tested.items() if self.label in (EVERY, name)}
+        return {name: value for name, value in tested.items() if self.measure.label in (EVERY, name)}
 
-    def _values(self, scorecard: Measurable) -> dict[str, tuple[float, int]]:
+    def _values(self, scorecard: Scorecard) -> dict[str, tuple[float, int]]:
         """By the name of each class and group that it is about."""
-        parts = split_by(scorecard, self.column) if self.column else [("", scorecard)]
+        parts = split_by(scorecard, self.measure.column) if self.measure.column else [("", scorecard)]
         found, absent = dict[str, tuple[float, int]](), []
-        for group, part in ((group, part) for group, part in parts if self.group in (None, EVERY, group)):
-            where, values = [group or "(empty)"] * (self.group == EVERY), self._in(part)
+        for group, part in ((group, part) for group, part in parts if self.measure.group in (None, EVERY, group)):
+            where, values = [group or "(empty)"] * (self.measure.group == EVERY), self._in(part)
             found |= {" in ".join(filter(None, [name, *where])): value for name, value in values.items()}
-            if self.label and EVERY in (self.label, self.group):
-                wanted = part.class_names if self.label == EVERY else [self.label]
+            if self.measure.label and EVERY in (self.measure.label, self.measure.group):
+                wanted = part.class_names if self.measure.label == EVERY else [self.measure.label]
                 absent += [" in ".join([name, *where]) for name in wanted if name not in values]
         if absent:
             notices.skip(
@@ -128,25 +138,32 @@ class Rule:
             "no row could test it"
             if np.isnan(value)
             else f"{value:.4g}"
-            if self.measure in _NOT_RATES
+            if self.measure.name in _NOT_RATES
             else f"{value:.2%}"
         )
         return f"{text} for {name}" if name else text
 
-    def judged(self, scorecard: Measurable) -> Outcome:
+    def judged(self, scorecard: Scorecard) -> Outcome:
         if not (found := self._values(scorecard)):
             known = (
-                first_few(sorted({value for value, _ in split_by(scorecard, self.column)}), 8) if self.column else ""
+                first_few(sorted({value for value, _ in split_by(scorecard, self.measure.column)}), 8)
+                if self.measure.column
+                else ""
             )
             return Outcome(
-                self.text, False, np.nan, "no row could test it" + (known and f"; {self.column} has {known}")
+                self.text, False, np.nan, "no row could test it" + (known and f"; {self.measure.column} has {known}")
             )
         values, side = {name: value for name, (value, _) in found.items()}, 1 if self._is_floor else -1
         worst = sorted(values, key=lambda name: np.nan_to_num(side * values[name], nan=-np.inf))
         broken = [name for name in worst if not _SIGNS[self.sign](values[name], self.bound)]
         finding = first_few([self._shown(name, values[name]) for name in broken or worst[:1]], 5)
-        untested = [] if broken else [name for name in worst if found[name][1] < self._fewest]
-        needs = f"that limit takes {self._fewest:,} distinct {scorecard.NOUN}s"
+        if not broken and (dear := self._untested_costs(scorecard)):
+            return Outcome(
+                self.text, False, values[worst[0]], f"the data cannot test it: it has no {first_few(dear, 3)}"
+            )
+        fewest = self._fewest(scorecard.costs)
+        untested = [] if broken else [name for name in worst if found[name][1] < fewest]
+        needs = f"that limit takes {fewest:,} distinct {scorecard.NOUN}s"
         if len(untested) == len(found):
             most = max(size for _, size in found.values())
             finding = f"the data cannot test it: {needs}, and it has {'at most ' * (len(found) > 1)}{most:,}"
@@ -159,8 +176,8 @@ class Rule:
 
 def _check_open(rule: Rule, classes: int, dearest: float, where: str) -> None:
     """Refuses a rule whose outcome no model could change."""
-    least = 1 if rule.measure.startswith("top") and int(rule.measure[3:]) >= classes and not rule.end else 0
-    most = {"log_loss": np.inf, "cost": dearest}.get(rule.measure, 1)
+    least = 1 if rule.measure.name.startswith("top") and int(rule.measure.name[3:]) >= classes and not rule.end else 0
+    most = {"log_loss": np.inf, "cost": dearest}.get(rule.measure.name, 1)
     outcomes = {_SIGNS[rule.sign](end, rule.bound) for end in (least, most)}
     if len(outcomes) == 1:
         cause = f"the model has only {classes} classes" if least else "no value of that measure is beyond the limit"
@@ -171,59 +188,20 @@ def _check_open(rule: Rule, classes: int, dearest: float, where: str) -> None:
         )
 
 
-def _about(rule: Rule, inside: str, is_whole: bool, classes: Classes, source: Source, where: str) -> Rule:
-    """With what stands between its brackets: a class, a group, or a class and then a group."""
-
-    def is_class(text: str) -> bool:
-        return text.strip() == EVERY or classes.find(text.strip()) is not None
-
-    label: str | None = inside
-    if "=" in inside and not is_class(inside):
-        # Names and values may have commas of their own.
-        cuts = [at for at, letter in enumerate(inside) if letter == "," and "=" in inside[at:]]
-        first_guess = next((at for at in cuts[:1] if "=" not in inside[:at] and not is_whole), -1)
-        cut = next((at for at in cuts if is_class(inside[:at])), first_guess)
-        column, _, value = inside[cut + 1 :].partition("=")
-        column, label = source.column_named(column.strip(), where), inside[:cut].strip() if cut >= 0 else None
-        rule = replace(rule, column=column, group=source.column(column).find(value.strip()))
-    if label is None:
-        if not is_whole:
-            raise InputError(f"{where}: name a class too, as in {rule.measure}[{classes.names[-1]},{inside}].")
-        return rule
-    if label != EVERY and classes.position(label, where) < 0:
-        raise InputError(f"{where}: name one of the model's classes between the brackets.")
-    return replace(rule, label=EVERY if label == EVERY else classes.names[classes.position(label, where)])
-
-
-def read_rule(
-    text: str, kind: type[Measurable], classes: Classes, source: Source, costs: MistakeCosts | None = None
-) -> Rule:
+def read_rule(text: str, kind: type[Scorecard], classes: Classes, source: Source, costs: MistakeCosts | None) -> Rule:
     where = f'--require "{text}"'
     ended = _END.fullmatch(text := text.strip())
     if not (match := _RULE.fullmatch(ended[2] + ended[3] if ended else text)):
         raise InputError(f'{where}: write a rule like "{kind.MEASURES[0]}>=0.9" or "recall[*]>=50%", with the quotes.')
     typed, inside, sign, limit = match.groups()
-    measure = re.sub(r"^top_", "top", "_".join(typed.lower().replace("-", " ").split()))
-    is_whole = kind.knows(measure)
-    if not is_whole and measure not in kind.CLASS_MEASURES:
-        known = list(dict.fromkeys([*kind.MEASURES, *kind.CLASS_MEASURES]))
-        raise InputError(f"{where}: this model's measures are {', '.join(known)}. {suggestion(measure, known)}")
-    if ended and not kind.has_interval(measure):
-        raise InputError(f"{where}: {measure} has no interval. These have one: {', '.join(kind.WITH_INTERVALS)}.")
-    if measure == "cost" and not costs:
+    measure = measure_named(typed, inside, kind, classes, source, where)
+    if ended and not kind.has_interval(measure.name):
+        raise InputError(f"{where}: {measure.name} has no interval. These have one: {', '.join(kind.WITH_INTERVALS)}.")
+    if measure.name == "cost" and not costs:
         raise InputError(f"{where}: say what a mistake costs, as in --cost {classes.names[-1]}=20.")
     bound = number(limit, f"{where}: the limit")
-    if not 0 <= bound <= (1e12 if measure in _NOT_RATES else 1):
+    if not 0 <= bound <= (1e12 if measure.name in _NOT_RATES else 1):
         raise InputError(f"{where}: the limit is out of range. Write a rate like 0.9 or 90%.")
-    rule = Rule(text, measure, sign, float(bound), end=ended[1].lower() if ended else None)
+    rule = Rule(text, measure, sign, float(bound), ended[1].lower() if ended else None)
     _check_open(rule, len(classes.names), max(*costs.by_class, costs.of_other) if costs else 1, where)
-    if inside is None:
-        if not is_whole:
-            raise InputError(f"{where}: name a class, as in {measure}[{classes.names[-1]}], or all with {measure}[*].")
-        return rule
-    if measure not in kind.CLASS_MEASURES and "=" not in inside:
-        raise InputError(f"{where}: for one class, use recall[CLASS]; for one group, {kind.MEASURES[0]}[COLUMN=VALUE].")
-    rule = _about(rule, inside.strip(), is_whole, Classes(classes.names), source, where)
-    if rule.label and measure not in kind.CLASS_MEASURES:
-        raise InputError(f"{where}: for one class in one group, use recall[CLASS,COLUMN=VALUE].")
     return rule

@@ -12,7 +12,7 @@ from sorespot.core.errors import count
 from sorespot.core.neural.neighbours import nearest
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Opens, Section, Tile
-from sorespot.features.evaluate.scorecard import Scorecard
+from sorespot.features.evaluate.row_scorecard import RowScorecard
 
 _MOST_PROBABILITY = 0.02
 """That the model gives the label."""
@@ -24,14 +24,14 @@ _TILES = 12
 
 @dataclass(frozen=True)
 class Suspects:
-    scorecard: Scorecard
+    scorecard: RowScorecard
     places: np.ndarray
     """In the scorecard, the likeliest first."""
     scores: np.ndarray
     """The share of each one's neighbours that are labelled as the model says."""
 
     @classmethod
-    def of(cls, scorecard: Scorecard, looks: np.ndarray) -> "Suspects":
+    def of(cls, scorecard: RowScorecard, looks: np.ndarray) -> "Suspects":
         """`looks` are those of the answered inputs."""
         places = np.flatnonzero(scorecard.matches.answered)
         matches, loss = scorecard.matches[places], scorecard.records["loss"][places]

@@ -8,27 +8,38 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.label_arrays import label_groups
-from sorespot.core.data.stored import FittedArray
 from sorespot.core.errors import InputError
 from sorespot.core.medium import Medium
 from sorespot.core.passes.cluster import on_cluster
-from sorespot.core.runs.dispatch import command
-from sorespot.core.runs.options import Common, Data, Model, TrialList, at_least, number, path_of, positive
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Model,
+    TrialList,
+    at_least,
+    number,
+    path_of,
+    positive,
+    with_common_options,
+)
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.core.search.methods import check_method
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import Stop
-from sorespot.features.generate.campaign import run_campaign
-from sorespot.features.generate.causes import find_causes
-from sorespot.features.generate.weaknesses import sizes, weaknesses
+from sorespot.features.generate.searching import Searched, SearchRequest
+
+__all__ = ["Generation", "Searched", "generate"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Generation(Result):
-    """The failing tests, as tests.npz holds them."""
+    """The failing tests, as tests.npz holds them.
+
+    A detector's photos differ in size, so its `x` holds an array for each. Its `y` is the class of the object that is
+    most clearly lost, and its `predicted` is empty text.
+    """
 
     x: np.ndarray
     y: np.ndarray
@@ -73,11 +84,15 @@ def first_rows(source: Source, y: np.ndarray, limit: int | None) -> np.ndarray:
     return np.sort(rows[:limit])
 
 
-def _seed_rows(session: Session, source: Source, y: np.ndarray, limit: int | None, sample: int | None) -> np.ndarray:
-    y = label_groups(y)
+def _seed_rows(session: Session, source: Source, limit: int | None, sample: int | None) -> np.ndarray:
+    kind = session.task.part(Searched)
+    y = kind.strata(session.model, source)
+    if not (limit or sample):
+        limit, sample = kind.usual_seeds(session.model, source)
+        if sample and sample < len(source):
+            notices.skip("other seeds", f"it drew {sample:,} of {len(source):,}; --sample sets the number")
     if sample is not None:
-        return session.runner.sample(source, sample, "seeds", y=y)
-    limit = limit or session.task.tests.usual_limit(source)
+        return session.passes.sample(source, sample, "seeds", y=y)
     rows = first_rows(source, y, limit)
     reached, present = len(np.unique(y[rows])), len(np.unique(y))
     if 2 * reached <= min(present, len(rows)):
@@ -87,7 +102,7 @@ def _seed_rows(session: Session, source: Source, y: np.ndarray, limit: int | Non
     return rows
 
 
-@command
+@with_common_options
 def generate(
     model: Model,
     seeds: Data,
@@ -149,58 +164,47 @@ def generate(
         raise InputError("--limit takes the first seeds, and --sample draws them. Give one of the two.")
     positive(time_limit=time_limit)
     with session_for("generate", model, seeds, common) as session:
-        subject, source = session.subject, session.data(seeds, "seeds", trials)
-        bound, y = bound_of(subject.medium, eps, snr, natural, norm), source.labels(subject.classes)
+        session.task.require_options(eps=eps, snr=snr, method=None if method == "auto" else method)
+        session.model.require_running("`generate`")
+        source = session.data(seeds, "seeds", trials)
+        natural = natural or "--eps" in session.task.cannot
+        bound = bound_of(source.medium, eps, snr, natural, norm)
         session.warn_if_trained_on(source)
-        with on_cluster(session.runner, session.recipe, ray) as runner:
+        rows = _seed_rows(session, source, limit, sample)
+        with on_cluster(session.passes, session.recipe, ray) as runner:
             stop = Stop(time.time() + (time_limit or float("inf")))
-            suite = run_campaign(
-                runner, source, y, _seed_rows(session, source, y, limit, sample), bound, method, steps, stop
-            )
-        if suite.partial:
-            notices.skip("seeds", f"the search was stopped early, after reaching {suite.searched} of {suite.seeds}")
-        tests = subject.task.tests(
-            suite, source, subject.classes, bound, find_causes(session.runner, source, suite), subject.card.threshold
-        )
+            found = session.task.part(Searched).of(SearchRequest(runner, source, rows, bound, method, steps, stop))
+        if found.stopped_after:
+            notices.skip("seeds", "the search was stopped early, after reaching {} of {}".format(*found.stopped_after))
         summary = {
-            "status": "partial" if suite.partial else "complete",
+            "status": "partial" if found.stopped_after else "complete",
             "interrupted": stop.interrupted,
             "method": method,
-            "search": suite.search,
             "bound": asdict(bound),
-            "seeds": suite.seeds,
-            "searched_seeds": suite.searched,
-            "misclassified_seeds": suite.misclassified,
-            "unlabelled_seeds": suite.unlabelled,
-            "broken_seeds": suite.broken_seeds,
-            "failures": len(suite),
-            "fault_types": suite.fault_types,
-            "median_changes": float(np.median(sizes(suite))) if natural and len(suite) else None,
-            "changes": [asdict(weakness) for weakness in weaknesses(suite)],
-            "evaluations": suite.evaluations,
-            "search_seconds": round(suite.seconds, 4),
-            "causes": [
-                {
-                    "size": len(c.members),
-                    "layer": c.layer,
-                    "neurons": c.neurons,
-                    "undone": c.undone and asdict(c.undone),
-                }
-                for c in tests.causes
-            ],
+            **found.summary(),
         }
-        summary |= tests.summary()
-        options = {"eps": eps, "snr": snr, "natural": natural, "norm": norm, "method": method, "limit": limit}
+        options = {
+            "eps": eps,
+            "snr": snr,
+            "natural": natural,
+            "norm": norm,
+            "method": method,
+            "limit": limit,
+            "sample": sample,
+            "steps": steps,
+            "time_limit": time_limit,
+            "ray": ray,
+            "trials": path_of(trials),
+        }
         return session.finish(
             Generation,
-            tests.report(session.next("record a baseline, to catch regressions in later models", "replay", InRun())),
+            found.report(session.next("record a baseline, to catch regressions in later models", "replay", InRun())),
             summary,
-            options
-            | {"sample": sample, "steps": steps, "time_limit": time_limit, "ray": ray, "trials": path_of(trials)},
-            tests.files,
-            x=tests.x.view(FittedArray),
-            y=suite.tests["y"],
-            ids=tuple(tests.ids),
-            seed_ids=tuple(tests.seed_ids),
-            predicted=tuple(map(subject.classes.name, suite.predicted)),
+            options,
+            found.files,
+            x=found.x,
+            y=found.y,
+            ids=tuple(found.ids),
+            seed_ids=tuple(found.seed_ids),
+            predicted=tuple(found.predicted),
         )

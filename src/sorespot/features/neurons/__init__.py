@@ -10,8 +10,7 @@ from sorespot.core.medium.mutations import require_mutations
 from sorespot.core.neural.coverage import Criteria
 from sorespot.core.neural.excitable import has_shapley, neuron_names, require_shapley
 from sorespot.core.neural.sensitivity import mean_sensitivity
-from sorespot.core.runs.dispatch import command
-from sorespot.core.runs.options import Common, Data, Model, at_least
+from sorespot.core.runs.options import Common, Data, Model, at_least, with_common_options
 from sorespot.core.runs.report import Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -39,7 +38,7 @@ def _then_generate(session: Session, data: Any) -> Next:
     return session.next("find inputs that break the model", "generate", data, natural=True, sample=100)
 
 
-@command
+@with_common_options
 def neurons(
     model: Model,
     data: Data,
@@ -113,7 +112,7 @@ def neurons(
         )
 
 
-@command
+@with_common_options
 def coverage(
     model: Model,
     data: Data,

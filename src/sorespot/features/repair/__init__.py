@@ -8,11 +8,21 @@ from torch import nn
 from sorespot.core import notices
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
-from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.folder import Run, read_run
-from sorespot.core.runs.options import Common, Data, Labels, Model, Runs, number, paths_among, positive
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Labels,
+    Model,
+    Runs,
+    number,
+    paths_among,
+    positive,
+    with_common_options,
+)
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import session_for
+from sorespot.features.repair.repairer import Repairer
 from sorespot.features.repair.request import RepairRequest
 
 
@@ -39,7 +49,7 @@ def _runs(given: Any, with_answers: bool) -> tuple[list[Run], list[Run]]:
     return runs, of_scans
 
 
-@command
+@with_common_options
 def repair(
     model: Model,
     data: Data,
@@ -98,7 +108,7 @@ def repair(
         session.subject.encoder.require("training", "repair")
         if train is not None:
             session.task.require("--train")
-        repaired = session.task.repair(
+        repaired = session.task.part(Repairer).repair(
             RepairRequest(session, data, runs, of_scans, labels, train, pool, cluster, allowed, allow_absent, effort)
         )
         for outcome in repaired.outcomes:

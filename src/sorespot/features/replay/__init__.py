@@ -1,24 +1,27 @@
 """`replay`: run saved tests against a model, and gate on them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
-
-import numpy as np
+from typing import Unpack
 
 from sorespot.core import notices
-from sorespot.core.data.label_arrays import OTHER, equal, is_known
-from sorespot.core.data.labelled import no_labels
 from sorespot.core.errors import InputError, first_few
-from sorespot.core.matching import matches_of
-from sorespot.core.runs.base_session import BaseSession
-from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.junit import withdraw
-from sorespot.core.runs.options import Common, Data, Model, PathLike, Saved, TrialList, amount, path_of
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Model,
+    PathLike,
+    Saved,
+    TrialList,
+    amount,
+    path_of,
+    with_common_options,
+)
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import session_for
-from sorespot.features.replay.report import Baseline, Outcome, Outcomes
+from sorespot.core.runs.suites import is_chosen_to_fail
+from sorespot.features.replay.report import Baseline, Outcomes
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -30,10 +33,9 @@ class Replay(Result):
     regressed: tuple[str, ...]
 
 
-def _compared(baseline: Baseline, outcomes: Outcomes) -> tuple[list[Outcome], list[str]]:
-    source = outcomes.source
-    tests, gone = baseline.compared(outcomes.tests, source, outcomes.classes)
-    unreadable = {source.ids[row] for row in source.skipped}
+def _compared(baseline: Baseline, outcomes: Outcomes) -> Outcomes:
+    tests, gone = baseline.compared(outcomes.tests, outcomes.source, outcomes.classes)
+    unreadable = {sample for sample, _ in outcomes.unread}
     if gone := [sample for sample in gone if sample not in unreadable]:
         notices.skip(
             "missing tests",
@@ -45,10 +47,18 @@ def _compared(baseline: Baseline, outcomes: Outcomes) -> tuple[list[Outcome], li
         notices.skip(
             "new tests", f"{len(new):,} are not in the baseline, so the gate ignores the {failing:,} that fail"
         )
-    return tests, gone
+    return replace(outcomes, tests=tests, gone=gone, has_baseline=True)
 
 
-@command
+def _gated(outcomes: Outcomes, max_failures: int | str) -> Outcomes:
+    size = len(outcomes.tests) + len(outcomes.unread)
+    allowed = amount(max_failures, size, "--max-failures")
+    if allowed >= size + len(outcomes.gone):
+        raise InputError(f"--max-failures {max_failures} allows every test to fail. Lower it, or leave it out.")
+    return replace(outcomes, allowed=allowed)
+
+
+@with_common_options
 def replay(
     model: Model,
     data: Data | Saved,
@@ -56,6 +66,7 @@ def replay(
     baseline: Saved | None = None,
     max_failures: int | str | None = None,
     junit: PathLike | None = None,
+    allow_chance: bool = False,
     trials: TrialList | None = None,
     **common: Unpack[Common],
 ) -> Replay:
@@ -86,67 +97,40 @@ def replay(
     before = None if baseline is None else Baseline(saved_folder(baseline))
     amount(max_failures or 0, 0, "--max-failures")
     with session_for("replay", model, data, common) as session:
-        source, classes = session.data(data, "data", trials), session.subject.classes
-        y = source.labels(classes)
-        # An input that is none of the classes is a test too: whatever the model calls it is wrong.
-        rows = np.flatnonzero(is_known(y) | equal(y, OTHER))
-        if not len(rows):
-            raise no_labels(source, classes)
-        if len(rows) < len(y):
-            notices.skip("unlabelled rows", f"{len(y) - len(rows):,} of {len(y):,} have no class, so they test nothing")
+        source = session.data_and_answers(data, trials, None)[0]
+        if before:
+            session.model.read_as(before.summary)
+        if max_failures is not None:
+            session.hold_threshold(source, "--max-failures")
         session.warn_if_trained_on(source)
-        matches = matches_of(session.runner, source, y, rows, "replaying")
-        run = matches[matches.answered]
-        tests = [
-            Outcome(row, source.ids[row], source.digest(row), classes.name(y[row]), classes.name(answer), passed)
-            for row, answer, passed in zip(run.rows.tolist(), run.answer, run.right.tolist())
-        ]
-        outcomes = Outcomes(source, classes, tests, before is not None, None)
-        return replayed(session, outcomes, len(rows), before, data, max_failures, {"junit": junit, "trials": trials})
-
-
-def replayed(
-    session: BaseSession,
-    outcomes: Outcomes,
-    size: int,
-    before: Baseline | None,
-    data: Any,
-    max_failures: int | str | None,
-    options: Mapping[str, Any],
-) -> Replay:
-    """Compares the `outcomes` of that many tests with the baseline's, and applies the gate."""
-    tests, gone = _compared(before, outcomes) if before else (list(outcomes.tests), [])
-    allowed = None if max_failures is None else amount(max_failures, size, "--max-failures")
-    if allowed is not None and allowed >= size + len(gone):
-        raise InputError(f"--max-failures {max_failures} allows every test to fail. Lower it, or leave it out.")
-    outcomes = replace(outcomes, tests=tests, allowed=allowed, gone=gone)
-    summary: dict[str, Any] = {"tests": len(tests), "failed": len(outcomes.failed), **outcomes.further}
-    if before:
-        summary |= {"fixed": len(outcomes.fixed), "regressed": len(outcomes.regressed), "missing": len(gone)}
-        summary["regressed_by_class"] = outcomes.regressed_by_class
-    if allowed is not None:
-        summary["passed"] = outcomes.gate_holds
-    step = session.next(
-        "gate a later model on regressions",
-        "replay",
-        data,
-        trials=options.get("trials"),
-        baseline=InRun(),
-        max_failures=0,
-    )
-    return session.finish(
-        Replay,
-        outcomes.report(step),
-        summary,
-        {
+        outcomes = session.task.part(Outcomes).of(session.passes, source)
+        if is_chosen_to_fail(source):
+            outcomes = replace(outcomes, misfit=None)
+        if before:
+            outcomes = _compared(before, outcomes)
+        if max_failures is not None:
+            outcomes = _gated(outcomes, max_failures)
+        # Such a model would make a baseline that any other passes.
+        if outcomes.misfit and outcomes.gate_holds and not (allow_chance or before):
+            raise outcomes.misfit.refusal(session.model.name)
+        step = session.next(
+            "gate a later model on regressions", "replay", data, trials=trials, baseline=InRun(), max_failures=0
+        )
+        options = {
             "baseline": before and before.folder,
             "max_failures": max_failures,
-            "junit": options["junit"],
-            "trials": path_of(options.get("trials")),
-        },
-        outcomes.files,
-        cases=outcomes.cases,
-        failed=tuple(test.id for test in outcomes.failed),
-        fixed=tuple(test.id for test in outcomes.fixed),
-        regressed=tuple(test.id for test in outcomes.regressed),
-    )
+            "junit": junit,
+            "trials": path_of(trials),
+            "allow_chance": allow_chance,
+        }
+        return session.finish(
+            Replay,
+            outcomes.report(step),
+            outcomes.summary(),
+            options,
+            outcomes.files,
+            cases=outcomes.cases,
+            failed=tuple(test.id for test in outcomes.failed),
+            fixed=tuple(test.id for test in outcomes.fixed),
+            regressed=tuple(test.id for test in outcomes.regressed),
+        )

@@ -1,13 +1,16 @@
 """The files and the report of a replay, and reading its results back as a baseline."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
+from sorespot.core.chance import Misfit
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.sampling import stratified_order
@@ -72,17 +75,34 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class Outcomes(ABC):
+    """Each task says what a test is."""
+
     source: Source
     classes: Classes
     tests: Sequence[Outcome]
-    has_baseline: bool
-    allowed: int | None
+    unread: Sequence[tuple[str, str]]
+    """The id of each test that could not be read or answered, and why."""
+    misfit: Misfit | None
+    has_baseline: bool = False
+    allowed: int | None = None
     """How many failures the gate allows, if there is one."""
     gone: Sequence[str] = ()
     """The ids of the baseline's tests that were not run, unreadable ones aside."""
-    further: Mapping[str, object] = field(default_factory=dict)
-    """For summary.json."""
+
+    @classmethod
+    @abstractmethod
+    def of(cls, runner: Any, source: Any) -> Self:
+        """Run the tests in the data."""
+
+    def summary(self) -> dict[str, Any]:
+        summary: dict[str, Any] = {"tests": len(self.tests), "failed": len(self.failed)}
+        if self.has_baseline:
+            summary |= {"fixed": len(self.fixed), "regressed": len(self.regressed), "missing": len(self.gone)}
+            summary["regressed_by_class"] = self.regressed_by_class
+        if self.allowed is not None:
+            summary["passed"] = self.gate_holds
+        return summary
 
     @cached_property
     def failed(self) -> list[Outcome]:
@@ -107,7 +127,7 @@ class Outcomes:
     @property
     def not_run(self) -> int:
         """A test that is gone, or cannot be read or answered, has not passed."""
-        return len(self.source.skipped) + len(self.gone)
+        return len(self.unread) + len(self.gone)
 
     @property
     def gate_holds(self) -> bool:
@@ -118,8 +138,7 @@ class Outcomes:
         return [("results.csv", csv_bytes(["id", "label", "predicted", "passed", "digest"], rows))]
 
     def cases(self) -> list[Case]:
-        source = self.source
-        unread = [Case(source.ids[row], "unreadable", "failure", reason) for row, reason in source.skipped.items()]
+        unread = [Case(sample, "unreadable", "failure", reason) for sample, reason in self.unread]
         gone = [Case(sample, "gone", "failure", "in the baseline, but not among these tests") for sample in self.gone]
         return [test.case() for test in self.tests] + unread + gone
 
@@ -170,6 +189,8 @@ class Outcomes:
             verdict += f". The gate {'holds' if self.gate_holds else 'fails'}: it allows {self.allowed}"
             level = "fine" if self.gate_holds else "problem"
         notes = ["Passing old tests is no proof of robustness to new ones: generate afresh for each model."]
+        if self.misfit:
+            notes.insert(0, self.misfit.words("The model"))
         notes += [f"  regressed in {label}: {size}" for label, size in list(self.regressed_by_class.items())[:10]]
         figures = [
             (f"{(len(self.tests) - len(self.failed)) / (len(self.tests) + self.not_run):.1%}", "of the tests pass")

@@ -5,11 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from sorespot.core import notices
-from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import InputError
-from sorespot.core.runs.base_session import BaseSession
-from sorespot.core.runs.dispatch import command
-from sorespot.core.runs.options import Common, Data, Model, positive
+from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -17,13 +14,13 @@ from sorespot.features.check import check
 from sorespot.features.diagnose import diagnose
 from sorespot.features.drift import drift
 from sorespot.features.evaluate import evaluate
-from sorespot.features.generate import generate
-from sorespot.features.scan.report import scan_report
+from sorespot.features.generate import Searched, generate
+from sorespot.features.scan.report import fits_its_data, scan_report
 from sorespot.features.select import estimate, select
 
-_SEARCH_SECONDS = 20  # at an effort of 1
-_SEARCH_PASSES = 300  # for each seed
-_BRIEF_SEARCH_PASSES = 60  # for each seed of a large model
+_MOST_PICKS = 500
+_FEWEST_PICKS = 10
+_PICKED_SHARE = 20  # one input in so many
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -33,7 +30,7 @@ class Scan(Result):
     not_run: dict[str, str]
 
 
-@command
+@with_common_options
 def scan(
     model: Model,
     data: Data,
@@ -57,7 +54,8 @@ def scan(
     Returns
     -------
     Scan
-        The result of each of its `steps`, and why the rest were `not_run`. It `passed` if `check` did.
+        The result of each of its `steps`, and why the rest were `not_run`. It `passed` if `check` did, the model
+        is better than chance, and `diagnose` has no finding.
 
     Examples
     --------
@@ -66,39 +64,56 @@ def scan(
     """
     positive(effort=effort)
     with session_for("scan", model, data, common) as session:
-        subject, known = session.subject, session.data(data, "data")
-        field = None if pool is None else session.data(pool, "pool")
-        trained = None if train is None else session.data(train, "train")
-        shared: Common = {"seed": session.seed, "quiet": common.get("quiet", False)}
-        reference = known if is_known(known.labels(subject.classes)).any() else None
-        passes = _BRIEF_SEARCH_PASSES if subject.budget.is_large else _SEARCH_PASSES
-        wanted = min(max(2, round(200 * effort)), len(known))
-        seeds = subject.budget.inputs("natural changes", wanted, effort * _SEARCH_SECONDS, each=passes, least=2)
-        calls: dict[str, Callable[[], Result]] = {"check": lambda: check(subject, known, pool=field, **shared)}
-        calls["evaluate"] = lambda: evaluate(subject, known, **shared)
-        not_run = (
-            {}
-            if field
-            else dict.fromkeys(("drift", "select", "estimate"), "it needs unlabelled inputs, given with --pool.")
-        )
-        if field:
-            budget = max(1, min(500, len(field) // 20), min(10, len(field)))
-            calls["drift"] = lambda: drift(subject, field, reference=known, **shared)
-            calls["select"] = lambda: select(subject, field, reference=reference, budget=budget, **shared)
-            calls["estimate"] = lambda: estimate(subject, field, reference=reference, **shared)
-        calls["generate"] = lambda: generate(subject, known, natural=True, sample=seeds, **shared)
-        calls["diagnose"] = lambda: diagnose(subject, known, train=trained, effort=effort / 4, **shared)
-        return scanned(session, calls, not_run, effort, lambda steps: _repair_step(session, steps, data, train))
+        calls = _calls(session, data, pool, train, effort, common.get("quiet", False))
+        steps, not_run = _run(calls)
+        if pool is None:
+            reason = "it needs unlabelled inputs, given with --pool."
+            not_run = {name: _refusal(session, name) or reason for name in ("drift", "select", "estimate")} | not_run
+        _gather_notices(session, steps, not_run)
+        interrupted = any(result.summary.get("interrupted") for result in steps.values())
+        findings = steps["diagnose"].summary["findings"] if "diagnose" in steps else []
+        summary = {
+            "status": "partial" if interrupted else "complete",
+            "passed": fits_its_data(steps) and not findings,
+            "interrupted": interrupted,
+            "steps": {name: result.summary for name, result in steps.items()},
+            "not_run": not_run,
+            "findings": findings,
+        }
+        report = scan_report(steps, not_run, _remedy(session, steps, data, train))
+        return session.finish(Scan, report, summary, {"effort": effort}, parts=steps, steps=steps, not_run=not_run)
 
 
-def scanned(
-    session: BaseSession,
-    calls: Mapping[str, Callable[[], Result]],
-    not_run: dict[str, str],
-    effort: float,
-    remedy: Callable[[Mapping[str, Result]], Next | None],
-) -> Scan:
-    """Runs the steps in turn, and sums them up."""
+def _refusal(session: Session, command: str) -> str | None:
+    return f"{command} {why}" if (why := session.task.cannot.get(command)) else None
+
+
+def _calls(
+    session: Session, data: Any, pool: Any, train: Any, effort: float, quiet: bool
+) -> dict[str, Callable[[], Result]]:
+    """The steps, in order. They share the model and the data as they were opened."""
+    model = session.model
+    known = session.data(data, "data")
+    field = None if pool is None else session.data(pool, "pool")
+    trained = None if train is None else session.data(train, "train")
+    shared: Common = {"seed": session.seed, "quiet": quiet}
+    reference = known if session.task.is_labelled(model, known) else None
+    seeds = session.task.part(Searched).seeds_of_a_scan(model, known, effort)
+    calls: dict[str, Callable[[], Result]] = {"check": lambda: check(model, known, pool=field, **shared)}
+    calls["evaluate"] = lambda: evaluate(model, known, allow_chance=True, **shared)
+    if field:
+        budget = max(min(_MOST_PICKS, len(field) // _PICKED_SHARE), min(_FEWEST_PICKS, len(field)))
+        calls["drift"] = lambda: drift(model, field, reference=known, **shared)
+        calls["select"] = lambda: select(model, field, reference=reference, budget=budget, **shared)
+        calls["estimate"] = lambda: estimate(model, field, reference=reference, **shared)
+    calls["generate"] = lambda: generate(model, known, natural=True, sample=seeds, **shared)
+    calls["diagnose"] = lambda: diagnose(model, known, train=trained, effort=effort / 4, **shared)
+    return calls
+
+
+def _run(calls: Mapping[str, Callable[[], Result]]) -> tuple[dict[str, Result], dict[str, str]]:
+    """The results of the steps that ran, and why the others did not."""
+    not_run: dict[str, str] = {}
     steps: dict[str, Result] = {}
     for name in notices.track(calls, "scanning"):
         try:
@@ -111,6 +126,10 @@ def scanned(
             break
     if not steps:
         raise InputError(not_run["check"])
+    return steps, not_run
+
+
+def _gather_notices(session: Session, steps: Mapping[str, Result], not_run: Mapping[str, str]) -> None:
     for result in steps.values():
         warnings = session.noticed.warnings
         warnings.extend(w for w in result.summary["warnings"] if w not in warnings)
@@ -120,25 +139,17 @@ def scanned(
     for name, reason in not_run.items():
         notices.skip(name, reason)
 
-    interrupted = any(result.summary.get("interrupted") for result in steps.values())
-    summary = {
-        "status": "partial" if interrupted else "complete",
-        "passed": "check" in steps and steps["check"].passed,
-        "interrupted": interrupted,
-        "steps": {name: result.summary for name, result in steps.items()},
-        "not_run": not_run,
-        "findings": steps["diagnose"].summary["findings"] if "diagnose" in steps else [],
-    }
-    report = scan_report(steps, not_run, remedy(steps))
-    return session.finish(Scan, report, summary, {"effort": effort}, parts=steps, steps=steps, not_run=not_run)
 
-
-def _repair_step(session: Session, steps: Mapping[str, Result], data: Any, train: Any) -> Next | None:
-    if not session.subject.encoder.can("training") or ("check" in steps and not steps["check"].passed):
+def _remedy(session: Session, steps: Mapping[str, Result], data: Any, train: Any) -> Next | None:
+    if not fits_its_data(steps):
         return None
-    if "diagnose" in steps and steps["diagnose"].summary["findings"]:
-        return session.next("repair it", "repair", data, from_=InRun("diagnose"), train=train)
-    # Hardening a large model against natural changes was measured, and leaves most seeds breakable.
-    if "generate" in steps and steps["generate"].summary["broken_seeds"] and not session.subject.budget.is_large:
-        return session.next("harden it against those", "repair", data, from_=InRun("generate"))
+    is_broken = "generate" in steps and steps["generate"].summary["broken_seeds"]
+    if "repair" not in session.task.cannot and session.subject.encoder.can("training"):
+        if "diagnose" in steps and steps["diagnose"].summary["findings"]:
+            return session.next("repair it", "repair", data, from_=InRun("diagnose"), train=train)
+        # Hardening a large model against natural changes was measured, and leaves most seeds breakable.
+        if is_broken and not session.model.is_large:
+            return session.next("harden it against those", "repair", data, from_=InRun("generate"))
+    if is_broken:
+        return session.next("record a baseline, to catch regressions in later models", "replay", InRun("generate"))
     return None

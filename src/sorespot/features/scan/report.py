@@ -24,6 +24,11 @@ _TITLES = {
 }
 
 
+def fits_its_data(steps: Mapping[str, Result]) -> bool:
+    is_at_chance = "evaluate" in steps and steps["evaluate"].summary["at_chance"]
+    return "check" in steps and steps["check"].passed and not is_at_chance
+
+
 def _sections(name: str, report: Report) -> list[Section]:
     """A step in brief: its verdict, and its first pictures with their own words. Its own report has the rest."""
     links = [("Full report", f"{name}/report.html"), *((text, f"{name}/{target}") for text, target in report.actions)]
@@ -65,7 +70,7 @@ def _first_step(steps: Mapping[str, Result], repair: Next | None) -> Next | None
 
 
 def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
-    if "check" not in steps or not steps["check"].passed:
+    if not fits_its_data(steps):
         return "The card or the data looks wrong. Mend that first: every other result depends on it."
     if problems := [section.title[0].lower() + section.title[1:] for section in sections if section.level == "problem"]:
         return f"Found {count(len(problems), 'problem')}: {'; '.join(problems)}."

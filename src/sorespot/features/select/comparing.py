@@ -13,8 +13,18 @@ from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import UNLABELLED, UNSURE, equal
 from sorespot.core.errors import InputError
-from sorespot.core.runs.dispatch import command
-from sorespot.core.runs.options import Common, Data, Labels, Model, TrialList, at_least, budget_of, listed, path_of
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Labels,
+    Model,
+    TrialList,
+    at_least,
+    budget_of,
+    listed,
+    path_of,
+    with_common_options,
+)
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
@@ -40,7 +50,7 @@ def _all_labels(pool: Source, labels: Any, classes: Classes) -> np.ndarray:
     return y
 
 
-@command
+@with_common_options
 def compare(
     model: Model,
     pool: Data,

@@ -15,7 +15,6 @@ from sorespot.core.data.label_arrays import OTHER, UNSURE, equal
 from sorespot.core.errors import InputError
 from sorespot.core.matches import Matches
 from sorespot.core.matching import cluster_notes
-from sorespot.core.runs.dispatch import command
 from sorespot.core.runs.folder import read_run
 from sorespot.core.runs.options import (
     Common,
@@ -27,6 +26,7 @@ from sorespot.core.runs.options import (
     cluster_column,
     path_of,
     paths_among,
+    with_common_options,
 )
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.saved_answers import answer_files
@@ -97,7 +97,7 @@ def _guessed_accuracy(ranking: Ranking, y: np.ndarray, size: int) -> float:
     return float((1 - np.where(equal(given, UNSURE), ranking.score, ~equal(given, ranking.predicted))).sum() / size)
 
 
-@command
+@with_common_options
 def estimate(
     model: Model,
     pool: Data,

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from sorespot.features.select.one_pass import one_pass
-from sorespot.features.select.ranking import Ranking, RankingRequest
+from sorespot.features.select.ranking import Ranker, Ranking, RankingRequest
 from sorespot.features.select.with_mutants import with_mutants
 
 
@@ -18,7 +18,7 @@ def _averaged(first: Ranking, second: Ranking) -> Ranking:
 
 
 def auto(request: RankingRequest) -> Ranking:
-    return request.runner.subject.task.rank(request)
+    return request.runner.subject.task.part(Ranker).rank(request)
 
 
 def of_classes(request: RankingRequest) -> Ranking:

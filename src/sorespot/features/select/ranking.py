@@ -1,5 +1,6 @@
 """What a selection method is given, and what it gives back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
@@ -92,6 +93,14 @@ class Ranking:
             first[np.unique(self.group[order], return_index=True)[1]] = True
             order = np.concatenate([order[first], order[~first]])
         return order[~done[order]]
+
+
+class Ranker(ABC):
+    """A task's method `auto`."""
+
+    @staticmethod
+    @abstractmethod
+    def rank(request: RankingRequest) -> Ranking: ...
 
 
 def outcome(head: Head, logits: Tensor) -> dict[str, Tensor]:

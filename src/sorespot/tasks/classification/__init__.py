@@ -14,7 +14,9 @@ from sorespot.tasks.classification.scorecard import ClassScorecard
 class Classification(SingleInputs):
     model_noun, output_noun = "a classifier", "classes"
     threshold_meaning = "The second class is chosen where its probability is above this."
-    card_check, scorecard = ClassCheck, ClassScorecard
+    chooses_one_class = True
+    card_check = ClassCheck
+    parts = (ClassScorecard, *SingleInputs.parts)
 
     def head(self, encoder: Encoder) -> Head:
         return ClassHead.of(encoder)

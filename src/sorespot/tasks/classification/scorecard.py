@@ -18,7 +18,8 @@ from sorespot.core.runs.report import Opens, Section, Table, Tile
 from sorespot.core.stats.rates import Rate
 from sorespot.core.stats.thresholds import probability_between
 from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
-from sorespot.features.evaluate.scorecard import Scorecard, mean_of_known, percent, ratio, with_interval
+from sorespot.features.evaluate.row_scorecard import RowScorecard
+from sorespot.features.evaluate.scorecard import mean_of_known, percent, ratio, with_interval
 from sorespot.tasks.classification.head import ClassHead
 from sorespot.tasks.classification.rejection import SCORES, Rejection, familiarity
 from sorespot.tasks.classification.two_classes import sweep_of, threshold_sections
@@ -32,12 +33,12 @@ _LOSS_WITHOUT_AN_ANSWER = -np.log(np.finfo(float).eps)
 """That of a probability of zero, as scikit-learn clips it."""
 
 
-class ClassScorecard(Scorecard):
+class ClassScorecard(RowScorecard):
     MEASURES = (
         *("accuracy", "top3", "top5", "balanced_accuracy", "f1", "ece", "log_loss", "auroc", "average_precision"),
         "cost",
     )
-    WITH_INTERVALS = (*Scorecard.WITH_INTERVALS, "top3", "top5", "cost")
+    WITH_INTERVALS = (*RowScorecard.WITH_INTERVALS, "top3", "top5", "cost")
     RECORDS = ("rank", "loss", *SCORES)
 
     @classmethod
@@ -52,7 +53,9 @@ class ClassScorecard(Scorecard):
         records |= familiarity(logits, seen.subject.head.probabilities(logits))
         if not seen.subject.encoder.can("every class's score"):
             records["rank"], records["loss"] = (torch.full_like(records["loss"], torch.nan),) * 2
-        return records | ({"score": logits[:, 1] - logits[:, 0]} if logits.shape[1] == 2 else {})
+        if logits.shape[1] == 2 and seen.subject.encoder.can("confidences"):
+            records["score"] = logits[:, 1] - logits[:, 0]
+        return records
 
     @classmethod
     def knows(cls, measure: str) -> bool:
@@ -64,6 +67,11 @@ class ClassScorecard(Scorecard):
 
     def interval(self, measure: str) -> Rate:
         return self.top(int(measure[3:])) if measure.startswith("top") else super().interval(measure)
+
+    def evidence(self, measure: str) -> int:
+        """An area rests on the rarer class. One error there costs, on average, half of that class's share."""
+        rows = super().evidence(measure)
+        return min(rows, 2 * int(self.class_counts()[1].min())) if measure in self.WITHOUT_THRESHOLD else rows
 
     @property
     def _has_two_classes(self) -> bool:
@@ -109,7 +117,7 @@ class ClassScorecard(Scorecard):
     def _rejection(self) -> Rejection | None:
         """Logits are of use only where they are what the user's model gives."""
         head, encoder = self.subject.head, self.subject.encoder
-        if not (self.matches.truth == OTHER).any():
+        if not (self.matches.truth == OTHER).any() or not encoder.can("confidences"):
             return None
         hidden = (
             encoder.ending or encoder.probed.shape[1] == 1 or (isinstance(head, ClassHead) and head.gives_probabilities)
@@ -171,7 +179,8 @@ class ClassScorecard(Scorecard):
             places = np.flatnonzero((self.matches.truth == label) & (self.matches.answer == predicted))
             places = places[np.argsort(-self.matches.confidence[places], kind="stable")[:_EACH]]
             for place, view in zip(places, previews(self.source, self.rows[places].tolist())):
-                row, detail = self.rows[place], f"{self.matches.confidence[place]:.0%} sure"
+                row = self.rows[place]
+                detail = f"{self.matches.confidence[place]:.0%} sure" if self.matches.has_confidences else ""
                 yield Tile.of(self.source.ids[row], view, self.caption(row), detail)
 
     def _confusion_sections(self) -> list[Section]:

@@ -5,16 +5,17 @@ import numpy as np
 from sorespot.core.runs.report import Section, Table
 from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.stats.thresholds import Sweep, probability_between
-from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio
+from sorespot.features.evaluate.row_scorecard import RowScorecard
+from sorespot.features.evaluate.scorecard import percent, ratio
 
 
-def sweep_of(scorecard: Scorecard) -> Sweep:
+def sweep_of(scorecard: RowScorecard) -> Sweep:
     """The second class is the positive one. Scores are log odds, which stay apart where probabilities round to 1."""
     scores, y = scorecard.matches.worst_scores(), scorecard.matches.truth
     return Sweep.of(scores[y >= 0], y[y >= 0] == 1)
 
 
-def threshold_sections(scorecard: Scorecard) -> list[Section]:
+def threshold_sections(scorecard: RowScorecard) -> list[Section]:
     sweep, name = sweep_of(scorecard), scorecard.subject.classes.names[1]
     if not sweep.has_both_kinds:
         return [Section("Threshold", "The curves need inputs of both classes.", "note")]

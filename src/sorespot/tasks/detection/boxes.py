@@ -5,11 +5,14 @@ from dataclasses import dataclass, fields, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 Layout = Literal["xywh", "xyxy", "cxcywh", "yxyx"]
 OBJECT, CROWD, DIFFICULT = 0, 1, 2
 """A box on a crowd, or on an object that is marked difficult, is neither right nor wrong."""
 _PAIRS_AT_ONCE = 1_000_000
+_CROWDED = 200
+"""From so many boxes on both sides, a photo's pairs are sought by their place, and not tried one by one."""
 
 
 @dataclass(frozen=True)
@@ -113,14 +116,49 @@ class Pairs(NamedTuple):
         return other, iou
 
 
+def _by_size(boxes: Boxes, places: np.ndarray) -> list[tuple[np.ndarray, KDTree, float, float]]:
+    """Groups whose longer sides lie within a factor of two: their places, centres, least side and most."""
+    places = places[boxes[places].area > 0]
+    longer = boxes.xywh[places, 2:].max(1)
+    centres = boxes.xywh[places, :2] + boxes.xywh[places, 2:] / 2
+    octaves = np.floor(np.log2(longer))
+    groups = (octaves == octave for octave in np.unique(octaves))
+    return [(places[own], KDTree(centres[own]), longer[own].min(), longer[own].max()) for own in groups]
+
+
+def _near_pairs(ones: Boxes, places: np.ndarray, others: Boxes, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """For boxes of one crowded photo: those others that are near enough, and alike enough in size, to overlap."""
+    on_photo = others.places_on(ones.photo[places[0]])
+    groups = _by_size(others, np.arange(on_photo.start, on_photo.stop))
+    found = [np.zeros((2, 0), int)]
+    for own, own_centres, own_least, own_most in _by_size(ones, places):
+        for theirs, their_centres, their_least, their_most in groups:
+            is_unlike = own_most < least * their_least or their_most < least * own_least
+            if is_unlike and not (others.kind[theirs] == CROWD).any():
+                continue
+            reach = (own_most + their_most) / 2
+            near = own_centres.sparse_distance_matrix(their_centres, reach, np.inf, output_type="ndarray")
+            found.append(np.array([own[near["i"]], theirs[near["j"]]]))
+    one, other = np.hstack(found)
+    order = np.lexsort((other, one))
+    return one[order], other[order]
+
+
 def pairs_in_parts(ones: Boxes, others: Boxes, least: float) -> Iterator[Pairs]:
     """The boxes of one photo that overlap by at least that much. All pairs of one of `ones` are in one part."""
     starts, stops = (np.searchsorted(others.photo, ones.photo + side) for side in (0, 1))
     counts = stops - starts
-    cuts = np.flatnonzero(np.diff(counts.cumsum() // _PAIRS_AT_ONCE)) + 1
+    is_crowded = (counts >= _CROWDED) & (np.bincount(ones.photo)[ones.photo] >= _CROWDED)
+    work = np.where(is_crowded, _CROWDED, counts).cumsum()
+    crowded_photo = np.where(is_crowded, ones.photo, -1)
+    cuts = np.flatnonzero((np.diff(work // _PAIRS_AT_ONCE) != 0) | (np.diff(crowded_photo) != 0)) + 1
     for places in np.split(np.arange(len(ones)), cuts):
-        one, sizes = places.repeat(counts[places]), counts[places]
-        other = np.arange(len(one)) + (starts[places] - (sizes.cumsum() - sizes)).repeat(sizes)
+        if is_crowded[places].any():
+            one, other = _near_pairs(ones, places, others, least)
+        else:
+            sizes = counts[places]
+            one = places.repeat(sizes)
+            other = np.arange(len(one)) + (starts[places] - (sizes.cumsum() - sizes)).repeat(sizes)
         iou = overlaps(ones.xywh[one], others.xywh[other], others.kind[other] == CROWD)
         yield Pairs(one, other, iou).where(iou >= least)
 

@@ -72,7 +72,7 @@ class Seed:
             notices.warn("photos over twice the model's size were scaled down before they were changed.")
             picture.thumbnail((2 * detector.side,) * 2)
         x = torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None] / 255
-        return cls(x, truth.on(row).moved(picture.size / photos.sizes[row]), photos.source.medium)
+        return cls(x, truth.on(row).moved(picture.size / photos.sizes[row]), photos.medium)
 
     @property
     def size(self) -> np.ndarray:

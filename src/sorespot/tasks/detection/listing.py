@@ -10,9 +10,9 @@ from sorespot.core.runs.report import Tile
 from sorespot.core.runs.report.gallery import Gallery
 from sorespot.tasks.detection import pictures
 from sorespot.tasks.detection.boxes import Boxes
+from sorespot.tasks.detection.detections import Detections
 from sorespot.tasks.detection.measures.errors import CORRECT, MISSED, OUTCOMES, Outcomes
 from sorespot.tasks.detection.pictures import Marks
-from sorespot.tasks.detection.session import Detections
 
 _BELOW = "below the threshold"
 
@@ -71,7 +71,7 @@ class BoxTable:
         return self.marks.tiles(rows, caption)
 
     def csv(self) -> bytes:
-        boxes, ids = self.marks.boxes, self.marks.photos.source.ids
+        boxes, ids = self.marks.boxes, self.marks.photos.ids
         rows = np.flatnonzero(~np.isin(self.outcome, ["", _BELOW]))
         rows = rows[np.argsort(boxes.photo[rows], kind="stable")]
         columns = (boxes.photo, self.outcome, self.label, self.predicted, boxes.score, boxes.xywh.round(2))
@@ -94,7 +94,7 @@ class BoxTable:
         }
         named = {"labelled objects": self.of_object, **sets}
         return Gallery(
-            self.marks.photos.source,
+            self.marks.photos,
             boxes.photo[rows],
             {name: values[rows] for name, values in columns.items()},
             {name: np.isin(rows, members) for name, members in named.items()},

@@ -14,6 +14,7 @@ from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.models.detector import Detector
 
 _BY_ID, _FROM_0, _FROM_1 = "the data's category ids", "positions from 0", "positions from 1"
+_WITH_GAPS = "ids with gaps, in the classes' order"
 _CLEAR_FACTOR, _CLEAR_LEAD = 2, 5  # by which one reading must beat another
 _MOST_COMPARED = 50_000  # boxes
 _MOST_CLASSES = 100_000
@@ -48,29 +49,60 @@ def _readings(
     if len(own) == len(_COCO_IDS):
         readings["COCO's own ids, from 1 to 90"] = dict(zip(_COCO_IDS, places.values()))
     if len(numbers) == len(own):
-        readings["ids with gaps, in the classes' order"] = dict(zip(numbers, places.values()))
+        readings[_WITH_GAPS] = dict(zip(numbers, places.values()))
     return readings
 
 
-def _chosen(detector: Detector, found: Boxes, photos: Photos, names: Sequence[str]) -> dict[int, int]:
-    numbers = np.unique(found.label).tolist()
-    readings = _readings(detector, numbers, photos, names)
-    (stated, table), seen = next(iter(readings.items())), on_objects(found, photos.truth or found[:0])
-    is_possible = table.keys() >= set(numbers)
-    if detector.names and detector.numbers_are_positions and is_possible:
-        return table
+def _best_fit(
+    detector: Detector, readings: Mapping[str, Mapping[int, int]], found: Boxes, photos: Photos
+) -> tuple[str, str | None]:
+    """The reading that the labels show; and, where that must not be taken on trust, why."""
+    numbers = set(np.unique(found.label).tolist())
+    usual = next(iter(readings))
+    is_possible = {how: table.keys() >= numbers for how, table in readings.items()}
+    if detector.names and detector.numbers_are_positions and is_possible[usual]:
+        return usual, None
+    seen = on_objects(found, photos.truth or found[:0])
     agreeing = {how: sum(n for (own, true), n in seen.items() if one.get(own) == true) for how, one in readings.items()}
-    best = max(readings, key=lambda how: (agreeing[how], readings[how].keys() >= set(numbers)))
-    is_clear = agreeing[best] > _CLEAR_FACTOR * agreeing[stated] + _CLEAR_LEAD
-    if is_clear and is_possible and stated == _BY_ID:
-        raise InputError(
-            f"{detector.name}: its classes fit the labels as {best} ({agreeing[best]:,} objects), and not as {stated} "
-            f"({agreeing[stated]:,}). Renumber them, or name them in the order of their numbers with --classes."
+    best = max(readings, key=lambda how: (agreeing[how], is_possible[how]))
+    is_clear = agreeing[best] > _CLEAR_FACTOR * agreeing[usual] + _CLEAR_LEAD
+    if is_clear and is_possible[usual] and usual == _BY_ID:
+        return (
+            best,
+            f"its classes fit the labels as {best} ({agreeing[best]:,} objects), "
+            f"and not as {usual} ({agreeing[usual]:,})",
         )
-    if not is_clear and (is_possible or not readings[best].keys() >= set(numbers)):
-        return table
-    notices.warn(f"{detector.name}: the numbers of its classes are read as {best}, which fits the data best.")
-    return readings[best]
+    if is_possible[usual]:  # another reading must then explain every number too
+        return (best if is_clear and is_possible[best] else usual), None
+    return (best if is_clear or is_possible[best] else usual), None
+
+
+def _chosen(detector: Detector, found: Boxes, photos: Photos, names: Sequence[str]) -> dict[int, int]:
+    """A model that is held to an earlier one gets no reading of its own, or a shift of its numbers would not show."""
+    earlier = detector.earlier or {}
+    numbers = earlier.get("numbers") or np.unique(found.label).tolist()
+    readings = _readings(detector, numbers, photos, names)
+    usual = next(iter(readings))
+    form = [usual, detector.numbers_are_positions]
+    best, doubt = _best_fit(detector, readings, found, photos)
+    used = best
+    if "numbering" in earlier:
+        is_like_it = earlier["form"] == form or earlier["numbering"] == best
+        used = earlier["numbering"] if is_like_it and earlier["numbering"] in readings else usual
+    elif doubt:
+        raise InputError(
+            f"{detector.name}: {doubt}. Renumber them, or name them in the order of their numbers with --classes."
+        )
+    if used != best:
+        notices.warn(
+            f"{detector.name}: the numbers of its classes would fit as {best}, but are read as {used}, "
+            "like the earlier "
+            "model's. If that is meant, give it a card with its classes in the order of their numbers."
+        )
+    elif used != usual:
+        notices.warn(f"{detector.name}: the numbers of its classes are read as {used}, which fits the data best.")
+    detector.read |= {"numbering": used, "form": form} | ({"numbers": numbers} if used == _WITH_GAPS else {})
+    return readings[used]
 
 
 def class_names(photos: Photos, *detectors: Detector) -> Sequence[str] | None:
@@ -99,15 +131,22 @@ class Numbering:
             names = list(map(str, range(min(highest, _MOST_CLASSES) + 1)))
         if photos.truth and photos.truth.label.max() >= len(names):
             raise InputError(
-                f"{photos.source.name}: has the class {photos.truth.label.max()}, but {detector.name} has "
+                f"{photos.name}: has the class {photos.truth.label.max()}, but {detector.name} has "
                 f"{len(names)}, numbered from 0. Name the data's classes in a classes.txt or a data.yaml."
             )
         return cls(names, _chosen(detector, found, photos, names))
 
+    def _labels(self, found: Boxes) -> np.ndarray:
+        numbers, places = np.unique(found.label, return_inverse=True)
+        return np.asarray(np.array([self.table.get(number, -1) for number in numbers.tolist()], int)[places])
+
+    def lists(self, found: Boxes) -> np.ndarray:
+        """Which boxes are of the data's classes."""
+        return self._labels(found) >= 0
+
     def applied(self, found: Boxes) -> Boxes:
         """Without the boxes of classes that the data does not have."""
-        numbers, places = np.unique(found.label, return_inverse=True)
-        labels = np.array([self.table.get(number, -1) for number in numbers.tolist()], int)[places]
+        labels = self._labels(found)
         return replace(found, label=labels)[labels >= 0]
 
     def tell(self, detector: Detector, found: Boxes, photos: Photos) -> None:

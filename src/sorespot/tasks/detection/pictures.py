@@ -60,7 +60,7 @@ class Marks:
     def tile(self, row: int, caption: str, place: int | None = None) -> Iterator[Tile]:
         """None, where the photo cannot be read."""
         if self.photos.sizes[row].all() and (picture := self.photos.picture(row, 3 * _SIDE)):
-            own, sample = np.flatnonzero(self.boxes.photo == row), self.photos.source.ids[row]
+            own, sample = np.flatnonzero(self.boxes.photo == row), self.photos.ids[row]
             focus = None if place is None else int(np.searchsorted(own, place))
             xywh = self.boxes[own].moved(picture.size / self.photos.sizes[row]).xywh
             view = drawn_on(picture, xywh, self.tones[own].tolist(), focus)

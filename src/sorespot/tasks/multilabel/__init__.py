@@ -10,7 +10,7 @@ from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.head import Head
 from sorespot.core.model.scores import are_probabilities, have_unit_length
 from sorespot.core.task import Sign
-from sorespot.features.select.ranking import Ranking, RankingRequest
+from sorespot.features.select.ranking import Ranker
 from sorespot.tasks.base import SingleInputs, check_threshold
 from sorespot.tasks.multilabel.card_check import LabelCheck
 from sorespot.tasks.multilabel.gate import LabelGate, LabelMatches
@@ -21,6 +21,10 @@ from sorespot.tasks.multilabel.scorecard import LabelScorecard
 
 _FEWEST_TELLING_OUTPUTS = 6
 """Fewer logits than this may all lie in 0..1 by chance."""
+
+
+class LabelRanker(Ranker):
+    rank = staticmethod(of_label_sets)
 
 
 class MultiLabel(SingleInputs):
@@ -35,7 +39,10 @@ class MultiLabel(SingleInputs):
         "suspected labels": "need one class for each input.",
     }
     shortest_sound = 0
-    matches, gate, card_check, scorecard = LabelMatches, LabelGate, LabelCheck, LabelScorecard
+    matches = LabelMatches
+    gate = LabelGate
+    card_check = LabelCheck
+    parts = (LabelScorecard, LabelRanker, *SingleInputs.parts)
 
     def check_keys(self, card: Card) -> None:
         given = card.threshold
@@ -69,6 +76,3 @@ class MultiLabel(SingleInputs):
     def output_names(self, encoder: Encoder, data: Any) -> list[str]:
         width = encoder.probed.shape[1]
         return names if len(names := label_names(data, width) or class_names(data)) == width else []
-
-    def rank(self, request: RankingRequest) -> Ranking:
-        return of_label_sets(request)

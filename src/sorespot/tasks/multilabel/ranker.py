@@ -20,7 +20,7 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import OTHER, UNLABELLED, Label, equal
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.model import Subject
-from sorespot.core.passes.runner import Job, Workers
+from sorespot.core.passes.chunks import Job, Workers
 from sorespot.core.store import Records
 from sorespot.features.select.one_pass import one_pass_outputs, ranked_outputs
 from sorespot.features.select.ranker import of_classes

@@ -14,7 +14,8 @@ from sorespot.core.runs.report import Opens, Section, Table, Tile
 from sorespot.core.stats.thresholds import Sweep, probability_between
 from sorespot.features.evaluate.classes import LISTED
 from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
-from sorespot.features.evaluate.scorecard import Scorecard, mean_of_known, percent, ratio, with_interval
+from sorespot.features.evaluate.row_scorecard import RowScorecard
+from sorespot.features.evaluate.scorecard import mean_of_known, percent, ratio, with_interval
 from sorespot.tasks.multilabel.head import LabelHead
 
 _COMMON_SET = 10  # rows that make a combination a stratum
@@ -23,7 +24,7 @@ _PICTURED = 6  # of those
 _EACH = 4  # pictures of each
 
 
-class LabelScorecard(Scorecard):
+class LabelScorecard(RowScorecard):
     MEASURES = ("accuracy", "f1", "micro_f1", "label_accuracy", "average_precision", "auroc", "ece")
     GROUP_MEASURES = ("f1",)
     CLASSES_TITLE = "Labels"
@@ -49,6 +50,9 @@ class LabelScorecard(Scorecard):
     @cached_property
     def by_label(self) -> dict[str, np.ndarray]:
         """What needs each label's whole curve. NaN for a label that no row has, or that all do."""
+        measures = ("average_precision", "auroc", "best_threshold", "best_f1")
+        if not self.subject.encoder.can("confidences"):
+            return dict.fromkeys(measures, np.full(self.classes, np.nan))
         found = []
         for scores, y in zip(self.matches.worst_scores().T, self.matches.truth.T):
             sweep = Sweep.of(scores[y >= 0], y[y >= 0] == 1)
@@ -58,7 +62,7 @@ class LabelScorecard(Scorecard):
                 else (np.nan,) * 2
             )
             found.append((sweep.average_precision, sweep.auroc, *best))
-        return dict(zip(("average_precision", "auroc", "best_threshold", "best_f1"), np.transpose(found)))
+        return dict(zip(measures, np.transpose(found)))
 
     def measure(self, name: str) -> float:
         hits, size, called = self.class_counts()
@@ -153,4 +157,5 @@ class LabelScorecard(Scorecard):
         return Section("Thresholds", text, table=Table(header, rows), folded="The table" * (len(rows) > 12))
 
     def sections(self) -> list[Section]:
-        return [*self._mistake_sections(), self._threshold_section(), confidence_section(self.matches)]
+        thresholds = [self._threshold_section()] if self.matches.has_confidences else []
+        return [*self._mistake_sections(), *thresholds, confidence_section(self.matches)]

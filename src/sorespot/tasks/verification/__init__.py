@@ -9,19 +9,17 @@ from sorespot.core.card import Card
 from sorespot.core.data import open_data
 from sorespot.core.data.guessing import class_names
 from sorespot.core.data.source import Source
-from sorespot.core.matches import Matches
 from sorespot.core.medium import Medium
 from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.head import Head
 from sorespot.core.model.scores import are_probabilities, have_unit_length, is_embedding_width
 from sorespot.core.passes.runner import Runner
 from sorespot.core.runs.session import Session
-from sorespot.core.task import Sign, Task
-from sorespot.features.diagnose import Diagnosis
-from sorespot.features.repair.report import Repaired
-from sorespot.features.repair.request import RepairRequest
-from sorespot.features.select.ranking import Ranking, RankingRequest
-from sorespot.tasks.base import check_threshold
+from sorespot.core.task import Sign
+from sorespot.features.diagnose.diagnoser import Diagnoser
+from sorespot.features.repair.repairer import Repairer
+from sorespot.features.select.ranking import Ranker
+from sorespot.tasks.base import RowsOfScores, check_threshold
 from sorespot.tasks.verification import opening
 from sorespot.tasks.verification.card_check import SpeakerCheck
 from sorespot.tasks.verification.diagnosis import diagnose_speakers
@@ -33,6 +31,7 @@ from sorespot.tasks.verification.model import Comparer, Verifier
 from sorespot.tasks.verification.ranker import of_trials
 from sorespot.tasks.verification.repair import repair_embedder
 from sorespot.tasks.verification.runner import TrialRunner
+from sorespot.tasks.verification.saved_trials import saved_threshold
 from sorespot.tasks.verification.scorecard import TrialScorecard
 from sorespot.tasks.verification.trials import Trials, speakers_of
 
@@ -40,7 +39,19 @@ _LOOKED_AT = 48  # inputs
 _CLASSIFIES = 0.25  # the accuracy from which outputs are taken to stand for the labels
 
 
-class Verification(Task):
+class TrialRanker(Ranker):
+    rank = staticmethod(of_trials)
+
+
+class SpeakerDiagnoser(Diagnoser):
+    diagnose = staticmethod(diagnose_speakers)
+
+
+class EmbedderRepairer(Repairer):
+    repair = staticmethod(repair_embedder)
+
+
+class Verification(RowsOfScores):
     model_noun, output_noun = "an embedding model", "dimensions"
     threshold_meaning = "Two inputs are taken for the same where the cosine of their embeddings is above this."
     cannot: ClassVar[Mapping[str, str]] = {
@@ -55,8 +66,11 @@ class Verification(Task):
     }
     gives_embeddings = needs_threshold = True
     shortest_sound, allows_other = 0.25, False
-    subject, runner, matches, gate = Verifier, TrialRunner, Matches, TrialGate
-    card_check, scorecard, tests = SpeakerCheck, TrialScorecard, TrialTests
+    subject = Verifier
+    runner = TrialRunner
+    gate = TrialGate
+    card_check = SpeakerCheck
+    parts = (TrialScorecard, TrialTests, TrialRanker, SpeakerDiagnoser, EmbedderRepairer, *RowsOfScores.parts)
 
     def check_keys(self, card: Card) -> None:
         check_threshold(card.threshold, "cosine", -1)
@@ -95,8 +109,8 @@ class Verification(Task):
     def output_names(self, encoder: Encoder, data: Any) -> None:
         return None
 
-    def read_first(self, files: list[Any], inputs: Source) -> list[Any]:
-        return opening.speakers_from(files, inputs)
+    def read_first(self, labels: Any, inputs: Source) -> list[Any]:
+        return opening.speakers_from(super().read_first(labels, inputs), inputs)
 
     def open(self, session: Session, data: Any, inputs: Source, trials: Any, is_pool: bool) -> Source:
         source = opening.trials_of(session.runner, data, inputs, trials, by_speaker=not is_pool)
@@ -104,18 +118,13 @@ class Verification(Task):
             opening.allow_enrolments(session.command)
         return source
 
+    def unfitted_threshold(self, source: Source) -> float | None:
+        assert isinstance(source, Trials)
+        return saved_threshold(source)
+
     def settle(self, runner: Runner, source: Source, y: np.ndarray | None) -> None:
         assert isinstance(source, Trials)
         opening.settle_threshold(runner, source, source.labels() if y is None else y)
-
-    def rank(self, request: RankingRequest) -> Ranking:
-        return of_trials(request)
-
-    def diagnose(self, session: Session, data: Any, train: Any, effort: float) -> Diagnosis:
-        return diagnose_speakers(session, data, train, effort)
-
-    def repair(self, request: RepairRequest) -> Repaired:
-        return repair_embedder(request)
 
 
 def _ignores_labels(encoder: Encoder, data: Any) -> bool:

@@ -13,7 +13,8 @@ from sorespot.core import notices
 from sorespot.core.data.source import Source
 from sorespot.core.errors import first_few
 from sorespot.core.model import Subject
-from sorespot.core.passes.runner import Measure, Runner, joined, measure_rows
+from sorespot.core.passes import joined
+from sorespot.core.passes.runner import Measure, Runner, measure_rows
 from sorespot.core.passes.table import Column, Outputs
 from sorespot.core.store import Records
 from sorespot.tasks.verification.enrolments import Enrolments

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from torch import Tensor
 
 from sorespot.core import notices
-from sorespot.core.data import Source
+from sorespot.core.chance import Misfit
+from sorespot.core.costs import MistakeCosts
 from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import count
 from sorespot.core.passes import Outputs, Runner
@@ -19,13 +20,15 @@ from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.stats.equal_errors import ScoredTrials
 from sorespot.core.stats.rates import Rate
 from sorespot.core.stats.thresholds import TARGET_PRIOR, Sweep
-from sorespot.features.evaluate.scorecard import Scorecard, percent, ratio
+from sorespot.features.evaluate.row_scorecard import RowScorecard
+from sorespot.features.evaluate.scorecard import Truth, percent, ratio
 from sorespot.tasks.verification.head import TrialHead
 from sorespot.tasks.verification.impostors import Impostors, impostor_section, impostors_among
 from sorespot.tasks.verification.trials import SpeakerMap, Trials
 
 _USUAL_RATES = (0.1, 0.01, 0.001, 0.0001)
 _FEWEST_FALSE_ACCEPTS = 3  # a rate is offered only where the impostors are enough for so many errors at it
+_REVERSED_AUROC = 0.25
 _MOST_GROUPS = 12
 _TILES = 6  # of each kind of error
 
@@ -35,16 +38,19 @@ def _fine(rate: float, low: float, high: float) -> str:
 
 
 @dataclass(frozen=True)
-class TrialScorecard(Scorecard):
+class TrialScorecard(RowScorecard):
     speaker_map: SpeakerMap | None = None
     impostors: Impostors | None = None
     wanted_rates: Sequence[float] = ()
     prior: float = TARGET_PRIOR
 
     MEASURES = ("accuracy", "eer", "min_dcf", "false_accepts", "false_rejects", "auroc")
-    WITH_INTERVALS = (*Scorecard.WITH_INTERVALS, "eer", "min_dcf", "false_accepts", "false_rejects")
+    WITH_INTERVALS = (*RowScorecard.WITH_INTERVALS, "eer", "min_dcf", "false_accepts", "false_rejects")
     GROUP_MEASURES = ("false_accepts", "false_rejects", "eer")
-    NOUN = "trial"
+    WITHOUT_THRESHOLD = ("eer", "min_dcf", "auroc")
+    LOWER_IS_BETTER = ("eer", "min_dcf", "false_accepts", "false_rejects")
+    TITLES: ClassVar = {"eer": "EER", "min_dcf": "minDCF", "auroc": "AUROC"}
+    NOUN = ROW_NOUN = "trial"
     CLASSES_TITLE = None
     ON_CONDITIONS = " Half of the trials are of each kind, and only the second half of a trial is changed."
 
@@ -58,25 +64,27 @@ class TrialScorecard(Scorecard):
         return super().recorded(y, seen) | {"score": seen.subject.head.cosines(seen.logits)}
 
     @classmethod
-    def measured(
-        cls, runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray, cluster: str | None
-    ) -> tuple[Self, None]:
-        card = super().measured(runner, source, y, rows, cluster)[0]
-        speaker_map = card.trials.speakers(y)
+    def measured(cls, runner: Runner, truth: Truth, cluster: str | None) -> Self:
+        card = super().measured(runner, truth, cluster)
+        speaker_map = card.trials.speakers(truth.y)
         if not speaker_map.is_labelled and not cluster:
             notices.skip("speakers", "DATA does not name them, so for the intervals they were told from the trials")
         if not card.sweep.has_both_kinds:
             notices.skip("equal error rate", "it needs trials of both kinds")
-        return replace(
-            card, speaker_map=speaker_map, impostors=impostors_among(runner, card.trials, speaker_map, card.threshold)
-        ), None
+        impostors = impostors_among(runner, card.trials, speaker_map, card.threshold)
+        return replace(card, speaker_map=speaker_map, impostors=impostors)
 
-    def wanting(self, rates: Sequence[float], prior: float) -> Self:
+    def wanting(self, rates: Sequence[float], prior: float, costs: MistakeCosts | None) -> Self:
         impostors = int((self.matches.truth == 0).sum())
         for rate in (rate for rate in rates if rate * impostors < _FEWEST_FALSE_ACCEPTS):
             needed = f"{_FEWEST_FALSE_ACCEPTS / rate:,.0f} trials of different speakers, and there are {impostors:,}"
             notices.skip(f"--far {100 * rate:g}%", f"telling that rate takes {needed}")
         return replace(self, wanted_rates=rates, prior=prior)
+
+    def misfit(self) -> Misfit | None:
+        """A list whose 0 and 1 seem reversed was refused when it was read, so one that gets here says it in words."""
+        misfit = super().misfit()
+        return replace(misfit, may_be_meant=True) if misfit and self.sweep.auroc < _REVERSED_AUROC else misfit
 
     @property
     def trials(self) -> Trials:
@@ -141,8 +149,17 @@ class TrialScorecard(Scorecard):
             np.concatenate([runner.sample(self.source, -(-size // 2), "conditions", rows) for rows in kinds])
         )
 
+    @cached_property
+    def _distinct(self) -> np.ndarray:
+        """The places of the trials that are no copy of another, and do not set a file against its own copy."""
+        clips, places = np.unique(self.trials.pairs[self.rows], return_inverse=True)
+        contents = np.unique([self.trials.clips.digest(row) for row in clips.tolist()], return_inverse=True)[1]
+        first, second = np.sort(contents[places.reshape(-1, 2)], 1).T
+        distinct = np.unique(first * len(clips) + second, return_index=True)[1]
+        return np.asarray(distinct[first[distinct] != second[distinct]])
+
     def evidence(self, measure: str) -> int:
-        different, same = np.bincount(self.matches.truth, minlength=2).tolist()
+        different, same = np.bincount(self.matches.truth[self._distinct], minlength=2).tolist()
         kinds = {"accuracy": different + same, "false_accepts": different, "false_rejects": same}
         return kinds.get(measure, min(different, same))
 

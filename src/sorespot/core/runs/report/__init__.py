@@ -4,10 +4,10 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 from urllib.parse import urlencode
 
 import jinja2
@@ -16,7 +16,6 @@ from markupsafe import Markup, escape
 
 from sorespot.core.medium import Preview
 from sorespot.core.runs.report.charts import Chart, Where, chart_uri
-from sorespot.core.runs.report.gallery import Gallery
 
 Level = Literal["problem", "warning", "fine", "note"]
 LEVELS: tuple[Level, ...] = ("problem", "warning", "note", "fine")
@@ -113,6 +112,19 @@ class Section:
     """The folder of the step whose viewer it opens, if not the run's own."""
 
 
+class Viewable(Protocol):
+    def files(self) -> Iterable[tuple[str, bytes]]:
+        """Those that the viewer loads."""
+
+
+@dataclass(frozen=True)
+class _ViewerFiles:
+    made: Sequence[tuple[str, bytes]]
+
+    def files(self) -> Iterable[tuple[str, bytes]]:
+        return self.made
+
+
 @dataclass(frozen=True)
 class Report:
     verdict: str
@@ -125,7 +137,23 @@ class Report:
     next: Next | None = None
     actions: Sequence[tuple[str, str]] = ()
     """The pages to open first."""
-    gallery: Callable[[], Gallery] | None = None
+    gallery: Callable[[], Viewable] | None = None
+
+    def lines(self, not_checked: Mapping[str, str]) -> list[str]:
+        """As a terminal shows it."""
+        skipped = [f"  - {name}: {why}." for name, why in not_checked.items()]
+        heading = ["Not checked, or cut short:"] if skipped else []
+        return [self.verdict, *heading, *skipped, *self.notes]
+
+    def drawn(self) -> "Report":
+        """The same with every picture made, so that it needs neither the model nor the data."""
+        room = _room_of_a_section(self)
+        sections = [
+            one if one.tiles is tuple else replace(one, tiles=partial(tuple, list(_within(one.tiles(), room))))
+            for one in self.sections
+        ]
+        gallery = partial(_ViewerFiles, tuple(self.gallery().files())) if self.gallery else None
+        return replace(self, sections=sections, gallery=gallery)
 
 
 @dataclass(frozen=True)
@@ -155,6 +183,10 @@ def templates() -> jinja2.Environment:
     return environment
 
 
+def _room_of_a_section(report: Report) -> int:
+    return _MEDIA_BYTES // max(1, sum(section.tiles is not tuple for section in report.sections))
+
+
 def _within(tiles: Iterable[Tile], room: int) -> Iterable[Tile]:
     for tile in tiles:
         room -= sum(len(view.picture) + len(view.sound or "") for _, view in tile.views)
@@ -169,7 +201,7 @@ def render(report: Report, summary: Mapping[str, Any], place: Place) -> str:
             return f"{section.part}/viewer.html"
         return "viewer.html" if place.has_links and report.gallery else None
 
-    room = _MEDIA_BYTES // max(1, sum(section.tiles is not tuple for section in report.sections))
+    room = _room_of_a_section(report)
     return (
         templates()
         .get_template("report.html")

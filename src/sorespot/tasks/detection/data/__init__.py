@@ -65,4 +65,4 @@ def open_photos(data: Any, role: str = "data") -> Photos:
             f"{path}: not a detector's data. Give a COCO JSON file, a YOLO data.yaml or folder, a Pascal VOC folder, "
             "or a folder of photos. Unpack an archive first."
         )
-    return Photos.of(reader(path), path)
+    return Photos(reader(path), path)

@@ -112,7 +112,7 @@ def results_json(photos: Photos, found: Boxes, names: Sequence[str]) -> bytes:
             columns = (column.tolist() for column in (part.photo, part.label, part.xywh.round(3), part.score.round(7)))
             records = [
                 {"image_id": ids[row] if ids else row, "category_id": categories[label], "bbox": box, "score": score}
-                | ({} if ids else {"file_name": photos.source.ids[row], "category_name": names[label]})
+                | ({} if ids else {"file_name": photos.ids[row], "category_name": names[label]})
                 for row, label, box, score in zip(*columns)
             ]
             yield json.dumps(records, separators=(",", ":"))[1:-1]

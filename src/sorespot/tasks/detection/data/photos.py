@@ -1,15 +1,20 @@
 """What every format's reader gives, and the checks that all of them share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import partial
+from itertools import takewhile
+from pathlib import Path, PureWindowsPath
+from typing import Self
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from sorespot.core import notices
 from sorespot.core.card import Card, ImageCard
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.files import FileSource
 from sorespot.core.data.ids import Names
 from sorespot.core.data.metadata import Metadata
@@ -139,68 +144,87 @@ def _usable(truth: Boxes, sizes: np.ndarray, source: FileSource) -> np.ndarray:
     return np.asarray(has_area & (inside > 0))
 
 
-@dataclass(frozen=True, eq=False)
-class Photos:
-    source: FileSource
+def _no_classes(size: int, classes: Classes) -> np.ndarray:
+    return classes.blank(size)
+
+
+def _short_ids(ids: Sequence[str]) -> Sequence[str]:
+    """An absolute name tells of its owner's machine, so it loses the folders that all such names share."""
+    absolute = [PureWindowsPath(sample) for sample in ids if PureWindowsPath(sample).root]
+    if not absolute:
+        return ids
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*(path.parent.parts for path in absolute)))))
+    short = {path: "/".join(path.parts[max(1, shared) :]) for path in absolute}
+    shortened = [short.get(PureWindowsPath(sample), sample) for sample in ids]
+    return shortened if len(set(shortened)) == len(set(ids)) else ids
+
+
+class Photos(FileSource):
     sizes: np.ndarray
     """Width and height, upright. They are 0 where neither the file nor the labels tell."""
-    truth: Boxes | None
-    names: Sequence[str] | None
-    image_ids: Sequence[int | str] | None
-    category_ids: Sequence[int] | None
     turns: np.ndarray
     """The EXIF orientation that each photo's labels were turned by."""
-    tests: np.ndarray | None
-    lists_its_classes: bool
 
-    @classmethod
-    def of(cls, listing: Listing, path: Path) -> "Photos":
-        medium, files = Images(_LOOKED_AT, Card(image=_LOOKED_AT)), [str(file.absolute()) for file in listing.files]
-        source = FileSource(path, medium, listing.ids, files, lambda classes: classes.blank(len(files)))
-        source.read_metadata = lambda: listing.metadata
-        (sizes, turns), truth, tests = _frames(listing, source), listing.truth, listing.tests
-        if truth is not None:
+    def __init__(self, listing: Listing, path: Path) -> None:
+        files = [str(file.absolute()) for file in listing.files]
+        medium = Images(_LOOKED_AT, Card(image=_LOOKED_AT))
+        super().__init__(path, medium, _short_ids(listing.ids), files, partial(_no_classes, len(files)))
+        self.read_metadata = partial(dict, listing.metadata)
+        self.listed_ids = listing.ids
+        self.is_relative = listing.is_relative
+        self.names = listing.names
+        self.lists_its_classes = listing.lists_its_classes
+        self.image_ids = listing.image_ids
+        self.category_ids = listing.category_ids
+        self.sizes, self.turns = _frames(listing, self)
+        self.truth = listing.truth
+        self.tests = listing.tests
+        self.is_labelled = np.full(len(files), listing.truth is not None)
+        if (truth := listing.truth) is not None:
             if listing.is_relative:
-                truth = truth.moved(np.maximum(sizes, 1)[truth.photo])
-            truth = turned(truth, turns, sizes)
+                truth = truth.moved(np.maximum(self.sizes, 1)[truth.photo])
+            truth = turned(truth, self.turns, self.sizes)
             order = np.argsort(truth.photo, kind="stable")
-            order = order[_usable(truth, sizes, source)[order]]
-            truth, tests = truth[order], tests if tests is None else tests[order]
-        return cls(
-            source,
-            sizes,
-            truth,
-            listing.names,
-            listing.image_ids,
-            listing.category_ids,
-            turns,
-            tests,
-            listing.lists_its_classes,
-        )
+            order = order[_usable(truth, self.sizes, self)[order]]
+            self.truth = truth[order]
+            self.tests = None if listing.tests is None else listing.tests[order]
 
-    def __len__(self) -> int:
-        return len(self.source)
+    def twin(self) -> Self:
+        """The same photos, with a record of their own of what was skipped."""
+        twin = copy.copy(self)
+        twin.skipped = dict(self.skipped)
+        return twin
+
+    def without_labels(self) -> Self:
+        twin = copy.copy(self)
+        twin.truth = twin.tests = None
+        twin.is_labelled = np.zeros(len(self), bool)
+        return twin
+
+    def relabel(self, rows: np.ndarray, boxes: Boxes) -> None:
+        """Give those photos these boxes, and no others."""
+        kept = self.truth[~np.isin(self.truth.photo, rows)] if self.truth else Boxes.joined([])
+        self.truth = Boxes.joined([kept, boxes]).ordered()
+        self.tests = None
+        self.is_labelled = self.is_labelled | np.isin(np.arange(len(self)), rows)
 
     @property
-    def labels(self) -> Boxes:
+    def labelled_boxes(self) -> Boxes:
         if self.truth is None or not len(self.truth):
             raise InputError(
-                f"{self.source.name}: has no labelled boxes. Photos without objects count only beside "
+                f"{self.name}: has no labelled boxes. Photos without objects count only beside "
                 "some with. Labels are read from COCO JSON, YOLO text in labels/, and VOC XML."
             )
         return self.truth
 
     @property
     def readable(self) -> np.ndarray:
-        return np.setdiff1d(np.arange(len(self)), list(self.source.skipped))
+        return np.setdiff1d(np.arange(len(self)), list(self.skipped))
 
     def picture(self, row: int, side: int) -> Image.Image | None:
         """Upright. A large JPEG comes at a fraction of its size, but at least that long on each side."""
         try:
-            return upright(self.source.file(row), side, lambda image, _: eight_bit(image, "RGB").copy())
+            return upright(self.file(row), side, lambda image, _: eight_bit(image, "RGB").copy())
         except UnreadableError as error:
-            self.source.skipped[row] = str(error)
+            self.skipped[row] = str(error)
             return None
-
-    def with_columns(self, columns: Mapping[str, Sequence[str]]) -> None:
-        self.source.annotations = {**self.source.annotations, **columns}

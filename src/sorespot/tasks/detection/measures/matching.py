@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from sorespot.core import notices
 from sorespot.core.stats.thresholds import shortest_between
 from sorespot.tasks.detection.boxes import OBJECT, Boxes, Pairs, pairs_of, ranks_within
 
@@ -34,6 +33,11 @@ def _greedy(pairs: Pairs, groups: np.ndarray, objects: int) -> np.ndarray:
     return taken_by
 
 
+def is_crowded(objects: Boxes, classes: int) -> bool:
+    """Whether some photo has more objects of one class than COCO's cap on boxes would let a model find."""
+    return bool(ranks_within(objects.photo * classes + objects.label).max(initial=0) >= _MOST_OF_A_CLASS)
+
+
 @dataclass(frozen=True)
 class Matched:
     objects: Boxes
@@ -51,10 +55,8 @@ class Matched:
     def of(cls, truth: Boxes, found: Boxes, classes: int) -> "Matched":
         """Both are `ordered`."""
         objects, regions = truth[truth.kind == OBJECT], truth[truth.kind != OBJECT]
-        if ranks_within(objects.photo * classes + objects.label).max(initial=0) < _MOST_OF_A_CLASS:
+        if not is_crowded(objects, classes):
             found = found[ranks_within(found.photo * classes + found.label) < _MOST_OF_A_CLASS]
-        else:
-            notices.warn("a photo has over 100 objects of one class, so COCO's cap of 100 boxes is not applied.")
 
         def alike(others: Boxes) -> Pairs:
             pairs = pairs_of(found, others, IOUS[0])

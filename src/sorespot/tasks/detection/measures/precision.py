@@ -1,19 +1,18 @@
 """COCO's average precision, also under resamplings of the photos, and its intervals."""
 
-import numpy as np
-from scipy.special import stdtrit
+from collections.abc import Iterable
 
-from sorespot.core.stats.clusters import CHANCE, Clusters
+import numpy as np
+
+from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.rates import Rate, wilson
+from sorespot.core.stats.resampling import BIAS_FACTOR, bias_and_reach
 from sorespot.tasks.detection.measures.matching import IOUS, Matched
 
 _RECALLS = np.linspace(0, 1, 101)
-_DRAWS = 200
 _VALUES_AT_ONCE = 4_000_000
 _FLATTERY = 0.3
 """A class that few photos show gets too high an AP, by about this many standard deviations over their number."""
-_BIAS_FACTOR = 3.0
-"""Commoner classes are flattered too. Resampling shows a third to a half of that."""
 
 
 def _area(hits: np.ndarray, boxes: np.ndarray, objects: np.ndarray) -> np.ndarray:
@@ -30,11 +29,13 @@ def _grouped(labels: np.ndarray, order: np.ndarray, classes: int) -> list[np.nda
 def average_precisions(matched: Matched, levels: int = len(IOUS), draws: np.ndarray | None = None) -> np.ndarray:
     """(draws, classes, the first so many IoUs), and NaN for a class without objects.
 
-    `draws` is (draws, photos): how often each has each photo. By default there is one, with all photos once.
+    `draws` is (draws, photos): how often each has each photo, or with what weight. By default there is one, with
+    all photos once.
     """
     objects, found = matched.objects, matched.found
     if draws is None:
         draws = np.ones((1, 1 + max(objects.photo.max(initial=0), found.photo.max(initial=0))), np.uint8)
+    exact = np.int32 if draws.dtype.kind == "u" else np.float64
     areas = np.full((len(draws), matched.classes, levels), np.nan)
     boxes_by_class = _grouped(found.label, np.lexsort((-found.score, found.label)), matched.classes)
     objects_by_class = _grouped(objects.label, np.argsort(objects.label), matched.classes)
@@ -44,12 +45,12 @@ def average_precisions(matched: Matched, levels: int = len(IOUS), draws: np.ndar
         step = max(1, _VALUES_AT_ONCE // max(1, len(boxes), len(own)))
         for part in (slice(start, start + step) for start in range(0, len(draws) * bool(len(own)), step)):
             weights, size = draws[part][:, found.photo[boxes]], draws[part][:, objects.photo[own]].sum(1)
-            running = weights.cumsum(1, np.int32)
+            running = weights.cumsum(1, exact)
             for level in range(levels):
                 at, left_out = np.flatnonzero(hits[level]), np.flatnonzero(ignored[level, : len(boxes)])
-                less = np.pad(weights[:, left_out].cumsum(1, np.int32), ((0, 0), (1, 0)))
+                less = np.pad(weights[:, left_out].cumsum(1, exact), ((0, 0), (1, 0)))
                 counted = running[:, at] - less[:, np.searchsorted(left_out, at)]
-                area = _area(weights[:, at].cumsum(1, np.int32), counted, size)
+                area = _area(weights[:, at].cumsum(1, exact), counted, size)
                 areas[part, label, level] = np.where(size > 0, area, np.nan)
     return areas
 
@@ -64,22 +65,12 @@ def map50_of(matched: Matched) -> float:
     return float(mean_over_classes(average_precisions(matched, 1)[0, :, 0]))
 
 
-def resampled(rows: np.ndarray, clusters: Clusters, seed: int) -> np.ndarray:
-    """For `average_precisions`: the photos as they are, and then draws of whole clusters."""
-    generator, draws = np.random.default_rng(seed), np.zeros((1 + _DRAWS, rows.max(initial=0) + 1), np.uint8)
-    draws[0, rows] = 1
-    for draw in draws[1:]:
-        picks = generator.integers(clusters.count, size=clusters.count)
-        draw[rows] = np.bincount(picks, minlength=clusters.count)[clusters.dense]
-    return draws
-
-
-def _bias_and_reach(values: np.ndarray, clusters: int) -> tuple[float, float]:
-    drawn = values[1:][np.isfinite(values[1:])]
-    if clusters < 2 or len(drawn) < 2:
-        return 0, np.inf
-    spread = drawn.std(ddof=1) * (clusters / (clusters - 1)) ** 0.5
-    return float(drawn.mean() - values[0]), float(stdtrit(clusters - 1, 1 - CHANCE / 2) * spread)
+def by_photo(draws: Iterable[np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """For `average_precisions`, from draws that each say how often those rows count."""
+    counts = np.array([draw.astype(np.uint8) for draw in draws])
+    whole = np.zeros((len(counts), rows.max(initial=0) + 1), np.uint8)
+    whole[:, rows] = counts
+    return whole
 
 
 def interval_of(values: np.ndarray, labels: np.ndarray, clusters: Clusters) -> Rate:
@@ -88,13 +79,6 @@ def interval_of(values: np.ndarray, labels: np.ndarray, clusters: Clusters) -> R
         return Rate(value, 0.0, 1.0)
     scenes = np.bincount(np.unique(labels * clusters.count + clusters.dense) // clusters.count)
     flattery = _FLATTERY * (max(0, value * (1 - value))) ** 0.5 * float(np.mean(1 / scenes[scenes > 0]))
-    (bias, reach), (low, high) = _bias_and_reach(values, clusters.count), wilson(value * len(labels), len(labels))
-    flattery = max(flattery, _BIAS_FACTOR * bias)
+    (bias, reach), (low, high) = bias_and_reach(values, clusters.count), wilson(value * len(labels), len(labels))
+    flattery = max(flattery, BIAS_FACTOR * bias)
     return Rate(value, max(0.0, min(value - reach - flattery, float(low))), min(1.0, max(value + reach, float(high))))
-
-
-def change_of(differences: np.ndarray, clusters: int, objects: int) -> Rate:
-    """From a paired difference and its resamplings. Even where all is alike, a few more objects might not be."""
-    (bias, reach), change = _bias_and_reach(differences, clusters), float(differences[0])
-    reach, bias = max(reach, float(wilson(0, objects)[1])), _BIAS_FACTOR * bias
-    return Rate(change, max(-1.0, change - reach - max(bias, 0)), min(1.0, change + reach - min(bias, 0)))

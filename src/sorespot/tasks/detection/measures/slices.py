@@ -73,8 +73,8 @@ def _searched(
     yield from _confirmed(list(by_properties(values, list(own), False)), Errors(wrong, classes, clusters), places, seed)
     size = np.nan_to_num(values[:, 0])
     strata = np.unique(3 * classes + np.searchsorted(np.quantile(size, [1 / 3, 2 / 3]), size), return_inverse=True)[1]
-    measured = [Property(p.name, f"{p.low} photo", f"{p.high} photo", p.unit) for p in photos.source.medium.properties]
-    candidates = [*by_metadata(photos.source, boxes.photo, np.arange(len(boxes)))]
+    measured = [Property(p.name, f"{p.low} photo", f"{p.high} photo", p.unit) for p in photos.medium.properties]
+    candidates = [*by_metadata(photos, boxes.photo, np.arange(len(boxes)))]
     candidates += by_properties(looks.properties[boxes.photo], measured, False)
     yield from _confirmed(candidates, Errors(wrong, strata, clusters), places, seed)
 

@@ -1,18 +1,26 @@
 """What the commands ask of a detector, and the pass of a runnable one over photos."""
 
 import copy
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from PIL import Image
 
-from sorespot.core import notices, store
-from sorespot.core.data.listed import stamps
+from sorespot.core import store
+from sorespot.core.data import Source
+from sorespot.core.data.workers import ahead
 from sorespot.core.errors import UnsupportedError
+from sorespot.core.passes import ChunkRunner, joined
+from sorespot.core.predictor import THRESHOLD_IN_USE, Predictor
+from sorespot.core.store import Records
+from sorespot.core.task import any_task_named
 from sorespot.tasks.detection.boxes import Boxes, Layout
 from sorespot.tasks.detection.card import DetectorCard
 from sorespot.tasks.detection.data import Photos
@@ -22,8 +30,10 @@ LEAST_SCORE = 0.001
 MOST_BOXES = 100
 """Of one photo, as for COCO. One that is full of sure boxes keeps twice as many as are sure."""
 _LARGE_WEIGHTS = 20_000_000
-_PHOTOS_AT_ONCE = 16
+_USUAL_BATCH = 8
+"""On a GPU. A CPU gains nothing from a batch."""
 _LONGEST_SIDE = 1600  # that a model without a size of its own is sure to get
+NO_OUTPUT = "the model's outputs are not numbers."
 
 
 @dataclass(frozen=True)
@@ -32,24 +42,72 @@ class Origin:
     name: str
     path: Path | None
     device: str
+    batch_size: int | None = None
 
 
-class Detector(ABC):
+class Detector(Predictor):
     """Its boxes have the model's own numbers for their classes."""
 
+    card: DetectorCard
     weights_fingerprint: str
     weight_count = 0
+    code_key = ""
+    """Of what else decides its answers, for the cache."""
     usual_layout: Layout | None = None
     """None where the format leaves no doubt."""
     numbers_are_positions = True
     """Otherwise they are most likely the ids of the data that it was trained on."""
 
     def __init__(self, origin: Origin) -> None:
-        self.card, self.name, self.path, self.device = origin.card, origin.name, origin.path, origin.device
+        self.card = origin.card
+        self.name = origin.name
+        self.device = torch.device(origin.device)
+        self.task = any_task_named(origin.card.task)
+        self.threshold_origin = "the card's"
+        self.read: dict[str, Any] = {}
+        """How the labels showed that its numbers are to be read."""
+        self.earlier: Mapping[str, Any] | None = None
+        """The same of an earlier model, which it is held to."""
+        self._path = origin.path
+        self._batch_size = origin.batch_size or (1 if self.device.type == "cpu" else _USUAL_BATCH)
+
+    @property
+    def path(self) -> Path | None:
+        return self._path
 
     @property
     def is_large(self) -> bool:
         return self.weight_count > _LARGE_WEIGHTS
+
+    @property
+    def is_cacheable(self) -> bool:
+        return True
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size
+
+    def halve_batch_size(self) -> None:
+        self._batch_size //= 2
+
+    @property
+    def threshold(self) -> float | None:
+        return self.card.threshold
+
+    def adopt_threshold(self, threshold: float, origin: str = "as the card has none") -> None:
+        self.card = self.card.amended({"threshold": threshold})
+        self.threshold_origin = origin
+
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | {"boxes_read": self.read}
+
+    def read_as(self, reading: Mapping[str, Any]) -> None:
+        super().read_as({THRESHOLD_IN_USE: reading.get("threshold"), **reading})
+        self.earlier = reading.get("boxes_read")
+
+    @property
+    def behaviour(self) -> str:
+        return store.fingerprint(self.fingerprint, self.code_key, str(self.device))
 
     @property
     def names(self) -> Sequence[str] | None:
@@ -64,6 +122,7 @@ class Detector(ABC):
     def amended(self, keys: Mapping[str, Any]) -> Self:
         twin = copy.copy(self)
         twin.card = self.card.amended(keys)
+        twin.read = {}
         return twin
 
     def runnable(self, purpose: str) -> "Runnable":
@@ -71,9 +130,16 @@ class Detector(ABC):
             raise UnsupportedError(f"{self.name}: {purpose} runs the model, but only its predictions are known.")
         return self
 
+    def require_running(self, purpose: str) -> None:
+        self.runnable(purpose)
+
+    def mentions(self, photos: Photos) -> np.ndarray:
+        """For each photo, whether the model is known to have seen it."""
+        return np.ones(len(photos), bool)
+
     @abstractmethod
-    def boxes_on(self, photos: Photos, rows: np.ndarray) -> Boxes:
-        """`ordered`. A photo that cannot be read has none."""
+    def found_on(self, runner: ChunkRunner[Any], photos: Photos, rows: np.ndarray) -> tuple[Boxes, np.ndarray]:
+        """Its boxes, `ordered`, and those of the rows that it answered."""
 
 
 def most_boxes(scores: np.ndarray) -> int:
@@ -83,8 +149,6 @@ def most_boxes(scores: np.ndarray) -> int:
 class Runnable(Detector):
     prepares_its_input = False
     """Whether its own code scales and normalises a photo."""
-    is_cached = False
-    """Only where its files alone decide its answers."""
 
     @property
     def side(self) -> int:
@@ -92,35 +156,48 @@ class Runnable(Detector):
         return max(self.card.image.size) if self.card.image.size else _LONGEST_SIDE
 
     @abstractmethod
-    def _detect(self, picture: Image.Image) -> Boxes:
-        """In the picture's pixels."""
+    def _detect(self, pictures: Sequence[Image.Image]) -> Sequence[Boxes | None]:
+        """In each picture's pixels. None where its outputs are not numbers."""
+
+    def detect_all(self, pictures: Sequence[Image.Image]) -> Iterator[Boxes | None]:
+        for start in range(0, len(pictures), self.batch_size):
+            batch = pictures[start : start + self.batch_size]
+            if self.card.image.channel_order == "bgr":
+                batch = [Image.merge("RGB", picture.split()[::-1]) for picture in batch]
+            for picture, found in zip(batch, self._detect(batch)):
+                yield None if found is None else _usable(found, picture.size)
 
     def detect(self, picture: Image.Image) -> Boxes:
-        if self.card.image.channel_order == "bgr":
-            picture = Image.merge("RGB", picture.split()[::-1])
-        found = self._detect(picture)
-        found = found[np.isfinite(found.xywh).all(1) & (found.score >= LEAST_SCORE)].clipped(picture.size)
-        return found[found.area > 0].ordered()[: most_boxes(found.score)]
+        return next(self.detect_all([picture])) or Boxes.joined([])
 
-    def _pass(self, photos: Photos, rows: np.ndarray) -> Boxes:
-        found = []
-        for row in rows.tolist():
-            if picture := photos.picture(row, self.side):
-                boxes = self.detect(picture).moved(photos.sizes[row] / picture.size)
-                found.append(replace(boxes, photo=boxes.photo + row))
-        return Boxes.joined(found)
-
-    def boxes_on(self, photos: Photos, rows: np.ndarray) -> Boxes:
-        rows, parts = np.intersect1d(rows, photos.readable), []
-        for part in notices.track(np.split(rows, range(_PHOTOS_AT_ONCE, len(rows), _PHOTOS_AT_ONCE)), "detecting"):
-            files = list(map(photos.source.file, part.tolist()))
-            key = store.fingerprint("boxes", self.fingerprint, self.device, part, files, stamps(files))
-            if self.is_cached and (kept := store.recall(key)):
-                parts.append(Boxes(**kept))
-                continue
-            parts.append(self._pass(photos, part))
-            if self.is_cached and not photos.source.skipped.keys() & part.tolist():
-                store.remember(key, asdict(parts[-1]))
+    def found_on(self, runner: ChunkRunner[Any], photos: Photos, rows: np.ndarray) -> tuple[Boxes, np.ndarray]:
+        rows = np.intersect1d(rows, photos.readable)
+        chunks = runner.chunks(
+            photos, _boxes_of, "detecting", rows, runner.chunk_size(rows), runner.cache_key([photos])
+        )
+        records = joined(list(chunks))
         if not len(photos.readable):
-            raise photos.source.nothing_readable()
-        return Boxes.joined(parts)
+            raise photos.nothing_readable()
+        answered = records.pop("row")
+        return Boxes(**records), answered
+
+
+def _usable(found: Boxes, size: tuple[int, int]) -> Boxes:
+    found = found[np.isfinite(found.xywh).all(1) & (found.score >= LEAST_SCORE)].clipped(size)
+    return found[found.area > 0].ordered()[: most_boxes(found.score)]
+
+
+def _boxes_of(detector: Runnable, photos: Source, rows: np.ndarray) -> Records:
+    """The next photos are decoded while the model runs."""
+    assert isinstance(photos, Photos)
+    read = zip(rows.tolist(), ahead(partial(photos.picture, side=detector.side), rows.tolist()))
+    pictures = ((row, picture) for row, picture in read if picture)
+    answered, found = [], []
+    while batch := dict(islice(pictures, detector.batch_size)):
+        for (row, picture), boxes in zip(batch.items(), detector.detect_all(list(batch.values()))):
+            if boxes is None:
+                photos.skipped[row] = NO_OUTPUT
+                continue
+            answered.append(row)
+            found.append(replace(boxes, photo=boxes.photo + row).moved(photos.sizes[row] / picture.size))
+    return {"row": np.array(answered, int), **asdict(Boxes.joined(found))}

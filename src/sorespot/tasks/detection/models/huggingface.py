@@ -1,5 +1,7 @@
 """Hugging Face's detectors, with their own processors before and after."""
 
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,9 @@ from PIL import Image
 
 from sorespot.core import store
 from sorespot.core.errors import InputError, first_line, import_extra
-from sorespot.core.model.huggingface import distinct_names, pretrained, without_progress_bars
+from sorespot.core.model.exported import Loaded
+from sorespot.core.model.huggingface import distinct_names, pretrained, processor_key, without_progress_bars
+from sorespot.core.model.user_code import user_code_key
 from sorespot.tasks.detection.boxes import Boxes, as_xywh
 from sorespot.tasks.detection.models.detector import LEAST_SCORE, Origin, Runnable
 from sorespot.tasks.detection.models.networks import weights_of
@@ -31,7 +35,7 @@ def load(name: str) -> tuple[Any, Any, dict[str, Any]]:
 
 
 class HubDetector(Runnable):
-    prepares_its_input = is_cached = True
+    prepares_its_input = True
 
     def __init__(self, module: Any, processor: Any, origin: Origin) -> None:
         super().__init__(origin)
@@ -40,6 +44,7 @@ class HubDetector(Runnable):
         self._module, self._processor = module.to(origin.device).eval(), processor
         self.weights_fingerprint, self.weight_count = weights_of(module)
         self.weights_fingerprint += store.fingerprint(dict(processor.size), processor.image_mean, processor.image_std)
+        self.code_key = user_code_key(Loaded(module)) + processor_key(processor)
 
     def _size(self) -> dict[str, Any]:
         """A card's size is the shorter side, for a processor that keeps a photo's shape."""
@@ -52,9 +57,14 @@ class HubDetector(Runnable):
         return {"size": {"shortest_edge": min(size)} | ({"longest_edge": longest} if longest else {})}
 
     @torch.no_grad()
-    def _detect(self, picture: Image.Image) -> Boxes:
-        """One at a time: in a batch, a photo's padding would change its boxes."""
-        outputs = self._module(**self._processor(images=picture, return_tensors="pt", **self._size()).to(self.device))
-        (found,) = self._processor.post_process_object_detection(outputs, LEAST_SCORE, [picture.size[::-1]])
-        corners, labels, scores = (np.asarray(found[key].cpu()) for key in ("boxes", "labels", "scores"))
-        return Boxes.of(0, labels, as_xywh(corners, "xyxy"), scores)
+    def _detect(self, pictures: Sequence[Image.Image]) -> list[Boxes | None]:
+        """Only pictures of one size share a batch, as padding would change a photo's boxes."""
+        found: list[Boxes | None] = []
+        for size, group in groupby(pictures, lambda picture: picture.size):
+            batch = list(group)
+            outputs = self._module(**self._processor(images=batch, return_tensors="pt", **self._size()).to(self.device))
+            each = self._processor.post_process_object_detection(outputs, LEAST_SCORE, [size[::-1]] * len(batch))
+            for own, logits in zip(each, outputs.logits):
+                corners, labels, scores = (np.asarray(own[key].cpu()) for key in ("boxes", "labels", "scores"))
+                found.append(None if logits.isnan().all() else Boxes.of(0, labels, as_xywh(corners, "xyxy"), scores))
+        return found

@@ -25,7 +25,7 @@ def load_detector(recipe: Recipe) -> Detector:
 
     def origin(implied: Mapping[str, Any]) -> Origin:
         card = cards.validated_as(DetectorCard, cards.merged(implied, keys), name)
-        return Origin(card, name, path, chosen_device(recipe.device))
+        return Origin(card, name, path, chosen_device(recipe.device), recipe.batch_size)
 
     card = origin({}).card
     spec, weights = card.model, Path(card.weights) if card.weights else None

@@ -2,7 +2,8 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from sorespot.core import store
+from sorespot.core import notices, store
 from sorespot.core.errors import InputError, first_line, import_extra
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.huggingface import distinct_names
 from sorespot.core.model.onnx_encoder import INPUT_TYPES, declared_sides, graph_input, runtime_session, stated_names
+from sorespot.core.model.user_code import user_code_key
+from sorespot.core.passes.answering import is_out_of_memory
 from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.card import Picture
 from sorespot.tasks.detection.models.detector import Origin, Runnable
@@ -24,6 +27,7 @@ from sorespot.tasks.detection.models.formats import is_torchvisions
 from sorespot.tasks.detection.models.outputs import Outputs, boxes_in
 
 _PADDING = 114 / 255  # the grey that YOLO models are trained with
+_SAME_OUTPUT = 1e-3  # relative and absolute
 
 
 def fitted(picture: Image.Image, spec: Picture) -> tuple[Tensor, np.ndarray, np.ndarray]:
@@ -42,21 +46,66 @@ def fitted(picture: Image.Image, spec: Picture) -> tuple[Tensor, np.ndarray, np.
 class Network(Runnable):
     usual_layout = "xyxy"
 
-    @abstractmethod
-    def _outputs(self, x: Tensor) -> Outputs: ...
+    _takes_batches: bool | None = None
+    """Known once it has been given one."""
 
-    def _detect(self, picture: Image.Image) -> Boxes:
-        spec = self.card.image
-        x, factor, offset = fitted(picture, spec)
+    @abstractmethod
+    def _outputs(self, x: Tensor) -> list[Outputs]:
+        """For each input of the batch."""
+
+    def _alone(self, x: Tensor) -> Outputs:
         try:
-            outputs = self._outputs(x.contiguous())
+            return self._outputs(x.contiguous())[0]
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             raise InputError(
                 f"{self.name}: fails on an input of shape {tuple(x.shape)}: {first_line(error)}. "
                 "Check size, channels and layout under [image]."
             ) from error
-        found = boxes_in(outputs, self.card, spec.size[::-1] if spec.size else picture.size, self.name)
-        return found.moved(1 / factor, -offset / factor)
+
+    def _is_alike_in_a_batch(self, inputs: Sequence[Tensor]) -> bool:
+        """Many detectors are written for one photo, and fail on more, or answer only the first."""
+        alone = self._alone(inputs[-1])
+        try:
+            each = self._outputs(torch.cat(list(inputs)))
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return False
+        last = each[-1] if len(each) == len(inputs) else {}
+        return last.keys() == alone.keys() and all(
+            last[name].shape == values.shape and np.allclose(last[name], values, _SAME_OUTPUT, _SAME_OUTPUT, True)
+            for name, values in alone.items()
+        )
+
+    def _of_one_shape(self, inputs: Sequence[Tensor]) -> list[Outputs]:
+        if len(inputs) > 1 and self._takes_batches is None:
+            self._takes_batches = self._is_alike_in_a_batch(inputs)
+            if not self._takes_batches:
+                notices.warn(f"{self.name}: does not answer a batch as it does one photo, so it runs on one at a time.")
+        if len(inputs) > 1 and self._takes_batches:
+            return self._outputs(torch.cat(list(inputs)))
+        return [self._alone(x) for x in inputs]
+
+    def _detect(self, pictures: Sequence[Image.Image]) -> list[Boxes | None]:
+        """Only inputs of one shape share a batch, as padding would change a photo's boxes."""
+        spec = self.card.image
+        fits = [fitted(picture, spec) for picture in pictures]
+        shapes = groupby((x for x, _, _ in fits), Tensor.size)
+        outputs = [one for _, inputs in shapes for one in self._of_one_shape(list(inputs))]
+        found = []
+        for picture, own, (_, factor, offset) in zip(pictures, outputs, fits):
+            boxes = boxes_in(own, self.card, spec.size[::-1] if spec.size else picture.size, self.name)
+            found.append(None if boxes is None else boxes.moved(1 / factor, -offset / factor))
+        return found
+
+
+def _split(outputs: Outputs, size: int) -> list[Outputs]:
+    """A batch of one may come back without its first axis."""
+    if size == 1:
+        return [outputs]
+    return [{name: values[at : at + 1] for name, values in outputs.items()} for at in range(size)]
 
 
 def onnx_keys(graph: Any, name: str) -> dict[str, Any]:
@@ -75,8 +124,6 @@ def onnx_keys(graph: Any, name: str) -> dict[str, Any]:
 
 
 class OnnxDetector(Network):
-    is_cached = True
-
     def __init__(self, graph: Any, origin: Origin) -> None:
         super().__init__(origin)
         content, given = graph.SerializeToString(), graph_input(graph)
@@ -86,18 +133,16 @@ class OnnxDetector(Network):
         )
         self._input, self._type = given.name, INPUT_TYPES.get(given.type.tensor_type.elem_type, np.float32)
         self._sides, self._session = declared_sides(graph), runtime_session(content, torch.device(origin.device))
+        if len(self._sides) == 4 and self._sides[0] and not origin.batch_size:
+            self._batch_size = self._sides[0]
 
-    def _outputs(self, x: Tensor) -> Outputs:
-        batch = x[0] if len(self._sides) == 3 else x.expand(self._sides[0] or 1, -1, -1, -1)
+    def _outputs(self, x: Tensor) -> list[Outputs]:
+        # A graph may take one size of batch only, or a photo without a batch.
+        batch = x[0] if len(self._sides) == 3 else x[torch.arange(self._sides[0] or len(x)) % len(x)]
         values = (batch.round() if self._type is np.uint8 else batch).numpy().astype(self._type)
-        names, results = (
-            (output.name for output in self._session.get_outputs()),
-            self._session.run(None, {self._input: values}),
-        )
-        return {
-            name: (result[:1] if len(batch) > 1 and batch.ndim == 4 else result).astype(np.float32)
-            for name, result in zip(names, results)
-        }
+        results = zip(self._session.get_outputs(), self._session.run(None, {self._input: values}))
+        outputs = {output.name: result.astype(np.float32) for output, result in results}
+        return _split(outputs, len(batch) if batch.ndim == 4 else 1)[: len(x)]
 
 
 def weights_of(module: nn.Module) -> tuple[str, int]:
@@ -114,15 +159,21 @@ class TorchDetector(Network):
         self.weights_fingerprint, self.weight_count = weights_of(self._module)
         self.prepares_its_input = is_torchvisions(self._module)
         self.numbers_are_positions = False
+        self.code_key = user_code_key(loaded)
 
     @torch.no_grad()
-    def _outputs(self, x: Tensor) -> Outputs:
+    def _outputs(self, x: Tensor) -> list[Outputs]:
         with self._imports():
             result = self._module(x.to(self.device))
-        while isinstance(result, list | tuple):
+        while isinstance(result, list | tuple) and not isinstance(result[0], Mapping):
             result = result[0]
-        named = result if isinstance(result, Mapping) else {"output": result}
-        return {name: value.float().cpu().numpy() for name, value in named.items() if isinstance(value, Tensor)}
+        if isinstance(result, list | tuple):  # as torchvision's answer
+            return list(map(_arrays, result))
+        return _split(_arrays(result if isinstance(result, Mapping) else {"output": result}), len(x))
+
+
+def _arrays(named: Mapping[str, Any]) -> Outputs:
+    return {name: value.float().cpu().numpy() for name, value in named.items() if isinstance(value, Tensor)}
 
 
 def torchvision_keys(spec: str, arguments: Mapping[str, Any], weights: Path | None) -> dict[str, Any]:

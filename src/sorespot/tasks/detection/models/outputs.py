@@ -52,10 +52,12 @@ def _candidates(table: np.ndarray, classes: int, name: str) -> tuple[np.ndarray,
     return table[:, :4], table[:, 4 : 4 + classes if classes else None]
 
 
-def boxes_in(outputs: Outputs, card: DetectorCard, size: tuple[int, int], name: str) -> Boxes:
-    """`size` is the input's width and height."""
+def boxes_in(outputs: Outputs, card: DetectorCard, size: tuple[int, int], name: str) -> Boxes | None:
+    """`size` is the input's width and height. None where no score is a number."""
     numbers, scores, labels = (_named(outputs, *words) for words in (["box"], ["score"], ["label", "class"]))
     first, classes = next(iter(outputs.values())), len(card.classes or ())
+    if first.size and np.isnan(first).all():
+        return None
     layout: Layout = "xyxy"
     if numbers is not None and scores is not None and labels is not None:
         numbers, scores, labels = numbers.reshape(-1, 4), scores.ravel(), labels.ravel()
@@ -69,6 +71,8 @@ def boxes_in(outputs: Outputs, card: DetectorCard, size: tuple[int, int], name: 
     else:
         numbers, each = _candidates(first[0], classes, name)
         scores, labels, layout = each.max(1), each.argmax(1), "cxcywh"
+    if len(scores) and np.isnan(scores).all():
+        return None
     if len(scores) and not -1e-3 <= np.nan_to_num(scores).min() <= np.nan_to_num(scores).max() <= 1 + 1e-3:
         raise InputError(
             f"{name}: its scores are not between 0 and 1. Export it with its sigmoid, and check its classes."

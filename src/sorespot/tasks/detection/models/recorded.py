@@ -4,21 +4,26 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
 from sorespot.core import notices, store
 from sorespot.core.data.files import list_files
 from sorespot.core.data.ids import Names
+from sorespot.core.data.prediction_rows import is_of_other_data
 from sorespot.core.data.tables import read_text
 from sorespot.core.errors import InputError, first_few
+from sorespot.core.passes import ChunkRunner
 from sorespot.tasks.detection.boxes import Boxes, as_xywh, pairs_of
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.data.coco import id_text
 from sorespot.tasks.detection.data.photos import reading, turned
 from sorespot.tasks.detection.data.yolo import lines_of
 from sorespot.tasks.detection.models.detector import Detector, Origin
+
+_LARGEST_SHARE = 1.5  # where no number of a box is larger, they are shares of the sides
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class _Stored:
     keys: Sequence[tuple[str, str]]
     """A photo's id and its file's name. Either may be empty."""
     names: Sequence[str] | None = None
+    listed: Sequence[tuple[str, str]] = ()
+    """Such keys of the photos that the file lists, with boxes or without."""
 
 
 def _results(path: Path) -> _Stored:
@@ -49,12 +56,13 @@ def _results(path: Path) -> _Stored:
             raise ValueError("a bbox does not have four numbers")
         boxes = Boxes.of(photo, *([one[key] for one in records] for key in ("category_id", "bbox", "score")))
         if not named:
-            return _Stored(boxes, list(keys))
+            return _Stored(boxes, list(keys), listed=list(files.items()))
         place = {number: at for at, number in enumerate(named)}
         return _Stored(
             replace(boxes, label=np.array([place[n] for n in boxes.label.tolist()], int)),
             list(keys),
             list(named.values()),
+            list(files.items()),
         )
 
 
@@ -74,22 +82,38 @@ def _text_files(folder: Path) -> _Stored:
 
 def _rows(keys: Sequence[tuple[str, str]], photos: Photos) -> np.ndarray:
     """A file's name says more than an id, which each export numbers afresh."""
-    by_id, by_name = (
-        {id_text(sample): row for row, sample in enumerate(photos.image_ids or ())},
-        Names(photos.source.ids),
-    )
+    by_id = {id_text(sample): row for row, sample in enumerate(photos.image_ids or ())}
+    by_name = Names(photos.listed_ids)
 
-    has_its_ids = any(sample in by_id for sample, _ in keys)  # otherwise an id may be a file's name
+    def named(name: str) -> list[int]:
+        return by_name.rows(name) or by_name.rows(Path(name.replace("\\", "/")).name)
+
+    # An id may be a file's name. One reading holds for the whole file: ids, unless names fit far more of it.
+    bare = [sample for sample, file in keys if not file]
+    has_ids = sum(sample in by_id for sample in bare)
+    are_ids = has_ids == len(bare) or 2 * has_ids >= max(1, sum(bool(named(sample)) for sample in bare))
 
     def row_of(sample: str, file: str) -> int:
-        if not file and has_its_ids:
+        if not file and are_ids:
             return by_id.get(sample, -1)
-        found = by_name.rows(file or sample) or by_name.rows(Path(file.replace("\\", "/")).name or sample)
-        if len(found) > 1:
-            raise InputError(f'a prediction for "{file or sample}" fits several photos of {photos.source.name}.')
+        if len(found := named(file or sample)) > 1:
+            raise InputError(f'a prediction for "{file or sample}" fits several photos of {photos.name}.')
         return found[0] if found else -1
 
-    return np.array([row_of(*key) for key in keys], int)
+    rows = np.array([row_of(*key) for key in keys], int)
+    return _without_other_parts(rows, [file for _, file in keys], photos, by_name)
+
+
+def _without_other_parts(rows: np.ndarray, files: Sequence[str], photos: Photos, by_name: Names) -> np.ndarray:
+    """A data set's parts often use the same names for their files, and only their folders tell them apart."""
+    under = defaultdict(list)
+    for at, file in enumerate(files):
+        if file and rows[at] >= 0 and not by_name.rows(file):
+            under[PurePosixPath(file.replace("\\", "/")).parent.as_posix()].append(at)
+    for folder, places in under.items():
+        if is_of_other_data(folder, {rows[at]: files[at] for at in places}, photos):
+            rows[places] = -1
+    return rows
 
 
 class RecordedDetector(Detector):
@@ -97,6 +121,7 @@ class RecordedDetector(Detector):
         super().__init__(origin)
         self._is_yolo = self.numbers_are_positions = path.is_dir()
         self._stored, self._claims = _text_files(path) if self._is_yolo else _results(path), dict[Photos, np.ndarray]()
+        self._answered: dict[Photos, np.ndarray] = {}
         self.usual_layout = "cxcywh" if self._is_yolo else "xywh"
         boxes = self._stored.boxes
         if not (np.isfinite(boxes.xywh).all() and np.all((boxes.score >= 0) & (boxes.score <= 1))):
@@ -119,13 +144,13 @@ class RecordedDetector(Detector):
         if keys and (rows < 0).all():
             raise InputError(
                 f"{self.name}: none of its photos ({first_few([file or sample for sample, file in keys], 2)}) is in "
-                f'{photos.source.name}, which has "{photos.source.ids[0]}". Use the same image ids or file names.'
+                f'{photos.name}, which has "{photos.ids[0]}". Use the same image ids or file names.'
             )
         for other, taken in self._claims.items():
             for row, theirs in zip(rows.tolist(), taken.tolist()):
-                if min(row, theirs) >= 0 and Path(photos.source.ids[row]).name != Path(other.source.ids[theirs]).name:
+                if min(row, theirs) >= 0 and Path(photos.ids[row]).name != Path(other.ids[theirs]).name:
                     raise InputError(
-                        f"{self.name}: one image id means {photos.source.ids[row]} and {other.source.ids[theirs]}. "
+                        f"{self.name}: one image id means {photos.ids[row]} and {other.ids[theirs]}. "
                         "Add file_name to each prediction, or give the two sets of data different ids."
                     )
         self._claims[photos] = rows
@@ -139,27 +164,49 @@ class RecordedDetector(Detector):
             for step in (-1, 1):
                 if len(used) > 2 and {str(int(sample) + step) for sample in used} <= ids:
                     raise InputError(
-                        f"{self.name}: its image ids are off by one from those of {photos.source.name}, which has no "
+                        f"{self.name}: its image ids are off by one from those of {photos.name}, which has no "
                         f"{stray[0]}. Number the photos alike in both."
                     )
 
-    def boxes_on(self, photos: Photos, rows: np.ndarray) -> Boxes:
+    def mentions(self, photos: Photos) -> np.ndarray:
+        rows = np.append(self._claimed(photos), _rows(self._stored.listed, photos))
+        return np.isin(np.arange(len(photos)), rows)
+
+    def _is_turned(self, boxes: Boxes, as_labels: Boxes, truth: Boxes) -> bool:
+        """Whether its boxes are in the stored pixels of photos that EXIF turns."""
+        if self.earlier is not None:
+            return bool(self.earlier.get("turned"))
+        return len(pairs_of(as_labels, truth, 0.5).one) > len(pairs_of(boxes, truth, 0.5).one)
+
+    def found_on(self, runner: ChunkRunner[Any], photos: Photos, rows: np.ndarray) -> tuple[Boxes, np.ndarray]:
         self._check_ids(photos, claimed := self._claimed(photos))
+        are_shares = self._is_yolo or np.abs(self._stored.boxes.xywh).max(initial=0) <= _LARGEST_SHARE
+        if not are_shares and photos.is_relative:  # without a photo's size, its labels cannot be put in pixels
+            rows = rows[photos.sizes[rows].all(1)]
+        self._answered[photos] = np.union1d(self._answered.get(photos, rows), rows)
         boxes = replace(self._stored.boxes, photo=claimed[self._stored.boxes.photo])
         boxes = boxes[np.isin(boxes.photo, rows)].ordered()
-        are_shares = self._is_yolo or np.abs(self._stored.boxes.xywh).max(initial=0) <= 1.5
         boxes = replace(boxes, xywh=as_xywh(boxes.xywh, self.card.boxes or self.usual_layout or "xywh"))
         if are_shares:
-            return boxes.moved(np.maximum(photos.sizes, 1)[boxes.photo])
+            return boxes.moved(np.maximum(photos.sizes, 1)[boxes.photo]), rows
         if photos.truth is None or not (photos.turns > 1).any():
-            return boxes
+            return boxes, rows
         as_labels = turned(boxes, photos.turns, photos.sizes)
-        if len(pairs_of(as_labels, photos.truth, 0.5).one) <= len(pairs_of(boxes, photos.truth, 0.5).one):
-            return boxes
+        if not self.read.setdefault("turned", self._is_turned(boxes, as_labels, photos.truth)):
+            return boxes, rows
         notices.warn(f"{self.name}: on photos that EXIF turns, its boxes fit the stored pixels, and were turned too.")
-        return as_labels
+        return as_labels, rows
+
+    def _tell_unseen(self) -> None:
+        """The boxes on a photo that cannot be read were judged all the same."""
+        for photos, rows in self._answered.items():
+            if unseen := sorted(photos.skipped.keys() & rows.tolist()):
+                named = f"{len(unseen):,} cannot be read ({first_few([photos.ids[row] for row in unseen], 2)})"
+                notices.skip("pictures", f"{named}, so their light and their repeats are unknown")
+                photos.skipped = {row: photos.skipped[row] for row in photos.skipped.keys() - unseen}
 
     def tell_unused(self) -> None:
+        self._tell_unseen()
         is_used = np.any([rows >= 0 for rows in self._claims.values()], 0)
         if self._claims and (
             unused := [file or sample for (sample, file), used in zip(self._stored.keys, is_used) if not used]

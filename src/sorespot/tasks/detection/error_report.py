@@ -1,32 +1,33 @@
-"""The verdict, the page and the files of a detector's evaluation."""
+"""A detector's errors: their kinds, its thresholds, its weak slices, and the likely faults of the labels."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
-from sorespot.core.runs.report import Bar, Level, Opens, Report, Section, Table
+from sorespot.core.runs.frames import Columns
+from sorespot.core.runs.report import Bar, Opens, Section, Table
 from sorespot.core.runs.report.charts import Curves, Line
-from sorespot.core.runs.report.gallery import Gallery, metadata_key
-from sorespot.features.evaluate.rules import Outcome, gate_words, rule_sections
+from sorespot.core.runs.report.gallery import Gallery
+from sorespot.features.evaluate.findings import Errors
 from sorespot.features.evaluate.scorecard import percent, with_interval
-from sorespot.tasks.detection.conditions import Curve, condition_files, condition_sections
 from sorespot.tasks.detection.data.coco import results_json
+from sorespot.tasks.detection.detections import DetectorRunner
 from sorespot.tasks.detection.listing import BoxTable
 from sorespot.tasks.detection.measures.errors import MEANINGS, Outcomes
-from sorespot.tasks.detection.measures.scorecard import DetectionScorecard
-from sorespot.tasks.detection.measures.slices import BoxSlice
+from sorespot.tasks.detection.measures.slices import BoxSlice, find_box_slices
 from sorespot.tasks.detection.pictures import legend
-from sorespot.tasks.detection.session import Detections
-from sorespot.tasks.detection.suspects import Suspects
+from sorespot.tasks.detection.scorecard import BoxScorecard
+from sorespot.tasks.detection.suspects import Suspects, find_suspects
 
 _OBJECTS, _SUSPECTS = "labelled objects", "likely faults of the labels"
 _PICTURED_KINDS, _PICTURED_SLICES, _SUSPECTS_SHOWN = 3, 3, 100
 _FEWEST_FOR_A_THRESHOLD = 30  # objects of a class
+_NAMED_SLICES = 5
 _PRECISIONS = (0.5, 0.8, 0.9, 0.95)
 
 
@@ -34,19 +35,24 @@ def _plain(outcome: str) -> str:
     return {"both": "misplaced and wrong class"}.get(outcome, outcome.replace("_", " "))
 
 
-@dataclass(frozen=True)
-class Findings:
-    seen: Detections
-    scorecard: DetectionScorecard
-    threshold_origin: str
+@dataclass
+class BoxErrors(Errors):
+    scorecard: BoxScorecard
     outcomes: Outcomes
-    slices: Sequence[BoxSlice]
+    found: Sequence[BoxSlice]
     suspects: Suspects
-    groups: Mapping[str, Mapping[str, DetectionScorecard]]
-    curves: Sequence[Curve]
-    rules: Sequence[Outcome]
-    doubts: Sequence[str]
-    notes: Sequence[str]
+
+    def __post_init__(self) -> None:
+        self.seen = self.scorecard.seen
+        self.doubts = self.scorecard.doubts.of_the_card
+        self.slices = {one.name: self.ids_in(one) for one in self.found}
+
+    @classmethod
+    def of(cls, runner: DetectorRunner, scorecard: BoxScorecard) -> Self:
+        matched, threshold, photos = scorecard.matched, scorecard.threshold, scorecard.source
+        outcomes = Outcomes.of(matched)
+        slices = find_box_slices(matched, threshold, photos, scorecard.looks, runner.seed)
+        return cls(scorecard, outcomes, slices, find_suspects(outcomes, photos.sizes, threshold))
 
     @cached_property
     def table(self) -> BoxTable:
@@ -85,26 +91,18 @@ class Findings:
             summary |= dict(zip((name, f"{name}_low", f"{name}_high"), card.interval(name)))
         summary |= {"threshold": card.threshold, "lost_to": self.lost_to}
         summary |= {"at_threshold": {name: card.measure(name) for name in ("precision", "recall", "f1")}}
-        summary |= {"recall": {row["class"]: row["recall"] for row in self._classes if row["objects"]}}
-        summary |= {"inputs": len(card.rows), "objects": len(card.matched.objects), "clusters": card.clusters.count}
-        summary |= {"slices": len(self.slices), "suspects": len(self.suspects.reasons), "doubts": self.doubts}
-        if self.rules:
-            summary |= {"rules": [rule.summary for rule in self.rules], "passed": all(r.passed for r in self.rules)}
-        return summary
+        return summary | {
+            "objects": len(card.matched.objects),
+            "suspects": len(self.suspects.reasons),
+            "doubts": self.doubts,
+        }
+
+    def tables(self) -> dict[str, Callable[[], Columns]]:
+        return {"thresholds": self.thresholds}
 
     def thresholds(self) -> dict[str, np.ndarray]:
         sweep = self.scorecard.matched.sweep()
         return {"threshold": sweep.scores, "precision": sweep.precision, "recall": sweep.recall, "f1": sweep.f1}
-
-    def _group_rows(self) -> Iterator[list[Any]]:
-        for column, value, part in ((c, v, part) for c, parts in self.groups.items() for v, part in parts.items()):
-            yield [
-                column,
-                value,
-                len(part.rows),
-                *part.interval("map50"),
-                *map(part.measure, ("map", "precision", "recall")),
-            ]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         def table(header: Sequence[str], rows: Any) -> bytes:
@@ -117,17 +115,13 @@ class Findings:
         columns = doubted.photo.tolist(), self.suspects.reasons, doubted.score.tolist(), doubted.xywh.round(2).tolist()
         lines = ([rank, ids[row], why, score, *box] for rank, (row, why, score, box) in enumerate(zip(*columns), 1))
         yield "suspects.csv", table(["rank", "id", "reason", "score", "x", "y", "width", "height"], lines)
-        ranked = [(rank, one, one.found) for rank, one in enumerate(self.slices, 1)]
+        ranked = [(rank, one, one.found) for rank, one in enumerate(self.found, 1)]
         lines = ([rank, one.name, s.source, len(s.rows), s.error, s.low, s.high, s.expected] for rank, one, s in ranked)
         yield "slices.csv", table(["rank", "name", "source", "size", "error", "low", "high", "expected"], lines)
         yield (
             "slice-members.csv",
             table(["rank", "id"], ([rank, at] for rank, one, _ in ranked for at in self.ids_in(one))),
         )
-        if self.groups:
-            header = ["column", "value", "size", "map50", "low", "high", "map", "precision", "recall"]
-            yield "groups.csv", table(header, self._group_rows())
-        yield from condition_files(self.curves)
 
     def _threshold_section(self) -> Section:
         card, sweep = self.scorecard, self.scorecard.matched.sweep()
@@ -192,25 +186,8 @@ class Findings:
         table = Table(["Class", "Objects", "AP50 (95%)", "Precision", "Recall", "Own threshold"], rows)
         return Section("Classes", text, table=table, folded=f"All {len(rows):,} classes" * (len(rows) > 15))
 
-    def _group_sections(self) -> Iterator[Section]:
-        for heading in self.groups:
-            rows = [
-                [
-                    Opens(value or "(empty)", {metadata_key(heading): value}),
-                    f"{size:,}",
-                    with_interval(*rates[:3]),
-                    *map(percent, rates[4:]),
-                ]
-                for column, value, size, *rates in self._group_rows()
-                if column == heading
-            ]
-            text = "A group's mAP50 is over its own classes, and is flattered where they are rare."
-            yield Section(
-                f"By {heading}", text, table=Table([heading, "Photos", "mAP50 (95%)", "Precision", "Recall"], rows)
-            )
-
     def _slice_sections(self) -> Iterator[Section]:
-        if not self.slices:
+        if not self.found:
             yield Section("Weak slices", "None was confirmed, by an object's size, crowding or place, or by its photo.")
             return
         rows = [
@@ -220,7 +197,7 @@ class Findings:
                 Bar(s.error, with_interval(s.error, s.low, s.high)),
                 percent(s.expected),
             ]
-            for one, s in ((one, one.found) for one in self.slices)
+            for one, s in ((one, one.found) for one in self.found)
         ]
         text = (
             "Each was found on one half of the photos and confirmed on the other, with the number of tries allowed for."
@@ -228,7 +205,7 @@ class Findings:
         yield Section(
             "Weak slices", text, "warning", Table(["Slice", "Size", "Error (95%)", "Its classes explain"], rows)
         )
-        for one in self.slices[:_PICTURED_SLICES]:
+        for one in self.found[:_PICTURED_SLICES]:
             wrong = np.random.default_rng(0).permutation(self._rows_of(one)[one.found.wrong])
             shows = Opens(f"See all {len(one.found.rows):,}", {"_set": one.name})
             yield Section(f"Slice of {one.name}", tiles=partial(self.table.tiles, wrong), shows=shows)
@@ -247,58 +224,43 @@ class Findings:
             shows = Opens(f"See the first {len(rows):,}", {"_set": _SUSPECTS})
             yield Section(_SUSPECTS.capitalize(), text, tiles=partial(self.table.tiles, rows, notes), shows=shows)
 
-    def _gallery(self) -> Gallery:
+    def gallery(self) -> Gallery:
         return self.table.gallery(
-            {one.name: self._rows_of(one) for one in self.slices} | {_SUSPECTS: self._suspect_rows}
+            {one.name: self._rows_of(one) for one in self.found} | {_SUSPECTS: self._suspect_rows}
         )
 
-    def report(self) -> Report:
-        card, worst = self.scorecard, max(self.lost_to, key=lambda kind: self.lost_to[kind])
-        (value, low, high), objects = card.interval("map50"), len(card.matched.objects)
-        size = f"{count(objects, 'object')} in {count(len(card.rows), 'photo')}"
-        verdict = f"mAP50 is {value:.1%} (95%: {low:.1%} to {high:.1%}), on {size}."
+    def headline(self) -> str:
+        card = self.scorecard
+        value, low, high = card.main_rate
+        size = f"{count(len(card.matched.objects), 'object')} in {count(len(card), 'photo')}"
+        return f"mAP50 is {value:.1%} (95%: {low:.1%} to {high:.1%}), on {size}."
+
+    def notes(self) -> list[str]:
+        card = self.scorecard
         precision, recall = (percent(card.measure(name)) for name in ("precision", "recall"))
-        notes = [f"Broken: {rule.rule} ({rule.finding})." for rule in self.rules if not rule.passed]
-        notes += [
-            *self.doubts,
-            f"At a threshold of {card.threshold:g}, {self.threshold_origin}, "
-            f"precision is {precision} and recall {recall}.",
-        ]
-        notes += [f'The costliest kind of error is "{_plain(worst)}": {100 * self.lost_to[worst]:.1f} points.'] * bool(
-            self.lost_to[worst]
-        )
-        notes += [
-            *self.notes,
-            *(
-                f"  weak slice, {one.name}: {one.found.error:.0%} for {one.found.expected:.0%}"
-                for one in self.slices[:5]
-            ),
-        ]
-        figures: list[tuple[str | Opens, str]] = [
-            (percent(value), "mAP50"),
+        threshold = f"{card.threshold:g}, {self.seen.detector.threshold_origin}"
+        notes = [f"At a threshold of {threshold}, precision is {precision} and recall {recall}."]
+        worst = max(self.lost_to, key=self.lost_to.__getitem__)
+        if self.lost_to[worst]:
+            notes.append(f'The costliest kind of error is "{_plain(worst)}": {100 * self.lost_to[worst]:.1f} points.')
+        for one in self.found[:_NAMED_SLICES]:
+            notes.append(f"  weak slice, {one.name}: {one.found.error:.0%} for {one.found.expected:.0%}")
+        return notes
+
+    def figures(self) -> list[tuple[str | Opens, str]]:
+        card = self.scorecard
+        return [
+            (percent(card.measure("map50")), "mAP50"),
             (percent(card.measure("map")), "mAP, at IoU 0.5 to 0.95"),
+            (percent(card.measure("precision")), f"precision at {card.threshold:g}"),
+            (Opens(percent(card.measure("recall")), {"outcome": "missed"}), "recall"),
         ]
-        figures += [(precision, f"precision at {card.threshold:g}"), (Opens(recall, {"outcome": "missed"}), "recall")]
-        sections = [
-            *rule_sections(self.rules),
+
+    def sections(self) -> list[Section]:
+        return [
             self._threshold_section(),
             *self._error_sections(),
             self._class_section(),
-        ]
-        sections += [
-            *self._group_sections(),
             *self._slice_sections(),
-            *condition_sections(self.curves),
             *self._suspect_sections(),
         ]
-        level: Level = (
-            "problem"
-            if not all(rule.passed for rule in self.rules)
-            else "warning"
-            if self.doubts
-            else "fine"
-            if self.rules
-            else "note"
-        )
-        opening = gate_words(self.rules) + "The card looks wrong. " * bool(self.doubts)
-        return Report(opening + verdict, level, notes, figures, sections, gallery=self._gallery)

@@ -1,0 +1,15 @@
+"""A detector's scorecard from boxes in memory, with no model and no photos."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from sorespot.core.stats.clusters import Clusters
+from sorespot.tasks.detection.looks import PhotoLooks
+from sorespot.tasks.detection.scorecard import BoxScorecard
+
+
+def scorecard_of(matched, photos, clusters=None):
+    seen = SimpleNamespace(names=range(matched.classes), answered=np.ones(photos, bool), runner=SimpleNamespace(seed=0))
+    looks = PhotoLooks(None, clusters or Clusters.independent(photos))
+    return BoxScorecard(seen, looks, matched, 0.5, np.arange(photos))

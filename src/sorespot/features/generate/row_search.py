@@ -1,0 +1,91 @@
+"""The search for a model with a head, where a test is an input that gets a wrong answer."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sorespot.core.data import Source
+from sorespot.core.data.label_arrays import label_groups
+from sorespot.core.data.stored import FittedArray
+from sorespot.core.model import Subject
+from sorespot.core.runs.folder import Files
+from sorespot.core.runs.report import Next, Report
+from sorespot.features.generate.campaign import run_campaign
+from sorespot.features.generate.causes import Cause, find_causes
+from sorespot.features.generate.report import Tests
+from sorespot.features.generate.searching import Searched, SearchRequest
+from sorespot.features.generate.weaknesses import sizes, weaknesses
+
+_SCAN_SEEDS = 200  # at an effort of 1
+_SCAN_SECONDS = 20  # the same
+_PASSES = 300  # for each seed
+_PASSES_IF_LARGE = 60
+
+
+def _about(cause: Cause) -> dict[str, Any]:
+    undone = cause.undone and asdict(cause.undone)
+    return {"size": len(cause.members), "layer": cause.layer, "neurons": cause.neurons, "undone": undone}
+
+
+@dataclass
+class RowSearch(Searched):
+    tests: Tests
+
+    def __post_init__(self) -> None:
+        tests, suite = self.tests, self.tests.suite
+        self.x = tests.x.view(FittedArray)
+        self.y = suite.labels
+        self.ids = tests.ids
+        self.seed_ids = tests.seed_ids
+        self.predicted = [tests.classes.name(answer) for answer in suite.predicted]
+        self.stopped_after = (suite.searched, suite.seeds) if suite.partial else None
+
+    @classmethod
+    def strata(cls, model: Subject, seeds: Source) -> np.ndarray:
+        return label_groups(seeds.labels(model.classes))
+
+    @classmethod
+    def usual_seeds(cls, model: Subject, seeds: Source) -> tuple[int | None, None]:
+        return model.task.part(Tests).usual_limit(seeds), None
+
+    @classmethod
+    def seeds_of_a_scan(cls, model: Subject, seeds: Source, effort: float) -> int:
+        wanted = min(max(2, round(_SCAN_SEEDS * effort)), len(seeds))
+        passes = _PASSES_IF_LARGE if model.is_large else _PASSES
+        return model.budget.inputs("natural changes", wanted, effort * _SCAN_SECONDS, each=passes, least=2)
+
+    @classmethod
+    def of(cls, request: SearchRequest) -> Self:
+        runner, seeds, bound = request.runner, request.seeds, request.bound
+        subject = runner.subject
+        y = seeds.labels(subject.classes)
+        suite = run_campaign(runner, seeds, y, request.rows, bound, request.method, request.steps, request.stop)
+        causes = find_causes(runner.local, seeds, suite)
+        return cls(subject.task.part(Tests)(suite, seeds, subject.classes, bound, causes, subject.threshold))
+
+    def summary(self) -> dict[str, Any]:
+        suite = self.tests.suite
+        has_changes = self.tests.bound.kind == "natural" and len(suite)
+        return {
+            "search": suite.search,
+            "seeds": suite.seeds,
+            "searched_seeds": suite.searched,
+            "misclassified_seeds": suite.misclassified,
+            "unlabelled_seeds": suite.unlabelled,
+            "broken_seeds": suite.broken_seeds,
+            "failures": len(suite),
+            "fault_types": suite.fault_types,
+            "median_changes": float(np.median(sizes(suite))) if has_changes else None,
+            "changes": [asdict(weakness) for weakness in weaknesses(suite)],
+            "evaluations": suite.evaluations,
+            "search_seconds": round(suite.seconds, 4),
+            "causes": [_about(cause) for cause in self.tests.causes],
+            **self.tests.summary(),
+        }
+
+    def files(self) -> Files:
+        return self.tests.files()
+
+    def report(self, step: Next) -> Report:
+        return self.tests.report(step)

@@ -1,0 +1,164 @@
+"""A round for a model with a head: rank the pool, draw the audit, and pick."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sorespot.core.data import Source
+from sorespot.core.data.answers import Answers, read_answers, with_answers
+from sorespot.core.data.classes import Classes
+from sorespot.core.data.labelled import Labelled
+from sorespot.core.runs import reserved
+from sorespot.core.runs.folder import Files
+from sorespot.core.runs.guides import Guide
+from sorespot.core.runs.labelling import Question
+from sorespot.core.runs.options import cluster_column
+from sorespot.core.runs.report import InRun, Next, Report
+from sorespot.core.runs.saved_answers import answer_files
+from sorespot.core.stats.clusters import Clusters
+from sorespot.features.select.audit_design import Design, design_audit
+from sorespot.features.select.clusters import pool_clusters
+from sorespot.features.select.methods import method_named
+from sorespot.features.select.ranking import Ranking, RankingRequest
+from sorespot.features.select.report import Picks
+from sorespot.features.select.round import Round, RoundRequest
+from sorespot.features.select.suspected_slices import suspected_slices
+from sorespot.features.select.unknowns import Unknowns
+
+
+def _answers(request: RoundRequest) -> tuple[Answers, set[int]]:
+    """With the rows that earlier audits drew, which no round may pick."""
+    pool = request.pool
+    files = answer_files(request.labels)
+    answers = read_answers(files, pool, request.session.subject.classes)
+    earlier = reserved.reserved_rows(pool, answers, files, [], [request.out] if request.out else [])
+    return replace(answers, audit=frozenset(earlier & answers.labels.keys())), earlier
+
+
+def _ranking_request(request: RoundRequest, taken: Collection[int]) -> RankingRequest:
+    session = request.session
+    return RankingRequest(
+        session.runner,
+        request.pool,
+        None if request.reference is None else session.unseen(request.reference, "reference"),
+        None if request.originals is None else session.data(request.originals, "originals"),
+        needed=request.wanted + len(taken),
+        encoder=session.second_opinion(),
+    )
+
+
+def _audit(request: RoundRequest, ranking: Ranking, answers: Answers, order: np.ndarray) -> Design:
+    risk = ranking.score if request.method == "auto" else 1 - ranking.confidence.astype(float)
+    session, picked = request.session, order[: request.wanted]
+    classes = session.subject.classes
+    return design_audit(request.pool, classes, ranking, risk, answers.labels, picked, request.audited, session.seed)
+
+
+def _questions(pool: Source, classes: Classes, ranking: Ranking, chosen: np.ndarray) -> list[Question]:
+    columns = (ranking.rows, ranking.predicted, ranking.suspected, ranking.confidence)
+    return [
+        Question(row, pool.ids[row], pool.digest(row), classes.name(predicted), classes.name(suspected), sure)
+        for row, predicted, suspected, sure in zip(*(column[chosen].tolist() for column in columns))
+    ]
+
+
+@dataclass
+class RowRound(Round):
+    picks: Picks
+    ranking: Ranking
+    clusters: Clusters
+    cluster: str | None
+    earlier_audits: set[int]
+    knows_unknowns: bool
+
+    LABELLING: ClassVar = "label selection.csv (or use the pages in the report)"
+
+    def __post_init__(self) -> None:
+        questions = self.picks.questions
+        self.ids = [question.id for question in questions]
+        self.predicted = [question.predicted or "" for question in questions]
+        self.suspected = [question.suspected or "" for question in questions]
+        self.scores = self.picks.scores
+        self.audit_ids = [question.id for question in self.picks.audit_questions]
+
+    @classmethod
+    def of(cls, request: RoundRequest) -> Self:
+        session, pool = request.session, request.pool
+        runner = session.runner
+        classes = session.subject.classes
+        is_auto = request.method == "auto"
+        answers, earlier = _answers(request)
+        cluster = cluster_column(pool, request.cluster)
+
+        asked = _ranking_request(request, answers.labels.keys() | earlier)
+        ranking = method_named(request.method)(replace(asked, runner=request.runner)).given(answers.labels)
+        unknowns = None
+        if is_auto and "unknown classes" not in session.task.cannot:
+            unknowns = Unknowns.of(asked, ranking, answers.labels)
+            ranking = unknowns.applied(ranking) if unknowns else ranking
+        clusters = pool_clusters(runner, pool, ranking, cluster, is_needed=False)
+        # Outputs alone cannot show the ranker which inputs are copies.
+        if (cluster or (ranking.group is not None and not asked.sees_inputs)) and clusters.are_disjoint:
+            ranking = replace(ranking, group=clusters.numbers[ranking.rows])
+
+        order = ranking.order(answers.labels.keys() | answers.conflicts.keys())
+        order = order[~np.isin(ranking.rows[order], list(earlier))]
+        design = _audit(request, ranking, answers, order) if request.audited else None
+        if design:
+            order = order[~np.isin(ranking.rows[order], design.drawn.row)]
+        chosen = order[: request.wanted]
+
+        slices = None
+        if is_auto and "weak slices" not in session.task.cannot:
+            slices = suspected_slices(runner, pool, ranking, clusters, chosen, order[request.wanted :])
+        answered = Labelled(pool, with_answers(classes.blank(len(pool)), answers.labels))
+        known = [asked.reference, answered] if asked.reference else [answered]
+        confusions = ranking.predicted[order], ranking.suspected[order]
+        picks = Picks(
+            pool,
+            classes,
+            _questions(pool, classes, ranking, chosen),
+            ranking.score[chosen].tolist(),
+            request.method,
+            answers,
+            design,
+            slices,
+            runner,
+            asked.reference,
+            partial(Guide.of, runner, pool, known, confusions, ranking.rows[chosen]),
+        )
+        return cls(picks, ranking, clusters, cluster, earlier, bool(unknowns))
+
+    def labels_to_give(self, given: list[str]) -> list[str | InRun]:
+        """The run keeps their answers, but not their other columns."""
+        return [InRun(), *given] if self.cluster in self.picks.pool.annotations else [InRun()]
+
+    def summary(self) -> dict[str, Any]:
+        picks, ranking = self.picks, self.ranking
+        are_sought = ranking.group is not None or not self.clusters.are_disjoint
+        conflicts = picks.answers.conflicts.items()
+        summary: dict[str, Any] = {
+            "clusters": self.clusters.count if are_sought else None,
+            "answered": len(picks.answers.labels),
+            "conflicts": [{"id": picks.pool.ids[row], "answers": sides} for row, sides in conflicts],
+        }
+        if picks.expected_faults is not None:
+            summary["expected_faults"] = picks.expected_faults
+        if self.knows_unknowns:
+            summary["suspected_unknown"] = picks.suspected_unknown
+        if picks.slices:
+            summary["suspected_slices"] = len(picks.slices.found)
+        if ranking.weights:
+            summary["weights"] = ranking.weights
+        return summary
+
+    def files(self) -> Files:
+        yield from self.picks.files()
+        if self.earlier_audits:
+            yield reserved.FILE, reserved.reserved_bytes(self.picks.pool, self.earlier_audits)
+
+    def report(self, step: Next) -> Report:
+        return self.picks.report(self.ranking, step)

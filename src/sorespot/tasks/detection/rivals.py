@@ -1,0 +1,109 @@
+"""Trials of other cards for a detector."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, get_args
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.errors import InputError
+from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.resampling import draws_of
+from sorespot.tasks.detection.boxes import Layout
+from sorespot.tasks.detection.data import Photos
+from sorespot.tasks.detection.detections import DetectorRunner
+from sorespot.tasks.detection.measures.matching import Matched
+from sorespot.tasks.detection.measures.precision import average_precisions, by_photo
+from sorespot.tasks.detection.models.detector import Detector, Runnable
+
+_NORMALISATIONS = (
+    {"scale": 1.0, "mean": (0.0,), "std": (1.0,)},
+    {"scale": 255.0, "mean": (0.0,), "std": (1.0,)},
+    {"scale": 1.0, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
+)
+_CLEAR_GAIN = 0.1  # as a share of the card's own AP
+_CLEAR_ERRORS = 2.5  # standard errors of the gain
+_MOST_ROUNDS = 3
+_FEWEST_PHOTOS = 5
+_MOST_OBJECTS = 3000
+"""That a card is tried on. More only cost time, and a wrong card can make every box overlap every other."""
+
+
+@dataclass(frozen=True)
+class Rival:
+    kind: str
+    keys: Mapping[str, Any]
+    before: float = 0.0
+    after: float = 0.0
+
+    @property
+    def setting(self) -> str:
+        stated = self.keys.get("image", self.keys).items()
+        words = ", ".join(
+            f'{key} = "{v}"' if isinstance(v, str) else f"{key} = {np.squeeze(v).tolist()}" for key, v in stated
+        )
+        return words + " under [image]" * ("image" in self.keys)
+
+    @property
+    def is_clear(self) -> bool:
+        return self.after > (1 + _CLEAR_GAIN) * self.before
+
+    @property
+    def message(self) -> str:
+        gain = f"an AP of {self.after:.1%} for {self.before:.1%}"
+        return f"with {self.setting}, its boxes fit the labels better ({gain}, whatever their class)."
+
+
+def _rivals(detector: Detector) -> Iterator[Rival]:
+    card, image = detector.card, detector.card.image
+    if detector.usual_layout:
+        yield from (Rival("box_format", {"boxes": one}) for one in get_args(Layout) if one != card.boxes)
+    if not isinstance(detector, Runnable):
+        return
+    if image.channels == 3:
+        yield Rival("channel_order", {"image": {"channel_order": "bgr" if image.channel_order == "rgb" else "rgb"}})
+    if not detector.prepares_its_input:
+        if image.size:
+            yield Rival("fitting", {"image": {"fitting": "stretch" if image.fitting == "letterbox" else "letterbox"}})
+        own = image.model_dump(include={"scale", "mean", "std"})
+        suited = _NORMALISATIONS[: 3 if image.channels == 3 else 2]
+        yield from (Rival("normalisation", {"image": one}) for one in suited if one != own)
+
+
+def _fit(runner: DetectorRunner, photos: Photos, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """AP from IoU 0.5 to 0.95 with all classes as one, so that their order has no part in it. For each draw."""
+    truth = photos.labelled_boxes[np.isin(photos.labelled_boxes.photo, rows)]
+    found = runner.subject.found_on(runner, photos, rows)[0]
+    matched = Matched.of(replace(truth, label=0 * truth.label), replace(found, label=0 * found.label), 1)
+    return np.nan_to_num(average_precisions(matched, draws=draws)[:, 0].mean(1))
+
+
+def better_cards(runner: DetectorRunner, photos: Photos, rows: np.ndarray) -> tuple[Detector, list[Rival]]:
+    """The detector with every clear correction, and those that gain by more than chance, in the order found."""
+    runner = runner.local
+    detector = runner.subject
+    objects = np.bincount(photos.labelled_boxes.photo, minlength=len(photos))[rows]
+    rows = rows[: max(_FEWEST_PHOTOS, int(np.searchsorted(objects.cumsum(), _MOST_OBJECTS)))]
+    draws = by_photo(draws_of(Clusters.independent(len(rows)), runner.seed), rows)
+    found: list[Rival] = []
+    own = _fit(runner, photos, rows, draws)
+    for _ in range(_MOST_ROUNDS):
+        gains = []
+        for rival in notices.track(
+            [r for r in _rivals(detector) if r.kind not in {f.kind for f in found}], "other cards"
+        ):
+            try:
+                fit = _fit(replace(runner, subject=detector.amended(rival.keys)), photos.twin(), rows, draws)
+            except InputError:  # under such a card its outputs make no sense
+                continue
+            if fit[0] - own[0] > max(_CLEAR_ERRORS * (fit - own)[1:].std(), 0.002):
+                gains.append((replace(rival, before=float(own[0]), after=float(fit[0])), fit))
+        if not gains:
+            break
+        best, own = max(gains, key=lambda gain: gain[0].after)
+        found.append(best)
+        if not best.is_clear:
+            break
+        detector = detector.amended(best.keys)
+    return detector, found

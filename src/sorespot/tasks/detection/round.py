@@ -1,0 +1,164 @@
+"""For `select`: the photos with most to fix, for the work of labelling them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sorespot.core import notices
+from sorespot.core.data.tables import csv_bytes
+from sorespot.core.errors import count
+from sorespot.core.runs.folder import Files
+from sorespot.core.runs.options import cluster_column
+from sorespot.core.runs.report import InRun, Next, Opens, Report, Section, Tile
+from sorespot.core.runs.report.gallery import Gallery
+from sorespot.core.stats.clusters import Clusters
+from sorespot.features.select.round import Round, RoundRequest
+from sorespot.tasks.detection import pictures
+from sorespot.tasks.detection.answers import EXPORT, read_labels
+from sorespot.tasks.detection.boxes import Boxes, ranks_within
+from sorespot.tasks.detection.data import Photos
+from sorespot.tasks.detection.detections import Detections
+from sorespot.tasks.detection.forecast import Forecast, Forecaster
+from sorespot.tasks.detection.looks import PhotoLooks
+from sorespot.tasks.detection.measures.matching import Matched
+from sorespot.tasks.detection.prelabels import labelling_files, to_copy
+
+_SHOWN = 24
+_FEWEST_KNOWN = 30  # labelled photos for a forecast to rest on
+
+
+def _forecaster(seen: Detections, known: Detections | None, answers: Photos) -> Forecaster:
+    """From the pool's answered photos, and from the reference's, which are numbered after the pool's."""
+    rows = np.flatnonzero(answers.is_labelled)
+    truth = seen.numbering.labels_of(answers)
+    found = seen.found[np.isin(seen.found.photo, rows)]
+    sizes = seen.photos.sizes
+    if known:
+        after = len(seen.photos)
+        labels = known.photos.labelled_boxes
+        truth = Boxes.joined([truth, replace(labels, photo=labels.photo + after)])
+        found = Boxes.joined([found, replace(known.found, photo=known.found.photo + after)])
+        rows = np.append(rows, after + np.flatnonzero(known.answered))
+        sizes = np.vstack([sizes, known.photos.sizes])
+    matched = Matched.of(truth.ordered(), found, len(seen.names)) if len(truth) else None
+    if len(rows) < _FEWEST_KNOWN:
+        labelled = count(len(rows), "labelled photo")
+        notices.skip("the forecast", f"it rests on {labelled}, so it may be far off. Give more with --reference")
+    threshold = seen.settled_threshold(matched)
+    if not matched or not len(matched.found):
+        return Forecaster(threshold)
+    return Forecaster.fitted(matched, sizes, rows, threshold)
+
+
+def _in_order(forecast: Forecast, is_open: np.ndarray, clusters: Clusters) -> np.ndarray:
+    """The clusters take turns."""
+    order = np.argsort(-forecast.errors_for_work, kind="stable")
+    order = order[is_open[order]]
+    return order[np.argsort(ranks_within(clusters.numbers[order]), kind="stable")]
+
+
+@dataclass
+class BoxRound(Round):
+    marks: pictures.Marks
+    """The model's boxes from the threshold up."""
+    rows: np.ndarray
+    forecast: Forecast
+    threshold: float
+    cluster: str | None
+    clusters: Clusters
+    answered: int
+
+    LABELLING: ClassVar = "mend the boxes in Label Studio or CVAT, export them as COCO"
+
+    def __post_init__(self) -> None:
+        marks, rows = self.marks, self.rows.tolist()
+        self.ids = [marks.photos.ids[row] for row in rows]
+        self.predicted = [
+            ";".join(marks.names[label] for label in np.unique(marks.boxes.on(row).label)) for row in rows
+        ]
+        self.suspected = [""] * len(rows)
+        self.scores = self.forecast.errors[rows].tolist()
+        self._copied = to_copy(marks.photos, self.rows)
+
+    @classmethod
+    def of(cls, request: RoundRequest) -> Self:
+        pool, runner = request.pool, request.runner
+        assert isinstance(pool, Photos)
+        answers = pool.without_labels()
+        read_labels(answers, request.labels)
+        cluster = cluster_column(answers, request.cluster)
+        known = None
+        if request.reference is not None:
+            reference = request.session.data(request.reference, "reference")
+            assert isinstance(reference, Photos)
+            known = Detections.of(runner, reference)
+            pool.category_ids = reference.category_ids
+        seen = Detections.of(runner, pool, numbering=known.numbering if known else None)
+        forecaster = _forecaster(seen, known, answers)
+        forecast = forecaster(seen.found, pool.sizes)
+        clusters = PhotoLooks.of(runner, answers, cluster).clusters
+        # Boxes from a file can be ranked even where none of the photos is at hand.
+        can_be_seen = np.isin(np.arange(len(pool)), pool.readable) | (not len(pool.readable))
+        rows = _in_order(forecast, can_be_seen & ~answers.is_labelled, clusters)[: request.wanted]
+        shown = seen.found[seen.found.score >= forecaster.threshold]
+        marks = pictures.Marks(pool, seen.names, shown, np.full(len(shown), pictures.ANSWER), ("", "the model's box"))
+        return cls(marks, rows, forecast, forecaster.threshold, cluster, clusters, int(answers.is_labelled.sum()))
+
+    def labels_to_give(self, given: list[str]) -> list[str | InRun]:
+        return [*given, InRun(EXPORT)]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "clusters": self.clusters.count,
+            "answered": self.answered,
+            "expected_faults": sum(self.scores),
+            "threshold": self.threshold,
+        }
+
+    def files(self) -> Files:
+        forecast, marks = self.forecast, self.marks
+        figures = (column[self.rows].tolist() for column in (forecast.false_boxes, forecast.missed, forecast.objects))
+        lines = zip(range(1, len(self.rows) + 1), self.ids, self.predicted, self.scores, *figures)
+        yield (
+            "selection.csv",
+            csv_bytes(["rank", "id", "predicted", "score", "false_boxes", "missed", "objects"], lines),
+        )
+        yield from labelling_files(marks.photos, self.rows, self._copied, marks.boxes, marks.names)
+
+    def _tiles(self) -> Iterator[Tile]:
+        forecast = self.forecast
+        for row in self.rows[:_SHOWN].tolist():
+            yield from self.marks.tile(
+                row, f"about {forecast.false_boxes[row]:.0f} false, {forecast.missed[row]:.0f} missed"
+            )
+
+    def _gallery(self) -> Gallery:
+        forecast, rows = self.forecast, self.rows
+        columns = {
+            "expected_errors": forecast.errors[rows],
+            "expected_false": forecast.false_boxes[rows],
+            "expected_missed": forecast.missed[rows],
+        }
+        return Gallery(self.marks.photos, rows, columns, overlay=self.marks.overlay("photos"))
+
+    def report(self, step: Next) -> Report:
+        errors = sum(self.scores)
+        verdict = (
+            f"Selected {len(self.rows):,} of {count(len(self.marks.photos), 'photo')}. Expect about {errors:,.0f} "
+            f"errors to mend, and {self.forecast.objects[self.rows].sum():,.0f} objects in all."
+        )
+        notes = [f"An error is a false box or a missed object, at a threshold of {self.threshold:g}."]
+        section = Section(
+            "The photos",
+            "Those with most errors for the work of labelling come first. The boxes are the model's.",
+            tiles=self._tiles,
+            links=[("prelabels.json", "prelabels.json"), ("How to label them", "label-studio/README.txt")],
+            shows=Opens(f"See all {len(self.rows):,}", {}),
+        )
+        figures = [
+            (f"{errors:,.0f}", "errors are expected in the picks"),
+            (f"{self.forecast.errors.mean():.1f}", "in an average photo of the pool"),
+        ]
+        return Report(verdict, "note", notes, figures, [section], step, gallery=self._gallery)
