@@ -131,6 +131,7 @@ def test_what_cannot_repair_an_encoder_is_refused(faces, repair):
     sorespot.select(faces.net, x, card=TASK | {"threshold": 0.5}, budget=3, out="picks")
     for options, words in (
         ({"from_": "picks"}, "give a run of generate"),
+        ({"from_": "picks", "labels": {"0": "same"}}, "answers on a few trials cannot retrain"),
         ({"train": faces.known}, "add it there"),
         ({"data": x}, "names no speakers"),
         ({"data": (x[:20], y[:20])}, "too few speakers"),

@@ -11,7 +11,7 @@ from sorespot.core.model import Subject
 from sorespot.core.model.budget import Budget
 from sorespot.core.search.methods import SEARCHES
 from sorespot.core.stats.clusters import Clusters
-from sorespot.features.repair import classifiers, measures, parts
+from sorespot.features.repair import classifiers, depths, measures, parts
 from sorespot.features.repair.retraining import copy_of
 from sorespot.features.repair.verdict import Outcome, Paired
 
@@ -49,6 +49,32 @@ def test_field_labels_help_and_audit_rows_are_never_trained_on(digits, tmp_path)
         (result.after["accuracy"], result.summary["drop_high"]), abs=1e-3
     )
     assert not sorespot.replay("new", tuple(v[400:] for v in digits.fresh)).summary["warnings"]
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_with_train_a_selection_trains_on_it_and_not_on_data(digits, tmp_path, large, monkeypatch):
+    monkeypatch.setattr(depths, "_MANY_WEIGHTS", 1 if large else 10**9)
+    (x, y), train = digits.pool, tuple(values[:300] for values in digits.train)
+    picks = sorespot.select(digits.card, x, budget=100, method="random", out="run")
+    options = {"labels": {sample: y[int(sample)] for sample in picks.ids}, "pool": x, "effort": 0.1, "max_drop": 99}
+    result = sorespot.repair(digits.card, digits.reference, from_=picks, train=train, out="new", **options)
+    assert trained_on(digits, tmp_path / "new", train[0]).all()
+    assert not trained_on(digits, tmp_path / "new", digits.reference[0]).any()
+    taught = trained_on(digits, tmp_path / "new", x).sum()
+    assert result.summary["trained_on"] == {"data": 0, "train": 300, "answers": taught}
+    assert taught == 100 if large else 40 < taught < 80
+    assert result.summary["held_out"] == pytest.approx(450, abs=5)
+
+
+def test_with_train_no_test_that_was_made_from_data_is_trained_on(digits):
+    data, train = (tuple(values[:60] for values in part) for part in (digits.reference, digits.train))
+    sorespot.generate(digits.card, data, eps=0.2, limit=3, out="suite")
+    options = {"from_": "suite", "effort": 0.01, "max_drop": 100}
+    result = sorespot.repair(digits.card, data, train=train, **options)
+    assert result.summary["trained_on"] == {"data": 0, "train": 60, "tests": 0}
+    assert "made from DATA" in result.summary["warnings"][0]
+    with pytest.raises(sorespot.InputError, match="copies of DATA's inputs are left out"):
+        sorespot.repair(digits.card, data, train=data, **options)
 
 
 def test_hardening_is_judged_on_seeds_whose_tests_it_never_saw(digits, tmp_path):

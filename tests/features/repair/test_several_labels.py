@@ -53,6 +53,15 @@ def test_answers_mend_the_labels_of_inputs_that_no_repair_saw(digits, tagger, la
     assert f"trained on {600 - result.summary['held_out']} of the 600" in replayed.summary["warnings"][0]
 
 
+def test_answers_whose_labels_are_off_by_one_are_rejected(digits, tagger):
+    x, y = digits.fresh[0][:200], np.roll(MEMBERS[digits.fresh[1]], 1, 1)
+    picks = sorespot.select(tagger, x, card=CARD, budget=100, method="random", out="picks")
+    labels = {row: ";".join(np.array(list(TAGS))[y[int(row)] > 0]) or "_none" for row in picks.ids}
+    data = digits.reference[0], MEMBERS[digits.reference[1]]
+    result = sorespot.repair(tagger, data, card=CARD, from_=picks, labels=labels, pool=x, effort=0.04)
+    assert result.model is None and '"big" as "even"' in str(result)
+
+
 @pytest.mark.parametrize("large", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_hardening_fixes_a_suite(digits, tagger, large, monkeypatch):
     monkeypatch.setattr(depths, "_MANY_WEIGHTS", 1 if large else 10**9)

@@ -17,6 +17,7 @@ from sorespot.core.search.state import SearchState
 from sorespot.features.repair import depths, stages
 from sorespot.features.repair.hardening import combined, steadying
 from sorespot.features.repair.head_refit import LastLayer
+from sorespot.features.repair.parts import TUNING_FOLD
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +62,7 @@ def test_a_gain_on_picks_alone_does_not_pass(digits, field):
     labels = {str(row): y[row] for row in chosen}
     result = sorespot.repair(digits.card, digits.reference, from_=picks, labels=labels, pool=x, max_drop=50)
     assert result.after["answer_accuracy"] > result.before["answer_accuracy"] + 0.5
-    assert result.summary["status"] == "partial" and "Answer an audit" in str(result)
+    assert result.summary["status"] == "partial" and "select --audit" in str(result)
 
 
 def test_random_answers_speak_for_the_pool(digits, field):
@@ -72,7 +73,26 @@ def test_random_answers_speak_for_the_pool(digits, field):
 def test_wrong_answers_do_not_pass_or_wreck_the_model(digits, field):
     shuffled = np.random.default_rng(0)
     result = repaired(digits, field[0], 100, answer=lambda _: shuffled.integers(10), effort=0.01)
-    assert not result.passed and result.after["accuracy"] >= result.before["accuracy"] - 0.03
+    assert result.model is None and "no better than chance" in str(result)
+
+
+def test_a_head_that_breaks_more_answers_than_it_mends_is_dropped(digits, field, monkeypatch):
+    def two_mended_and_three_broken(layer, clean, answers, penalty, scored):
+        is_right = (answers.logits.argmax(1) == answers.y).numpy()
+        logits, is_judged = answers.logits.clone(), answers.folds != TUNING_FOLD
+        for rows, lift in (
+            (np.flatnonzero(is_judged & ~is_right)[:2], 99),
+            (np.flatnonzero(is_judged & is_right)[:3], -99),
+        ):
+            logits[rows, answers.y[rows]] += lift
+        return [scored[0].logits, logits]
+
+    monkeypatch.setattr(LastLayer, "cross_validated", two_mended_and_three_broken)
+    monkeypatch.setattr(stages.StagedRepair, "_go_deeper", lambda _: None)
+    result = repaired(digits, field[0], 100, "random")
+    head = result.summary["stages"][0]
+    assert not head["kept"] and "2 were mended and 3 broken" in head["reason"]
+    assert not result.passed and not moved(digits.net, result.model)
 
 
 @pytest.mark.slow

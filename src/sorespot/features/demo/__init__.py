@@ -106,9 +106,7 @@ def demo(**common: Unpack[Common]) -> Demo:
         sections = list(report.sections)
         if scanned.summary["findings"]:
             diagnosis = steps["diagnose"].save(scratch)
-            steps["repair"] = repair(
-                subject, data["reference"], from_=diagnosis, train=data["train"], effort=0.4, **shared
-            )
+            steps["repair"] = repair(subject, data["reference"], from_=diagnosis, train=data["train"], **shared)
             mended = steps["repair"]._output.report
             notes.append(f"  repair: {mended.verdict}")
             sections.append(replace(mended.sections[0], title=mended.verdict, level=mended.level))

@@ -60,6 +60,7 @@ def repair(
     pool: Data | None = None,
     max_drop: float | str = 2,
     allow_absent: bool = False,
+    trust_answers: bool = False,
     cluster: str | None = None,
     effort: float = 1,
     **common: Unpack[Common],
@@ -75,13 +76,17 @@ def repair(
         Clean labelled inputs. A part is held out to judge by.
     from_ : path, saved result, or a list of these
         Runs of `select`, `generate`, `diagnose` or `scan`.
+    train : path, array, (x, y), dict or dataset, optional
+        What the model was trained on. The copy trains on it, and `data` only tunes and judges.
     pool : path, array, (x, y), dict or dataset, optional
         The selection's pool, if it has moved or was in memory.
     max_drop : float or str, default 2
-        Reject the copy if clean accuracy falls, or the equal error rate rises, by more points than this. It passes
-        only if the held-out inputs rule that out.
+        Reject the copy if clean accuracy falls, or the equal error rate rises, by more points than this. Without
+        answers from a pool, it passes only if the held-out inputs rule that out.
     allow_absent : bool, default False
         Repair though some classes have no input to train on. The copy may lose those.
+    trust_answers : bool, default False
+        Take the answers as right, though the model's scores speak against them.
     cluster : str, optional
         A column of the data's table, such as a scene or a patient. Rows with one value are held out together. By
         default, copies and repeated shots are found.
@@ -102,26 +107,31 @@ def repair(
     positive(effort=effort)
     allowed = float(number(str(max_drop).removesuffix("%"), "--max-drop")) / 100
     runs, of_scans = _runs(from_, with_answers=bool(labels))
-    if several(labels) and not any(run.command == "select" for run in runs):
+    has_selection = any(run.command == "select" for run in runs)
+    if several(labels) and not has_selection:
         raise InputError("--labels needs the selection that they answer. Add its run with --from.")
     with session_for("repair", model, data, common) as session:
         session.subject.encoder.require("training", "repair")
         if train is not None:
             session.task.require("--train")
-        repaired = session.task.part(Repairer).repair(
-            RepairRequest(session, data, runs, of_scans, labels, train, pool, cluster, allowed, allow_absent, effort)
+        if pool is not None and not has_selection:
+            notices.skip("--pool", "it is the pool of a selection, and no answered selection was given with --from")
+        request = RepairRequest(
+            session, data, runs, of_scans, labels, train, pool, cluster, allowed, allow_absent, effort, trust_answers
         )
+        repaired = session.task.part(Repairer).repair(request)
         for outcome in repaired.outcomes:
             if outcome.result == "inconclusive":
                 notices.skip(outcome.fault, f"too few held-out inputs show this to tell a gain: {outcome.evidence}")
         if repaired.accepted and repaired.cost.caveat:
             notices.skip("cost on clean inputs", repaired.cost.caveat[0].lower() + repaired.cost.caveat[1:])
         summary, sources = repaired.summary(), {"from": [run.folder for run in runs], "labels": paths_among(labels)}
+        options = {"max_drop": max_drop, "effort": effort, "cluster": cluster}
         return session.finish(
             Repair,
             repaired.report(),
             summary,
-            sources | {"max_drop": max_drop, "effort": effort, "cluster": cluster, "allow_absent": allow_absent},
+            sources | options | {"allow_absent": allow_absent, "trust_answers": trust_answers},
             repaired.files,
             model=repaired.subject.encoder.module.eval() if repaired.accepted else None,
             before=summary["before"],

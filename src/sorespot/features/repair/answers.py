@@ -1,6 +1,8 @@
 """Reading selections back: their pool, and the answers that a repair may learn from."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,35 @@ from sorespot.core.data import Source
 from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
-from sorespot.core.data.label_arrays import OTHER, UNLABELLED, UNSURE, is_known
+from sorespot.core.data.label_arrays import OTHER, UNLABELLED, UNSURE, equal, is_known
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
-from sorespot.core.runs.folder import Run
-from sorespot.core.runs.reserved import reserved_rows
+from sorespot.core.runs.folder import Run, read_run
+from sorespot.core.runs.reserved import DESIGN, reserved_rows
 from sorespot.core.runs.saved_answers import answer_files
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """What the selections asked of their pool, and what was answered."""
+
+    answers: Labelled
+    """Those that may be trained on."""
+    at_random: bool
+    """Whether they are a random sample of the pool, and so speak for it."""
+    audited: Labelled
+    """The answers to audits, which only judge."""
+    reserved: list[int]
+    """Every audit's rows, answered or not."""
+    audit_weights: np.ndarray
+    """For each row of the pool, how much of the pool it stands for in an audit. 0 if no known audit drew it."""
+
+    @property
+    def unanswered_audit(self) -> np.ndarray:
+        """An audit of which nothing is answered has no weights, and so no rows here."""
+        is_answered = is_known(self.audited.y) | equal(self.audited.y, OTHER)
+        return np.flatnonzero((self.audit_weights > 0) & ~is_answered)
 
 
 def pool_of(selections: Sequence[Run]) -> str:
@@ -29,7 +53,7 @@ def pool_of(selections: Sequence[Run]) -> str:
     return str(path)
 
 
-def drawn_at_random(selections: Sequence[Run], answers: Labelled) -> bool:
+def _drawn_at_random(selections: Sequence[Run], answers: Labelled) -> bool:
     """Whether the answers are all of a random selection, and nothing else. A chosen few of it are not random."""
     tables = [run.folder / "selection.csv" for run in selections]
     if any(run.summary["method"] != "random" or run.summary["answered"] for run in selections):
@@ -39,10 +63,21 @@ def drawn_at_random(selections: Sequence[Run], answers: Labelled) -> bool:
     return complete and asked == {answers.source.ids[row] for row in answers.rows}
 
 
-def split_answers(
-    selections: Sequence[Run], labels: Any, pool: Source, classes: Classes
-) -> tuple[Labelled, Labelled, list[int]]:
-    """The answers that may be trained on; those of audits, which judge the repair; and every audit's rows."""
+def _audit_weights(folders: Iterable[Path], audited: Labelled, reserved: list[int]) -> np.ndarray:
+    """The inverse of each row's chance of being drawn. Every audit that has answers gets a mean weight of 1."""
+    weights = np.zeros(len(audited.source))
+    digests = {row: audited.source.digest(row) for row in reserved}
+    for folder in {folder.resolve() for folder in folders if (folder / DESIGN).exists()}:
+        design = read_run(folder, "select").json(DESIGN)
+        chances = dict(zip(design["digests"], design["drawn"]["probability"]))
+        rows = [row for row in reserved if digests[row] in chances]
+        if is_known(audited.y[rows]).any():
+            inverse = 1 / np.array([chances[digests[row]] for row in rows])
+            weights[rows] = inverse / inverse.mean()
+    return weights
+
+
+def read_rounds(selections: Sequence[Run], labels: Any, pool: Source, classes: Classes) -> Rounds:
     folders = [run.folder for run in selections]
     own_tables = (folder / name for folder in folders for name in ("selection.csv", "labelled.csv"))
     files = answer_files(several(labels) or [table for table in own_tables if table.exists()])
@@ -63,4 +98,7 @@ def split_answers(
         raise InputError(
             f"{selections[0].folder}: no selected input has a class yet. Label them, and give the file with --labels."
         )
-    return Labelled(pool, y), Labelled(pool, judging), audited
+    teaching, audit = Labelled(pool, y), Labelled(pool, judging)
+    beside_answers = [Path(file).expanduser().parent for file in files if isinstance(file, str | os.PathLike)]
+    weights = _audit_weights([*folders, *beside_answers], audit, audited)
+    return Rounds(teaching, _drawn_at_random(selections, teaching), audit, audited, weights)

@@ -3,8 +3,13 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+from torch import Tensor
+
 from sorespot.core.errors import count, first_few
-from sorespot.core.gate import Gate
+from sorespot.core.gate import Gate, Versions
+from sorespot.core.matches import Matches
+from sorespot.core.model import Subject
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
 
 
@@ -17,6 +22,8 @@ class Cost:
     """Why no model is written, and what to do."""
     caveat: str = ""
     """Why the model does not pass, though it is written."""
+    remark: str = ""
+    """What is not ruled out, though that does not stop it from passing."""
 
 
 def too_much(what: str, drop: float, high: float, allowed: float, cure: str) -> tuple[str, str]:
@@ -37,24 +44,55 @@ def too_few(clusters: Clusters) -> str:
     return words * clusters.are_too_few
 
 
-def classifier_cost(gate: Gate) -> Cost:
+def gate_between(subject: Subject, old: Tensor, new: Tensor, y: Tensor, clusters: Clusters, allowed: float) -> Gate:
+    """The gate of `diff`, on two models' logits for the same labelled inputs."""
+    head, rows = subject.head, np.arange(len(y))
+
+    def matches(logits: Tensor) -> Matches:
+        answered = logits.isfinite().all(1)
+        found = {"answer": head.decide(logits[answered]), "confidence": head.confidence(logits[answered])}
+        records = {name: values.cpu().numpy() for name, values in found.items()} | {"row": rows[answered.cpu()]}
+        return subject.task.matches.of(rows, y.cpu().numpy(), records, clusters)
+
+    return subject.task.gate(Versions(matches(old), matches(new), rows, rows >= 0), subject.classes, allowed)
+
+
+def lost_classes(gate: Gate) -> str:
+    """In words, the classes that are lost or may be. Empty if none is."""
+    if lost := [f"{one.name} ({one.fixed} fixed, {one.regressed} regressed)" for one in gate.lost]:
+        return f"recall fell far for {first_few(lost, 5)}"
+    return f"it may have lost {first_few(gate.unproven, 5)}" if gate.unproven else ""
+
+
+def classifier_cost(gate: Gate, is_for_a_pool: bool) -> Cost:
+    """A repair for a pool is proved on the pool. On DATA, only the fall that is measured must be within the limit."""
     more = f"about {gate.needs[1]:,} " if gate.verdict == "undecided" and gate.needs and gate.needs[1] else ""
     cure = f"Give DATA enough to hold out {more}more inputs" if more else "Give more labelled inputs in DATA"
     breaches: list[str] = []
-    caveats = [too_few(gate.versions.old.clusters)]
+    doubts = [too_few(gate.versions.old.clusters)]
+    remarks = []
     for name, tally in gate.rates.items():
-        what = f"{name.replace('accuracy', 'clean accuracy')} fell"
-        breach, caveat = too_much(what, -(tally.change or 0), -tally.interval[0], gate.tolerance, cure)
-        breaches, caveats = [*breaches, breach], [*caveats, caveat]
-    if lost := [f"{one.name} ({one.fixed} fixed, {one.regressed} regressed)" for one in gate.lost]:
-        caveats.insert(0, f"Recall fell far for {first_few(lost, 5)}. Give more inputs of that in DATA.")
-    if gate.unproven:
-        caveats.append(f"It may have lost {first_few(gate.unproven, 5)}. Give more inputs of that in DATA.")
+        what, worst = name.replace("accuracy", "clean accuracy"), -tally.interval[0]
+        breach, doubt = too_much(f"{what} fell", -(tally.change or 0), worst, gate.tolerance, cure)
+        breaches.append(breach)
+        doubts.append(doubt)
+        if doubt:
+            remarks.append(f"DATA does not rule out that {what} fell by {100 * worst:.2f} points.")
+    lost = lost_classes(gate)
+    caveat = f"On DATA, {lost}. Give more inputs of that in DATA." if lost else ""
     low, high = gate.versions.accuracy.interval
-    return Cost(-high, -low, next(filter(None, breaches), ""), next(filter(None, caveats), ""))
+    breach = next(filter(None, breaches), "")
+    if is_for_a_pool:
+        return Cost(-high, -low, breach, caveat, " ".join(remarks))
+    return Cost(-high, -low, breach, caveat or next(filter(None, doubts), ""))
 
 
-def cost_without(absent: list[str]) -> Cost:
-    """Training wears away a class that it has no input of, and no held-out input could show that."""
-    cure = "Add some to DATA, or accept that with --allow-absent."
-    return Cost(0, 1, f"it has no input of {first_few(absent, 5)}, which training could lose unseen. {cure}")
+def unmeasured(reason: str) -> Cost:
+    """Of a repair that is rejected before it starts."""
+    return Cost(0, 1, reason)
+
+
+def absence(absent: list[str], where: str) -> str:
+    """Training wears away a class that it has no input of."""
+    cure = f"Add some to {where}, or accept that with --allow-absent."
+    return f"it has no input of {first_few(absent, 5)}, which training could lose unseen. {cure}"

@@ -1,6 +1,5 @@
 """Refitting the last linear layer on embeddings from the table, which takes no pass through the network."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -82,9 +81,9 @@ class LastLayer:
         expected = change.logits(self.subject, sample.logits, sample.embedding)
         return student if _agree(student.logits(sample.source.read(sample.rows).x), expected, sample.logits) else None
 
-    def refit(self, clean: Sequence[Part], answers: Part, penalty: float) -> HeadChange:
+    def refit(self, clean: Part, answers: Part, penalty: float) -> HeadChange:
         """The least change, along whitened axes, that fits the labels: it is cheapest where few inputs feel it."""
-        parts, head = [*clean, answers], self.subject.head
+        parts, head = [clean, answers], self.subject.head
         logits, embedding, y = (torch.cat(c) for c in zip(*((p.logits, p.embedding, p.y) for p in parts)))
         weights = torch.ones_like(logits[:, 0])
         weights[: len(y) - len(answers)] = _CLEAN_WEIGHT
@@ -104,13 +103,12 @@ class LastLayer:
         weight = (axes @ change.detach()).T
         return HeadChange(weight, -weight @ centre)
 
-    def cross_validated(self, clean: Sequence[Part], answers: Part, penalty: float) -> list[Tensor]:
-        """For each clean part, and last the answers: each row's logits under a refit that left out its fold."""
-        parts = [*clean, answers]
-        found = [part.logits.clone() for part in parts]
-        for fold in np.unique(np.concatenate([part.folds for part in parts])).tolist():
-            change = self.refit([part.without(fold) for part in clean], answers.without(fold), penalty)
-            for part, logits in zip(parts, found):
+    def cross_validated(self, clean: Part, answers: Part, penalty: float, scored: list[Part]) -> list[Tensor]:
+        """For each part that is `scored`: each row's logits under a refit that left out its fold."""
+        found = [part.logits.clone() for part in scored]
+        for fold in np.unique(np.concatenate([part.folds for part in scored])).tolist():
+            change = self.refit(clean.without(fold), answers.without(fold), penalty)
+            for part, logits in zip(scored, found):
                 left_out = part.only(fold)
                 logits[part.folds == fold] = change.logits(self.subject, left_out.logits, left_out.embedding)
         return found

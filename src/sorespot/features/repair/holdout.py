@@ -1,5 +1,6 @@
 """Which inputs a repair trains on, and which it holds out. They are told apart by content, not by id."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -20,7 +21,7 @@ from sorespot.core.passes.table import SMALL_SOURCE
 from sorespot.core.stats.clusters import Clusters, Z
 from sorespot.features.repair import parts
 from sorespot.features.repair.depths import has_many_weights
-from sorespot.features.repair.parts import Part, Sample, are_alike, loaded
+from sorespot.features.repair.parts import TUNING_FOLD, Part, Sample, are_alike, loaded
 
 _HELD_SHARE = 0.2  # of the clusters, unless more can show the cost
 _MOST_EXAMPLES = 30_000  # of one source
@@ -29,6 +30,34 @@ _USUAL_CHANGES = 0.04
 """The share of clean inputs that a repair fixes or breaks. It sets how many show a cost to half of --max-drop."""
 _LARGE_SECONDS = 60  # a large network's inputs stay on disk, so time limits them
 _LARGE_MOST_HELD = 500  # only those held out must be in memory
+_FEWEST_TUNING = 50
+"""With fewer, a small network's change is kept whole."""
+_TUNING_SHARE = 0.25
+"""Of DATA's clusters, where --train is trained on."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """The clean labelled inputs, by their use."""
+
+    data: Part
+    """All of DATA."""
+    trainable: Part
+    """--train, or else the part of DATA that is not held out."""
+    tuning: Part
+    """Always of DATA, since the original flatters itself on its training rows. It may be empty."""
+    held: Sample
+    has_train: bool
+
+    @property
+    def untuned(self) -> Part:
+        """What is left to train on while the tuning rows choose."""
+        return self.trainable if self.has_train or not len(self.tuning) else self.trainable.without(TUNING_FOLD)
+
+    @property
+    def not_held(self) -> Part:
+        """Of DATA. Cross-validation can tune on all of it."""
+        return self.tuning if self.has_train else self.trainable
 
 
 @dataclass(frozen=True)
@@ -94,13 +123,25 @@ class HoldoutSplit:
         self._suspected |= found
         self._barred |= found
 
-    def examples(self, name: str, known: Labelled) -> Sample:
-        """To judge by."""
-        return loaded(self.runner.subject, [self._read(name, known, known.rows, is_clustered=True).part])
+    def judging(self, name: str, known: Labelled) -> Part:
+        """Rows that are never trained on."""
+        return self._read(name, known, known.rows, is_clustered=True).part
 
-    def admit(self, name: str, known: Labelled, rows: np.ndarray, is_clustered: bool = False) -> Part:
-        """Those of the rows that may be trained on. Their clusters are worth finding if they also judge."""
-        return self._admitted(name, self._read(name, known, rows, is_clustered))
+    def admit(self, name: str, known: Labelled, rows: np.ndarray) -> Part:
+        """Those of the rows that may be trained on."""
+        return self._admitted(name, self._read(name, known, rows, is_clustered=False))
+
+    def admit_answers(self, known: Labelled, held_folds: Sequence[int]) -> tuple[Part, np.ndarray]:
+        """The answers that may teach or judge, and their rows that no other training data has a copy of.
+
+        Those in `held_folds` are barred from training.
+        """
+        hashed = self._read("answers", known, known.rows, is_clustered=True)
+        part, is_allowed = hashed.part, self._is_allowed(hashed)
+        is_unseen = np.array([own not in self.trained_on for own in hashed.own])
+        self._barred.update(compress(hashed.own, np.isin(part.folds, held_folds)))
+        self._admitted("answers", hashed)
+        return part[is_allowed], part.rows[is_unseen]
 
     def admit_poisoned(self, source: Source, rows: np.ndarray, use: str, most: int | None = None) -> np.ndarray:
         """Which of them may be trained on, though not under their label. At least a quarter is held out."""
@@ -113,31 +154,72 @@ class HoldoutSplit:
         self.counts["suspects_left_out"] -= int(is_taught.sum())
         return is_taught
 
-    def split(self, data: Labelled, seen_before: set[str], allowed: float) -> tuple[Part, Sample]:
-        """To train on, and to hold out. A cluster falls on one side, and is not held if a repair has used any of it."""
-        self.bar(data.source, _audit_rows(data.source))
-        hashed, name = self._read("data", data, data.rows, is_clustered=True), data.source.name
-        used, cluster = seen_before | self._suspected, hashed.part.clusters.dense
+    def split(self, data: Labelled, train: Labelled | None, seen_before: set[str], allowed: float) -> Split:
+        """A cluster falls on one side, and is not held out if a repair has used any of it."""
+        for known in filter(None, (data, train)):
+            self.bar(known.source, _audit_rows(known.source))
+        hashed = self._read("data", data, data.rows, is_clustered=True)
+        self.clusters = hashed.part.clusters
+        fresh = self._fresh_clusters(hashed, seen_before)
+        if train is None:
+            trainable, tuning, held = self._within_data(hashed, fresh, allowed)
+        else:
+            trainable, tuning, held = self._beside_train(hashed, fresh, train)
+        if are_alike(trainable.y):
+            cure = "Give more labelled data." if train is None else "Its copies of DATA's inputs are left out."
+            raise InputError(f"{trainable.source.name}: fewer than two classes are left to train on. {cure}")
+        sample = loaded(self.runner.subject, [held]).shuffled(self.runner.seed)
+        return Split(hashed.part, trainable, tuning, sample, train is not None)
+
+    def _fresh_clusters(self, hashed: _Hashed, seen_before: set[str]) -> np.ndarray:
+        """Those that may be held out, in random order."""
+        used, cluster = seen_before | self._suspected, self.clusters.dense
         is_used = [not used.isdisjoint((seed, hashed.in_format_1.get(seed))) for seed in hashed.seeds]
-        fresh = np.random.default_rng(self.runner.seed).permutation(np.setdiff1d(cluster, cluster[is_used]))
-        count, self.clusters = _held_count(len(fresh), allowed), hashed.part.clusters
-        if has_many_weights(self.runner.subject):
-            count = min(count, max(_FEWEST_HELD, int((np.bincount(cluster)[fresh].cumsum() <= _LARGE_MOST_HELD).sum())))
+        return np.random.default_rng(self.runner.seed).permutation(np.setdiff1d(cluster, cluster[is_used]))
+
+    def _fitting(self, clusters: np.ndarray) -> np.ndarray:
+        """As many of the first of them as may be in memory."""
+        if not has_many_weights(self.runner.subject):
+            return clusters
+        fit = np.bincount(self.clusters.dense)[clusters].cumsum() <= _LARGE_MOST_HELD
+        return clusters[: max(_FEWEST_HELD, int(fit.sum()))]
+
+    def _held_rows(self, hashed: _Hashed, fresh: np.ndarray, count: int) -> np.ndarray:
         if count < _FEWEST_HELD:
             raise InputError(
-                f"{name}: has only {len(fresh)} distinct inputs that no repair has trained on, too few to hold "
-                "some out and judge by. Give a few hundred."
+                f"{hashed.part.source.name}: has only {len(fresh)} distinct inputs that no repair has trained on, "
+                "too few to hold some out and judge by. Give a few hundred."
             )
-        is_held = np.isin(cluster, fresh[:count])
+        return np.isin(self.clusters.dense, self._fitting(fresh[:count]))
+
+    def _bar_seeds(self, hashed: _Hashed, seeds: Iterable[str]) -> None:
+        for seed in seeds:
+            self._barred |= {seed, hashed.in_format_1.get(seed, seed)}
+
+    def _is_worth_tuning_on(self, count: int) -> bool:
+        return count >= _FEWEST_TUNING or has_many_weights(self.runner.subject)
+
+    def _within_data(self, hashed: _Hashed, fresh: np.ndarray, allowed: float) -> tuple[Part, Part, Part]:
+        """To train on, to tune on, and to hold out."""
+        cluster = self.clusters.dense
+        is_held = self._held_rows(hashed, fresh, _held_count(len(fresh), allowed))
         has = self.runner.subject.head.certainty(hashed.part.y).cpu().numpy() > 0
         for label in np.flatnonzero(has.any(0) & ~has[~is_held].any(0)):  # a rare class is needed to train on
             is_held &= cluster != cluster[has[:, label].argmax()]
-        held = set(compress(hashed.seeds, is_held))
-        self._barred |= held | {hashed.in_format_1.get(seed, seed) for seed in held}
-        clean = self._admitted("data", hashed)
-        if are_alike(clean.y):
-            raise InputError(f"{name}: fewer than two classes are left to train on. Give more labelled data.")
-        return clean, loaded(self.runner.subject, [hashed.part[is_held]]).shuffled(self.runner.seed)
+        self._bar_seeds(hashed, compress(hashed.seeds, is_held))
+        trainable = self._admitted("data", hashed)
+        tuning = trainable.only(TUNING_FOLD)
+        return trainable, tuning if self._is_worth_tuning_on(len(tuning)) else tuning.only(), hashed.part[is_held]
+
+    def _beside_train(self, hashed: _Hashed, fresh: np.ndarray, train: Labelled) -> tuple[Part, Part, Part]:
+        """To train on, to tune on, and to hold out. Nothing of DATA is trained on, nor any test made from it."""
+        tuned = round(_TUNING_SHARE * len(fresh))
+        count = len(fresh) - tuned if self._is_worth_tuning_on(tuned) else len(fresh)
+        is_held = self._held_rows(hashed, fresh, count)
+        is_tuning = np.isin(self.clusters.dense, self._fitting(fresh[count:]))
+        self._bar_seeds(hashed, hashed.seeds)
+        self.counts["data"] = 0
+        return self.admit("train", train, train.rows), hashed.part[is_tuning], hashed.part[is_held]
 
     def _clusters(self, known: Labelled, rows: np.ndarray) -> np.ndarray:
         """A few answers do not show which of them are of one scene, so a small pool is looked at whole."""
@@ -173,8 +255,11 @@ class HoldoutSplit:
         )
         return _Hashed(part, own, seeds, dict(zip(own, format_1_hashes(source, batch.rows).values())))
 
+    def _is_allowed(self, hashed: _Hashed) -> np.ndarray:
+        return np.array([self._barred.isdisjoint(pair) for pair in zip(hashed.own, hashed.seeds)], bool)
+
     def _admitted(self, name: str, hashed: _Hashed) -> Part:
-        allowed = [row for row, pair in enumerate(zip(hashed.own, hashed.seeds)) if self._barred.isdisjoint(pair)]
-        self.trained_on.update(found[row] for found in (hashed.own, hashed.seeds) for row in allowed)
-        self.counts[name] = self.counts.get(name, 0) + len(allowed)
-        return hashed.part[np.array(allowed, int)]
+        is_allowed = self._is_allowed(hashed)
+        self.trained_on.update(compress(hashed.own, is_allowed), compress(hashed.seeds, is_allowed))
+        self.counts[name] = self.counts.get(name, 0) + int(is_allowed.sum())
+        return hashed.part[is_allowed]

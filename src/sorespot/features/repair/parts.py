@@ -16,6 +16,8 @@ from sorespot.core.stats.clusters import Clusters
 FOLDS = 5
 TUNING_FOLD = 0
 """It chooses how deep a repair goes, so no verdict is scored on it."""
+JUDGING_FOLD = 1
+"""Where cross-validation costs too much, this fold of the answers is held out for the verdict."""
 MOST_MEGABYTES = 1024
 
 
@@ -42,8 +44,8 @@ class Part:
     def without(self, *folds: int) -> "Part":
         return self[~np.isin(self.folds, folds)]
 
-    def only(self, fold: int) -> "Part":
-        return self[self.folds == fold]
+    def only(self, *folds: int) -> "Part":
+        return self[np.isin(self.folds, folds)]
 
 
 def in_turn(y: Tensor, seed: int = 0) -> np.ndarray:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import compress
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,27 +13,26 @@ from sorespot.core.data import open_data
 from sorespot.core.data.examples import Examples
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError, first_few
-from sorespot.core.gate import Versions
-from sorespot.core.matches import Matches
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.triggers import Triggers
 from sorespot.features.diagnose import BACKDOORS, FAULTS
 from sorespot.features.repair import measures, remedies
-from sorespot.features.repair.cost import Cost, classifier_cost
+from sorespot.features.repair.answers import Rounds
+from sorespot.features.repair.cost import Cost, classifier_cost, gate_between
 from sorespot.features.repair.cutouts import Cutouts
 from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
-from sorespot.features.repair.field import FAULT, Field, FieldCheck, field_outcome
+from sorespot.features.repair.field import FAULT, Field, FieldCheck, FieldJudge, Scored
 from sorespot.features.repair.hardening import hardening, steadying
-from sorespot.features.repair.holdout import HoldoutSplit
-from sorespot.features.repair.parts import TUNING_FOLD, Part, Sample, are_alike, loaded
+from sorespot.features.repair.holdout import HoldoutSplit, Split
+from sorespot.features.repair.parts import JUDGING_FOLD, TUNING_FOLD, Part, Sample, are_alike, loaded
 from sorespot.features.repair.poisoned_rows import PoisonedRows
 from sorespot.features.repair.retraining import Remedy
 from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome, backdoor_outcome
+from sorespot.features.repair.vetting import Vetting, vet
 
-_FEWEST_TUNING = 50
 TuningTest = Callable[[Subject], Tensor]
 """For each tuning input, whether a fault is absent."""
 
@@ -43,68 +41,50 @@ TuningTest = Callable[[Subject], Tensor]
 class TreatmentPlan:
     subject: Subject
     holdout: HoldoutSplit
-    clean_parts: list[Part]
-    held: Sample
+    split: Split
     remedies: list[Remedy] = dataclasses.field(default_factory=list)
     tuning_tests: list[TuningTest] = dataclasses.field(default_factory=list)
     field: Field | None = None
-    """The answers, for a large network. A small one has them among its remedies."""
     triggers: list[Triggers] = dataclasses.field(default_factory=list)
     """To prune against: the first that was recovered of a backdoor."""
     measured: dict[str, Paired] = dataclasses.field(default_factory=dict)
-    _answers: list[Part] = dataclasses.field(default_factory=list)
-    _audited: Labelled | None = None
+    _held_folds: tuple[int, ...] = ()
+    """Of the answers, that a small network is not trained on."""
     _checks: list[Callable[[Subject], Outcome]] = dataclasses.field(default_factory=list)
 
-    @cached_property
-    def _tuned_parts(self) -> list[Part]:
-        """A small network is tuned on DATA alone, if on anything: the original flatters itself on its training rows."""
-        if has_many_weights(self.subject):
-            return self.clean_parts
-        return [part for part in self.clean_parts[:1] if len(part.only(TUNING_FOLD)) >= _FEWEST_TUNING]
+    @property
+    def held(self) -> Sample:
+        return self.split.held
 
     @property
     def can_tune(self) -> bool:
-        return bool(self._tuned_parts)
+        return len(self.split.tuning) > 0
 
     @cached_property
     def clean(self) -> Examples:
         """To train on."""
-        tuned = len(self._tuned_parts)
-        return loaded(
-            self.subject, [*(part.without(TUNING_FOLD) for part in self._tuned_parts), *self.clean_parts[tuned:]]
-        )
+        return loaded(self.subject, [self.split.untuned])
 
     @cached_property
     def tuning(self) -> Sample:
         """To choose by how much of a change is kept, and a large network's depth."""
-        tuning = loaded(self.subject, [part.only(TUNING_FOLD) for part in self._tuned_parts])
+        tuning = self.split.tuning
         if has_many_weights(self.subject) and (are_alike(tuning.y) or are_alike(self.clean.y)):
-            name = self.clean_parts[0].source.name
+            name = tuning.source.name
             raise InputError(f"{name}: has too few inputs to train a network of this size. Give a few hundred.")
-        return tuning.shuffled()
+        return loaded(self.subject, [tuning]).shuffled()
 
-    def cost(self, mended: Subject, allowed: float) -> Cost:
-        """By the gate of `diff`, on the held-out inputs."""
-        subject, held, rows = self.subject, self.held, np.arange(len(self.held))
-
-        def matches(model: Subject) -> Matches:
-            logits = model.logits(held.x)
-            answered = logits.isfinite().all(1)
-            found = {
-                "answer": model.head.decide(logits[answered]),
-                "confidence": model.head.confidence(logits[answered]),
-            }
-            records = {name: values.cpu().numpy() for name, values in found.items()} | {"row": rows[answered.cpu()]}
-            return model.task.matches.of(rows, held.y.cpu().numpy(), records, held.clusters)
-
+    def cost(self, mended: Subject, allowed: float, outcomes: list[Outcome]) -> Cost:
+        """By the gate of `diff`, on the held-out inputs. Where only other faults are mended, DATA is what ships."""
+        held = self.held
         if unjudged := self._absent_from(held.y):
             notices.skip(
                 "classes", f"{len(unjudged):,} have no held-out input to show a loss ({first_few(unjudged, 3)})"
             )
-        return classifier_cost(
-            subject.task.gate(Versions(matches(subject), matches(mended), rows, rows >= 0), subject.classes, allowed)
-        )
+        old, new = self.subject.logits(held.x), mended.logits(held.x)
+        gate = gate_between(self.subject, old, new, held.y, held.clusters, allowed)
+        is_for_a_pool = any(o.fault == FAULT and (o.result == "better" or not self._checks) for o in outcomes)
+        return classifier_cost(gate, is_for_a_pool)
 
     def _absent_from(self, labels: Tensor) -> list[str]:
         return list(compress(self.subject.classes.names, (~self.subject.head.certainty(labels).any(0)).tolist()))
@@ -112,18 +92,18 @@ class TreatmentPlan:
     @property
     def absent(self) -> list[str]:
         """The classes that there is no input of to train on."""
-        return self._absent_from(
-            torch.cat([part.y.unique(dim=0) for part in [*self.clean_parts, *self._answers] if len(part)])
-        )
+        taught = [self.split.trainable]
+        if self.field:
+            taught.append(self.field.answers.without(*self._held_folds))
+        return self._absent_from(torch.cat([part.y.unique(dim=0) for part in taught if len(part)]))
 
-    def judge(self, mended: Subject, in_pool: FieldCheck | None = None) -> list[Outcome]:
+    def judge(self, mended: Subject, allowed: float, in_pool: FieldCheck | None = None) -> list[Outcome]:
+        """`in_pool` is needed where a repair has chosen for itself which answers it did not train on."""
         self._measure("accuracy", measures.accuracy, mended)
         outcomes = []
-        if self.field and in_pool:
-            if len(in_pool.answers.before):
-                self.measured["answer_accuracy"] = in_pool.answers
-            others = self._field_measures(mended)
-            outcomes.append(field_outcome(self.holdout.runner, self.field, in_pool, self.clean_parts, others))
+        if self.field:
+            in_pool = in_pool or FieldCheck.of(mended, self.field.answers.only(*self._held_folds))
+            outcomes.append(self._check_field(self.field, mended, in_pool, allowed))
         return outcomes + [check(mended) for check in self._checks]
 
     def _paired(
@@ -145,32 +125,34 @@ class TreatmentPlan:
     def _measure(self, name: str, measure: measures.Measure, mended: Subject, on: Sample | None = None) -> Paired:
         return self._noted(name, self._paired(measure, mended, on))
 
-    def _field_measures(self, mended: Subject) -> dict[str, Paired]:
-        judged = {"mutated_accuracy": self._measure("mutated_accuracy", measures.mutated_accuracy, mended)}
-        if self._audited and len(self._audited.rows):
-            audit = self.holdout.examples("audit", self._audited)
-            judged["audit_accuracy"] = self._measure("audit_accuracy", measures.accuracy, mended, audit)
-        return judged
+    def _check_field(self, field: Field, mended: Subject, in_pool: FieldCheck, allowed: float) -> Outcome:
+        audit = None if field.audit is None else Scored.by(mended, field.audit)
+        judge = FieldJudge(self.holdout.runner, field, in_pool, audit, self.split.data, allowed)
+        if len(judge.answers.part):
+            self._noted("answer_accuracy", judge.answers.paired)
+        on_mutants = self._measure("mutated_accuracy", measures.mutated_accuracy, mended)
+        if audit:
+            self._noted("audit_accuracy", audit.paired)
+        return judge.outcome(on_mutants, is_only_fault=not self._checks)
 
-    def add_answers(self, answers: Labelled, audited: Labelled, at_random: bool) -> None:
-        def check(mended: Subject) -> Outcome:
-            if not len(audited.rows):
-                notices.skip("accuracy on the pool", "it needs an answered audit, so mutants of DATA stand in")
-            advice = "Label another round of `select`, with --audit to judge by."
-            return accuracy_outcome(
-                FAULT if len(audited.rows) else "errors on mutants of DATA", self._field_measures(mended), advice
-            )
+    def add_answers(self, rounds: Rounds, are_trusted: bool) -> None:
+        """A large network's stages hold answers out as they go. A small one does so here, unless an audit judges."""
+        is_large = has_many_weights(self.subject)
+        if not is_large and (rounds.at_random or not rounds.audit_weights.any()):
+            self._held_folds = TUNING_FOLD, JUDGING_FOLD
+        answers, unseen = self.holdout.admit_answers(rounds.answers, self._held_folds)
+        audit = self.holdout.judging("audit", rounds.audited) if len(rounds.audited.rows) else None
 
-        self._audited, admitted = (
-            audited,
-            self.holdout.admit("answers", answers, answers.rows, has_many_weights(self.subject)),
-        )
-        self._answers.append(admitted)
-        if has_many_weights(self.subject):
-            self.field = Field(answers, admitted, at_random)
-        else:
-            self.remedies.append(remedies.mutation(loaded(self.subject, [admitted])))
-            self._checks.append(check)
+        def vetted(part: Part | None, are_picks: bool) -> Vetting:
+            if part is None or are_trusted:
+                return Vetting(is_borne_out=are_trusted)
+            return vet(self.subject, part, are_picks, self.split.data)
+
+        if are_trusted:
+            notices.skip("the answers", "--trust-answers takes them as right")
+        self.field = Field(rounds, answers, unseen, audit, vetted(answers, not rounds.at_random), vetted(audit, False))
+        if not is_large:
+            self.remedies.append(remedies.mutation(loaded(self.subject, [answers.without(*self._held_folds)])))
 
     def add_tests(self, run: Run) -> None:
         bound, saved = Bound(**run.summary["bound"]), None
@@ -180,7 +162,10 @@ class TreatmentPlan:
             source = open_data(run.folder, self.subject.medium)
             tests = Labelled(source, source.labels(self.subject.classes))
             admitted = self.holdout.admit("tests", tests, tests.rows)
-            saved = loaded(self.subject, [admitted.without(TUNING_FOLD) if self.can_tune else admitted])
+            if self.split.has_train and (left_out := len(tests.rows) - len(admitted)):
+                notices.warn(f"{left_out:,} saved tests were made from DATA, so with --train they are not trained on.")
+            shares_seeds = self.can_tune and not self.split.has_train
+            saved = loaded(self.subject, [admitted.without(TUNING_FOLD) if shares_seeds else admitted])
 
         def check(mended: Subject) -> Outcome:
             size = self.subject.budget.inputs("robust_accuracy", min(400, len(self.held)), 4, each=200, least=20)

@@ -62,7 +62,12 @@ class Repaired:
 
     @property
     def _has_mended(self) -> bool:
-        return bool(self._with("better")) and not self._with("unchanged", "weakened")
+        return bool(self._with("better")) and not self._wanting
+
+    @property
+    def _wanting(self) -> list[Outcome]:
+        """A fault that few inputs show may stay open, if another is better."""
+        return self._with("unchanged", "unconfirmed", "weakened")
 
     def summary(self) -> dict[str, Any]:
         before, after = ({name: found.rates[side] for name, found in self.measured.items()} for side in (0, 1))
@@ -99,20 +104,21 @@ class Repaired:
         if failed := self._with("failed"):
             fault, evidence, advice = failed[0].fault, failed[0].evidence, failed[0].advice
             return f"Rejected: it did not mend {fault}: {evidence}. No model was written. {advice}"
-        better, rest = (", ".join(o.fault for o in self._with(*r)) for r in (["better"], ["unchanged", "inconclusive"]))
-        weakened = self._with("weakened")
-        sentences = [
-            f"{'Measurably better' if rest or weakened or self.cost.caveat else 'Repaired'}: {better}."
-        ] * bool(better)
-        sentences += [f"Weakened, but not gone: {o.fault}: {o.evidence}." for o in weakened]
-        sentences += [f"No measurable gain on {rest}."] * bool(rest)
-        return " ".join(
-            [
-                *sentences,
-                self._clean_words(),
-                *["Its cost is not shown to be within --max-drop."] * bool(self.cost.caveat),
-            ]
-        )
+        better = ", ".join(outcome.fault for outcome in self._with("better"))
+        rest = ", ".join(outcome.fault for outcome in self._with("unchanged", "inconclusive"))
+        sentences = []
+        if better:
+            sentences.append(f"{'Repaired' if self.passed and not rest else 'Measurably better'}: {better}.")
+        sentences += [f"Weakened, but not gone: {o.fault}: {o.evidence}." for o in self._with("weakened")]
+        sentences += [f"No gain is confirmed on {o.fault}: {o.evidence}." for o in self._with("unconfirmed")]
+        if rest:
+            sentences.append(f"No measurable gain on {rest}.")
+        sentences.append(self._clean_words())
+        if self.cost.remark:
+            sentences.append(self.cost.remark)
+        if self.cost.caveat:
+            sentences.append("Its cost is not shown to be within --max-drop.")
+        return " ".join(sentences)
 
     def _clean_words(self) -> str:
         return "Clean accuracy went from {:.1%} to {:.1%}.".format(*self.measured["accuracy"].rates)
@@ -123,7 +129,7 @@ class Repaired:
 
     def _notes(self) -> list[str]:
         notes = ["  {}: {:.1%} → {:.1%}".format(name, *paired.rates) for name, paired in self.measured.items()]
-        notes += [f"  {o.fault}: {o.evidence}" for o in self.outcomes if self.stages and o.fault == FAULT]
+        notes += [f"  {o.fault}: {o.evidence}" for o in self._with("better", "unchanged") if o.fault == FAULT]
         notes += [f"  {stage.name}: {'kept' if stage.kept else 'left alone'} ({stage.reason})" for stage in self.stages]
         return notes
 
@@ -142,7 +148,7 @@ class Repaired:
         if not self.accepted:
             return Report(self._verdict(), "problem", notes, figures, sections)
         if not self.passed:
-            wanting = [] if self._has_mended else self._with("unchanged", "weakened") or self._with("inconclusive")
+            wanting = [] if self._has_mended else self._wanting or self._with("inconclusive")
             advice = dict.fromkeys(outcome.advice for outcome in wanting)
             notes.insert(0, " ".join(["The model was written, but did not pass.", *advice]))
         step = Next("test it afresh, on data that it has not seen", [self._NEXT, InRun("model.toml"), "NEW_DATA"])

@@ -23,3 +23,4 @@ class RepairRequest:
     """As a share."""
     allow_absent: bool
     effort: float
+    trust_answers: bool = False

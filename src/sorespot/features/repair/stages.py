@@ -16,16 +16,14 @@ from sorespot.core.model import Subject
 from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.depths import DEPTHS, Depth
-from sorespot.features.repair.field import FieldCheck
+from sorespot.features.repair.field import FieldCheck, Scored
 from sorespot.features.repair.head_refit import PENALTIES, LastLayer
-from sorespot.features.repair.parts import TUNING_FOLD, Part, Sample, loaded
+from sorespot.features.repair.parts import JUDGING_FOLD, TUNING_FOLD, Part, Sample, loaded
 from sorespot.features.repair.plan import TreatmentPlan, TuningTest
 from sorespot.features.repair.pruning import pruned
 from sorespot.features.repair.retraining import SPENDABLE, Remedy, backing_off, copy_of, planned_steps, retrain
 from sorespot.features.repair.verdict import Paired
 
-_JUDGING_FOLD = 1
-"""Below the head, cross-validation costs too much, and this fold of the answers is held out for the verdict."""
 _SHARES = (1, 0.5, 0.25)
 """Of a stage's change to the weights, tried in turn."""
 _NO_GAIN = "tuning data showed no gain"
@@ -63,7 +61,7 @@ class StagedRepair:
 
     def run(self) -> tuple[Subject, FieldCheck | None]:
         plan, head, in_pool, suffices = self.plan, None, None, False
-        if plan.field and (refitted := self._refit_head(plan.field.admitted)):
+        if plan.field and (refitted := self._refit_head(plan.field.answers)):
             head, in_pool, suffices = refitted
         if plan.remedies or not suffices or self.effort > 1:
             if deeper := self._go_deeper():
@@ -73,66 +71,58 @@ class StagedRepair:
         mended = head or copy_of(plan.subject)
         return mended, in_pool or self._field_check(mended)
 
-    def _right(self, logits: Tensor, part: Part) -> Tensor:
-        head = self.plan.subject.head
-        return ~head.is_wrong(head.decide(logits), part.y)
-
     def _affordable(self, before: Tensor, after: Tensor) -> bool:
         return int(before.sum() - after.sum()) <= SPENDABLE * self.allowed_drop * len(before)
 
     def _refit_head(self, answers: Part) -> tuple[Subject, FieldCheck, bool] | None:
         """With the weakest penalty that clean accuracy allows, by cross-validation. Also whether that is enough."""
-        subject, clean = self.plan.subject, self.plan.clean_parts
+        subject = self.plan.subject
+        clean, home = self.plan.split.trainable, self.plan.split.not_held
         if not len(answers) or (layer := LastLayer.of(subject)) is None:
             notices.skip("refitting the head", "it needs answers to learn from, and a plain linear layer at the end")
             return None
-        before = torch.cat([self._right(part.logits, part) for part in clean])
         for penalty in notices.track(PENALTIES, "refitting the head"):
-            *at_home, in_field = layer.cross_validated(clean, answers, penalty)
-            if self._affordable(before, torch.cat(list(map(self._right, at_home, clean)))):
+            at_home, in_field = layer.cross_validated(clean, answers, penalty, [home, answers])
+            on_data = Scored(subject, home, at_home).paired
+            if self._affordable(on_data.before, on_data.after):
                 break
         else:
             self.stages.append(Stage("head", False, "every refit cost too much clean accuracy for --max-drop"))
             return None
-        paired = Paired(self._right(answers.logits, answers), self._right(in_field, answers), answers.clusters)
-        tuning = paired[answers.folds == TUNING_FOLD]
-        if tuning.direction < 0:
-            self.stages.append(Stage("head", False, "it made tuning answers worse"))
-            return None
+        scored = Scored(subject, answers, in_field)
+        judging = scored[answers.folds != TUNING_FOLD]
+        for evidence in (judging, scored):
+            if evidence.net_gain <= 0:
+                self.stages.append(Stage("head", False, evidence.words("held-out answers")))
+                return None
         change = layer.refit(clean, answers, penalty)
         if (mended := layer.changed(change, answers[answers.rows.argsort()[:8]])) is None:
             notices.skip("refitting the head", "the changed layer did not give the refitted logits")
             return None
         self._refit = layer, penalty
         self.stages.append(Stage("head", True, f"refitted with a penalty of {penalty:g}"))
-        in_pool = FieldCheck(
-            paired[answers.folds != TUNING_FOLD], lambda batch: change.logits(subject, batch.logits, batch.values)
-        )
+        in_pool = FieldCheck(judging, lambda batch: change.logits(subject, batch.logits, batch.values), "embedding")
+        tuning = scored[answers.folds == TUNING_FOLD].paired
         errors = int((~tuning.before).sum())
         # With few errors left, the tuning answers could not tell that a deeper stage is better.
         return mended, in_pool, tuning.rose - tuning.fell >= _HEAD_SUFFICES * errors or int((~tuning.after).sum()) < 10
 
     def _field_check(self, mended: Subject) -> FieldCheck | None:
-        if not self.plan.field:
-            return None
-        judging = loaded(mended, [self.plan.field.admitted.only(_JUDGING_FOLD)])
-        paired = Paired(
-            measures.accuracy(self.plan.subject, judging), measures.accuracy(mended, judging), judging.clusters
-        )
-        return FieldCheck(paired, lambda batch: mended.logits(batch.x))
+        field = self.plan.field
+        return FieldCheck.of(mended, field.answers.only(JUDGING_FOLD)) if field else None
 
     def _go_deeper(self) -> Subject | None:
         """The deepest stage that helped, if any did."""
         plan, start = self.plan, self.plan.subject
         cures, tuning_tests = list(plan.remedies), list(plan.tuning_tests)
         if plan.field:
-            answers = plan.field.admitted.without(TUNING_FOLD, _JUDGING_FOLD)
+            answers = plan.field.answers.without(TUNING_FOLD, JUDGING_FOLD)
             if len(answers):
                 cures.append(remedies.field_labels(loaded(start, [answers])))
-            tuning_tests.append(partial(measures.accuracy, held=loaded(start, [plan.field.admitted.only(TUNING_FOLD)])))
+            tuning_tests.append(partial(measures.accuracy, held=loaded(start, [plan.field.answers.only(TUNING_FOLD)])))
             if self._refit and len(answers):
                 layer, penalty = self._refit
-                change = layer.refit([part.without(TUNING_FOLD) for part in plan.clean_parts], answers, penalty)
+                change = layer.refit(plan.split.untuned, answers, penalty)
                 start = layer.changed(change, answers[answers.rows.argsort()[:8]]) or start
         if not cures:
             return None
