@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter, rotate
 from scipy.signal import resample_poly
 
 import sorespot
+from benchmarks.support.look_alikes import parts
 
 
 class AlwaysTheFirst(torch.nn.Module):
@@ -52,6 +53,38 @@ def test_digits_that_only_look_alike_are_not_accused(digits):
     assert 5 <= sorespot.evaluate(digits.subject, (x, y), train=digits.train).summary["leaks"] <= 7
     with pytest.raises(sorespot.InputError, match="all of it is copied"):
         sorespot.evaluate(digits.subject, (x[300:], y[300:]), train=digits.train)
+
+
+def leaks_among(x, train, folder):
+    result = sorespot.evaluate(subject_for(AlwaysTheFirst(), 64), (x, np.arange(len(x)) % 2), train=train, out=folder)
+    return {int(row["id"]): int(row["train_id"]) for row in rows_of(folder / "leaks.csv")}, result
+
+
+@pytest.mark.parametrize("noise", [0, 2])
+def test_separate_parts_are_no_copies_but_the_same_picture_is(tmp_path, noise):
+    types = np.stack([scene(seed)[:64, :64] for seed in range(3)])
+    x = parts(types, 260, np.random.default_rng(0), noise=noise)[0]
+    found, result = leaks_among(np.concatenate([x[:3], x[200:]]), x[:200], tmp_path / "run")
+    assert found == {0: 0, 1: 1, 2: 2} and "separate inputs" in result.summary["not_checked"]["altered copies"]
+
+
+def test_a_lone_look_alike_is_held_against_how_near_the_others_come(tmp_path):
+    """Each part is a pattern with a grain of its own. Ten patterns have one part on each side, and one has many."""
+    rng = np.random.default_rng(0)
+    patterns = np.stack([scene(seed)[:64, :64] for seed in [*range(10), *[10] * 20]])
+    train, x = (
+        (patterns + gaussian_filter(rng.normal(0, 9, (2, 30, 64, 64)), (0, 0, 1, 1))).clip(0, 255).astype("uint8")
+    )
+    brighter = (train[:2] * 0.9 + 20).round().astype(np.uint8)
+    assert leaks_among(np.concatenate([brighter, x]), train, tmp_path / "run")[0] == {0: 0, 1: 1}
+
+
+def test_a_copy_is_found_though_training_has_several_versions_of_it(tmp_path):
+    pictures = np.stack([scene(seed)[:64, :64] for seed in range(30)])
+    versions = np.stack([pictures[0] * gain for gain in (1, 0.95, 0.9, 0.85)]).astype(np.uint8)
+    train = np.concatenate([versions, pictures[1:2].repeat(20, 0), pictures[2:20]])
+    x = np.concatenate([(pictures[:2] * 0.8).astype(np.uint8), pictures[20:]])
+    assert set(leaks_among(x, train, tmp_path / "run")[0]) == {0, 1}
 
 
 def test_a_trimmed_and_resampled_clip(voices, tmp_path):

@@ -2,12 +2,19 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
 from torch import Tensor
+
+_COPYING_MISFIT = 0.002
 
 
 class CopyFinder(ABC):
     least_likeness: float
     """That a copy has."""
+
+    def copying_misfit(self, x: Tensor, sizes: np.ndarray | None) -> np.ndarray:
+        """For each input, the likeness that even careful copying may cost. `sizes` are as in `Fitted`."""
+        return np.full(len(x), _COPYING_MISFIT)
 
     @abstractmethod
     def keys(self, x: Tensor) -> Tensor:

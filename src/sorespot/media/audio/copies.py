@@ -43,4 +43,4 @@ class SoundCopies(CopyFinder):
         shared = at_each_lag(torch.fft.rfft(energies[0]), spans[1]), at_each_lag(spans[0], torch.fft.rfft(energies[1]))
         enough = [part > _LEAST_OVERLAP * whole.sum(1, keepdim=True) for part, whole in zip(shared, energies)]
         correlation = at_each_lag(*spectra).abs() / (shared[0] * shared[1]).clamp_min(1e-20).sqrt()
-        return (correlation * (enough[0] & enough[1])).amax(1).clamp_max(1).maximum((x == originals).all(1))
+        return (correlation * (enough[0] & enough[1])).amax(1).clamp_max(1)

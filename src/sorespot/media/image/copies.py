@@ -6,6 +6,7 @@ also turns and tilts, so its details never quite line up.
 
 from functools import cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -22,6 +23,8 @@ _MOST_SHIFTS = 3  # each way
 _LEVELS = ((16, 6), (32, 4), (64, 3))  # the side at which the alignment is refined, and the steps there
 _HOPELESS = 0.85  # a pair that correlates less at one level is not taken further
 _LEAST_OVERLAP = 0.3
+_SMALL = 64  # pixels along the shorter side
+_SMALL_COPYING_MISFIT = 0.01
 _DETAIL = (1.0, 3.0)  # the band that is compared, as the σ of two blurs in pixels
 
 
@@ -103,7 +106,13 @@ def _details_alike(x: Tensor, originals: Tensor, warp: Tensor) -> Tensor:
 class PictureCopies(CopyFinder):
     def __init__(self, size: tuple[int, int]) -> None:
         """Small pictures have few details, so more of them look alike by chance."""
-        self.least_likeness = 0.97 if min(size) >= _LEVELS[-1][0] else 0.985
+        self.least_likeness = 0.97 if min(size) >= _SMALL else 0.985
+
+    def copying_misfit(self, x: Tensor, sizes: np.ndarray | None) -> np.ndarray:
+        """Resampling blurs the details of a picture that is stored small."""
+        stored = np.zeros(len(x)) if sizes is None else sizes.min(1)
+        sides = np.where(stored > 0, stored, min(x.shape[2:]))
+        return np.where(sides < _SMALL, _SMALL_COPYING_MISFIT, super().copying_misfit(x, sizes))
 
     def keys(self, x: Tensor) -> Tensor:
         return _windows(x, _ways()[:1])[:, 0]
@@ -112,11 +121,9 @@ class PictureCopies(CopyFinder):
         return _windows(x, _ways())
 
     def likeness(self, x: Tensor, originals: Tensor, ways: Tensor) -> Tensor:
-        found, places, warp = (
-            (x == originals).flatten(1).all(1).float(),
-            torch.arange(len(x)),
-            _ways()[ways][:, [0, 0, 1, 2]],
-        )
+        found = torch.zeros(len(x))
+        places = torch.arange(len(x))
+        warp = _ways()[ways][:, [0, 0, 1, 2]]
         for level, steps in _LEVELS:
             side = min(level, max(_LEVELS[0][0], *x.shape[2:]))
             pair = _grey(x[places], side), _grey(originals[places], side)
@@ -126,5 +133,5 @@ class PictureCopies(CopyFinder):
             if not (hopeful := _correlation(seen, soft_originals, overlap) > _HOPELESS).any():
                 return found
             places, warp = places[hopeful], warp[hopeful]
-        found[places] = found[places].maximum(_details_alike(pair[0][hopeful], pair[1][hopeful], warp))
+        found[places] = _details_alike(pair[0][hopeful], pair[1][hopeful], warp).clamp_min(0)
         return found
