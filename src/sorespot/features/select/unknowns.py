@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy.stats import fisher_exact
 from torch import Tensor
 
 from sorespot.core import notices
@@ -18,7 +19,10 @@ from sorespot.features.select.signals import whitened
 _MOST_ROWS = 2000  # of each kind: the riskiest, the rest of the pool, the reference, the answers
 _FEWEST_KNOWN = 30
 _UNUSUAL = 2.5
-"""How much further from the reference than the pool's typical input, in the reference's standard deviations."""
+"""How much further from the reference than a typical input, in the reference's standard deviations."""
+_EXCESS = 2  # times the reference's own share of far inputs, so that at least half of those marked are beyond it
+_BY_CHANCE = 0.02
+_ROUNDING = 1e-3
 _REACH = 0.05  # an answer's vote falls by e with each such step of cosine
 _SURE = 0.5
 
@@ -66,11 +70,20 @@ class Unknowns:
 
 
 def _are_far(pool: Tensor, known: Tensor, is_sampled: np.ndarray) -> np.ndarray:
-    """A pool from another place is further off as a whole, and that must not make all of it unknown."""
+    """Marks the inputs that are far from the reference, if the pool has clearly more of them than the reference has."""
     if len(known) < _FEWEST_KNOWN:
         return np.zeros(len(pool), bool)
-    far, usual = distance_to(pool @ known.T).numpy(), distance_to((known @ known.T).fill_diagonal_(-1)).numpy()
-    return np.asarray(far > max(np.median(usual), np.median(far[is_sampled])) + _UNUSUAL * usual.std())
+    far = distance_to(pool @ known.T).numpy()
+    usual = distance_to((known @ known.T).fill_diagonal_(-1)).numpy()
+    typical = max(float(np.median(usual)), _ROUNDING)
+    cut = typical + _UNUSUAL * usual.std()
+    # A pool from another place is further off as a whole, and that must not make its edge unknown.
+    are_far = far > cut * max(1, np.median(far[is_sampled]) / typical)
+    here = int(are_far[is_sampled].sum())
+    there = int((usual > cut).sum())
+    counts = [[here, is_sampled.sum() - here], [there, len(usual) - there]]
+    is_excess = are_far[is_sampled].mean() >= _EXCESS * (usual > cut).mean()
+    return np.asarray(are_far & (is_excess and fisher_exact(counts, "greater").pvalue <= _BY_CHANCE))
 
 
 def _votes(points: Tensor, is_taught: np.ndarray, is_other: np.ndarray) -> np.ndarray:
