@@ -1,9 +1,12 @@
+import shutil
+from importlib import import_module
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import rows_of, tensor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
@@ -13,6 +16,20 @@ from sorespot.core.neural.novelty import Novelty, Seen
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.mixtures import shuffled_p_values, strange_share
 from sorespot.features.drift import passes
+from sorespot.features.drift.comparison import _within_sizes
+from sorespot.features.select.unknowns import _are_far
+
+
+@pytest.fixture(autouse=True)
+def without_a_guess(monkeypatch, request):
+    """`estimate` takes most of the time of a run that finds drift. The one test that runs the command keeps it."""
+    if "cli" not in request.fixturenames:
+        monkeypatch.setattr(import_module("sorespot.features.drift"), "_guess", lambda *arguments: None)
+
+
+def recorded(digits, pool):
+    np.savez("s.npz", id=np.arange(len(pool)), scores=digits.net(tensor(pool)).detach().numpy())
+    return "predictions:s.npz"
 
 
 @pytest.fixture(scope="module")
@@ -52,12 +69,84 @@ def test_the_same_kind_of_data_passes_also_in_bursts(digits):
     assert named.passed and named.summary["clusters"] == 160
 
 
-@pytest.mark.slow
-def test_another_mix_of_classes(digits):
+@pytest.mark.parametrize("is_run", [True, False])
+def test_a_pool_of_one_known_class_is_a_new_mix_and_nothing_in_it_is_strange(digits, is_run):
+    x, y = digits.train
+    pool = x[:1800][y[:1800] == 3]
+    result = sorespot.drift(digits.subject if is_run else recorded(digits, pool), pool, reference=x[1800:2300])
+    assert result.drifted and result.low == 0 and result.novel_share < 0.15 and not any(result.groups)
+    assert "shown to be strange" in str(result) and "reference lacks" not in str(result)
+    if is_run:
+        assert "mix of classes has changed" in str(result) and result.summary["class_mix"]["3"]["pool"] > 0.9
+
+
+def test_a_strange_part_shows_beside_a_new_mix(digits, field):
     x, y = digits.fresh
-    result = sorespot.drift(digits.subject, x[y < 5], reference=digits.reference)
-    assert result.drifted and result.summary["p_values"]["class mix"] == 0.001
-    assert result.summary["class_mix"]["1"]["pool"] == pytest.approx((y[y < 5] == 1).mean(), abs=0.03)
+    pool = np.concatenate([field[:60], x[y < 2]])
+    result = sorespot.drift(digits.subject, pool, reference=digits.reference)
+    assert 0 < result.low <= 60 / len(pool) <= result.high and result.novel_share < 0.5
+
+
+@pytest.mark.parametrize("cluster", [None, "scene"])
+def test_copies_in_one_side_raise_no_alarm(digits, cluster):
+    def alarm(start):
+        pool = {"x": digits.train[0][start : start + 20].repeat(5, 0), "scene": np.arange(100) // 5}
+        reference = {"x": digits.train[0][start + 20 : start + 120], "scene": np.arange(100)}
+        return not sorespot.drift(digits.subject, pool, reference=reference, cluster=cluster).passed
+
+    assert sum(map(alarm, range(0, 1200, 120))) <= 2
+
+
+def test_named_clusters_are_cut_to_the_sizes_of_the_other_side():
+    clusters = Clusters(np.array([7, 7, 7, 7, 3, 3, 3, 5]))
+    assert _within_sizes(clusters, Clusters(np.array([0, 1, 1, 2, 2]))).tolist() == [1, 1, 0, 0, 1, 1, 0, 1]
+    assert _within_sizes(clusters, clusters).all()
+
+
+@pytest.mark.parametrize(
+    ("stuck", "others", "is_black"), [(540, 60, True), (540, 60, False), (40, 0, True), (40, 260, False)]
+)
+def test_a_dead_or_frozen_camera_is_drift(digits, stuck, others, is_black, monkeypatch):
+    monkeypatch.setattr(passes, "_MOST_COMPARED", 300)
+    frame = digits.fresh[0][-1:] * (0 if is_black else 1)
+    pool = np.concatenate([frame.repeat(stuck, 0), digits.fresh[0][:others]])
+    for model in (digits.subject, recorded(digits, pool)):
+        result = sorespot.drift(model, pool, reference=digits.reference[0][:200])
+        assert result.drifted and not result.passed and "1 input, over and over" in str(result)
+        assert result.low <= stuck / len(pool) <= result.high and result.low > 0.6 * stuck / len(pool)
+        assert sorted(map(int, result.ids[:stuck])) == list(range(stuck)) and set(result.groups[:stuck]) == {1}
+
+
+def test_an_idle_scene_that_the_reference_has_as_often_is_no_outage(digits):
+    pool, reference = (np.concatenate([0 * x[:100], x[:100]]) for x, _ in (digits.fresh, digits.reference))
+    assert sorespot.drift(digits.subject, pool, reference=reference).summary["stuck_share"] == 0
+
+
+@pytest.mark.parametrize(("empty", "is_outage"), [(2, False), (300, True)])
+def test_empty_files_are_drift_unless_they_are_few(digits, empty, is_outage):
+    shutil.copytree(digits.folder / "images", "pool")
+    for number in range(empty):
+        Path(f"pool/0/empty-{number}.png").touch()
+    result = sorespot.drift(digits.subject, "pool", reference=digits.fresh[0][:200], out="run", junit="j.xml")
+    assert ("cannot be used" in str(result).splitlines()[0]) == is_outage and result.high > empty / (120 + empty)
+    if is_outage:
+        assert result.drifted and result.low > 0.6 and ElementTree.parse("j.xml").find(".//failure") is not None
+
+
+@pytest.mark.parametrize("heard", [0, 30])
+def test_a_dead_microphone_is_drift(voices, heard):
+    pool = np.concatenate([np.zeros_like(voices.x[:90]), voices.x[:heard]])
+    result = sorespot.drift(voices.card, pool, reference=voices.x[100:200], out="run")
+    assert result.drifted and result.low > 0.6 and len(rows_of("run/novelty.csv")) == len(pool)
+
+
+def test_a_dozen_references_cannot_tell_and_do_not_pass(digits):
+    pool = digits.fresh[0][:200]
+    results = [
+        sorespot.drift(digits.subject, pool, reference=x) for x in digits.reference[0][:36].reshape(3, 12, 28, 28)
+    ]
+    assert not any(result.passed for result in results)
+    assert any("cannot tell" in str(result) and not result.drifted for result in results)
 
 
 @pytest.mark.slow
@@ -69,9 +158,8 @@ def test_rows_beyond_the_sample_are_scored_alike(digits, field, monkeypatch):
 
 
 def test_predictions_with_an_encoder_and_too_little_data(digits, field):
-    np.savez("s.npz", id=np.arange(400), scores=digits.net(tensor(field)).detach().numpy())
     for encoder in (digits.card, None):
-        assert sorespot.drift("predictions:s.npz", field, reference=digits.reference, encoder=encoder).drifted
+        assert sorespot.drift(recorded(digits, field), field, reference=digits.reference, encoder=encoder).drifted
     assert sorespot.drift(digits.subject, field, reference=digits.reference, encoder=digits.card).drifted
     with pytest.raises(sorespot.InputError, match="cannot tell"):
         sorespot.drift(digits.subject, field[:5], reference=digits.reference)
@@ -110,3 +198,20 @@ def test_select_suspects_no_class_and_learns_from_such_answers(digits, field):
     assert np.mean([int(sample) < 60 for sample in second.ids]) > 0.7
     found = sorespot.estimate(digits.subject, field, labels=answers, from_="first").summary
     assert found["other_share_low"] < 0.15 < found["other_share_high"] < 0.35
+
+
+def test_the_edge_of_a_pool_of_known_classes_is_not_taken_for_no_class():
+    """The pool is of the reference's source, or wholly further off and wider. Only the last has a part of its own."""
+    generator = torch.Generator().manual_seed(0)
+    centres = torch.randn(6, 8, generator=generator)
+
+    def drawn(count, spread):
+        return centres[torch.arange(count) % 6] + spread * torch.randn(count, 8, generator=generator)
+
+    def marked(pool):
+        return _are_far(F.normalize(pool), known, np.ones(len(pool), bool))
+
+    known = F.normalize(drawn(600, 0.3))
+    assert not marked(drawn(1000, 0.3)).any() and not marked(drawn(1000, 0.45)).any()
+    found = marked(torch.cat([torch.randn(100, 8, generator=generator), drawn(900, 0.3)]))
+    assert found[:100].sum() > 80 and found[100:].sum() < 40

@@ -29,6 +29,8 @@ _TOP = 1.5  # and by no more than this, so that a few wild inputs cannot drown t
 _SHUFFLES = 999
 _SOUGHT = 40  # neighbours, among which a shuffled reference's nearest are taken
 _AROUND = 24  # neighbours, the furthest of which gives the scale
+_LIKE_IT = 10  # the inputs of the reference that show what is usual where an input lies
+_PER_ANSWER = 4.0  # two inputs are less alike by e to this power for each class that is named for only one
 _WIDENINGS = (0.5, 0.6, 0.7)  # of that scale; any further, and whole classes join up
 _BEYOND_CHANCE = 3  # standard errors
 _AMONG_SHOTS = 1.5  # the same, where some were found. There the first two widenings are always made
@@ -42,6 +44,9 @@ class Seen:
     """(inputs, measures): higher where the model doubts more. It may have no columns."""
     embedding: Tensor
     profile: Tensor
+
+    def __getitem__(self, places: np.ndarray) -> "Seen":
+        return Seen(self.doubt[places], self.embedding[places], self.profile[places])
 
 
 def doubt_of(logits: Tensor) -> Tensor:
@@ -113,7 +118,9 @@ class Novelty:
         self._weights, self._smoother = inverse @ side, self._without_own_cluster(inverse)
         cosines = cosines.where(self._apart, -1)
         self._around = cosines.topk(min(_SOUGHT, len(cosines)))
-        far = distance_to(cosines[:, ~self._in_pool])
+        to_reference = cosines[:, ~self._in_pool]
+        self._like_it = to_reference.topk(min(_LIKE_IT, to_reference.shape[1])).indices.numpy()
+        far = distance_to(to_reference)
         self._signs = torch.cat([seen.doubt, torch.stack([far, self._smoother @ side], 1)], 1)
         self.scores = _summed(self._signs, self._signs[~self._in_pool]).numpy()
         """Of the sample, in about the reference's standard deviations times two."""
@@ -138,6 +145,25 @@ class Novelty:
         cosines = self.placed(seen) @ self.points.T
         signs = torch.stack([distance_to(cosines[:, ~self._in_pool]), _kernel(cosines) @ self._weights], 1)
         return _summed(torch.cat([seen.doubt, signs], 1), self._signs[~self._in_pool]).numpy()
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        """Each score less that of the nearest inputs of the reference. Where a class is only commoner, both rise."""
+        return np.asarray(self.scores - self.scores[~self._in_pool.numpy()][self._like_it].mean(1))
+
+    def reference_weights(self, answers: Tensor) -> np.ndarray:
+        """For each input of the reference, how much commoner its kind is in the pool.
+
+        Inputs are of a kind if they get the same `answers`. Where those have no columns, it is if they are neighbours.
+        """
+        here = self._in_pool.numpy()
+        if answers.shape[1]:
+            named = answers[:, answers.any(0)].float()
+            differences = named.sum(1, keepdim=True) + named[~here].sum(1) - 2 * named @ named[~here].T
+            alike = (-_PER_ANSWER * differences.double()).exp() + 1e-12
+            return (alike[here].sum(0) / alike[~here].sum(0)).numpy()
+        votes = [np.bincount(self._like_it[side].ravel(), minlength=(~here).sum()) for side in (here, ~here)]
+        return np.asarray((votes[0] + 1e-3) / (votes[1] + 1))
 
     @cached_property
     def _draws(self) -> Clusters:

@@ -22,26 +22,44 @@ def shuffled_p_values(statistics: Mapping[str, np.ndarray]) -> tuple[float, dict
     return float((strength <= strength[0]).mean()), {name: float(p[0]) for name, p in p_values.items()}
 
 
-def strange_share(scores: np.ndarray, clusters: Clusters, usual: np.ndarray, usual_clusters: Clusters) -> Rate:
-    """Usual rows fall below any cut at their usual rate. What is missing there is the least that can be strange.
+def _share_below(is_below: np.ndarray, clusters: Clusters, weights: np.ndarray) -> Count:
+    """Uneven weights tell as much as fewer rows do (Kish)."""
+    size = Count.of(is_below, clusters).size * weights.mean() ** 2 / np.square(weights).mean()
+    return Count(size * min(1.0, float(np.average(is_below, weights=weights))), size)
 
-    The estimate is at the cut with the surest lower limit (Garg and colleagues, 2021).
+
+def _missing(here: Count, there: Count, chance: float) -> Rate:
+    """One minus the ratio of the two rates. Each end of its interval misses with about that chance."""
+    rates = np.array([count.hits / count.size for count in (here, there)]).clip(1e-9)
+    ends = [
+        [count.lower_limit(chance), 1 - Count(count.size - count.hits, count.size).lower_limit(chance)]
+        for count in (here, there)
+    ]
+    away = np.abs(np.log(np.clip(ends, 1e-9, 1) / rates[:, None]))
+    ratio = rates[0] / rates[1]
+    return Rate(
+        1 - ratio,
+        1 - ratio * np.exp(np.hypot(away[0, 1], away[1, 0])),
+        1 - ratio * np.exp(-np.hypot(away[0, 0], away[1, 1])),
+    )
+
+
+def strange_share(
+    scores: np.ndarray,
+    clusters: Clusters,
+    usual: np.ndarray,
+    usual_clusters: Clusters,
+    weights: np.ndarray | None = None,
+) -> Rate:
+    """The share of rows that are not like the `usual` ones, of which each counts by its weight.
+
+    Usual rows fall below any cut at their usual rate. What is missing there is the least that can be strange. The
+    estimate is at the cut with the surest lower limit (Garg and colleagues, 2021).
     """
-
-    def missing(cut: float, chance: float) -> Rate:
-        here, there = Count.of(scores <= cut, clusters), Count.of(usual <= cut, usual_clusters)
-        rates, ends = np.array([count.hits / count.size for count in (here, there)]).clip(1e-9), []
-        for count in (here, there):
-            ends.append([count.lower_limit(chance), 1 - Count(count.size - count.hits, count.size).lower_limit(chance)])
-        away = np.abs(np.log(np.clip(ends, 1e-9, 1) / rates[:, None]))
-        ratio = rates[0] / rates[1]
-        return Rate(
-            1 - ratio,
-            1 - ratio * np.exp(np.hypot(away[0, 1], away[1, 0])),
-            1 - ratio * np.exp(-np.hypot(away[0, 0], away[1, 1])),
-        )
-
-    cuts = np.quantile(usual, _CUTS)
-    surest = max((missing(cut, CHANCE / 2 / len(cuts) ** 0.5) for cut in cuts), key=lambda rate: rate.low)
-    high = max(missing(cuts[0], CHANCE / 2).high / (1 - _MOST_HIDDEN), surest.high)
+    weights = np.ones(len(usual)) if weights is None else weights
+    order = np.argsort(usual)
+    cuts = usual[order][np.searchsorted(weights[order].cumsum() / weights.sum(), _CUTS)]
+    counts = [(Count.of(scores <= cut, clusters), _share_below(usual <= cut, usual_clusters, weights)) for cut in cuts]
+    surest = max((_missing(*pair, CHANCE / 2 / len(cuts) ** 0.5) for pair in counts), key=lambda rate: rate.low)
+    high = max(_missing(*counts[0], CHANCE / 2).high / (1 - _MOST_HIDDEN), surest.high)
     return Rate(*np.clip([surest.value, surest.low, high], 0, 1).tolist())

@@ -5,13 +5,12 @@ from typing import Unpack
 
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import is_known
-from sorespot.core.errors import InputError, count
+from sorespot.core.errors import InputError
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import Common, Data, Model, PathLike, cluster_column, path_of, with_common_options
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
-from sorespot.core.stats.clusters import FEWEST_CLUSTERS
-from sorespot.features.drift.passes import Scored, Side, compare_sides
+from sorespot.features.drift.passes import Sample, Scored, Side
 from sorespot.features.drift.report import Findings
 from sorespot.features.select import estimate
 
@@ -64,7 +63,8 @@ def drift(
     -------
     Drift
         Whether it `drifted`, and the `p_value`; the `novel_share` of the pool, from `low` to `high`; and `ids`,
-        `scores` and `groups`, the strangest first. It `passed` unless it drifted.
+        `scores` and `groups`, the strangest first. It `passed` unless it drifted, or the data is too
+        little to tell.
 
     Examples
     --------
@@ -80,19 +80,17 @@ def drift(
         session.warn_if_trained_on(known)
         cluster = cluster_column(field, cluster)
         sides = Side.both(session.runner, session.second_opinion(), field, known)
-        comparison, rows = compare_sides(sides[0], sides[1], cluster)
-        if comparison.fewest_clusters < FEWEST_CLUSTERS:
-            raise InputError(
-                f"the data cannot tell: one side has only {count(comparison.fewest_clusters, 'cluster')} of inputs, "
-                f"and it takes {FEWEST_CLUSTERS}. Give more scenes. Repeated shots and copies count as one."
-            )
-        scored = Scored.of(sides[0], comparison, sampled := rows[comparison.in_pool])
-        guess = _guess(session, field, known) if comparison.drifted else None
+        sample = Sample.of(sides[0], sides[1], cluster)
+        outcome = sample.outcome
+        scored = Scored.of(sides[0], sample)
+        is_worth_an_audit = outcome.drifted and not outcome.outage.failed
+        guess = _guess(session, field, known) if is_worth_an_audit else None
         properties = sides[0].viewer.subject.medium.properties
-        findings = Findings(field, comparison, sampled, scored, subject.classes.names, properties, guess)
+        findings = Findings(field, outcome, sample.compared, scored, subject.classes.names, properties, guess)
         step = None
-        if comparison.drifted:
-            purpose, same = "to see whether it does harm, label an audit", {"cluster": cluster, "encoder": encoder}
+        if is_worth_an_audit:
+            purpose = "to see whether it does harm, label an audit"
+            same = {"cluster": cluster, "encoder": encoder}
             step = session.next(purpose, "select", pool, reference=reference, budget=20, audit=100, **same)
         return session.finish(
             Drift,
@@ -101,11 +99,11 @@ def drift(
             {"cluster": cluster, "encoder": path_of(encoder), "junit": junit},
             findings.files,
             cases=findings.cases,
-            drifted=comparison.drifted,
-            p_value=comparison.p_values[0],
-            novel_share=comparison.share.value,
-            low=comparison.share.low,
-            high=comparison.share.high,
+            drifted=outcome.drifted,
+            p_value=outcome.p_value,
+            novel_share=outcome.share.value,
+            low=outcome.share.low,
+            high=outcome.share.high,
             ids=tuple(field.ids[row] for row in scored.rows[findings.order].tolist()),
             scores=tuple(scored.scores[findings.order].tolist()),
             groups=tuple(scored.groups[findings.order].tolist()),

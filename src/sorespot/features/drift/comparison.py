@@ -21,6 +21,16 @@ _USUAL = 0.9
 """An input is put in a group only if it is stranger than this share of the reference."""
 
 
+def _within_sizes(clusters: Clusters, others: Clusters) -> np.ndarray:
+    """Marks the first rows of each cluster: as many as the one of the `others` has that is of its rank in size."""
+    sizes = np.bincount(clusters.dense)
+    ranks = (sizes.argsort(kind="stable").argsort() + 0.5) / len(sizes)
+    most = np.quantile(np.bincount(others.dense), ranks, method="inverted_cdf")
+    turns = np.empty(len(clusters), int)
+    turns[clusters.dense.argsort(kind="stable")] = np.arange(len(clusters)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    return np.asarray(turns < most[clusters.dense])
+
+
 @dataclass(frozen=True)
 class Comparison:
     seen: Seen
@@ -32,6 +42,8 @@ class Comparison:
     are_given: bool
     """Whether the user named those clusters. If not, they may be widened."""
     seed: int
+    repeats: np.ndarray
+    """A number for each row, which its copies and repeated shots share."""
 
     @cached_property
     def novelty(self) -> Novelty:
@@ -42,13 +54,31 @@ class Comparison:
         return self.novelty.clusters
 
     @property
-    def fewest_clusters(self) -> int:
-        return min(self.clusters[self.in_pool].count, self.clusters[~self.in_pool].count)
+    def cluster_counts(self) -> tuple[int, int]:
+        """Of the pool, and of the reference."""
+        return self.clusters[self.in_pool].count, self.clusters[~self.in_pool].count
+
+    @cached_property
+    def _tested(self) -> np.ndarray:
+        """The places of the rows that the test shuffles. That is fair only if both sides' clusters are alike."""
+        shuffled = np.random.default_rng(self.seed).permutation(len(self.in_pool))
+        scenes = np.column_stack([self.in_pool, self.clusters.dense, self.repeats])[shuffled]
+        distinct = shuffled[np.sort(np.unique(scenes, axis=0, return_index=True)[1])]
+        pool = distinct[self.in_pool[distinct]]
+        reference = distinct[~self.in_pool[distinct]]
+        sides = [(pool, reference), (reference, pool)]
+        return np.sort(
+            np.concatenate([own[_within_sizes(self.clusters[own], self.clusters[other])] for own, other in sides])
+        )
 
     @cached_property
     def p_values(self) -> tuple[float, dict[str, float]]:
         """Of any difference, and of each kind."""
-        evidence = self.novelty.evidence(self.answers, self.properties, self.seed)
+        tested = self._tested
+        novelty = self.novelty
+        if len(tested) < len(self.in_pool):
+            novelty = Novelty(self.seen[tested], self.in_pool[tested], self.clusters[tested], are_given=True)
+        evidence = novelty.evidence(self.answers[tested], self.properties[tested], self.seed)
         return shuffled_p_values({kind: values.numpy() for kind, values in evidence.items()})
 
     @property
@@ -57,9 +87,17 @@ class Comparison:
 
     @cached_property
     def share(self) -> Rate:
-        scores, here = self.novelty.scores, self.in_pool
-        share = strange_share(scores[here], self.clusters[here], scores[~here], self.clusters[~here])
-        return share if self.drifted else share._replace(low=0.0)
+        """The part of the pool that is strange, beside a reference with the pool's own mix of classes."""
+        here = self.in_pool
+        weights = self.novelty.reference_weights(self.answers)
+        by_score, by_contrast = (
+            strange_share(values[here], self.clusters[here], values[~here], self.clusters[~here], weights)
+            for values in (self.novelty.scores, self.novelty.contrasts)
+        )
+        # No weights undo a new mix wholly. Contrasts are hardly moved by one, but show only part of what is strange.
+        if self.drifted and by_score.low and by_contrast.low:
+            return by_score
+        return Rate(min(by_score.value, by_contrast.value), 0.0, by_score.high)
 
     @cached_property
     def least_strange(self) -> float:
@@ -77,3 +115,6 @@ class Comparison:
             return points.sum(0, keepdim=True)
         group = torch.from_numpy(fcluster(linkage(points.numpy(), "ward"), count, "maxclust"))
         return torch.nn.functional.normalize(torch.stack([points[group == g].mean(0) for g in group.unique()]), dim=1)
+
+    def nearest_group(self, points: Tensor) -> np.ndarray:
+        return (points @ self.group_centres.T).argmax(1).numpy()

@@ -1,6 +1,6 @@
 """What `drift` sees of the inputs: a sample of both sides in full, and a score for every row of the pool."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,8 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
+from sorespot.core.errors import InputError, count
+from sorespot.core.matching import IF_SEPARATE
 from sorespot.core.model import Subject
 from sorespot.core.model.pooled_neurons import profiled_neurons
 from sorespot.core.neural.novelty import Seen, doubt_of
@@ -16,12 +18,15 @@ from sorespot.core.neural.repeats import Looks
 from sorespot.core.passes import Runner
 from sorespot.core.passes.table import Column, block_rows
 from sorespot.core.randomness import projected
-from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
 from sorespot.features.drift.comparison import Comparison
+from sorespot.features.drift.outage import Outage, Stuck
+from sorespot.features.drift.outcome import Outcome
 
 _MOST_COMPARED = 2000  # of each side
 _WIDEST = 2048
 _ROWS_AT_ONCE = 4096
+_LEAST_STUCK_SCORE = 9
 
 
 @dataclass(frozen=True)
@@ -76,14 +81,14 @@ class Side:
         parts = notices.track(np.split(rows, range(size, len(rows), size)), self.source.name)
         return (read for read in map(self._parts, parts) if len(read.rows))
 
-    def sample(self, role: str) -> Read:
+    def sample(self, role: str) -> tuple[list[Read], int]:
+        """Those rows of a sample that can be used, and how many were tried."""
         if len(self.source) > _MOST_COMPARED:
             notices.skip(
                 f"the whole {role}", f"the test and the share rest on {_MOST_COMPARED:,} of its inputs, at random"
             )
-        if not (reads := list(self.reads(self.viewer.sample(self.source, _MOST_COMPARED, "drift")))):
-            raise self.source.nothing_readable()
-        return _joined(reads)
+        rows = self.viewer.sample(self.source, _MOST_COMPARED, "drift")
+        return list(self.reads(rows)), len(rows)
 
 
 def _joined(reads: list[Read]) -> Read:
@@ -91,24 +96,84 @@ def _joined(reads: list[Read]) -> Read:
     return Read(np.concatenate([read.rows for read in reads]), seen, torch.cat([read.answers for read in reads]))
 
 
-def compare_sides(pool: Side, reference: Side, column: str | None) -> tuple[Comparison, np.ndarray]:
-    """With the rows of the sample, the pool's first. A side without the `column` has its clusters found."""
-    samples = [pool.sample("pool"), reference.sample("reference")]
-    whole, viewer = _joined(samples), pool.viewer.subject
-    in_pool, profile = np.arange(len(whole.rows)) < len(samples[0].rows), whole.seen.profile
-    looks = Looks(profile, len(profiled_neurons(viewer)), len(viewer.medium.properties))
-    numbers, named = looks.repeats(looks(profile)), 0
-    for side, sample, here in zip((pool, reference), samples, (in_pool, ~in_pool)):
+def _named_clusters(
+    sides: Sequence[Side], rows: np.ndarray, in_pool: np.ndarray, found: np.ndarray, column: str | None
+) -> tuple[np.ndarray, bool]:
+    """Each row's cluster, and whether all are named. A side without the `column` keeps those that were `found`."""
+    numbers = found.copy()
+    named = 0
+    for side, here in zip(sides, (in_pool, ~in_pool)):
         if column and side.source.can_group_by(column):
             named += 1
-            groups = side.source.grouped(column, np.arange(len(side.source)))[sample.rows]
+            groups = side.source.grouped(column, np.arange(len(side.source)))[rows[here]]
             numbers[here] = named * len(numbers) + np.unique(groups, return_inverse=True)[1]
         elif column:
             notices.skip("--cluster", f"{side.source.name} has no column {column}, so its repeated shots were sought")
-    properties = profile[:, -len(viewer.medium.properties) :]
-    return Comparison(
-        whole.seen, whole.answers, properties, in_pool, Clusters(numbers), named == 2, pool.viewer.seed
-    ), whole.rows
+    return numbers, named == len(sides)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Of both sides, the pool's rows first."""
+
+    rows: np.ndarray
+    in_pool: np.ndarray
+    stuck: Stuck
+    outcome: Outcome
+
+    @classmethod
+    def of(cls, pool: Side, reference: Side, column: str | None) -> "Sample":
+        field, tried = pool.sample("pool")
+        known, tried_known = reference.sample("reference")
+        if not known:
+            raise reference.source.nothing_readable()
+        whole = _joined([*field, *known])
+        in_pool = np.arange(len(whole.rows)) < sum(len(read.rows) for read in field)
+        viewer = pool.viewer.subject
+        properties = len(viewer.medium.properties)
+        looks = Looks(whole.seen.profile, len(profiled_neurons(viewer)), properties)
+        found = looks.repeats(placed := looks(whole.seen.profile))
+        stuck = Stuck.of(looks, placed, found, in_pool)
+        outage = Outage(
+            tried=tried,
+            unusable=tried - int(in_pool.sum()),
+            reason=next(iter(pool.source.skipped.values()), ""),
+            unusable_in_reference=1 - (~in_pool).sum() / tried_known,
+            repeats=[len(places) for places in stuck.places],
+        )
+        numbers, are_given = _named_clusters((pool, reference), whole.rows, in_pool, found, column)
+        kept = stuck.in_sample < 0
+        comparison = Comparison(
+            seen=whole.seen[kept],
+            answers=whole.answers[torch.from_numpy(kept)],
+            properties=whole.seen[kept].profile[:, -properties:],
+            in_pool=in_pool[kept],
+            first_clusters=Clusters(numbers[kept]),
+            are_given=are_given,
+            seed=pool.viewer.seed,
+            repeats=found[kept],
+        )
+        return cls(whole.rows, in_pool, stuck, Outcome(_if_testable(comparison, outage), outage))
+
+    @property
+    def compared(self) -> np.ndarray:
+        """The rows of the pool that the comparison has."""
+        return self.rows[self.in_pool & (self.stuck.in_sample < 0)]
+
+
+def _if_testable(comparison: Comparison, outage: Outage) -> Comparison | None:
+    """Too few clusters are refused, unless an outage already gives the verdict."""
+    fewest = min(comparison.cluster_counts) if comparison.in_pool.any() else 0
+    if fewest >= FEWEST_CLUSTERS:
+        return comparison
+    if outage.failed:
+        notices.skip("the rest of the pool", f"it takes {FEWEST_CLUSTERS} distinct inputs on each side to compare them")
+        return None
+    cure = "" if comparison.are_given else f" Repeated shots and copies count as one. {IF_SEPARATE}"
+    raise InputError(
+        f"the data cannot tell: one side has only {count(fewest, 'cluster')} of inputs, and it takes "
+        f"{FEWEST_CLUSTERS}. Give more scenes.{cure}"
+    )
 
 
 @dataclass(frozen=True)
@@ -119,18 +184,38 @@ class Scored:
     scores: np.ndarray
     groups: np.ndarray
     """From 1, the largest first; 0 for an input that is not among the strange."""
+    is_stuck: np.ndarray
 
     @classmethod
-    def of(cls, pool: Side, comparison: Comparison, sampled: np.ndarray) -> "Scored":
-        novelty, here = comparison.novelty, comparison.in_pool
-
-        def nearest_group(points: Tensor) -> np.ndarray:
-            return (points @ comparison.group_centres.T).argmax(1).numpy()
-
-        parts = [(sampled, novelty.scores[here], nearest_group(novelty.points[: len(sampled)]))]
+    def of(cls, pool: Side, sample: Sample) -> "Scored":
+        comparison = sample.outcome.comparison
+        sampled = sample.rows[sample.in_pool]
+        parts = [(sampled, sample.stuck.in_sample[sample.in_pool], *_scores_in_sample(sample))]
         for read in pool.reads(np.setdiff1d(np.arange(len(pool.source)), sampled)):
-            parts.append((read.rows, novelty.scores_of(read.seen), nearest_group(novelty.placed(read.seen))))
-        rows, scores, nearest = map(np.concatenate, zip(*parts))
-        is_strange, order = scores >= comparison.least_strange, np.argsort(rows)
-        rank = np.argsort(-np.bincount(nearest, is_strange), kind="stable").argsort() + 1
-        return cls(rows[order], scores[order], (rank[nearest] * is_strange)[order])
+            parts.append((read.rows, sample.stuck.among(read.seen.profile), *_further_scores(comparison, read.seen)))
+        rows, stuck, scores, nearest = map(np.concatenate, zip(*parts))
+        is_stuck = stuck >= 0
+        is_strange = is_stuck | (scores >= (comparison.least_strange if comparison else np.inf))
+        scores = np.where(is_stuck, scores.max(initial=_LEAST_STUCK_SCORE) + 1, scores)
+        group = np.where(is_stuck, stuck, len(sample.stuck.places) + nearest)
+        rank = np.argsort(-np.bincount(group, is_strange), kind="stable").argsort() + 1
+        order = np.argsort(rows)
+        return cls(rows[order], scores[order], np.where(is_strange, rank[group], 0)[order], is_stuck[order])
+
+
+def _scores_in_sample(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """For the pool's rows, each one's score and nearest group. They are 0 for a row that was not compared."""
+    is_compared = sample.stuck.in_sample[sample.in_pool] < 0
+    scores = np.zeros(len(is_compared), np.float32)
+    nearest = np.zeros(len(is_compared), int)
+    if comparison := sample.outcome.comparison:
+        scores[is_compared] = comparison.novelty.scores[comparison.in_pool]
+        nearest[is_compared] = comparison.nearest_group(comparison.novelty.points[comparison.in_pool])
+    return scores, nearest
+
+
+def _further_scores(comparison: Comparison | None, seen: Seen) -> tuple[np.ndarray, np.ndarray]:
+    """The same, for rows outside the sample."""
+    if not comparison:
+        return np.zeros(len(seen.profile), np.float32), np.zeros(len(seen.profile), int)
+    return comparison.novelty.scores_of(seen), comparison.nearest_group(comparison.novelty.placed(seen))

@@ -18,10 +18,13 @@ from sorespot.core.runs.report import Bar, Level, Next, Opens, Report, Section, 
 from sorespot.core.runs.report.gallery import Gallery
 from sorespot.core.stats.clusters import CHANCE
 from sorespot.features.drift.comparison import Comparison
+from sorespot.features.drift.outcome import Outcome
 from sorespot.features.drift.passes import Scored
 
 _TILES = 12
 _CLASSES = 10
+_OFTEN = 0.25  # the share of a group that an answer must have, to be named
+_WORTH_TELLING = 1.2  # the design effect from which the clusters are told
 _MARKED = 0.85
 """A group is named for a property where its typical input is beyond this share of the reference."""
 _KINDS = {
@@ -30,13 +33,16 @@ _KINDS = {
     "conditions": "its measured properties differ",
     "class mix": "the model's answers are mixed differently",
 }
+_COMMONER = "some kinds of input are commoner than in the reference"
+_KINDS_OF_A_NEW_MIX = _KINDS | {"strange inputs": _COMMONER, "region": _COMMONER}
+_STUCK = "one input, over and over"
 
 
 @dataclass(frozen=True)
 class Findings:
     pool: Source
-    comparison: Comparison
-    sampled: np.ndarray
+    outcome: Outcome
+    compared: np.ndarray
     """The rows of the pool that the comparison has."""
     scored: Scored
     classes: Sequence[str]
@@ -47,40 +53,55 @@ class Findings:
     @cached_property
     def class_mix(self) -> dict[str, dict[str, float]]:
         """The share of each side that the model gives each class, the largest change first."""
-        answers, here = self.comparison.answers.numpy(), self.comparison.in_pool
+        if not (comparison := self.outcome.comparison):
+            return {}
+        answers = comparison.answers.numpy()
+        here = comparison.in_pool
         shares = zip(self.classes, answers[here].mean(0).tolist(), answers[~here].mean(0).tolist())
         ranked = sorted((one for one in shares if one[1] or one[2]), key=lambda one: -abs(one[1] - one[2]))
         return {name: {"pool": now, "reference": before} for name, now, before in ranked}
 
-    def _described(self, members: np.ndarray) -> str:
-        """From those of a group that are in the sample."""
-        places, words = np.flatnonzero(np.isin(self.sampled, members)), []
-        if not len(places):
+    def _described(self, is_member: np.ndarray) -> str:
+        """A group's traits, from those of its members that were compared."""
+        if self.scored.is_stuck[is_member].any():
+            return _STUCK
+        comparison = self.outcome.comparison
+        places = np.flatnonzero(np.isin(self.compared, self.scored.rows[is_member]))
+        if not comparison or not len(places):
             return ""
-        values = self.comparison.properties.numpy()
-        usual, typical = values[~self.comparison.in_pool], np.median(values[places], 0)
+        values = comparison.properties.numpy()
+        usual = values[~comparison.in_pool]
+        typical = np.median(values[places], 0)
+        traits = []
         for one, below, above in zip(self.properties, (usual < typical).mean(0), (usual > typical).mean(0)):
-            words += [one.high] * bool(below > _MARKED) + [one.low] * bool(above > _MARKED)
-        shares = self.comparison.answers.numpy()[places].mean(0)
-        called = [self.classes[at] for at in np.argsort(-shares, kind="stable")[:2] if shares[at] >= 0.25]
-        return "; ".join(filter(None, [", ".join(words[:3]), f"often called {' or '.join(called)}" * bool(called)]))
+            if max(below, above) > _MARKED:
+                traits.append(one.high if below > above else one.low)
+        shares = comparison.answers.numpy()[places].mean(0)
+        called = [self.classes[at] for at in np.argsort(-shares, kind="stable")[:2] if shares[at] >= _OFTEN]
+        return "; ".join(filter(None, [", ".join(traits[:3]), f"often called {' or '.join(called)}" if called else ""]))
 
     @cached_property
     def groups(self) -> list[dict[str, Any]]:
-        members = [self.scored.rows[self.scored.groups == number] for number in range(1, self.scored.groups.max() + 1)]
-        return [{"group": n, "size": len(rows), "name": self._described(rows)} for n, rows in enumerate(members, 1)]
+        members = [self.scored.groups == number for number in range(1, self.scored.groups.max(initial=0) + 1)]
+        return [
+            {"group": number, "size": int(is_member.sum()), "name": self._described(is_member)}
+            for number, is_member in enumerate(members, 1)
+        ]
 
     def summary(self) -> dict[str, Any]:
-        comparison = self.comparison
+        outcome = self.outcome
+        comparison = outcome.comparison
         return {
-            "drifted": comparison.drifted,
-            "passed": not comparison.drifted,
-            "p_value": comparison.p_values[0],
-            "p_values": comparison.p_values[1],
-            **dict(zip(("novel_share", "novel_share_low", "novel_share_high"), comparison.share)),
+            "drifted": outcome.drifted,
+            "passed": outcome.passed,
+            "p_value": outcome.p_value,
+            "p_values": comparison.p_values[1] if comparison else {},
+            **dict(zip(("novel_share", "novel_share_low", "novel_share_high"), outcome.share)),
+            "unusable_share": outcome.outage.unusable / outcome.outage.tried,
+            "stuck_share": sum(outcome.outage.repeats) / outcome.outage.tried,
             "class_mix": self.class_mix,
             "groups": self.groups,
-            "clusters": comparison.clusters.count,
+            "clusters": comparison.clusters.count if comparison else None,
             "pool_size": len(self.pool),
             "guess": self.guess,
         }
@@ -91,43 +112,43 @@ class Findings:
 
     def files(self) -> Files:
         """An input that could not be read is the strangest of all."""
-        scored, ids = self.scored, self.pool.ids
+        scored = self.scored
+        ids = self.pool.ids
         columns = (column[self.order].tolist() for column in (scored.rows, scored.scores.round(3), scored.groups))
         unread = ([ids[row], np.inf, ""] for row in np.setdiff1d(np.arange(len(ids)), scored.rows).tolist())
         rows = ([ids[row], round(score, 3), group or ""] for row, score, group in zip(*columns))
         yield "novelty.csv", csv_bytes(["id", "score", "group"], [*unread, *rows])
 
-    def verdict(self) -> str:
-        (p_value, _), (share, low, high) = self.comparison.p_values, self.comparison.share
-        if not self.comparison.drifted:
-            return (
-                f"No drift was found (p = {p_value:.2g}). Up to {high:.0%} of the pool could be strange, and not show."
-            )
-        opening = f"The pool differs from the reference (p {'≤' if p_value <= 0.001 else '='} {p_value:.2g})"
-        if not low:
-            return f"{opening}, though no part of it is shown to be strange."
-        return f"{opening}. About {share:.0%} of it is strange ({low:.0%} to {high:.0%})."
-
     def cases(self) -> list[Case]:
-        return [Case("no drift", "sorespot.drift", "failure" if self.comparison.drifted else "passed", self.verdict())]
+        outcome = self.outcome
+        return [Case("no drift", "sorespot.drift", "passed" if outcome.passed else "failure", outcome.verdict())]
 
     def _notes(self) -> Iterator[str]:
-        comparison = self.comparison
-        if comparison.clusters.largest_effect > 1.2:
-            clusters = count(comparison.clusters.count, "cluster")
-            yield f"The {len(comparison.clusters):,} inputs compared are in {clusters}, and each counts once."
-        if not comparison.drifted:
-            return
-        kinds = [words for kind, words in _KINDS.items() if comparison.p_values[1][kind] <= CHANCE]
-        yield from [f"How: {'; '.join(kinds)}."] * bool(kinds)
+        outage = self.outcome.outage
+        if outage.has_lost_inputs:
+            yield f"The first that cannot be used: {outage.reason}"
+        if outage.failed:
+            yield "Look for a fault where the inputs are recorded or stored."
+        if self.outcome.lack:
+            yield "Give more inputs. Repeated shots and copies count as one."
+        if comparison := self.outcome.comparison:
+            yield from self._comparison_notes(comparison)
         if named := [f"{group['size']:,} ({group['name'] or 'no trait in common'})" for group in self.groups]:
             yield f"{count(len(named), 'group')} of strange inputs: {first_few(named, 3)}."
-        expected = (
-            ""
-            if self.guess is None
-            else f" `estimate` guesses an accuracy of {self.guess:.0%} here, but cannot see unknown classes."
-        )
-        yield f"Drift is not harm.{expected} An audit of 100 labels would tell it to within about 10 points."
+        if self.outcome.drifted and not outage.failed:
+            expected = ""
+            if self.guess is not None:
+                expected = f" `estimate` guesses an accuracy of {self.guess:.0%} here, but cannot see unknown classes."
+            yield f"Drift is not harm.{expected} An audit of 100 labels would tell it to within about 10 points."
+
+    def _comparison_notes(self, comparison: Comparison) -> Iterator[str]:
+        if comparison.clusters.largest_effect > _WORTH_TELLING:
+            clusters = count(comparison.clusters.count, "cluster")
+            yield f"The {len(comparison.clusters):,} inputs compared are in {clusters}, and each counts once."
+        wording = _KINDS if comparison.share.low else _KINDS_OF_A_NEW_MIX
+        kinds = dict.fromkeys(words for kind, words in wording.items() if comparison.p_values[1][kind] <= CHANCE)
+        if comparison.drifted and kinds:
+            yield f"{'The rest differs too' if self.outcome.outage.failed else 'How'}: {'; '.join(kinds)}."
 
     def _tiles(self, places: np.ndarray) -> Iterator[Tile]:
         for at, view in zip(places, previews(self.pool, self.scored.rows[places])):
@@ -145,7 +166,10 @@ class Findings:
                 tiles=partial(self._tiles, shown),
                 shows=Opens(f"See all {len(members):,}", {"group": str(group["group"])}),
             )
-        text = "Any pool has some. Inputs of the reference score about 0, and seldom above 5."
+        text = (
+            "Any pool has some. Inputs of the reference score about 0, and seldom above 5. A class that is commoner in "
+            "the pool scores higher."
+        )
         links = [("novelty.csv", "novelty.csv")]
         yield Section(
             "The strangest inputs",
@@ -163,14 +187,19 @@ class Findings:
             yield Section("The model's answers", text, table=Table(["Class", "Reference", "Pool"], rows))
 
     def report(self, step: Next | None) -> Report:
-        comparison, (share, low, high) = self.comparison, self.comparison.share
-        figures = [(f"{share:.0%}", f"of the pool is strange ({low:.0%} to {high:.0%})")] * bool(low)
-        figures.append((f"{comparison.p_values[0]:.2g}", "the chance of so large a difference without drift"))
-        level: Level = "warning" if comparison.drifted else "fine"
-        return Report(
-            self.verdict(), level, list(self._notes()), figures, list(self._sections()), step, gallery=self._gallery
-        )
+        outcome = self.outcome
+        share, low, high = outcome.share
+        figures = [(f"{share:.0%}", f"of the pool is strange ({low:.0%} to {high:.0%})")] if low else []
+        if not outcome.outage.failed:
+            figures.append((f"{outcome.p_value:.2g}", "the chance of so large a difference without drift"))
+        level: Level = "fine" if outcome.passed else "warning"
+        if not len(self.scored.rows):
+            return Report(outcome.verdict(), level, list(self._notes()), figures, [], step)
+        sections = list(self._sections())
+        return Report(outcome.verdict(), level, list(self._notes()), figures, sections, step, gallery=self._gallery)
 
     def _gallery(self) -> Gallery:
-        rows, scores, groups = (column[self.order] for column in vars(self.scored).values())
-        return Gallery(self.pool, rows, {"score": scores, "group": [str(group or "") for group in groups.tolist()]})
+        groups = [str(group or "") for group in self.scored.groups[self.order].tolist()]
+        return Gallery(
+            self.pool, self.scored.rows[self.order], {"score": self.scored.scores[self.order], "group": groups}
+        )
