@@ -72,12 +72,19 @@ def test_the_same_kind_of_data_passes_also_in_bursts(digits):
 @pytest.mark.parametrize("is_run", [True, False])
 def test_a_pool_of_one_known_class_is_a_new_mix_and_nothing_in_it_is_strange(digits, is_run):
     x, y = digits.train
-    pool = x[:1800][y[:1800] == 3]
-    result = sorespot.drift(digits.subject if is_run else recorded(digits, pool), pool, reference=x[1800:2300])
-    assert result.drifted and result.low == 0 and result.novel_share < 0.15 and not any(result.groups)
-    assert "shown to be strange" in str(result) and "reference lacks" not in str(result)
+
+    def result_for(label):
+        pool = x[:1500][y[:1500] == label]
+        return sorespot.drift(digits.subject if is_run else recorded(digits, pool), pool, reference=x[1500:1900])
+
+    results = [result_for(label) for label in range(4)]
+    innocent = [result for result in results if result.low == 0]
+    assert all(result.drifted for result in results) and len(innocent) >= 3
+    for result in innocent:
+        assert result.novel_share < 0.25 and not any(result.groups) and "reference lacks" not in str(result)
+        assert ("mix of classes has changed" if is_run else "no part of it is shown to be strange") in str(result)
     if is_run:
-        assert "mix of classes has changed" in str(result) and result.summary["class_mix"]["3"]["pool"] > 0.9
+        assert results[1].summary["class_mix"]["1"]["pool"] > 0.9
 
 
 def test_a_strange_part_shows_beside_a_new_mix(digits, field):

@@ -50,6 +50,7 @@ def strange_share(
     usual: np.ndarray,
     usual_clusters: Clusters,
     weights: np.ndarray | None = None,
+    chance: float = CHANCE,
 ) -> Rate:
     """The share of rows that are not like the `usual` ones, of which each counts by its weight.
 
@@ -60,6 +61,6 @@ def strange_share(
     order = np.argsort(usual)
     cuts = usual[order][np.searchsorted(weights[order].cumsum() / weights.sum(), _CUTS)]
     counts = [(Count.of(scores <= cut, clusters), _share_below(usual <= cut, usual_clusters, weights)) for cut in cuts]
-    surest = max((_missing(*pair, CHANCE / 2 / len(cuts) ** 0.5) for pair in counts), key=lambda rate: rate.low)
-    high = max(_missing(*counts[0], CHANCE / 2).high / (1 - _MOST_HIDDEN), surest.high)
+    surest = max((_missing(*pair, chance / 2 / len(cuts) ** 0.5) for pair in counts), key=lambda rate: rate.low)
+    high = max(_missing(*counts[0], chance / 2).high / (1 - _MOST_HIDDEN), surest.high)
     return Rate(*np.clip([surest.value, surest.low, high], 0, 1).tolist())

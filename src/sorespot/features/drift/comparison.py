@@ -9,12 +9,13 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
 from sorespot.core.neural.novelty import Novelty, Seen
-from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.clusters import CHANCE, Clusters
 from sorespot.core.stats.mixtures import shuffled_p_values, strange_share
 from sorespot.core.stats.rates import Rate
 
 ALARM = 0.03
 """The p-value at which drift is declared. It is below 5%, since repeated shots are never all found."""
+_NEW_MIX_ALONE = 0.01  # the chance that contrasts may have of showing a strange part where there is none
 _MOST_GROUPS = 6
 _SMALLEST_GROUP = 12  # on average
 _USUAL = 0.9
@@ -91,8 +92,8 @@ class Comparison:
         here = self.in_pool
         weights = self.novelty.reference_weights(self.answers)
         by_score, by_contrast = (
-            strange_share(values[here], self.clusters[here], values[~here], self.clusters[~here], weights)
-            for values in (self.novelty.scores, self.novelty.contrasts)
+            strange_share(values[here], self.clusters[here], values[~here], self.clusters[~here], weights, chance)
+            for values, chance in ((self.novelty.scores, CHANCE), (self.novelty.contrasts, _NEW_MIX_ALONE))
         )
         # No weights undo a new mix wholly. Contrasts are hardly moved by one, but show only part of what is strange.
         if self.drifted and by_score.low and by_contrast.low:
