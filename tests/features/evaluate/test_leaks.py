@@ -56,7 +56,7 @@ def test_digits_that_only_look_alike_are_not_accused(digits):
 
 
 def leaks_among(x, train, folder):
-    result = sorespot.evaluate(subject_for(AlwaysTheFirst(), 64), (x, np.arange(len(x)) % 2), train=train, out=folder)
+    result = sorespot.evaluate(subject_for(AlwaysTheFirst(), 64), (x, np.zeros(len(x), int)), train=train, out=folder)
     return {int(row["id"]): int(row["train_id"]) for row in rows_of(folder / "leaks.csv")}, result
 
 

@@ -54,10 +54,9 @@ class Comparison:
     def clusters(self) -> Clusters:
         return self.novelty.clusters
 
-    @property
-    def cluster_counts(self) -> tuple[int, int]:
-        """Of the pool, and of the reference."""
-        return self.clusters[self.in_pool].count, self.clusters[~self.in_pool].count
+    def on_each_side(self, clusters: Clusters) -> tuple[int, int]:
+        """How many of them the pool has, and the reference."""
+        return clusters[self.in_pool].count, clusters[~self.in_pool].count
 
     @cached_property
     def _tested(self) -> np.ndarray:

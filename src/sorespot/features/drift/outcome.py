@@ -33,7 +33,8 @@ class Outcome:
         """Why the data cannot tell. It is empty where it can."""
         if self.drifted or not self.comparison:
             return ""
-        sides = zip(("pool", "reference"), self.comparison.cluster_counts, (_FEWEST_IN_POOL, _FEWEST_IN_REFERENCE))
+        counts = self.comparison.on_each_side(self.comparison.first_clusters)
+        sides = zip(("pool", "reference"), counts, (_FEWEST_IN_POOL, _FEWEST_IN_REFERENCE))
         return ", and ".join(
             f"the {side} has only {count(found, 'distinct input')} where it takes {fewest}"
             for side, found, fewest in sides

@@ -163,7 +163,7 @@ class Sample:
 
 def _if_testable(comparison: Comparison, outage: Outage) -> Comparison | None:
     """Too few clusters are refused, unless an outage already gives the verdict."""
-    fewest = min(comparison.cluster_counts) if comparison.in_pool.any() else 0
+    fewest = min(comparison.on_each_side(comparison.clusters)) if comparison.in_pool.any() else 0
     if fewest >= FEWEST_CLUSTERS:
         return comparison
     if outage.failed:

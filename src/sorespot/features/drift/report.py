@@ -142,9 +142,9 @@ class Findings:
             yield f"Drift is not harm.{expected} An audit of 100 labels would tell it to within about 10 points."
 
     def _comparison_notes(self, comparison: Comparison) -> Iterator[str]:
-        if comparison.clusters.largest_effect > _WORTH_TELLING:
-            clusters = count(comparison.clusters.count, "cluster")
-            yield f"The {len(comparison.clusters):,} inputs compared are in {clusters}, and each counts once."
+        if comparison.first_clusters.largest_effect > _WORTH_TELLING:
+            clusters = count(comparison.first_clusters.count, "cluster")
+            yield f"The {len(comparison.in_pool):,} inputs compared are in {clusters}, and each counts once."
         wording = _KINDS if comparison.share.low else _KINDS_OF_A_NEW_MIX
         kinds = dict.fromkeys(words for kind, words in wording.items() if comparison.p_values[1][kind] <= CHANCE)
         if comparison.drifted and kinds:
