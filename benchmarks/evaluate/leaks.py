@@ -1,6 +1,7 @@
 """Copies of training inputs are planted among new ones. How many are found, and how many new ones accused?"""
 
 import io
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -68,34 +69,41 @@ def _sets(shared):
     }
 
 
+def _picture(source, row):
+    if file := source.file(row):
+        return Image.open(file).convert("RGB")
+    return Image.fromarray(source.medium.export(source.read(np.array([row])).x)[0].squeeze())
+
+
 def plant(train, folder, rng):
     """Each file's name gives its kind and its original."""
     for number, row in enumerate(rng.choice(len(train), _EACH_KIND * len(KINDS), replace=False).tolist()):
-        kind, file = number % len(KINDS), train.file(row)
+        kind = number % len(KINDS)
         path = folder / f"{kind}-{row}.png"
         if train.medium.name == "audio":
-            write_copied_clip(path, file, KINDS[kind], rng)
+            write_copied_clip(path, train.file(row), KINDS[kind], rng)
         else:
-            stored = None if file else train.medium.export(train.read(np.array([row])).x)[0].squeeze()
-            copied_picture(Image.open(file).convert("RGB") if file else Image.fromarray(stored), KINDS[kind], rng).save(
-                path
-            )
+            copied_picture(_picture(train, row), KINDS[kind], rng).save(path)
 
 
 def measured(medium, train, new):
-    rng, train, new = np.random.default_rng(0), open_data(train, medium), open_data(new, medium)
-    with tempfile.TemporaryDirectory() as folder:
-        plant(train, Path(folder), rng)
-        copies = open_data(folder, medium)
-        found = find_leaks(copies, np.arange(len(copies)), train)
-    kinds = [int(copies.ids[row][0]) for row in found.rows]
-    rows = np.sort(rng.permutation(len(new))[:_MOST_NEW])
-    accused = find_leaks(new, rows, train)
-    pairs = [
-        [new.ids[a], train.ids[b], float(c)] for a, b, c in zip(accused.rows, accused.train_rows, accused.similarity)
-    ]
-    shares = (np.bincount(kinds, minlength=len(KINDS)) / _EACH_KIND).tolist()
-    return {"found": shares, "accused": len(pairs) / len(rows), "train": len(train), "pairs": pairs}
+    """The copies are sought among the new inputs, since those show how near separate ones come."""
+    rng = np.random.default_rng(0)
+    train = open_data(train, medium)
+    new = open_data(new, medium)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        plant(train, folder, rng)
+        rows = rng.permutation(len(new))[:_MOST_NEW].tolist()
+        for row in rows:
+            if file := new.file(row):
+                shutil.copy(file, folder / f"{len(KINDS)}-{row}{file.suffix}")
+            else:
+                _picture(new, row).save(folder / f"{len(KINDS)}-{row}.png", compress_level=1)
+        both = open_data(folder, medium)
+        found = find_leaks(both, np.arange(len(both)), train)
+    *copies, accused = np.bincount([int(both.ids[row][0]) for row in found.rows], minlength=len(KINDS) + 1).tolist()
+    return {"found": [count / _EACH_KIND for count in copies], "accused": accused / len(rows), "train": len(train)}
 
 
 def leaks(shared):

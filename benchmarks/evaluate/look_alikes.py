@@ -106,7 +106,9 @@ def _cells(shared, elpv):
 
 def _copies_of_cells(elpv):
     x, _, train, _ = _split_cells(elpv)
-    return leaks.measured(medium_of(validated({"image": {"channels": 1, "size": 224}}, "cells")), train, x[:1])["found"]
+    return leaks.measured(medium_of(validated({"image": {"channels": 1, "size": 224}}, "cells")), train, x[:500])[
+        "found"
+    ]
 
 
 def separate(shared, elpv):

@@ -14,6 +14,7 @@ from torch import Tensor
 from sorespot.core import notices, store
 from sorespot.core.data import Source
 from sorespot.core.errors import count
+from sorespot.core.medium.copies import COPYING_MISFIT
 from sorespot.core.neural.neighbours import nearest
 
 _CANDIDATES = 5
@@ -26,6 +27,9 @@ _CLEAR_LEAD = 0.2
 """A copy's misfit is at most this share of a look-alike's."""
 _LEAST_LEAD = 0.6  # the same, where copying itself may cost more than that
 _CLOSEST_LOOK_ALIKES = 0.02  # the share of the inputs whose look-alikes show how near separate inputs can come
+_NEAR_MISS = 0.15
+_COMMON_NEAR_MISSES = 0.05  # of the inputs
+_FEWEST_NEAR_MISSES = 3
 _NEARLY_THE_SAME = 5e-4
 
 
@@ -151,6 +155,19 @@ def _of_look_alikes(misfits: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     return np.asarray(np.median(np.where(is_repeat, 1, misfits), 1))
 
 
+def _limits(best: np.ndarray, usual: np.ndarray, copying_misfit: np.ndarray, widest: float) -> np.ndarray:
+    """The largest misfit that each input may have as a copy.
+
+    An input may have one close look-alike and no other, so the rest of the data must show how near those come.
+    """
+    closest = np.quantile(usual, _CLOSEST_LOOK_ALIKES)
+    # Where many inputs only just fail to be copies, some will only just pass.
+    near_misses = (best > widest) & (best <= _NEAR_MISS)
+    are_common = near_misses.sum() >= max(_FEWEST_NEAR_MISSES, _COMMON_NEAR_MISSES * len(best))
+    limits = copying_misfit if are_common else np.maximum(copying_misfit, _CLEAR_LEAD * closest)
+    return np.asarray(limits.clip(max=np.clip(_LEAST_LEAD * closest, COPYING_MISFIT, widest)))
+
+
 def find_leaks(source: Source, rows: np.ndarray, train: Source) -> Leaks:
     """Which of these rows of `source` are copies of rows of `train`."""
     found = _LookedUp.of(source, rows, _Originals.of(train))
@@ -158,9 +175,7 @@ def find_leaks(source: Source, rows: np.ndarray, train: Source) -> Leaks:
     best = misfits.min(1)
     usual = _of_look_alikes(misfits, found.candidates)
     widest = 1 - source.medium.copies.least_likeness
-    # An input may have one close look-alike and no other, so the closest in all the data set a limit too.
-    closest = np.quantile(usual, _CLOSEST_LOOK_ALIKES)
-    limit = found.copying_misfit.clip(_CLEAR_LEAD * closest, _LEAST_LEAD * closest).clip(max=widest)
+    limit = _limits(best, usual, found.copying_misfit, widest)
     is_copy = (best <= limit) & (best <= _CLEAR_LEAD * usual) & (usual > found.copying_misfit)
 
     # The other candidates may be versions of the same input. Then a distant one is not alike at all.

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 from torch import Tensor
 
-_COPYING_MISFIT = 0.002
+COPYING_MISFIT = 0.002
+"""The likeness that even careful copying may cost."""
 
 
 class CopyFinder(ABC):
@@ -13,8 +14,8 @@ class CopyFinder(ABC):
     """That a copy has."""
 
     def copying_misfit(self, x: Tensor, sizes: np.ndarray | None) -> np.ndarray:
-        """For each input, the likeness that even careful copying may cost. `sizes` are as in `Fitted`."""
-        return np.full(len(x), _COPYING_MISFIT)
+        """`COPYING_MISFIT` for each input, or more where it is easily spoilt. `sizes` are as in `Fitted`."""
+        return np.full(len(x), COPYING_MISFIT)
 
     @abstractmethod
     def keys(self, x: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_SMALLEST_GROUP = 12  # fewer inputs do not show how much a cell varies
+_SMALLEST_GROUP = 7  # fewer inputs do not show how much a cell varies
+_FEWEST_INPUTS = 12  # that have one backdrop, or that it takes to learn one of its moves
 _MOST_GROUPS = 100  # with more groups than this, an interval loses little by taking each for one scene
 _MOST_SAMPLED = 500
 _ROWS_AT_ONCE = 2**15
@@ -50,7 +51,7 @@ class _Backdrop:
         noise = _noise(cells - centre, _LEAST_NOISE * float(centre.abs().median()) + 1e-6)
         deviations = (cells - centre) / noise
         moves = torch.linalg.svd(deviations.clamp(-_USUAL, _USUAL), full_matrices=False).Vh
-        moves = moves[: min(_MOVES, len(cells) // _SMALLEST_GROUP)]
+        moves = moves[: min(_MOVES, len(cells) // _FEWEST_INPUTS)]
         return cls(centre, noise, moves, _noise(deviations - deviations @ moves.T @ moves, _LEAST_AT_REST))
 
     def is_behind(self, cells: Tensor) -> Tensor:
@@ -79,7 +80,7 @@ def _have_own_marks(places: np.ndarray) -> bool:
 
 def _have_mixed_labels(labels: np.ndarray) -> bool:
     counts = np.unique(labels[labels >= 0], return_counts=True)[1]
-    return bool(counts.sum() >= _SMALLEST_GROUP and 1 - counts.max() / counts.sum() >= _LEAST_RELABELLED)
+    return bool(counts.sum() >= _FEWEST_INPUTS and 1 - counts.max() / counts.sum() >= _LEAST_RELABELLED)
 
 
 def shared_backdrops(cells: Tensor, groups: np.ndarray, labels: np.ndarray) -> Iterator[np.ndarray]:
@@ -96,7 +97,7 @@ def shared_backdrops(cells: Tensor, groups: np.ndarray, labels: np.ndarray) -> I
             continue
         backdrop = _Backdrop.of(_sampled(cells, members))
         has_it = torch.cat([backdrop.is_behind(part) for part in cells.split(_ROWS_AT_ONCE)]).numpy()
-        if len(found := np.flatnonzero(has_it & is_left)) < _SMALLEST_GROUP:
+        if len(found := np.flatnonzero(has_it & is_left)) < _FEWEST_INPUTS:
             continue
         if _have_mixed_labels(labels[found]) or _have_own_marks(backdrop.marks(_sampled(cells, found))):
             rows = np.flatnonzero(np.isin(groups, groups[found]))
