@@ -110,7 +110,7 @@ def _misfit_notes(comparison: Comparison, allow_chance: bool) -> list[str]:
     request = comparison.request
     old, new = (None, None) if is_chosen_to_fail(request.source) else comparison.misfits()
     if old and not allow_chance:
-        raise old.refusal(f"{'like NEW, ' if new else ''}OLD ({request.old.name})")
+        raise old.refusal(f"OLD ({request.old.name}){', like NEW,' if new else ''}")
     return [misfit.words(role) for role, misfit in (("OLD", old), ("NEW", new)) if misfit]
 
 

@@ -24,9 +24,10 @@ _NORMALISATIONS = (
 )
 _CLEAR_GAIN = 0.1  # as a share of the card's own AP
 _CLEAR_ERRORS = 2.5  # standard errors of the gain
+_LEAST_GAIN = 0.002
 _MOST_ROUNDS = 3
 _FEWEST_PHOTOS = 5
-_MOST_OBJECTS = 3000
+_MOST_OBJECTS = 5000
 """That a card is tried on. More only cost time, and a wrong card can make every box overlap every other."""
 
 
@@ -71,12 +72,25 @@ def _rivals(detector: Detector) -> Iterator[Rival]:
         yield from (Rival("normalisation", {"image": one}) for one in suited if one != own)
 
 
-def _fit(runner: DetectorRunner, photos: Photos, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """AP from IoU 0.5 to 0.95 with all classes as one, so that their order has no part in it. For each draw."""
+def _matched(runner: DetectorRunner, photos: Photos, rows: np.ndarray) -> Matched:
+    """With all classes as one, so that their order has no part in it."""
     truth = photos.labelled_boxes[np.isin(photos.labelled_boxes.photo, rows)]
     found = runner.subject.found_on(runner, photos, rows)[0]
-    matched = Matched.of(replace(truth, label=0 * truth.label), replace(found, label=0 * found.label), 1)
+    return Matched.of(replace(truth, label=0 * truth.label), replace(found, label=0 * found.label), 1)
+
+
+def _fit(matched: Matched, draws: np.ndarray | None = None) -> np.ndarray:
+    """AP from IoU 0.5 to 0.95, for each draw."""
     return np.nan_to_num(average_precisions(matched, draws=draws)[:, 0].mean(1))
+
+
+def _gains(own: Matched, other: Matched, rows: np.ndarray, seed: int) -> bool:
+    """Whether the other card fits better, by more than chance."""
+    if _fit(other)[0] - _fit(own)[0] <= _LEAST_GAIN:
+        return False
+    draws = by_photo(draws_of(Clusters.independent(len(rows)), seed), rows)
+    gains = _fit(other, draws) - _fit(own, draws)
+    return bool(gains[0] > _CLEAR_ERRORS * gains[1:].std())
 
 
 def better_cards(runner: DetectorRunner, photos: Photos, rows: np.ndarray) -> tuple[Detector, list[Rival]]:
@@ -85,20 +99,18 @@ def better_cards(runner: DetectorRunner, photos: Photos, rows: np.ndarray) -> tu
     detector = runner.subject
     objects = np.bincount(photos.labelled_boxes.photo, minlength=len(photos))[rows]
     rows = rows[: max(_FEWEST_PHOTOS, int(np.searchsorted(objects.cumsum(), _MOST_OBJECTS)))]
-    draws = by_photo(draws_of(Clusters.independent(len(rows)), runner.seed), rows)
     found: list[Rival] = []
-    own = _fit(runner, photos, rows, draws)
+    own = _matched(runner, photos, rows)
     for _ in range(_MOST_ROUNDS):
+        untried = [rival for rival in _rivals(detector) if rival.kind not in {one.kind for one in found}]
         gains = []
-        for rival in notices.track(
-            [r for r in _rivals(detector) if r.kind not in {f.kind for f in found}], "other cards"
-        ):
+        for rival in notices.track(untried, "other cards"):
             try:
-                fit = _fit(replace(runner, subject=detector.amended(rival.keys)), photos.twin(), rows, draws)
+                other = _matched(replace(runner, subject=detector.amended(rival.keys)), photos.twin(), rows)
             except InputError:  # under such a card its outputs make no sense
                 continue
-            if fit[0] - own[0] > max(_CLEAR_ERRORS * (fit - own)[1:].std(), 0.002):
-                gains.append((replace(rival, before=float(own[0]), after=float(fit[0])), fit))
+            if _gains(own, other, rows, runner.seed):
+                gains.append((replace(rival, before=float(_fit(own)[0]), after=float(_fit(other)[0])), other))
         if not gains:
             break
         best, own = max(gains, key=lambda gain: gain[0].after)
