@@ -133,7 +133,7 @@ def _gate_on(measure: Measure | None, comparison: Comparison, kind: type[Scoreca
 
 def _threshold_note(threshold: object, gate: Gate, kind: type[Scorecard]) -> str:
     note = f"NEW has no threshold of its own, so it is judged at OLD's, {threshold:g}."
-    if gate.passed:
+    if gate.passed or gate.headline.change is None:
         return note
     return f"{note} If it will run at another, put that in its card. --measure {kind.WITHOUT_THRESHOLD[0]} needs none."
 
