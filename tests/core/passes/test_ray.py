@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from blocks import Blocks, export, written
 
 import sorespot
 from sorespot.core.model import Recipe
@@ -99,12 +100,16 @@ def test_ray_stays_on_loopback_and_gives_the_same_results_even_if_a_worker_dies(
         tests = sorespot.generate(digits.card, pool, eps=0.1, limit=30, **options)
         return set(picked.ids), list(zip(tests.seed_ids, tests.predicted))
 
+    photos = Blocks.drawn(tmp_path / "photos", 20)
+    detector, labels = export(tmp_path / "blocks.onnx"), written(photos.folder / "labels.json", photos.coco())
+
     with on_cluster(Runner(recipe.build()), recipe, "local") as cluster:
         assert [node["NodeManagerAddress"] for node in cluster.workers.ray.nodes()] == ["127.0.0.1"]
         assert cluster.workers.workers >= 2
         commands = [" ".join(process.cmdline()) for process in psutil.Process().children()]
         assert not any("dashboard.py" in command for command in commands), "the API server is what probes"
         assert results(ray="local") == results()
+        assert sorespot.evaluate(detector, labels, ray="local").map == pytest.approx(1)
     assert grave.exists() and len((tmp_path / "sitecustomize.py.loaded").read_text().split()) > 4, "workers are guarded"
     assert "RAY_USAGE_STATS_ENABLED" not in os.environ
     assert [log.read_text() for log in tmp_path.glob("*.refused")] == []

@@ -1,5 +1,6 @@
 """`diff --measure`, and what a gate on costs must not pass."""
 
+import json
 from xml.etree import ElementTree
 
 import numpy as np
@@ -79,6 +80,10 @@ def test_the_cheapest_threshold_is_on_the_column_that_is_given(tmp_path):
     assert (result.summary["best_constant"], result.summary["best_constant_cost"]) == ("defect", 1 - Y.mean())
     again = sorespot.evaluate("predictions:scores.csv", "parts.npz", cost="defect=10", card={"threshold": threshold})
     assert again.summary["cost"] == pytest.approx(least)
+    # Stored audits number the classes in the alphabet's order, whichever the column is.
+    sorespot.select("predictions:scores.csv", "parts.npz", audit=20, out="round")
+    drawn = json.loads((tmp_path / "round/audit-design.json").read_text())["drawn"]
+    assert drawn["predicted"] == (chance[drawn["row"]] < 0.5).tolist()
 
 
 def test_a_passing_gate_has_its_notes_in_junit():

@@ -41,6 +41,8 @@ class Classes:
     """Whether a person who labels an input may tick more than one."""
     none = "_other"
     """The answer for an input to which none applies."""
+    are_stored_reversed = False
+    """Whether run folders number them from the last."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names: Sequence[str] = tuple(names)
@@ -110,6 +112,8 @@ class Classes:
 
     def as_numbers(self, y: np.ndarray) -> list[int]:
         """Each label as one whole number, which is how an audit's design stores it."""
+        if self.are_stored_reversed:
+            y = np.where(y < 0, y, len(self.names) - 1 - y)
         return list(y.tolist())
 
     def named(self, texts: Sequence[str], where: Callable[[int], str]) -> np.ndarray:

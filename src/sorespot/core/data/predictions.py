@@ -75,7 +75,7 @@ class Predictions:
     order_is_stated: bool = False
     """Whether the user gave the order of its classes."""
     in_sorted_order: tuple[Sequence[str], np.ndarray] | None = None
-    """Its classes and scores, where one column put them in another order. Its stored fingerprint is of these."""
+    """Its classes and scores, where one column put them in another order. Run folders store these."""
 
     @property
     def is_hard(self) -> bool:

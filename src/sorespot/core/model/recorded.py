@@ -79,6 +79,7 @@ class Recorded(Subject):
     def __init__(self, encoder: RecordedEncoder, viewer: Subject) -> None:
         super().__init__(encoder)
         self.predictions, self.viewer, self.budget = encoder.predictions, viewer, viewer.budget
+        self.classes.are_stored_reversed = self.predictions.in_sorted_order is not None
         self.has_embedding = not isinstance(viewer.encoder, _Blind)
         self._places: dict[Source, np.ndarray] = {}
 

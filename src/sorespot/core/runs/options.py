@@ -99,7 +99,7 @@ trials : path or list of (answer, a, b), optional
     For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
 cluster : str, optional
     A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
-    copies and repeated shots are found.
+    copies and repeated shots are found. "none" says that the rows are independent.
 cost : str, list of str or dict, optional
     What a mistake costs, by the input's true class, as in "defect=20" or ``{"defect": 20}``. Others cost 1.
 allow_chance : bool, default False
