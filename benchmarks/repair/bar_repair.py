@@ -120,7 +120,8 @@ def repaired(shared, bar, seed, asked, with_train=False, shift=0):
     folder = project(shared, bar, seed)
     card, data = folder / "model.toml", folder / "data"
     options = {"seed": seed, "quiet": True, "overwrite": True}
-    picks = sorespot.select(card, folder / "pool", reference=data, out=folder / asked, **ROUNDS[asked], **options)
+    out = folder / asked / "round"  # side by side, one round's audit would be kept out of the others
+    picks = sorespot.select(card, folder / "pool", reference=data, out=out, **ROUNDS[asked], **options)
     answers = {
         photo: CLASSES[(CLASSES.index(class_of(photo)) + shift) % len(CLASSES)]
         for photo in (*picks.ids, *picks.audit_ids)

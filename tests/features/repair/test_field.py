@@ -208,6 +208,14 @@ def test_an_audit_counts_the_rows_that_were_left_unanswered_against_the_repair()
     assert result.after["audit_accuracy"] == 1 and not result.passed and "rest of the audit" in str(result)
 
 
+def test_an_audit_of_which_only_errors_are_answered_does_not_accuse_the_answers():
+    y = truth()
+    old = np.where(spoilt(y, 0.3) == y, y, y ^ 1)
+    asked = Round.on(spelled(old, y, second=y), audit=300)
+    right = [sample for sample in asked.picks.audit_ids if old[int(sample)] == y[int(sample)]]
+    assert asked.repaired(y, skipped=right).passed
+
+
 def test_a_copy_that_breaks_more_labels_than_it_mends_is_not_written():
     y = truth()
     result = Round.on(spelled(spoilt(y, 0.03), spoilt(y, 0.035, seed=2)), budget=4, audit=POOL - 4).repaired(y)

@@ -62,6 +62,11 @@ def test_picks_that_are_all_misses_of_one_class_are_not_refused():
     assert vetted(logits, y).is_refused
 
 
+def test_a_few_answers_that_show_nothing_are_not_refused():
+    logits, y = scored(10, 20, skill=0)
+    assert not vetted(logits, y).is_refused
+
+
 def test_a_rare_class_bears_a_sample_out():
     y = (torch.arange(100) < 4).long()
     assert vetted(torch.randn(100, 2) + 4 * torch.eye(2)[y], y).is_borne_out

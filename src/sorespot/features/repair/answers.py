@@ -43,6 +43,11 @@ class Rounds:
         is_answered = is_known(self.audited.y) | equal(self.audited.y, OTHER)
         return np.flatnonzero((self.audit_weights > 0) & ~is_answered)
 
+    @property
+    def is_audit_fair(self) -> bool:
+        """Whether its answered rows are like a sample. A few of them may have been answered as picks."""
+        return bool(2 * len(self.unanswered_audit) < np.count_nonzero(self.audit_weights))
+
 
 def pool_of(selections: Sequence[Run]) -> str:
     path, *others = {run.summary["data"]["pool"]["path"] for run in selections}

@@ -138,7 +138,7 @@ class TreatmentPlan:
     def add_answers(self, rounds: Rounds, are_trusted: bool) -> None:
         """A large network's stages hold answers out as they go. A small one does so here, unless an audit judges."""
         is_large = has_many_weights(self.subject)
-        if not is_large and (rounds.at_random or not rounds.audit_weights.any()):
+        if not is_large and (rounds.at_random or not rounds.is_audit_fair):
             self._held_folds = TUNING_FOLD, JUDGING_FOLD
         answers, unseen = self.holdout.admit_answers(rounds.answers, self._held_folds)
         audit = self.holdout.judging("audit", rounds.audited) if len(rounds.audited.rows) else None
@@ -150,7 +150,9 @@ class TreatmentPlan:
 
         if are_trusted:
             notices.skip("the answers", "--trust-answers takes them as right")
-        self.field = Field(rounds, answers, unseen, audit, vetted(answers, not rounds.at_random), vetted(audit, False))
+        answers_vetted = vetted(answers, are_picks=not rounds.at_random)
+        audit_vetted = vetted(audit, are_picks=not rounds.is_audit_fair)
+        self.field = Field(rounds, answers, unseen, audit, answers_vetted, audit_vetted)
         if not is_large:
             self.remedies.append(remedies.mutation(loaded(self.subject, [answers.without(*self._held_folds)])))
 

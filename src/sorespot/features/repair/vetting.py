@@ -23,6 +23,8 @@ _BEYOND_CHANCE = float(ndtri(0.99))
 """In standard deviations."""
 _WHOLESALE = 0.8
 """Of the answers. A change of field can confuse some classes with others, but seldom nearly all."""
+_FEWEST_TO_REFUSE = 50
+"""Distinct answers. Fewer right ones often show no more than chance, where the model is mostly wrong."""
 _TIE_BREAK = 1e-6
 
 
@@ -127,7 +129,11 @@ def vet(subject: Subject, answers: Part, are_picks: bool, data: Part) -> Vetting
         if share > 0:
             objection = f"the model's scores fit the answers clearly better if one reads {readings}"
             return Vetting(is_borne_out, objection, is_refused=share >= _WHOLESALE)
-    if not is_borne_out and _mostly_disagrees(subject, answers, are_picks):
+    if (
+        not is_borne_out
+        and answers.clusters.count >= _FEWEST_TO_REFUSE
+        and _mostly_disagrees(subject, answers, are_picks)
+    ):
         objection = "the model's scores fit the answers no better than chance, as if those were in the wrong rows"
         return Vetting(is_borne_out, objection, is_refused=True)
     return Vetting(is_borne_out)
