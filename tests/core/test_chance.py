@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scripted import giving, numbered, saying
+from scripted import giving, numbered, saying, tagging
 
 import sorespot
 from sorespot.core.chance import misfit_of
@@ -45,6 +45,19 @@ def test_a_model_whose_scores_rank_well_is_judged_though_it_never_reaches_its_th
     model = giving((2 * y - 5 + np.random.default_rng(0).normal(size=400) / 2)[:, None])
     assert sorespot.evaluate(model, (numbered(400), y)).recall["1"] == 0
     assert sorespot.diff(model, model, (numbered(400), y)).verdict == "equivalent"
+    assert len(sorespot.replay(model, (numbered(400), y)).failed) == 80
+
+
+def test_a_new_model_at_chance_does_not_pass_by_beating_a_worse_one():
+    tags = np.random.default_rng(0).integers(2, size=(400, 4))
+    with pytest.raises(sorespot.InputError, match="NEW"):
+        sorespot.diff(tagging(1 - tags), tagging(tags[::-1]), (numbered(400), tags))
+
+
+def test_precision_is_untested_where_nothing_is_known_to_lack_a_label():
+    known = np.where(np.eye(3)[np.arange(300) % 3], 1, np.nan)
+    rules = ("precision[*]>=0.9", "f1>=0.9", "recall[*]>=0.9")
+    assert sorespot.evaluate(tagging(np.ones((300, 3))), (numbered(300), known), require=rules).broken == rules[:2]
 
 
 def test_a_gate_that_fails_says_why_and_one_that_would_hold_is_refused():

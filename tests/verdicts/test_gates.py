@@ -131,6 +131,20 @@ def test_rows_that_old_lacks_never_count_for_new(case):
     assert same.verdict not in ("better", "worse") and same.change == pytest.approx(0, abs=0.01)
 
 
+def test_rows_that_both_lack_hide_no_errors(case):
+    short = replace(RIGHT, lacks=EVERY_ROW >= ROWS // 2)
+    model = case.model(short)
+    assert not passes(lambda: sorespot.diff(model, case.model(short), case.sound_data, tolerance=TOLERANCE))
+    baseline = sorespot.replay(model, case.sound_data, out="baseline")
+    worse = case.model(RIGHT.wrong_on(short.lacks & A_FIFTH))
+    assert not passes(lambda: sorespot.replay(worse, case.sound_data, baseline=baseline, max_failures=0))
+
+
+def test_models_without_a_threshold_are_compared_at_one(case):
+    first, second = (case.model(replace(RIGHT, scale=0.99)) for _ in range(2))
+    assert sorespot.diff(first, second, case.sound_data, tolerance=TOLERANCE).verdict == "equivalent"
+
+
 def test_data_that_does_not_fit_is_refused_with_a_cause(case):
     data = case.data(labelled_as=np.random.default_rng(1).permutation(ROWS))
     for command in (sorespot.evaluate, sorespot.replay):

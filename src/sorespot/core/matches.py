@@ -114,6 +114,10 @@ class Matches:
         hits, size, called, missed = (np.bincount(v[v >= 0], minlength=classes) for v in columns)
         return hits, size, called + ((~self.answered).sum() - missed) * (size + called > 0)
 
+    def negatives(self, classes: int) -> np.ndarray:
+        """For each class, the inputs that are known to lack it."""
+        return np.asarray(self.labelled.sum() - self.class_counts(classes)[1])
+
     def having(self, classes: int) -> Iterator[tuple[np.ndarray, Clusters]]:
         """For each class, whether each input that has it was called it."""
         return ((self.right[at], self.clusters[at]) for at in places_by_value(self.truth, classes))

@@ -61,12 +61,19 @@ def test_boxes_of_an_unlisted_class_are_false_where_only_the_new_model_has_them(
 
 
 def test_photos_that_the_old_file_may_lack_do_not_count_for_the_new():
-    short = [box for box in FOUND if box["image_id"] <= 300]
+    short = [box for box in FOUND if box["image_id"] % 4]
     poorer = [box for at, box in enumerate(FOUND) if at % 8]
     with pytest.raises(sorespot.InputError, match="has no box on 100 photos"):
         diff(poorer, short)
     listed = LABELS | {"annotations": short}
     assert diff(poorer, listed).verdict == "better"
+    assert diff(poorer, [box for box in FOUND if box["image_id"] <= 300]).verdict == "worse"
+
+
+def test_a_file_that_was_cut_at_a_score_gives_a_threshold_just_below_it():
+    faint = [box | {"bbox": [0, 0, 9, 9], "score": 0.3} for box in FOUND]
+    result = diff(FOUND + faint)
+    assert result.verdict == "equivalent" and 0.45 <= result.summary["new"]["threshold"] < 0.5
 
 
 @pytest.mark.parametrize(
@@ -104,6 +111,10 @@ def test_a_sample_of_labels_is_weighted_back_to_all_photos():
         assert result.low < truth < result.high and result.change == pytest.approx(truth, abs=0.015)
     alone = sorespot.diff(saved("old", FOUND), saved("new", new), shutil.copy(export, "alone.json"))
     assert alone.change < 2 * truth
+    top = [box for box in boxes if f"p{box['image_id']}.jpg" in asked.to_label[:30]]
+    written(export, LABELS | {"images": images, "annotations": top})
+    unfinished = sorespot.diff(saved("old", FOUND), saved("new", new), export)
+    assert "its last 70 photos" in str(unfinished) and unfinished.low < truth < unfinished.high
 
 
 def test_the_order_of_the_photos_does_not_move_the_interval():
@@ -171,7 +182,8 @@ def test_a_torch_detector_is_batched_and_cached(blocks, batches):
     assert sorespot.evaluate(InBatches(), blocks.labels, **options).map == pytest.approx(1) and not batches
 
 
-def test_a_detector_that_answers_only_the_first_of_a_batch_runs_on_one_at_a_time(blocks):
+def test_a_detector_that_answers_only_the_first_of_a_batch_runs_on_one_at_a_time(blocks, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     result = sorespot.evaluate(ByColour("torchvision"), blocks.labels, task="detection", batch_size=4)
     assert result.map == pytest.approx(1) and "one at a time" in result.summary["warnings"][0]
 

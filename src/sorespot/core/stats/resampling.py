@@ -53,13 +53,14 @@ class Estimated(Change):
     """What inputs without an answer may add to the low end, and to the high one."""
     words: str = ""
     """Where the usual sentence would not do."""
+    scale: float = 1
 
     @classmethod
     def of(cls, gains: np.ndarray, clusters: int, observations: float, title: str) -> "Estimated":
         """From a paired gain and its resamplings. Even where all is alike, a few more observations might not be."""
         gain = float(gains[0])
         if np.isnan(gain):
-            return cls(None, -1, 1, title, words=f"no input here shows {title}")
+            return cls(None, -1, 1, title, words=f"no input here shows {title}", scale=0)
         bias, reach = bias_and_reach(gains, clusters)
         reach = max(reach, float(wilson(0, observations)[1]))
         bias *= BIAS_FACTOR

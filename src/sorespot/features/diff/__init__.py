@@ -17,6 +17,7 @@ from sorespot.core.gate import Gate
 from sorespot.core.matching import cluster_notes
 from sorespot.core.passes import ChunkRunner
 from sorespot.core.passes.cluster import on_cluster
+from sorespot.core.predictor import Predictor
 from sorespot.core.runs.folder import Run, read_run
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
@@ -90,9 +91,12 @@ def _second_session(session: Session, old: Any, new: Any, data: Any, common: Com
         raise InputError(
             f"{before.name} is for {before.task.name}, and {after.name} for {after.task.name}. Give two of a kind."
         )
-    if before.behaviour == after.behaviour and before.threshold == after.threshold:
-        notices.warn("OLD and NEW have the same weights, code and settings. Unless that is meant, check their paths.")
     return other
+
+
+def _warn_if_same(old: Predictor, new: Predictor) -> None:
+    if old.behaviour == new.behaviour and old.threshold == new.threshold:
+        notices.warn("OLD and NEW have the same weights, code and settings. Unless that is meant, check their paths.")
 
 
 def _side(role: str, given: Any, session: Session, runner: ChunkRunner[Any]) -> Side:
@@ -103,15 +107,6 @@ def _side(role: str, given: Any, session: Session, runner: ChunkRunner[Any]) -> 
 def _about(side: Side) -> dict[str, Any]:
     model = side.runner.subject
     return {"name": side.name, "fingerprint": model.fingerprint, "threshold": model.threshold}
-
-
-def _misfit_notes(comparison: Comparison, allow_chance: bool) -> list[str]:
-    """Nothing can be learnt from beating, or from equalling, a model that is at chance. So that is refused."""
-    request = comparison.request
-    old, new = (None, None) if is_chosen_to_fail(request.source) else comparison.misfits()
-    if old and not allow_chance:
-        raise old.refusal(f"OLD ({request.old.name}){', like NEW,' if new else ''}")
-    return [misfit.words(role) for role, misfit in (("OLD", old), ("NEW", new)) if misfit]
 
 
 def _gate_on(measure: Measure | None, comparison: Comparison, kind: type[Scorecard]) -> Gate:
@@ -125,10 +120,26 @@ def _gate_on(measure: Measure | None, comparison: Comparison, kind: type[Scoreca
         return gate
     name = measure.name + measure.about
     change = gate.rates[name] if name in gate.rates else comparison.change_in(measure)
+    if not change.scale:
+        raise InputError(f"--measure {name}: these models and this data do not give it. `evaluate` shows what they do.")
     judges_classes = measure.name not in kind.WITHOUT_THRESHOLD
     unjudged = "other measures" if judges_classes else "other measures, and lost classes"
     notices.skip(unjudged, f"--measure asks only for {kind.title(measure.name)}{measure.about}")
     return replace(gate, measured={name: change}, judges_classes=judges_classes)
+
+
+def _judged(
+    comparison: Comparison, measure: Measure | None, kind: type[Scorecard], allow_chance: bool
+) -> tuple[Gate, list[str]]:
+    """The gate, and notes on a model that is at chance. No verdict may rest on OLD being so, and no such NEW passes."""
+    request = comparison.request
+    old, new = (None, None) if is_chosen_to_fail(request.source) else comparison.misfits()
+    if old and not allow_chance:
+        raise old.refusal(f"OLD ({request.old.name}){', like NEW,' if new else ''}")
+    gate = _gate_on(measure, comparison, kind)
+    if new and gate.passed and not allow_chance:
+        raise new.refusal(f"NEW ({request.new.name})")
+    return gate, [misfit.words(role) for role, misfit in (("OLD", old), ("NEW", new)) if misfit]
 
 
 def _threshold_note(threshold: object, gate: Gate, kind: type[Scorecard]) -> str:
@@ -227,8 +238,8 @@ def diff(
             sides = _side("old", old, session, one), _side("new", new, other, two)
             request = Request(*sides, source, files, cluster, seed, share, costs)
             comparison = session.task.part(Comparison).of(request)
-            notes = _misfit_notes(comparison, allow_chance)
-            gate = _gate_on(wanted, comparison, kind)
+            _warn_if_same(session.model, other.model)
+            gate, notes = _judged(comparison, wanted, kind, allow_chance)
             details = comparison.details(gate, budget, effort)
 
         if borrows_threshold and other.model.threshold is not None and gate.judges_classes:

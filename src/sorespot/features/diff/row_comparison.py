@@ -7,11 +7,10 @@ from typing import Self
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.chance import Misfit, misfit_of
+from sorespot.core.chance import Misfit
 from sorespot.core.data.answers import Answers, read_answers, with_answers
 from sorespot.core.errors import InputError
 from sorespot.core.gate import Gate
-from sorespot.core.matches import Matches
 from sorespot.core.passes import Runner
 from sorespot.core.runs.options import amount, cluster_column
 from sorespot.core.stats.clusters import Clusters
@@ -24,16 +23,9 @@ from sorespot.features.diff.costs import costs_of
 from sorespot.features.diff.row_details import RowDetails
 from sorespot.features.diff.slices import by_slice
 from sorespot.features.diff.versions import Version, class_order
-from sorespot.features.evaluate import Measure, Scorecard, Truth
+from sorespot.features.evaluate import Measure, Scorecard, Truth, misfit_among
 
 _MOST_ASKED = 10_000
-
-
-def _with_scores(matches: Matches, classes: int) -> Matches:
-    """Between two classes, the confidence in the answer shows how the model ranks the inputs."""
-    if classes != 2 or matches.answer.ndim > 1 or not matches.has_confidences:
-        return matches
-    return replace(matches, score=np.where(matches.answer == 1, matches.confidence, 1 - matches.confidence))
 
 
 @dataclass(frozen=True)
@@ -82,7 +74,10 @@ class RowComparison(Comparison):
             fair[list(self.answers.labels)] = False
         if changes.old.labelled[fair & ~changes.differ].sum() < (fair & ~changes.differ).sum() / 2:
             return None, None  # only the disagreements were labelled
-        old, new = (misfit_of(_with_scores(side[fair], len(names)), names) for side in (changes.old, changes.new))
+        old, new = (
+            misfit_among(side.runner, side.source, side.in_own_order(changes.y), matches[fair], names)
+            for side, matches in ((self.old, changes.old), (self.new, changes.new))
+        )
         return old, new
 
     def gate(self) -> Gate:

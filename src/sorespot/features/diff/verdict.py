@@ -51,7 +51,8 @@ def _reasons(gate: Gate) -> list[str]:
     if gate.headline is gate.saving:
         reasons.append(f"{change_words('accuracy', gate.versions.accuracy)}, which is not judged")
     named = {*doubted, *(one.name for one in gate.lost)}
-    if wiped := [one.name for one in gate.by_class if one.is_wiped_out and not one.is_lost and one.name not in named]:
+    wiped = [one.name for one in gate.by_class if one.is_wiped_out and one.name not in named]
+    if wiped and gate.judges_classes:
         reasons.append(
             f"it no longer gets {first_few(wiped, 5)} right, on one or two {gate.DECISION}s, which chance can do"
         )

@@ -36,10 +36,11 @@ from sorespot.features.evaluate.findings import Errors, Findings, Part
 from sorespot.features.evaluate.groups import Groups
 from sorespot.features.evaluate.leaks import LeakFindings
 from sorespot.features.evaluate.measures import Measure, read_measure
+from sorespot.features.evaluate.misfits import misfit_among
 from sorespot.features.evaluate.rules import read_rule
 from sorespot.features.evaluate.scorecard import Scorecard, Truth
 
-__all__ = ["Evaluation", "Measure", "Scorecard", "Truth", "evaluate", "read_measure"]
+__all__ = ["Evaluation", "Measure", "Scorecard", "Truth", "evaluate", "misfit_among", "read_measure"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

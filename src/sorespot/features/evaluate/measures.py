@@ -93,7 +93,7 @@ def measure_named(
         raise InputError(f"{where}: this model's measures are {', '.join(known)}. {suggestion(name, known)}")
     if inside is None:
         if not is_whole:
-            raise InputError(f"{where}: name a class, as in {name}[{classes.names[-1]}], or all with {name}[*].")
+            raise InputError(f"{where}: name a class, as in {name}[{classes.names[-1]}].")
         return Measure(name)
     if name not in kind.CLASS_MEASURES and "=" not in inside:
         raise InputError(f"{where}: for one class, use recall[CLASS]; for one group, {kind.MEASURES[0]}[COLUMN=VALUE].")

@@ -154,7 +154,12 @@ class RowScorecard(Scorecard):
 
     def class_rates(self, measure: str) -> list[tuple[Rate, int]]:
         members = self.matches.called if measure == "precision" else self.matches.having
-        return [(rate_of(hits, clusters), clusters.distinct_rows) for hits, clusters in members(self.classes)]
+        # Without a row that lacks a class, nothing can be called it falsely.
+        can_fail = self.matches.negatives(self.classes) > 0 if measure != "recall" else np.ones(self.classes, bool)
+        return [
+            (rate_of(hits, clusters), clusters.distinct_rows if is_tested else 0)
+            for (hits, clusters), is_tested in zip(members(self.classes), can_fail)
+        ]
 
     def evidence(self, measure: str) -> int:
         return self.matches.clusters.distinct_rows

@@ -42,12 +42,14 @@ def _compared(baseline: Baseline, outcomes: Outcomes) -> Outcomes:
             f"{len(gone):,} of the baseline's are gone or changed ({first_few(gone, 3)}), and count against the gate. "
             "If that is meant, record a new baseline",
         )
-    if new := [test for test in tests if test.passed_before is None]:
+    unknown = [test for test in tests if test.passed_before is None]
+    unproven = [test.id for test in unknown if baseline.could_not_run(test) and not test.passed]
+    if new := [test for test in unknown if not baseline.could_not_run(test)]:
         failing = sum(not test.passed for test in new)
         notices.skip(
             "new tests", f"{len(new):,} are not in the baseline, so the gate ignores the {failing:,} that fail"
         )
-    return replace(outcomes, tests=tests, gone=gone, has_baseline=True)
+    return replace(outcomes, tests=tests, gone=gone, unproven=unproven, has_baseline=True)
 
 
 def _gated(outcomes: Outcomes, max_failures: int | str) -> Outcomes:
@@ -55,6 +57,13 @@ def _gated(outcomes: Outcomes, max_failures: int | str) -> Outcomes:
     allowed = amount(max_failures, size, "--max-failures")
     if allowed >= size + len(outcomes.gone):
         raise InputError(f"--max-failures {max_failures} allows every test to fail. Lower it, or leave it out.")
+    passed_before = sum(bool(test.passed_before) for test in outcomes.tests)
+    if outcomes.has_baseline and passed_before <= allowed:
+        notices.skip(
+            "regressions",
+            f"{passed_before:,} of these tests passed in the baseline, so no wrong answer could fail the gate. Record "
+            "one on labelled data, or with a model that passes the suite",
+        )
     return replace(outcomes, allowed=allowed)
 
 

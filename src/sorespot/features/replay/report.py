@@ -57,6 +57,14 @@ class Baseline:
             raise InputError(f"{table.path}: lacks its {missing[0]} column. Restore it, or record a new baseline.")
         self.folder, self._rows = folder, list(zip(*(table.columns[name] for name in columns)))
 
+    def could_not_run(self, test: Outcome) -> bool:
+        """An object's id is its photo's, and then its number."""
+        return test.id in self._skipped or test.id.rpartition(" #")[0] in self._skipped
+
+    @cached_property
+    def _skipped(self) -> set[str]:
+        return {entry["id"] for entry in self.summary["skipped"]}
+
     def compared(self, tests: Sequence[Outcome], source: Source, classes: Classes) -> tuple[list[Outcome], list[str]]:
         """The tests with how they did before, and the ids of the baseline's tests that are gone."""
         exact = {(sample, digest): row for row, (sample, digest, *_) in enumerate(self._rows)}
@@ -89,6 +97,8 @@ class Outcomes(ABC):
     """How many failures the gate allows, if there is one."""
     gone: Sequence[str] = ()
     """The ids of the baseline's tests that were not run, unreadable ones aside."""
+    unproven: Sequence[str] = ()
+    """The ids of those that fail, and that the baseline could not run. They may have regressed."""
 
     @classmethod
     @abstractmethod
@@ -131,7 +141,7 @@ class Outcomes(ABC):
 
     @property
     def gate_holds(self) -> bool:
-        return self.allowed is None or len(self.gated) + self.not_run <= self.allowed
+        return self.allowed is None or len(self.gated) + len(self.unproven) + self.not_run <= self.allowed
 
     def files(self) -> Files:
         rows = ([t.id, t.label, t.predicted, str(t.passed).lower(), t.digest] for t in self.tests)
@@ -183,6 +193,8 @@ class Outcomes(ABC):
         verdict = f"{len(self.failed):,} of {count(len(self.tests), 'test')} fail"
         if self.has_baseline:
             verdict += f"; since the baseline, {len(self.regressed):,} regressed and {len(self.fixed):,} were fixed"
+        if self.unproven:
+            verdict += f"; {len(self.unproven):,} that fail have no result in the baseline"
         if self.not_run:
             verdict += f"; {self.not_run:,} more could not be run"
         if self.allowed is not None:

@@ -5,12 +5,12 @@ from typing import Self
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.chance import misfit_of
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import OTHER, equal, is_known
 from sorespot.core.data.labelled import no_labels
 from sorespot.core.matching import matches_of
 from sorespot.core.passes import Runner
+from sorespot.features.evaluate import misfit_among
 from sorespot.features.replay.report import Outcome, Outcomes
 
 
@@ -33,4 +33,4 @@ class RowOutcomes(Outcomes):
             for row, answer, passed in zip(run.rows.tolist(), run.answer, run.right.tolist())
         ]
         unread = [(source.ids[row], reason) for row, reason in source.skipped.items()]
-        return cls(source, classes, tests, unread, misfit_of(matches, classes.names))
+        return cls(source, classes, tests, unread, misfit_among(runner, source, y, matches, classes.names))

@@ -80,6 +80,13 @@ def _in_own_classes(photos: Photos, export: Photos) -> Boxes:
     return replace(boxes, label=np.array(list(map(Classes(photos.names).find, export.names)))[boxes.label])
 
 
+def _order_asked(photos: Photos, export: Photos) -> Iterator[np.ndarray]:
+    if (run := run_around(export.path, "diff")) and (table := run.folder / "selection.csv").is_file():
+        known = Names(photos.ids)
+        asked = read_table(table, ["id"]).column("id") or ()
+        yield np.array([rows[0] for sample in asked if (rows := known.rows(sample))], int)
+
+
 def _read_export(photos: Photos, export: Photos) -> None:
     rows = _rows_in(photos, export)
     if (rows < 0).all():
@@ -95,6 +102,7 @@ def _read_export(photos: Photos, export: Photos) -> None:
     # Some tools resize what they export.
     boxes = boxes.moved(np.where((own > 0) & (theirs > 0), own / np.maximum(theirs, 1), 1))
     photos.relabel(rows[rows >= 0], replace(boxes, photo=rows[boxes.photo]))
+    photos.labelling_orders = [*photos.labelling_orders, rows[rows >= 0], *_order_asked(photos, export)]
 
 
 def read_labels(photos: Photos, labels: Any) -> None:

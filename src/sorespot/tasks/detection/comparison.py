@@ -26,20 +26,25 @@ from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.detections import Detections
 from sorespot.tasks.detection.likeness import Likeness
 from sorespot.tasks.detection.looks import PhotoLooks
-from sorespot.tasks.detection.measures.matching import Matched
+from sorespot.tasks.detection.measures.matching import USUAL_THRESHOLD, Matched
 from sorespot.tasks.detection.models.detector import NO_OUTPUT, Runnable
 from sorespot.tasks.detection.numbering import Numbering, class_names
 from sorespot.tasks.detection.sample import PhotoSample
 from sorespot.tasks.detection.scorecard import BoxScorecard, object_matches
+from sorespot.tasks.detection.unfinished import unfinished_run
 
 _GATED = ("map50", "map", "f1")
 """AP misses a fall of all scores, and false boxes of a class without objects. F1 sees both."""
 _USUALLY_ASKED = 200
-_UNLISTED = "an unlisted class"
+_UNLISTED = "unlisted class"
 
 
 class BoxGate(Gate):
     DECISION: ClassVar = "object"
+
+    @cached_property
+    def absent(self) -> list[str]:
+        return [name for name in super().absent if name != _UNLISTED]
 
 
 def _with_unlisted(both: Sequence[Detections], thresholds: Sequence[float]) -> list[Detections]:
@@ -72,6 +77,21 @@ def _on_the_same_photos(old: Detections, new: Detections) -> Detections:
     return replace(old, answered=old.answered & ~np.isin(np.arange(len(old.photos)), unread))
 
 
+def _drop_untouched(seen: Detections) -> None:
+    """Some tools export the photos that nobody got to as if they had no object."""
+    photos = seen.photos
+    rows = np.arange(len(photos))
+    is_bare = ~np.isin(rows, photos.truth.photo if photos.truth else [])
+    has_boxes = np.isin(rows, seen.found.photo[seen.found.score >= (seen.detector.threshold or USUAL_THRESHOLD)])
+    for order in photos.labelling_orders:
+        run = unfinished_run(order[photos.is_labelled[order]], is_bare)
+        if len(run) and has_boxes[run].mean() > 0.5:
+            photos.unlabel(run)
+            notices.skip(
+                "the end of the export", f"its last {len(run):,} photos have no box, and count as not labelled yet"
+            )
+
+
 def _appended(matches: Matches, more: Matches) -> Matches:
     columns = (
         np.append(getattr(matches, name), getattr(more, name)) for name in ("rows", "truth", "answer", "confidence")
@@ -97,6 +117,7 @@ class BoxComparison(Comparison):
         assert isinstance(photos, Photos)
         names = class_names(photos, request.old.runner.subject, request.new.runner.subject)
         seen = Detections.of(request.old.runner, photos, names=names)
+        _drop_untouched(seen)
         # A sample must be judged at the threshold that it was drawn at.
         matched = seen.matched() if photos.truth and photos.is_labelled.all() else None
         seen.settled_threshold(matched)
@@ -202,8 +223,10 @@ class BoxComparison(Comparison):
             )
         old, new = self._scorecards
         change = self._if_never_run(measure, measure.change(old, new, self._versions, self.request.seed))
-        if self._sample and self._sample.overstates:
-            words = f"{change.title} cannot be told from photos that differ alone"
+        if self._sample and self._sample.overstates and change.gain is not None:
+            words = (
+                f"{change.title} changes by {points_of(change.gain)} points on the photos that differ, and less on all"
+            )
             change = replace(change, gain=None, low=min(change.low, 0), high=max(change.high, 0), words=words)
         return self._charged(change)
 

@@ -26,6 +26,9 @@ class LabelMatches(Matches):
         has = self.truth == 1
         return (has & self.right_decisions).sum(0), has.sum(0), self._labels_given.sum(0)
 
+    def negatives(self, classes: int) -> np.ndarray:
+        return np.asarray((self.truth == 0).sum(0))
+
     def having(self, classes: int) -> Iterator[tuple[np.ndarray, Clusters]]:
         return ((right[has], self.clusters[has]) for right, has in zip(self.right_decisions.T, self.truth.T == 1))
 

@@ -40,6 +40,8 @@ class LabelScorecard(RowScorecard):
         return np.where(sizes[kind] >= _COMMON_SET, decisions.shape[1] + kind, rarest)
 
     def evidence(self, measure: str) -> int:
+        if not self.matches.negatives(self.classes).any():  # saying yes to everything would be perfect
+            return 0
         return super().evidence(measure) * (self.classes if measure == "label_accuracy" else 1)
 
     @cached_property

@@ -179,6 +179,8 @@ class Photos(FileSource):
         self.sizes, self.turns = _frames(listing, self)
         self.truth = listing.truth
         self.tests = listing.tests
+        self.labelling_orders: list[np.ndarray] = []
+        """Rows, in each order in which a person may have gone through them."""
         self.is_labelled = np.full(len(files), listing.truth is not None)
         if (truth := listing.truth) is not None:
             if listing.is_relative:
@@ -200,6 +202,10 @@ class Photos(FileSource):
         twin.truth = twin.tests = None
         twin.is_labelled = np.zeros(len(self), bool)
         return twin
+
+    def unlabel(self, rows: np.ndarray) -> None:
+        """Of photos without boxes."""
+        self.is_labelled = self.is_labelled & ~np.isin(np.arange(len(self)), rows)
 
     def relabel(self, rows: np.ndarray, boxes: Boxes) -> None:
         """Give those photos these boxes, and no others."""

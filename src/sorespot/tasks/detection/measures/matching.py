@@ -12,6 +12,7 @@ IOUS = np.linspace(0.5, 0.95, 10)
 BACKGROUND_IOU = 0.1
 USUAL_THRESHOLD = 0.25
 """Where no labels can give a better one."""
+_BELOW_ALL = 0.9
 _F1_ROUNDING = 0.001
 _MOST_OF_A_CLASS = 100  # in one photo
 
@@ -119,7 +120,11 @@ class Sweep:
         return np.asarray(2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-12))
 
     def threshold_at(self, place: int) -> float:
-        return shortest_between(float(np.append(self.scores, 0)[place + 1]), float(self.scores[place]))
+        """For the last place it lies just below, as a file that was cut there says nothing of lower scores."""
+        score = float(self.scores[place])
+        return shortest_between(
+            float(self.scores[place + 1]) if place + 1 < len(self.scores) else _BELOW_ALL * score, score
+        )
 
     @property
     def best_threshold(self) -> float | None:

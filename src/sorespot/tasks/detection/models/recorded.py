@@ -22,6 +22,7 @@ from sorespot.tasks.detection.data.coco import id_text
 from sorespot.tasks.detection.data.photos import reading, turned
 from sorespot.tasks.detection.data.yolo import lines_of
 from sorespot.tasks.detection.models.detector import Detector, Origin
+from sorespot.tasks.detection.unfinished import unfinished_run
 
 _LARGEST_SHARE = 1.5  # where no number of a box is larger, they are shares of the sides
 
@@ -121,6 +122,7 @@ class RecordedDetector(Detector):
         super().__init__(origin)
         self._is_yolo = self.numbers_are_positions = path.is_dir()
         self._stored, self._claims = _text_files(path) if self._is_yolo else _results(path), dict[Photos, np.ndarray]()
+        self._mentioned: dict[Photos, np.ndarray] = {}
         self._answered: dict[Photos, np.ndarray] = {}
         self.usual_layout = "cxcywh" if self._is_yolo else "xywh"
         boxes = self._stored.boxes
@@ -169,8 +171,20 @@ class RecordedDetector(Detector):
                     )
 
     def mentions(self, photos: Photos) -> np.ndarray:
-        rows = np.append(self._claimed(photos), _rows(self._stored.listed, photos))
-        return np.isin(np.arange(len(photos)), rows)
+        if photos not in self._mentioned:
+            rows = np.append(self._claimed(photos), _rows(self._stored.listed, photos))
+            self._mentioned[photos] = np.isin(np.arange(len(photos)), rows)
+        return self._mentioned[photos]
+
+    def _never_run(self, photos: Photos) -> np.ndarray:
+        """Where it has no box on the first or the last of the photos with objects, and on too many for chance."""
+        with_objects = np.unique(photos.truth.photo) if photos.truth else np.zeros(0, int)
+        is_bare = ~self.mentions(photos)
+        rows = np.concatenate([unfinished_run(order, is_bare) for order in (with_objects, with_objects[::-1])])
+        photos.skipped |= dict.fromkeys(
+            rows.tolist(), f"{self.name} seems cut short: it has no box on a long run of photos."
+        )
+        return rows
 
     def _is_turned(self, boxes: Boxes, as_labels: Boxes, truth: Boxes) -> bool:
         """Whether its boxes are in the stored pixels of photos that EXIF turns."""
@@ -183,6 +197,7 @@ class RecordedDetector(Detector):
         are_shares = self._is_yolo or np.abs(self._stored.boxes.xywh).max(initial=0) <= _LARGEST_SHARE
         if not are_shares and photos.is_relative:  # without a photo's size, its labels cannot be put in pixels
             rows = rows[photos.sizes[rows].all(1)]
+        rows = np.setdiff1d(rows, self._never_run(photos))
         self._answered[photos] = np.union1d(self._answered.get(photos, rows), rows)
         boxes = replace(self._stored.boxes, photo=claimed[self._stored.boxes.photo])
         boxes = boxes[np.isin(boxes.photo, rows)].ordered()
