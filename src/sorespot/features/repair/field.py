@@ -28,6 +28,7 @@ from sorespot.features.repair.vetting import Vetting
 FAULT = "errors in the field"
 CHECK_THE_ANSWERS = "Check the answers against their inputs. If they are right, give --trust-answers."
 _ANSWER_AN_AUDIT = "Answer an audit to judge by: `select --audit 300`."
+_ANSWER_A_LARGER_AUDIT = "Answer a larger audit."
 _NOT_BORNE_OUT = "the model's scores cannot tell that {} are right"
 _POOL_SECONDS = 60
 _ROWS_AT_ONCE = 256
@@ -55,7 +56,7 @@ class Field:
     @property
     def refusal(self) -> str:
         """Why nothing should be trained on these answers, if so."""
-        for vetted in (self.answers_vetted, self.audit_vetted):
+        for vetted in (self.audit_vetted, self.answers_vetted):
             if vetted.is_refused:
                 return f"the answers seem to be wrong: {vetted.objection}. {CHECK_THE_ANSWERS}"
         return ""
@@ -207,7 +208,7 @@ class FieldJudge:
         if charges.any():
             evidence = f"{np.count_nonzero(charges):,} unanswered inputs of the audit change class"
             return _Proof(evidence, lacks="Answer the rest of the audit.")
-        return _Proof("weighted back to the pool, that is no sure gain", lacks="Answer a larger audit.")
+        return _Proof("weighted back to the pool, that is no sure gain", lacks=_ANSWER_A_LARGER_AUDIT)
 
     def _by_the_answers(self) -> _Proof:
         paired = self.answers.paired
@@ -220,7 +221,8 @@ class FieldJudge:
             charges *= paired.size / len(self.field.rounds.answers.rows)
         if not weighted_rise(paired, np.ones(paired.size), charges):
             evidence = f"{changed:,} unlabelled inputs change class, which counts as {charges.sum():,.0f} more broken"
-            return _Proof(evidence if changed else "they are too few clusters to tell", lacks=_ANSWER_AN_AUDIT)
+            advice = _ANSWER_A_LARGER_AUDIT if self.audit else _ANSWER_AN_AUDIT
+            return _Proof(evidence if changed else "they are too few clusters to tell", lacks=advice)
         if changed:
             notices.skip(
                 "accuracy on the pool",

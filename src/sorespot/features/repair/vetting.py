@@ -127,7 +127,7 @@ def vet(subject: Subject, answers: Part, are_picks: bool, data: Part) -> Vetting
     if all(_is_misnumbered(marks, ranks, answers) for ranks in views):
         readings, share = _renumbered(marks, views, subject.classes.names)
         if share > 0:
-            objection = f"the model's scores fit the answers clearly better if one reads {readings}"
+            objection = f"the model's scores fit the answers clearly better under another numbering (read {readings})"
             return Vetting(is_borne_out, objection, is_refused=share >= _WHOLESALE)
     if (
         not is_borne_out
