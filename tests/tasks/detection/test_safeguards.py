@@ -60,6 +60,17 @@ def test_boxes_of_an_unlisted_class_are_false_where_only_the_new_model_has_them(
     assert diff(FOUND + further, FOUND + further).verdict == "equivalent"
 
 
+def test_a_rare_class_that_gets_no_box_at_any_score_is_lost():
+    labels = LABELS | {"categories": [*LABELS["categories"], {"id": 3, "name": "cup"}]}
+    cup = {"image_id": 1, "category_id": 3, "bbox": [0, 0, 9, 9]}
+    labels["annotations"] = [*LABELS["annotations"], cup]
+    faint = [cup | {"image_id": at, "category_id": 1, "score": 0.01} for at in range(2, 30)]
+    cups = [cup | {"score": 0.9}, *(box | {"category_id": 3} for box in faint)]
+    old, new = saved("old", FOUND + faint + cups), saved("new", FOUND + faint)
+    result = sorespot.diff(old, new, written("labels.json", labels), tolerance=50)
+    assert (result.verdict, result.summary["lost_classes"]) == ("worse", ["cup"])
+
+
 def test_photos_that_the_old_file_may_lack_do_not_count_for_the_new():
     short = [box for box in FOUND if box["image_id"] % 4]
     poorer = [box for at, box in enumerate(FOUND) if at % 8]

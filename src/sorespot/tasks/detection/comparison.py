@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.change_report import BoxDetails, of_likeness, of_objects
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.detections import Detections
+from sorespot.tasks.detection.gate import UNLISTED, BoxGate, silenced_classes
 from sorespot.tasks.detection.likeness import Likeness
 from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.measures.matching import USUAL_THRESHOLD, Matched
@@ -36,15 +37,6 @@ from sorespot.tasks.detection.unfinished import unfinished_run
 _GATED = ("map50", "map", "f1")
 """AP misses a fall of all scores, and false boxes of a class without objects. F1 sees both."""
 _USUALLY_ASKED = 200
-_UNLISTED = "unlisted class"
-
-
-class BoxGate(Gate):
-    DECISION: ClassVar = "object"
-
-    @cached_property
-    def absent(self) -> list[str]:
-        return [name for name in super().absent if name != _UNLISTED]
 
 
 def _with_unlisted(both: Sequence[Detections], thresholds: Sequence[float]) -> list[Detections]:
@@ -59,7 +51,7 @@ def _with_unlisted(both: Sequence[Detections], thresholds: Sequence[float]) -> l
         f"NEW has {new.sum():,} boxes of classes that the data does not list, and OLD {old.sum():,}. "
         "They count as false."
     )
-    names = [*both[0].names, _UNLISTED]
+    names = [*both[0].names, UNLISTED]
 
     def joined(seen: Detections) -> Detections:
         further = replace(seen.unlisted, label=np.full(len(seen.unlisted), len(names) - 1))
@@ -238,7 +230,10 @@ class BoxComparison(Comparison):
                 "labels", "the photos have none, so it can show that the two are alike, but not which is better"
             )
             measured = {"boxes": self._charged(self._likeness.bound(self.clusters))}
-        return BoxGate(self._versions, Classes(self.both[0].names), self.request.tolerance, measured=measured)
+        silenced = silenced_classes(*self._scorecards) if self._scorecards else {}
+        return BoxGate(
+            self._versions, Classes(self.both[0].names), self.request.tolerance, measured=measured, silenced=silenced
+        )
 
     def _asked(self, gate: Gate, budget: int | str | None) -> np.ndarray:
         sample = self._sample

@@ -171,7 +171,10 @@ class BoxScorecard(Scorecard):
     def _worth(self) -> np.ndarray:
         """For every photo."""
         worth = worth_of_photos(self.looks.clusters)
-        return worth if self.weights is None else worth * self.weights
+        if self.weights is None:
+            return worth
+        # A sample shows as much as a whole that was drawn as densely as its most closely sampled part.
+        return np.asarray(worth * self.weights / self.weights[self.weights > 0].min())
 
     def _observations(self, photos: np.ndarray) -> int:
         return round(self._worth[photos].sum())
