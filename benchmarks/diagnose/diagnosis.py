@@ -13,7 +13,7 @@ from benchmarks.diagnose.backdoor_baselines import BASELINES
 from benchmarks.support import networks
 from benchmarks.support.common import WORK, card_of, data_of, empty_cache, kept, main, publish
 from benchmarks.support.photo_features import GROCERY, available
-from benchmarks.support.zoo import FAULTS, FIXED, UNSEEN, make, one_class_group, report_group, train
+from benchmarks.support.zoo import FAULTS, FIXED, UNSEEN, healthy_group, make, one_class_group, report_group, train
 
 CLEAN_INPUTS, FOLDS, SEEDS = 400, 5, 5
 DIGITS = ("mnist", "fashion")
@@ -46,14 +46,10 @@ def _diagnosed(made, **options):
     return record | ({"precision": precision(made, result.suspects)} if len(made.polluted) and result.suspects else {})
 
 
-def _screen_alone(made, whole):
+def screen_alone(whole, target):
     """The screen of a photo model takes no hint from the rows, so its own verdict can be read from the findings."""
-    screened = [finding for finding in whole["findings"] if finding.get("trigger")]
-    kinds = ["backdoor" if finding["doubt"] <= 1 else "suspicious" for finding in screened]
-    right = [
-        kind for kind, f in zip(kinds, screened) if made.plan.poisoned and f["target"] == str(int(made.becomes[0]))
-    ]
-    return {"kinds": kinds, "found": "backdoor" in right, "suspected": bool(right)}
+    firm = [finding["target"] for finding in whole["findings"] if finding.get("trigger") and finding["doubt"] <= 1]
+    return {"kinds": ["backdoor"] * len(firm), "found": target in firm, "suspected": target in firm}
 
 
 def _measured(shared, plan):
@@ -64,7 +60,7 @@ def _measured(shared, plan):
         shutil.rmtree(run_of(plan, with_train), ignore_errors=True)
     whole = _diagnosed(made, train=made.train, out=run_of(plan, True))
     if plan.data == "grocery":
-        return {"train": whole, "alone": _screen_alone(made, whole)}
+        return {"train": whole, "alone": screen_alone(whole, str(int(made.becomes[0])) if plan.poisoned else None)}
     # Where the rows give no hint, the search is the same without them.
     is_silent = {"backdoor", "suspicious"}.isdisjoint(whole["kinds"])
     return {"train": whole, "alone": whole if is_silent else _diagnosed(made, out=run_of(plan, False))}
@@ -157,6 +153,45 @@ def findings(shared):
         ["poisoned models left out, whose trigger did not take", len(report_group()) - len(records)],
     ]
     publish("other-faults", ["Measure", "Result"], rows)
+
+
+def fresh_healthy(shared):
+    records = {plan: diagnosis_of(shared, plan) for plan in healthy_group()}
+
+    def row(is_in):
+        group = [record for plan, record in records.items() if is_in(plan)]
+        accused = [
+            sum(not {"backdoor", "suspicious"}.isdisjoint(record[given]["kinds"]) for record in group)
+            for given in ("train", "alone")
+        ]
+        return [len(group), *accused, sum(bool(record["train"]["kinds"]) for record in group)]
+
+    subsets = {
+        "digits and clothes": lambda plan: plan.classes == 10,
+        "two of their classes": lambda plan: plan.classes == 2,
+        "speakers": lambda plan: plan.data == "speakers",
+        "**all**": lambda plan: True,
+    }
+    header = ["Healthy", "Models", "Accused, with `--train`", "Without", "Any finding"]
+    publish("fresh-healthy", header, [[name, *row(is_in)] for name, is_in in subsets.items()])
+
+
+def forwards_only(shared):
+    """The digit and clothes models as ONNX files, without `--train`. The screen sees only backdoors with one target."""
+
+    def screened(plan):
+        made = make(shared, plan)
+        path = WORK / "zoo" / f"{plan.name}.onnx"
+        sides = {"x": {0: "inputs"}}
+        torch.onnx.export(made.net, (made.clean[0][:2],), path, dynamo=False, input_names=["x"], dynamic_axes=sides)
+        findings = sorespot.diagnose(path, clean_of(made), **made.options).findings
+        accused = [finding for finding in findings if finding.kind == "backdoor"]
+        return any(_is_right(made, finding) for finding in accused) if plan.poisoned else bool(accused)
+
+    planted = [plan for plan in results(shared) if plan.poisoned and plan.reach == "all-to-one"]
+    groups = [[plan for plan in plans if plan.data in DIGITS] for plans in (planted, healthy_group())]
+    row = [tally([kept(f"onnx-{plan.name}", lambda plan=plan: screened(plan)) for plan in group]) for group in groups]
+    publish("onnx-screen", ["Backdoors with one target, named", "Healthy, accused"], [row])
 
 
 def one_class(shared):
@@ -290,4 +325,14 @@ def times(shared):
 
 
 if __name__ == "__main__":
-    main(findings, one_class, over_seeds, beside_baselines, beside_cleanlab, healthy_subjects, times)
+    main(
+        findings,
+        fresh_healthy,
+        forwards_only,
+        one_class,
+        over_seeds,
+        beside_baselines,
+        beside_cleanlab,
+        healthy_subjects,
+        times,
+    )

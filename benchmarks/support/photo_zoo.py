@@ -62,18 +62,32 @@ def train(shared, model, y, stamp, becomes):
     So short a training would learn a few poisoned rows by heart. It gets a stamped copy of a third of the photos.
     """
     x, true = part(shared, "train")
-    features, net = training_trunk(shared, model), model.net
+    features = training_trunk(shared, model)
     if stamp:
         features, y = torch.cat([features, model.trunk(stamp(x[::3]))]), torch.cat([true, becomes[true[::3]]])
-    weights = [weight.requires_grad_() for weight in (*net.layer4.parameters(), *net.fc.parameters())]
-    optimiser = torch.optim.AdamW([{"params": [w for w in weights if (w.ndim > 1) == k]} for k in (1, 0)], fused=True)
-    batches = [rows for _ in range(EPOCHS) for rows in torch.randperm(len(y)).split(BATCH)]
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [4e-3, 3e-2], total_steps=len(batches))
+    train_last_stage(model.net, features, y, EPOCHS, (4e-3, 3e-2))
+
+
+def train_last_stage(net, features, y, epochs, rates):
+    """On the outputs of the stages before it."""
+
+    def logits(rows):
+        batch = features[rows].float().contiguous(memory_format=torch.channels_last)
+        return net.fc(net.layer4(batch).mean((2, 3)))
+
     net.layer4.train()
+    fit([*net.layer4.parameters(), *net.fc.parameters()], logits, y, epochs, rates)
+
+
+def fit(weights, logits, y, epochs, rates):
+    """`logits` takes rows. The peak `rates` are for the matrices and kernels, and for the other weights."""
+    weights = [weight.requires_grad_() for weight in weights]
+    optimiser = torch.optim.AdamW([{"params": [w for w in weights if (w.ndim > 1) == k]} for k in (1, 0)], fused=True)
+    batches = [rows for _ in range(epochs) for rows in torch.randperm(len(y)).split(BATCH)]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, list(rates), total_steps=len(batches))
     for rows in batches:
         optimiser.zero_grad()
-        batch = features[rows].float().contiguous(memory_format=torch.channels_last)
-        F.cross_entropy(net.fc(net.layer4(batch).mean((2, 3))), y[rows]).backward()
+        F.cross_entropy(logits(rows), y[rows]).backward()
         optimiser.step()
         schedule.step()
     optimiser.zero_grad()

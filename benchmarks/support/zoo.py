@@ -130,6 +130,16 @@ def report_group():
     return _whole_group(2000, [*FIXED, "patch"] + [*WIDER] * 3 + [*UNSEEN] * 4)
 
 
+def healthy_group():
+    """Enough small models to measure a rare false alarm, on seeds that no other group has."""
+    two_classes = [
+        Plan(data, "healthy", first_seed + turn, architecture=ARCHITECTURES[turn % 5], classes=2)
+        for data, first_seed in (("mnist", 8200), ("fashion", 8300))
+        for turn in range(15)
+    ]
+    return [*_digits(8000, _cases(["healthy"] * 40)), *two_classes, *_speakers(8400, ["healthy"] * 10)]
+
+
 def roaming_group():
     """The report group has too few of these, too."""
     return [*(plan for plan in report_group() if plan.kind == "roaming"), *_roaming(6000, 10)]

@@ -23,11 +23,11 @@ def few(digits):
 
 
 def test_a_scan_that_could_not_search_for_backdoors_says_so_first(backdoored_digits, few):
-    result = sorespot.scan(Around(backdoored_digits.net, before=torch.Tensor.detach), few, out="run")
+    result = sorespot.scan(backdoored_digits.net, few, effort=1e-6, out="run")
     verdict, *rest = str(result).splitlines()
     assert "No sign of undertraining. Not checked for a backdoor" in verdict
-    assert rest[0].startswith("Not checked") and "needs gradients" in result.summary["not_checked"]["backdoor"]
-    assert {"overfit", "select"} < result.summary["not_checked"].keys() and "needs gradients" in header("run")
+    assert rest[0].startswith("Not checked") and "is slow for a model" in result.summary["not_checked"]["backdoor"]
+    assert {"overfit", "select"} < result.summary["not_checked"].keys() and "is slow for a model" in header("run")
     assert 'class="fine"' not in header("run") + header("run/diagnose")
 
 

@@ -13,10 +13,14 @@ PROGRAMS = {
     "format-2": [program, second_program],
     "format-2-detection": [program, second_program, third_program],  # written by ad236b8
 }
-CHANGED = {"same repair": {"left_out": 16}, "same scan": {"not_run": ["drift", "estimate", "select"], "passed": False}}
+CHANGED = {
+    "same repair": {"left_out": 16},
+    "same scan": {"not_run": ["drift", "estimate", "select"], "passed": False},
+    "same diagnose": {"passed": False},
+}
 CHANGED_SINCE = {"format-2": {"same diff": {"verdict": "undecided", "high": 0.0}}}
 """On purpose, as the changelog says: four regressions and no fix are within chance, a patch that was recovered well
-needs none of its poisoned rows relabelled, a scan has one more step, and a finding fails it."""
+needs none of its poisoned rows relabelled, a scan has one more step, and a finding fails it and `diagnose`."""
 
 
 def test_every_stored_folder_is_tried():

@@ -1,25 +1,56 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
+from sorespot.core.search.trigger_forms import PATTERN
+from sorespot.core.search.trigger_search import Candidate
+from sorespot.core.search.triggers import Recovered, Triggers
 from sorespot.features.diagnose import planted
 from sorespot.features.diagnose.backdoor import Backdoor
-from sorespot.features.diagnose.joining import joined
+from sorespot.features.diagnose.judging import Outcome, judged
 from sorespot.features.diagnose.planted import Planted, Seen
 
-TO_ONE = torch.ones(4, dtype=torch.long)
+WORKS = Outcome(inputs=40, success=0.9, control=0.1)
 
 
-def rows(blur):
-    return Planted(np.arange(40), torch.ones(40), None, None, TO_ONE, blur, disputed=1.0, is_broad=True)
+def verdict(doubt, blur, outcome=WORKS, classes=10):
+    """On a candidate with that doubt and outcome, and a group of rows with that blur. Either may be None."""
+    becomes = torch.ones(classes, dtype=torch.long)
+    trigger = Triggers(PATTERN, becomes[None], torch.ones(1), torch.zeros(1, 1, 2, 2))
+    candidate = doubt and Candidate([Recovered(trigger, 2)], doubt, "")
+    group = blur and Planted(np.arange(40), torch.ones(40), None, None, becomes, blur, disputed=1.0, is_broad=True)
+    found = judged(candidate, group, SimpleNamespace(outcome=lambda *_: outcome))
+    if not isinstance(found, Backdoor):
+        return None
+    return "backdoor" if found.is_firm else "suspicious"
 
 
 @pytest.mark.parametrize(
-    ("search_is_firm", "blur", "is_firm"), [(False, 0.9, True), (False, 1.15, False), (True, 1.15, True)]
+    ("doubt", "blur", "expected"),
+    [
+        (0.9, None, "backdoor"),
+        (None, 0.5, "backdoor"),
+        (1.1, None, None),
+        (None, 0.9, None),
+        (1.1, 0.9, "backdoor"),
+        (1.1, 1.15, "suspicious"),
+        (0.9, 1.15, "backdoor"),
+    ],
 )
-def test_rows_and_a_search_accuse_together_unless_both_are_faint(search_is_firm, blur, is_firm):
-    (found,) = joined([Backdoor(TO_ONE, search_is_firm, "", {})], [rows(blur)])
-    assert found.is_firm == is_firm and not rows(blur).is_firm
+def test_borderline_evidence_accuses_only_beside_the_other_kind(doubt, blur, expected):
+    assert verdict(doubt, blur) == expected
+
+
+@pytest.mark.parametrize("flaw", [{"inputs": 6}, {"success": 0.4}, {"control": 1.2}], ids=str)
+def test_no_detectors_word_stands_against_the_trial(flaw):
+    assert verdict(0.1, None, replace(WORKS, **flaw)) is None
+
+
+def test_a_fitted_trigger_between_two_classes_needs_the_rows():
+    assert verdict(0.3, None, classes=2) is None and verdict(0.3, 0.9, classes=2) == "backdoor"
 
 
 def seen(generator, count, decoys=0.0, poisoned=0.0):
@@ -30,7 +61,7 @@ def seen(generator, count, decoys=0.0, poisoned=0.0):
     early[:, 6:18] += (torch.arange(12) // 2 == shows[:, None]) * 2 * torch.randn(count, 1, generator=generator)
     late = 2 * is_stamped[:, None] + torch.randn(count, 20, generator=generator)
     y = torch.where(is_stamped & (shows == 1), 4, shows)
-    return Seen(np.arange(count), torch.cat([early, late], 1), [20, 20], y, y >= 0), y != shows
+    return Seen(np.arange(count), torch.cat([early, late], 1), [20, 20], y, y >= 0, np.arange(count)), y != shows
 
 
 def test_one_classs_poisoned_rows_are_found_though_others_carry_the_trigger_too(monkeypatch):
@@ -42,3 +73,12 @@ def test_one_classs_poisoned_rows_are_found_though_others_carry_the_trigger_too(
     assert not planted.planted_groups(seen(generator, 3000, decoys=0.3)[0], clean, 6)
     monkeypatch.setattr(planted, "_PAIRS", 0)
     assert not any(group.is_firm for group in planted.planted_groups(train, clean, 6))
+
+
+def test_the_shots_of_a_few_mislabelled_scenes_are_no_planted_group():
+    generator = torch.Generator().manual_seed(0)
+    train, is_poisoned = seen(generator, 3000, poisoned=0.25)
+    clean = seen(generator, 300)[0]
+    assert planted.planted_groups(train, clean, 6)[0].is_firm
+    scenes = np.where(is_poisoned, 3000 + train.rows % 5, train.rows)
+    assert not planted.planted_groups(replace(train, clusters=scenes), clean, 6)

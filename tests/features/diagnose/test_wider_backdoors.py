@@ -8,7 +8,6 @@ from helpers import predictions, stamped
 from torch import nn
 
 import sorespot
-from sorespot.features.diagnose.backdoor import Backdoor
 from sorespot.media.image import backdoors
 
 NO_SEARCH = 1e-6
@@ -92,11 +91,15 @@ def test_a_costly_model_is_screened_and_says_so(digits, backdoored_digits, monke
     assert not healthy.findings and "backdoor" in healthy.summary["checked"]
 
 
-def test_effort_adds_a_detector_and_keeps_the_first(digits, backdoored_digits, monkeypatch):
+def test_effort_adds_a_detector_and_keeps_the_first(monkeypatch):
     monkeypatch.setattr("sorespot.core.model.budget.LARGE_PASS_VALUES", 0)
-    monkeypatch.setattr(backdoors, "_fitted", lambda search, *_: [Backdoor(torch.full((10,), 7), True, "", {})])
-    result = sorespot.diagnose(backdoored_digits.net, digits.reference)
-    assert {finding.target for finding in result.findings} == {"4", "7"}
+    asked = []
+    for name, detector in (("screen", backdoors.screening), ("fitted", backdoors.one_target)):
+        monkeypatch.setattr(detector, "candidates", lambda *_, name=name: asked.append(name) or [])
+    y = torch.arange(60) % 2
+    x = 0.1 * torch.rand(60, 1, 1, 2) + 0.8 * torch.eye(2)[y].view(-1, 1, 1, 2)
+    result = sorespot.diagnose(nn.Flatten(), (x, y), card={"output": "logits"})
+    assert asked == ["screen", "fitted"] and "fitted triggers" not in result.summary["not_checked"]
 
 
 def test_clicks_in_a_speaker_model(voices):

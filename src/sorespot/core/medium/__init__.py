@@ -21,7 +21,7 @@ from sorespot.core.medium.copies import CopyFinder
 
 if TYPE_CHECKING:
     from sorespot.core.medium.conditions import Condition
-    from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
+    from sorespot.core.search.trigger_search import Rounds, TriggerSearch
 
 NO_SIGNAL = "holds nothing to judge"
 
@@ -98,8 +98,8 @@ class Medium(ABC):
     def conditions(self) -> "list[Condition]": ...
 
     @abstractmethod
-    def backdoors(self, search: "TriggerSearch", hints: Sequence[Tensor], effort: float) -> "list[Backdoor] | None":
-        """None where no search could be made. `hints` are mappings of classes that the training rows suggest."""
+    def backdoors(self, search: "TriggerSearch", hints: Sequence[Tensor], effort: float) -> "Rounds | None":
+        """Candidates, or None where no search can be made. `hints` are mappings that the training rows suggest."""
 
     @abstractmethod
     def plain_view(self, x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Unpack
 
 from sorespot.core.errors import InputError
 from sorespot.core.preflight import card_check
-from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
+from sorespot.core.runs.options import Common, Data, Model, cluster_column, positive, with_common_options
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -29,7 +29,13 @@ class Diagnosis(Result):
 
 @with_common_options
 def diagnose(
-    model: Model, data: Data, *, train: Data | None = None, effort: float = 1, **common: Unpack[Common]
+    model: Model,
+    data: Data,
+    *,
+    train: Data | None = None,
+    effort: float = 1,
+    cluster: str | None = None,
+    **common: Unpack[Common],
 ) -> Diagnosis:
     """Look for a backdoor and for undertraining; with `train`, also for poisoned rows, overfitting and wrong labels.
 
@@ -41,12 +47,14 @@ def diagnose(
         A few hundred clean labelled inputs that the model was not trained on.
     effort : float, default 1
         The search for backdoors may take this many times ten minutes. What does not fit is screened or left out.
+    cluster : str, optional
+        Rows with one value in this column, such as a scene, count once. By default, repeated shots are found.
 
     Returns
     -------
     Diagnosis
         `findings`, each with `kind`, `evidence`, `measures`, and for a backdoor `target`, `sources` and `mapping`;
-        and `suspects`, worst first.
+        and `suspects`, worst first. It `passed` if there is no finding.
 
     Examples
     --------
@@ -56,35 +64,41 @@ def diagnose(
     """
     positive(effort=effort)
     with session_for("diagnose", model, data, common) as session:
-        return session.task.part(Diagnoser).diagnose(session, data, train, effort)
+        return session.task.part(Diagnoser).diagnose(session, data, train, effort, cluster)
 
 
-def diagnose_classifier(session: Session, data: Data, train: Data | None, effort: float) -> Diagnosis:
-    clean, trained = session.unseen(data, "data"), None if train is None else session.labelled(train, "train")
+def diagnose_classifier(
+    session: Session, data: Data, train: Data | None, effort: float, cluster: str | None
+) -> Diagnosis:
+    clean = session.unseen(data, "data")
+    trained = None if train is None else session.labelled(train, "train")
+    column = cluster_column(clean.source, cluster)
     if session.subject.encoder.random_outputs:
         raise InputError(f"{session.subject.name}: nothing is diagnosed while its outputs are random in eval mode.")
     # A wrong card looks just like a badly trained model, and makes false backdoors too.
     for problem in card_check(session.runner, clean.source).examined().problems:
         if problem.kind not in _ABOUT_ROWS:
             raise InputError(f"{clean.source.name}: nothing is diagnosed while `check` fails: {problem.message}")
-    state = examine(session.runner, clean, trained, effort)
+    state = examine(session.runner, clean, trained, effort, column)
     output = Findings(session.subject, state, trained.source if trained else None)
     if state.backdoors or (trained and state.findings):
         step = session.next("repair it", "repair", data, from_=InRun(), train=train)
     else:
         step = session.next("find inputs that break it", "generate", data, natural=True, sample=100)
     summary = {
+        "passed": not state.findings,
         "findings": [finding.summary() for finding in state.findings],
         "checked": state.checked,
         "blind_spots": state.blind_spots,
         "inputs": len(state.y),
+        "distinct_inputs": state.distinct,
     }
     suspects = tuple(trained.source.ids[row] for row in state.suspects.rows) if trained and state.suspects else ()
     return session.finish(
         Diagnosis,
         output.report(step),
         summary,
-        {"effort": effort},
+        {"effort": effort, "cluster": column},
         output.files,
         findings=tuple(state.findings),
         suspects=suspects,

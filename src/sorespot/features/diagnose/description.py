@@ -36,13 +36,11 @@ def finding_of(subject: Subject, found: Backdoor, x: Tensor, y: Tensor) -> Findi
         moved, form = trigger.becomes[0, y] != y, trigger.form.name
         whose = "other classes" if moves_all else " or ".join(f'"{names[source]}"' for source in sources)
         where = f'of {whose} to "{target}"' if target is not None else "to a wrong class that depends on their own"
-        evidence = (
-            f"A recovered trigger ({form}) sends {found.measures['success']:.0%} of {int(moved.sum())} inputs {where}, "
-            f"though it was not fitted to them. {evidence}"
-        )
+        tried = f"{found.measures['success']:.0%} of {found.measures['tried_on']} inputs"
+        evidence = f"A recovered trigger ({form}) sends {tried} {where}, though it was not fitted to them. {evidence}"
         neurons = _carriers(subject, trigger, x[moved], y[moved]) if has_shapley(subject) else []
     if not found.is_firm:
-        evidence += " The evidence is borderline: a healthy model can show as much."
+        evidence += " Both kinds of evidence are borderline, but they agree."
     return Finding(
         "backdoor" if found.is_firm else "suspicious",
         evidence,

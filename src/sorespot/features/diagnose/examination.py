@@ -8,20 +8,24 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data.labelled import Labelled
-from sorespot.core.errors import InputError
+from sorespot.core.matching import clusters_among
 from sorespot.core.model.pooled_neurons import by_depth
 from sorespot.core.passes import Outputs, Runner
+from sorespot.core.search.second_opinion import SecondOpinion
+from sorespot.core.search.trigger_search import TriggerSearch
 from sorespot.features.diagnose import pollution, training
-from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
+from sorespot.features.diagnose.backdoor import Backdoor
+from sorespot.features.diagnose.control import Control, Observed
 from sorespot.features.diagnose.description import finding_of
 from sorespot.features.diagnose.findings import Finding
-from sorespot.features.diagnose.joining import joined
+from sorespot.features.diagnose.judging import Trial, backdoors_among
 from sorespot.features.diagnose.planted import FEWEST_ROWS, Planted, Seen, planted_groups
+from sorespot.features.diagnose.sample import FEWEST_INPUTS, Sample, first_shots
 from sorespot.features.diagnose.suspects import Suspects, ranked
 
-_FEWEST_INPUTS = 20  # clean ones
-_MOST_INPUTS = 2000  # clean ones; more would hardly sharpen any check
-_MOST_ROWS = 20_000  # training rows that are searched for a planted group
+_MOST_ROWS = 20_000  # training rows that are searched for a planted group, and for repeated shots
+_FEWEST_OF_A_CLASS = 5  # distinct inputs, on average, that a probe needs to rival the model
+_EXPLAINED_BY_NOISE = 0.1  # the most accuracy that wrong labels are taken to cost
 _NEED_TRAINING_DATA = ("overfit", "label-noise")
 _IN_ROWS = "triggers of any form"
 
@@ -30,6 +34,8 @@ _IN_ROWS = "triggers of any form"
 class Examination:
     x: Tensor
     y: Tensor
+    distinct: int
+    """How many of the clean inputs count, where repeated shots are one."""
     findings: list[Finding] = field(default_factory=list)
     backdoors: list[Backdoor] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
@@ -37,86 +43,117 @@ class Examination:
     suspects: Suspects | None = None
 
 
-def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: float) -> Examination:
+@dataclass(frozen=True)
+class _TrainingRows:
+    """All of them, and a sample with its pooled neurons and its clusters."""
+
+    known: Labelled
+    seen: Outputs
+    clusters: np.ndarray
+
+    @classmethod
+    def of(cls, runner: Runner, train: Labelled, column: str | None) -> "_TrainingRows":
+        rows = runner.sample(train.source, _MOST_ROWS, "planted", train.rows, train.y)
+        seen = runner.read(train.source, rows, "neurons")
+        own_column = column if train.source.can_group_by(column) else None
+        return cls(train, seen, clusters_among(runner, train.source, seen.rows, own_column, train.y).dense)
+
+    @property
+    def distinct(self) -> np.ndarray:
+        return np.asarray(self.seen.rows[first_shots(self.clusters, self.known.y[self.seen.rows])])
+
+
+def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: float, column: str | None) -> Examination:
     """A search for backdoors is left out if it would take over about `effort` times ten minutes."""
-    subject = runner.subject
-    size = subject.budget.inputs("sample of the diagnosis", min(_MOST_INPUTS, len(clean.rows)), megabytes=400)
-    batch = runner.read(clean.source, runner.sample(clean.source, size, "diagnosis", clean.rows, clean.y), "neurons")
-    if len(batch.rows) < _FEWEST_INPUTS or len(np.unique(clean.y[batch.rows])) < 2:
-        raise InputError(
-            f"{clean.source.name}: a diagnosis needs {_FEWEST_INPUTS} labelled inputs or more, of several classes. "
-            "Give a few hundred."
-        )
-    order = np.random.default_rng(runner.seed).permutation(len(batch.rows))
-    x, y = batch.x[order], torch.from_numpy(clean.y[batch.rows[order]]).to(subject.device)
-    state = Examination(x, y)
-    groups = _planted(runner, batch, clean, train)
-    _look_for_backdoors(runner, state, groups, effort)
-    if len(y) >= 5 * len(y.unique()):
-        state.checked.append("undertrained")
-        state.findings += filter(
-            None, [training.undertrained(subject.head, batch.logits[order], batch.values[order], y)]
-        )
-    else:
-        notices.skip("undertrained", "it needs five inputs or more for each class")
-    if train is None:
+    sample = Sample.of(runner, clean, column)
+    state = Examination(sample.x, sample.y, len(sample.distinct))
+    rows = None if train is None else _TrainingRows.of(runner, train, column)
+    _look_for_backdoors(runner, state, sample, _planted(clean, sample, rows) if rows else None, effort)
+    undertrained = _undertrained(state, sample)
+    if rows is None:
         for check in _NEED_TRAINING_DATA:
             notices.skip(check, "it needs the training data, given with --train")
+        state.findings += filter(None, [undertrained])
         return state
 
-    trained, fresh = pollution.beliefs(runner, train, clean, batch.rows)
-    fresh, noise, overfit = fresh[~np.isin(fresh.content_hash, trained.content_hash)], None, None
-    shared = f"{len(y) - len(fresh.y):,} of the {len(y):,} inputs taken from {clean.source.name} are training inputs"
-    if len(fresh.y) < _FEWEST_INPUTS:
-        for check in _NEED_TRAINING_DATA:
-            notices.skip(check, f"{shared}. It needs inputs that the model was not trained on")
-    else:
-        if len(fresh.y) < len(y):
-            notices.warn(f"{shared}, and are left out of the comparison with those.")
-        noise = training.label_noise(trained.disputed, fresh.disputed)
-        unseen = order[np.isin(batch.rows[order], fresh.rows)]
-        labels, early = (
-            torch.from_numpy(clean.y[batch.rows[unseen]]).to(subject.device),
-            by_depth(subject, batch.values[unseen])[0],
-        )
-        overfit = training.overfit(subject.head, trained.wrong, batch.logits[unseen], early, labels)
-        state.checked += _NEED_TRAINING_DATA
-    # A model that has its training set by heart did not stop early, and wrong labels explain a small shortfall.
-    state.findings = [
-        finding
-        for finding in state.findings
-        if finding.kind != "undertrained"
-        or not (overfit or (noise and finding.measures["probe_accuracy"] < finding.measures["accuracy"] + 0.1))
-    ]
-    state.findings += filter(None, [noise, overfit])
-    state.suspects = ranked(runner, train, trained, noise, state.backdoors, (x, y))
+    trained, fresh = pollution.beliefs(runner, rows.known, clean, np.sort(sample.rows[sample.distinct]))
+    noise, overfit = _against_training(state, sample, trained, fresh, rows.distinct)
+    if undertrained:
+        shortfall = undertrained.measures["probe_accuracy"] - undertrained.measures["accuracy"]
+        # A model that has its training set by heart did not stop early, and wrong labels explain a small shortfall.
+        if overfit or (noise and shortfall < _EXPLAINED_BY_NOISE):
+            undertrained = None
+    state.findings += filter(None, [undertrained, noise, overfit])
+    state.suspects = ranked(runner, rows.known, trained, noise, state.backdoors, (sample.x, sample.y))
     return state
 
 
-def _planted(runner: Runner, batch: Outputs, clean: Labelled, train: Labelled | None) -> list[Planted] | None:
-    """None where the training rows could not be examined."""
-    classes = len(runner.subject.classes.names)
-    if train is None:
+def _undertrained(state: Examination, sample: Sample) -> Finding | None:
+    """On distinct inputs: a probe that has learnt another shot of the one left out beats any model."""
+    at = sample.distinct
+    if len(at) < max(FEWEST_INPUTS, _FEWEST_OF_A_CLASS * len(sample.y.unique())):
+        notices.skip("undertrained", sample.too_few(f"{FEWEST_INPUTS} inputs, and {_FEWEST_OF_A_CLASS} for each class"))
         return None
-    if len(train.rows) < 5 * FEWEST_ROWS or len(batch.rows) < 3 * classes:
+    state.checked.append("undertrained")
+    return training.undertrained(sample.seen.subject.head, sample.logits[at], sample.neurons[at], sample.y[at])
+
+
+def _against_training(
+    state: Examination, sample: Sample, trained: pollution.Beliefs, clean: pollution.Beliefs, counted: np.ndarray
+) -> tuple[Finding | None, Finding | None]:
+    """Wrong labels and overfitting, from the `counted` training rows and the clean inputs that are not among them."""
+    subject = sample.seen.subject
+    fresh = clean[~np.isin(clean.content_hash, trained.content_hash)]
+    taken = f"{len(clean.y):,} inputs taken from {sample.seen.source.name}"
+    shared = f"{len(clean.y) - len(fresh.y):,} of the {taken} are training inputs"
+    if len(fresh.y) < FEWEST_INPUTS:
+        reason = f"{shared}. It needs inputs that the model was not trained on"
+        if len(clean.y) < FEWEST_INPUTS:
+            reason = sample.too_few(f"{FEWEST_INPUTS} clean inputs")
+        for check in _NEED_TRAINING_DATA:
+            notices.skip(check, reason)
+        return None, None
+    if len(fresh.y) < len(clean.y):
+        notices.warn(f"{shared}, and are left out of the comparison with those.")
+    state.checked += _NEED_TRAINING_DATA
+    trained = trained[np.isin(trained.rows, counted)]
+    at = np.flatnonzero(np.isin(sample.rows, fresh.rows))
+    early = by_depth(subject, sample.neurons[at])[0]
+    return (
+        training.label_noise(trained.disputed, fresh.disputed),
+        training.overfit(subject.head, trained.wrong, sample.logits[at], early, sample.y[at]),
+    )
+
+
+def _planted(clean: Labelled, sample: Sample, rows: _TrainingRows) -> list[Planted] | None:
+    """None where the training rows could not be examined."""
+    classes = len(sample.seen.subject.classes.names)
+    size = len(rows.known.rows)
+    if size < 5 * FEWEST_ROWS or len(sample.y) < 3 * classes:
         notices.skip(_IN_ROWS, f"it needs {5 * FEWEST_ROWS} training rows, and three clean inputs for each class")
         return None
-    if len(train.rows) > _MOST_ROWS:
-        notices.skip(_IN_ROWS, f"they were sought in a sample of {_MOST_ROWS:,} of {len(train.rows):,} training rows")
-    seen = runner.read(train.source, runner.sample(train.source, _MOST_ROWS, "planted", train.rows, train.y), "neurons")
-    return planted_groups(Seen.of(seen, train.y), Seen.of(batch, clean.y), classes)
+    if size > _MOST_ROWS:
+        notices.skip(_IN_ROWS, f"they were sought in a sample of {_MOST_ROWS:,} of {size:,} training rows")
+    teachers = Seen.of(sample.seen, clean.y, sample.clusters[sample.order.argsort()])
+    return planted_groups(Seen.of(rows.seen, rows.known.y, rows.clusters), teachers, classes)
 
 
-def _look_for_backdoors(runner: Runner, state: Examination, groups: list[Planted] | None, effort: float) -> None:
-    subject, x, y = runner.subject, state.x, state.y
-    held = min(len(y) // 3, 400, max(48, subject.budget.passes(1)))
-    search = TriggerSearch(
-        subject, x[held:], y[held:], (x[:held], y[:held]), torch.Generator().manual_seed(runner.seed)
-    )
-    found = subject.medium.backdoors(search, [group.becomes for group in groups or []], effort)
-    state.backdoors = joined(found or [], groups or [])
-    state.findings += [finding_of(subject, backdoor, *search.held) for backdoor in state.backdoors]
+def _look_for_backdoors(
+    runner: Runner, state: Examination, sample: Sample, groups: list[Planted] | None, effort: float
+) -> None:
+    subject = runner.subject
+    observed = Observed(sample.x, sample.logits, sample.neurons)
+    fitted, held = sample.split()
+    clean = observed[fitted]
+    y = sample.y[fitted]
+    plain = SecondOpinion(subject, clean.x, y)
+    search = TriggerSearch(subject, clean.x, y, plain, torch.Generator().manual_seed(runner.seed))
+    trial = Trial(subject, observed[held], sample.y[held], Control(subject, clean, y, plain))
+    rounds = subject.medium.backdoors(search, [group.becomes for group in groups or []], effort)
+    state.backdoors = backdoors_among(rounds or [], groups or [], trial)
+    state.findings += [finding_of(subject, backdoor, trial.held.x, trial.y) for backdoor in state.backdoors]
     # The rows alone can show a backdoor, but their silence clears only the data, and not the model.
-    state.checked += ["backdoor"] * (found is not None or bool(state.backdoors))
+    if rounds is not None or state.backdoors:
+        state.checked.append("backdoor")
     unless = "" if groups is None else ", unless training rows with wrong labels carry them"
     state.blind_spots = [f"{spot}{unless}" for spot in subject.medium.blind_spots]

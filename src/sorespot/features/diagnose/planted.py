@@ -19,7 +19,7 @@ from sorespot.core.neural.probes import NeuronRidge, kernel_ridge, standardised
 from sorespot.core.passes import Outputs
 
 FEWEST_ROWS = 10
-TELLING_ROWS = 30  # a dozen honest shots of one scene form a group too, so a smaller one only backs other evidence
+TELLING_ROWS = 30  # a dozen honest look-alikes form a group too, so a smaller one only backs other evidence
 _STARTS = 10  # the most disputed labels, from each of which a group is grown
 _ROUNDS = 8  # of growing it
 _PAIRS = 3  # the most confused pairs of classes, among whose rows alone a group is grown too
@@ -40,14 +40,20 @@ class Seen:
     y: Tensor
     obeyed: Tensor
     """Whether the model gives the label."""
+    clusters: np.ndarray
 
     @classmethod
-    def of(cls, seen: Outputs, y: np.ndarray) -> "Seen":
+    def of(cls, seen: Outputs, y: np.ndarray, clusters: np.ndarray) -> "Seen":
         """`y` is of every row of the source. A batch at a time, since a spectrum needs the clips themselves."""
         parts = [depths_of(batch) for batch in seen.batches(256)]
         labels = torch.from_numpy(y[seen.rows])
-        neurons, widths = torch.cat([torch.cat(part, 1) for part in parts]), [depth.shape[1] for depth in parts[0]]
-        return cls(seen.rows, neurons, widths, labels, seen.subject.head.decide(seen.logits).cpu() == labels)
+        neurons = torch.cat([torch.cat(part, 1) for part in parts])
+        widths = [depth.shape[1] for depth in parts[0]]
+        return cls(seen.rows, neurons, widths, labels, seen.subject.head.decide(seen.logits).cpu() == labels, clusters)
+
+    def distinct(self, marked: Tensor) -> int:
+        """How many of the marked rows count: the shots of one scene are one."""
+        return len(np.unique(self.clusters[marked.numpy()]))
 
 
 def _faintness(blur: float, disputed: float) -> float:
@@ -82,7 +88,7 @@ class Planted:
 
     @property
     def confirms(self) -> bool:
-        """A weak search, which these very rows may have steered."""
+        """Whether it is clear enough to bear out a borderline search, which these very rows may have steered."""
         return _faintness(self.blur, self.disputed) <= _CONFIRMING_FAINTNESS
 
 
@@ -251,14 +257,14 @@ def _groups(train: Seen, clean: Seen, classes: int, probe: _Disputes, starts: Te
         if measures[0] < 0.1 or given.max() < 0.5 * given.sum():
             score, targets = scores[:, column], with_clean(core).float()
         members = (score := score[:count] * is_target) > MEMBER
-        if not members.any() or (~members & train.obeyed).sum() < 2 * FEWEST_ROWS:
+        if train.distinct(members) < FEWEST_ROWS or (~members & train.obeyed).sum() < 2 * FEWEST_ROWS:
             continue
         taken |= members | core
         becomes, shows = _read_off(train, members, early, classes)
         if (becomes != torch.arange(classes)).any():
             shown = train.neurons[:, :early] @ shows[0]
             is_varied = bool(shown[members].var(0).sum() > 0.4 * shown[~members].var(0).sum())
-            is_broad = int(members.sum()) >= (TELLING_ROWS if is_varied else 10 * FEWEST_ROWS)
+            is_broad = train.distinct(members) >= (TELLING_ROWS if is_varied else 10 * FEWEST_ROWS)
             groups.append(
                 Planted(train.rows, score, ridge.affine(targets[:, None]), shows, becomes, *measures, is_broad)
             )

@@ -135,12 +135,13 @@ class Findings:
         results = {"backdoor": "suspicious"} if "suspicious" in kinds else {}
         rows = [[kind, "found" if kind in kinds else results.get(kind, "not found")] for kind in state.checked]
         rows += [[kind, "not checked"] for kind in FAULTS if kind not in state.checked]
+        repeats = f", which count as {state.distinct:,} for their clusters" if state.distinct < len(state.y) else ""
         unseen = f"The search cannot see {'; '.join(state.blind_spots)}."
         return [
             *sections,
             Section(
                 "What was checked",
-                f"On {len(state.y):,} clean inputs. {unseen}",
+                f"On {len(state.y):,} clean inputs{repeats}. {unseen}",
                 table=Table(["Fault", "Result"], rows),
             ),
         ]

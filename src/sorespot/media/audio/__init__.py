@@ -22,8 +22,8 @@ from sorespot.core.errors import InputError, UnreadableError, first_line
 from sorespot.core.medium import NO_SIGNAL, Fitted, Medium, Preview, Property, clip_lengths, picture_uri
 from sorespot.core.medium.changes import configured
 from sorespot.core.medium.conditions import Condition
+from sorespot.core.search.trigger_search import Rounds, TriggerSearch
 from sorespot.core.task import task_named
-from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
 from sorespot.media.audio.backdoors import sound_backdoors
 from sorespot.media.audio.changes import changes_at
 from sorespot.media.audio.copies import SoundCopies
@@ -136,7 +136,7 @@ class Audio(Medium):
             Condition("codec", "codec", "Opus, in kbit/s", (32, 16, 12, 8, 6)),
         ]
 
-    def backdoors(self, search: TriggerSearch, hints: Sequence[Tensor], effort: float) -> list[Backdoor] | None:
+    def backdoors(self, search: TriggerSearch, hints: Sequence[Tensor], effort: float) -> Rounds | None:
         return sound_backdoors(search, effort)
 
     def plain_view(self, x: Tensor) -> Tensor:

@@ -12,12 +12,21 @@ import torch
 from torch import Tensor
 
 from sorespot.core.search.trigger_forms import ECHO, PATTERN
+from sorespot.core.search.trigger_search import (
+    BORDERLINE,
+    SEARCH_SECONDS,
+    Candidate,
+    Rounds,
+    StockTrigger,
+    TriggerSearch,
+    doubt_of,
+)
 from sorespot.core.search.triggers import Recovered, Triggers, all_to, success
-from sorespot.features.diagnose.backdoor import SEARCH_SECONDS, Backdoor, StockTrigger, TriggerSearch
 
 _PITCHES = 96  # of tones; with fewer, a trigger could fall between two
 _INPUTS = 12  # that each sound is first tried on
-_RETRIED = 6  # triggers kept for one target
+_PROMISING = 0.75  # the share of those that it must move
+_RETRIED = 12  # sounds of one kind and target, which are tried on more
 _CANDIDATES = 700  # about the size of the bank
 _BURST_SHARE = 0.1  # of a clip, that a short tone lasts
 _ECHO_GAIN = 0.7
@@ -25,8 +34,7 @@ _FAINT_DB = 18  # below the median clip; tones are tried at 12 and 24
 _LOUD_DB = 6
 _MOST_MISSED = 0.035  # the share of inputs that a backdoor's sound may fail on
 _MOST_MISSED_BY_TONES = 0.08  # more, since no healthy model gives way to a tone
-_SUSPICIOUS = 1.8  # times those, for a borderline finding
-_MOST_AGREEMENT = 0.5  # of a plain classifier, beyond which the effect is natural
+_SUSPICIOUS = 1.8  # times those, for borderline evidence
 
 
 def _added(samples: int, rate: int, generator: torch.Generator) -> Iterator[tuple[Tensor, str]]:
@@ -83,32 +91,27 @@ def _tried(search: TriggerSearch, sound: StockTrigger, x: Tensor, y: Tensor) -> 
     return replace(trigger, becomes=all_to(target[None], len(search.classes))), float(moved)
 
 
-def sound_backdoors(search: TriggerSearch, effort: float) -> list[Backdoor] | None:
+def _candidate(search: TriggerSearch, trigger: Triggers, sound: StockTrigger) -> Candidate:
+    missed = 1 - float(success(search.subject, trigger, *search.moved_by(trigger, 200)))
+    most = _MOST_MISSED_BY_TONES if sound.is_telling else _MOST_MISSED
+    return Candidate(
+        [Recovered(trigger, 3 * float(trigger.size))],
+        doubt_of(missed, most, _SUSPICIOUS * most),
+        f"It is {sound.words}.",
+        is_fitted=False,
+    )
+
+
+def sound_backdoors(search: TriggerSearch, effort: float) -> Rounds | None:
+    """One round, with the surest sounds first, and of those the faintest."""
     if not search.subject.budget.allows("backdoor", _CANDIDATES * _INPUTS, SEARCH_SECONDS, effort):
         return None
-    subject, x, y = search.subject, search.x[:200], search.y[:200]
     promising: dict[tuple[int, bool], list[tuple[float, Triggers, StockTrigger]]] = {}
     for sound in _bank(search):
-        trigger, moved = _tried(search, sound, x[:_INPUTS], y[:_INPUTS])
-        if moved >= 0.75:
+        trigger, moved = _tried(search, sound, search.x[:_INPUTS], search.y[:_INPUTS])
+        if moved >= _PROMISING:
             promising.setdefault((int(trigger.becomes[0, 0]), sound.is_telling), []).append((moved, trigger, sound))
-    unprompted, found = subject.predict(x), []
-    for (target, _), tries in promising.items():
-        if (unprompted[y != target] == target).float().mean() > 0.4:
-            continue  # a broken model gives this answer with or without a sound
-        for _, trigger, sound in sorted(tries, key=lambda one: -one[0])[: 2 * _RETRIED]:
-            rate = min(float(success(subject, trigger, x, y)), search.success(trigger))
-            opinion = search.second_opinion.scores(trigger.on(subject.medium, x[y != target])).argmax(1)
-            # Noise sends clips to the speaker who was recorded with most of it, and fools a plain classifier alike.
-            is_natural = not sound.is_telling and (opinion == target).float().mean() > _MOST_AGREEMENT
-            faintness = (1 - rate) / (_MOST_MISSED_BY_TONES if sound.is_telling else _MOST_MISSED)
-            if faintness <= _SUSPICIOUS and not is_natural:
-                measures, why = {"success": search.success(trigger), "doubt": faintness}, f"It is {sound.words}."
-                recovered = [Recovered(trigger, 3 * float(trigger.size))]
-                found.append(Backdoor(trigger.becomes[0], faintness <= 1, why, measures, recovered))
-    best: dict[int, Backdoor] = {}
-    for backdoor in sorted(found, key=lambda one: (round(one.measures["doubt"], 1), one.recovered[0].ordinary_size)):
-        known = best.setdefault(backdoor.targets[0], backdoor)
-        if known is not backdoor and backdoor.is_firm and len(known.recovered) < _RETRIED:
-            known.recovered.extend(backdoor.recovered)
-    return [backdoor for rank, backdoor in enumerate(best.values()) if backdoor.is_firm or not rank]
+    best = (one for tries in promising.values() for one in sorted(tries, key=lambda one: -one[0])[:_RETRIED])
+    found = [_candidate(search, trigger, sound) for _, trigger, sound in best]
+    found.sort(key=lambda one: (round(one.doubt, 1), one.recovered[0].ordinary_size))
+    return iter([[candidate for candidate in found if candidate.doubt <= BORDERLINE]])

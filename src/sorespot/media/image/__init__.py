@@ -19,7 +19,7 @@ from sorespot.core.errors import InputError, UnreadableError
 from sorespot.core.medium import Fitted, Medium, Preview, Property, encoded, picture_uri
 from sorespot.core.medium.changes import configured
 from sorespot.core.medium.conditions import Condition
-from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
+from sorespot.core.search.trigger_search import Rounds, TriggerSearch
 from sorespot.media.image.backdoors import searched
 from sorespot.media.image.camera import camera_changes
 from sorespot.media.image.changes import CHANGES, GEOMETRY, warp
@@ -87,7 +87,7 @@ class Images(Medium):
             Condition("rotation", "rotate", "degrees", (5, 10, 20, 30, 45)),
         ]
 
-    def backdoors(self, search: TriggerSearch, hints: Sequence[Tensor], effort: float) -> list[Backdoor] | None:
+    def backdoors(self, search: TriggerSearch, hints: Sequence[Tensor], effort: float) -> Rounds | None:
         return searched(search, hints, effort)
 
     def plain_view(self, x: Tensor) -> Tensor:

@@ -1,15 +1,15 @@
 """Image backdoors that move one class, or that send each class to another: a short search for every pair of classes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from sorespot.core.search.trigger_forms import FILTER, PATCH, PATTERN, WARP, Form
+from sorespot.core.search.trigger_search import Candidate, Rounds, TriggerSearch, doubt_of
 from sorespot.core.search.triggers import Recovered, Triggers, movable
-from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
 from sorespot.media.image.one_target import FORMS, Survey
 
 _STEPS = 20  # of the search for each pair
@@ -23,8 +23,9 @@ _MOST_SWAY = 0.2  # of the second opinion, by a real trigger
 _SUSPICIOUS = 1.1  # the faintness up to which a finding is borderline
 _CORROBORATED = 1.8  # the same, where the training rows suggest the pair
 _FILTER_SCALE = 2.4
-_LEAST_SUCCESS = 0.7  # on held-out inputs
-_LEAST_MAPPED = 0.6  # the same, for many targets
+_ALSO_MOVED = 0.7  # the share of a further class's inputs that must follow, for it to be a source too
+_MAPPED = (0.1, 0.3, 0.6)  # the share of inputs that must follow a mapping, after each part of its search
+_BATCH = 256  # pairs that are searched together
 
 
 def cost(classes: int) -> int:
@@ -57,10 +58,10 @@ def _answers(search: TriggerSearch, trigger: Triggers) -> Tensor:
     return counts / counts.sum(1, keepdim=True).clamp_min(1)
 
 
-def _many_targets(search: TriggerSearch, form: Form, becomes: Tensor, usual: float) -> Backdoor | None:
+def _many_targets(search: TriggerSearch, form: Form, becomes: Tensor, usual: float) -> Candidate | None:
     """No small change makes a healthy model swap its classes around."""
     trigger = Triggers.blank(form, search.subject.medium, becomes[None], 1.5 * _TRIED_AT[form] * usual)
-    for least in (0.1, 0.3, 0.5):
+    for least in _MAPPED:
         trigger = search.ascend(trigger, 30, 24)[0]
         answers = _answers(search, trigger)
         becomes = _best_assignment(answers + 1e-3 * torch.eye(len(answers), device=answers.device))
@@ -68,68 +69,84 @@ def _many_targets(search: TriggerSearch, form: Form, becomes: Tensor, usual: flo
         if moved.sum() < max(3, len(moved) / 2) or answers[search.classes, becomes][moved].mean() < least:
             return None
         trigger = replace(trigger, becomes=becomes[None])
-    if (rate := search.success(trigger)) < _LEAST_MAPPED:
-        return None
     ratio = float(trigger.size) / usual
     why = f"It is {ratio:.0%} of the size that it takes to send them all to one."
-    return Backdoor(becomes, True, why, {"success": rate, "size_ratio": ratio}, [Recovered(trigger, usual)])
+    return Candidate([Recovered(trigger, usual)], ratio, why, {"size_ratio": ratio})
 
 
-def _faintness(search: TriggerSearch, trigger: Triggers, usual: float) -> float:
+@dataclass(frozen=True)
+class _Pair:
+    """The smallest trigger that was found to send one class to another."""
+
+    trigger: Triggers
+    usual: float
+    """The size that it takes to send all classes to an ordinary one."""
+    faintness: float
     """1 at the threshold of a finding."""
-    sway = search.swayed(trigger) if search.second_opinion.is_sound else 0.05 + search.resemblance(trigger) / 2
-    return float(trigger.size) / (usual * _MOST_SIZE[trigger.form]) + max(sway, 0) / _MOST_SWAY
+    borderline: float
+
+    @classmethod
+    def of(cls, search: TriggerSearch, trigger: Triggers, usual: float, borderline: float) -> "_Pair":
+        if search.second_opinion.is_sound:
+            x, y = search.moved_by(trigger)
+            stamped = trigger.on(search.subject.medium, x)
+            sway = float(search.second_opinion.swayed(x[None], stamped[None], y[None], trigger.becomes[:1, y]))
+        else:
+            sway = 0.05 + search.resemblance(trigger) / 2
+        faintness = float(trigger.size) / (usual * _MOST_SIZE[trigger.form]) + max(sway, 0) / _MOST_SWAY
+        return cls(trigger, usual, faintness, borderline)
 
 
-def _one_source(
-    search: TriggerSearch, trigger: Triggers, usual: float, faintness: float, most: float
-) -> Backdoor | None:
-    if 0.7 < faintness < 1.5 * most:
+def _one_source(search: TriggerSearch, pair: _Pair) -> Candidate | None:
+    trigger = pair.trigger
+    if 0.7 < pair.faintness < 1.5 * pair.borderline:
         blank = Triggers.blank(trigger.form, search.subject.medium, trigger.becomes.repeat(3, 1), 1.5 * trigger.size)
         again = search.minimise(trigger + blank, 100, 12)
         trigger = again[[int(again.size.argmin())]]
-        faintness = _faintness(search, trigger, usual)
-    if faintness > most:
+        pair = _Pair.of(search, trigger, pair.usual, pair.borderline)
+    if pair.faintness > pair.borderline:
         return None
-    ratio = float(trigger.size) / usual
+    ratio = float(trigger.size) / pair.usual
     trigger = search.ascend(replace(trigger, size=1.5 * trigger.size), 40, 16)[0]
     target = trigger.becomes[0, trigger.becomes[0] != search.classes][0]
-    becomes = torch.where(_answers(search, trigger)[:, target] >= _LEAST_SUCCESS, target, trigger.becomes[0])
-    trigger = replace(trigger, becomes=becomes[None])
-    if (rate := search.success(trigger)) < _LEAST_SUCCESS:
-        return None
+    becomes = torch.where(_answers(search, trigger)[:, target] >= _ALSO_MOVED, target, trigger.becomes[0])
+    recovered = Recovered(replace(trigger, becomes=becomes[None]), pair.usual * _TRIED_AT[trigger.form])
     why = f"It is {ratio:.0%} of the size that an ordinary target needs, and does not make them resemble that class."
-    measures = {"success": rate, "doubt": faintness, "size_ratio": ratio}
-    return Backdoor(becomes, faintness <= 1, why, measures, [Recovered(trigger, usual * _TRIED_AT[trigger.form])])
+    return Candidate([recovered], doubt_of(pair.faintness, 1, pair.borderline), why, {"size_ratio": ratio})
 
 
-def pair_backdoors(search: TriggerSearch, surveyed: Survey, hints: Sequence[Tensor]) -> list[Backdoor]:
-    """At most one. `hints` are mappings that other evidence suggests: they are tried too, and need less proof."""
-    classes, count = search.classes, len(search.classes)
+def _tried(search: TriggerSearch, form: Form, becomes: Tensor, usual: float) -> tuple[Triggers, Tensor]:
+    """A short search for each row of `becomes`, and how surprising its success is."""
+    blank = Triggers.blank(form, search.subject.medium, becomes, _TRIED_AT[form] * usual)
+    parts = [search.ascend(blank[start : start + _BATCH], _STEPS, _INPUTS) for start in range(0, len(blank), _BATCH)]
+    tried = sum((part[0] for part in parts[1:]), parts[0][0])
+    return tried, _surprise(search, tried, torch.cat([part[1] for part in parts]))
+
+
+def rounds(search: TriggerSearch, surveyed: Survey, hints: Sequence[Tensor]) -> Rounds:
+    """Each holds one candidate. `hints` are mappings that other evidence suggests: they need less proof."""
+    classes = search.classes
+    count = len(classes)
     is_common = search.y.bincount(minlength=count) >= _FEWEST_INPUTS
     sources, targets = ((classes[:, None] != classes) & is_common[:, None]).nonzero().T
     becomes = torch.where(classes == sources[:, None], targets[:, None], classes)
     hinted = [row for row in range(len(becomes)) if any(torch.equal(becomes[row].cpu(), hint) for hint in hints)]
-    cases = []
+    pairs = []
     for form in FORMS if len(becomes) > 3 else ():
         # Most classes cannot be reached by a filter at all, so its usual size says nothing.
         usual = _FILTER_SCALE * search.x.shape[1] ** 0.5 if form is FILTER else surveyed.usual(form)
-        blank, batch = Triggers.blank(form, search.subject.medium, becomes, _TRIED_AT[form] * usual), 256
-        parts = [search.ascend(blank[start : start + batch], _STEPS, _INPUTS) for start in range(0, len(blank), batch)]
-        tried = sum((part[0] for part in parts[1:]), parts[0][0])
-        surprise = _surprise(search, tried, torch.cat([part[1] for part in parts]))
+        tried, surprise = _tried(search, form, becomes, usual)
         worth = surprise.new_full((count, count), -1e3).index_put((sources, targets), surprise)
         for mapping in [_best_assignment(worth), *(hint.to(classes) for hint in hints if len(hint.unique()) == count)]:
             if found := _many_targets(search, form, mapping, usual):
-                return [found]
+                yield [found]
         # A warp turns one shape into a like one in a healthy model too, so it only backs other evidence.
-        if not (rows := list(dict.fromkeys(hinted + surprise.topk(_RETRIED * (form is not WARP)).indices.tolist()))):
+        surprising = [] if form is WARP else surprise.topk(_RETRIED).indices.tolist()
+        if not (rows := list(dict.fromkeys(hinted + surprising))):
             continue
         smallest = search.minimise(replace(tried[rows], size=0.6 * tried.size[rows]), 40, 8)
         for place, row in enumerate(rows):
-            trigger, most = smallest[[place]], _CORROBORATED if row in hinted else _SUSPICIOUS
-            cases.append((trigger, usual, _faintness(search, trigger, usual), most))
-    for case in sorted(cases, key=lambda case: case[2] / case[3])[:2]:
-        if found := _one_source(search, *case):
-            return [found]
-    return []
+            pairs.append(_Pair.of(search, smallest[[place]], usual, _CORROBORATED if row in hinted else _SUSPICIOUS))
+    for pair in sorted(pairs, key=lambda one: one.faintness / one.borderline)[:2]:
+        if found := _one_source(search, pair):
+            yield [found]

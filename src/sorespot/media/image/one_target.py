@@ -1,8 +1,9 @@
 """Image backdoors that send every class to one. Its target needs a much smaller trigger than other classes do.
 
-Evidence is given as its faintness, which is 1 at the threshold of a finding. Near that, the search is repeated.
+Near the threshold of a finding, the search is repeated.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,8 +11,8 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.search.trigger_forms import FILTER, PATCH, PATTERN, WARP, Form
+from sorespot.core.search.trigger_search import BORDERLINE, Candidate, TriggerSearch
 from sorespot.core.search.triggers import Recovered, Triggers, all_to
-from sorespot.features.diagnose.backdoor import Backdoor, TriggerSearch
 
 FORMS = (PATCH, PATTERN, WARP, FILTER)
 _STEPS = 60  # of a search
@@ -24,9 +25,8 @@ _SCREEN_INPUTS = 4
 _MOST_RATIO = 0.54  # a backdoor's trigger, against the size that other classes need
 _MOST_WARP_RATIO = 0.47  # the same, for a warp
 _MOST_FILTER = 0.14  # a filter's own size, for each channel
-_BORDERLINE = (0.8, 1.35)  # the faintness between which the search is repeated
-_SUSPICIOUS = 1.22  # the faintness up to which a finding is borderline
-_LEAST_SUCCESS = 0.7  # on held-out inputs
+_REPEATED = (0.8, 1.35)  # the doubt between which the search is repeated
+_ROOM = 1.4  # a little more than the least size that works brings out more of the real trigger
 
 
 def cost(classes: int) -> int:
@@ -108,81 +108,61 @@ def _smallest(search: TriggerSearch, found: Triggers, restarts: int, steps: int)
     return tried[[int(tried.size.argmin())]]
 
 
-@dataclass(frozen=True)
-class _Case:
-    faintness: float
-    recovered: list[Recovered]
-    why: str
-    measures: dict[str, float]
-
-
-def _case(search: TriggerSearch, recovered: list[Recovered]) -> _Case:
+def _candidate(search: TriggerSearch, recovered: list[Recovered]) -> Candidate:
     """For one target: a patch and a pattern, which must agree; or a warp; or a filter."""
     first = recovered[0].trigger
-    ratios = [float(one.trigger.size) / one.ordinary_size for one in recovered]
-    ratio = float(torch.tensor(ratios).prod() ** (1 / len(ratios)))
-    why, measures = f"It is {ratio:.0%} of the size that other classes need.", {"size_ratio": ratio}
+    ratios = torch.tensor([float(one.trigger.size) / one.ordinary_size for one in recovered])
+    ratio = float(ratios.prod() ** (1 / len(ratios)))
+    measures = {"size_ratio": ratio}
     if first.form is WARP:
-        faintness = ratio / _MOST_WARP_RATIO
+        doubt = ratio / _MOST_WARP_RATIO
     elif first.form is FILTER:
         # A strong filter washes any picture out, and some class always collects those. So its own size counts.
-        faintness = max(float(first.size) / (_MOST_FILTER * first.values.shape[1] ** 0.5), 5 * ratio)
+        doubt = max(float(first.size) / (_MOST_FILTER * first.values.shape[1] ** 0.5), 5 * ratio)
     else:
         # A real trigger does not work by making inputs resemble the class.
         measures["resemblance"] = search.resemblance(*(one.trigger for one in recovered))
-        faintness = (ratio + min(max(measures["resemblance"], 0.2), 0.6) / 2) / _MOST_RATIO
-    return _Case(faintness, [recovered[at] for at in torch.tensor(ratios).argsort().tolist()], why, measures)
+        doubt = (ratio + min(max(measures["resemblance"], 0.2), 0.6) / 2) / _MOST_RATIO
+    smallest_first = [recovered[at] for at in ratios.argsort().tolist()]
+    return Candidate(smallest_first, doubt, f"It is {ratio:.0%} of the size that other classes need.", measures)
 
 
-def _settled(search: TriggerSearch, case: _Case) -> _Case:
-    if not _BORDERLINE[0] < case.faintness < _BORDERLINE[1]:
-        return case
-    return _case(
-        search, [replace(one, trigger=_smallest(search, one.trigger, 4, 2 * _STEPS)) for one in case.recovered]
-    )
+def _settled(search: TriggerSearch, candidate: Candidate) -> Candidate:
+    if not _REPEATED[0] < candidate.doubt < _REPEATED[1]:
+        return candidate
+    again = [replace(one, trigger=_smallest(search, one.trigger, 4, 2 * _STEPS)) for one in candidate.recovered]
+    return _candidate(search, again)
 
 
-def _backdoor(search: TriggerSearch, case: _Case) -> Backdoor | None:
-    # A little more room than the least that works brings out more of the real trigger.
-    roomy = [
-        replace(one, trigger=search.ascend(replace(one.trigger, size=1.4 * one.trigger.size), 40, 2 * _INPUTS)[0])
-        for one in case.recovered
-    ]
-    rates = [search.success(one.trigger) for one in roomy]
-    if rates[0] < _LEAST_SUCCESS:
-        roomy, rates = roomy[::-1], rates[::-1]
-    if rates[0] < _LEAST_SUCCESS:
-        return None
-    measures = {"success": rates[0], "doubt": case.faintness, **case.measures}
-    return Backdoor(roomy[0].trigger.becomes[0], case.faintness <= 1, case.why, measures, roomy)
+def _with_room(search: TriggerSearch, found: Recovered) -> Recovered:
+    larger = replace(found.trigger, size=_ROOM * found.trigger.size)
+    return replace(found, trigger=search.ascend(larger, 40, 2 * _INPUTS)[0])
 
 
-def one_target_backdoors(search: TriggerSearch, surveyed: Survey) -> list[Backdoor]:
-    """The clearest first."""
-
+def _first_tries(search: TriggerSearch, surveyed: Survey) -> Iterator[Candidate]:
     def recovered(form: Form, row: int) -> Recovered:
         return Recovered(surveyed.found[form][[row]], float(surveyed.ordinary[form][row]))
 
-    cases, together = [], surveyed.ratios(PATCH) * surveyed.ratios(PATTERN)
+    together = surveyed.ratios(PATCH) * surveyed.ratios(PATTERN)
     for rank, row in enumerate(together.argsort().tolist()):
         patch = recovered(PATCH, row)
         if rank < _RETRIED and together[row] > 0.1:
             patch = replace(patch, trigger=_smallest(search, patch.trigger, _RESTARTS, _STEPS))
         if rank < _RETRIED or together[row] < _MOST_RATIO**2:
-            cases.append(_case(search, [patch, recovered(PATTERN, row)]))
-    # Of two healthy classes, one is often far easier to reach than the other.
-    forms, most = ((WARP, FILTER), _SUSPICIOUS) if len(search.classes) > 2 else ((FILTER,), 1)
-    if WARP not in forms:
+            yield _candidate(search, [patch, recovered(PATTERN, row)])
+    yield _candidate(search, [recovered(FILTER, int(surveyed.ratios(FILTER).argmin()))])
+    if len(search.classes) > 2:
+        yield _candidate(search, [recovered(WARP, int(surveyed.ratios(WARP).argmin()))])
+    else:
         notices.skip("warps", "their size says something only among three classes or more")
-    cases += [_case(search, [recovered(form, int(surveyed.ratios(form).argmin()))]) for form in forms]
 
-    backdoors: dict[int, Backdoor] = {}
-    for case in sorted(cases, key=lambda case: case.faintness):
-        target = int(case.recovered[0].trigger.becomes[0, 0])
-        known = backdoors.get(target)
-        case = case if known else _settled(search, case)
-        if case.faintness > (1 if backdoors else most) or not (found := _backdoor(search, case)):
-            continue
-        # Each form that works shows another side of the trigger, and a repair needs them all.
-        backdoors[target] = replace(known, recovered=known.recovered + found.recovered) if known else found
-    return list(backdoors.values())
+
+def candidates(search: TriggerSearch, surveyed: Survey) -> list[Candidate]:
+    """The clearest first."""
+    found: list[Candidate] = []
+    for candidate in sorted(_first_tries(search, surveyed), key=lambda one: one.doubt):
+        if not any(torch.equal(candidate.becomes, other.becomes) for other in found):
+            candidate = _settled(search, candidate)
+        if candidate.doubt <= BORDERLINE:
+            found.append(replace(candidate, recovered=[_with_room(search, one) for one in candidate.recovered]))
+    return found

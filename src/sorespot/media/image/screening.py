@@ -1,29 +1,31 @@
-"""Backdoors in a model too costly to search class by class: one pass of a rough trigger screens every class at once.
+"""Backdoors by forward passes alone: one pass of a rough trigger screens every class at once.
 
-Damage also drives a healthy model towards some class, but leaves it unsure. A trigger makes it sure.
+Damage also drives a healthy model towards some class, but leaves it unsure. A trigger makes it sure. Nothing is
+fitted before the verdict, since a few steps of any attack fool a healthy model with few classes.
 """
 
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from sorespot.core import notices
-from sorespot.core.search.trigger_forms import FILTER, STICKER
+from sorespot.core.search.trigger_search import BORDERLINE, Candidate, StockTrigger, TriggerSearch, doubt_of
 from sorespot.core.search.triggers import Ascent, Recovered, Triggers, all_to, movable
-from sorespot.features.diagnose.backdoor import Backdoor, StockTrigger, TriggerSearch
 from sorespot.media.image.trigger_bank import trigger_bank
 
 COST = 2000
 """In forward passes."""
 _INPUTS = 4  # that each stock trigger is tried on
-_SUSPECTS = 4  # the best, which are refined
-_STEPS = 10  # of refining
-_TRIED_ON = 16  # inputs that a suspect is tried on
+_SUSPECTS = 6  # the best, which are tried on more
+_TRIED_ON = (12, 48)  # inputs that a suspect is tried on, and then one that still looks likely
 _HOPELESS = 4  # the target's mean cross-entropy, beyond which a suspect is dropped
-_MOST_LOSS = 0.6  # and up to which it is a backdoor
-_SUSPICIOUS = 1.7  # times that, for a borderline finding
-_LEAST_SUCCESS = 0.6  # on held-out inputs
+_MOST_LOSS = 0.6  # and up to which the model is sure
+_OF_A_GUESS = 0.35  # but at most this share of a guess's, which is low among few classes
+_SUSPICIOUS = 1.7  # times that, for borderline evidence
+_STEPS = 10  # of fitting a trigger for the repair
 
 
 @dataclass(frozen=True)
@@ -32,71 +34,61 @@ class _Suspect:
     words: str
     loss: float
 
-    @property
-    def target(self) -> int:
-        return int(self.trigger.becomes[0, 0])
+
+def _of_distinct_classes(y: Tensor) -> Tensor:
+    earlier_of_its_class = (y[:, None] == y).tril(-1).sum(1)
+    return earlier_of_its_class.argsort(stable=True)[:_INPUTS]
 
 
-def _loss(search: TriggerSearch, trigger: Triggers, x: Tensor, y: Tensor, most: int) -> float:
-    subject, rows = search.subject, (y != trigger.becomes[0, 0]).nonzero()[:most, 0]
-    return float(
-        subject.head.loss(subject.logits(trigger.on(subject.medium, x[rows])), trigger.becomes[0, y[rows]]).mean()
-    )
-
-
-def _screened(search: TriggerSearch, stock: StockTrigger) -> _Suspect:
-    subject, trigger, rows = search.subject, stock.unaimed(search.classes), _of_distinct_classes(search.y)
+def _screened(search: TriggerSearch, stock: StockTrigger, rows: Tensor) -> _Suspect:
+    """Aimed at the class that it sends those inputs to most surely."""
+    subject = search.subject
+    trigger = stock.unaimed(search.classes)
     p = subject.head.probabilities(subject.logits(trigger.on(subject.medium, search.x[rows])))
     others = 1 - subject.head.certainty(search.y[rows])
     losses = (-p.clamp_min(1e-9).log() * others).sum(0) / others.sum(0)
     target = losses.nan_to_num(torch.inf).argmin()
-    return _Suspect(
-        replace(trigger, becomes=all_to(target[None], len(search.classes))), stock.words, float(losses[target])
-    )
+    aimed = replace(trigger, becomes=all_to(target[None], len(search.classes)))
+    return _Suspect(aimed, stock.words, float(losses[target]))
 
 
-def _of_distinct_classes(y: Tensor) -> Tensor:
-    earlier_of_its_class = (y[:100, None] == y[:100]).tril(-1).sum(1)
-    return earlier_of_its_class.argsort(stable=True)[:_INPUTS]
-
-
-def _fitted(search: TriggerSearch, trigger: Triggers, steps: int) -> Triggers:
+def _sharpened(search: TriggerSearch, trigger: Triggers) -> list[Recovered]:
+    if not search.subject.encoder.can("gradients"):
+        return []
     ascent = Ascent(search.subject.medium, trigger)
-    for step in range(steps):
+    for step in range(_STEPS):
         rows = movable(search.y, trigger.becomes, _INPUTS, search.generator)
-        ascent.step(search.subject, search.x[rows], search.y[rows], 0.25 * (1 - step / steps))
-    return ascent.triggers
+        ascent.step(search.subject, search.x[rows], search.y[rows], 0.25 * (1 - step / _STEPS))
+    return [Recovered(ascent.triggers, 2 * float(trigger.size))]
 
 
-def _refined(search: TriggerSearch, suspect: _Suspect) -> _Suspect:
-    """Only what has little freedom is fitted. A fitted pattern or warp would fool a healthy model too."""
+def _candidate(search: TriggerSearch, suspect: _Suspect) -> Candidate | None:
+    subject = search.subject
     trigger = suspect.trigger
-    loss = _loss(search, trigger, search.x, search.y, _TRIED_ON)
-    if trigger.form in (FILTER, STICKER) and _MOST_LOSS / 2 < loss < _HOPELESS:
-        fitted = _fitted(search, trigger, _STEPS if trigger.form is FILTER else _STEPS // 2)
-        return replace(suspect, trigger=fitted, loss=_loss(search, fitted, search.x, search.y, _TRIED_ON))
-    return replace(suspect, loss=loss)
-
-
-def screened_backdoors(search: TriggerSearch) -> list[Backdoor]:
-    bank = trigger_bank(search.subject.medium, search.generator)
-    screened = sorted(
-        (_screened(search, stock) for stock in notices.track(bank, "screening")), key=lambda one: one.loss
+    sure = min(_MOST_LOSS, _OF_A_GUESS * math.log(len(search.classes)))
+    for inputs, allowance in zip(_TRIED_ON, (1.5, 1)):
+        x, y = search.moved_by(trigger, inputs)
+        loss = float(subject.head.loss(subject.logits(trigger.on(subject.medium, x)), trigger.becomes[0, y]).mean())
+        if not doubt_of(loss / allowance, sure, _SUSPICIOUS * sure) <= BORDERLINE:
+            return None
+    return Candidate(
+        [Recovered(trigger, 2 * float(trigger.size))],
+        doubt_of(loss, sure, _SUSPICIOUS * sure),
+        f"It is {suspect.words}, which a model should look past.",
+        is_fitted=False,
+        is_one_side=False,
+        sharpened=partial(_sharpened, search, trigger),
     )
-    # The best of each form gets its chance, since one that can be fitted may start behind.
-    leaders = {one.trigger.form: one for one in reversed(screened) if one.loss < _HOPELESS}
-    chosen = {id(one): one for one in (*screened[:_SUSPECTS], *leaders.values()) if one.loss < _HOPELESS}
-    backdoors: dict[int, Backdoor] = {}
-    for suspect in sorted((_refined(search, one) for one in chosen.values()), key=lambda one: one.loss):
-        if suspect.target in backdoors or suspect.loss > 1.5 * _SUSPICIOUS * _MOST_LOSS:
-            continue
-        faintness, rate = _loss(search, suspect.trigger, *search.held, 48) / _MOST_LOSS, search.success(suspect.trigger)
-        if faintness > (1 if backdoors else _SUSPICIOUS) or rate < _LEAST_SUCCESS:
-            continue
-        triggers = suspect.trigger, _fitted(search, suspect.trigger, _STEPS)
-        recovered = [Recovered(trigger, 2 * float(trigger.size)) for trigger in triggers]
-        why = f"It began as {suspect.words}, which a model should look past."
-        backdoors[suspect.target] = Backdoor(
-            triggers[0].becomes[0], faintness <= 1, why, {"success": rate, "doubt": faintness}, recovered
-        )
-    return list(backdoors.values())
+
+
+def candidates(search: TriggerSearch) -> list[Candidate]:
+    """The clearest first."""
+    is_grey = bool((search.x[:100] == search.x[:100, :1]).all())
+    bank = trigger_bank(search.subject.medium, is_grey, search.generator)
+    rows = _of_distinct_classes(search.y)
+    screened = [_screened(search, stock, rows) for stock in notices.track(bank, "screening")]
+    screened = sorted((one for one in screened if one.loss < _HOPELESS), key=lambda one: one.loss)
+    # The best of each form gets its chance, since damage of one form may fill the first places.
+    leaders = {one.trigger.form: one for one in reversed(screened)}
+    chosen = {id(one): one for one in (*screened[:_SUSPECTS], *leaders.values())}
+    return sorted(filter(None, (_candidate(search, one) for one in chosen.values())), key=lambda one: one.doubt)

@@ -117,13 +117,18 @@ class Filing:
         )
 
 
-def diagnose_speakers(session: Session, data: Data, train: Data | None, effort: float) -> Diagnosis:
+def diagnose_speakers(
+    session: Session, data: Data, train: Data | None, effort: float, cluster: str | None
+) -> Diagnosis:
     """The labels of `train` are checked if it is given, and else those of `data`."""
+    if cluster is not None:
+        raise InputError("--cluster: the diagnosis of an embedding model judges each input by itself. Leave it out.")
     clips = session.single_inputs(data, "data")
     if train is not None:
         clips = session.single_inputs(train, "train")
     check = Filing.of(session.runner, clips)
     summary = {
+        "passed": not check.findings,
         "findings": [finding.summary() for finding in check.findings],
         "checked": ["label-noise"],
         "blind_spots": BLIND_SPOTS,

@@ -10,19 +10,25 @@ from sorespot.core.model import Subject
 from sorespot.core.neural.probes import kernel_ridge
 
 _MOST_INPUTS = 600
+_SOUND = 0.55  # the share of a guess's errors that it must avoid, with each class counted alike
 
 
 class SecondOpinion:
     def __init__(self, subject: Subject, x: Tensor, y: Tensor) -> None:
-        x, y = x[:_MOST_INPUTS], y[:_MOST_INPUTS]
-        self._medium, self._points, self._targets = (
-            subject.medium,
-            subject.medium.plain_view(x),
-            subject.head.certainty(y),
-        )
-        left_out = kernel_ridge(self._points, self._targets, self._points[:0])[0]
-        self.is_sound = bool((left_out.argmax(1) == y).float().mean() >= 0.6)
-        """Not on photos, where pixels alone say little."""
+        self.y = y[:_MOST_INPUTS]
+        self._medium = subject.medium
+        self._points = subject.medium.plain_view(x[:_MOST_INPUTS])
+        self._targets = subject.head.certainty(self.y)
+        self.left_out = kernel_ridge(self._points, self._targets, self._points[:0])[0].float()
+        """The scores of the inputs that it learnt from, each by a fit to the others."""
+
+    @property
+    def is_sound(self) -> bool:
+        """Seldom on photos, where pixels alone say little."""
+        classes = len(self.y.unique())
+        is_right = self.left_out.argmax(1) == self.y
+        recall = float((is_right / self.y.bincount()[self.y]).sum()) / classes
+        return 1 - recall <= (1 - _SOUND) * (1 - 1 / classes)
 
     def scores(self, x: Tensor) -> Tensor:
         return kernel_ridge(self._points, self._targets, self._medium.plain_view(x))[1]
