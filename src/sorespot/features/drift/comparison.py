@@ -89,15 +89,21 @@ class Comparison:
     def share(self) -> Rate:
         """The part of the pool that is strange, beside a reference with the pool's own mix of classes."""
         here = self.in_pool
+
+        def share_by(scores: np.ndarray, weights: np.ndarray | None, chance: float = CHANCE) -> Rate:
+            return strange_share(
+                scores[here], self.clusters[here], scores[~here], self.clusters[~here], weights, chance
+            )
+
         weights = self.novelty.reference_weights(self.answers)
-        by_score, by_contrast = (
-            strange_share(values[here], self.clusters[here], values[~here], self.clusters[~here], weights, chance)
-            for values, chance in ((self.novelty.scores, CHANCE), (self.novelty.contrasts, _NEW_MIX_ALONE))
-        )
+        by_score = share_by(self.novelty.scores, weights)
         # No weights undo a new mix wholly. Contrasts are hardly moved by one, but show only part of what is strange.
+        by_contrast = share_by(self.novelty.contrasts, weights, _NEW_MIX_ALONE)
+        # Strange inputs can pass for more of a known class, so the high end does not allow for a new mix.
+        high = max(by_score.high, share_by(self.novelty.scores, None).high)
         if self.drifted and by_score.low and by_contrast.low:
-            return by_score
-        return Rate(min(by_score.value, by_contrast.value), 0.0, by_score.high)
+            return by_score._replace(high=high)
+        return Rate(min(by_score.value, by_contrast.value), 0.0, high)
 
     @cached_property
     def least_strange(self) -> float:
