@@ -44,7 +44,7 @@ def _coco_photos(shared, count, side, mode, rng):
 
 def _taught(x, y):
     torch.manual_seed(0)
-    net = networks.lenet5(int(y.max()) + 1)
+    net = networks.strided(2)
     networks.train(net, torch.tensor(x)[:, None] / 255, torch.tensor(y), 20, 32)
     return Recipe(net.eval(), {"image": {"channels": 1, "size": 28}}, "cpu").build()
 
@@ -59,9 +59,9 @@ def _recorded(y, folder, rng):
 
 def _judged(model, x, y, train):
     """The clusters for each input, the width of accuracy's interval over Wilson's, and the share dropped as leaks."""
-    result = sorespot.evaluate(model, (x, y), quiet=True)
+    result = sorespot.evaluate(model, (x, y), quiet=True, allow_chance=True)
     low, high = wilson(round(result.accuracy * len(y)), len(y))
-    dropped = sorespot.evaluate(model, (x, y), train=train, quiet=True).summary["leaks"]
+    dropped = sorespot.evaluate(model, (x, y), train=train, quiet=True, allow_chance=True).summary["leaks"]
     return [result.summary["clusters"] / len(y), float((result.high - result.low) / (high - low)), dropped / len(y)]
 
 
@@ -113,7 +113,7 @@ def _copies_of_cells(elpv):
 
 def separate(shared, elpv):
     made = {
-        "1,000 parts of 5 types, and a LeNet that looks for scratches": partial(_small_parts, shared, 5),
+        "1,000 parts of 5 types, and a small network that looks for scratches": partial(_small_parts, shared, 5),
         "the same, of 20 types": partial(_small_parts, shared, 20),
         "1,000 parts at 96 pixels, labelled by type, and a file of predictions": partial(_parts_by_type, shared),
         "400 frames of 4 fixed cameras, and a file of predictions": partial(_cameras, shared),

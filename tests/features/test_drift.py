@@ -10,13 +10,14 @@ import torch.nn.functional as F
 from helpers import rows_of, tensor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
+from task_cases import case_of
 
 import sorespot
 from sorespot.core.neural.novelty import Novelty, Seen
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.mixtures import shuffled_p_values, strange_share
 from sorespot.features.drift import passes
-from sorespot.features.drift.comparison import _within_sizes
+from sorespot.features.drift.comparison import Comparison, _within_sizes
 from sorespot.features.select.unknowns import _are_far
 
 
@@ -104,6 +105,24 @@ def test_copies_in_one_side_raise_no_alarm(digits, cluster):
     assert sum(map(alarm, range(0, 1200, 120))) <= 2
 
 
+def test_a_shot_that_was_missed_among_bursts_counts_only_as_a_shot():
+    """Each scene has five shots, and for one scene in five, one of those is not known to belong to it.
+
+    If each of those counted as a scene, nine of these ten runs would raise an alarm.
+    """
+    rows = np.arange(500)
+    found = np.where(rows % 25 == 0, 100 + rows, rows // 5)
+
+    def alarm(seed):
+        generator = torch.Generator().manual_seed(seed)
+        points = torch.randn(100, 30, generator=generator).repeat_interleave(5, 0)
+        points += 0.3 * torch.randn(points.shape, generator=generator)
+        seen = Seen(points[:, :0], points, points)
+        return Comparison(seen, points[:, :0], points[:, :3], rows < 250, Clusters(found), True, seed, found).drifted
+
+    assert sum(map(alarm, range(10))) <= 4
+
+
 def test_named_clusters_are_cut_to_the_sizes_of_the_other_side():
     clusters = Clusters(np.array([7, 7, 7, 7, 3, 3, 3, 5]))
     assert _within_sizes(clusters, Clusters(np.array([0, 1, 1, 2, 2]))).tolist() == [1, 1, 0, 0, 1, 1, 0, 1]
@@ -145,6 +164,14 @@ def test_a_dead_microphone_is_drift(voices, heard):
     pool = np.concatenate([np.zeros_like(voices.x[:90]), voices.x[:heard]])
     result = sorespot.drift(voices.card, pool, reference=voices.x[100:200], out="run")
     assert result.drifted and result.low > 0.6 and len(rows_of("run/novelty.csv")) == len(pool)
+
+
+def test_the_same_holds_for_a_model_with_several_labels(tmp_path):
+    case = case_of("multi-label", tmp_path)
+    x, tags = case.data
+    assert sorespot.drift(case.card, np.concatenate([0 * x[:200], x[:30]]), reference=x[30:]).low > 0.8
+    one_tag = sorespot.drift(case.card, x[::2][tags[::2, 0] == 1], reference=x[1::2])
+    assert one_tag.drifted and one_tag.low == 0 and "mix of classes" in str(one_tag)
 
 
 def test_a_dozen_references_cannot_tell_and_do_not_pass(digits):

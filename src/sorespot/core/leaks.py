@@ -25,7 +25,7 @@ _QUERIES_AT_ONCE = 2**19
 _MOST_EXACT_PAIRS = 2 * 10**9
 _CLEAR_LEAD = 0.2
 """A copy's misfit is at most this share of a look-alike's."""
-_LEAST_LEAD = 0.6  # the same, where copying itself may cost more than that
+_LEAST_LEAD = 0.8  # the same, where copying itself may cost more than that
 _CLOSEST_LOOK_ALIKES = 0.02  # the share of the inputs whose look-alikes show how near separate inputs can come
 _NEAR_MISS = 0.15
 _COMMON_NEAR_MISSES = 0.05  # of the inputs
@@ -176,7 +176,7 @@ def find_leaks(source: Source, rows: np.ndarray, train: Source) -> Leaks:
     usual = _of_look_alikes(misfits, found.candidates)
     widest = 1 - source.medium.copies.least_likeness
     limit = _limits(best, usual, found.copying_misfit, widest)
-    is_copy = (best <= limit) & (best <= _CLEAR_LEAD * usual) & (usual > found.copying_misfit)
+    is_copy = (best <= limit) & (best <= _CLEAR_LEAD * usual) & (usual > COPYING_MISFIT)
 
     # The other candidates may be versions of the same input. Then a distant one is not alike at all.
     doubted = np.flatnonzero(~is_copy & (best <= _NEARLY_THE_SAME))

@@ -170,15 +170,14 @@ class Novelty:
         """A cluster that spans both sides is one draw on each."""
         return Clusters(2 * self.clusters.dense + self._in_pool.numpy())
 
-    def _shuffled_sides(self, seed: int) -> Tensor:
-        """(rows, shuffles): each row's side, centred and weighted so that a cluster counts once. The first is true."""
+    def _shuffled_sides(self, worth: np.ndarray, seed: int) -> Tensor:
+        """(rows, shuffles): each row's side, centred and weighted by its cluster's `worth`. The first is true."""
         draws, generator = self._draws, np.random.default_rng(seed)
         sizes = draws.sums(np.ones(len(draws)))
         sides = draws.sums(self._in_pool.numpy()) / sizes
         shuffles = np.stack([sides, *(generator.permutation(sides) for _ in range(_SHUFFLES))], 1)
-        # Where most inputs come in bursts, a lone one may be a shot that was missed, and counts only as a shot does.
-        weights = 1 / np.maximum(sizes, np.median(sizes[draws.dense]))
-        return torch.from_numpy(((shuffles - sides.mean()) * weights[:, None])[draws.dense]).float()
+        weights = worth / sizes[draws.dense]
+        return torch.from_numpy((shuffles - sides.mean())[draws.dense] * weights[:, None]).float()
 
     def _distances_to(self, is_reference: Tensor) -> Tensor:
         """(rows, shuffles): as `distance_to`, for other references."""
@@ -189,9 +188,13 @@ class Novelty:
             total, lacking = total + counts * distance[:, None], lacking - counts.float()
         return (total + lacking * distances[:, -1:]) / _NEAREST
 
-    def evidence(self, answers: Tensor, properties: Tensor, seed: int) -> dict[str, Tensor]:
-        """Each kind of difference, for the true sides and then for shuffled ones. `answers` are 0 or 1 by class."""
-        sides, doubt = self._shuffled_sides(seed), self._seen.doubt
+    def evidence(self, answers: Tensor, properties: Tensor, worth: np.ndarray, seed: int) -> dict[str, Tensor]:
+        """Each kind of difference, for the true sides and then for shuffled ones. `answers` are 0 or 1 by class.
+
+        `worth` is what each row's cluster counts for, up to 1.
+        """
+        sides = self._shuffled_sides(worth, seed)
+        doubt = self._seen.doubt
         predicted = _standard(predicted := self._smoother @ sides, predicted.flatten())
         far = self._distances_to(sides < 0)
         scores = _standard(doubt, doubt).sum(1, keepdim=True) / max(1, doubt.shape[1]) + _standard(far, far) + predicted

@@ -71,6 +71,15 @@ class Comparison:
             np.concatenate([own[_within_sizes(self.clusters[own], self.clusters[other])] for own, other in sides])
         )
 
+    def _worth(self) -> np.ndarray:
+        """What each row's cluster counts for. Among bursts, a lone input may be a missed shot, and counts as one."""
+        worth = np.empty(len(self.in_pool))
+        for side in (self.in_pool, ~self.in_pool):
+            numbers = self.clusters[side].dense
+            sizes = np.bincount(numbers)[numbers]
+            worth[side] = np.minimum(1, sizes / np.median(sizes))
+        return worth
+
     @cached_property
     def p_values(self) -> tuple[float, dict[str, float]]:
         """Of any difference, and of each kind."""
@@ -78,7 +87,7 @@ class Comparison:
         novelty = self.novelty
         if len(tested) < len(self.in_pool):
             novelty = Novelty(self.seen[tested], self.in_pool[tested], self.clusters[tested], are_given=True)
-        evidence = novelty.evidence(self.answers[tested], self.properties[tested], self.seed)
+        evidence = novelty.evidence(self.answers[tested], self.properties[tested], self._worth()[tested], self.seed)
         return shuffled_p_values({kind: values.numpy() for kind, values in evidence.items()})
 
     @property
