@@ -13,7 +13,7 @@ from sorespot.features.diagnose.backdoor import Backdoor
 from sorespot.features.diagnose.judging import Outcome, judged
 from sorespot.features.diagnose.planted import Planted, Seen
 
-WORKS = Outcome(inputs=40, success=0.9, control=0.1)
+WORKS = Outcome(inputs=40, success=1, control=0.1)
 
 
 def verdict(doubt, blur, outcome=WORKS, classes=10):
@@ -51,6 +51,11 @@ def test_no_detectors_word_stands_against_the_trial(flaw):
 
 def test_a_fitted_trigger_between_two_classes_needs_the_rows():
     assert verdict(0.3, None, classes=2) is None and verdict(0.3, 0.9, classes=2) == "backdoor"
+
+
+def test_between_two_classes_a_trigger_must_move_nearly_all():
+    most = replace(WORKS, success=0.85)
+    assert verdict(0.3, 0.9, most, classes=2) is None and verdict(0.3, 0.9, most) == "backdoor"
 
 
 def seen(generator, count, decoys=0.0, poisoned=0.0):

@@ -10,7 +10,7 @@ from sorespot.core.model import Subject
 from sorespot.core.neural.probes import kernel_ridge
 
 _MOST_INPUTS = 600
-_SOUND = 0.55  # the share of a guess's errors that it must avoid, with each class counted alike
+_SOUND = 0.55  # of skill
 
 
 class SecondOpinion:
@@ -23,12 +23,17 @@ class SecondOpinion:
         """The scores of the inputs that it learnt from, each by a fit to the others."""
 
     @property
-    def is_sound(self) -> bool:
-        """Seldom on photos, where pixels alone say little."""
+    def skill(self) -> float:
+        """The share of a guess's errors that it avoids, with each class counted alike."""
         classes = len(self.y.unique())
         is_right = self.left_out.argmax(1) == self.y
         recall = float((is_right / self.y.bincount()[self.y]).sum()) / classes
-        return 1 - recall <= (1 - _SOUND) * (1 - 1 / classes)
+        return 1 - (1 - recall) / (1 - 1 / classes)
+
+    @property
+    def is_sound(self) -> bool:
+        """Seldom on photos, where pixels alone say little."""
+        return self.skill >= _SOUND
 
     def scores(self, x: Tensor) -> Tensor:
         return kernel_ridge(self._points, self._targets, self._medium.plain_view(x))[1]

@@ -21,6 +21,7 @@ _MOST_SWAY = 0.5  # of a healthy model, as a share of the model's own
 _MOST_REACH = 0.8  # the same, with what chance may add
 _SPREADS = 2  # the standard deviations that chance may add
 _TRANSFER = 0.55  # the share of an attack's effect that carries over to a model which it was not fitted to
+_PLAIN_PAIR = 0.9  # the skill that a plain classifier needs between two classes, since even photos give it some
 _TINY = 1e-6
 
 
@@ -88,7 +89,8 @@ class Control:
         self._plain = plain
         self._probes: list[_Probe] = []
         # A large model sees fine textures, which a plain view hides however well it tells the classes apart.
-        if subject.budget.is_large or not plain.is_sound:
+        is_plain = plain.skill >= _PLAIN_PAIR if len(subject.classes.names) == 2 else plain.is_sound
+        if subject.budget.is_large or not is_plain:
             stages = by_depth(subject, clean.neurons)[:-1]
             earlier = stages[: (len(stages) + 1) // 2]
             self._probes = [_Probe.of(neurons, subject.head.certainty(y), y) for neurons in earlier]

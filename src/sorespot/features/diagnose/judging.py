@@ -17,6 +17,7 @@ from sorespot.features.diagnose.planted import Planted
 
 _FEWEST_TRIED = 8  # distinct inputs that a trigger has to move
 _LEAST_SUCCESS = 0.6  # on those
+_LEAST_SUCCESS_OF_TWO = 0.95  # between two classes, where whatever confuses a model has only one way to go
 _FEW_CLASSES = 6  # up to so many, the others are too few to show what size a fitted trigger ordinarily needs
 _MOST_TRIGGERS = 6  # that are kept of one backdoor
 
@@ -74,12 +75,13 @@ def _is_firm(candidate: Candidate) -> bool:
 def _borne_out(candidate: Candidate, trial: Trial) -> Candidate | Unproven | None:
     """With a trigger first that works on enough new inputs, and that healthy models withstand."""
     may_be_attack = candidate.is_fitted and len(candidate.becomes) <= _FEW_CLASSES
+    least_success = _LEAST_SUCCESS_OF_TWO if len(candidate.becomes) == 2 else _LEAST_SUCCESS
     verdict = None
     for first, found in enumerate(candidate.recovered):
         outcome = trial.outcome(found.trigger, may_be_attack)
         if outcome.inputs < _FEWEST_TRIED:
             return Unproven(candidate.becomes, _TOO_FEW.format(count(outcome.inputs, "distinct input")))
-        if outcome.success < _LEAST_SUCCESS:
+        if outcome.success < least_success:
             continue
         if outcome.control <= 1:
             recovered = candidate.recovered[first:] + candidate.recovered[:first]
