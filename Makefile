@@ -52,6 +52,7 @@ lint: $(VENV)/.dev
 BENCH = $(BIN)/python -m benchmarks.$(1) "$(SHARED)"
 
 bench: $(VENV)/.bench $(TIMM)/.installed
+	@test -d "$(PUBLIC)" || { echo "Give the folder with elpv/, BAR/ and office/: make bench PUBLIC=folder"; exit 2; }
 	@test -d "$(SHARED)" || { echo "Give the folder of subjects and data: make bench SHARED=folder"; exit 2; }
 	$(INSTALL) --no-deps torchattacks
 	rm -rf benchmarks/work
@@ -68,6 +69,7 @@ bench-selection:
 	$(call BENCH,select.outputs_alone)
 	$(call BENCH,drift.drift)
 	$(call BENCH,evaluate.leaks)
+	$(call BENCH,evaluate.look_alikes) "$(PUBLIC)/elpv"
 	$(call BENCH,check.front_ends)
 	$(call BENCH,select.label_sets)
 	$(call BENCH,diff.versions)
@@ -85,6 +87,9 @@ bench-selection:
 
 bench-faults:
 	$(call BENCH,diagnose.diagnosis)
+	$(call BENCH,diagnose.few_classes) "$(PUBLIC)"
+	$(call BENCH,repair.wrong_answers)
+	$(call BENCH,repair.bar_repair) "$(PUBLIC)/BAR"
 	$(call BENCH,repair.repair) hardening field_labels backdoors roaming hardening_sources
 	$(call BENCH,generate.generation) natural causes paper_claims attacks shapley_in_the_race
 	$(call BENCH,neurons.shapley)

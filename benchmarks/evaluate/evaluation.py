@@ -45,7 +45,7 @@ def clusters(shared):
         )
         runner, rows = Runner(subject), np.arange(len(source))
         plain = seconds(lambda: runner.measure(source, answers, ""))
-        return plain, seconds(lambda: clusters_among(runner, source, rows, None, rows))
+        return plain, seconds(lambda: clusters_among(runner, source, rows, None, np.full(len(rows), -1)))
 
     plain, whole = kept("clusters-speed", timed)
     rows = [

@@ -6,6 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
+import grimp
 import pytest
 from released import project
 
@@ -18,6 +19,13 @@ def test_every_command_and_its_result_are_public():
     results = {inspect.signature(getattr(sorespot, name)).return_annotation for name in COMMANDS}
     assert set(sorespot.__all__) == {"InputError", "Result", *COMMANDS, *(kind.__name__ for kind in results)}
     assert all(getattr(sorespot, kind.__name__) is kind and issubclass(kind, sorespot.Result) for kind in results)
+
+
+def test_the_core_imports_no_feature_even_for_its_types():
+    graph = grimp.build_graph("sorespot", cache_dir=None)
+    core = graph.find_descendants("sorespot.core")
+    imported = {module for one in core for module in graph.find_modules_directly_imported_by(one)}
+    assert imported <= {"sorespot.core", *core}
 
 
 @pytest.mark.parametrize("name", COMMANDS)

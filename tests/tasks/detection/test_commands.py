@@ -28,8 +28,7 @@ def card(blocks, keys, name="model.toml"):
 
 @pytest.mark.parametrize("command", sorted(COMMANDS.keys() - WORKING - {"demo"}))
 def test_the_other_commands_are_refused_by_name(blocks, command):
-    picks = sorespot.select(blocks.model, blocks.labels, out="picks") if command == "repair" else None
-    needed = {"drift": {"reference": "x"}, "coverage": {"reference": "x"}, "repair": {"from_": picks}}
+    needed = {"drift": {"reference": "x"}, "coverage": {"reference": "x"}, "repair": {"from_": "x"}}
     assert command in any_task_named("detection").cannot
     with pytest.raises(UnsupportedError, match=f"^{command} is not available for a detector"):
         getattr(sorespot, command)(blocks.model, blocks.labels, **needed.get(command, {}))

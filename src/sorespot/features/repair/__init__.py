@@ -106,11 +106,11 @@ def repair(
     """
     positive(effort=effort)
     allowed = float(number(str(max_drop).removesuffix("%"), "--max-drop")) / 100
-    runs, of_scans = _runs(from_, with_answers=bool(labels))
-    has_selection = any(run.command == "select" for run in runs)
-    if several(labels) and not has_selection:
-        raise InputError("--labels needs the selection that they answer. Add its run with --from.")
     with session_for("repair", model, data, common) as session:
+        runs, of_scans = _runs(from_, with_answers=bool(labels))
+        has_selection = any(run.command == "select" for run in runs)
+        if several(labels) and not has_selection:
+            raise InputError("--labels needs the selection that they answer. Add its run with --from.")
         session.subject.encoder.require("training", "repair")
         if train is not None:
             session.task.require("--train")
