@@ -8,6 +8,7 @@ from typing import Any
 from sorespot.core.errors import import_extra
 from sorespot.core.model.onnx_encoder import read_graph
 from sorespot.core.model.recorded import PREFIX
+from sorespot.tasks.detection.models.predictions import holds_boxes
 
 TORCHVISION = "torchvision.models.detection"
 _BOX_TASKS = ("detect", "segment", "pose", "obb")  # as Ultralytics names them
@@ -39,7 +40,7 @@ def is_detector(model: Any, keys: Mapping[str, Any]) -> bool:
     if not (spec := keys.get("model")):
         return is_torchvisions(model)
     if (path := predictions_path(spec)) is not None:
-        return path.lower().endswith(".json") or not Path(path).suffix or Path(path).expanduser().is_dir()
+        return holds_boxes(path)
     with suppress(OSError, ValueError, ImportError):  # loading it will say what is wrong
         if spec.lower().endswith(".onnx"):
             return _gives_boxes(read_graph(Path(spec)))
