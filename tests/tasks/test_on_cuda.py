@@ -11,12 +11,11 @@ import numpy as np
 import pytest
 import torch
 from blocks import Blocks, ByColour, export, written
-from task_cases import CALLS, case_of
+from task_cases import CALLS, EXAMPLES, case_of
 
 import sorespot
 from sorespot.core.model import budget
-from sorespot.core.task import Task, any_task_named, task_named
-from sorespot.tasks import TASKS
+from sorespot.core.task import task_named
 
 if PRETENDS := bool(os.environ.get("PRETEND_GPU")):
     import pretend_gpu
@@ -25,7 +24,7 @@ on_a_gpu = pytest.mark.skipif(not (PRETENDS or torch.cuda.is_available()), reaso
 VERDICTS = ("passed", "status", "verdict", "drifted", "accuracy", "map50", "misclassified_seeds")
 
 
-@pytest.fixture(scope="module", params=[name for name in TASKS if isinstance(any_task_named(name), Task)])
+@pytest.fixture(scope="module", params=list(EXAMPLES))
 def case(request, tmp_path_factory):
     return case_of(request.param, tmp_path_factory.mktemp("task"))
 
@@ -99,6 +98,8 @@ def test_a_detector(command, agreed, tmp_path):
     drawn = Blocks.drawn(tmp_path / "blocks")
     labels, card = written(drawn.folder / "labels.json", drawn.coco()), {"task": "detection", "image": {"size": 64}}
     if command == "diff":
+        if not PRETENDS and "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
+            pytest.skip("this ONNX Runtime has no CUDA")
         assert not agreed(command, export("old.onnx"), export("new.onnx", names=["green", "red"]), labels).passed
     else:
         options = {"scan": {"effort": 0.05}, "generate": {"natural": True, "limit": 20}}.get(command, {})
@@ -118,5 +119,5 @@ def test_batches_are_pinned(digits):
 @pytest.mark.slow
 @pytest.mark.skipif(PRETENDS or torch.__version__ < "2.10", reason="the pretend GPU needs a newer torch")
 def test_all_of_it_on_the_pretend_gpu():
-    command = [sys.executable, "-m", "pytest", "-q", __file__]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, Path(__file__).with_name("test_leaving_cuda.py")]
     subprocess.run(command, env=os.environ | {"PRETEND_GPU": "1"}, cwd=Path(__file__).parents[2], check=True)

@@ -1,9 +1,11 @@
 """Checkpoints as training scripts save them. Each is compared with the module that it came from."""
 
 import copy
+import random
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -50,6 +52,8 @@ def assert_loads_as(net, weights="w.pt", factory="net"):
         lambda own, other: own | {"epoch": 3},
         lambda own, other: (own, 0.97),
         lambda own, other: {"last": own, "best": copy.deepcopy(own)},
+        lambda own, other: {"model": own, "numpy": np.random.get_state(), "python": random.getstate()},
+        lambda own, other: {"model": own, "rng": np.random.default_rng(0).bit_generator.state, "loss": np.eye(2)},
     ],
 )
 def test_weights_are_found_by_their_names_and_shapes(code, wrapped):
@@ -71,6 +75,23 @@ def test_among_several_sets_the_usual_one_is_named_and_any_can_be_chosen(code):
         assert_loads_as(plain, "w.pt#ema")
     sorespot.init("net.py:net", weights="w.pt#teacher", size=4, channels=1, out="model.toml")
     assert torch.allclose(Recipe("model.toml").build().logits(X), averaged(X), atol=1e-5)
+
+
+def test_an_array_of_objects_runs_no_code(code):
+    class MakesAFolder:
+        def __reduce__(self):
+            return Path.mkdir, (Path("made"),)
+
+    torch.save({"model": code["net"]().state_dict(), "history": np.array([MakesAFolder()])}, "w.pt")
+    with pytest.raises(sorespot.InputError, match="holds pickled objects"):
+        assert_loads_as(code["net"]())
+    assert not Path("made").exists()
+
+
+def test_an_array_that_the_model_needs_is_never_dropped_in_silence(code):
+    torch.save(code["net"]().state_dict() | {"3._extra_state": {"prior": np.ones(3)}}, "w.pt")
+    with pytest.raises(sorespot.InputError, match=r"3\._extra_state holds a NumPy array"):
+        assert_loads_as(code["net"]())
 
 
 def test_int8_weights(code):

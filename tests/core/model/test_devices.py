@@ -1,21 +1,17 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import every_command
 import numpy as np
 import pytest
 import torch
-from blocks import export
 from networks import Around
 from torch import nn
 
 import sorespot
-from sorespot.core import notices
-from sorespot.core.model import loading
-from sorespot.core.model.onnx_encoder import runtime_session
+from sorespot.core.model import devices
 from sorespot.core.passes import cluster
 
 is_repeatable = torch.are_deterministic_algorithms_enabled
@@ -24,11 +20,11 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA d
 
 def test_cuda_is_chosen_where_present_and_refused_where_not(monkeypatch):
     with pytest.raises(sorespot.InputError, match="--device cpu"):
-        loading.chosen_device("cuda:99")
+        devices.chosen_device("cuda:99")
     asked = []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch, "empty", lambda _, device: asked.append(device) or torch.zeros(1))
-    loading.chosen_device()
+    monkeypatch.setattr(torch, "ones", lambda *shape, device: asked.append(device) or torch.zeros(shape))
+    devices.chosen_device()
     assert asked == ["cuda"]
 
 
@@ -125,15 +121,7 @@ def test_a_result_from_a_gpu_is_saved_with_repeatable_kernels(digits, monkeypatc
 def test_a_clusters_worker_on_a_gpu_uses_repeatable_kernels(monkeypatch):
     worker, seen = object.__new__(cluster._Worker), []
     vars(worker).update(_subject=SimpleNamespace(device="cuda"), _job=None, _source=None, _chunks=[np.arange(2)])
+    worker._not_checked = {}
     monkeypatch.setattr(cluster, "run_chunk", lambda *_: seen.append(is_repeatable()) or {})
     worker({"chunk": np.array([0])})
     assert seen == [True] and not is_repeatable()
-
-
-def test_onnx_runtime_says_when_it_leaves_the_gpu_unused():
-    runtime = pytest.importorskip("onnxruntime")
-    if "CUDAExecutionProvider" in runtime.get_available_providers():
-        pytest.skip("this ONNX Runtime may have a GPU")
-    with notices.listening(quiet=True) as noticed:
-        runtime_session(Path(export("model.onnx")).read_bytes(), torch.device("cuda:1"))
-    assert "on the CPU" in noticed.not_checked["the GPU"]

@@ -24,6 +24,22 @@ USUAL_KEYS = ("state_dict_ema", "state_dict", "model_state_dict", "model", "net"
 _WRAPPING = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 _OF_TRAINING = re.compile(r"(\w+_)?(criterion|loss)(_?fn|_func|_function)?\.|AuxLogits\.|aux\d\.|n_averaged$")
 _DEEPEST = 4
+
+
+class _UnreadArray:
+    """Stands for a NumPy array, such as that of `np.random.get_state()`, and drops its content.
+
+    NumPy's own constructor is not safe to allow: it makes an array of objects from any bytes.
+    """
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
+_ARRAY_NAMES = ("numpy.ndarray", "numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct")
 # Plain data that training scripts save beside the weights, under the names of every version and system.
 _HARMLESS: list[Any] = [
     argparse.Namespace,
@@ -73,7 +89,15 @@ def saved_state(weights: str | Path, expected: Mapping[str, Any], preferred: tup
     if wanted is not None and not (best := [one for one in found if wanted in (one.key, one.name)]):
         names = first_few([one.name for one in found if fit(one) == most], 4)
         raise InputError(f'{path}: has no weights under "{wanted}". Those that fit best are under {names}.')
-    return _renamed(_chosen(best, own, path, preferred), own, path)
+    state = _renamed(_chosen(best, own, path, preferred), own, path)
+    if unread := [key for key, value in state.items() if _holds_an_array(value)]:
+        raise InputError(f"{path}: {unread[0]} holds a NumPy array, which is not read. Save it as a tensor.")
+    return state
+
+
+def _holds_an_array(value: Any) -> bool:
+    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+    return isinstance(value, _UnreadArray) or any(map(_holds_an_array, parts))
 
 
 def differ_in_shape(saved: Any, own: Any) -> bool:
@@ -150,17 +174,22 @@ def _renamed(chosen: _Candidate, own: Mapping[str, str], path: Path) -> State:
     return renamed
 
 
+def _to_allow() -> list[Any]:
+    """Leaving `safe_globals` takes these off torch's list, so those that the caller put there are left out."""
+    allowed = torch.serialization.get_safe_globals()
+    arrays = [] if np.ndarray in allowed else [(_UnreadArray, name) for name in _ARRAY_NAMES]
+    return [entry for entry in [*_HARMLESS, *arrays] if entry not in allowed]
+
+
 def _read(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path}: no such weights file. A path in a card is relative to the card.")
     if path.suffix.lower() in (".h5", ".keras"):
         raise InputError(f'{path}: Keras weights alone are not read. Save the whole model: model.save("model.keras").')
-    # Leaving the block takes these off torch's list, so those that the caller put there are left out.
-    harmless = [entry for entry in _HARMLESS if entry not in torch.serialization.get_safe_globals()]
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
-        with torch.serialization.safe_globals(harmless):
+        with torch.serialization.safe_globals(_to_allow()):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise InputError(

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import torch.utils.deterministic
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
 
@@ -52,9 +53,24 @@ def exact_on(device: torch.device | str) -> Iterator[None]:
                 stack.enter_context(setting(torch.utils.deterministic, "fill_uninitialized_memory", False))
                 stack.enter_context(warnings.catch_warnings())
                 warnings.filterwarnings("ignore", ".*does not have a deterministic implementation")
+                # Some versions ask for the variable below if cuBLAS was called before it was set. It is needed only
+                # where streams share a workspace, and torch gives each stream its own.
+                warnings.filterwarnings("ignore", ".*not deterministic because it uses CuBLAS")
                 stack.callback(torch.use_deterministic_algorithms, False)
                 torch.use_deterministic_algorithms(True, warn_only=True)
             if _CUBLAS not in os.environ:
                 stack.callback(os.environ.pop, _CUBLAS)
                 os.environ[_CUBLAS] = ":4096:8"
+        yield
+
+
+@contextmanager
+def for_gradients_on(device: torch.device, is_recurrent: bool) -> Iterator[None]:
+    """Around a forward pass that will be differentiated, since that pass chooses the kernels of the backward one."""
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            # The fused kernels of attention sum their gradients in any order.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            if is_recurrent:  # cuDNN has no backward pass for such a layer in eval mode
+                stack.enter_context(setting(torch.backends.cudnn, "enabled", False))
         yield

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from sorespot.core.errors import InputError, first_line
+from sorespot.core.model.devices import CPU, refuse_int8
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Loaded:
     """Of the input, where the file states them. None is a free one."""
     code: ModuleType | None = None
     """The Python module that has its factory."""
+    is_tied_to_its_device: bool = False
+    """Whether it must be loaded again for another, since moving the module leaves its constants behind."""
 
 
 def keys_from_shape(shape: Sequence[Any]) -> dict[str, Any]:
@@ -55,7 +58,9 @@ def load_program(path: Path, device: str) -> Loaded:
     first = program.graph_signature.user_inputs[0]
     shape = next(node for node in program.graph.nodes if node.name == first).meta["val"].shape
     loaded = Loaded(program.module(), keys_from_shape(shape), untrainable="an exported program is for inference")
-    loaded = replace(loaded, sides=[side if isinstance(side, int) else None for side in shape])
+    loaded = replace(
+        loaded, sides=[side if isinstance(side, int) else None for side in shape], is_tied_to_its_device=True
+    )
     if isinstance(shape[0], int):
         return replace(loaded, fixed_batch=shape[0])
     allowed = program.range_constraints[shape[0].node.expr]
@@ -66,9 +71,13 @@ def load_program(path: Path, device: str) -> Loaded:
 
 def load_script(path: Path, device: str) -> Loaded:
     try:
-        return Loaded(torch.jit.load(path, map_location=device), untrainable="TorchScript is for inference")
+        module = torch.jit.load(path, map_location=CPU)
     except (RuntimeError, ValueError) as error:
         raise InputError(
             f"{path}: is not a TorchScript model. If it holds weights, name the code that builds the model too: "
             f"FILE.py:FACTORY --weights {path}"
         ) from error
+    if device != CPU:
+        refuse_int8(module, device)
+        module = torch.jit.load(path, map_location=device)
+    return Loaded(module, untrainable="TorchScript is for inference", is_tied_to_its_device=True)

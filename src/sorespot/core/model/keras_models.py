@@ -98,7 +98,7 @@ def wrap(network: Any, device: str) -> Loaded:
     shape = network.input_shape
     keys = keys_from_shape((shape[0], 1, *shape[1:]) if len(shape) == 3 and shape[-1] != 1 else shape)
     untrainable = "weights cannot be written back to a Keras file"
-    return Loaded(KerasNetwork(network, device), keys, untrainable=untrainable, sides=shape)
+    return Loaded(KerasNetwork(network, device), keys, untrainable=untrainable, sides=shape, is_tied_to_its_device=True)
 
 
 def with_scale(loaded: Loaded, given: Mapping[str, Any], name: str, device: str) -> dict[str, Any]:

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from sorespot.core import card as cards
@@ -22,6 +21,8 @@ from sorespot.core.model import (
     timm_models,
     torchvision_models,
 )
+from sorespot.core.model.devices import Placement
+from sorespot.core.model.devices import chosen_device as chosen_device
 from sorespot.core.model.encoder import Encoder, Origin
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.subject import Subject, subject_of
@@ -36,17 +37,6 @@ _FILE_FORMATS: dict[str, Callable[[Path, str], Loaded]] = {
     ".pt": exported.load_script,
     ".pth": exported.load_script,
 }
-
-
-def chosen_device(device: object = None) -> str:
-    if device in (None, "auto"):
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if str(device).lower().startswith("mps"):
-        raise InputError('the device "mps" is not supported, since it has no float64. Use --device cpu.')
-    try:
-        return str(torch.empty(1, device=str(device)).device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f'the device "{device}" is not available here. Use --device cpu.') from error
 
 
 Guess = Callable[[Mapping[str, Any]], Mapping[str, Any]]
@@ -99,12 +89,13 @@ class Recipe:
         return subject_of(self.opened().encoder(guess))
 
     def opened(self) -> Opened:
-        device = chosen_device(self.device)
         name, path, keys = self.card_keys()
-        spec, origin = (
-            keys.get("model"),
-            partial(Origin, name=name, path=path, device=device, batch_size=self.batch_size),
-        )
+        spec = keys.get("model")
+        placement = Placement(name, self.device)
+
+        def examining(build: Callable[[Origin], Encoder]) -> Callable[[cards.Card], Encoder]:
+            return lambda card: placement.tried(lambda device: build(Origin(card, name, path, device, self.batch_size)))
+
         if spec and spec.lower().startswith("predictions:"):
             raise InputError(f"{name}: this needs a model to run, and that is a file of predictions.")
         if spec and spec.lower().endswith(".onnx"):
@@ -113,15 +104,19 @@ class Recipe:
             if not (path and path.suffix.lower() == ".toml"):  # a card without classes numbers them
                 implied = cards.merged(implied, onnx_encoder.stated_keys(graph, keys))
             sides = onnx_encoder.declared_sides(graph)
-            return Opened(name, keys, implied, lambda card: onnx_encoder.OnnxEncoder(graph, origin(card)), sides)
+            return Opened(name, keys, implied, examining(partial(onnx_encoder.OnnxEncoder, graph)), sides)
         if path and path.suffix.lower() == ".toml":
             # A misspelt key is reported as such, and not as whatever its absence causes.
             cards.check_spelling(keys, name)
-        loaded = self._load(keys, name, path, device)
-        implied = keras_models.with_scale(loaded, keys, name, device)
-        return Opened(
-            name, keys, implied, lambda card: TorchEncoder(loaded.module, origin(card), loaded), loaded.sides, loaded
-        )
+        load_for = lru_cache(1)(partial(self._load, keys, name, path))
+        loaded = placement.tried(load_for)
+
+        def encoder(origin: Origin) -> Encoder:
+            own = load_for(origin.device) if loaded.is_tied_to_its_device else loaded
+            return TorchEncoder(own.module, origin, own)
+
+        implied = keras_models.with_scale(loaded, keys, name, placement.device)
+        return Opened(name, keys, implied, examining(encoder), loaded.sides, loaded)
 
     def card_keys(self) -> tuple[str, Path | None, dict[str, Any]]:
         """The model's name, its file, and its keys with every path made absolute."""

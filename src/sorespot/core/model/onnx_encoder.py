@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot.core import notices, store
+from sorespot.core import store
 from sorespot.core.errors import InputError, first_line, import_extra
 from sorespot.core.model.encoder import Encoder, Origin, Reduce, Traced
 from sorespot.core.model.huggingface import distinct_names
@@ -20,6 +20,7 @@ from sorespot.core.model.onnx_graph import Graph
 from sorespot.core.model.scores import embeddings
 from sorespot.core.task import task_named
 
+_CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
 INPUT_TYPES = {1: np.float32, 2: np.uint8, 10: np.float16, 11: np.float64}
 
@@ -78,19 +79,22 @@ def stated_keys(model: Any, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def runtime_session(model: bytes, device: torch.device) -> Any:
+    """A session on that device. It raises where ONNX Runtime would use the CPU in its place."""
     runtime = import_extra("onnxruntime", "onnx")
     options = runtime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch shares the cores
-    providers: list[Any] = ["CPUExecutionProvider"]
-    if device.type == "cuda" and _CUDA in runtime.get_available_providers():
-        providers.insert(0, (_CUDA, {"device_id": device.index or 0, "use_tf32": 0}))
-    session = runtime.InferenceSession(model, options, providers)
-    if device.type == "cuda" and _CUDA not in session.get_providers():  # it falls back without a word
-        notices.skip(
-            "the GPU", "ONNX Runtime ran the model on the CPU. It needs onnxruntime-gpu, with CUDA's libraries"
-        )
+    if device.type != "cuda":
+        return runtime.InferenceSession(model, options, [_CPU])
+    if _CUDA not in runtime.get_available_providers():
+        raise RuntimeError("ONNX Runtime needs the package onnxruntime-gpu for CUDA")
+    options.use_deterministic_compute = True
+    # By default, cuDNN's algorithms are chosen by timing them, so two runs may differ.
+    exact = {"device_id": device.index or 0, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+    session = runtime.InferenceSession(model, options, [(_CUDA, exact), _CPU], enable_fallback=False)
+    if _CUDA not in session.get_providers():
+        raise RuntimeError("onnxruntime-gpu did not find the CUDA and cuDNN libraries that it was built for")
     return session
 
 

@@ -51,8 +51,11 @@ def _hugging_face(name: str) -> tuple[nn.Module, dict[str, Any]]:
     return Pooled(network, hears=True), {"audio": audio}
 
 
-def load_encoder(spec: Any, model: Subject) -> Subject:
-    """What neither the spec nor its card says of the input's shape is taken from the model's card."""
+def load_encoder(spec: Any, model: Subject, recipe: Recipe | None = None) -> Subject:
+    """What neither the spec nor its card says of the input's shape is taken from the model's card.
+
+    `recipe` is the model's, and has the device as the user gave it. The two may end on different ones.
+    """
     text, keys = str(spec) if isinstance(spec, str | Path) else "", dict[str, Any]()
     if name := timm_models.name_in(text):
         spec, keys = timm_models.load(name, headless=True)
@@ -68,6 +71,6 @@ def load_encoder(spec: Any, model: Subject) -> Subject:
         return {medium: own.model_dump(include=set(model.medium.shape_keys))}
 
     # Its outputs are never read as classes, so no kind of model is refused.
-    return Subject(
-        Recipe(spec, cards.merged(keys, {"output": "logits"}), model.device, folder=Path.cwd()).opened().encoder(guess)
-    )
+    keys = cards.merged(keys, {"output": "logits"})
+    device = recipe.device if recipe else model.device
+    return Subject(Recipe(spec, keys, device, folder=Path.cwd()).opened().encoder(guess))

@@ -1,9 +1,7 @@
 """A `torch.nn.Module` as an encoder. The module is left as it was found."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from itertools import chain
 from math import prod
 from typing import Self
 
@@ -13,9 +11,10 @@ from torch import Tensor, nn
 from sorespot.core import store
 from sorespot.core.errors import InputError, first_line
 from sorespot.core.model.checkpointing import without_checkpoints
+from sorespot.core.model.devices import copied, is_out_of_memory, on_device
 from sorespot.core.model.discovery import Anatomy, discover
 from sorespot.core.model.encoder import Encoder, Origin, Reduce, Traced
-from sorespot.core.model.exactness import setting
+from sorespot.core.model.exactness import for_gradients_on
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.hidden_state import hidden_state
 from sorespot.core.model.layers import Edit, Layer
@@ -35,8 +34,7 @@ class TorchEncoder(Encoder):
         if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
             module = module.module
         module = getattr(module, "_orig_mod", module)  # torch.compile would hide the operations
-        if any(tensor.device != self.device for tensor in chain(module.parameters(), module.buffers())):
-            module = copy.deepcopy(module).to(self.device)
+        module = on_device(module, self.device)
         self.module, self.fixed_batch = module, loaded.fixed_batch
         self.smallest_batch, self.largest_batch = loaded.smallest_batch, loaded.largest_batch
         self._in_training = [part for part in module.modules() if getattr(part, "training", False)]
@@ -109,9 +107,9 @@ class TorchEncoder(Encoder):
             except RuntimeError:
                 self._checkpoints = True
                 slope = self._slope(x)
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             self.lacks["gradients"] = "no gradient flows from its output to its input"
         else:
             if not slope.isfinite().all():
@@ -134,11 +132,9 @@ class TorchEncoder(Encoder):
         # The flags are set directly, since an exported module refuses .eval().
         for part in self._in_training:
             part.training = False
-        # cuDNN has no backward pass for a recurrent layer in eval mode.
-        avoids_cudnn = self.device.type == "cuda" and self._recurrent and torch.is_grad_enabled()
         try:
             with (
-                setting(torch.backends.cudnn, "enabled", False) if avoids_cudnn else nullcontext(),
+                for_gradients_on(self.device, self._recurrent) if torch.is_grad_enabled() else nullcontext(),
                 without_checkpoints() if self._checkpoints and torch.is_grad_enabled() else nullcontext(),
                 self._loaded.imports(),
             ):
@@ -240,4 +236,4 @@ class TorchEncoder(Encoder):
 
     def copy(self) -> Self:
         """An independent copy, for training."""
-        return type(self)(copy.deepcopy(self.module), self.origin, self._loaded)
+        return type(self)(copied(self.module), self.origin, self._loaded)

@@ -9,11 +9,7 @@ from torch import Tensor
 from sorespot.core.data import Batch, Source
 from sorespot.core.errors import first_line
 from sorespot.core.model import Subject
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    on_a_cpu = "can't allocate memory" in str(error) or "not enough memory" in str(error)  # the latter on Windows
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or on_a_cpu
+from sorespot.core.model.devices import is_out_of_memory as is_out_of_memory
 
 
 def _failures(subject: Subject, x: Tensor, start: int = 0) -> dict[int, str]:

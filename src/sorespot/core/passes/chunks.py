@@ -10,7 +10,7 @@ import numpy as np
 from sorespot.core import notices, randomness, store
 from sorespot.core.data import Source
 from sorespot.core.data.sampling import stratified_order
-from sorespot.core.passes.answering import is_out_of_memory
+from sorespot.core.model.devices import is_out_of_memory, release_memory
 from sorespot.core.predictor import Predictor
 from sorespot.core.store import Records
 
@@ -36,11 +36,12 @@ def _within_memory(subject: Predictor, compute: Callable[[], Records]) -> Record
     while True:
         try:
             return compute()
-        except (MemoryError, RuntimeError) as error:
+        except Exception as error:
             if not is_out_of_memory(error) or subject.batch_size == 1:
                 raise
-            subject.halve_batch_size()
-            notices.warn("memory ran out, so the batch size was halved. --batch-size sets it.")
+        release_memory()  # only here, since the error held on to the batch
+        subject.halve_batch_size()
+        notices.warn("memory ran out, so the batch size was halved. --batch-size sets it.")
 
 
 def run_chunk(job: Job, subject: Predictor, source: Source, rows: np.ndarray) -> Records:

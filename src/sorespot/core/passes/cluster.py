@@ -4,14 +4,17 @@ import io
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.errors import InputError, import_extra
 from sorespot.core.model import Recipe
+from sorespot.core.model.devices import CPU, chosen_device, is_default
 from sorespot.core.model.exactness import exact_on
 from sorespot.core.passes.allocator import keep_freed_memory
 from sorespot.core.passes.chunks import ChunkRunner, Job, run_chunk
@@ -29,8 +32,16 @@ class _Worker:
     def __init__(self, task: str, recipe: Recipe, shared: Any) -> None:
         torch.set_num_threads(1)
         keep_freed_memory()
-        self._subject = any_task_named(task).build(recipe)
+        self._task = task
+        self._recipe = recipe
+        self._not_checked: dict[str, str] = {}
         self._job, self._source, self._chunks = import_extra("ray", "ray").get(shared)
+
+    @cached_property
+    def _subject(self) -> Predictor:
+        """Its GPU may not run the model, which the driver has to tell."""
+        with notices.skips() as self._not_checked, exact_on(chosen_device(self._recipe.device)):
+            return any_task_named(self._task).build(self._recipe)
 
     def __call__(self, batch: Mapping[str, np.ndarray]) -> dict[str, Any]:
         results = []
@@ -40,6 +51,7 @@ class _Worker:
                     records = run_chunk(self._job, self._subject, self._source, self._chunks[number].copy())
             except InputError as error:  # the user's to mend, so not for Ray to wrap or retry
                 records = {"_refusal": np.array(str(error))}
+            records["_not_checked"] = np.array(list(self._not_checked.items()), str)
             buffer = io.BytesIO()
             np.savez(buffer, **records)  # type: ignore[arg-type]
             results.append(buffer.getvalue())
@@ -68,10 +80,26 @@ class _Cluster:
             num_gpus=self.gpus_each,
         )
         for result in results.iter_rows():
-            with np.load(io.BytesIO(result["records"])) as records:
-                if "_refusal" in records:
-                    raise InputError(str(records["_refusal"]))
-                yield int(result["chunk"]), dict(records)
+            yield int(result["chunk"]), _received(result["records"])
+
+
+def _received(content: bytes) -> Records:
+    """A worker's records. What it refused is raised, and what it skipped is told."""
+    with np.load(io.BytesIO(content)) as saved:
+        records = dict(saved)
+    if "_refusal" in records:
+        raise InputError(str(records["_refusal"]))
+    for check, reason in records.pop("_not_checked").tolist():
+        notices.skip(check, reason)
+    return records
+
+
+def _workers_device(asked: object, subject: Predictor, has_gpus: bool) -> str | None:
+    """None leaves each worker to choose, as the driver did."""
+    has_left_the_gpu = subject.device.type == CPU and chosen_device(asked) != CPU
+    if not has_gpus or str(asked) == CPU or has_left_the_gpu:
+        return CPU
+    return None if is_default(asked) else "cuda"
 
 
 @contextmanager
@@ -83,7 +111,7 @@ def on_cluster(runner: R, recipe: Recipe, address: str | None) -> Iterator[R]:
     runner.subject.require_running("--ray")
     with connected(address) as ray:
         resources = ray.cluster_resources()
-        gpus = 0 if str(recipe.device) == "cpu" else int(resources.get("GPU", 0))
-        recipe = replace(recipe, device="cuda" if gpus else "cpu")
+        recipe = replace(recipe, device=_workers_device(recipe.device, runner.subject, bool(resources.get("GPU"))))
+        gpus = 0 if recipe.device == CPU else int(resources["GPU"])
         workers = gpus or max(1, int(resources.get("CPU", 1)))
         yield replace(runner, workers=_Cluster(ray, recipe, runner.subject, workers, min(1, gpus)))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.card import ImageCard
+from sorespot.core.model.devices import is_out_of_memory
 from sorespot.core.model.subject import Subject
 
 _IMAGENET_MEAN, _IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -106,7 +107,7 @@ def logits_if_accepted(subject: Subject, x: Tensor) -> Tensor:
     """All level where the model raises, as one that checks the range of its input does."""
     try:
         return subject.logits(x)
-    except (MemoryError, torch.OutOfMemoryError):
-        raise
-    except Exception:
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
         return torch.zeros(len(x), len(subject.classes.names), device=subject.device)

@@ -17,12 +17,11 @@ from sorespot.core.data.hashing import format_1_hashes, hashes_of, read_hashes
 from sorespot.core.data.labelled import Labelled, labelled
 from sorespot.core.errors import InputError, suggestion
 from sorespot.core.model import Recipe, Subject
+from sorespot.core.model.devices import chosen_device, is_out_of_memory, reason_for
 from sorespot.core.model.exactness import exact_on
-from sorespot.core.model.loading import chosen_device
 from sorespot.core.model.pretrained import load_encoder
 from sorespot.core.model.recorded import Recorded
 from sorespot.core.passes import Runner, precision
-from sorespot.core.passes.answering import is_out_of_memory
 from sorespot.core.predictor import Predictor
 from sorespot.core.runs import summary as summaries
 from sorespot.core.runs.folder import FORMAT, Files, check_free, write_file
@@ -82,7 +81,7 @@ class Session:
 
     def second_opinion(self) -> Subject | None:
         """The `--encoder`, unless it already looks at the inputs in the model's stead."""
-        return None if self._encoder is None else load_encoder(self._encoder, self.subject)
+        return None if self._encoder is None else load_encoder(self._encoder, self.subject, self.recipe)
 
     def refuse_second_opinion(self) -> None:
         if self._encoder is not None:
@@ -243,10 +242,12 @@ def working(common: Common) -> Iterator[notices.Notices]:
         stack.enter_context(randomness.seeded(common.get("seed", 0), device))
         try:
             yield stack.enter_context(notices.listening(common.get("quiet", False)))
-        except (MemoryError, RuntimeError) as error:
+        except Exception as error:
             if not is_out_of_memory(error):
                 raise
-            raise InputError("out of memory. Give a smaller --batch-size, or another --device.") from error
+            raise InputError(
+                f"out of memory ({reason_for(error)}). Give a smaller --batch-size, or another --device."
+            ) from error
 
 
 def check_out(common: Common) -> None:
@@ -256,6 +257,8 @@ def check_out(common: Common) -> None:
 
 @contextmanager
 def session_for(command: str, model: Any, example: Any, common: Common, encoder: Any = None) -> Iterator[Session]:
-    with working(common) as noticed:
+    # A model that one command hands to another has its device already, and no other must be started for it.
+    placed = Common(device=model.device) if isinstance(model, Predictor) else Common()
+    with working(placed | common) as noticed:
         check_out(common)
         yield Session(command, model, example, common, noticed, encoder)

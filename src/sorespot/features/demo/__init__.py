@@ -20,8 +20,8 @@ from sorespot.core.errors import import_extra
 from sorespot.core.medium import medium_of
 from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
+from sorespot.core.model.devices import chosen_device
 from sorespot.core.model.encoder import Origin
-from sorespot.core.model.loading import chosen_device
 from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.core.runs.cards import card_bytes
 from sorespot.core.runs.folder import check_free
