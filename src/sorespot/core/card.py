@@ -53,6 +53,7 @@ Span = tuple[float, float]
 Size = Annotated[tuple[_Side, _Side], BeforeValidator(_pair)]
 Listed = BeforeValidator(_listed)
 ClassNames = Annotated[tuple[str, ...] | None, BeforeValidator(_names)]
+Kept = Annotated[Annotated[tuple[str, ...], Field(min_length=1)] | None, BeforeValidator(_names)]
 
 
 class CardTable(BaseModel):
@@ -214,6 +215,8 @@ class Card(CardTable):
     task: Annotated[str, _Task] = DEFAULT_TASK
     threshold: float | tuple[float, ...] | dict[str, float] | None = None
     classes: ClassNames = None
+    keep: Kept = None
+    names: dict[str, str] = {}
     output: Annotated[Literal["auto", "logits", "probabilities"], Lower] = "auto"
     layer: str | None = None
     trained_on: str | None = None
@@ -331,6 +334,8 @@ def validated_as(kind: type[M], keys: Mapping[str, Any], where: str) -> M:
         cause = problem["msg"].removeprefix("Value error, ")
         if key.startswith(("mutations.", "natural.")):
             cause = "give a range as [low, high], or false to switch it off."
+        elif key.startswith("names."):
+            cause = 'give each class one name, as in n02088364 = "beagle". Other keys belong above [names].'
         elif problem["type"] == "missing":
             cause = "it is missing or incomplete. Add it to the card, or give it as a flag."
         elif problem["type"] != "value_error":

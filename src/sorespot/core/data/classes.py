@@ -1,9 +1,10 @@
 """Matching what people type to a model's classes."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -44,17 +45,72 @@ class Classes:
     are_stored_reversed = False
     """Whether run folders number them from the last."""
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], own_names: Iterable[str] | None = None) -> None:
         self.names: Sequence[str] = tuple(names)
-        self._exact = {name: position for position, name in enumerate(self.names)}
+        self.own_names: Sequence[str] = self.names if own_names is None else tuple(own_names)
+        """As the model's files have them, where a card gives readable ones. A label may use either."""
+        self.whole = self
+        """All of the model's, where a card keeps only some. A label that is a number is a position among those."""
+        self.outputs: Sequence[int] = range(len(self.names))
+        """Each one's position in `whole`."""
+        both = [*enumerate(self.own_names), *enumerate(self.names)]
+        self._exact = {name: position for position, name in both}
         self._loose: dict[object, list[int]] = {}
-        for position, name in enumerate(self.names):
-            self._loose.setdefault(loose_name(name), []).append(position)
+        for key, position in dict.fromkeys((loose_name(name), position) for position, name in both):
+            self._loose.setdefault(key, []).append(position)
+
+    def chosen(self, keep: Sequence[str] | None, readable: Mapping[str, str], where: str) -> Self:
+        """Those that a card keeps, in the model's order, under the names that it gives them."""
+        whole = type(self)(self._renamed(readable, where), self.own_names) if readable else self
+        if keep is None:
+            return whole
+        outputs = sorted({whole._in_card(name, f"{where}: keep") for name in keep})
+        if len(outputs) == len(whole.names):
+            return whole
+        kept = type(self)([whole.names[at] for at in outputs], [whole.own_names[at] for at in outputs])
+        kept.whole = whole
+        kept.outputs = outputs
+        return kept
+
+    def _in_card(self, name: str, where: str) -> int:
+        """The position of a class that a card names, or numbers."""
+        found = self.find(name)
+        if found is not None and found >= 0:
+            return found
+        if name.isdecimal() and int(name) < len(self.names) and not self._has_numbers:
+            return int(name)
+        cure = suggestion(name, self.names) if self.are_named else "They are only numbered: name them under classes."
+        raise InputError(f'{where}: "{name}" is not one of the model\'s classes. {cure}')
+
+    def _renamed(self, readable: Mapping[str, str], where: str) -> list[str]:
+        renamed = {self._in_card(own, f"{where}: [names]"): name.strip() for own, name in readable.items()}
+        names = [renamed.get(position, name) for position, name in enumerate(self.names)]
+        uses = Counter(map(loose_name, names))
+        for position, name in renamed.items():
+            if uses[loose_name(name)] > 1 or self.find(name) not in (None, position):
+                raise InputError(f'{where}: [names]: "{name}" is reserved, or names two classes. Give each its own.')
+        return names
+
+    @property
+    def are_some(self) -> bool:
+        """Whether the model has more."""
+        return self.whole is not self
 
     @property
     def are_named(self) -> bool:
         """False for a model whose classes are only its outputs' numbers."""
-        return any(name != str(position) for position, name in enumerate(self.names))
+        return any(name != str(position) for position, name in enumerate(self.whole.names))
+
+    def card_order(self, order: Iterable[int]) -> list[str]:
+        """A card's `classes`, where each of these outputs stands for the class that `order` gives it."""
+        names = list(self.whole.own_names)
+        for output, position in zip(self.outputs, order):
+            names[output] = self.own_names[position]
+        return names
+
+    def of_whole(self, y: np.ndarray) -> np.ndarray:
+        """Labels as a file of arrays has them, which does not depend on what is kept."""
+        return np.where(y < 0, y, np.array(self.outputs)[y.clip(0)]) if self.are_some else y
 
     def find(self, text: str) -> int | None:
         """Letter case, spacing, and 3.0 for 3 do not matter, unless they tell two classes apart."""
@@ -74,10 +130,12 @@ class Classes:
     def position(self, text: str, where: str) -> int:
         if (found := self.find(text)) is not None:
             return found
+        if self.whole.find(text) is not None:
+            raise _not_kept(text, where)
         cure = suggestion(text, self.names)
-        if self.names[0] == "0" and as_number(text) is None:
+        if self.whole.names[0] == "0" and as_number(text) is None:
             cure = "Name the classes in the card, or with --classes."
-        elif self.names[0] != "0" and as_number(text) is not None:
+        elif self.whole.names[0] != "0" and as_number(text) is not None:
             cure = f"In a text table a label is a name, not a position. {cure}"
         shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
         raise InputError(f'{where}: "{shown}" is not one of the model\'s classes. {cure}')
@@ -92,14 +150,23 @@ class Classes:
     def name(self, label: Any) -> str:
         return self.names[label] if label >= 0 else {v: k for k, v in _SPECIAL.items()}[label]
 
+    def own_name(self, label: Any) -> str:
+        """For files that must outlast a card's readable names."""
+        return self._as_own.name(label)
+
+    @cached_property
+    def _as_own(self) -> "Classes":
+        return self if self.own_names == self.names else type(self)(self.own_names)
+
     def text_of(self, value: Any) -> str:
         """An answer in a Python dict as a cell. A number is a position, unless some class has a number for its name."""
-        is_position = isinstance(value, Real) and value in range(len(self.names))
-        return self.names[int(value)] if is_position and not self._has_numbers else str(value)
+        names = self.whole.names
+        is_position = isinstance(value, Real) and value in range(len(names))
+        return names[int(value)] if is_position and not self.whole._has_numbers else str(value)
 
     @cached_property
     def _has_numbers(self) -> bool:
-        return any(as_number(name) is not None for name in self.names)
+        return any(as_number(name) is not None for name in (*self.names, *self.own_names))
 
     def blank(self, count: int, reason: int = UNLABELLED) -> np.ndarray:
         return np.full((count, *self.shape), reason, self.dtype)
@@ -133,7 +200,11 @@ class Classes:
         if y.dtype == object and all(value is None or type(value) in (int, float) for value in y.tolist()):
             y = y.astype(np.float64)
         if y.dtype.kind not in "USO":
-            return self._of_numbers(np.nan_to_num(y.astype(np.float64), nan=UNLABELLED), where)
+            numbers = np.nan_to_num(y.astype(np.float64), nan=UNLABELLED)
+            is_one_hot = np.shape(values) == (count, len(self.names))
+            if is_one_hot or not self.are_some:
+                return self._of_numbers(numbers, where)
+            return self._among_kept(self.whole._of_numbers(numbers, where), where)
         texts = ["" if v is None else v.decode() if isinstance(v, bytes) else str(v) for v in y.tolist()]
         return self.named(texts, lambda row: f"{where}, row {row}")
 
@@ -144,6 +215,13 @@ class Classes:
                 f"Number them from 0 to {len(self.names) - 1}, or give their names."
             )
         return y.astype(np.int64)
+
+    def _among_kept(self, y: np.ndarray, where: str) -> np.ndarray:
+        """From positions among all of the model's classes."""
+        if len(dropped := np.flatnonzero((y >= 0) & ~np.isin(y, self.outputs))):
+            number = y[dropped[0]]
+            raise _not_kept(self.whole.names[number], f"{where}, row {dropped[0]}, labelled {number}")
+        return np.where(y < 0, y, np.searchsorted(self.outputs, y))
 
     def in_table(self, cells: list[str] | None, table: Table) -> tuple[list[str] | None, Sequence[str]]:
         """The answers in a file of labels, whose label column is `cells`; and the further headings that held them."""
@@ -157,6 +235,8 @@ class Classes:
 
     def by_name(self, positions: Any, names: Sequence[str], source: str) -> Any:
         """Labels that are positions in a data set's own list of `names`, whose order may not be the model's."""
+        if self.are_some:
+            return self.whole.by_name(positions, names, source)
         numbers = one_each(positions)
         if numbers.dtype == object and all(value is None or isinstance(value, int) for value in numbers.flat):
             numbers = numbers.astype(np.float64)
@@ -191,6 +271,13 @@ class Classes:
                 "same names."
             )
         return numbers
+
+
+def _not_kept(name: str, where: str) -> InputError:
+    return InputError(
+        f'{where}: "{name}" is a class of the model that `keep` leaves out. Keep it too, drop its rows, '
+        "or label them _other."
+    )
 
 
 def one_each(values: object) -> np.ndarray:

@@ -22,9 +22,11 @@ def _by_heading(frame: Any, classes: Classes, name: str) -> np.ndarray:
     headings = list(map(str, frame.columns))
     if len(headings) == 1:
         return np.asarray(frame)
-    values, found = frame.to_numpy(float, na_value=np.nan), list(map(Classes(classes.names).find, headings))
-    if set(found) == set(range(len(classes.names))):
-        return np.asarray(values[:, np.argsort(np.array(found))])
+    values = frame.to_numpy(float, na_value=np.nan)
+    for named in (classes, classes.whole):
+        found = list(map(named.find, headings))
+        if set(found) == set(range(len(named.names))):
+            return np.asarray(values[:, np.argsort(np.array(found))])
     if classes.are_named and Classes(headings).are_named:
         raise InputError(
             f"{name}: its labels are headed {first_few(headings, 5)}, and the model's classes are "
@@ -37,8 +39,9 @@ def label_column(class_lists: Mapping[str, Sequence[str]], classes: Classes, sou
     """Which of some `ClassLabel` columns, none of them headed as a label, holds the model's classes."""
 
     def fit(names: Sequence[str]) -> tuple[int, bool]:
-        shared = sum(classes.find(name) is not None for name in names)
-        return shared if 2 * shared > min(len(names), len(classes.names)) else 0, len(names) == len(classes.names)
+        shared = sum(classes.whole.find(name) is not None for name in names)
+        count = len(classes.whole.names)
+        return shared if 2 * shared > min(len(names), count) else 0, len(names) == count
 
     fits = {column: fit(names) for column, names in class_lists.items()}
     best = [column for column in fits if any(fits[column]) and fits[column] == max(fits.values())]

@@ -82,8 +82,9 @@ def _refuse_another_order(
     """Only labels that are positions depend on the order. Those stay as they are under other names."""
     if not (pair := _misplaced(truth, said)):
         return
-    renamed = type(classes)([*classes.names[1:], classes.names[0]])
-    if np.array_equal(_labels(source, classes), _labels(source, renamed)):
+    whole = classes.whole
+    renamed = type(whole)(*([*names[1:], names[0]] for names in (whole.names, whole.own_names)))
+    if np.array_equal(_labels(source, whole), _labels(source, renamed)):
         label, answer = pair
         raise InputError(
             f"{predictions.name}: the labels of {source.name} are numbers, and its classes seem to be in another "

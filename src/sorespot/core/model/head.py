@@ -28,6 +28,10 @@ class Head(ABC):
     def logits(self, outputs: Tensor) -> Tensor:
         """From the encoder's raw outputs."""
 
+    def _kept(self, logits: Tensor) -> Tensor:
+        """Of the classes that can be answered."""
+        return logits[:, self.classes.outputs] if self.classes.are_some else logits
+
     @abstractmethod
     def probabilities(self, logits: Tensor) -> Tensor:
         """Along the last axis. They may be averaged, and `likeliest` and `risk` still apply."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from sorespot.core import card as cards
 from sorespot.core import notices, store
 from sorespot.core.data import Source
-from sorespot.core.data.classes import Classes
+from sorespot.core.data.classes import Classes, loose_name
 from sorespot.core.data.guessing import guessed_keys, label_names_in
 from sorespot.core.data.prediction_fit import check_fit
 from sorespot.core.data.prediction_rows import places_in
@@ -130,7 +130,7 @@ class Recorded(Subject):
     @cached_property
     def format_1_fingerprint(self) -> str:
         stored = self.predictions.in_sorted_order
-        settings = tuple(stored[0]) if stored else self.classes.names, self.card.task, self.card.threshold
+        settings = tuple(stored[0]) if stored else self.classes.own_names, self.card.task, self.card.threshold
         return store.fingerprint(self.encoder.weights_fingerprint(), *settings)
 
     @cached_property
@@ -171,6 +171,12 @@ def _input_keys(data: Any, known: Mapping[str, Any]) -> dict[str, Any]:
     return cards.merged(keys, known)
 
 
+def _own_names_in(data: Any, card: cards.Card) -> list[str]:
+    """The data's classes, as the file has them."""
+    own = {loose_name(readable): name for name, readable in card.names.items()}
+    return list(dict.fromkeys(own.get(loose_name(label), label) for label in label_names_in(data)))
+
+
 def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> Recorded | None:
     """None unless the recipe's model is a table of predictions."""
     path: Path | None = None
@@ -188,7 +194,7 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
     given = cards.validated(_input_keys(data, keys), name)
     task = task_named(given.task)
     task.require("predictions in place of a model")
-    known = Known(given.classes or (), label_names_in(data), task if "task" in keys else None, given.output)
+    known = Known(given.classes or (), _own_names_in(data, given), task if "task" in keys else None, given.output)
     predictions = read_predictions(path or recipe.model, known)
     if predictions.is_hard and (command not in _WITHOUT_CONFIDENCES or given.threshold is not None):
         needing = "a threshold" if command in _WITHOUT_CONFIDENCES else f"`{command}`"
@@ -196,16 +202,27 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
             f'{name}: has answers alone, and {needing} needs to know how sure they are. Add a column "confidence", '
             "or a score for each class."
         )
+    if given.keep and (predictions.is_hard or not predictions.is_complete):
+        raise UnsupportedError(f"{name}: `keep` chooses among the classes, and so needs a score for each. Save those.")
     if given.threshold and predictions.in_sorted_order:
         notices.warn(f"{name}: the threshold is on its own column, which speaks for {predictions.classes[1]}.")
     origin = Origin(given, name, path, chosen_device(recipe.device), recipe.batch_size)
-    plain = {"task": "classification", "classes": None, "threshold": None, "output": "logits"}
+    plain: dict[str, Any] = {
+        "task": "classification",
+        "classes": None,
+        "threshold": None,
+        "output": "logits",
+        "keep": None,
+        "names": {},
+    }
     viewer = Subject(_Blind(replace(origin, card=given.model_copy(update=plain))))
     if encoder is not None:
         viewer = load_encoder(encoder, viewer)
     own: dict[str, Any] = {
         "task": given.task,
         "classes": tuple(predictions.classes),
+        "keep": given.keep,
+        "names": given.names,
         "output": predictions.output,
         "layer": None,
     }

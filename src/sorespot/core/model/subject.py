@@ -154,7 +154,9 @@ class Subject(Predictor):
         if self.card.threshold is not None:
             settings.append(("threshold", self.card.threshold))
         settings += self.card.model_dump(include={"task"}, exclude_defaults=True).items()
-        return store.fingerprint(self.encoder.weights_fingerprint(), self.classes.names, settings)
+        if self.classes.are_some:
+            settings.append(("keep", self.classes.outputs))
+        return store.fingerprint(self.encoder.weights_fingerprint(), self.classes.own_names, settings)
 
     @cached_property
     def behaviour(self) -> str:

@@ -15,6 +15,7 @@ _COMMENTS = {
     "model": "FILE.py:FACTORY, MODULE:FACTORY, hf:ORG/NAME, timm:NAME or a file. Paths are relative to this card.",
     "weights": "A .safetensors file or a PyTorch checkpoint.",
     "classes": "In the order of the model's outputs.",
+    "keep": "Only these classes can be answered.",
     "task": "classification, verification, multi-label or detection.",
     "trained_on": "Marks of the inputs that a repair trained on; commands warn when they are given those.",
     "size": "Height and width, as the model takes them.",
@@ -65,7 +66,7 @@ def keys_text(given: Mapping[str, Any], folder: Path | None, comments: Mapping[s
     tables = {key: keys.pop(key) for key in list(keys) if isinstance(keys[key], Mapping)}
     blocks = [
         tomli_w.dumps({name: table})
-        if name == "arguments"
+        if name in ("arguments", "names")
         else f"[{name}]\n{_lines(table, {**_TABLE_COMMENTS.get(name, {}), **comments})}"
         for name, table in tables.items()
     ]

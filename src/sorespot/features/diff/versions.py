@@ -11,7 +11,6 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.classes import Classes
 from sorespot.core.errors import InputError, first_few
 from sorespot.core.matching import answers
 from sorespot.core.model import Subject
@@ -34,7 +33,9 @@ def class_order(old: Subject, new: Subject) -> np.ndarray:
     """For each of the new model's classes, its position in the old one's."""
     if old.medium.name != new.medium.name:
         raise InputError(f"{old.name} and {new.name}: one takes images, and the other audio. Check the two paths.")
-    found = list(map(Classes(old.classes.names).find, new.classes.names))
+    found = list(map(old.classes.find, new.classes.own_names))
+    if None in found:
+        found = list(map(old.classes.find, new.classes.names))
     order = [position for position in found if position is not None and position >= 0]
     if len(order) == len(found) and sorted(order) == list(range(len(old.classes.names))):
         return np.array(order)
@@ -49,7 +50,9 @@ def class_order(old: Subject, new: Subject) -> np.ndarray:
         "NEW": [name for name, position in zip(new.classes.names, found) if position not in order],
     }
     sides = "; ".join(f"only {model} has {first_few(names, 5)}" for model, names in only.items() if names)
-    raise InputError(f"the two models' classes differ ({sides}). Name the same classes in both cards, in any order.")
+    raise InputError(
+        f"the two models' classes differ ({sides}). Name or `keep` the same classes in both cards, in any order."
+    )
 
 
 def _reordered(decisions: np.ndarray, order: np.ndarray) -> np.ndarray:

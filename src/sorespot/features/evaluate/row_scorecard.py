@@ -1,7 +1,7 @@
 """The scorecard of a model with a head, where each input makes one decision. Each kind of head adds its measures."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -67,6 +67,11 @@ class RowScorecard(Scorecard):
         return answers(seen)
 
     @classmethod
+    def recorder(cls, subject: Subject, y: np.ndarray) -> Callable[[Outputs], dict[str, Tensor]]:
+        """What gives those numbers for each batch."""
+        return partial(cls.recorded, y)
+
+    @classmethod
     def classes_of(cls, model: Subject, source: Source) -> Classes:
         return model.classes
 
@@ -87,7 +92,7 @@ class RowScorecard(Scorecard):
         runner.subject.task.settle(runner, source, y)
         given = source.given_clusters(truth.rows, cluster, y)
         found, clusters = measured_with_clusters(
-            runner, source, partial(cls.recorded, y), "evaluating", truth.rows, given, y
+            runner, source, cls.recorder(runner.subject, y), "evaluating", truth.rows, given, y
         )
         kept = source.with_signal(truth.rows)
         rows = truth.rows[kept]

@@ -88,7 +88,7 @@ class Tests:
         tests, medium = self.suite.tests, self.seeds.medium
         cause_of = {test: number for number, cause in enumerate(self.causes, 1) for test in cause.members.tolist()}
         further, arrays, files = self.companions()
-        arrays = {"x": self.x, "y": tests["y"], "id": np.array(self.ids, str), **arrays}
+        arrays = {"x": self.x, "y": self.classes.of_whole(tests["y"]), "id": np.array(self.ids, str), **arrays}
         yield from files
         rows = []
         for test, name in enumerate(self.ids):
@@ -99,8 +99,8 @@ class Tests:
                 [
                     name,
                     self.seed_ids[test],
-                    self.classes.name(self.suite.labels[test]),
-                    self.classes.name(self.suite.predicted[test]),
+                    self.classes.own_name(self.suite.labels[test]),
+                    self.classes.own_name(self.suite.predicted[test]),
                     float(tests["confidence"][test]),
                     float(tests["distance"][test]),
                     excitable if excitable >= 0 else "",

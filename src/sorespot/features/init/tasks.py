@@ -27,7 +27,9 @@ def recognised(opened: Opened, data: Any) -> tuple[Encoder, list[str]]:
         encoder = first_that_runs(opened, found)
     if encoder.card.classes is None and (names := encoder.task.output_names(encoder, data)) is not None:
         if not names:
-            names = list(Subject(encoder.with_card(encoder.card.model_copy(update={"output": "logits"}))).classes.names)
+            names = list(
+                Subject(encoder.with_card(encoder.card.model_copy(update={"output": "logits"}))).classes.whole.own_names
+            )
             notes.append(f"The {encoder.task.output_noun} are only numbered. Name them in the card.")
         encoder = encoder.with_card(encoder.card.model_copy(update={"classes": tuple(names)}))
     return encoder, notes

@@ -50,7 +50,10 @@ def read_backdoors(run: Run, subject: Subject) -> list[Diagnosed]:
     found, names = [], subject.classes.names
     for number, finding in enumerate((f for f in run.summary["findings"] if f["kind"] in BACKDOORS), 1):
         mapping = finding.get("mapping") or dict.fromkeys(finding.get("sources") or names, finding["target"])
-        becomes = torch.tensor([names.index(mapping.get(name, name)) for name in names], device=subject.device)
+        becomes = torch.arange(len(names), device=subject.device)
+        for moved in mapping.items():
+            source, target = (subject.classes.position(name, str(run.folder)) for name in moved)
+            becomes[source] = target
         path = run.folder / f"trigger-{number}.safetensors"
         recovered = read_triggers(path, subject) if finding.get("trigger", "in format 1") else []
         whither = "with several targets" if finding["target"] is None else f'to "{finding["target"]}"'

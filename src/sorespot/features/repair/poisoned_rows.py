@@ -51,7 +51,7 @@ class PoisonedRows:
         elif cut_out(subject, given, backdoor.becomes, clean):  # else they only judge
             is_used = holdout.admit_poisoned(train.source, batch.rows, "poisoned_rows_cut_from", MOST_ROWS)
         is_taught = torch.from_numpy(is_used & (not backdoor.is_closely_recovered))
-        seems = labels.new_tensor([subject.classes.names.index(shown[row]) for row in batch.rows.tolist()])
+        seems = labels.new_tensor([subject.classes.position(shown[row], "suspects.csv") for row in batch.rows.tolist()])
         held = Sample(x[~is_used], labels[~is_used], Clusters.independent(int((~is_used).sum())))
         cutouts = cut_out(subject, given[is_used], backdoor.becomes, clean)
         return cls(Examples(x, seems)[is_taught], labels[is_taught], held, cutouts)

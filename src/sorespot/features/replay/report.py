@@ -74,8 +74,10 @@ class Baseline:
             here.add(digest := source.format_1_digest(test.row) if self.summary["format"] == 1 else test.digest)
             if (row := exact.get((test.id.strip(), digest), alike.get(digest))) is not None:
                 _, _, label, predicted, passed = self._rows[row]
-                relabelled = label != test.label and classes.parse(predicted) is not None
-                test = replace(test, passed_before=predicted == test.label if relabelled else passed.lower() == "true")
+                truth = classes.parse(test.label)
+                answer = classes.parse(predicted)
+                is_relabelled = classes.parse(label) != truth and answer is not None
+                test = replace(test, passed_before=answer == truth if is_relabelled else passed.lower() == "true")
             compared.append(test)
         if all(test.passed_before is None for test in compared):
             raise InputError(f"{self.folder}: replayed none of these inputs. Record a baseline on them.")

@@ -15,6 +15,7 @@ from sorespot.core.passes.table import Outputs
 from sorespot.core.preflight import CardCheck, Finding
 from sorespot.core.preflight.judges import FEWEST_LABELS, Judge, Marks
 from sorespot.core.preflight.problems import Problem, as_toml
+from sorespot.tasks.classification.classes_in_use import classes_in_use, keep_note, likeliest_among
 from sorespot.tasks.classification.evidence import Answers, accuracy_gain, answers, balanced_accuracy, beats_chance
 
 _MANY_CLASSES = 10  # no mistake in [image] permutes more classes than this so neatly
@@ -59,6 +60,10 @@ class ClassCheck(CardCheck):
         problem = problem or _chance(subject, own, y) or (_order_again(subject, own, y) if renamed else None)
         if problem and problem.kind == "class-order":
             problem = replace(problem, logits=seen.logits)
+        if not problem and (present := classes_in_use(y, len(subject.classes.names))) is not None:
+            is_right = likeliest_among(present, logits).numpy() == y
+            if note := keep_note(subject.classes, present, float(own.right.mean()), float(is_right.mean())):
+                notices.warn(note)
         return Finding(accuracy, len(y), [problem] if problem else [])
 
 
@@ -80,7 +85,7 @@ def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[Problem
     # A renaming that only makes the model name the commonest class is no cure.
     if gain < _CLEAR_GAIN or gain <= _CLEAR * error or (len(set(y)) > 1 and not beats_chance(renamed, y)):
         return None, False
-    cure = {"classes": [names[position] for position in _best_renaming(predicted, y, len(names))]}
+    cure = {"classes": subject.classes.card_order(_best_renaming(predicted, y, len(names)))}
     accuracy = float((renamed == y).mean())
     message = (
         f"the classes look out of order: accuracy is {own.right.mean():.1%}, and would be {accuracy:.1%}. "
@@ -96,7 +101,7 @@ def _order_again(subject: Subject, own: Answers, y: np.ndarray) -> Problem | Non
     names = subject.classes.names
     renaming = _best_renaming(own.predicted, y, len(names))
     if (renaming[own.predicted] == y).sum() > own.right.sum():
-        cure = {"classes": [names[position] for position in renaming]}
+        cure = {"classes": subject.classes.card_order(renaming)}
         return Problem("class-order", f"some classes look out of order. Set in the card: {as_toml(cure)}", cure)
     right, inputs = (np.bincount(labels, minlength=len(names)) for labels in (y[own.right], y))
     if unsure := [name for name, doubt in zip(names, 2 * right <= inputs) if doubt]:

@@ -39,12 +39,14 @@ class ClassHead(Head):
                 f"{encoder.name}: the model tells {count} classes apart, but {len(names)} are named. "
                 "Name one for each output, in order."
             )
-        if card.threshold is not None and count > 2:
-            raise InputError(f"{encoder.name}: a threshold decides between two classes, but it has {count}. Remove it.")
+        classes = Classes(names).chosen(card.keep, card.names, encoder.name)
+        kept = len(classes.names)
+        if kept < 2:
+            raise InputError(f"{encoder.name}: keep leaves it one class, which it could never get wrong. Keep more.")
+        if card.threshold is not None and kept > 2:
+            raise InputError(f"{encoder.name}: a threshold decides between two classes, but it has {kept}. Remove it.")
         said = card.output == "probabilities" or (card.output == "auto" and are_probabilities(outputs))
-        return cls(
-            Classes(names), not encoder.ending_removed and (said or encoder.ending == "sigmoid"), card.one_threshold
-        )
+        return cls(classes, not encoder.ending_removed and (said or encoder.ending == "sigmoid"), card.one_threshold)
 
     def _judged(self, logits: Tensor) -> Tensor:
         """Logits whose largest is the decision."""
@@ -52,7 +54,7 @@ class ClassHead(Head):
 
     def logits(self, outputs: Tensor) -> Tensor:
         if outputs.shape[1] > 1:
-            return outputs.clamp_min(1e-38).log() if self.gives_probabilities else outputs
+            return self._kept(outputs.clamp_min(1e-38).log() if self.gives_probabilities else outputs)
         return F.pad(outputs.logit(1e-7) if self.gives_probabilities else outputs, (1, 0))
 
     def probabilities(self, logits: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +12,9 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data.label_arrays import OTHER
+from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs
+from sorespot.core.preflight.problems import as_toml
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Opens, Section, Table, Tile
 from sorespot.core.stats.rates import Rate
@@ -20,6 +22,7 @@ from sorespot.core.stats.thresholds import probability_between
 from sorespot.features.evaluate.confidence import Reliability, acceptance, confidence_section
 from sorespot.features.evaluate.row_scorecard import RowScorecard
 from sorespot.features.evaluate.scorecard import mean_of_known, percent, ratio, with_interval
+from sorespot.tasks.classification.classes_in_use import classes_in_use, keep_note, likeliest_among
 from sorespot.tasks.classification.head import ClassHead
 from sorespot.tasks.classification.rejection import SCORES, Rejection, familiarity
 from sorespot.tasks.classification.two_classes import sweep_of, threshold_sections
@@ -39,7 +42,18 @@ class ClassScorecard(RowScorecard):
         "cost",
     )
     WITH_INTERVALS = (*RowScorecard.WITH_INTERVALS, "top3", "top5", "cost")
-    RECORDS = ("rank", "loss", *SCORES)
+    RECORDS = ("rank", "loss", "among_present", *SCORES)
+
+    @classmethod
+    def recorder(cls, subject: Subject, y: np.ndarray) -> Callable[[Outputs], dict[str, Tensor]]:
+        present = classes_in_use(y, len(subject.classes.names))
+        if present is None or not subject.encoder.can("every class's score"):
+            return super().recorder(subject, y)
+        return partial(cls._recorded_among, present, y)
+
+    @classmethod
+    def _recorded_among(cls, present: np.ndarray, y: np.ndarray, seen: Outputs) -> dict[str, Tensor]:
+        return cls.recorded(y, seen) | {"among_present": likeliest_among(present, seen.logits).float()}
 
     @classmethod
     def recorded(cls, y: np.ndarray, seen: Outputs) -> dict[str, Tensor]:
@@ -124,8 +138,35 @@ class ClassScorecard(RowScorecard):
         )
         return Rejection.of(self.matches, {name: self.records[name] for name in list(SCORES)[: 1 if hidden else None]})
 
+    @cached_property
+    def _in_use(self) -> tuple[np.ndarray, Rate] | None:
+        """The data's classes, where they are few, and the accuracy of a model that could answer only those."""
+        if "among_present" not in self.records:
+            return None
+        truth = self.matches.truth
+        return np.unique(truth[truth >= 0]), self.matches.rate(self.records["among_present"] == truth)
+
+    def _in_use_summary(self) -> dict[str, Any]:
+        if not self._in_use:
+            return {}
+        present, rate = self._in_use
+        keep = [self.subject.classes.own_names[at] for at in present]
+        return {"classes_in_use": {"keep": keep, **dict(zip(("accuracy", "low", "high"), rate))}}
+
+    def _keep_note(self) -> str | None:
+        if not self._in_use:
+            return None
+        present, rate = self._in_use
+        return keep_note(self.subject.classes, present, self.accuracy().value, rate.value)
+
+    def _keep_sections(self) -> list[Section]:
+        if not (note := self._keep_note()):
+            return []
+        line = as_toml({"keep": self._in_use_summary()["classes_in_use"]["keep"]})
+        return [Section("The classes in use", f"{note} The line is: {line}")]
+
     def notes(self) -> list[str]:
-        return [self._rejection.note()] if self._rejection else []
+        return list(filter(None, [self._keep_note(), self._rejection.note() if self._rejection else None]))
 
     def _ks(self) -> list[int]:
         return [k for k in _TOP_K if k < self.classes and self._has_every_score]
@@ -159,6 +200,7 @@ class ClassScorecard(RowScorecard):
                 {"label": name(a), "predicted": name(b), "count": n} for (a, b), n in self.confusions()[:_CONFUSIONS]
             ],
             "acceptance": acceptance(self.matches),
+            **self._in_use_summary(),
             **(self._rejection.summary() if self._rejection else {}),
         }
 
@@ -202,4 +244,10 @@ class ClassScorecard(RowScorecard):
     def sections(self) -> list[Section]:
         thresholds = threshold_sections(self) if self._has_two_classes else []
         unknown = [self._rejection.section()] if self._rejection else []
-        return [*self._confusion_sections(), *unknown, *thresholds, confidence_section(self.matches)]
+        return [
+            *self._confusion_sections(),
+            *self._keep_sections(),
+            *unknown,
+            *thresholds,
+            confidence_section(self.matches),
+        ]

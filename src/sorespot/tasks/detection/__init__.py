@@ -9,6 +9,7 @@ from sorespot.core.passes import ChunkRunner
 from sorespot.core.runs.session import Session
 from sorespot.core.task import Task
 from sorespot.tasks.detection.answers import read_labels
+from sorespot.tasks.detection.chosen_classes import with_chosen_classes
 from sorespot.tasks.detection.comparison import BoxComparison
 from sorespot.tasks.detection.data import Photos, open_photos
 from sorespot.tasks.detection.detections import threshold_of_suite
@@ -66,7 +67,8 @@ class Detection(Task):
 
     def open(self, session: Session, data: Any, inputs: Source, trials: Any, is_pool: bool) -> Source:
         assert isinstance(inputs, Photos)
-        return inputs.without_labels() if is_pool else inputs
+        assert isinstance(session.model, Detector)
+        return with_chosen_classes(inputs.without_labels() if is_pool else inputs, session.model)
 
     def unfitted_threshold(self, source: Source) -> float:
         return threshold_of_suite(source) or USUAL_THRESHOLD

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, field_validator
 
-from sorespot.core.card import CardTable, ClassNames, Listed, Lower, Size, Span
+from sorespot.core.card import CardTable, ClassNames, Kept, Listed, Lower, Size, Span
 from sorespot.core.errors import suggestion
 from sorespot.core.runs.cards import keys_text
 from sorespot.tasks.detection.boxes import Layout
@@ -49,6 +49,8 @@ class DetectorCard(_Table):
     boxes: Annotated[Layout | None, Lower] = None
     """By default, that of the model's format."""
     classes: ClassNames = None
+    keep: Kept = None
+    names: dict[str, str] = {}
     image: Picture = Picture()
     natural: dict[str, Span | Literal[False]] = {}
 

@@ -51,7 +51,7 @@ class Detections:
             numbering = Numbering.of(detector, raw, photos, names)
             numbering.tell(detector, raw, photos)
         is_answered = np.isin(np.arange(len(photos)), answered)
-        return cls(runner, photos, numbering, numbering.applied(raw), raw[~numbering.lists(raw)], is_answered)
+        return cls(runner, photos, numbering, numbering.applied(raw), numbering.unlisted(raw), is_answered)
 
     @property
     def detector(self) -> Detector:

@@ -10,6 +10,7 @@ from sorespot.core import notices
 from sorespot.core.data.classes import Classes
 from sorespot.core.errors import InputError, count, first_few
 from sorespot.tasks.detection.boxes import OBJECT, Boxes, pairs_of
+from sorespot.tasks.detection.chosen_classes import are_kept, readable_names
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.models.detector import Detector
 
@@ -40,7 +41,7 @@ def _readings(
     detector: Detector, numbers: list[int], photos: Photos, names: Sequence[str]
 ) -> dict[str, dict[int, int]]:
     """Each takes a number to a class, or to -1 for one that the data lacks. The likeliest comes first."""
-    own = detector.names or names
+    own = readable_names(detector) or names
     places = dict.fromkeys(range(len(own)), -1) | _places(own, names)
     readings = {_FROM_0: places, _FROM_1: {number + 1: place for number, place in places.items()}}
     if photos.category_ids:
@@ -108,7 +109,7 @@ def _chosen(detector: Detector, found: Boxes, photos: Photos, names: Sequence[st
 def class_names(photos: Photos, *detectors: Detector) -> Sequence[str] | None:
     """The data's come first. Where it does not list its classes, the models' others follow."""
     names = list(photos.names or ())
-    for own in (one.names or () for one in detectors if not (photos.names and photos.lists_its_classes)):
+    for own in (readable_names(one) or () for one in detectors if not (photos.names and photos.lists_its_classes)):
         known = _places(own, names)
         names += [
             name
@@ -123,6 +124,8 @@ class Numbering:
     names: Sequence[str]
     """The data's where it has any, and else the model's."""
     table: Mapping[int, int]
+    dropped: frozenset[int] = frozenset()
+    """The numbers of the classes that the card does not keep."""
 
     @classmethod
     def of(cls, detector: Detector, found: Boxes, photos: Photos, given: Sequence[str] | None = None) -> "Numbering":
@@ -134,15 +137,20 @@ class Numbering:
                 f"{photos.name}: has the class {photos.truth.label.max()}, but {detector.name} has "
                 f"{len(names)}, numbered from 0. Name the data's classes in a classes.txt or a data.yaml."
             )
-        return cls(names, _chosen(detector, found, photos, names))
+        table = _chosen(detector, found, photos, names)
+        if detector.card.keep is None:
+            return cls(names, table)
+        is_kept = are_kept(detector, names)
+        dropped = frozenset(number for number, place in table.items() if place < 0 or not is_kept[place])
+        return cls(names, table | dict.fromkeys(dropped, -1), dropped)
 
     def _labels(self, found: Boxes) -> np.ndarray:
         numbers, places = np.unique(found.label, return_inverse=True)
         return np.asarray(np.array([self.table.get(number, -1) for number in numbers.tolist()], int)[places])
 
-    def lists(self, found: Boxes) -> np.ndarray:
-        """Which boxes are of the data's classes."""
-        return self._labels(found) >= 0
+    def unlisted(self, found: Boxes) -> Boxes:
+        """Those that the model may answer, and whose classes the data does not have."""
+        return found[(self._labels(found) < 0) & ~np.isin(found.label, list(self.dropped))]
 
     def applied(self, found: Boxes) -> Boxes:
         """Without the boxes of classes that the data does not have."""
@@ -151,27 +159,28 @@ class Numbering:
 
     def tell(self, detector: Detector, found: Boxes, photos: Photos) -> None:
         """Of the classes that only one side has."""
-        own = dict(enumerate(detector.names or ()))
-        unjudged = [own.get(n, str(n)) for n in np.unique(found.label).tolist() if self.table.get(n, -1) < 0]
+        own = dict(enumerate(readable_names(detector) or ()))
+        unjudged = [own.get(n, str(n)) for n in np.unique(self.unlisted(found).label).tolist()]
         unjudged = [name for name in unjudged if not name.startswith(_PLACEHOLDERS)]
         labelled = set(photos.truth.label.tolist()) if photos.truth else set()
         lacking = [self.names[label] for label in sorted(labelled - set(self.table.values()))]
         if lacking and len(lacking) == len(labelled) and len(found):
             raise InputError(
                 f"{detector.name}: has none of the data's classes ({first_few(lacking, 4)}); its own are "
-                f"{first_few(unjudged, 4)}. Give them the data's names, in the model's order, with --classes."
+                f"{first_few(unjudged, 4)}. Give them the data's names, under [names] in the card or with --classes."
             )
         if unjudged:
             classes = count(len(unjudged), "class", "classes")
             notices.skip(
                 "boxes of other classes",
                 f"the data lacks {classes} ({first_few(unjudged, 3)}), "
-                f"whose {len(found) - len(self.applied(found)):,} boxes are left out",
+                f"whose {len(self.unlisted(found)):,} boxes are left out",
             )
         if lacking:
             notices.skip(
                 "classes that the model never names",
-                f"the objects of {first_few(lacking, 5)} count as missed. If it calls them otherwise, give --classes",
+                f"the objects of {first_few(lacking, 5)} count as missed. If it calls them otherwise, "
+                "give it the data's names under [names]",
             )
 
     def labels_of(self, photos: Photos) -> Boxes:

@@ -48,7 +48,7 @@ class MultiLabel(SingleInputs):
         given = card.threshold
         for value in given.values() if isinstance(given, dict) else given if isinstance(given, tuple) else [given]:
             check_threshold(value, "probability", 0)
-        if any(";" in name or name == NONE for name in card.classes or ()):
+        if any(";" in name or name == NONE for name in (*(card.classes or ()), *card.names.values())):
             raise ValueError('classes: ";" joins the labels of an input, and "_none" means none. Rename that label.')
 
     def question(self, medium: Medium) -> str:

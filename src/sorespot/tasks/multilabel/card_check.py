@@ -5,6 +5,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import rankdata
 from torch import Tensor
 
+from sorespot.core.data.classes import Classes
 from sorespot.core.passes.table import Outputs
 from sorespot.core.preflight import CardCheck, Finding
 from sorespot.core.preflight.judges import FEWEST_LABELS, SHUFFLES, Judge, Marks, at_chance
@@ -41,7 +42,7 @@ class OfLabels(Judge):
         )
 
 
-def label_order(judge: OfLabels, logits: Tensor, names: tuple[str, ...]) -> Problem | None:
+def label_order(judge: OfLabels, logits: Tensor, classes: Classes) -> Problem | None:
     """Each half of the sample is renamed by what the other half suggests."""
 
     def fits(rows: slice) -> np.ndarray:
@@ -52,13 +53,13 @@ def label_order(judge: OfLabels, logits: Tensor, names: tuple[str, ...]) -> Prob
 
     if len(logits) < 2 * FEWEST_LABELS:
         return None
-    halves, outputs = [fits(slice(start, None, 2)) for start in (0, 1)], np.arange(len(names))
+    halves, outputs = [fits(slice(start, None, 2)) for start in (0, 1)], np.arange(len(classes.names))
     gains = sum(one[outputs, best(other)] - one.diagonal() for one, other in (halves, halves[::-1])) / 2
     order = best(fits(slice(None)))
     moved = order != outputs
     if not moved.any() or np.mean(np.asarray(gains)[moved]) < max(_CLEAR_GAIN, 1.5 / np.sqrt(len(logits))):
         return None
-    cure, renamed = {"classes": [names[place] for place in order]}, judge.marks(logits[:, order.argsort()])
+    cure, renamed = {"classes": classes.card_order(order)}, judge.marks(logits[:, order.argsort()])
     evidence = f"{judge.measure} is {judge.shown(judge.marks(logits))}, and would be {judge.shown(renamed)}"
     return Problem("class-order", f"the labels look out of order: {evidence}. Set in the card: {as_toml(cure)}", cure)
 
@@ -71,7 +72,7 @@ class LabelCheck(CardCheck):
         order = np.random.default_rng(0).permutation(len(y))
         judge, logits = self.judge(y[order]), seen.logits.cpu()[order]
         problem = (
-            label_order(judge, logits, tuple(self.subject.classes.names))
+            label_order(judge, logits, self.subject.classes)
             or self.wrong_inputs(seen.x[order], logits, judge, guessed)
             or at_chance(judge, logits)
         )

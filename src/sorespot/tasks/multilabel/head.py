@@ -16,13 +16,18 @@ _FEWEST_TELLING_VALUES = 6
 
 
 def _thresholds(card: Card, labels: LabelSets, name: str) -> list[float]:
-    given, count = card.threshold or 0.5, len(labels.names)
+    given = card.threshold or 0.5
+    count = len(labels.whole.names)
     if isinstance(given, dict):
-        by_position = {labels.position(label, f"{name}: threshold"): value for label, value in given.items()}
-        return [by_position.get(position, 0.5) for position in range(count)]
-    if isinstance(given, tuple) and len(given) != count:
+        by_output = {labels.whole.position(label, f"{name}: threshold"): value for label, value in given.items()}
+        return [by_output.get(output, 0.5) for output in labels.outputs]
+    if not isinstance(given, tuple):
+        return [given] * len(labels.names)
+    if len(given) == len(labels.names):
+        return list(given)
+    if len(given) != count:
         raise InputError(f"{name}: has {count} labels, but {len(given)} thresholds. Give one, or one for each.")
-    return list(given) if isinstance(given, tuple) else [given] * count
+    return [given[output] for output in labels.outputs]
 
 
 class LabelHead(Head):
@@ -44,7 +49,7 @@ class LabelHead(Head):
             )
         within = outputs.numel() >= _FEWEST_TELLING_VALUES and bool(((outputs >= 0) & (outputs <= 1)).all())
         said = card.output == "probabilities" or (card.output == "auto" and (within or encoder.ending == "sigmoid"))
-        labels = LabelSets(names)
+        labels = LabelSets(names).chosen(card.keep, card.names, encoder.name)
         return cls(labels, _thresholds(card, labels, encoder.name), said and not encoder.ending_removed)
 
     def judged(self, logits: Tensor) -> Tensor:
@@ -55,7 +60,7 @@ class LabelHead(Head):
         return self.judged(logits) * (1 - 2 * y)
 
     def logits(self, outputs: Tensor) -> Tensor:
-        return outputs.logit(1e-7) if self._gives_probabilities else outputs
+        return self._kept(outputs.logit(1e-7) if self._gives_probabilities else outputs)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()

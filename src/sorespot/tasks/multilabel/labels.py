@@ -73,9 +73,10 @@ class LabelSets(Classes):
     dtype = np.int8
     allows_several = True
     none = NONE
+    whole: "LabelSets"
 
-    def __init__(self, names: Iterable[str]) -> None:
-        super().__init__(names)
+    def __init__(self, names: Iterable[str], own_names: Iterable[str] | None = None) -> None:
+        super().__init__(names, own_names)
         self.shape = (len(self.names),)
 
     def _parts(self, text: str) -> list[str]:
@@ -93,7 +94,23 @@ class LabelSets(Classes):
             return found if (found := self.find(part[:-1])) is not None and found >= 0 else None
         return found
 
+    def _of_kept(self, label: Label) -> Label:
+        """From one of all the model's labels. Each is judged alone, so the others do not matter."""
+        if not isinstance(label, tuple):
+            return label
+        row = tuple(label[output] for output in self.outputs)
+        return row if max(row) >= 0 else UNLABELLED
+
+    def of_whole(self, y: np.ndarray) -> np.ndarray:
+        if not self.are_some:
+            return y
+        whole = np.full((len(y), len(self.whole.names)), np.nan, np.float32)
+        whole[:, self.outputs] = np.where(y < 0, np.nan, y)
+        return whole
+
     def parse(self, text: str) -> Label | None:
+        if self.are_some:
+            return None if (label := self.whole.parse(text)) is None else self._of_kept(label)
         if not text.strip("; "):
             return UNLABELLED
         row, parts = [0] * len(self.names), self._parts(text)
@@ -104,6 +121,8 @@ class LabelSets(Classes):
         return tuple(row) if max(row) >= 0 else UNLABELLED
 
     def read(self, text: str, where: str) -> Label:
+        if self.are_some:
+            return self._of_kept(self.whole.read(text, where))
         if re.fullmatch(r"\d+,0", text) and self.find("0") is not None:
             raise InputError(f'{where}: "{text}" could be one label or two. Join several with ";".')
         if (found := self.parse(text)) is not None:
@@ -133,11 +152,10 @@ class LabelSets(Classes):
         """From rows of 0 and 1, or from each row's names or positions. Those may be positions in `names`."""
         if len(values) != count:
             raise InputError(f"{where}: {count} inputs, but {len(values)} rows of labels. Give one for each input.")
-        if (
-            len({np.shape(row) for row in values}) == 1
-            and (y := np.asarray(values)).ndim == 2
-            and y.dtype.kind in "fiub"
-        ):
+        shapes = {np.shape(row) for row in values}
+        if self.are_some and shapes != {self.shape}:
+            return self.whole.typed(values, count, where, names)[:, self.outputs]
+        if len(shapes) == 1 and (y := np.asarray(values)).ndim == 2 and y.dtype.kind in "fiub":
             if y.shape[1] == len(self.names) and (np.isin(y, (-1, 0, 1)) | np.isnan(y)).all():
                 return _settled(np.where(np.isnan(y), _UNKNOWN, y).astype(np.int8), where)
             # A list of positions names none twice.
@@ -145,7 +163,9 @@ class LabelSets(Classes):
                 raise InputError(
                     f"{where}: labels of shape {y.shape}. Give 0 or 1 for each of the {len(self.names)} labels."
                 )
-        rows = (self._joined(row, names or self.names, f"{where}, row {number}") for number, row in enumerate(values))
+        rows = (
+            self._joined(row, names or self.whole.names, f"{where}, row {number}") for number, row in enumerate(values)
+        )
         return self.array(list(rows))
 
     def _joined(self, row: Any, names: Sequence[str], where: str) -> Label:
@@ -163,7 +183,8 @@ class LabelSets(Classes):
 
     def _label_headings(self, columns: Metadata) -> list[str]:
         """Of the columns that hold these labels: one for each, or else one of tags."""
-        own = [heading_of(name) for name in self.names]
+        both = zip(map(heading_of, self.names), map(heading_of, self.own_names))
+        own = [readable if readable in columns else stored for readable, stored in both]
         if any(heading in columns for heading in own):
             return own
         return ["tags"] * any(self.parse(cell) is not None for cell in columns.get("tags", ()) if cell)

@@ -74,6 +74,8 @@ class Verification(RowsOfScores):
 
     def check_keys(self, card: Card) -> None:
         check_threshold(card.threshold, "cosine", -1)
+        if card.keep or card.names:
+            raise ValueError("keep and [names] are about classes, and an embedding model has none. Remove them.")
 
     def question(self, medium: Medium) -> str:
         return "Is it the same speaker?" if medium.has_snr else "Do both show the same one?"
