@@ -108,7 +108,7 @@ def test_a_suite_and_its_baseline_hold_under_other_names(digits):
     seeds = of_kept(digits.reference)
     sorespot.generate(digits.card, seeds, keep=KEPT, card={"names": WORDS}, eps=0.3, limit=12, out="suite")
     assert set(np.load("suite/tests.npz")["y"]) <= set(KEPT)
-    assert sorespot.replay(digits.card, "suite", keep=KEPT).summary["failing"] > 0
+    assert sorespot.replay(digits.card, "suite", keep=KEPT).summary["failed"] > 0
     before = sorespot.replay(digits.card, seeds, keep=KEPT, out="before")
     after = sorespot.replay(digits.card, seeds, keep=KEPT, card={"names": WORDS}, baseline=before)
     assert after.passed
