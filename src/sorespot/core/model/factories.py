@@ -14,9 +14,10 @@ from typing import Any
 
 from torch import nn
 
-from sorespot.core import store
-from sorespot.core.errors import InputError, first_line, suggestion
+from sorespot.core import notices, store
+from sorespot.core.errors import InputError, first_few, first_line, suggestion
 from sorespot.core.model.exported import Loaded
+from sorespot.core.model.random_weights import WatchingDraws, still_random
 from sorespot.core.model.user_modules import PRIVATE_PREFIX, Neighbours
 from sorespot.core.model.weights import class_counts
 
@@ -28,7 +29,7 @@ def build(spec: str, folder: Path, arguments: Mapping[str, Any], weights: Path |
     if file and not file.is_file():
         raise InputError(f"{file}: no such file. A path in a card is relative to the card.")
     neighbours = Neighbours.of(file.resolve().parent if file else folder.resolve())
-    with _running(spec), neighbours.in_force():
+    with _running(spec), neighbours.in_force(), WatchingDraws():
         code = _import_file(file.resolve()) if file else importlib.import_module(place)
         if not hasattr(code, name.partition(".")[0]):
             public = [key for key, value in vars(code).items() if callable(value) and key[0] != "_"]
@@ -40,6 +41,12 @@ def build(spec: str, folder: Path, arguments: Mapping[str, Any], weights: Path |
     if weights and (found := _for_saved_classes(factory, module, weights)).keys() - arguments.keys():
         return replace(build(spec, folder, {**arguments, **found}), keys={"arguments": found})
     return Loaded(module, imports=neighbours.in_force, code=code)
+
+
+def warn_if_untrained(module: nn.Module, name: str) -> None:
+    """For a module from `build` that is given no weights. Its factory may have loaded its own."""
+    if names := still_random(module):
+        notices.warn(f"{name}: no weights are given, and its factory leaves {first_few(names, 2)} random.")
 
 
 def _for_saved_classes(factory: Any, module: nn.Module, weights: Path) -> dict[str, int]:
