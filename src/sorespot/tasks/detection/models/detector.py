@@ -32,6 +32,7 @@ MOST_BOXES = 100
 _LARGE_WEIGHTS = 20_000_000
 _USUAL_BATCH = 8
 """On a GPU. A CPU gains nothing from a batch."""
+_TRIAL_SIDE = 320
 _LONGEST_SIDE = 1600  # that a model without a size of its own is sure to get
 NO_OUTPUT = "the model's outputs are not numbers."
 
@@ -155,6 +156,10 @@ class Runnable(Detector):
         """It sees no more in a picture whose sides are longer."""
         return max(self.card.image.size) if self.card.image.size else _LONGEST_SIDE
 
+    def other_arguments(self) -> list[dict[str, Any]]:
+        """Those of its card that may suit it better, and need no new loading."""
+        return []
+
     @abstractmethod
     def _detect(self, pictures: Sequence[Image.Image]) -> Sequence[Boxes | None]:
         """In each picture's pixels. None where its outputs are not numbers."""
@@ -166,6 +171,14 @@ class Runnable(Detector):
                 batch = [Image.merge("RGB", picture.split()[::-1]) for picture in batch]
             for picture, found in zip(batch, self._detect(batch)):
                 yield None if found is None else _usable(found, picture.size)
+
+    def try_out(self) -> None:
+        """Run the network once, so that a device which cannot is found before any photo is read."""
+        pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+        self._run_on(Image.fromarray(pixels).resize((_TRIAL_SIDE, _TRIAL_SIDE), Image.Resampling.NEAREST))
+
+    def _run_on(self, picture: Image.Image) -> None:
+        self.detect(picture)
 
     def detect(self, picture: Image.Image) -> Boxes:
         return next(self.detect_all([picture])) or Boxes.joined([])

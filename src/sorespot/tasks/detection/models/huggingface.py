@@ -1,5 +1,6 @@
 """Hugging Face's detectors, with their own processors before and after."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
@@ -8,14 +9,23 @@ import numpy as np
 import torch
 from PIL import Image
 
-from sorespot.core import store
+from sorespot.core import notices, store
 from sorespot.core.errors import InputError, first_line, import_extra
+from sorespot.core.model.devices import on_device
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.huggingface import distinct_names, pretrained, processor_key, without_progress_bars
 from sorespot.core.model.user_code import user_code_key
 from sorespot.tasks.detection.boxes import Boxes, as_xywh
 from sorespot.tasks.detection.models.detector import LEAST_SCORE, Origin, Runnable
 from sorespot.tasks.detection.models.networks import weights_of
+
+_PADDINGS = ("seen", "masked", "ignored")
+"""Ways to train with a `pad_size`, which no checkpoint records.
+
+With "seen" the model gets no mask, and its boxes are shares of the padded frame, as in Hugging Face's recipe. With
+"masked" it gets the mask too. With "ignored" it gets the mask, and its boxes are shares of the photo, as DETR's were.
+"""
+_BLIND_TO_MASKS = ("yolos", "rt_detr", "d_fine", "deim")
 
 
 def load(name: str) -> tuple[Any, Any, dict[str, Any]]:
@@ -41,20 +51,51 @@ class HubDetector(Runnable):
         super().__init__(origin)
         if own := sorted(self.card.image.model_fields_set - {"size", "channel_order"}):
             raise InputError(f"{self.name}: its own processor prepares a photo, so it takes no {own[0]}. Remove it.")
-        self._module, self._processor = module.to(origin.device).eval(), processor
+        self._module, self._processor = on_device(module, self.device).eval(), processor
         self.weights_fingerprint, self.weight_count = weights_of(module)
         self.weights_fingerprint += store.fingerprint(dict(processor.size), processor.image_mean, processor.image_std)
         self.code_key = user_code_key(Loaded(module)) + processor_key(processor)
+        self._is_padded = bool(getattr(processor, "pad_size", None) and processor.do_pad)
+        self._reads_mask = self._is_padded and not module.config.model_type.startswith(_BLIND_TO_MASKS)
+        if self._padding not in _PADDINGS:
+            raise InputError(f'{self.name}: its padding is "{self._padding}". Give one of {", ".join(_PADDINGS)}.')
+        if self._reads_mask and "padding" not in self.card.arguments:
+            notices.skip(
+                "the mask of its padding",
+                "the model is taken to be trained without one, as in Hugging Face's recipe. `sorespot check` tries "
+                'the other ways; padding = "seen" under [arguments] confirms this one',
+            )
+
+    @property
+    def _padding(self) -> str:
+        return str(self.card.arguments.get("padding", "seen"))
+
+    @property
+    def fingerprint(self) -> str:
+        """A padding that is ignored adds nothing to it."""
+        has_frame = self._is_padded and self._padding != "ignored"
+        return store.fingerprint(super().fingerprint, self._padding) if has_frame else super().fingerprint
+
+    def other_arguments(self) -> list[dict[str, Any]]:
+        return [{"padding": one} for one in _PADDINGS if self._reads_mask and one != self._padding]
 
     def _size(self) -> dict[str, Any]:
-        """A card's size is the shorter side, for a processor that keeps a photo's shape."""
-        own, size = dict(self._processor.size), self.card.image.size
+        """The processor's keys for a card's size. That is the shorter side, where the processor's own is."""
+        size = self.card.image.size
         if not size:
             return {}
+        own = dict(self._processor.size)
+        frame = dict(getattr(self._processor, "pad_size", None) or {})
         if not (shortest := own.get("shortest_edge")):
-            return {"size": {"height": size[0], "width": size[1]}}
-        longest = own.get("longest_edge") and own["longest_edge"] * min(size) // shortest
-        return {"size": {"shortest_edge": min(size)} | ({"longest_edge": longest} if longest else {})}
+            sides = {"height": size[0], "width": size[1]}
+            bounds = {"max_height": size[0], "max_width": size[1]}
+            return {"size": bounds if own.get("max_height") else sides} | ({"pad_size": sides} if frame else {})
+        keys = {"size": {"shortest_edge": min(size)}}
+        if longest := own.get("longest_edge"):
+            keys["size"]["longest_edge"] = longest * min(size) // shortest
+        if frame:
+            keys["pad_size"] = {side: math.ceil(frame[side] * min(size) / shortest) for side in ("height", "width")}
+        return keys
 
     @torch.no_grad()
     def _detect(self, pictures: Sequence[Image.Image]) -> list[Boxes | None]:
@@ -62,9 +103,22 @@ class HubDetector(Runnable):
         found: list[Boxes | None] = []
         for size, group in groupby(pictures, lambda picture: picture.size):
             batch = list(group)
-            outputs = self._module(**self._processor(images=batch, return_tensors="pt", **self._size()).to(self.device))
-            each = self._processor.post_process_object_detection(outputs, LEAST_SCORE, [size[::-1]] * len(batch))
+            inputs = self._processor(images=batch, return_tensors="pt", **self._size())
+            frame = _frame(size, None if self._padding == "ignored" else inputs.get("pixel_mask"))
+            if self._is_padded and self._padding == "seen":
+                inputs.pop("pixel_mask", None)
+            outputs = self._module(**inputs.to(self.device))
+            each = self._processor.post_process_object_detection(outputs, LEAST_SCORE, [frame] * len(batch))
             for own, logits in zip(each, outputs.logits):
                 corners, labels, scores = (np.asarray(own[key].cpu()) for key in ("boxes", "labels", "scores"))
                 found.append(None if logits.isnan().all() else Boxes.of(0, labels, as_xywh(corners, "xyxy"), scores))
         return found
+
+
+def _frame(size: tuple[int, int], masks: torch.Tensor | None) -> tuple[float, float]:
+    """The padded input's height and width, in the picture's pixels. The picture lies in its top left corner."""
+    width, height = size
+    if masks is None:
+        return height, width
+    rows, columns = masks[0].any(1), masks[0].any(0)
+    return height * len(rows) / int(rows.sum()), width * len(columns) / int(columns.sum())

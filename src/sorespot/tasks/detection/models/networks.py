@@ -1,10 +1,8 @@
 """Detectors that take a tensor: ONNX files, torchvision's and other PyTorch modules."""
 
-import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,17 +12,18 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sorespot.core import notices, store
-from sorespot.core.errors import InputError, first_line, import_extra
+from sorespot.core.errors import InputError, first_line
+from sorespot.core.model.devices import copied, is_out_of_memory
 from sorespot.core.model.exported import Loaded
-from sorespot.core.model.huggingface import distinct_names
-from sorespot.core.model.onnx_encoder import INPUT_TYPES, declared_sides, graph_input, runtime_session, stated_names
+from sorespot.core.model.onnx_encoder import runtime_session
 from sorespot.core.model.user_code import user_code_key
-from sorespot.core.passes.answering import is_out_of_memory
 from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.card import Picture
 from sorespot.tasks.detection.models.detector import Origin, Runnable
 from sorespot.tasks.detection.models.formats import is_torchvisions
-from sorespot.tasks.detection.models.outputs import Outputs, boxes_in
+from sorespot.tasks.detection.models.graphs import DetectorGraph
+from sorespot.tasks.detection.models.layouts import Answer, Outputs
+from sorespot.tasks.detection.models.outputs import boxes_in, by_photo
 
 _PADDING = 114 / 255  # the grey that YOLO models are trained with
 _SAME_OUTPUT = 1e-3  # relative and absolute
@@ -46,6 +45,7 @@ def fitted(picture: Image.Image, spec: Picture) -> tuple[Tensor, np.ndarray, np.
 class Network(Runnable):
     usual_layout = "xyxy"
 
+    _is_rt_detr = False
     _takes_batches: bool | None = None
     """Known once it has been given one."""
 
@@ -63,6 +63,10 @@ class Network(Runnable):
                 f"{self.name}: fails on an input of shape {tuple(x.shape)}: {first_line(error)}. "
                 "Check size, channels and layout under [image]."
             ) from error
+
+    def _run_on(self, picture: Image.Image) -> None:
+        """Its outputs are not read: a picture without objects may leave their layout open."""
+        self._alone(fitted(picture, self.card.image)[0])
 
     def _is_alike_in_a_batch(self, inputs: Sequence[Tensor]) -> bool:
         """Many detectors are written for one photo, and fail on more, or answer only the first."""
@@ -96,53 +100,34 @@ class Network(Runnable):
         outputs = [one for _, inputs in shapes for one in self._of_one_shape(list(inputs))]
         found = []
         for picture, own, (_, factor, offset) in zip(pictures, outputs, fits):
-            boxes = boxes_in(own, self.card, spec.size[::-1] if spec.size else picture.size, self.name)
+            size = spec.size[::-1] if spec.size else picture.size
+            boxes = boxes_in(Answer(own, self.card, size, self._is_rt_detr), self.name)
             found.append(None if boxes is None else boxes.moved(1 / factor, -offset / factor))
         return found
 
 
-def _split(outputs: Outputs, size: int) -> list[Outputs]:
-    """A batch of one may come back without its first axis."""
-    if size == 1:
-        return [outputs]
-    return [{name: values[at : at + 1] for name, values in outputs.items()} for at in range(size)]
-
-
-def onnx_keys(graph: Any, name: str) -> dict[str, Any]:
-    """From its input's shape, and from the metadata of an Ultralytics export."""
-    stated, sides = {entry.key: entry.value for entry in graph.metadata_props}, declared_sides(graph)[-3:]
-    if stated.get("task") in ("pose", "obb"):
-        raise InputError(f'{name}: is a model for "{stated["task"]}". Only upright boxes can be tested.')
-    is_last = sides[2] in (1, 3) and sides[0] not in (1, 3)
-    channels, *size = [sides[2], *sides[:2]] if is_last else sides
-    image: dict[str, Any] = {"layout": "channels_last"} if is_last else {}
-    image |= {"channels": 1} if channels == 1 else {}
-    image |= {"scale": 255} if INPUT_TYPES.get(graph_input(graph).type.tensor_type.elem_type) is np.uint8 else {}
-    if all(size) or "imgsz" in stated:
-        image["size"] = size if all(size) else stated["imgsz"].strip("[]() ")
-    return {"image": image} | ({"classes": names} if (names := stated_names(stated)) else {})
-
-
 class OnnxDetector(Network):
-    def __init__(self, graph: Any, origin: Origin) -> None:
+    def __init__(self, graph: DetectorGraph, origin: Origin) -> None:
         super().__init__(origin)
-        content, given = graph.SerializeToString(), graph_input(graph)
-        self.weights_fingerprint, self.weight_count = (
-            store.fingerprint(graph.graph.SerializeToString()),
-            len(content) // 4,
-        )
-        self._input, self._type = given.name, INPUT_TYPES.get(given.type.tensor_type.elem_type, np.float32)
-        self._sides, self._session = declared_sides(graph), runtime_session(content, torch.device(origin.device))
-        if len(self._sides) == 4 and self._sides[0] and not origin.batch_size:
-            self._batch_size = self._sides[0]
+        content = graph.model.SerializeToString()
+        self.weights_fingerprint = store.fingerprint(graph.model.graph.SerializeToString())
+        self.weight_count = len(content) // 4
+        self.numbers_are_positions = not graph.is_tensorflows
+        self._is_rt_detr = graph.is_rt_detr
+        self.code_key = f"RT-DETR: {graph.is_rt_detr}"  # the fingerprint holds no metadata
+        self._feed = graph.feed
+        self._session = runtime_session(content, torch.device(origin.device))
+        sides = graph.feed.sides
+        if len(sides) == 4 and sides[0] and not origin.batch_size:
+            self._batch_size = sides[0]
 
     def _outputs(self, x: Tensor) -> list[Outputs]:
         # A graph may take one size of batch only, or a photo without a batch.
-        batch = x[0] if len(self._sides) == 3 else x[torch.arange(self._sides[0] or len(x)) % len(x)]
-        values = (batch.round() if self._type is np.uint8 else batch).numpy().astype(self._type)
-        results = zip(self._session.get_outputs(), self._session.run(None, {self._input: values}))
+        sides = self._feed.sides
+        batch = x[0] if len(sides) == 3 else x[torch.arange(sides[0] or len(x)) % len(x)]
+        results = zip(self._session.get_outputs(), self._session.run(None, self._feed.of(batch.numpy())))
         outputs = {output.name: result.astype(np.float32) for output, result in results}
-        return _split(outputs, len(batch) if batch.ndim == 4 else 1)[: len(x)]
+        return by_photo(outputs, len(batch) if batch.ndim == 4 else 1)[: len(x)]
 
 
 def weights_of(module: nn.Module) -> tuple[str, int]:
@@ -155,7 +140,7 @@ def weights_of(module: nn.Module) -> tuple[str, int]:
 class TorchDetector(Network):
     def __init__(self, loaded: Loaded, origin: Origin) -> None:
         super().__init__(origin)
-        self._module, self._imports = copy.deepcopy(loaded.module).to(origin.device).eval(), loaded.imports
+        self._module, self._imports = copied(loaded.module, origin.device).eval(), loaded.imports
         self.weights_fingerprint, self.weight_count = weights_of(self._module)
         self.prepares_its_input = is_torchvisions(self._module)
         self.numbers_are_positions = False
@@ -169,21 +154,8 @@ class TorchDetector(Network):
             result = result[0]
         if isinstance(result, list | tuple):  # as torchvision's answer
             return list(map(_arrays, result))
-        return _split(_arrays(result if isinstance(result, Mapping) else {"output": result}), len(x))
+        return by_photo(_arrays(result if isinstance(result, Mapping) else {"output": result}), len(x))
 
 
 def _arrays(named: Mapping[str, Any]) -> Outputs:
     return {name: value.float().cpu().numpy() for name, value in named.items() if isinstance(value, Tensor)}
-
-
-def torchvision_keys(spec: str, arguments: Mapping[str, Any], weights: Path | None) -> dict[str, Any]:
-    """The classes of the weights that the arguments name. With a file of weights, no backbone is downloaded."""
-    models = import_extra("torchvision.models", "timm")
-
-    name = spec.rpartition(":")[2]
-    if name not in models.list_models(models.detection):
-        return {}
-    if not arguments.get("weights"):
-        return {"arguments": {"weights_backbone": None}} if weights else {}
-    categories = models.get_model_weights(name).verify(arguments["weights"]).meta["categories"]
-    return {"classes": distinct_names(dict(enumerate(categories)))}
