@@ -36,7 +36,7 @@ class BoxChanges:
     """(marks, 2): the old model's and the new one's. NaN where it has no box."""
     summary: Mapping[str, Any]
     figures: Sequence[tuple[str | Opens, str]]
-    note: str
+    notes: Sequence[str]
 
 
 def of_objects(old: BoxScorecard, new: BoxScorecard) -> BoxChanges:
@@ -67,7 +67,7 @@ def of_objects(old: BoxScorecard, new: BoxScorecard) -> BoxChanges:
     counts = f"{count(len(changed['lost']), 'object')} lost, and {len(changed['gained']):,} gained"
     thresholds = " and ".join(dict.fromkeys(f"{card.threshold:g}" for card in cards.values()))
     scores = np.where(np.isinf(scores), np.nan, scores)[places]
-    return BoxChanges(marks, changed, scores, summary, figures, f"From a score of {thresholds}: {counts}.")
+    return BoxChanges(marks, changed, scores, summary, figures, [f"From a score of {thresholds}: {counts}."])
 
 
 def of_likeness(likeness: Likeness, photos: Photos, names: Sequence[str], clusters: Clusters) -> BoxChanges:
@@ -102,7 +102,7 @@ def of_likeness(likeness: Likeness, photos: Photos, names: Sequence[str], cluste
         f"Two boxes are the same within an IoU of {SAME_IOU} and a score of {SAME_SCORE}. Those from a score of "
         f"{likeness.thresholds[0]:g} count."
     )
-    return BoxChanges(marks, changed, scores, summary, figures, note)
+    return BoxChanges(marks, changed, scores, summary, figures, [note])
 
 
 @dataclass
@@ -126,7 +126,7 @@ class BoxDetails(Details):
         return {"inputs": len(self._photos), "clusters": self.clusters.count, **self.changes.summary}
 
     def notes(self) -> list[str]:
-        return [self.changes.note]
+        return list(self.changes.notes)
 
     def advice(self, gate: Gate) -> Iterator[str]:
         if len(self.asked):

@@ -24,6 +24,7 @@ from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.change_report import BoxDetails, of_likeness, of_objects
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.detections import Detections
+from sorespot.tasks.detection.floors import above_the_old_floor, cost_of_the_new_floor
 from sorespot.tasks.detection.gate import UNLISTED, BoxGate, silenced_classes
 from sorespot.tasks.detection.likeness import Likeness
 from sorespot.tasks.detection.looks import PhotoLooks
@@ -120,6 +121,8 @@ class BoxComparison(Comparison):
         old, matched = settled
         new = Detections.of(request.new.runner, old.photos, names=old.names)
         thresholds = [seen.settled_threshold(None) for seen in (old, new)]
+        if matched:
+            new = above_the_old_floor(old, matched, new, thresholds[1])
         both = _with_unlisted([_on_the_same_photos(old, new), new], thresholds)
         if len(both[0].names) > len(old.names):
             matched = matched and both[0].matched()
@@ -250,6 +253,10 @@ class BoxComparison(Comparison):
         old = self.both[0]
         if self._scorecards:
             changes = of_objects(*self._scorecards)
+            before, after = self._scorecards
+            # A sample's figures would need its weights.
+            if not self._sample and (cause := cost_of_the_new_floor(before.matched, after.seen, after.matched)):
+                changes = replace(changes, notes=[cause, *changes.notes])
         else:
             changes = of_likeness(self._likeness, self.photos, old.names, self.clusters)
         return BoxDetails(changes, self.clusters, self._asked(gate, budget))

@@ -10,6 +10,7 @@ from sorespot.core.chance import Misfit
 from sorespot.core.errors import capitalised, first_few
 from sorespot.tasks.detection.boxes import Boxes, corners_of
 from sorespot.tasks.detection.detections import Detections
+from sorespot.tasks.detection.floors import tell_floor
 from sorespot.tasks.detection.measures.matching import Matched
 from sorespot.tasks.detection.measures.precision import map50_of
 from sorespot.tasks.detection.models.detector import Runnable
@@ -143,4 +144,5 @@ class Doubts:
         cause = capitalised(grave[0]) if grave else _unrelated(seen, rows, matched) if map50 < _SOUND_MAP50 else None
         if cause:
             return cls([], Misfit(f"does not fit the labels: its mAP50 is {map50:.1%}", cause))
+        tell_floor(seen, matched)
         return cls([f"The card looks wrong: {message}" for message in messages], None)

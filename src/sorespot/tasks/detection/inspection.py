@@ -29,6 +29,8 @@ from sorespot.tasks.detection.rivals import Rival, better_cards
 
 _PHOTOS = 120
 _PHOTOS_IF_LARGE = 40
+_SECOND_LOOK = 4  # times as many photos, for a gain that the first leave open
+_WORTH_TELLING = 0.01  # of AP
 _SHOWN = 8
 
 
@@ -47,8 +49,14 @@ class _Trial:
             rows = np.arange(min(_SHOWN, len(photos)))
             return cls(Detections.of(runner, photos, rows), rows, [], None)
         size = _PHOTOS_IF_LARGE if runner.subject.is_large else _PHOTOS
-        rows = runner.sample(photos, size, "check", np.unique(photos.truth.photo))
-        detector, rivals = better_cards(runner, photos, rows)
+        with_objects = np.unique(photos.truth.photo)
+        rows = runner.sample(photos, size, "check", with_objects)
+        more_rows = runner.sample(photos, _SECOND_LOOK * size, "check", with_objects)
+        detector, rivals = better_cards(runner, photos, rows, more_rows)
+        for rival in rivals:
+            if not rival.is_proven and rival.after - rival.before >= _WORTH_TELLING:
+                notices.skip(rival.setting, f"{rival.message} These photos are too few to rule out chance")
+        rivals = [rival for rival in rivals if rival.is_proven]
         seen = Detections.of(replace(runner, subject=detector), photos, rows)
         return cls(seen, rows, rivals, seen.matched().on_photos(rows))
 
