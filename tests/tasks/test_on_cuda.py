@@ -16,6 +16,7 @@ from task_cases import CALLS, EXAMPLES, case_of
 import sorespot
 from sorespot.core.model import budget
 from sorespot.core.task import task_named
+from sorespot.tasks import TASKS
 
 if PRETENDS := bool(os.environ.get("PRETEND_GPU")):
     import pretend_gpu
@@ -24,7 +25,7 @@ on_a_gpu = pytest.mark.skipif(not (PRETENDS or torch.cuda.is_available()), reaso
 VERDICTS = ("passed", "status", "verdict", "drifted", "accuracy", "map50", "misclassified_seeds")
 
 
-@pytest.fixture(scope="module", params=list(EXAMPLES))
+@pytest.fixture(scope="module", params=[name for name in TASKS if name in EXAMPLES])
 def case(request, tmp_path_factory):
     return case_of(request.param, tmp_path_factory.mktemp("task"))
 
