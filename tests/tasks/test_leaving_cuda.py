@@ -22,7 +22,7 @@ pytestmark = [
     pytest.mark.skipif(not (PRETENDS or torch.cuda.is_available()), reason="no CUDA device"),
     pytest.mark.filterwarnings("ignore"),
 ]
-only_cuda = pytest.mark.skipif(PRETENDS, reason="the pretend GPU has no such limit")
+only_cuda = pytest.mark.skipif(PRETENDS, reason="the pretend GPU has no limit of memory, and runs no TorchScript")
 EXAMPLE = torch.rand(4, 1, 28, 28, generator=torch.Generator().manual_seed(0))
 
 
@@ -152,6 +152,11 @@ def test_init_writes_the_card_of_such_a_model(digits, few, on_the_gpu):
     Path("net.py").write_text(code)
     assert reasons(on_the_gpu("init", "net.py:Net", size=28, channels=1, out="model.toml"))
     assert "device" not in Path("model.toml").read_text()
+
+
+@only_cuda
+def test_a_plain_trace_stays_there(digits, few, on_the_gpu):
+    assert on_the_gpu("evaluate", traced(digits.net), few).summary["options"]["device"].startswith(GPU)
 
 
 @only_cuda
