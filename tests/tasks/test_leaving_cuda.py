@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from blocks import Blocks, ByColour, written
 from networks import Around
 from torch import nn
 from torch.ao import quantization
@@ -190,3 +191,22 @@ def test_the_gradient_of_attention_repeats():
     x = torch.rand(2, 1, 256, 256)
     first, *others = (subject.gradient(x, lambda logits, _: logits[:, 0])[1] for _ in range(5))
     assert all(torch.equal(first, other) for other in others)
+
+
+class ThroughNumpy(ByColour):
+    def forward(self, x):
+        return super().forward(torch.from_numpy(x.numpy()))
+
+
+def test_a_detector(on_the_gpu, tmp_path):
+    drawn = Blocks.drawn(tmp_path / "blocks", 20)
+    labels = written(drawn.folder / "labels.json", drawn.coco())
+    card = {"task": "detection", "image": {"size": 64}, "classes": ["red", "green"]}
+    plain = on_the_gpu("evaluate", ByColour(), labels, card=card)
+    assert plain.summary["options"]["device"].startswith(GPU) and not reasons(plain)
+    result = on_the_gpu("evaluate", ThroughNumpy(), labels, card=card)
+    assert list(reasons(result)) == ["the GPU for ThroughNumpy"]
+    assert result.summary["map50"] == pytest.approx(plain.summary["map50"], abs=1e-4)
+    assert not on_the_gpu("diff", ByColour(), ThroughNumpy(), labels, card=card).regressed
+    with pytest.raises(sorespot.InputError, match=f'ThroughNumpy: cannot run on "{GPU}'):
+        on_the_gpu("evaluate", ThroughNumpy(), labels, card=card, device=GPU)

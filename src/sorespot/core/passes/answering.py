@@ -9,7 +9,7 @@ from torch import Tensor
 from sorespot.core.data import Batch, Source
 from sorespot.core.errors import first_line
 from sorespot.core.model import Subject
-from sorespot.core.model.devices import is_out_of_memory as is_out_of_memory
+from sorespot.core.model.devices import is_out_of_memory
 
 
 def _failures(subject: Subject, x: Tensor, start: int = 0) -> dict[int, str]:
