@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from sorespot.core.data import cvat, label_studio
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.tables import PATH_HEADINGS, Table, frame_columns, is_frame, read_table, read_text, table_of
 from sorespot.core.errors import InputError
@@ -45,12 +46,16 @@ def entries(file: Any, classes: Classes | None = None) -> Iterator[Entry]:
         raise InputError(f"labels: cannot read a {type(file).__name__}. Give a path, or a dict from id to class.")
     if (path := Path(file).expanduser()).suffix.lower() == ".json":
         return _label_studio(path, classes)
+    if cvat.is_export(path):
+        return _cvat(path, classes)
     return _table(read_table(path, (*_ID_HEADINGS, *PATH_HEADINGS)), classes)
 
 
 def _table(table: Table, classes: Classes) -> Iterator[Entry]:
     path, label_headings = table.path, (*_LABEL_HEADINGS, *classes.headings)
     ids, labels = table.column("sample_id", "id", *_NAME_HEADINGS), table.column(*label_headings)
+    if label_studio.is_export(table.columns) and table.column("sample_id", *PATH_HEADINGS):
+        ids = [_task_input(dict(zip(table.columns, row))) for row in zip(*table.columns.values())]
     columns = table.metadata(_NAME_HEADINGS, _LABEL_HEADINGS)
     labels, used = classes.in_table(labels, table)
     columns = {heading: texts for heading, texts in columns.items() if heading not in used}
@@ -69,6 +74,17 @@ def _ticked(cell: object) -> bool:
     return str(cell).lower() not in ("", "0", "no", "false", "none")
 
 
+def _cvat(path: Path, classes: Classes) -> Iterator[Entry]:
+    for picture in cvat.tagged(path):
+        for label in [classes.text_of(picture.tags)] if classes.allows_several and picture.tags else picture.tags:
+            yield Entry(picture.where, picture.id, label, picture.digest, audit=picture.stem == "audit")
+
+
+def _task_input(data: Mapping[str, Any]) -> str:
+    sample = label_studio.input_of(data)
+    return sample if "sample_id" in data else label_studio.OWN_PREFIX.sub("", sample)
+
+
 def _label_studio(path: Path, classes: Classes) -> Iterator[Entry]:
     text = read_text(path)
     try:
@@ -81,11 +97,12 @@ def _label_studio(path: Path, classes: Classes) -> Iterator[Entry]:
                 flat: Any = next((task[key] for key in _LABEL_HEADINGS if task.get(key) is not None), [])
                 chosen = [several(flat.get("choices") if isinstance(flat, dict) else flat)]
             for label in map(classes.text_of, filter(None, chosen)) if classes.allows_several else chain(*chosen):
-                sample = data["sample_id" if "sample_id" in data or "annotation_id" in task else "id"]
+                has_own_id = "id" in data and "sample_id" not in data and "annotation_id" not in data
+                sample = data["id"] if has_own_id else _task_input(data)
                 digest, audit = data.get("digest", ""), _ticked(data.get("audit"))
                 yield Entry(f"{path}, task {number}", str(sample), str(label), digest, audit=audit)
     except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path}: not a Label Studio export ({type(error).__name__}: {error}). "
-            "Export the project as JSON, JSON-MIN or CSV; each task needs its sample_id."
+            "Export the project as JSON, JSON-MIN or CSV; each task needs its sample_id or its file."
         ) from error

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from sorespot.core import notices, store
+from sorespot.core.data import label_studio
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.ids import Names
 from sorespot.core.data.listed import Spellings, stamps
@@ -105,6 +106,13 @@ def splits_among(files: Sequence[str]) -> list[str]:
     return subfolders if all(map(is_split, subfolders)) else []
 
 
+def unmatched_folders(subfolders: Sequence[str], classes: Classes) -> str:
+    return (
+        f"none of its subfolders ({first_few(subfolders, 4)}) is named for one of the model's classes "
+        f"({first_few(classes.names, 4)})"
+    )
+
+
 def open_folder(folder: Path, medium: Medium, files: Sequence[str], fitted: bool = False) -> FileSource:
     def labels(classes: Classes) -> np.ndarray:
         if (splits := splits_among(files)) and None in map(Classes(classes.names).find, splits):
@@ -112,6 +120,8 @@ def open_folder(folder: Path, medium: Medium, files: Sequence[str], fitted: bool
         subfolders = [file.partition("/")[0] if "/" in file else "" for file in files]
         found = {name: classes.parse(name) if name else None for name in dict.fromkeys(subfolders)}
         if all(position is None for position in found.values()):
+            if len(found) > 1 and "" not in found:
+                notices.warn(f"{folder}: {unmatched_folders(list(found), classes)}, so they are no labels.")
             return classes.blank(len(files))
         if "" in found:
             stray = files[subfolders.index("")]
@@ -122,7 +132,8 @@ def open_folder(folder: Path, medium: Medium, files: Sequence[str], fitted: bool
 
 
 def read_manifest(path: Path) -> Table:
-    return read_table(path, _FILE_HEADINGS)
+    table = read_table(path, _FILE_HEADINGS)
+    return label_studio.as_manifest(table) if label_studio.is_export(table.columns) else table
 
 
 def listed_files(table: Table) -> list[str]:

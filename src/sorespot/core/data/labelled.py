@@ -7,7 +7,7 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data.classes import Classes
-from sorespot.core.data.files import splits_among
+from sorespot.core.data.files import splits_among, unmatched_folders
 from sorespot.core.data.label_arrays import is_known, is_partly_known
 from sorespot.core.data.source import Source
 from sorespot.core.errors import InputError, first_few
@@ -29,6 +29,12 @@ def no_labels(source: Source, classes: Classes) -> InputError:
         return InputError(
             f"{source.name}: has no labels, since its subfolders ({first_few(splits, 4)}) are parts of a data set. "
             f"Give one of them, such as {Path(source.name, splits[-1])}, or give the answers in a file."
+        )
+    subfolders = sorted({sample.partition("/")[0] for sample in source.inputs.ids if "/" in sample})
+    if source.path and source.path.is_dir() and subfolders and source.inputs is source:
+        return InputError(
+            f"{source.name}: {unmatched_folders(subfolders, classes)}. Rename them, or give the model's classes "
+            "those names, in the order of its outputs, with --classes. Or give the labels in a table."
         )
     if headings := list(source.inputs.metadata()):
         return InputError(

@@ -5,8 +5,9 @@ import csv
 import importlib.util
 import io
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ LABEL_HEADINGS = ("label", "labels", "class")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NEGATIVE = re.compile(r"-(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?%?")
 _HEADER_WITHIN = 50
+_HEAD = 100_000  # characters in which the header is sought
+_SEPARATORS = ",;\t|"
 
 
 def _unlimited_csv() -> Any:
@@ -92,11 +95,8 @@ def read_table(path: Path, key_headings: Collection[str], unnamed_first: str = "
     With `unnamed_first`, a first column without a heading, as pandas writes its index, gets that one.
     """
     text = read_text(path)
-    try:
-        separator, header_row = _find_header(path, text, key_headings, bool(unnamed_first))
-        lines = list(_parse(text, separator))
-    except _CSV.Error as error:
-        raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
+    separator, header_row = _find_header(path, text, key_headings, bool(unnamed_first))
+    lines = list(_parse(text, separator, path))
     header = [heading_of(unescaped(cell)) for cell in lines[header_row]]
     written = list(header)
     if not header[0] and not set(header) & set(key_headings):
@@ -104,9 +104,39 @@ def read_table(path: Path, key_headings: Collection[str], unnamed_first: str = "
     for heading in header:
         if heading and header.count(heading) > 1:
             raise InputError(f'{path}: two columns are headed "{heading}". Remove or rename one.')
+    titles = {heading: unescaped(cell).strip() or heading for heading, cell in zip(header, lines[header_row])}
+    body = enumerate(lines[header_row + 1 :], header_row + 2)
+    return replace(_filled(path, header, written, body, separator), titles=titles)
+
+
+def read_without_header(path: Path, headings: Sequence[str], separator: str) -> Table:
+    """For a form whose columns are known by their order."""
+    lines = enumerate(_parse(read_text(path), separator, path), 1)
+    return _filled(path, list(headings), list(headings), lines, separator)
+
+
+def read_headings(path: Path, key_headings: Collection[str]) -> list[str]:
+    """Those that `read_table` would find, without parsing the rows."""
+    text = read_text(path)[:_HEAD]
+    separator, header_row = _find_header(path, text, key_headings, False)
+    return [heading_of(unescaped(cell)) for cell in next(islice(_parse(text, separator, path), header_row, None))]
+
+
+def first_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each separator, with the cells that it makes of the first row that is not empty."""
+    text = read_text(path)[:_HEAD]
+    for separator in _SEPARATORS:
+        rows = ([cell.strip() for cell in line] for line in _parse(text, separator, path))
+        yield separator, next(filter(any, rows), [])
+
+
+def _filled(
+    path: Path, header: list[str], written: list[str], lines: Iterable[tuple[int, list[str]]], separator: str
+) -> Table:
+    """From numbered lines. One that repeats the header as it was `written` is no row."""
     columns: dict[str, list[str]] = {heading: [] for heading in header if heading}
     rows = []
-    for number, line in enumerate(lines[header_row + 1 :], header_row + 2):
+    for number, line in lines:
         cells = [cell.strip() for cell in line]
         if not any(cells) or cells == ["```"] or [heading_of(cell) for cell in cells] == written:
             continue
@@ -121,16 +151,18 @@ def read_table(path: Path, key_headings: Collection[str], unnamed_first: str = "
         for heading, cell in zip(header, cells + [""] * len(header)):
             if heading:
                 columns[heading].append(unescaped(cell))
-    titles = {heading: unescaped(cell).strip() or heading for heading, cell in zip(header, lines[header_row])}
-    return Table(path, columns, rows, titles)
+    return Table(path, columns, rows)
 
 
 def unescaped(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
-def _parse(text: str, separator: str) -> Iterable[list[str]]:
-    return _CSV.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+def _parse(text: str, separator: str, path: Path) -> Iterator[list[str]]:
+    try:
+        yield from _CSV.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    except _CSV.Error as error:
+        raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
 
 
 def _lacks_first_heading(line: Sequence[str]) -> bool:
@@ -141,8 +173,8 @@ def _lacks_first_heading(line: Sequence[str]) -> bool:
 def _find_header(path: Path, text: str, key_headings: Collection[str], may_be_unnamed: bool) -> tuple[str, int]:
     lines = [
         (row, separator, line)
-        for separator in ",;\t|"
-        for row, line in zip(range(_HEADER_WITHIN), _parse(text[:100_000], separator))
+        for separator in _SEPARATORS
+        for row, line in zip(range(_HEADER_WITHIN), _parse(text[:_HEAD], separator, path))
     ]
     candidates = [
         (len(set(filter(None, line))) < 2, row, separator)

@@ -46,9 +46,11 @@ class LabelStudio:
         content = self._link(question.row) or preview.sound or preview.picture
         data = {self._kind: content, "sample_id": question.id, "digest": question.digest}
         if question.predicted is None:
-            self._tasks[stem].append({"data": data | {"audit": "yes"}})
+            self._tasks[stem].append({"data": data | {"audit": "yes"} if stem == "audit" else data})
             return
-        predicted = visible(question.predicted)  # as config.xml has it
+        if question.label is not None:
+            data["doubt"] = visible(f"Labelled {question.label}, but it may be {question.predicted}.")
+        predicted = visible(question.label or question.predicted)  # as config.xml has it
         value = {"choices": predicted.split(";") if self._several else [predicted]}
         choice = {"from_name": "label", "to_name": self._kind, "type": "choices", "value": value}
         prediction = {"model_version": "sorespot", "score": question.confidence, "result": [choice]}
@@ -74,6 +76,8 @@ class LabelStudio:
 
     def _config(self) -> bytes:
         view = ElementTree.Element("View")
+        if "suspects" in self._tasks:
+            ElementTree.SubElement(view, "Header", value="$doubt")
         ElementTree.SubElement(view, self._kind.capitalize(), name=self._kind, value=f"${self._kind}")
         how = "multiple" if self._several else "single"
         choices = ElementTree.SubElement(view, "Choices", name="label", toName=self._kind, choice=how)

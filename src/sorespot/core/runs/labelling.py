@@ -16,6 +16,7 @@ from sorespot.core import notices, store
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.medium import Preview
+from sorespot.core.runs.cvat import Cvat
 from sorespot.core.runs.guides import Guide
 from sorespot.core.runs.label_studio import LabelStudio
 from sorespot.core.runs.report import templates
@@ -32,6 +33,8 @@ class Question:
     """None in an audit, whose labeller must not be swayed."""
     suspected: str | None = None
     confidence: float | None = None
+    label: str | None = None
+    """The present one, where that is in doubt."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ def labelling_files(
     ]
     following = dict(pairwise(name for _, name, _ in parts))
     studio = LabelStudio(source, classes)
+    cvat = Cvat(classes)
     for stem, name, questions in notices.track(parts, "labelling pages"):
         shown = list(zip(questions, _whole_previews(source, [question.row for question in questions]), strict=True))
         key = store.fingerprint(classes.names, [(question.id, question.digest) for question in questions])
@@ -110,4 +114,17 @@ def labelling_files(
         yield f"label/{name}.html", html.encode(errors="replace")
         for question, preview in shown:
             studio.add(stem, question, preview)
+            yield from cvat.add(stem, question, preview)
     yield from studio.files()
+    yield from cvat.files()
+
+
+def mending_files(source: Source, classes: Classes, questions: Sequence[Question]) -> Iterator[tuple[str, bytes]]:
+    """For Label Studio and CVAT: inputs whose `label` is in doubt."""
+    studio = LabelStudio(source, classes)
+    cvat = Cvat(classes)
+    for question, preview in zip(questions, _whole_previews(source, [one.row for one in questions]), strict=True):
+        studio.add("suspects", question, preview)
+        yield from cvat.add("suspects", question, preview)
+    yield from studio.files()
+    yield from cvat.files()

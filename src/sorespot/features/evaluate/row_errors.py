@@ -88,7 +88,7 @@ class RowErrors(Errors):
         yield "predictions.csv", self._predictions()
         yield "classes.csv", classes_csv(self.classes)
         if self.suspects:
-            yield "suspects.csv", self.suspects.table()
+            yield from self.suspects.files()
         yield from slice_files(self.scorecard.source, self.found)
 
     def notes(self) -> list[str]:

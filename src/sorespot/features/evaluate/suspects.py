@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
 from sorespot.core.neural.neighbours import nearest
-from sorespot.core.runs.labelling import previews
+from sorespot.core.runs.labelling import Question, mending_files, previews
 from sorespot.core.runs.report import Opens, Section, Tile
 from sorespot.features.evaluate.row_scorecard import RowScorecard
 
@@ -20,6 +20,7 @@ _SOUGHT = 40  # nearest inputs, some of which may be of its own cluster
 _NEIGHBOURS = 10  # the nearest of the others
 _LEAST_AGREEING = 0.6  # that share must be labelled as the model says, and none as the input is
 _TILES = 12
+_MOST_TO_MEND = 500
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,17 @@ class Suspects:
         )
         return csv_bytes(["rank", "id", "label", "suggested", "score"], rows)
 
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        yield "suspects.csv", self.table()
+        source = self.scorecard.source
+        questions = []
+        for at in self.places[:_MOST_TO_MEND].tolist():
+            row = int(self.scorecard.rows[at])
+            label, answer = self.scorecard.said(at)
+            questions.append(Question(row, source.ids[row], source.digest(row), answer, label=label))
+        if questions:
+            yield from mending_files(source, self.scorecard.subject.classes, questions)
+
     def notes(self) -> list[str]:
         return [f"{count(len(self.places), 'label')} may be wrong: see suspects.csv."] * bool(len(self.places))
 
@@ -78,7 +90,7 @@ class Suspects:
             "Suspected labels",
             text,
             tiles=self._tiles,
-            links=[("suspects.csv", "suspects.csv")],
+            links=[("suspects.csv", "suspects.csv"), ("How to mend them in Label Studio", "label-studio/README.txt")],
             shows=Opens(f"See all {len(self.places):,}", {"_set": "suspected labels"}),
         )
         return [section] * bool(len(self.places))

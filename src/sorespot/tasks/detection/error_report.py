@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from sorespot.core import notices
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
 from sorespot.core.runs.frames import Columns
@@ -20,6 +21,8 @@ from sorespot.tasks.detection.detections import DetectorRunner
 from sorespot.tasks.detection.listing import BoxTable
 from sorespot.tasks.detection.measures.errors import MEANINGS, Outcomes
 from sorespot.tasks.detection.measures.slices import BoxSlice, find_box_slices
+from sorespot.tasks.detection.mending import Mending
+from sorespot.tasks.detection.models.recorded import has_scores
 from sorespot.tasks.detection.pictures import legend
 from sorespot.tasks.detection.scorecard import BoxScorecard
 from sorespot.tasks.detection.suspects import Suspects, find_suspects
@@ -45,6 +48,8 @@ class BoxErrors(Errors):
     def __post_init__(self) -> None:
         self.seen = self.scorecard.seen
         self.doubts = self.scorecard.doubts.of_the_card
+        self.has_scores = has_scores(self.seen.detector)
+        self.mending = Mending.of(self.seen.photos, self.suspects, self.scorecard.matched.found, list(self.seen.names))
         self.slices = {one.name: self.ids_in(one) for one in self.found}
 
     @classmethod
@@ -52,6 +57,9 @@ class BoxErrors(Errors):
         matched, threshold, photos = scorecard.matched, scorecard.threshold, scorecard.source
         outcomes = Outcomes.of(matched)
         slices = find_box_slices(matched, threshold, photos, scorecard.looks, runner.seed)
+        if not has_scores(scorecard.seen.detector):
+            notices.skip("thresholds and suspected labels", "they need a score for each box")
+            return cls(scorecard, outcomes, slices, Suspects.none())
         return cls(scorecard, outcomes, slices, find_suspects(outcomes, photos.sizes, threshold))
 
     @cached_property
@@ -73,7 +81,8 @@ class BoxErrors(Errors):
         for label in (label for label in np.argsort(-objects, kind="stable").tolist() if objects[label] + boxes[label]):
             row = {"class": card.class_names[label], "objects": int(objects[label]), "boxes": int(boxes[label])}
             row |= dict(zip(("map50", "low", "high"), intervals[label][0])) | {k: v[label] for k, v in measures.items()}
-            own = card.matched.sweep(label).best_threshold if objects[label] >= _FEWEST_FOR_A_THRESHOLD else None
+            has_own = self.has_scores and objects[label] >= _FEWEST_FOR_A_THRESHOLD
+            own = card.matched.sweep(label).best_threshold if has_own else None
             rows.append(row | {"threshold": own or np.nan})
         return rows
 
@@ -89,7 +98,7 @@ class BoxErrors(Errors):
         card, summary = self.scorecard, dict[str, Any]()
         for name in ("map", "map50"):
             summary |= dict(zip((name, f"{name}_low", f"{name}_high"), card.interval(name)))
-        summary |= {"threshold": card.threshold, "lost_to": self.lost_to}
+        summary |= {"threshold": card.threshold if self.has_scores else None, "lost_to": self.lost_to}
         summary |= {"at_threshold": {name: card.measure(name) for name in ("precision", "recall", "f1")}}
         return summary | {
             "objects": len(card.matched.objects),
@@ -98,7 +107,7 @@ class BoxErrors(Errors):
         }
 
     def tables(self) -> dict[str, Callable[[], Columns]]:
-        return {"thresholds": self.thresholds}
+        return {"thresholds": self.thresholds} if self.has_scores else {}
 
     def thresholds(self) -> dict[str, np.ndarray]:
         sweep = self.scorecard.matched.sweep()
@@ -110,11 +119,12 @@ class BoxErrors(Errors):
 
         ids, doubted = self.scorecard.source.ids, self.suspects.boxes
         yield "boxes.csv", self.table.csv()
-        yield "predictions.json", results_json(self.seen.photos, self.seen.found, self.seen.names)
+        yield "predictions.json", results_json(self.seen.photos, self.seen.found, self.seen.names, self.has_scores)
         yield "classes.csv", table(list(self._classes[0]), (row.values() for row in self._classes))
         columns = doubted.photo.tolist(), self.suspects.reasons, doubted.score.tolist(), doubted.xywh.round(2).tolist()
         lines = ([rank, ids[row], why, score, *box] for rank, (row, why, score, box) in enumerate(zip(*columns), 1))
         yield "suspects.csv", table(["rank", "id", "reason", "score", "x", "y", "width", "height"], lines)
+        yield from self.mending.files()
         ranked = [(rank, one, one.found) for rank, one in enumerate(self.found, 1)]
         lines = ([rank, one.name, s.source, len(s.rows), s.error, s.low, s.high, s.expected] for rank, one, s in ranked)
         yield "slices.csv", table(["rank", "name", "source", "size", "error", "low", "high", "expected"], lines)
@@ -222,7 +232,10 @@ class BoxErrors(Errors):
                 "Many are the model's own errors, so look before you mend. suspects.csv has all."
             )
             shows = Opens(f"See the first {len(rows):,}", {"_set": _SUSPECTS})
-            yield Section(_SUSPECTS.capitalize(), text, tiles=partial(self.table.tiles, rows, notes), shows=shows)
+            tiles = partial(self.table.tiles, rows, notes)
+            how = f"How to mend the first {count(len(self.mending.rows), 'photo')}", "label-studio/README.txt"
+            links = [how] if len(self.mending.rows) else []
+            yield Section(_SUSPECTS.capitalize(), text, tiles=tiles, links=links, shows=shows)
 
     def gallery(self) -> Gallery:
         return self.table.gallery(
@@ -239,7 +252,8 @@ class BoxErrors(Errors):
         card = self.scorecard
         precision, recall = (percent(card.measure(name)) for name in ("precision", "recall"))
         threshold = f"{card.threshold:g}, {self.seen.detector.threshold_origin}"
-        notes = [f"At a threshold of {threshold}, precision is {precision} and recall {recall}."]
+        where = f"At a threshold of {threshold}" if self.has_scores else "With all its boxes"
+        notes = [f"{where}, precision is {precision} and recall {recall}."]
         worst = max(self.lost_to, key=self.lost_to.__getitem__)
         if self.lost_to[worst]:
             notes.append(f'The costliest kind of error is "{_plain(worst)}": {100 * self.lost_to[worst]:.1f} points.')
@@ -252,13 +266,16 @@ class BoxErrors(Errors):
         return [
             (percent(card.measure("map50")), "mAP50"),
             (percent(card.measure("map")), "mAP, at IoU 0.5 to 0.95"),
-            (percent(card.measure("precision")), f"precision at {card.threshold:g}"),
+            (
+                percent(card.measure("precision")),
+                f"precision at {card.threshold:g}" if self.has_scores else "precision",
+            ),
             (Opens(percent(card.measure("recall")), {"outcome": "missed"}), "recall"),
         ]
 
     def sections(self) -> list[Section]:
         return [
-            self._threshold_section(),
+            *([self._threshold_section()] if self.has_scores else []),
             *self._error_sections(),
             self._class_section(),
             *self._slice_sections(),

@@ -1,61 +1,45 @@
-"""Chosen photos with the model's boxes, as a start for labelling in CVAT or Label Studio."""
+"""Chosen photos with boxes to start from, for labelling in CVAT or Label Studio."""
 
-import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath, PureWindowsPath
+from pathlib import PureWindowsPath
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 import numpy as np
-from PIL import Image
 
 from sorespot.core import notices
+from sorespot.core.data.cvat import SUSPECT
+from sorespot.core.runs.cvat import labels_spec
 from sorespot.core.runs.xml_files import xml_bytes
 from sorespot.core.signs import visible
 from sorespot.tasks.detection.boxes import Boxes
+from sorespot.tasks.detection.copies import copy_names, copy_of
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.data.coco import category_ids, labels_json
 
-_FOLDER = "label-studio/photos"
-_SHOWN_BY_BROWSERS = ("JPEG", "PNG", "WEBP", "BMP")
 _MOST_COPIED_BYTES = 2_000_000_000
-_QUALITY = 95
-_PNG_EFFORT = 3
 _INSTRUCTIONS = """For Label Studio, start it with these environment variables:
     LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true
     LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=(the full path of this folder)
 In the project's settings, add photos/ as a source storage of local files, and do not sync it.
-Paste config.xml as the labelling interface, and import selection-tasks.json.
+Paste config.xml as the labelling interface, and import {stem}-tasks.json.
 
-For CVAT, make a task from photos/, and upload ../prelabels.json to it as COCO 1.0.
+For CVAT, make a task from photos/, with cvat-labels.json pasted as its raw labels.
+Upload ../prelabels.json to it as COCO 1.0.
 
-Mend the boxes, add what is missing, and export as COCO.
-Save it in this folder as export.json, where it finds its photos.
-The report's next command reads it there.
+{job}
+Export from Label Studio as JSON, or from CVAT as COCO 1.0.
+Save the JSON file in this folder as export.json, and give it to --labels.
 """
-
-
-def _copy_name(sample: str) -> str:
-    """The id as a path that stays inside a folder."""
-    return "/".join(part.replace(":", "") for part in PurePosixPath(sample).parts if part not in ("/", ".."))
-
-
-def _result(xywh: np.ndarray, size: np.ndarray, name: str, score: float) -> dict[str, object]:
-    value = dict(zip(("x", "y", "width", "height"), (100 * xywh / np.tile(size, 2)).round(4).tolist()))
-    frame = {"original_width": int(size[0]), "original_height": int(size[1]), "image_rotation": 0}
-    wiring = {"from_name": "label", "to_name": "image", "type": "rectanglelabels"}
-    return wiring | frame | {"score": score, "value": value | {"rotation": 0, "rectanglelabels": [visible(name)]}}
-
-
-def _config(names: Sequence[str]) -> bytes:
-    view = ElementTree.Element("View")
-    ElementTree.SubElement(view, "Image", name="image", value="$image", zoom="true")
-    labels = ElementTree.SubElement(view, "RectangleLabels", name="label", toName="image")
-    for name in names:
-        ElementTree.SubElement(labels, "Label", value=name)
-    return xml_bytes(view)
+_JOBS = {
+    "selection": "Mend the boxes, and add what is missing.",
+    "suspects": (
+        f'The photos have their present labels. Where one may be at fault, a box "{SUSPECT}..." is the model\'s.\n'
+        "Mend the label if it is wrong. Those boxes may stay: they are dropped when the export is read."
+    ),
+}
 
 
 def _is_outside(photos: Photos, row: int) -> bool:
@@ -85,59 +69,68 @@ def to_copy(photos: Photos, rows: np.ndarray) -> np.ndarray:
     return kept
 
 
-def _copy(photos: Photos, row: int) -> tuple[str, bytes] | None:
-    """Its name and its content: upright, and with no metadata, which may tell where and by whom it was taken."""
-    if not (picture := photos.picture(row, int(photos.sizes[row].max()))):
-        return None
-    name = _copy_name(photos.ids[row])
-    kind = Image.registered_extensions().get(PurePosixPath(name).suffix.lower())
-    if kind not in _SHOWN_BY_BROWSERS:
-        name, kind = f"{name}.png", "PNG"
-    picture.info = {}
-    picture.save(content := io.BytesIO(), kind, quality=_QUALITY, subsampling=0, compress_level=_PNG_EFFORT)
-    return name, content.getvalue()
+def _result(xywh: np.ndarray, size: np.ndarray, name: str, score: float) -> dict[str, object]:
+    value = dict(zip(("x", "y", "width", "height"), (100 * xywh / np.tile(size, 2)).round(4).tolist()))
+    frame = {"original_width": int(size[0]), "original_height": int(size[1]), "image_rotation": 0}
+    wiring = {"from_name": "label", "to_name": "image", "type": "rectanglelabels"}
+    return wiring | frame | {"score": score, "value": value | {"rotation": 0, "rectanglelabels": [visible(name)]}}
+
+
+def _task(photos: Photos, row: int, copy: str, start: Boxes, names: Sequence[str]) -> dict[str, object]:
+    own = start.on(row)
+    results = [
+        _result(box, photos.sizes[row], names[label], score) | {"id": f"box{at}"}
+        for at, (box, label, score) in enumerate(zip(own.xywh, own.label, own.score.tolist()))
+    ]
+    link = f"/data/local-files/?d=photos/{quote(copy, errors='replace')}"
+    return {
+        "data": {"image": link, "sample_id": photos.ids[row]},
+        "predictions": [{"model_version": "sorespot", "result": results}],
+    }
+
+
+def _config(names: Sequence[str]) -> bytes:
+    view = ElementTree.Element("View")
+    ElementTree.SubElement(view, "Image", name="image", value="$image", zoom="true")
+    labels = ElementTree.SubElement(view, "RectangleLabels", name="label", toName="image")
+    for name in dict.fromkeys(names):
+        ElementTree.SubElement(labels, "Label", value=name)
+    return xml_bytes(view)
+
+
+def _prelabels(photos: Photos, files: Mapping[int, str], start: Boxes, names: Sequence[str]) -> bytes:
+    """As COCO. CVAT needs whole numbers for ids, and takes the category 0 for no class."""
+    own_ids = photos.image_ids if photos.image_ids and all(type(one) is int for one in photos.image_ids) else None
+    images = [
+        {"id": own_ids[row] if own_ids else row + 1, "file_name": file}
+        | dict(zip(("width", "height"), photos.sizes[row].astype(int).tolist()))
+        for row, file in files.items()
+    ]
+    boxes = Boxes.joined([replace(own := start.on(row), photo=np.full(len(own), at)) for at, row in enumerate(files)])
+    numbers = category_ids(photos, len(names))
+    shift = max(0, 1 - min(numbers, default=1))
+    categories = {number + shift: name for number, name in zip(numbers, names)}
+    return labels_json(images, boxes, categories, {"score": boxes.score.round(4).tolist()})
 
 
 def labelling_files(
-    photos: Photos, rows: np.ndarray, copied: np.ndarray, found: Boxes, names: Sequence[str]
+    photos: Photos, rows: np.ndarray, copied: np.ndarray, start: Boxes, names: Sequence[str], stem: str = "selection"
 ) -> Iterator[tuple[str, bytes]]:
-    """`found` are the boxes to start from."""
-    ids, tasks, places = photos.ids, [], dict[int, str]()
+    """`start` are the boxes to start from, `ordered`."""
+    start = start[np.isin(start.photo, rows)]
+    sizes = photos.sizes[start.photo]
+    start = start.clipped(np.where(sizes > 0, sizes, np.inf))  # Label Studio takes no box past an edge
+    start = start[start.area > 0]
+    named = copy_names(photos.ids)
+    copies = {}
     for row in copied.tolist():
-        if not (copy := _copy(photos, row)):
-            continue
-        places[row], content = copy
-        yield f"{_FOLDER}/{places[row]}", content
-        own, link = found.on(row), f"/data/local-files/?d=photos/{quote(places[row], errors='replace')}"
-        results = [
-            _result(box, photos.sizes[row], names[label], score)
-            for box, label, score in zip(own.xywh, own.label, own.score.tolist())
-        ]
-        tasks.append(
-            {
-                "data": {"image": link, "sample_id": ids[row]},
-                "predictions": [{"model_version": "sorespot", "result": results}],
-            }
-        )
-    yield "label-studio/selection-tasks.json", json.dumps(tasks).encode()
+        if content := copy_of(photos, row, named[row]):
+            copies[row] = named[row]
+            yield f"label-studio/photos/{named[row]}", content
+    tasks = [_task(photos, row, copy, start, names) for row, copy in copies.items()]
+    yield f"label-studio/{stem}-tasks.json", json.dumps(tasks).encode()
     yield "label-studio/config.xml", _config(names)
-    yield "label-studio/README.txt", _INSTRUCTIONS.encode()
-    images = [
-        {
-            "id": photos.image_ids[row] if photos.image_ids else row + 1,
-            "file_name": places.get(row, ids[row]),
-            "width": width,
-            "height": height,
-        }
-        for row, (width, height) in zip(rows.tolist(), photos.sizes[rows].astype(int).tolist())
-    ]
-    start = Boxes.joined(
-        [replace(own := found.on(row), photo=0 * own.photo + at) for at, row in enumerate(rows.tolist())]
-    )
-    numbers = (
-        category_ids(photos, len(names)) if photos.category_ids else range(1, len(names) + 1)
-    )  # CVAT takes 0 for no class
-    yield (
-        "prelabels.json",
-        labels_json(images, start, dict(zip(numbers, names)), {"score": start.score.round(4).tolist()}),
-    )
+    yield "label-studio/cvat-labels.json", labels_spec(names, "any")
+    yield "label-studio/README.txt", _INSTRUCTIONS.format(stem=stem, job=_JOBS[stem]).encode()
+    # CVAT refuses a file that names a photo which its task lacks.
+    yield "prelabels.json", _prelabels(photos, copies or {row: photos.ids[row] for row in rows.tolist()}, start, names)

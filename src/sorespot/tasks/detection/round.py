@@ -23,6 +23,7 @@ from sorespot.tasks.detection.detections import Detections
 from sorespot.tasks.detection.forecast import Forecast, Forecaster
 from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.measures.matching import Matched
+from sorespot.tasks.detection.models.recorded import require_scores
 from sorespot.tasks.detection.prelabels import labelling_files, to_copy
 
 _SHOWN = 24
@@ -70,7 +71,7 @@ class BoxRound(Round):
     clusters: Clusters
     answered: int
 
-    LABELLING: ClassVar = "mend the boxes in Label Studio or CVAT, export them as COCO"
+    LABELLING: ClassVar = "mend the boxes in Label Studio or CVAT, export them"
 
     def __post_init__(self) -> None:
         marks, rows = self.marks, self.rows.tolist()
@@ -86,6 +87,7 @@ class BoxRound(Round):
     def of(cls, request: RoundRequest) -> Self:
         pool, runner = request.pool, request.runner
         assert isinstance(pool, Photos)
+        require_scores(runner.subject, "`select`")
         answers = pool.without_labels()
         read_labels(answers, request.labels)
         cluster = cluster_column(answers, request.cluster)

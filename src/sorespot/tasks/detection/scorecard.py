@@ -25,6 +25,7 @@ from sorespot.tasks.detection.looks import PhotoLooks, worth_of_photos
 from sorespot.tasks.detection.measures.matching import IOUS, Matched
 from sorespot.tasks.detection.measures.precision import average_precisions, by_photo, interval_of, mean_over_classes
 from sorespot.tasks.detection.models.detector import Detector
+from sorespot.tasks.detection.models.recorded import refuse_unlike_scores
 from sorespot.tasks.detection.numbering import class_names
 
 _LEVELS = {"map50": 1, "map": len(IOUS)}
@@ -72,6 +73,9 @@ class BoxScorecard(Scorecard):
     RANKS_GROUPS: ClassVar[bool] = False
     ON_GROUPS: ClassVar[str] = "A group's mAP50 is over its own classes, and is flattered where they are rare."
     LISTS_UNCHANGED: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        refuse_unlike_scores(self.seen.detector)
 
     @classmethod
     def classes_of(cls, model: Detector, source: Source) -> Classes:

@@ -25,6 +25,10 @@ class Suspects:
     witnesses: np.ndarray
     """The found box that speaks against each."""
 
+    @classmethod
+    def none(cls) -> "Suspects":
+        return cls(Boxes.joined([]), [], np.zeros(0, int))
+
 
 def _chances(outcomes: Outcomes, chosen: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """That each box is right, by a model that did not see its photo's labels."""

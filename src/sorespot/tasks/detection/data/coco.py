@@ -2,18 +2,17 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from sorespot.core.data.files import list_files
+from sorespot.core.data.label_studio import LINK, linked_file
 from sorespot.core.data.metadata import as_texts, heading_of
-from sorespot.core.data.tables import read_text
 from sorespot.core.errors import InputError
-from sorespot.media.image import Images
 from sorespot.tasks.detection.boxes import CROWD, DIFFICULT, OBJECT, Boxes
-from sorespot.tasks.detection.data.photos import Listing, Photos, located, reading
+from sorespot.tasks.detection.data.label_studio import tell_several
+from sorespot.tasks.detection.data.photos import Listing, Photos, files_near, reading
 
 _NOT_METADATA = {"id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "path"}
 _AT_ONCE = 20_000
@@ -22,20 +21,6 @@ _AT_ONCE = 20_000
 def id_text(value: object) -> str:
     """Ids that went through an array of floats are written as 7.0."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _files(path: Path, listed: Sequence[str]) -> list[Path]:
-    """Exports keep the photos beside the file, in images/, or in a folder beside annotations/."""
-    root = path.absolute().parent
-    split = path.stem.partition("_")[2]
-    folders = [root, root / "images", root / path.stem, root / "data"]
-    if root.name.lower() == "annotations":
-        root = root.parent
-        folders += [root / "images" / split, root / split, root / "images", root]
-    for folder in folders:
-        if all((folder / name).is_file() for name in listed[:: max(1, len(listed) // 20)]):
-            return [folder / name for name in listed]
-    return located(listed, root, list_files(root, Images.suffixes), path)
 
 
 def _metadata(images: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
@@ -65,12 +50,26 @@ def _kind(box: Mapping[str, Any]) -> int:
     return CROWD if int(box.get("iscrowd") or 0) else DIFFICULT if box.get("difficult") else OBJECT
 
 
-def read_coco(path: Path) -> Listing:
+def _is_label_studios(content: Mapping[str, Any]) -> bool:
+    info = content.get("info")
+    is_signed = isinstance(info, dict) and info.get("contributor") == "Label Studio"
+    return is_signed or any(LINK.match(str(image["file_name"])) for image in content["images"][:1])
+
+
+def _newest(images: Sequence[Any], boxes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """Label Studio lists a photo once for each of its annotations, the newest first."""
+    first = {image["file_name"]: image for image in reversed(images)}
+    earlier = {image["id"]: image["file_name"] for image in images if image["id"] != first[image["file_name"]]["id"]}
+    tell_several([PurePosixPath(linked_file(name)).name for name in dict.fromkeys(earlier.values())])
+    kept = [image for image in images if image is first[image["file_name"]]]
+    return kept, [box for box in boxes if box["image_id"] not in earlier]
+
+
+def read_coco(path: Path, content: Any) -> Listing:
     with reading(path, "a COCO file of labels"):
-        content = json.loads(read_text(path))
-        if isinstance(content, list):
-            raise InputError(f"{path}: is a list. Export the labels as COCO; results go in as predictions:{path}.")
         images, boxes = content["images"], content.get("annotations") or []
+        if from_label_studio := _is_label_studios(content):
+            images, boxes = _newest(images, boxes)
         categories = sorted(content.get("categories") or [], key=lambda one: int(one["id"]))
         # Roboflow lists the project's name as a category above all others.
         parents, used = {one.get("supercategory") for one in categories}, {id_text(box["category_id"]) for box in boxes}
@@ -83,10 +82,10 @@ def read_coco(path: Path) -> Listing:
         if any(len(box["bbox"]) != 4 for box in boxes):
             raise ValueError("a bbox does not have four numbers")
         truth = Boxes.of(photo, label, [box["bbox"] for box in boxes], kind=list(map(_kind, boxes)))
-        ids = [str(image["file_name"]).replace("\\", "/") for image in images]
+        ids = [linked_file(str(image["file_name"])).replace("\\", "/") for image in images]
         return Listing(
             ids,
-            _files(path, ids),
+            files_near(path, ids),
             truth if boxes else None,
             [str(one["name"] or one["id"]).strip() for one in categories] or None,
             np.array([[image.get(side) or 0 for side in ("width", "height")] for image in images], float),
@@ -94,6 +93,8 @@ def read_coco(path: Path) -> Listing:
             category_ids=category_ids or None,
             metadata=_metadata(images),
             tests=tests if (tests := np.array([box.get("test") is True for box in boxes], bool)).any() else None,
+            label_files=[path],
+            is_upright=from_label_studio,  # it draws on what the browser shows
         )
 
 
@@ -102,7 +103,7 @@ def category_ids(photos: Photos, classes: int) -> Sequence[int]:
     return photos.category_ids if photos.category_ids and len(photos.category_ids) == classes else range(classes)
 
 
-def results_json(photos: Photos, found: Boxes, names: Sequence[str]) -> bytes:
+def results_json(photos: Photos, found: Boxes, names: Sequence[str], has_scores: bool) -> bytes:
     """For data without ids of its own, each box also names its photo and its class."""
     categories, ids = category_ids(photos, len(names)), photos.image_ids
 
@@ -111,7 +112,8 @@ def results_json(photos: Photos, found: Boxes, names: Sequence[str]) -> bytes:
             part = found[start : start + _AT_ONCE]
             columns = (column.tolist() for column in (part.photo, part.label, part.xywh.round(3), part.score.round(7)))
             records = [
-                {"image_id": ids[row] if ids else row, "category_id": categories[label], "bbox": box, "score": score}
+                {"image_id": ids[row] if ids else row, "category_id": categories[label], "bbox": box}
+                | ({"score": score} if has_scores else {})
                 | ({} if ids else {"file_name": photos.ids[row], "category_name": names[label]})
                 for row, label, box, score in zip(*columns)
             ]
@@ -128,8 +130,9 @@ def labels_json(
 ) -> bytes:
     """Each box's `photo` is a place among the `images`. `further` has other keys, with a value for each box."""
     ids, columns = list(categories), (boxes.photo, boxes.label, boxes.xywh.round(2), boxes.area.round(2), boxes.kind)
-    annotations = [
+    annotations: list[dict[str, Any]] = [
         {"id": at + 1, "image_id": images[row]["id"], "category_id": ids[label], "bbox": box, "area": area}
+        | {"segmentation": []}  # CVAT requires it
         | {"iscrowd": int(kind == CROWD), **({"difficult": True} if kind == DIFFICULT else {})}
         | {key: values[at] for key, values in further.items()}
         for at, (row, label, box, area, kind) in enumerate(zip(*(column.tolist() for column in columns)))

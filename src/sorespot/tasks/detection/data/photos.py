@@ -14,18 +14,21 @@ from PIL import ExifTags, Image
 
 from sorespot.core import notices
 from sorespot.core.card import Card, ImageCard
-from sorespot.core.data.classes import Classes
-from sorespot.core.data.files import FileSource
+from sorespot.core.data.classes import Classes, loose_name
+from sorespot.core.data.files import FileSource, list_files
 from sorespot.core.data.ids import Names
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.errors import InputError, UnreadableError, count, first_few
 from sorespot.media.image import Images
 from sorespot.media.image.files import eight_bit, open_image, upright
-from sorespot.tasks.detection.boxes import Boxes, as_xywh, corners_of
+from sorespot.tasks.detection.boxes import Boxes, Layout, as_xywh, corners_of
+from sorespot.tasks.detection.data.layouts import possible_layouts, two_ways
 
 _LOOKED_AT = ImageCard(size=(64, 64))
 """Enough to measure a photo's light, and to find its repeats."""
 _SLACK = 0.02  # the share by which a stated side may differ from the file's
+LARGEST_SHARE = 1.5
+"""Where no number of any box is larger, they are shares of the sides."""
 _MOST_STRAY = 0.1  # the share of boxes that may lie outside their photo
 
 
@@ -50,6 +53,12 @@ class Listing:
     """In a suite: which labelled boxes are its tests."""
     lists_its_classes: bool = True
     """Otherwise its `names` are only those that occur, and a box of any other class is false."""
+    layouts: Sequence[Layout] = ("xywh",)
+    """What the four numbers of its boxes may mean."""
+    label_files: Sequence[Path] = ()
+    """Those that its boxes were read from, where they could pass for predictions."""
+    is_upright: bool = False
+    """Whether its boxes are of the upright photo even where it states the stored size."""
 
 
 def unlabelled(folder: Path, images: Sequence[str]) -> Listing:
@@ -66,6 +75,37 @@ def located(listed: Sequence[str], root: Path, images: Sequence[str], where: Pat
             raise InputError(f'{where}: "{name}" could be {images[rows[0]]} or {images[rows[1]]}. Move one away.')
         files.append(root / (images[rows[0]] if rows else name))
     return files
+
+
+def files_near(path: Path, listed: Sequence[str]) -> list[Path]:
+    """The photos that a file lists. Exports keep them beside it, in images/, or in a folder beside its own."""
+    root = path.absolute().parent
+    split = path.stem.partition("_")[2]
+    folders = [root, root / "images", root / path.stem, root / "data"]
+    if root.name.lower() == "annotations":
+        root = root.parent
+        folders += [root / "images" / split, root / split, root / "images", root]
+    elif root.name.lower() in ("data", "labels") and not list_files(root, Images.suffixes):
+        folders.append(root.parent / "images")
+    for folder in folders:
+        if all((folder / name).is_file() for name in listed[:: max(1, len(listed) // 20)]):
+            return [folder / name for name in listed]
+    return located(listed, root, list_files(root, Images.suffixes), path)
+
+
+def class_name(value: object) -> str:
+    """As JSON gave it, inside `reading`."""
+    if value is None or not str(value).strip():
+        raise ValueError("a box has no class")
+    return str(value).strip()
+
+
+def numbered(classes: Sequence[str]) -> tuple[list[int], list[str]]:
+    """Each box's place among the names that occur, and those names. Spellings of one name are one class."""
+    spellings = {name: loose_name(name) for name in sorted(set(classes))}
+    names = {key: name for name, key in reversed(spellings.items())}
+    places = {key: at for at, key in enumerate(sorted(names, key=names.__getitem__))}
+    return [places[spellings[name]] for name in classes], sorted(names.values())
 
 
 @contextmanager
@@ -115,8 +155,10 @@ def _frames(listing: Listing, source: FileSource) -> tuple[np.ndarray, np.ndarra
                 f"{source.name}: says that {source.ids[row]} is {stated[row, 0]:g}x{stated[row, 1]:g}, but the file is "
                 f"{sizes[row, 0]:g}x{sizes[row, 1]:g}. It was resized or turned after labelling; export both together."
             )
+        if listing.is_upright or listing.is_relative:
+            continue
         turns[row] = turn if is_stored and not is_upright else 1
-        doubtful += [source.ids[row]] * (turn > 1 and is_upright == is_stored and not listing.is_relative)
+        doubtful += [source.ids[row]] * (turn > 1 and is_upright == is_stored)
     if doubtful and listing.truth:
         notices.warn(
             f"{source.name}: {count(len(doubtful), 'photo')} turned by EXIF ({first_few(doubtful, 3)}): the sizes do "
@@ -172,6 +214,7 @@ class Photos(FileSource):
         self.read_metadata = partial(dict, listing.metadata)
         self.listed_ids = listing.ids
         self.is_relative = listing.is_relative
+        self.label_files = listing.label_files
         self.names = listing.names
         self.lists_its_classes = listing.lists_its_classes
         self.image_ids = listing.image_ids
@@ -183,13 +226,26 @@ class Photos(FileSource):
         """Rows, in each order in which a person may have gone through them."""
         self.is_labelled = np.full(len(files), listing.truth is not None)
         if (truth := listing.truth) is not None:
-            if listing.is_relative:
-                truth = truth.moved(np.maximum(self.sizes, 1)[truth.photo])
-            truth = turned(truth, self.turns, self.sizes)
+            truth = self._in_pixels(truth, listing.layouts)
             order = np.argsort(truth.photo, kind="stable")
             order = order[_usable(truth, self.sizes, self)[order]]
             self.truth = truth[order]
             self.tests = None if listing.tests is None else listing.tests[order]
+
+    def _in_pixels(self, written: Boxes, layouts: Sequence[Layout]) -> Boxes:
+        """Of the upright photos, in the one layout that they allow."""
+        sizes = np.maximum(self.sizes, 1) if self.is_relative else self.sizes
+        readings = {}
+        for layout in layouts:
+            boxes = replace(written, xywh=as_xywh(written.xywh, layout))
+            boxes = boxes.moved(sizes[boxes.photo]) if self.is_relative else boxes
+            readings[layout] = turned(boxes, self.turns, self.sizes)
+        if len(possible := possible_layouts(readings, sizes)) > 1:
+            raise InputError(
+                f"{self.name}: {two_ways(possible)}. Head the columns left,top,width,height or "
+                f"x_center,y_center,width,height; or head a column of whole boxes {' or '.join(possible)}."
+            )
+        return readings[possible[0]]
 
     def twin(self) -> Self:
         """The same photos, with a record of their own of what was skipped."""
@@ -219,7 +275,7 @@ class Photos(FileSource):
         if self.truth is None or not len(self.truth):
             raise InputError(
                 f"{self.name}: has no labelled boxes. Photos without objects count only beside "
-                "some with. Labels are read from COCO JSON, YOLO text in labels/, and VOC XML."
+                "some with. Labels are read from COCO JSON, YOLO text in labels/, VOC XML, LabelMe JSON and CSV."
             )
         return self.truth
 

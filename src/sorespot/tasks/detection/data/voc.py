@@ -13,6 +13,7 @@ from sorespot.core.data.tables import read_text
 from sorespot.core.errors import InputError, first_few
 from sorespot.media.image import Images
 from sorespot.tasks.detection.boxes import CROWD, DIFFICULT, OBJECT, Boxes, as_xywh
+from sorespot.tasks.detection.data.foreign import refuse_foreign
 from sorespot.tasks.detection.data.photos import Listing, located, reading
 
 
@@ -34,6 +35,7 @@ def _parsed(path: Path) -> ElementTree.Element:
     for element in root.iter():
         element.tag = element.tag.lower()
     if root.tag != "annotation":
+        refuse_foreign(path)
         raise ValueError(f"it begins with <{root.tag}>. Export the labels as Pascal VOC, COCO or YOLO")
     return root
 

@@ -11,6 +11,7 @@ from sorespot.core.data.files import refuse_several_splits
 from sorespot.core.data.tables import read_text
 from sorespot.core.errors import InputError, count, first_few
 from sorespot.tasks.detection.boxes import Boxes, as_xywh
+from sorespot.tasks.detection.data.foreign import refuse_foreign
 from sorespot.tasks.detection.data.photos import Listing
 from sorespot.tasks.detection.data.yolo_config import (
     MOST_UNUSED_NUMBERS,
@@ -24,7 +25,7 @@ from sorespot.tasks.detection.data.yolo_parts import held_out_photos, listed_pho
 _LARGEST_SHARE = 2  # beyond it, a number is in pixels
 _CLASS_AND_BOX = 5
 _VISIBILITIES = (0, 1, 2)
-_KEYPOINT_REACH = 0.6  # from a box's centre, as a share of its sides: a little past its edge
+KEYPOINT_REACH = 0.6  # from a box's centre, as a share of its sides: a little past its edge
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def lines_of(file: Path) -> Iterator[tuple[str, list[float]]]:
             try:
                 values = list(map(float, words))
             except ValueError:
+                refuse_foreign(file)
                 raise InputError(f"{where}: not numbers. A line is: class, centre x and y, width, height.") from None
             if not values[0].is_integer() or not 0 <= values[0] < 1e6:
                 raise InputError(f"{where}: {words[0]} is not a class's number. They start at 0.")
@@ -72,11 +74,11 @@ def _box(line: _Line, keypoint_values: int | None) -> tuple[float, ...]:
     return (*(points.min(0) + points.max(0)) / 2, *np.ptp(points, axis=0))
 
 
-def _is_box_with_points(values: np.ndarray) -> bool:
+def is_box_with_points(values: np.ndarray) -> bool:
     """Whether the later points lie in the box, and its size, taken for a second corner, lies far from them."""
     centre, size, *rest = values.reshape(-1, 2)
     points = np.array([centre, *(point for point in rest if (point > 0).all())])
-    are_inside = (np.abs(points - centre) <= _KEYPOINT_REACH * size).all()
+    are_inside = (np.abs(points - centre) <= KEYPOINT_REACH * size).all()
     return bool(are_inside and np.abs(size - centre).max() > 2 * np.ptp(points, axis=0).max())
 
 
@@ -88,7 +90,7 @@ def _refuse_unstated_keypoints(lines: Sequence[_Line]) -> None:
     table = np.array([line.values[1:] for line in lines])
     if further % 3 == 0 and np.isin(table[:, 6::3], _VISIBILITIES).all():
         shape = [further // 3, 3]
-    elif further % 2 == 0 and np.mean([_is_box_with_points(values) for values in table]) > 0.5:
+    elif further % 2 == 0 and np.mean([is_box_with_points(values) for values in table]) > 0.5:
         shape = [further // 2, 2]
     else:
         return
@@ -114,7 +116,7 @@ def _truth(lines: Sequence[_Line], keypoint_values: int | None, ids: Sequence[st
     repeating = []
     for line in lines:
         box = _box(line, keypoint_values)
-        key = line.row, line.label, line.values if keypoint_values else box
+        key = line.row, line.values  # two polygons may have one box
         if key in kept:
             repeating.append(ids[line.row])
         kept[key] = line, box
@@ -140,8 +142,13 @@ def is_yolo(folder: Path, images: Sequence[str]) -> bool:
 def _listing(folder: Path, files: Sequence[Path], config: Config | None) -> Listing:
     root = files[0].parent if len({file.parent for file in files}) == 1 else folder
     ids = [file.relative_to(root).as_posix() if file.is_relative_to(root) else file.as_posix() for file in files]
+    return _with_labels(folder, ids, files, [_label_file(file) for file in files], config)
+
+
+def _with_labels(
+    folder: Path, ids: Sequence[str], files: Sequence[Path], labels: Sequence[Path | None], config: Config | None
+) -> Listing:
     names = config.names if config else None
-    labels = [_label_file(file) for file in files]
     lines = [
         _Line(row, where, tuple(values)) for row, file in enumerate(labels) if file for where, values in lines_of(file)
     ]
@@ -158,7 +165,7 @@ def _listing(folder: Path, files: Sequence[Path], config: Config | None) -> List
             f"none were found for {folder.name}, so its numbers are taken as the model's. List them in a classes.txt",
         )
     truth = _truth(lines, config.keypoint_values if config else None, ids)
-    return Listing(ids, files, truth, names, is_relative=True)
+    return Listing(ids, files, truth, names, is_relative=True, label_files=list(filter(None, labels)))
 
 
 def _darknets_held_out_list(folder: Path) -> Path | None:
@@ -179,6 +186,15 @@ def read_yolo_folder(folder: Path, images: Sequence[str]) -> Listing:
         files = [folder / name for name in images]
     label = next(filter(None, map(_label_file, files)), None)
     return _listing(folder, files, config_near(folder, label and label.parent))
+
+
+def read_yolo_without_photos(folder: Path, texts: Sequence[str]) -> Listing | None:
+    """An export of the text files alone. Each one's name stands for its photo."""
+    if not (texts := [name for name in texts if "/" in name and Path(name).name != "classes.txt"]):
+        return None
+    labels = [folder / name for name in texts]
+    ids = [name[: -len(".txt")] for name in texts]
+    return _with_labels(folder, ids, [folder / name for name in ids], labels, config_near(folder, labels[0].parent))
 
 
 def read_yolo(path: Path) -> Listing:

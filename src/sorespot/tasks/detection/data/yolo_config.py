@@ -14,7 +14,7 @@ from sorespot.core.errors import InputError
 from sorespot.tasks.detection.data.photos import reading
 
 CONFIG_NAMES = ("data.yaml", "data.yml", "dataset.yaml")
-VALIDATION_KEYS = ("val", "valid", "validation")
+VALIDATION_KEYS = ("val", "validation", "valid")
 MOST_UNUSED_NUMBERS = 2000
 """Each number up to the highest is a class, and has its place in every table."""
 _NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels", "labels/classes.txt")

@@ -1,8 +1,12 @@
 """Finding the held-out photos of a YOLO data set, whose paths are often those of another machine."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
+
+import platformdirs
 
 from sorespot.core import notices
 from sorespot.core.data.files import is_split, list_files
@@ -26,10 +30,30 @@ def _tails(path: PurePosixPath) -> list[PurePosixPath]:
     return [PurePosixPath(*parts[start:]) for start in range(1, min(splits, default=len(parts)) + 1)]
 
 
+def _datasets_folder() -> Path:
+    """Where Ultralytics keeps data sets on this machine."""
+    settings = platformdirs.user_config_path("Ultralytics", appauthor=False, roaming=True) / "settings.json"
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return Path(json.loads(settings.read_bytes())["datasets_dir"])
+    return Path.cwd() / "datasets"
+
+
+def _the_one(places: Iterable[Path], entry: str, config: Config) -> Path | None:
+    """The one that exists."""
+    found = {place.resolve(): place for place in places if place.exists()}
+    if len(found) > 1:
+        first, second, *_ = found
+        raise InputError(f'{config.file}: "{entry}" could be {first} or {second}. Set its path to the one meant.')
+    return next(iter(found.values()), None)
+
+
 def _stated_roots(config: Config) -> list[Path]:
-    """Its `path`, from its own folder or from the current one."""
+    """Its `path`: from its own folder, and as Ultralytics reads it, from the current one or that of its data sets."""
     root = Path(_posix(config.root)).expanduser()
-    return [config.file.absolute().parent / root, *([Path.cwd() / root] if config.root else [])]
+    own = config.file.absolute().parent / root
+    if not config.root:
+        return [own]
+    return [own, Path.cwd() / root if root.exists() else _datasets_folder() / root]
 
 
 def _guessed_roots(config: Config) -> list[Path]:
@@ -45,7 +69,8 @@ def _as_stated(entry: str, config: Config) -> Path | None:
     """As Ultralytics reads it. Roboflow writes ../valid/images for a folder that lies beside the file."""
     path = _posix(entry)
     names = [path, PurePosixPath(path.as_posix().removeprefix("../"))]
-    return next((root / name for root in _stated_roots(config) for name in names if (root / name).exists()), None)
+    found = (_the_one((root / name for root in _stated_roots(config)), entry, config) for name in names)
+    return next(filter(None, found), None)
 
 
 def _as_moved(entry: str, config: Config) -> Path | None:
@@ -57,12 +82,8 @@ def _as_moved(entry: str, config: Config) -> Path | None:
         places = [root / name for root in roots]
         if name.parts[:1] == (folder.name,):
             places.append(folder.parent / name)
-        found = {place.resolve(): place for place in places if place.exists()}
-        if len(found) > 1:
-            first, second, *_ = found
-            raise InputError(f'{config.file}: "{entry}" could be {first} or {second}. Set its path to the one meant.')
-        if found:
-            return found.popitem()[1]
+        if found := _the_one(places, entry, config):
+            return found
     return None
 
 
@@ -121,7 +142,7 @@ def held_out_photos(config: Config) -> list[Path]:
     for entry in config.parts[key]:
         place = _place(key, entry, config)
         if place.is_dir():
-            photos = [place / name for name in list_files(place, Images.suffixes)]
+            photos = [place / name for name in list_files(place, Images.suffixes, tell=True)]
         else:
             photos = listed_photos(place, [*_stated_roots(config), *_guessed_roots(config)])
         if not photos:
