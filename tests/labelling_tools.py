@@ -60,7 +60,8 @@ def as_cvat_imports(dataset, pictures, labels, change):
             note.attributes = {}  # it keeps only those that the task declares
             notes[item.id].append(note)
         if change:
-            next(note for note in item.annotations if names[note.label] == change[0]).label = names.index(change[1])
+            in_order = sorted(item.annotations, key=lambda note: note.id)  # some Datumaros load them in reverse
+            next(note for note in in_order if names[note.label] == change[0]).label = names.index(change[1])
     if not dataset:
         notes = {stem: [datumaro.Label(0)] for stem in frames}
     image = getattr(datumaro.Image, "from_file", datumaro.Image)
