@@ -40,6 +40,11 @@ def warn(message: str) -> None:
         logging.getLogger("sorespot").warning("warning: %s", message)
 
 
+def announce(message: str) -> None:
+    """Say what is about to happen, even in a quiet run. It is no part of the result."""
+    logging.getLogger("sorespot").warning("%s", message)
+
+
 def skip(check: str, reason: str) -> None:
     """Record a check that was skipped, cut short or replaced by a fallback. It is shown beside the verdict."""
     if notices := _current.get():

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sorespot.core.card import Card
+from sorespot.core.card import AudioCard, Card, ImageCard
 from sorespot.core.medium.changes import Change
 from sorespot.core.medium.copies import CopyFinder
 
@@ -56,6 +56,7 @@ class Property:
 
 class Medium(ABC):
     name: str
+    spec: ImageCard | AudioCard
     suffixes: frozenset[str]
     test_suffix: str
     has_snr = False
@@ -72,6 +73,8 @@ class Medium(ABC):
     """The triggers that its search for backdoors cannot see."""
     views: ClassVar[Mapping[str, Callable[[Tensor], Tensor]]] = {}
     """Fixed mutations that seldom change what an input shows, the most telling first."""
+    encoders: ClassVar[Mapping[str, str]] = {}
+    """Those that `--encoder auto` stands for, each with its size and its licence."""
     neurons_miss_triggers = False
     """Whether pooled neurons lose what the plain view shows of a trigger."""
     page_values = 2**62
@@ -166,6 +169,11 @@ class Medium(ABC):
     def as_saved(self, x: Tensor, length: int) -> Tensor:
         """One input after a round trip through its file."""
         return self.decode(self.encode(x, length), fitted=True).x[0]
+
+    def taken_from(self, other: "Medium", x: Tensor, lengths: np.ndarray) -> Tensor:
+        """Inputs in another model's shape, in this one's. Nothing is cropped again."""
+        files = map(other.encode, x, lengths.tolist())
+        return torch.cat([self.decode(file, fitted=True).x for file in files])
 
     def suited_to(self, examples: Iterable[Path | bytes | np.ndarray], name: str) -> "Medium":
         """The medium for the data called `name`, given a few of its inputs. It warns of what they leave in doubt."""

@@ -1,7 +1,7 @@
 """Hugging Face image and audio models, with their task, classes and preprocessing from their configs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -10,19 +10,23 @@ from torch import Tensor, nn
 
 from sorespot.core import store
 from sorespot.core.errors import InputError, first_line, import_extra
+from sorespot.core.model import towers
 from sorespot.core.model.hf_audio import audio_keys
 from sorespot.core.model.hf_images import image_keys
 
 
-def load(name: str, embeds: bool = False) -> tuple[nn.Module, dict[str, Any]]:
+def load(name: str, embeds: bool = False, classes: Sequence[str] = ()) -> tuple[nn.Module, dict[str, Any]]:
     """The model, and the card keys that its configs imply. No code from the repository is run.
 
-    With `embeds`, an image classifier is loaded without its head.
+    With `embeds`, an image classifier is loaded without its head. Without it, CLIP and SigLIP tell `classes` apart.
     """
     transformers = import_extra("transformers", "hf")
     try:
         with without_progress_bars(transformers):
-            return _load(transformers, name, embeds)
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            if classes and not embeds and _is_two_towers(config):
+                return _zero_shot(transformers, name, classes)
+            return _load(transformers, name, config, embeds)
     except InputError:
         raise
     except (OSError, ValueError, RuntimeError, ImportError) as error:
@@ -82,8 +86,19 @@ def _pooled(module: Any, args: Any, output: Any) -> Any:
     return {"pooler_output": states[:, 0] if has_class_token else states.mean(1)}
 
 
-def _load(transformers: Any, name: str, embeds: bool) -> tuple[nn.Module, dict[str, Any]]:
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+def _is_two_towers(config: Any) -> bool:
+    """Not a classifier that was trained on top of one of them."""
+    is_bare = all(kind.endswith("Model") for kind in config.architectures or ())
+    return is_bare and towers.has_text_tower(config.to_dict())
+
+
+def _zero_shot(transformers: Any, name: str, classes: Sequence[str]) -> tuple[nn.Module, dict[str, Any]]:
+    network = pretrained(transformers.AutoModel, name)[0]
+    image = image_keys(transformers, name, network.config)
+    return towers.zero_shot(transformers, name, network, classes), {"image": image, "output": "logits"}
+
+
+def _load(transformers: Any, name: str, config: Any, embeds: bool) -> tuple[nn.Module, dict[str, Any]]:
     architecture = (config.architectures or [""])[0]
     sees = type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
     keys: dict[str, Any] = {"task": "verification"}

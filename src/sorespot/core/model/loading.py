@@ -11,6 +11,7 @@ from torch import nn
 
 from sorespot.core import card as cards
 from sorespot.core import notices
+from sorespot.core.data.classes import Classes
 from sorespot.core.errors import InputError
 from sorespot.core.model import (
     exported,
@@ -150,7 +151,7 @@ class Recipe:
             arguments = {"num_classes": 0} | arguments if embeds else arguments
             return Loaded(*timm_models.load(timm_name, False, arguments, weights, _given_size(keys, name)))
         if spec.startswith("hf:") or (Path(spec) / "config.json").exists():
-            loaded = Loaded(*huggingface.load(spec.removeprefix("hf:"), embeds))
+            loaded = Loaded(*huggingface.load(spec.removeprefix("hf:"), embeds, _readable_classes(keys, name)))
         elif load := _FILE_FORMATS.get(Path(spec).suffix.lower()):
             loaded = load(existing(spec), device)
         elif ":" in Path(spec).name:
@@ -174,6 +175,12 @@ def _given_size(keys: Mapping[str, Any], name: str) -> tuple[int, int] | None:
     size = keys["image"].get("size") if isinstance(keys.get("image"), Mapping) else None
     image = None if size is None else cards.validated({"image": {"size": size}}, name).image
     return image.size if image else None
+
+
+def _readable_classes(keys: Mapping[str, Any], name: str) -> Sequence[str]:
+    named = {key: keys[key] for key in ("classes", "names") if key in keys}
+    card = cards.validated(named | {"image": {"size": 1}}, name)
+    return Classes(card.classes).chosen(None, card.names, name).names if card.classes else ()
 
 
 def existing(spec: str) -> Path:

@@ -1,5 +1,7 @@
 """Loading a pretrained encoder, whose outputs describe an input and name no class."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from sorespot.core import card as cards
+from sorespot.core import notices
+from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError, first_line, import_extra
-from sorespot.core.medium import all_media
-from sorespot.core.model import timm_models
+from sorespot.core.medium import Medium, all_media
+from sorespot.core.model import timm_models, towers
 from sorespot.core.model.hf_images import image_keys
+from sorespot.core.model.hub_files import HubFiles, announce_download, hub_name
 from sorespot.core.model.huggingface import pretrained, without_progress_bars
 from sorespot.core.model.loading import Recipe
 from sorespot.core.model.subject import Subject
@@ -32,45 +37,96 @@ class Pooled(nn.Module):
         return torch.cat([states[:, 0], states[:, 1:].mean(1)], 1)  # the class token, and the mean patch
 
 
-def _hugging_face(name: str) -> tuple[nn.Module, dict[str, Any]]:
+class _XVector(nn.Module):
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.as_tensor(self.network(x).embeddings)
+
+
+def _of_pictures(network: Any) -> nn.Module:
+    if towers.has_text_tower(network.config.to_dict()):
+        return towers.PictureTower(network)
+    return Pooled(getattr(network, "vision_model", network), hears=False)
+
+
+def _hub_encoder(transformers: Any, name: str) -> tuple[nn.Module, dict[str, Any]]:
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    is_x_vector = any(kind.endswith("XVector") for kind in config.architectures or ())
+    network = pretrained(transformers.AutoModelForAudioXVector if is_x_vector else transformers.AutoModel, name)[0]
+    if (tower := getattr(network, "vision_model", network)).main_input_name == "pixel_values" or tower is not network:
+        with notices.skips():  # an opinion does not need its processor's very pixels
+            keys = image_keys(transformers, name, getattr(config, "vision_config", config))
+        return _of_pictures(network), {"image": keys}
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
+    if network.main_input_name != "input_values" or extractor.feature_size != 1:
+        raise ValueError("it takes neither pixels nor a waveform")
+    audio = {"sample_rate": extractor.sampling_rate, "normalize": extractor.do_normalize}
+    return _XVector(network) if is_x_vector else Pooled(network, hears=True), {"audio": audio}
+
+
+def hub_encoder(name: str) -> tuple[nn.Module, dict[str, Any]]:
+    """The module, and the card keys that its configs imply."""
     transformers = import_extra("transformers", "hf")
     try:
-        with without_progress_bars(transformers):
-            network = pretrained(transformers.AutoModel, name)[0]
-        network = getattr(network, "vision_model", network)  # CLIP and its like have two towers
-        if network.main_input_name == "pixel_values":
-            return Pooled(network, hears=False), {"image": image_keys(transformers, name, network.config)}
-        extractor = transformers.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
-        if network.main_input_name != "input_values" or extractor.feature_size != 1:
-            raise ValueError("it takes neither pixels nor a waveform")
+        with without_progress_bars(transformers), _without_remarks(transformers):
+            return _hub_encoder(transformers, name)
     except (OSError, ValueError, RuntimeError, ImportError, AttributeError) as error:
         raise InputError(
             f"--encoder {name}: cannot be loaded ({first_line(error)}). Check the name, or give a card for it."
         ) from error
-    audio = {"sample_rate": extractor.sampling_rate, "normalize": extractor.do_normalize}
-    return Pooled(network, hears=True), {"audio": audio}
 
 
-def load_encoder(spec: Any, model: Subject, recipe: Recipe | None = None) -> Subject:
-    """What neither the spec nor its card says of the input's shape is taken from the model's card.
+@contextmanager
+def _without_remarks(transformers: Any) -> Iterator[None]:
+    """It would list the heads that an encoder does without."""
+    level = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(level)
 
-    `recipe` is the model's, and has the device as the user gave it. The two may end on different ones.
-    """
-    text, keys = str(spec) if isinstance(spec, str | Path) else "", dict[str, Any]()
-    if name := timm_models.name_in(text):
-        spec, keys = timm_models.load(name, headless=True)
-    elif text.startswith("hf:") or (text and (Path(text) / "config.json").exists()):
-        spec, keys = _hugging_face(text.removeprefix("hf:"))
-    medium, own = model.medium.name, model.card.inputs
 
-    def guess(known: Any) -> dict[str, Any]:
-        if any(other.name in known for other in all_media() if other.name != medium):
-            raise InputError(
-                f"--encoder {text}: does not take {medium} inputs, as {model.name} does. Give one that does."
-            )
-        return {medium: own.model_dump(include=set(model.medium.shape_keys))}
+def shape_keys(name: str, known: Mapping[str, Any], medium: Medium) -> dict[str, Any]:
+    """The shape of the model's inputs, for an encoder whose `known` keys may not give its own."""
+    if any(other.name in known for other in all_media() if other.name != medium.name):
+        raise InputError(
+            f"--encoder {name}: does not take {medium.name} inputs, as the model does. Give one that does."
+        )
+    return {medium.name: medium.spec.model_dump(include=set(medium.shape_keys))}
 
+
+def encoder_specs(given: Any, medium: Medium) -> list[Any]:
+    """Each of `--encoder` once. "auto" stands for those that the medium recommends."""
+    specs: list[Any] = []
+    for one in several(given):
+        is_auto = isinstance(one, str) and one.strip().lower() == "auto"
+        specs += [spec for spec in (medium.encoders if is_auto else [one]) if spec not in specs]
+    return specs
+
+
+def reads_texts(spec: Any) -> bool:
+    name = hub_name(spec)
+    return name is not None and towers.has_text_tower(HubFiles.of(name).config)
+
+
+def viewing_spec(specs: Sequence[Any]) -> Any:
+    """Of the encoder that looks at the inputs in a model's stead. One that reads texts is the dearest."""
+    return next((spec for spec in specs if not reads_texts(spec)), specs[0])
+
+
+def load_encoder(spec: Any, medium: Medium, device: object) -> Subject:
+    """As a model whose neurons can be read. `medium` is that of the model under test, and `device` the user's word."""
+    name = str(spec) if isinstance(spec, str | Path) else type(spec).__name__
+    keys: dict[str, Any] = {}
+    if isinstance(spec, str | Path) and (timm_name := timm_models.name_in(name)):
+        spec, keys = timm_models.load(timm_name, headless=True)
+    elif repository := hub_name(spec):
+        announce_download(HubFiles.of(repository), medium)
+        spec, keys = hub_encoder(repository)
     # Its outputs are never read as classes, so no kind of model is refused.
-    keys = cards.merged(keys, {"output": "logits"})
-    device = recipe.device if recipe else model.device
-    return Subject(Recipe(spec, keys, device, folder=Path.cwd()).opened().encoder(guess))
+    recipe = Recipe(spec, cards.merged(keys, {"output": "logits"}), device, folder=Path.cwd())
+    return Subject(recipe.opened().encoder(lambda known: shape_keys(name, known, medium)))

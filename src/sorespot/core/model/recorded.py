@@ -24,7 +24,7 @@ from sorespot.core.errors import InputError, UnsupportedError, first_few
 from sorespot.core.model.encoder import Capability, Encoder, Origin, Reduce, Traced
 from sorespot.core.model.layers import Edit, Layer
 from sorespot.core.model.loading import Recipe, chosen_device
-from sorespot.core.model.pretrained import load_encoder
+from sorespot.core.model.pretrained import encoder_specs, load_encoder, viewing_spec
 from sorespot.core.model.subject import Subject
 from sorespot.core.stats.thresholds import shortest_between
 from sorespot.core.task import task_named
@@ -216,8 +216,8 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
         "names": {},
     }
     viewer = Subject(_Blind(replace(origin, card=given.model_copy(update=plain))))
-    if encoder is not None:
-        viewer = load_encoder(encoder, viewer)
+    if specs := encoder_specs(encoder, viewer.medium):
+        viewer = load_encoder(viewing_spec(specs), viewer.medium, recipe.device)
     own: dict[str, Any] = {
         "task": given.task,
         "classes": tuple(predictions.classes),

@@ -23,7 +23,7 @@ def flag_words(flags: Mapping[str, Any]) -> Iterator[str | InRun]:
     """None leaves a flag out, True gives it alone, and a list repeats it."""
     for name, given in flags.items():
         plain_name = name.strip("_")
-        for value in given if isinstance(given, list) else [given]:
+        for value in given if isinstance(given, list | tuple) else [given]:
             if value is not None:
                 yield f"--{plain_name.replace('_', '-')}"
             if value is not None and value is not True:

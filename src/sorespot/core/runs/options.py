@@ -20,6 +20,7 @@ from sorespot.core.runs.result import Result
 
 PathLike = str | os.PathLike[str]
 Model = PathLike | torch.nn.Module | Predictor
+Encoders = Model | Sequence[Model]
 Data = PathLike | np.ndarray | torch.Tensor | Dataset[Any] | Iterable[object] | Source
 TrialList = PathLike | Iterable[Sequence[object]]
 Saved = PathLike | Result
@@ -116,9 +117,9 @@ reference : path, array, (x, y), dict or dataset, optional
     Labelled inputs that the model was not trained on.
 originals : path, array, (x, y), dict or dataset, optional
     For "nss": the unmutated original of each row of the pool, in order.
-encoder : str, path or torch.nn.Module, optional
-    A pretrained encoder, such as "hf:facebook/dinov2-small". It gives a second opinion, or looks at the inputs for
-    a model that is known only by its predictions.
+encoder : str, path, torch.nn.Module or a list of these, optional
+    Pretrained encoders for a second opinion, such as "hf:facebook/dinov2-small", or "auto" for the recommended ones,
+    which are downloaded. One also looks at the inputs for a model that is known only by its predictions.
 train : path, array, (x, y), dict or dataset, optional
     The labelled inputs that the model was trained on.
 **common
@@ -192,6 +193,12 @@ def cluster_column(source: Source, cluster: str | None) -> str | None:
 def paths_among(labels: Any) -> list[str]:
     """For the summary's options: answers held in memory are not copied into it."""
     return [str(value) for value in several(labels) if isinstance(value, str | os.PathLike)]
+
+
+def encoder_option(encoder: Any) -> str | list[str] | None:
+    """For the summary's options. One encoder stands alone."""
+    specs = paths_among(encoder)
+    return specs if len(specs) > 1 else next(iter(specs), None)
 
 
 def path_of(value: Any) -> str | None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,13 +14,16 @@ import torch
 from sorespot.core import card as cards
 from sorespot.core import notices, randomness
 from sorespot.core.data import Source
+from sorespot.core.data.entries import several
 from sorespot.core.data.hashing import format_1_hashes, hashes_of, read_hashes
 from sorespot.core.data.labelled import Labelled, labelled
+from sorespot.core.encoders import Pretrained, encoders_of
 from sorespot.core.errors import InputError, suggestion
+from sorespot.core.medium import Medium, medium_of
 from sorespot.core.model import Recipe, Subject
 from sorespot.core.model.devices import chosen_device, is_out_of_memory, reason_for
 from sorespot.core.model.exactness import exact_on
-from sorespot.core.model.pretrained import load_encoder
+from sorespot.core.model.pretrained import encoder_specs, load_encoder, reads_texts, viewing_spec
 from sorespot.core.model.recorded import Recorded
 from sorespot.core.passes import Runner, precision
 from sorespot.core.predictor import Predictor
@@ -52,14 +56,14 @@ class Session:
         self.model = model if isinstance(model, Predictor) else self._loaded(example, encoder)
         self.task: Task = self.model.task
         self.task.require(command)
-        self._encoder = None if isinstance(self.model, Recorded) else encoder
+        self._encoder = encoder
         if asked := common.get("precision"):  # else a model that is handed on keeps its own
             self._take_precision(asked)
         self.passes = self.task.runner(self.model, self.seed, cached=True)
 
     def _loaded(self, example: Any, encoder: Any) -> Predictor:
         task = task_in(self.recipe)
-        task.require_options(encoder=encoder)
+        task.require_options(encoder=several(encoder) or None)
         return task.load(self.recipe, self.command, example, encoder)
 
     def _take_precision(self, asked: str) -> None:
@@ -79,12 +83,26 @@ class Session:
         """`model`, for the same work."""
         return self.runner.subject
 
-    def second_opinion(self) -> Subject | None:
-        """The `--encoder`, unless it already looks at the inputs in the model's stead."""
-        return None if self._encoder is None else load_encoder(self._encoder, self.subject, self.recipe)
+    def encoders_for(self, medium: Medium) -> list[Pretrained]:
+        """Those of `--encoder`, for inputs of that medium."""
+        specs = encoder_specs(self._encoder, medium)
+        if specs and isinstance(self.model, Recorded) and not reads_texts(viewing := viewing_spec(specs)):
+            specs.remove(viewing)  # its embedding already stands in for the model's
+        return encoders_of(specs, medium, self.recipe.device)
+
+    @cached_property
+    def encoders(self) -> list[Pretrained]:
+        """Those of `--encoder`, for a model with a head."""
+        return self.encoders_for(medium_of(self.subject.card)) if several(self._encoder) else []
+
+    def viewing_encoder(self) -> Subject | None:
+        """One of `--encoder` as a model whose neurons can be read, unless it is the model's viewer already."""
+        medium = medium_of(self.subject.card)
+        specs = [] if isinstance(self.model, Recorded) else encoder_specs(self._encoder, medium)
+        return load_encoder(viewing_spec(specs), medium, self.recipe.device) if specs else None
 
     def refuse_second_opinion(self) -> None:
-        if self._encoder is not None:
+        if several(self._encoder) and not isinstance(self.model, Recorded):
             raise InputError(f"--encoder: `{self.command}` takes one only for predictions:FILE. Leave it out.")
 
     def single_inputs(self, data: Any, role: str) -> Source:

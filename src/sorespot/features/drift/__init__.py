@@ -7,7 +7,16 @@ from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import InputError
 from sorespot.core.runs.junit import withdraw
-from sorespot.core.runs.options import Common, Data, Model, PathLike, cluster_column, path_of, with_common_options
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Encoders,
+    Model,
+    PathLike,
+    cluster_column,
+    encoder_option,
+    with_common_options,
+)
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.features.drift.passes import Sample, Scored, Side
@@ -46,7 +55,7 @@ def drift(
     *,
     reference: Data,
     cluster: str | None = None,
-    encoder: Model | None = None,
+    encoder: Encoders | None = None,
     junit: PathLike | None = None,
     **common: Unpack[Common],
 ) -> Drift:
@@ -79,7 +88,7 @@ def drift(
         field, known = session.data(pool, "pool"), session.data(reference, "reference")
         session.warn_if_trained_on(known)
         cluster = cluster_column(field, cluster)
-        sides = Side.both(session.runner, session.second_opinion(), field, known)
+        sides = Side.both(session.runner, session.viewing_encoder(), field, known)
         sample = Sample.of(sides[0], sides[1], cluster)
         outcome = sample.outcome
         scored = Scored.of(sides[0], sample)
@@ -96,7 +105,7 @@ def drift(
             Drift,
             findings.report(step),
             findings.summary(),
-            {"cluster": cluster, "encoder": path_of(encoder), "junit": junit},
+            {"cluster": cluster, "encoder": encoder_option(encoder), "junit": junit},
             findings.files,
             cases=findings.cases,
             drifted=outcome.drifted,

@@ -15,11 +15,13 @@ from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
     Common,
     Data,
+    Encoders,
     Labels,
     Model,
     PathLike,
     TrialList,
     cluster_column,
+    encoder_option,
     number,
     path_of,
     paths_among,
@@ -121,7 +123,7 @@ def evaluate(
     effort: float = 1,
     require: str | Sequence[str] | None = None,
     allow_chance: bool = False,
-    encoder: Model | None = None,
+    encoder: Encoders | None = None,
     junit: PathLike | None = None,
     ray: str | None = None,
     **common: Unpack[Common],
@@ -225,7 +227,7 @@ def evaluate(
             "target_prior": prior,
             "cluster": cluster,
             "cost": costs and costs.words,
-            "encoder": path_of(encoder),
+            "encoder": encoder_option(encoder),
             "allow_chance": allow_chance,
         }
         return session.finish(

@@ -10,11 +10,13 @@ from sorespot.core.passes.cluster import on_cluster
 from sorespot.core.runs.options import (
     Common,
     Data,
+    Encoders,
     Labels,
     Model,
     TrialList,
     amount,
     budget_of,
+    encoder_option,
     path_of,
     paths_among,
     with_common_options,
@@ -54,7 +56,7 @@ def select(
     audit: int | str = 0,
     originals: Data | None = None,
     ray: str | None = None,
-    encoder: Model | None = None,
+    encoder: Encoders | None = None,
     trials: TrialList | None = None,
     cluster: str | None = None,
     **common: Unpack[Common],
@@ -130,7 +132,7 @@ def select(
             "ray": ray,
             "cluster": picks.cluster,
             "trials": path_of(trials),
-            "encoder": path_of(encoder),
+            "encoder": encoder_option(encoder),
         }
         return session.finish(
             Selection,

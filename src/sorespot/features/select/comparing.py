@@ -16,6 +16,7 @@ from sorespot.core.errors import InputError
 from sorespot.core.runs.options import (
     Common,
     Data,
+    Encoders,
     Labels,
     Model,
     TrialList,
@@ -61,7 +62,7 @@ def compare(
     rounds: int = 1,
     originals: Data | None = None,
     labels: Labels | None = None,
-    encoder: Model | None = None,
+    encoder: Encoders | None = None,
     trials: TrialList | None = None,
     **common: Unpack[Common],
 ) -> Comparison:
@@ -114,7 +115,7 @@ def compare(
             None if reference is None else session.unseen(reference, "reference"),
             None if originals is None else session.data(originals, "originals"),
             needed=max(counts.values()),
-            encoder=session.second_opinion(),
+            encoders=session.encoders,
         )
         subject.task.settle(session.runner, source, y)
         for name in rankers.keys() & NEED_REFERENCE:

@@ -19,6 +19,7 @@ from sorespot.core.runs.folder import read_run
 from sorespot.core.runs.options import (
     Common,
     Data,
+    Encoders,
     Labels,
     Model,
     Runs,
@@ -105,7 +106,7 @@ def estimate(
     reference: Data | None = None,
     labels: Labels | None = None,
     from_: Runs | None = None,
-    encoder: Model | None = None,
+    encoder: Encoders | None = None,
     trials: TrialList | None = None,
     cluster: str | None = None,
     **common: Unpack[Common],
@@ -146,10 +147,9 @@ def estimate(
             subject.adopt_threshold(runs[folders[0]].summary.get("threshold_in_use", 0))
         designs = {folder: read_design(run, source, subject) for folder, run in runs.items()}
         known = None if reference is None else session.unseen(reference, "reference")
-        second = session.second_opinion()
-        ranking = auto(RankingRequest(session.runner, source, known, needed=len(answers), encoder=second)).given(
-            answers
-        )
+        ranking = auto(
+            RankingRequest(session.runner, source, known, needed=len(answers), encoders=session.encoders)
+        ).given(answers)
         y = with_answers(subject.classes.blank(len(source), UNSURE), answers)
         samples = _samples(designs, ranking, y, subject.classes)
         size = int(source.with_signal(np.arange(len(source))).sum())

@@ -84,7 +84,7 @@ def fit(request: RankingRequest) -> MlpProbe | None:
         notices.skip(
             "second opinion",
             "the model's neurons cannot be read, and its outputs are too few to stand in. So the ranking is by its own "
-            "doubt" + (", and the reference was not used" if reference and not request.encoder else ""),
+            "doubt" + (", and the reference was not used" if reference and not request.encoders else ""),
         )
         return None
     classes, width = len(subject.classes.names), pooled_neurons(subject, subject.medium.probes(1))[1].shape[1]

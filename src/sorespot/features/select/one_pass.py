@@ -30,7 +30,7 @@ _GUESS_RIDGE = 0.3
 def _columns(request: RankingRequest, source: Source, rows: np.ndarray | None, role: str) -> Records:
     """The model's logits and embedding, and the encoder's embedding, for the rows that both can answer."""
     records = request.runner.measure(source, embedded, role, rows, column="embedding")
-    if request.encoder:
+    if request.encoders:
         second = second_embeddings(request, source, records["row"], role)
         kept = np.isin(records["row"], second["row"])
         records = {name: values[kept] for name, values in records.items()} | {"encoder": second["embedding"]}
@@ -94,8 +94,8 @@ def one_pass_outputs(
         notices.skip("--reference", "it needs predictions for all of its inputs too, or an --encoder")
     if reference and len(parts) > 1:
         labels = reference.y[parts[1]["row"]]
-    uses_own = subject.has_embedding or has_telling_outputs(subject.head) or not request.encoder
-    rows, names = parts[0]["row"], ["logits", *["embedding"] * uses_own, *["encoder"] * bool(request.encoder)]
+    uses_own = subject.has_embedding or has_telling_outputs(subject.head) or not request.encoders
+    rows, names = parts[0]["row"], ["logits", *["embedding"] * uses_own, *["encoder"] * bool(request.encoders)]
     logits, *embeddings = (torch.from_numpy(np.concatenate([part.pop(name) for part in parts])) for name in names)
     return rows, logits, embeddings, labels
 
@@ -118,7 +118,7 @@ def ranked_outputs(
     )
     signals = Signals.of(head, logits, embeddings, y, request.sees_inputs)
     signals = replace(signals, reference_is_answered=request.reference_is_answered)
-    if request.encoder and signals.shares[-1] < 0.25:
+    if request.encoders and signals.shares[-1] < 0.25:
         notices.skip(
             "encoder", "it tells the reference's classes apart far worse than the model does, and counts little"
         )

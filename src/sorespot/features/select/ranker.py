@@ -25,4 +25,4 @@ def of_classes(request: RankingRequest) -> Ranking:
     subject = request.runner.subject
     if subject.budget.is_large or not subject.encoder.can("new inputs"):
         return one_pass(request)
-    return _averaged(with_mutants(request), one_pass(request)) if request.encoder else with_mutants(request)
+    return _averaged(with_mutants(request), one_pass(request)) if request.encoders else with_mutants(request)

@@ -1,7 +1,7 @@
 """What a selection method is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,8 @@ from torch import Tensor
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import Label
 from sorespot.core.data.labelled import Labelled
+from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import InputError
-from sorespot.core.model import Subject
 from sorespot.core.model.head import Head
 from sorespot.core.passes import Runner
 from sorespot.core.passes.runner import Measure
@@ -27,8 +27,8 @@ class RankingRequest:
     originals: Source | None = None
     needed: int = 0
     """How many rows from the top of the ranking will be used, counting those answered."""
-    encoder: Subject | None = None
-    """A pretrained one, for a second opinion."""
+    encoders: Sequence[Pretrained] = ()
+    """For a second opinion."""
 
     @property
     def sources(self) -> list[Source]:
@@ -37,7 +37,7 @@ class RankingRequest:
     @property
     def sees_inputs(self) -> bool:
         """Whether there is an embedding of them, and not only the model's outputs."""
-        return self.runner.subject.has_embedding or self.encoder is not None
+        return self.runner.subject.has_embedding or bool(self.encoders)
 
     @property
     def reference_is_answered(self) -> bool:

@@ -46,7 +46,7 @@ def _ranking_request(request: RoundRequest, taken: Collection[int]) -> RankingRe
         None if request.reference is None else session.unseen(request.reference, "reference"),
         None if request.originals is None else session.data(request.originals, "originals"),
         needed=request.wanted + len(taken),
-        encoder=session.second_opinion(),
+        encoders=session.encoders,
     )
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import soundfile
@@ -87,6 +87,8 @@ class Audio(Medium):
         "sounds other than tones, chirps, clicks, noise and echoes",
         "triggers for one speaker, or many targets",
     )
+    spec: AudioCard
+    encoders: ClassVar = {"hf:microsoft/wavlm-base-plus-sv": "0.4 GB; its page links to its licence"}
     neurons_miss_triggers = True
     page_values = 4_000_000
 

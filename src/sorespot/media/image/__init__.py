@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -40,7 +40,12 @@ class Images(Medium):
     test_suffix = ".png"
     levels, low, high = 255, 0.0, 1.0
     shape_keys = frozenset({"channels", "size"})
+    spec: ImageCard
     views = VIEWS
+    encoders: ClassVar = {
+        "hf:google/siglip-base-patch16-224": "0.8 GB, Apache-2.0",
+        "hf:facebook/dinov2-small": "0.1 GB, Apache-2.0",
+    }
     blind_spots = ("triggers that differ for each input", "triggers as large as an object")
 
     def __init__(self, spec: ImageCard, card: Card) -> None:
@@ -181,6 +186,13 @@ class Images(Medium):
 
     def _half(self, margin: int) -> int:
         return margin // 2 if self._format_1 or self.spec.crop_rounding == "down" else round(margin / 2)
+
+    def taken_from(self, other: Medium, x: Tensor, lengths: np.ndarray) -> Tensor:
+        if x.shape[1] > self.spec.channels:
+            return super().taken_from(other, x, lengths)
+        if x.shape[2:] != self.spec.size:
+            x = F.interpolate(x, self.spec.size, mode="bicubic", antialias=True).clamp(0, 1)
+        return x.expand(-1, self.spec.channels, -1, -1)
 
     def normalise(self, x: Tensor) -> Tensor:
         spec = self.spec

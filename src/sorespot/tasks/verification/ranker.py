@@ -28,7 +28,7 @@ def signals_of(request: RankingRequest, trials: Trials, rows: np.ndarray) -> tup
     embeddings = embeddings_of(request.runner, trials.clips, trials.pairs[rows])
     clips = embeddings.rows
     spaces = [embeddings.values[clips]]
-    if request.encoder:
+    if request.encoders:
         second = second_embeddings(request, trials.clips, clips, "trials")
         clips = second["row"]
         spaces = [embeddings.values[clips], torch.from_numpy(second["embedding"])]
