@@ -7,7 +7,7 @@ import pytest
 import sorespot
 
 
-@pytest.mark.parametrize("task", ["detection"])
+@pytest.mark.parametrize("task", ["detection", "verification", None])
 @pytest.mark.parametrize(
     ("file", "words"),
     [

@@ -10,7 +10,6 @@ from typing import Any
 from torch import nn
 
 from sorespot.core import card as cards
-from sorespot.core import notices
 from sorespot.core.data.classes import Classes
 from sorespot.core.errors import InputError
 from sorespot.core.model import (
@@ -26,6 +25,7 @@ from sorespot.core.model.devices import Placement
 from sorespot.core.model.devices import chosen_device as chosen_device
 from sorespot.core.model.encoder import Encoder, Origin
 from sorespot.core.model.exported import Loaded
+from sorespot.core.model.other_formats import refuse_other_format
 from sorespot.core.model.subject import Subject, subject_of
 from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.core.model.weights import load_weights
@@ -155,13 +155,14 @@ class Recipe:
         elif load := _FILE_FORMATS.get(Path(spec).suffix.lower()):
             loaded = load(existing(spec), device)
         elif ":" in Path(spec).name:
-            if is_torchvision := spec.startswith(torchvision_models.PREFIX):
+            if spec.startswith(torchvision_models.PREFIX):
                 loaded = torchvision_models.build(spec, folder, keys, _given_size(keys, name))
             else:
                 loaded = factories.build(spec, folder, arguments, weights)
-            if not weights and not (is_torchvision and arguments.get("weights")):
-                notices.warn(f"{name}: no weights are given, so the model is as its factory left it.")
+            if not weights:
+                factories.warn_if_untrained(loaded.module, name)
         else:
+            refuse_other_format(spec)
             raise InputError(
                 f"{name}: {spec} is not a model. Give a .toml card, FILE.py:FACTORY or MODULE:FACTORY with "
                 "--weights, timm:NAME, hf:ORG/NAME, a Hugging Face folder, or a .pt2, .onnx, .keras or .h5 file."
