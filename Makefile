@@ -2,10 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 FLOORS ?= .venv-floors
 TIMM ?= .venv-timm
+TOOLS ?= .venv-tools
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet -c constraints.txt
 
-.PHONY: demo test test-all test-floors test-gpu test-timm lint bench bench-selection bench-faults bench-timed
+.PHONY: demo test test-all test-floors test-gpu test-timm test-labelling-tools lint bench bench-selection bench-faults bench-timed
 .SECONDARY:
 
 demo: $(VENV)/.demo
@@ -42,6 +43,14 @@ test-timm: $(TIMM)/.installed
 	$(TIMM)/bin/pytest -q tests/core/model/test_timm.py tests/tasks/detection/test_libraries.py
 	$(TIMM)/bin/pip install --quiet $$(grep -oE 'timm>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
 	$(TIMM)/bin/pytest -q tests/core/model/test_timm.py
+
+$(TOOLS)/.installed:
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet label-studio-sdk==2.1.6 datumaro==1.5.2
+	touch $@
+
+test-labelling-tools: $(VENV)/.dev $(TOOLS)/.installed
+	LABELLING_TOOLS=$(abspath $(TOOLS))/bin/python $(BIN)/pytest -q tests/tasks/test_labelling_tools.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -25,7 +25,7 @@ def loaded(path):
 def assert_upright_and_bare(folder, size):
     copies = list(Path(folder).iterdir())
     assert copies and all(Image.open(copy).size == size for copy in copies)
-    assert not any(b"SecretCamera" in copy.read_bytes() for copy in copies)
+    assert not any(b"Secret" in copy.read_bytes() for copy in copies)
 
 
 def test_prelabels_are_as_cvat_needs_them():

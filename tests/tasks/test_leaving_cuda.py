@@ -147,6 +147,14 @@ def test_a_model_and_its_encoder_may_be_on_two_devices(command, awkward, digits,
     assert result.summary["options"]["device"].startswith("cpu" if awkward == "model" else GPU)
 
 
+def test_predictions_follow_their_encoder(digits, few, on_the_gpu):
+    rows = [f"{row},{label},0.9" for row, label in enumerate(few[1])]
+    Path("answers.csv").write_text("\n".join(["id,predicted,confidence", *rows]))
+    encoder = WithAPlainTensor(nn.Sequential(nn.Flatten(), nn.Linear(784, 16)))
+    result = on_the_gpu("select", "predictions:answers.csv", few[0], encoder=encoder, budget=5)
+    assert list(reasons(result)) == ["the GPU for WithAPlainTensor"] and len(result.ids) == 5
+
+
 def test_init_writes_the_card_of_such_a_model(digits, few, on_the_gpu):
     code = "from torch import nn\n\nclass Net(nn.Linear):\n    def __init__(self):\n        super().__init__(784, 10)\n"
     code += "    def forward(self, x):\n        x.detach().numpy()\n        return super().forward(x.flatten(1))\n"

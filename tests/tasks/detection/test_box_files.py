@@ -264,3 +264,9 @@ def test_boxes_without_scores(blocks, photos):
 )
 def test_a_classifiers_table_is_not_taken_for_boxes(text):
     assert not holds_boxes(str(written("p.csv", text)))
+
+
+def test_a_cards_table_is_recognised_from_the_cards_folder(blocks):
+    table(blocks, "file,class,conf,x1,y1,x2,y2", "{stem}.png,{name},.9,{x},{y},{x2},{y2}", path="cards/p.csv")
+    card = written("cards/model.toml", 'model = "predictions:p.csv"')
+    assert sorespot.evaluate(card, blocks.labels).map == pytest.approx(1)

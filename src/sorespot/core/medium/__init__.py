@@ -231,5 +231,6 @@ def encoded(image: Image.Image, kind: str) -> bytes:
 
 def picture_uri(image: Image.Image, side: int = 224) -> str:
     image.thumbnail((side, side))
+    image.info.pop("comment", None)  # Pillow would write a JPEG's own into its copy
     kind = "png" if max(image.size) <= 64 else "jpeg"
     return f"data:image/{kind};base64,{base64.b64encode(encoded(image, kind)).decode()}"

@@ -22,7 +22,6 @@ from sorespot.core.model import (
     torchvision_models,
 )
 from sorespot.core.model.devices import Placement
-from sorespot.core.model.devices import chosen_device as chosen_device
 from sorespot.core.model.encoder import Encoder, Origin
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.other_formats import refuse_other_format

@@ -21,9 +21,10 @@ from sorespot.core.data.predictions import Known, Predictions, read_predictions
 from sorespot.core.data.source import RowNumbers
 from sorespot.core.data.tables import is_frame
 from sorespot.core.errors import InputError, UnsupportedError, first_few
+from sorespot.core.model.devices import chosen_device
 from sorespot.core.model.encoder import Capability, Encoder, Origin, Reduce, Traced
 from sorespot.core.model.layers import Edit, Layer
-from sorespot.core.model.loading import Recipe, chosen_device
+from sorespot.core.model.loading import Recipe
 from sorespot.core.model.pretrained import encoder_specs, load_encoder, viewing_spec
 from sorespot.core.model.subject import Subject
 from sorespot.core.stats.thresholds import shortest_between
@@ -218,6 +219,7 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
     viewer = Subject(_Blind(replace(origin, card=given.model_copy(update=plain))))
     if specs := encoder_specs(encoder, viewer.medium):
         viewer = load_encoder(viewing_spec(specs), viewer.medium, recipe.device)
+        origin = replace(origin, device=str(viewer.device))
     own: dict[str, Any] = {
         "task": given.task,
         "classes": tuple(predictions.classes),

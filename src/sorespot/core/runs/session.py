@@ -24,7 +24,7 @@ from sorespot.core.model import Recipe, Subject
 from sorespot.core.model.devices import chosen_device, is_out_of_memory, reason_for
 from sorespot.core.model.exactness import exact_on
 from sorespot.core.model.pretrained import encoder_specs, load_encoder, reads_texts, viewing_spec
-from sorespot.core.model.recorded import Recorded
+from sorespot.core.model.recorded import PREFIX, Recorded
 from sorespot.core.passes import Runner, precision
 from sorespot.core.predictor import Predictor
 from sorespot.core.runs import summary as summaries
@@ -241,7 +241,10 @@ def recipe_of(model: Any, common: Common) -> Recipe:
 def task_in(recipe: Recipe) -> Task:
     """The task that loads a model. A model with a head may turn out to have another, once it is loaded."""
     try:
-        return task_of(recipe.model, recipe.card_keys()[2])
+        _, path, keys = recipe.card_keys()
+        if path and str(keys.get("model")).lower().startswith(PREFIX):  # a card's file starts at the card
+            keys["model"] = PREFIX + str(path.parent / Path(keys["model"][len(PREFIX) :].strip()).expanduser())
+        return task_of(recipe.model, keys)
     except InputError:  # loading says what is wrong, or takes a model that has no card
         return any_task_named()
 

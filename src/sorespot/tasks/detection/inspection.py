@@ -18,6 +18,7 @@ from sorespot.features.check.inspection import CheckedData, Inspection
 from sorespot.features.init.drafting import Drafted
 from sorespot.tasks.detection import pictures
 from sorespot.tasks.detection.boxes import Boxes
+from sorespot.tasks.detection.chosen_classes import with_chosen_classes
 from sorespot.tasks.detection.data import Photos, open_photos
 from sorespot.tasks.detection.detections import Detections, DetectorRunner
 from sorespot.tasks.detection.doubts import LEAST_MAP50, class_order_message
@@ -134,7 +135,8 @@ class BoxDraft(Drafted):
     @classmethod
     def of(cls, recipe: Recipe, data: Any, seed: int, noticed: notices.Notices) -> Self:
         detector = load_detector(recipe)
-        trial = None if data is None else _Trial.of(ChunkRunner(detector, seed, cached=True), open_photos(data))
+        photos = None if data is None else with_chosen_classes(open_photos(data), detector)
+        trial = None if photos is None else _Trial.of(ChunkRunner(detector, seed, cached=True), photos)
         if not trial or not trial.matched:
             notices.skip("the card", "no labelled boxes were given, so it was not tried against any")
             return cls(detector, None, [])

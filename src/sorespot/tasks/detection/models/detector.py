@@ -117,7 +117,8 @@ class Detector(Predictor):
     @property
     def fingerprint(self) -> str:
         """Run folders store it, so it must not change between releases."""
-        settings = self.card.model_dump(include={"classes", "nms_iou", "boxes", "image"}, exclude_defaults=True)
+        keys = {"classes", "keep", "nms_iou", "boxes", "image"}
+        settings = self.card.model_dump(include=keys, exclude_defaults=True)
         return store.fingerprint(self.weights_fingerprint, sorted(settings.items()))
 
     def amended(self, keys: Mapping[str, Any]) -> Self:
