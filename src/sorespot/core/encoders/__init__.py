@@ -14,10 +14,12 @@ __all__ = ["Embedded", "Pretrained", "Reader", "encoders_of", "reader_among"]
 
 def encoders_of(specs: Sequence[Any], medium: Medium, device: object) -> list[Pretrained]:
     """For inputs of that medium. None is loaded until its work is not in the cache."""
-    return [
-        HubEncoder.of(name, medium, device) if (name := hub_name(spec)) else OwnEncoder(spec, medium, device)
-        for spec in specs
-    ]
+    return [spec if isinstance(spec, Pretrained) else _encoder_of(spec, medium, device) for spec in specs]
+
+
+def _encoder_of(spec: Any, medium: Medium, device: object) -> Pretrained:
+    name = hub_name(spec)
+    return HubEncoder.of(name, medium, device) if name else OwnEncoder(spec, medium, device)
 
 
 def reader_among(encoders: Sequence[Pretrained]) -> Reader | None:

@@ -109,10 +109,11 @@ class Reader(Pretrained):
     def read(self, texts: Sequence[str]) -> Tensor:
         """(texts, width) on the CPU. A picture's embedding times one of these is a logit. Each text is read once."""
         entry = f"{self.key} texts"
-        kept = store.recall(entry) or {"text": np.zeros(0, str)}
+        kept = (store.recall(entry) if self.key else None) or {"text": np.zeros(0, str)}
         known = dict(zip(kept["text"].tolist(), kept.get("values", ())))
         if new := [text for text in dict.fromkeys(texts) if text not in known]:
             known |= dict(zip(new, self._read(new).numpy()))
+        if new and self.key:
             latest = list(known)[-_MOST_KEPT_TEXTS:]
             store.remember(entry, {"text": np.array(latest), "values": np.stack([known[text] for text in latest])})
         return torch.from_numpy(np.stack([known[text] for text in texts]))
