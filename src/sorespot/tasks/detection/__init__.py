@@ -27,7 +27,7 @@ from sorespot.tasks.detection.scorecard import BoxScorecard
 _NOT_YET = "is not available for a detector."
 _NO_NEURONS = f"{_NOT_YET} It reads the neurons behind one answer, and a photo has many."
 _REFUSED_OPTIONS = (
-    "--audit", "--cost", "--encoder", "--eps", "--far", "--method", "--snr", "--target-prior", "--trials",
+    "--audit", "--cost", "--eps", "--far", "--method", "--snr", "--target-prior", "--trials",
 )  # fmt: skip
 _REFUSED_METHODS = ("datis", "dsa", "mdsa")
 
