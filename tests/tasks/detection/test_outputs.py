@@ -194,3 +194,21 @@ def test_a_detector_without_metadata_is_scored_on_a_data_yaml(blocks):
         written(f"d/labels/val/{row:03}.txt", blocks.yolo_lines(row))
     data = written("d/data.yaml", f"val: images/val\nnames: {NAMES}")
     assert sorespot.evaluate("model.onnx", data).map == pytest.approx(1)
+
+
+def test_yolox_is_padded_at_the_right_and_bottom():
+    assert_both_boxes(detected(saved(EXPORTS["yolox"]), size=(SIDE, SIDE - 16)))
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "expected"),
+    [
+        ("yolox", {}, (255, "bgr")),
+        ("yolox", {"channel_order": "rgb"}, (255, "rgb")),
+        ("yolox", {"mean": 0.45, "std": 0.22}, (1, "rgb")),
+        ("nms, as many rows as a raw table is wide", {}, (1, "rgb")),
+    ],
+)
+def test_yolox_gets_its_own_pixels_unless_the_card_says_otherwise(name, stated, expected):
+    image = load_detector(Recipe(saved(EXPORTS[name]), {"image": stated})).card.image
+    assert (image.scale, image.channel_order) == expected

@@ -4,6 +4,7 @@ import numpy as np
 
 _PYRAMIDS = ((8, 16, 32), (8, 16, 32, 64))
 _STRIDES = (*_PYRAMIDS, (8,), (16,), (32,))
+_BOX_AND_OBJECTNESS = 5
 _LARGEST_OFFSET = 20  # in cells, or as the logarithm of a size
 _LEAST_RISE = 0.25
 """From the left cells to the right ones, real centres rise by half the width: by 0.5 even as shares."""
@@ -33,3 +34,7 @@ def yolox_boxes(rows: np.ndarray, size: tuple[int, int]) -> np.ndarray | None:
     if cells is None or rows[:, 4:].min() < 0 or rows[:, 4:].max() > 1:
         return None
     return np.asarray(np.hstack([rows[:, :2] + cells[:, :2], np.exp(rows[:, 2:4])]) * cells[:, 2:])
+
+
+def are_yolox_rows(rows: np.ndarray, size: tuple[int, int]) -> bool:
+    return rows.shape[1] > _BOX_AND_OBJECTNESS and lacks_places(rows, size) and yolox_boxes(rows, size) is not None

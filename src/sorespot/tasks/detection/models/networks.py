@@ -22,20 +22,23 @@ from sorespot.tasks.detection.card import Picture
 from sorespot.tasks.detection.models.detector import Origin, Runnable
 from sorespot.tasks.detection.models.formats import is_torchvisions
 from sorespot.tasks.detection.models.graphs import DetectorGraph
+from sorespot.tasks.detection.models.grids import are_yolox_rows
 from sorespot.tasks.detection.models.layouts import Answer, Outputs
 from sorespot.tasks.detection.models.outputs import boxes_in, by_photo
 
 _PADDING = 114 / 255  # the grey that YOLO models are trained with
+_YOLOX_PIXELS = {"scale": 255.0, "channel_order": "bgr"}
 _SAME_OUTPUT = 1e-3  # relative and absolute
 
 
-def fitted(picture: Image.Image, spec: Picture) -> tuple[Tensor, np.ndarray, np.ndarray]:
+def fitted(picture: Image.Image, spec: Picture, is_centred: bool = True) -> tuple[Tensor, np.ndarray, np.ndarray]:
     """The model's input; and the factor and the offset that take a point of the picture into it."""
     pixels = np.atleast_3d(np.array(picture.convert("L") if spec.channels == 1 else picture))
     x, own = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255, np.array(picture.size)
     whole = np.array(spec.size[::-1]) if spec.size else own
     sides = whole if spec.fitting == "stretch" else (own * (whole / own).min()).round().clip(1).astype(int)
-    (left, top), (right, bottom) = ((whole - sides) // 2).tolist(), ((whole - sides + 1) // 2).tolist()
+    left, top = ((whole - sides) // 2).tolist() if is_centred else (0, 0)
+    right, bottom = (whole - sides - (left, top)).tolist()
     # Without antialiasing, as OpenCV resizes for these models in training and in use.
     x = F.pad(F.interpolate(x, sides[::-1].tolist(), mode="bilinear"), (left, right, top, bottom), value=_PADDING)
     x = (x * spec.scale - torch.tensor(spec.mean).view(-1, 1, 1)) / torch.tensor(spec.std).view(-1, 1, 1)
@@ -46,6 +49,8 @@ class Network(Runnable):
     usual_layout = "xyxy"
 
     _is_rt_detr = False
+    _is_centred = True
+    """Otherwise a photo lies in the top left corner of its padding."""
     _takes_batches: bool | None = None
     """Known once it has been given one."""
 
@@ -95,7 +100,7 @@ class Network(Runnable):
     def _detect(self, pictures: Sequence[Image.Image]) -> list[Boxes | None]:
         """Only inputs of one shape share a batch, as padding would change a photo's boxes."""
         spec = self.card.image
-        fits = [fitted(picture, spec) for picture in pictures]
+        fits = [fitted(picture, spec, self._is_centred) for picture in pictures]
         shapes = groupby((x for x, _, _ in fits), Tensor.size)
         outputs = [one for _, inputs in shapes for one in self._of_one_shape(list(inputs))]
         found = []
@@ -120,6 +125,24 @@ class OnnxDetector(Network):
         sides = graph.feed.sides
         if len(sides) == 4 and sides[0] and not origin.batch_size:
             self._batch_size = sides[0]
+        if self._is_yolox():
+            self._feed_as_yolox()
+
+    def _is_yolox(self) -> bool:
+        """Its exports have no metadata, and are known by their offsets from a grid."""
+        size = self.card.image.size
+        if not size or len(self._session.get_outputs()) != 1:
+            return False
+        (values,) = self._alone(fitted(Image.new("RGB", size[::-1]), self.card.image)[0]).values()
+        return values.ndim == 3 and are_yolox_rows(values[0], size[::-1])
+
+    def _feed_as_yolox(self) -> None:
+        """As it is trained. A card with a mean or a std is of its first release, which took normalised RGB."""
+        self._is_centred = False
+        stated = self.card.image.model_fields_set
+        if not stated & {"mean", "std"}:
+            unstated = {key: value for key, value in _YOLOX_PIXELS.items() if key not in stated}
+            self.card = self.card.amended({"image": unstated})
 
     def _outputs(self, x: Tensor) -> list[Outputs]:
         # A graph may take one size of batch only, or a photo without a batch.
