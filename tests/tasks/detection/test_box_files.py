@@ -270,3 +270,39 @@ def test_a_cards_table_is_recognised_from_the_cards_folder(blocks):
     table(blocks, "file,class,conf,x1,y1,x2,y2", "{stem}.png,{name},.9,{x},{y},{x2},{y2}", path="cards/p.csv")
     card = written("cards/model.toml", 'model = "predictions:p.csv"')
     assert sorespot.evaluate(card, blocks.labels).map == pytest.approx(1)
+
+
+def test_a_column_that_may_be_the_class_is_not_passed_over(blocks, photos):
+    line = "{stem}.png,{name},{x},{y},{x2},{y2}"
+    with pytest.raises(InputError, match=r'"cell_type" \(green, red\) may be the class'):
+        open_photos(table(blocks, "file,cell_type,xmin,ymin,xmax,ymax", line))
+    ids = table(blocks, "file,box_name,xmin,ymin,xmax,ymax", line.replace("{name}", "{name}{stem}"))
+    assert len(open_photos(ids).truth) == 108
+
+
+@pytest.mark.parametrize("as_labels", [False, True])
+def test_labels_without_classes_are_refused_for_a_model_with_several(blocks, photos, as_labels):
+    labels = table(blocks, "file,xmin,ymin,xmax,ymax", "{stem}.png,{x},{y},{x2},{y2}")
+    data = {"data": "d/images", "labels": labels} if as_labels else {"data": labels}
+    with pytest.raises(InputError, match=r"its boxes have no class, and .* has several"):
+        sorespot.evaluate(blocks.model, **data)
+
+
+def test_a_text_file_may_have_the_score_before_the_box():
+    boxes = [[0.2, 0.5, 0.1, 0.2], [0.3, 0.6, 0.2, 0.2], [0.7, 0.4, 0.2, 0.3]]
+    scores = [0.95, 0.9, 0.02]
+    for form in ("0 {score} {box}\n", "0 {box} {score}\n"):
+        lines = [form.format(score=score, box=" ".join(map(str, box))) for box, score in zip(boxes, scores)]
+        found = read_stored(written("found/001.txt", "".join(lines)).parent).boxes
+        assert (found.xywh.tolist(), found.score.tolist()) == (boxes, scores)
+
+
+@pytest.mark.parametrize(
+    ("label", "found"), [("0.25,0.25,0.5,0.5", "32,16,64,32"), ("32,16,64,32", "0.25,0.25,0.5,0.5")]
+)
+def test_shares_and_pixels_are_not_compared_without_any_photo(label, found):
+    header = "file,class,xmin,ymin,xmax,ymax"
+    labels = written("d/labels.csv", f"{header}\ngone.png,red,{label}")
+    results = written("results.csv", f"{header},score\ngone.png,red,{found},0.9")
+    with pytest.raises(InputError, match=r"none of its inputs can be used\. gone\.png"):
+        sorespot.evaluate(f"predictions:{results}", labels)

@@ -237,3 +237,46 @@ def test_voc_without_a_held_out_part_is_refused_unless_a_list_is_given():
     voc("d/VOC2012", train="ab", val="cd")
     with pytest.raises(InputError, match="several data sets"):
         open_photos("d")
+
+
+@pytest.mark.parametrize("data", ["d/data.yaml", "d/images/val"])
+def test_nc_bounds_the_classes_where_none_is_named(data):
+    counted = "val: images/val\nnc: 2\n"
+    yolo(counted, "1 0.5 0.25 0.2 0.1")
+    assert opened(data)[1].truth.label.tolist() == [1, 1]
+    yolo(counted, "2 0.5 0.25 0.2 0.1")
+    with pytest.raises(InputError, match=r"has the class 2, but data\.yaml counts 2 classes"):
+        open_photos(data)
+
+
+def test_a_parts_folder_has_the_names_of_the_data_yaml_that_lists_it():
+    layout = "d/datasets/tins/{part}/{kind}"
+    yolo("train: datasets/tins/train/images\nval: datasets/tins/val/images\nnames: [tin]", layout=layout)
+    assert opened("d/datasets/tins/train")[1].names == ["tin"]
+    shutil.copytree("d/datasets/tins", "d/datasets/jars")
+    assert opened("d/datasets/jars/train")[1].names is None
+
+
+def test_darknets_data_file_gives_the_held_out_list_and_the_names():
+    yolo("tin\n", layout="data/img", file="data/tins.names")
+    written("data/first.txt", "data/img/train0.png\ndata/img/train1.png")
+    written("data/second.txt", "data/img/val0.png\ndata/img/val1.png")
+    keys = "classes= 1\ntrain  = data/first.txt\nvalid  = data/second.txt\nnames = data/tins.names\nbackup = backup/"
+    files, photos, _ = opened(written("data/obj.data", keys))
+    assert (files, photos.names) == (HELD_OUT, ["tin"])
+    np.testing.assert_allclose(photos.truth.xywh, [IN_PIXELS] * 2)
+
+
+@pytest.mark.parametrize("layout", ["d/{kind}/{part}", "d/{part}/{kind}"])
+def test_results_of_another_part_are_refused_with_its_folder(layout):
+    val, train = (Path(layout.format(kind="images", part=part)).absolute() for part in ("val", "train"))
+    data = yolo(f"val: {val}\nnames: [tin]", layout=layout)
+
+    def refusal(stem):
+        results = written("results.json", [{"image_id": stem, "category_id": 0, "bbox": IN_PIXELS, "score": 0.9}])
+        with pytest.raises(InputError) as caught:
+            sorespot.evaluate(f"predictions:{results}", data)
+        return str(caught.value)
+
+    assert f"lie in {train}," in refusal("train0")
+    assert "Use the same image ids" in refusal("elsewhere")

@@ -152,6 +152,7 @@ def _read_export(photos: Photos, path: Path) -> None:
     # Some tools resize what they export.
     boxes = boxes.moved(np.where((own > 0) & (theirs > 0), own / np.maximum(theirs, 1), 1))
     boxes = replace(boxes, photo=rows[boxes.photo]).ordered()
+    photos.has_classes &= listing.has_classes or not len(boxes)
     photos.relabel(rows[rows >= 0], _with_own_kinds(boxes, photos.truth))
     photos.labelling_orders = [*photos.labelling_orders, rows[rows >= 0], *_order_asked(photos, export)]
 

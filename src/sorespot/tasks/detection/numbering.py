@@ -106,6 +106,14 @@ def _chosen(detector: Detector, found: Boxes, photos: Photos, names: Sequence[st
     return readings[used]
 
 
+def _refuse_classless(detector: Detector, found: Boxes, photos: Photos) -> None:
+    """Nothing shows which of several classes such labels are of."""
+    if photos.truth and not photos.has_classes and len(np.unique(found.label)) > 1:
+        raise InputError(
+            f"{photos.name}: its boxes have no class, and {detector.name} has several. Add a column class."
+        )
+
+
 def class_names(photos: Photos, *detectors: Detector) -> Sequence[str] | None:
     """The data's come first. Where it does not list its classes, the models' others follow."""
     names = list(photos.names or ())
@@ -129,6 +137,7 @@ class Numbering:
 
     @classmethod
     def of(cls, detector: Detector, found: Boxes, photos: Photos, given: Sequence[str] | None = None) -> "Numbering":
+        _refuse_classless(detector, found, photos)
         highest = max(int(boxes.label.max(initial=0)) for boxes in (found, photos.truth or found))
         if not (names := given or class_names(photos, detector)):
             names = list(map(str, range(min(highest, _MOST_CLASSES) + 1)))

@@ -31,7 +31,7 @@ from sorespot.tasks.detection.data.photos import Listing, Photos, reading, unlab
 from sorespot.tasks.detection.data.table_labels import read_table_labels
 from sorespot.tasks.detection.data.voc import read_voc, read_voc_part
 from sorespot.tasks.detection.data.yolo import is_yolo, read_yolo, read_yolo_folder, read_yolo_without_photos
-from sorespot.tasks.detection.data.yolo_config import config_in, is_yaml
+from sorespot.tasks.detection.data.yolo_config import config_in, is_darknets, is_yaml
 
 __all__ = ["Photos", "has_boxes", "open_photos", "read_listing"]
 
@@ -129,7 +129,7 @@ def _in_file(path: Path, role: str) -> Listing:
     suffix = path.suffix.lower()
     if suffix == ".json":
         return _read_json(path)
-    if is_yaml(path.name):
+    if is_yaml(path.name) or is_darknets(path.name):
         return read_yolo(path)
     if suffix == ".txt" and "ImageSets" in path.absolute().parts:
         return read_voc_part(path)

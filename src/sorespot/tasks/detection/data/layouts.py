@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from math import ceil
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _SLACK = 0.02  # the share of a photo's side by which a box may reach past it
 _CLEAR_FACTOR = 3
 _CLEAR_LEAD = 3  # boxes
 _CLEAR_SHARE = 0.25  # of the boxes, where that is fewer
+Reading = TypeVar("Reading")
 
 
 def box_around(points: object) -> list[float]:
@@ -33,7 +35,7 @@ def _misplaced(boxes: Boxes, sizes: np.ndarray) -> int:
     return int((is_before | is_beyond | (boxes.xywh[:, 2:] < 0)).any(1).sum())
 
 
-def possible_layouts(readings: Mapping[Layout, Boxes], sizes: np.ndarray) -> list[Layout]:
+def possible_layouts(readings: Mapping[Reading, Boxes], sizes: np.ndarray) -> list[Reading]:
     """Those that do not misplace clearly more boxes than another does."""
     misplaced = {layout: _misplaced(boxes, sizes) for layout, boxes in readings.items()}
     size = len(next(iter(readings.values())))

@@ -53,6 +53,8 @@ class Listing:
     """In a suite: which labelled boxes are its tests."""
     lists_its_classes: bool = True
     """Otherwise its `names` are only those that occur, and a box of any other class is false."""
+    has_classes: bool = True
+    """Otherwise all its boxes are of one class, which it does not name."""
     layouts: Sequence[Layout] = ("xywh",)
     """What the four numbers of its boxes may mean."""
     label_files: Sequence[Path] = ()
@@ -217,6 +219,7 @@ class Photos(FileSource):
         self.label_files = listing.label_files
         self.names = listing.names
         self.lists_its_classes = listing.lists_its_classes
+        self.has_classes = listing.has_classes
         self.image_ids = listing.image_ids
         self.category_ids = listing.category_ids
         self.sizes, self.turns = _frames(listing, self)

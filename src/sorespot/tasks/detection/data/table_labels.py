@@ -7,7 +7,7 @@ import numpy as np
 from sorespot.core import notices
 from sorespot.core.data.files import is_split
 from sorespot.core.data.tables import Table
-from sorespot.core.data.values import as_mark
+from sorespot.core.data.values import as_mark, as_number
 from sorespot.core.errors import InputError, first_few
 from sorespot.tasks.detection.boxes import CROWD, DIFFICULT, OBJECT, Boxes
 from sorespot.tasks.detection.data.box_table import BoxRows, box_rows, class_numbers, numbers_in
@@ -16,6 +16,7 @@ from sorespot.tasks.detection.data.photos import LARGEST_SHARE, Listing, files_n
 _PHOTO_SIZES = (("image_width", "image_height"), ("img_width", "img_height"), ("width", "height"))
 _KINDS = {"difficult": DIFFICULT, "iscrowd": CROWD, "is_crowd": CROWD, "isgroupof": CROWD}
 _SPLIT_HEADINGS = ("split", "set", "subset", "partition")
+_MOST_DISTINCT = 0.5  # words for each box, in a column of classes and not of ids
 
 
 def _of_each_photo(rows: BoxRows, values: np.ndarray) -> np.ndarray | None:
@@ -55,6 +56,18 @@ def _refuse_several_splits(table: Table) -> None:
         raise InputError(f"{table.path}: holds several parts ({first_few(parts, 3)}). Keep the rows of one of them.")
 
 
+def _refuse_unread_classes(rows: BoxRows) -> None:
+    """Of a table without a known heading for them. Words that recur, and differ within a photo, may be its classes."""
+    for heading, cells in rows.table.columns.items():
+        words = {cells[at] for at in rows.places if cells[at] and as_number(cells[at]) is None}
+        do_recur = 1 < len(words) <= _MOST_DISTINCT * len(rows.places)
+        if heading not in {*rows.used, *_KINDS} and do_recur and _of_each_photo(rows, np.array(cells)) is None:
+            raise InputError(
+                f'{rows.table.path}: has no column class, but its "{heading}" ({first_few(sorted(words), 3)}) may be '
+                "the class of each box. If so, head it class; if not, add a column class."
+            )
+
+
 def _classes(rows: BoxRows) -> tuple[list[int], list[str] | None]:
     """Each box's number, and the names, if the table has any."""
     numbers = [0] * len(rows.places) if rows.classes is None else class_numbers(rows.classes)
@@ -73,6 +86,8 @@ def read_table_labels(table: Table) -> Listing:
     if not rows.photos:
         raise InputError(f"{table.path}: has no rows. Add one for each box.")
     _refuse_several_splits(table)
+    if rows.classes is None:
+        _refuse_unread_classes(rows)
     labels, names = _classes(rows)
     truth = Boxes.of(rows.photo_of_row[rows.places], labels, rows.numbers)
     return Listing(
@@ -84,6 +99,7 @@ def read_table_labels(table: Table) -> Listing:
         is_relative=bool(len(truth)) and np.abs(rows.numbers).max() <= LARGEST_SHARE,
         metadata=_facts(rows),
         lists_its_classes=False,
+        has_classes=rows.classes is not None,
         layouts=rows.layouts,
         label_files=[table.path],
     )

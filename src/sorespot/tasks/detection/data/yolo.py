@@ -20,7 +20,7 @@ from sorespot.tasks.detection.data.yolo_config import (
     config_near,
     read_config,
 )
-from sorespot.tasks.detection.data.yolo_parts import held_out_photos, listed_photos
+from sorespot.tasks.detection.data.yolo_parts import config_listing, held_out_photos, listed_photos
 
 _LARGEST_SHARE = 2  # beyond it, a number is in pixels
 _CLASS_AND_BOX = 5
@@ -97,11 +97,14 @@ def _refuse_unstated_keypoints(lines: Sequence[_Line]) -> None:
     raise InputError(f"{lines[0].where}: seems to be a box with keypoints. Say so in a data.yaml: kpt_shape: {shape}")
 
 
-def _check_classes(lines: Sequence[_Line], names: Sequence[str] | None) -> None:
+def _check_classes(lines: Sequence[_Line], config: Config | None) -> None:
     last = max(lines, key=lambda line: line.label)
-    if names and last.label >= len(names):
+    names = config.names if config else None
+    size = len(names) if names else config.class_count if config else None
+    if config and size is not None and last.label >= size:
+        stated = f"{size} are named" if names else f"{config.file.name} counts {count(size, 'class', 'classes')}"
         raise InputError(
-            f"{last.where}: has the class {last.label}, but {len(names)} are named. "
+            f"{last.where}: has the class {last.label}, but {stated}. "
             "Their numbers start at 0; check whether yours start at 1."
         )
     if not names and last.label - len({line.label for line in lines}) > MOST_UNUSED_NUMBERS:
@@ -158,7 +161,7 @@ def _with_labels(
         )
     if not lines:
         return Listing(ids, files, None, names, is_relative=True)
-    _check_classes(lines, names)
+    _check_classes(lines, config)
     if not names:
         notices.skip(
             "names of the labels' classes",
@@ -185,7 +188,7 @@ def read_yolo_folder(folder: Path, images: Sequence[str]) -> Listing:
         refuse_several_splits(folder, images)
         files = [folder / name for name in images]
     label = next(filter(None, map(_label_file, files)), None)
-    return _listing(folder, files, config_near(folder, label and label.parent))
+    return _listing(folder, files, config_near(folder, label and label.parent) or config_listing(folder))
 
 
 def read_yolo_without_photos(folder: Path, texts: Sequence[str]) -> Listing | None:

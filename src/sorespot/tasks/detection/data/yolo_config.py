@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
@@ -33,24 +33,53 @@ class Config:
     """Its `path`."""
     keypoint_values: int | None = None
     """How many numbers follow each box, by its `kpt_shape`."""
+    class_count: int | None = None
+    """Its `nc`, or Darknet's `classes`."""
+
+
+def _names_in(file: Path) -> list[str] | None:
+    return [line.strip() for line in read_text(file).splitlines() if line.strip()] or None
+
+
+def _read_darknet(file: Path) -> Config:
+    """Its paths start where Darknet was run, which is seldom the file's own folder."""
+    lines = (line.partition("=") for line in read_text(file).splitlines())
+    keys = {key.strip(): value.strip() for key, _, value in lines if value.strip()}
+    stated = PurePosixPath(keys.get("names", "").replace("\\", "/"))
+    places = (file.parent / stated, file.absolute().parent.parent / stated, file.parent / stated.name)
+    naming = next(filter(Path.is_file, places), None)
+    parts: dict[str, list[str]] = {key: [keys[key]] for key in ("valid", "train") if key in keys}
+    if not parts:
+        raise InputError(f"{file}: is not Darknet's .data file, which has a line such as: valid = data/valid.txt")
+    with reading(file, "Darknet's .data file"):
+        return Config(
+            file, _names_in(naming) if naming else None, parts, class_count=int(keys.get("classes", 0)) or None
+        )
 
 
 def read_config(file: Path) -> Config:
+    if is_darknets(file.name):
+        return _read_darknet(file)
     if not is_yaml(file.name):
-        return Config(file, [line.strip() for line in read_text(file).splitlines() if line.strip()] or None, {})
+        return Config(file, _names_in(file), {})
     with reading(file, "a YOLO data.yaml"):
         keys = _keys(file, yaml.SafeLoader)
         parts = {key: _texts(keys[key], key) for key in (*VALIDATION_KEYS, "test", "train") if key in keys}
         names = _names(_keys(file, yaml.BaseLoader).get("names"), file)  # as text, or a class "no" would be False
-        if names and keys.get("nc") is not None and int(keys["nc"]) != len(names):
+        class_count = None if keys.get("nc") is None else int(keys["nc"])
+        if names and class_count not in (None, len(names)):
             raise InputError(f"{file}: has {len(names)} names, but nc is {keys['nc']}. Mend one of them.")
         keypoints, values_each = keys.get("kpt_shape") or (0, 0)
         root = "".join(_texts(keys.get("path"), "path"))
-        return Config(file, names, parts, root, int(keypoints) * int(values_each) or None)
+        return Config(file, names, parts, root, int(keypoints) * int(values_each) or None, class_count)
 
 
 def is_yaml(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml"))
+
+
+def is_darknets(name: str) -> bool:
+    return name.lower().endswith(".data")
 
 
 def _keys(file: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader]) -> dict[str, Any]:
@@ -117,11 +146,14 @@ def _naming_files(folder: Path, labels: Path | None) -> Iterator[list[Path]]:
 
 
 def config_near(folder: Path, labels: Path | None) -> Config | None:
-    """The nearest file that names the classes of a folder of photos, whose text files are in `labels`."""
+    """The nearest file that names, or else counts, the classes of a folder whose text files are in `labels`."""
+    counting = []
     for files in _naming_files(folder, labels):
-        configs = [config for config in map(read_config, files) if config.names or config.keypoint_values]
+        found = list(map(read_config, files))
+        counting += [config for config in found if config.class_count]
+        configs = [config for config in found if config.names or config.keypoint_values]
         if other := next((config for config in configs if config.names != configs[0].names), None):
             raise InputError(f"{configs[0].file} and {other.file.name} name different classes. Move one away.")
         if configs:
             return max(configs, key=lambda config: bool(config.keypoint_values))
-    return None
+    return next(iter(counting), None)

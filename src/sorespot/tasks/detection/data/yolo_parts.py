@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import platformdirs
@@ -13,10 +14,11 @@ from sorespot.core.data.files import is_split, list_files
 from sorespot.core.data.tables import read_text
 from sorespot.core.errors import InputError
 from sorespot.media.image import Images
-from sorespot.tasks.detection.data.yolo_config import VALIDATION_KEYS, Config
+from sorespot.tasks.detection.data.yolo_config import VALIDATION_KEYS, Config, config_in, is_darknets
 
 _SPLIT_WITHIN = 2
 """A path's last folders, of which one may say which part it is: valid/images, or images/val."""
+_MOST_LEVELS = 6  # from a part's folder up to its data.yaml
 
 
 def _posix(text: str) -> PurePosixPath:
@@ -87,9 +89,22 @@ def _as_moved(entry: str, config: Config) -> Path | None:
     return None
 
 
+def _holds_any(place: Path, entries: Iterable[str], config: Config) -> bool:
+    found = (_as_stated(entry, config) or _as_moved(entry, config) for entry in entries)
+    return any(one and one.resolve().is_relative_to(place.resolve()) for one in found)
+
+
 def _holds_training_photos(place: Path, config: Config) -> bool:
-    training = (_as_stated(entry, config) or _as_moved(entry, config) for entry in config.parts.get("train", ()))
-    return any(one and one.resolve().is_relative_to(place.resolve()) for one in training)
+    return _holds_any(place, config.parts.get("train", ()), config)
+
+
+def config_listing(folder: Path) -> Config | None:
+    """The data.yaml above a folder that has it as one of its parts."""
+    for place in folder.parents[:_MOST_LEVELS]:
+        with suppress(InputError, OSError):  # a file up there may be anything
+            if (config := config_in(place)) and _holds_any(folder, chain(*config.parts.values()), config):
+                return config
+    return None
 
 
 def _place(key: str, entry: str, config: Config) -> Path:
@@ -105,8 +120,9 @@ def _place(key: str, entry: str, config: Config) -> Path:
 def _held_out_key(config: Config) -> str:
     key = next((key for key in VALIDATION_KEYS if key in config.parts), "test")
     if not config.parts.get(key):
+        line = "valid = data/valid.txt" if is_darknets(config.file.name) else "val: images/val"
         raise InputError(
-            f"{config.file}: names no held-out photos under val. Add a line such as: val: images/val. "
+            f"{config.file}: names no held-out photos under val. Add a line such as: {line}. "
             "To test on another part, give that part's folder."
         )
     return key

@@ -17,7 +17,7 @@ from sorespot.tasks.detection.data.layouts import MEANINGS, possible_layouts, tw
 from sorespot.tasks.detection.data.photos import LARGEST_SHARE, turned
 from sorespot.tasks.detection.models.detector import Detector, Origin
 from sorespot.tasks.detection.models.predictions import read_stored
-from sorespot.tasks.detection.models.predictions.photo_rows import photo_rows
+from sorespot.tasks.detection.models.predictions.photo_rows import part_holding, photo_rows
 from sorespot.tasks.detection.unfinished import unfinished_run
 
 _CLEAR_FACTOR = 2  # by which the boxes must meet more labels in one layout than in another
@@ -71,16 +71,26 @@ class RecordedDetector(Detector):
     def names(self) -> Sequence[str] | None:
         return self.stored.names or self.card.classes
 
+    def _of_other_photos(self, photos: Photos) -> InputError:
+        names = [file or sample for sample, file in self.stored.keys]
+        its_photos = f"its photos ({first_few(names, 2)})"
+        if folder := part_holding(names, photos):
+            return InputError(
+                f"{self.name}: {its_photos} lie in {folder}, and are not of the part that is read from {photos.name}. "
+                "Give their part as the data, or the predictions for this one."
+            )
+        return InputError(
+            f'{self.name}: none of {its_photos} is in {photos.name}, which has "{photos.ids[0]}". '
+            "Use the same image ids or file names."
+        )
+
     def _claimed(self, photos: Photos) -> np.ndarray:
         """Each key's row. Two sets of data may use one id for different photos, so the first to ask keeps it."""
         if photos in self._claims:
             return self._claims[photos]
         rows, keys = photo_rows(self.stored.keys, photos), self.stored.keys
         if keys and (rows < 0).all():
-            raise InputError(
-                f"{self.name}: none of its photos ({first_few([file or sample for sample, file in keys], 2)}) is in "
-                f'{photos.name}, which has "{photos.ids[0]}". Use the same image ids or file names.'
-            )
+            raise self._of_other_photos(photos)
         for other, taken in self._claims.items():
             for row, theirs in zip(rows.tolist(), taken.tolist()):
                 if min(row, theirs) >= 0 and Path(photos.ids[row]).name != Path(other.ids[theirs]).name:
@@ -183,7 +193,9 @@ class RecordedDetector(Detector):
             self._check_classless(photos)
         if self.stored.order:
             self._settle("order", self.stored.order, "its PredictionStrings")
-        if not self._are_shares and photos.is_relative:  # without a photo's size, its labels cannot be put in pixels
+        if self._are_shares != photos.is_relative:  # only a photo's size relates shares to pixels
+            if not photos.sizes.all(1).any():
+                raise photos.nothing_readable()
             rows = rows[photos.sizes[rows].all(1)]
         rows = np.setdiff1d(rows, self._never_run(photos))
         self._answered[photos] = np.union1d(self._answered.get(photos, rows), rows)

@@ -6,9 +6,11 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from sorespot.core.data.files import is_split
 from sorespot.core.data.ids import Names
 from sorespot.core.data.prediction_rows import is_of_other_data
 from sorespot.core.errors import InputError
+from sorespot.media.image import Images
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.data.coco import id_text
 from sorespot.tasks.detection.models.predictions.stored import Key
@@ -48,3 +50,23 @@ def _without_other_parts(rows: np.ndarray, files: Sequence[str], photos: Photos,
         if is_of_other_data(folder, {rows[at]: files[at] for at in places}, photos):
             rows[places] = -1
     return rows
+
+
+def _folders_of_parts(own: Path) -> list[Path]:
+    """A folder of photos, and its like for each other part: test/images for val/images."""
+    part = next((folder for folder in (own, own.parent) if is_split(folder.name)), None)
+    if part is None:
+        return [own]
+    return [other / own.relative_to(part) for other in sorted(part.parent.glob("*")) if is_split(other.name)]
+
+
+def part_holding(names: Sequence[str], photos: Photos) -> Path | None:
+    """The folder of the same data set in which all those photos lie, if there is one."""
+    wanted = {PurePosixPath(name.replace("\\", "/")).name for name in names}
+    own = photos.file(0).parent
+    listed = {photos.file(row) for row in range(len(photos))}
+    for folder in _folders_of_parts(own):
+        others = [file for file in folder.glob("*") if file not in listed and file.suffix.lower() in Images.suffixes]
+        if wanted <= {name for file in others for name in (file.name, file.stem)}:
+            return folder
+    return None

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from sorespot.core import notices
 from sorespot.core.errors import InputError
-from sorespot.tasks.detection.boxes import Boxes
-from sorespot.tasks.detection.data.layouts import box_around
+from sorespot.tasks.detection.boxes import Boxes, as_xywh
+from sorespot.tasks.detection.data.layouts import box_around, possible_layouts
 from sorespot.tasks.detection.data.yolo import KEYPOINT_REACH, is_box_with_points, lines_of
 from sorespot.tasks.detection.models.predictions.stored import Stored, have_scores
 
@@ -33,6 +34,19 @@ def _without_track_ids(lines: Sequence[Values], folder: Path) -> list[Values]:
             "With Ultralytics, set save_conf=True; or divide percent by 100."
         )
     return [line[:-1] if track else line for line, track in zip(lines, ids)]
+
+
+def _with_scores_last(lines: list[Values], folder: Path) -> list[Values]:
+    """Other tools write the score before the box. Read as a centre, it puts the boxes over their photos' edges."""
+    if {len(line) for line in lines} != {_BOX + 1}:
+        return lines
+    table = np.array(lines)
+    numbers = {"last": table[:, :-1], "first": table[:, 1:]}
+    readings = {place: Boxes.of(0, 0, as_xywh(boxes, "cxcywh")) for place, boxes in numbers.items()}
+    if "last" in possible_layouts(readings, np.ones((1, 2))):
+        return lines
+    notices.warn(f"{folder}: its lines are read as class, score and box, which keeps the boxes inside their photos.")
+    return [[*box, score] for score, *box in lines]
 
 
 def _are_turned_boxes(table: np.ndarray) -> bool:
@@ -82,6 +96,7 @@ def _box_and_score(line: Values, keypoint_values: int, where: str) -> tuple[Valu
 def read_text_files(folder: Path, files: Sequence[str]) -> Stored:
     found = [(place, where, values) for place, name in enumerate(files) for where, values in lines_of(folder / name)]
     lines = _without_track_ids([values[1:] for _, _, values in found], folder)
+    lines = _with_scores_last(lines, folder)
     keypoint_values = _keypoint_values(lines, folder)
     read = [_box_and_score(line, keypoint_values, where) for line, (_, where, _) in zip(lines, found)]
     scores = [score for _, score in read]
