@@ -9,6 +9,7 @@ import sorespot
 from sorespot.core import notices
 from sorespot.core.data import open_data
 from sorespot.core.passes import Runner
+from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.slice_report import slice_files, slice_sections
 from sorespot.core.slices import find_slices
 from sorespot.core.slices.candidates import Candidate
@@ -48,7 +49,13 @@ def test_dim_digits_are_found_named_and_written(digits, x):
     table, members = (list(csv.DictReader(io.StringIO(text.decode()))) for _, text in slice_files(source, slices))
     assert list(table[0])[:7] == ["rank", "name", "source", "size", "error", "low", "high"]
     assert [(row["rank"], int(row["id"])) for row in members] == [("1", row) for row in found.rows]
-    assert all(wrong[int(tile.caption)] for tile in slice_sections(source, slices, str)[1].tiles())
+    members, others = found.contrasts.T
+    y = digits.train[1]
+    assert PLANTED[members].all() and wrong[members].all() and len(set(y[members])) > 4
+    assert not (PLANTED | wrong)[others].any() and (y[members] == y[others]).all()
+    tiles = list(slice_sections(source, slices, str)[1].tiles())
+    assert [int(tile.id) for tile in tiles] == members.tolist()
+    assert [view for _, view in tiles[0].views] == list(previews(source, found.contrasts[0]))
 
 
 def test_a_mark_without_a_name_is_found_by_neurons_and_followed_beyond_the_sample(digits, x, monkeypatch):

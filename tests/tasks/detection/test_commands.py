@@ -18,6 +18,7 @@ from sorespot.features import COMMANDS
 from sorespot.tasks.detection.changes import Seed
 from sorespot.tasks.detection.data import open_photos
 from sorespot.tasks.detection.models.loading import load_detector
+from tests.readers import Scripted
 
 WORKING = {"init", "check", "evaluate", "diff", "select", "generate", "replay", "scan"}
 
@@ -54,6 +55,29 @@ def test_rules_groups_and_a_planted_slice(blocks):
     outcomes = [row["outcome"] for row in rows_of("run/boxes.csv")]
     assert [outcomes.count(kind) for kind in ("correct", "missed", "background")] == [48, 60, 1]
     assert [(row["value"], row["recall"]) for row in rows_of("run/groups.csv")] == [("a", "1"), ("b", "0")]
+
+
+def test_a_phrase_finds_the_photos_whose_objects_are_missed(blocks):
+    """Their corner is bright, and no column says so."""
+    shutil.copytree(blocks.folder / "images", "images")
+    content = blocks.coco()
+    for image in content["images"]:
+        image.pop("camera", None)
+    foggy = [image for image in content["images"] if image["id"] % 2 == 0]
+    for image in content["images"]:
+        with Image.open(path := Path("images") / Path(image["file_name"]).name) as photo:
+            photo.paste((40 * (image in foggy) + image["id"] % 5, 0, 0), (0, 0, 3, 3))
+            photo.save(path)
+    model = f"predictions:{written('r.json', [box for box in blocks.results() if box['image_id'] % 2])}"
+    labels = written("labels.json", content)
+    reader = Scripted(["fog"], lambda x: x[:, 0, 0, :1])
+    result = sorespot.evaluate(model, labels, encoder=reader, out="run")
+    (found,) = rows_of("run/slices.csv")
+    assert (found["source"], found["description"]) == ("words", "in fog")
+    assert set(result.slices[found["name"]]) == {Path(image["file_name"]).name for image in foggy}
+    assert "outside it" in Path("run/report.html").read_text()
+    told = sorespot.diff(model, model, labels, encoder=reader).summary["not_checked"]
+    assert "only `evaluate`" in told["--encoder scripted in `diff`"]
 
 
 def test_planted_faults_of_the_labels_come_first(blocks):

@@ -136,6 +136,11 @@ class Medium(ABC):
         """The same properties for any batch, with a value for each input."""
 
     @property
+    def phrases(self) -> Mapping[str, Sequence[str]]:
+        """What some of its inputs may have in common, each with other wordings. For an encoder that reads texts."""
+        return {}
+
+    @property
     def properties(self) -> list[Property]:
         return list(self.measured(self.probes(1), np.ones(1), None))
 

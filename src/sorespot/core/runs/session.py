@@ -101,10 +101,6 @@ class Session:
         specs = [] if isinstance(self.model, Recorded) else encoder_specs(self._encoder, medium)
         return load_encoder(viewing_spec(specs), medium, self.recipe.device) if specs else None
 
-    def refuse_second_opinion(self) -> None:
-        if several(self._encoder) and not isinstance(self.model, Recorded):
-            raise InputError(f"--encoder: `{self.command}` takes one only for predictions:FILE. Leave it out.")
-
     def single_inputs(self, data: Any, role: str) -> Source:
         """Images or clips, even for a model that judges pairs of them."""
         self._sources[role] = self.task.inputs(self.model, data, role).inputs

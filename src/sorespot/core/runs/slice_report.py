@@ -13,27 +13,34 @@ from sorespot.core.runs.report import Bar, Level, Opens, Section, Table, Tile
 from sorespot.core.slices import Slice
 
 _SHOWN = 5  # slices with pictures
-_TILES = 12  # pictures of each
+SIDES = ("in the slice", "outside it")
+PAIRED = "Typical members, each beside a like one of its class that is outside the slice."
 _EVENTS = {"error": {"outcome": "wrong"}, "regressed": {"outcome": "regressed"}, "fixed": {"outcome": "fixed"}}
+
+
+def slices_csv(slices: Sequence[Slice]) -> bytes:
+    header = ["rank", "name", "source", "size", "error", "low", "high", "expected", "description"]
+    rows = (
+        [rank, s.name, s.source, len(s.rows), s.error, s.low, s.high, s.expected, s.description]
+        for rank, s in enumerate(slices, 1)
+    )
+    return csv_bytes(header, rows)
 
 
 def slice_files(source: Source, slices: Sequence[Slice]) -> Iterator[tuple[str, bytes]]:
     """Both tables, even if they are empty."""
-    header = ["rank", "name", "source", "size", "error", "low", "high", "expected"]
-    ranked = list(enumerate(slices, 1))
-    rows = ([rank, s.name, s.source, len(s.rows), s.error, s.low, s.high, s.expected] for rank, s in ranked)
-    yield "slices.csv", csv_bytes(header, rows)
-    members = ([rank, source.ids[row]] for rank, s in ranked for row in s.rows.tolist())
+    yield "slices.csv", slices_csv(slices)
+    members = ([rank, source.ids[row]] for rank, s in enumerate(slices, 1) for row in s.rows.tolist())
     yield "slice-members.csv", csv_bytes(["rank", "id"], members)
 
 
 def _tiles(source: Source, found: Slice, caption: Callable[[int], str], events_only: bool) -> Iterator[Tile]:
-    """At random, so that a burst of shots does not fill the row; and those with the event first."""
-    order = np.random.default_rng(0).permutation(len(found.rows))
-    order = order[np.argsort(~found.wrong[order], kind="stable")]
-    rows = found.rows[order[: found.wrong.sum() if events_only else None][:_TILES]].tolist()
-    for row, view in zip(rows, previews(source, rows)):
-        yield Tile.of(source.ids[row], view, caption(row))
+    """Each typical member beside its contrast."""
+    shown = found.rows[found.wrong] if events_only else found.rows
+    pairs = found.contrasts[np.isin(found.contrasts[:, 0], shown)]
+    for member, other in pairs.tolist():
+        views = list(zip(SIDES, previews(source, [member, other])))
+        yield Tile(views, caption(member), f"id {source.ids[member]}, beside {source.ids[other]}", source.ids[member])
 
 
 def _percent(share: float) -> str:
@@ -56,7 +63,7 @@ def pictured(
         aside = f"The neurons that set it apart, with their shifts in standard deviations: {neurons}."
     shows = Opens(f"See all {found.wrong.sum() if events_only else len(found.rows):,}", {"_set": key})
     tiles = partial(_tiles, source, found, caption, events_only)
-    return Section(f"{title}: {found.name}", facts, tiles=tiles, shows=shows, aside=aside)
+    return Section(f"{title}: {found.title}", f"{facts} {PAIRED}", tiles=tiles, shows=shows, aside=aside)
 
 
 def slice_sets(slices: Sequence[Slice], event: str = "error") -> dict[str, np.ndarray]:
@@ -97,7 +104,7 @@ def slice_sections(
         Of the section with the table. `text` replaces the words on how the slices were found.
     """
     if not slices:
-        none = "No slice was confirmed: no group by metadata, measured property or neurons stands out from its classes."
+        none = "No slice was confirmed: no group that was tried stands out from its classes."
         return [Section(title, f"{none} A small or mild one may need more data to show.")]
     text = text or (
         "Groups that do worse than their classes explain. Each was found on one half of the data and confirmed on "
@@ -107,7 +114,7 @@ def slice_sections(
     header = ["Slice", "Found by", "Inputs", event.capitalize(), "95% interval", "Its classes explain"]
     rows = [
         [
-            f"{rank}. {s.name}",
+            f"{rank}. {s.title}",
             s.source,
             Opens(f"{len(s.rows):,}", {"_set": keys[rank - 1]}),
             Bar(s.error, _percent(s.error), {"_set": keys[rank - 1], **_EVENTS.get(event, {})}),

@@ -1,7 +1,7 @@
 """Weak slices: groups with more errors than their classes explain, confirmed on rows that did not suggest them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,40 +14,34 @@ from sorespot.core.model.pooled_neurons import profiled_neurons
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.passes.runner import Measure
 from sorespot.core.passes.table import SMALL_SOURCE
-from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut, Origin
-from sorespot.core.slices.confirming import confirmed
+from sorespot.core.slices.by_phrases import chance_left, in_words
+from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate, Cut
+from sorespot.core.slices.confirming import FALSE_ALARMS, FEWEST_INPUTS, can_confirm, confirmed, halves
+from sorespot.core.slices.contrasts import contrasts
 from sorespot.core.slices.describing import Neuron, apart, likeness
 from sorespot.core.slices.directions import ClassScaler, Guided, by_neurons
+from sorespot.core.slices.found import Slice, titled
 from sorespot.core.slices.named import by_metadata, by_properties
+from sorespot.core.slices.naming import ANY_STRATUM, describe
+from sorespot.core.slices.phrases import Phrases
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
-from sorespot.core.stats.rates import rate_of
 from sorespot.core.stats.strata import Errors
 
-__all__ = ["SAMPLE_ROWS", "Neuron", "Slice", "can_confirm", "find_slices", "halves"]
+__all__ = [
+    "ANY_STRATUM",
+    "SAMPLE_ROWS",
+    "Neuron",
+    "Phrases",
+    "Slice",
+    "can_confirm",
+    "describe",
+    "find_slices",
+    "halves",
+    "titled",
+]
 
 SAMPLE_ROWS = SMALL_SOURCE
-_FEWEST_INPUTS = 60  # with fewer, neither half could confirm a slice
-_FEWEST_ERRORS = 6
 _FEWEST_OF_A_CLASS = 6  # for a class to have an error rate of its own
-
-
-@dataclass(frozen=True, eq=False)
-class Slice:
-    name: str
-    source: Origin
-    rows: np.ndarray
-    """Its members, as rows of the source, in order."""
-    wrong: np.ndarray
-    """A bool for each member."""
-    error: float
-    """Over all its members."""
-    low: float
-    high: float
-    """A 95% interval, from the half of the rows that had no part in choosing the slice, widened to hold `error`."""
-    expected: float
-    """The error that its strata explain."""
-    neurons: tuple[Neuron, ...] = ()
-    """Those that set it apart most."""
 
 
 def _profile(neurons: int, properties: int, seen: Outputs) -> dict[str, Tensor]:
@@ -70,15 +64,6 @@ def _numbered(strata: np.ndarray, guesses: np.ndarray) -> np.ndarray:
     _, both = np.unique(np.concatenate([strata, guesses]), return_inverse=True)
     is_common = np.bincount(both[: len(strata)], minlength=both.max() + 1) >= _FEWEST_OF_A_CLASS
     return (is_common.cumsum() * is_common)[both].reshape(2, -1)
-
-
-def halves(errors: Errors, generator: np.random.Generator) -> np.ndarray:
-    """0 or 1 for each row. Whole clusters are dealt out in turn, class by class."""
-    clusters = errors.clusters.dense
-    strata = errors.strata[np.unique(clusters, return_index=True)[1]]
-    order, half = generator.permutation(len(strata)), np.empty(len(strata), int)
-    half[order[strata[order].argsort(kind="stable")]] = np.arange(len(strata)) % 2
-    return half[clusters]
 
 
 def _sample(wrong: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -111,10 +96,6 @@ def _members(
     return [next(masks) if isinstance(one.rule, Cut) else one.rule() for one in found]
 
 
-def can_confirm(wrong: np.ndarray) -> bool:
-    return len(wrong) >= _FEWEST_INPUTS and min(wrong.sum(), (~wrong).sum()) >= _FEWEST_ERRORS
-
-
 def find_slices(
     runner: Runner,
     source: Source,
@@ -123,6 +104,7 @@ def find_slices(
     strata: np.ndarray,
     clusters: Clusters,
     guesses: np.ndarray | None = None,
+    phrases: Phrases | None = None,
 ) -> list[Slice]:
     """The confirmed slices, most important first.
 
@@ -143,6 +125,8 @@ def find_slices(
     guesses : array of int, optional
         The model's answers, where `strata` are labels. Without them, `strata` are taken for its answers: any error is
         odd for such a class, so no slice is then named for that.
+    phrases : Phrases, optional
+        They find further slices, and describe all.
     """
     subject, wrong = runner.subject, np.asarray(wrong, bool)
     if "weak slices" in subject.task.cannot:
@@ -179,13 +163,15 @@ def find_slices(
     guided = None
     if not neurons:
         notices.skip("slices by neurons", subject.encoder.lacks["neurons"])
-    elif len(sample) >= _FEWEST_INPUTS:
+    elif len(sample) >= FEWEST_INPUTS:
         seeds = [one.inside for one in tails if 0.025 < one.inside.mean() < 0.06]
         seed = int(generator.integers(2**31))
         candidates += by_neurons(scaler(points, own), values, len(neurons), seeds, seed)
         guided = Guided(points, scaler, len(neurons), seed)
     candidates = [one for one in candidates if FEWEST_ROWS <= one.inside.sum() <= len(sample) - FEWEST_ROWS]
-    chosen = confirmed(candidates, errors[sample], half[sample], alike.numpy(), guided)
+    chosen = confirmed(
+        candidates, errors[sample], half[sample], alike.numpy(), guided, chance_left(phrases, FALSE_ALARMS)
+    )
     found = [one for one, _ in chosen]
     whole = len(sample) == len(rows)
     masks = [one.inside for one in found] if whole else _members(runner, source, rows, classes, read, scaler, found)
@@ -193,8 +179,8 @@ def find_slices(
     slices = []
     for number, ((one, side), inside) in enumerate(zip(chosen, masks), 1):
         shifts = (values[one.inside].mean(0) - values[~one.inside].mean(0)).numpy()
-        _, low, high = np.transpose([rate_of(wrong[at], clusters[at]) for at in (inside & (half == side), inside)])
         name = one.name or f"neuron group {number}{likeness(shifts[len(neurons) :], properties)}"
-        rates = float(wrong[inside].mean()), float(low.min()), float(high.max()), errors.expected(inside)
-        slices.append(Slice(name, one.source, rows[inside], wrong[inside], *rates, apart(shifts, neurons)))
-    return slices
+        pairs = sample[contrasts(values.numpy(), one.inside, errors[sample])]
+        plain = Slice.of(name, one.source, inside, half == side, errors, pairs)
+        slices.append(replace(plain, neurons=apart(shifts, neurons)))
+    return [one.among(rows) for one in in_words(slices, phrases, source, rows, errors, FALSE_ALARMS)]

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-Origin = Literal["metadata", "property", "neurons"]
+Origin = Literal["metadata", "property", "neurons", "words"]
 FEWEST_ROWS = 10
 
 

@@ -30,7 +30,7 @@ def _round_between(low: float, high: float) -> float:
     return next((cut for digits in range(1, 16) if low < (cut := float(f"{middle:.{digits}g}")) < high), middle)
 
 
-def _cuts(values: np.ndarray, shares: Sequence[float]) -> list[float]:
+def cuts_near(values: np.ndarray, shares: Sequence[float]) -> list[float]:
     """Near each share of the sorted values, at the widest gap there: a group of its own kind ends at one."""
     ordered = np.sort(values[np.isfinite(values)]).astype(float)
     gaps, cuts = np.diff(ordered), set()
@@ -45,8 +45,8 @@ def _cuts(values: np.ndarray, shares: Sequence[float]) -> list[float]:
 
 def _tails(values: np.ndarray) -> Iterator[tuple[int, float]]:
     """Each a side, -1 or 1, and a cut."""
-    yield from ((-1, cut) for cut in _cuts(values, _TAILS))
-    yield from ((1, cut) for cut in _cuts(values, [1 - share for share in _TAILS]))
+    yield from ((-1, cut) for cut in cuts_near(values, _TAILS))
+    yield from ((1, cut) for cut in cuts_near(values, [1 - share for share in _TAILS]))
 
 
 def _beyond(side: int, cut: float) -> str:
@@ -86,7 +86,7 @@ def _ranges(heading: str, column: Column, numbers: np.ndarray) -> Iterator[tuple
         name = f"{heading} {below if side < 0 else above} {column.shown(cut)}"
         yield name, *((-np.inf, cut) if side < 0 else (cut, np.inf))
     if len(np.unique(numbers)) > _MOST_CODES:
-        edges = _cuts(numbers, [tenth / 10 for tenth in range(1, 10)])
+        edges = cuts_near(numbers, [tenth / 10 for tenth in range(1, 10)])
         for low, high in [*itertools.pairwise(edges), *zip(edges, edges[2:])]:
             yield f"{heading} from {column.shown(low)} to {column.shown(high)}", low, high
 

@@ -37,6 +37,7 @@ from sorespot.core.runs.options import (
     positive,
     with_common_options,
 )
+from sorespot.core.runs.phrase_options import phrases_for
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import Session, session_for
@@ -196,7 +197,7 @@ def diff(
     measure : str, optional
         Judge this alone: any measure that a rule can name, such as "auroc" or "recall[defect]".
     effort : float, default 1
-        Spend this many times as long on finding the layer to blame.
+        Spend this many times as long on finding the layer to blame, and on the search by phrases.
     trials : path or list of (answer, a, b), optional
         For verification models: a VoxCeleb or Kaldi list of trials. By default they are drawn.
     **common
@@ -221,10 +222,10 @@ def diff(
     positive(effort=effort)
     data, given, earlier = _resumed(data, labels, from_)
     with session_for("diff", old, data, common, encoder) as session:
-        session.refuse_second_opinion()
         session.task.require_options(cost=cost or None)
         other = _second_session(session, old, new, data, common)
         source, files = session.data_and_answers(data, trials, [*given, *several(earlier and earlier.folder)])
+        phrases = phrases_for(session, source, encoder, effort, no_slices=session.task.part(Comparison).NO_SLICES)
         kind = session.task.part(Scorecard)
         classes = kind.classes_of(session.model, source)
         costs = read_costs(cost, classes)
@@ -238,7 +239,7 @@ def diff(
 
         with on_cluster(session.passes, session.recipe, ray) as one, on_cluster(other.passes, other.recipe, ray) as two:
             sides = _side("old", old, session, one), _side("new", new, other, two)
-            request = Request(*sides, source, files, cluster, seed, share, costs)
+            request = Request(*sides, source, files, cluster, seed, share, costs, phrases)
             comparison = session.task.part(Comparison).of(request)
             _warn_if_same(session.model, other.model)
             gate, notes = _judged(comparison, wanted, kind, allow_chance)

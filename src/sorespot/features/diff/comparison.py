@@ -15,6 +15,7 @@ from sorespot.core.passes import ChunkRunner
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import InRun, Opens, Section
 from sorespot.core.runs.report.gallery import Gallery
+from sorespot.core.slices import Phrases
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.paired import Change
 from sorespot.features.diff.verdict import what_would_decide
@@ -43,6 +44,7 @@ class Request:
     """It orders the sample to label, so a later run goes on with the same one."""
     tolerance: float
     costs: MistakeCosts | None
+    phrases: Phrases | None
 
 
 class Details(ABC):
@@ -95,6 +97,9 @@ class Details(ABC):
 
 class Comparison(ABC):
     request: Request
+
+    NO_SLICES: ClassVar[str | None] = None
+    """Why its details have none."""
 
     @classmethod
     def of(cls, request: Request) -> Self:

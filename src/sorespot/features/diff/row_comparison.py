@@ -125,7 +125,7 @@ class RowComparison(Comparison):
                 f"{unlabelled:,} of {len(changes.disagreements):,} disagreements have none. The interval "
                 "allows for that; the counts of fixed and regressed inputs leave them out",
             )
-        slices = by_slice(old.runner, changes)
+        slices = by_slice(old.runner, changes, self.request.phrases)
         blame = blame_layers(old, new, changes, effort)
         costs = costs_of([old, new], [np.flatnonzero(side.answered) for side in (changes.old, changes.new)])
         asked = self._asked(gate, budget)

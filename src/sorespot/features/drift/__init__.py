@@ -19,6 +19,8 @@ from sorespot.core.runs.options import (
 )
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
+from sorespot.core.slices import Phrases
+from sorespot.features.drift.descriptions import descriptions
 from sorespot.features.drift.passes import Sample, Scored, Side
 from sorespot.features.drift.report import Findings
 from sorespot.features.select import estimate
@@ -67,6 +69,7 @@ def drift(
         Inputs like those that the model was made for, but not trained on. Labels are optional.
     encoder : str, path or torch.nn.Module, optional
         A pretrained encoder that looks at the inputs in the model's stead, such as "hf:facebook/dinov2-small".
+        One that reads texts also describes the groups of strange inputs.
 
     Returns
     -------
@@ -95,7 +98,11 @@ def drift(
         is_worth_an_audit = outcome.drifted and not outcome.outage.failed
         guess = _guess(session, field, known) if is_worth_an_audit else None
         properties = sides[0].viewer.subject.medium.properties
-        findings = Findings(field, outcome, sample.compared, scored, subject.classes.names, properties, guess)
+        phrases = Phrases.among(session.encoders, field.medium, session.seed) if scored.groups.any() else None
+        described = descriptions(phrases, field, known, sample, scored)
+        findings = Findings(
+            field, outcome, sample.compared, scored, subject.classes.names, properties, guess, described
+        )
         step = None
         if is_worth_an_audit:
             purpose = "to see whether it does harm, label an audit"

@@ -1,6 +1,6 @@
 """The verdict, the page and the file of a test for drift."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -16,6 +16,7 @@ from sorespot.core.runs.junit import Case
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Bar, Level, Next, Opens, Report, Section, Table, Tile
 from sorespot.core.runs.report.gallery import Gallery
+from sorespot.core.slices import titled
 from sorespot.core.stats.clusters import CHANCE
 from sorespot.features.drift.comparison import Comparison
 from sorespot.features.drift.outcome import Outcome
@@ -38,6 +39,10 @@ _KINDS_OF_A_NEW_MIX = _KINDS | {"strange inputs": _COMMONER, "region": _COMMONER
 _STUCK = "one input, over and over"
 
 
+def _title(group: Mapping[str, Any]) -> str:
+    return titled(group["name"], group["description"])
+
+
 @dataclass(frozen=True)
 class Findings:
     pool: Source
@@ -49,6 +54,8 @@ class Findings:
     properties: Sequence[Property]
     guess: float | None
     """At the accuracy on the pool, by `estimate`."""
+    descriptions: Mapping[int, str]
+    """By the number of the group."""
 
     @cached_property
     def class_mix(self) -> dict[str, dict[str, float]]:
@@ -61,7 +68,7 @@ class Findings:
         ranked = sorted((one for one in shares if one[1] or one[2]), key=lambda one: -abs(one[1] - one[2]))
         return {name: {"pool": now, "reference": before} for name, now, before in ranked}
 
-    def _described(self, is_member: np.ndarray) -> str:
+    def _traits(self, is_member: np.ndarray) -> str:
         """A group's traits, from those of its members that were compared."""
         if self.scored.is_stuck[is_member].any():
             return _STUCK
@@ -84,7 +91,12 @@ class Findings:
     def groups(self) -> list[dict[str, Any]]:
         members = [self.scored.groups == number for number in range(1, self.scored.groups.max(initial=0) + 1)]
         return [
-            {"group": number, "size": int(is_member.sum()), "name": self._described(is_member)}
+            {
+                "group": number,
+                "size": int(is_member.sum()),
+                "name": self._traits(is_member),
+                "description": self.descriptions.get(number, ""),
+            }
             for number, is_member in enumerate(members, 1)
         ]
 
@@ -133,7 +145,7 @@ class Findings:
             yield "Give more inputs. Repeated shots and copies count as one."
         if comparison := self.outcome.comparison:
             yield from self._comparison_notes(comparison)
-        if named := [f"{group['size']:,} ({group['name'] or 'no trait in common'})" for group in self.groups]:
+        if named := [f"{group['size']:,} ({_title(group) or 'no trait in common'})" for group in self.groups]:
             yield f"{count(len(named), 'group')} of strange inputs: {first_few(named, 3)}."
         if self.outcome.drifted and not outage.failed:
             expected = ""
@@ -159,7 +171,7 @@ class Findings:
             members = self.order[self.scored.groups[self.order] == group["group"]]
             shown = members[np.unique(np.linspace(0, len(members) - 1, _TILES).astype(int))]
             text = f"{count(len(members), 'input')}, shown from the strangest to the least strange."
-            title = ": ".join(filter(None, [f"Group {group['group']}", group["name"]]))
+            title = ": ".join(filter(None, [f"Group {group['group']}", _title(group)]))
             yield Section(
                 title,
                 text,

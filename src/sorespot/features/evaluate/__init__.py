@@ -28,10 +28,12 @@ from sorespot.core.runs.options import (
     positive,
     with_common_options,
 )
+from sorespot.core.runs.phrase_options import attributes_of, phrases_for
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.core.runs.suites import is_chosen_to_fail
 from sorespot.core.stats.thresholds import TARGET_PRIOR
+from sorespot.features.evaluate.attributes import Attributes
 from sorespot.features.evaluate.conditions import Conditions
 from sorespot.features.evaluate.costs import CostFindings
 from sorespot.features.evaluate.findings import Errors, Findings, Part
@@ -124,6 +126,7 @@ def evaluate(
     require: str | Sequence[str] | None = None,
     allow_chance: bool = False,
     encoder: Encoders | None = None,
+    attribute: str | Sequence[str] | None = None,
     junit: PathLike | None = None,
     ray: str | None = None,
     **common: Unpack[Common],
@@ -147,9 +150,11 @@ def evaluate(
     conditions : bool, default False
         Also measure accuracy under blur, darkness, noise and the like, at five strengths.
     effort : float, default 1
-        Scales the sample that `conditions` uses.
+        Scales the samples for `conditions` and for the search by phrases.
     require : str or list of str, optional
         Rules, such as "accuracy>=0.9", "recall[*]>=50%", "low(recall[defect,type=mono])>=0.8" or "cost<=0.3".
+    attribute : str or list of str, optional
+        Phrases of your own to try as slices, such as "held in a hand". They need an `encoder` that reads texts.
     junit : str or path, optional
         Also write the rules' outcomes to this file, as JUnit XML.
     ray : str, optional
@@ -172,15 +177,16 @@ def evaluate(
     positive(effort=effort)
     rates = _false_accept_rates(far)
     prior = _target_prior(target_prior)
+    attributes = attributes_of(attribute)
     if junit is not None and not require:
         raise InputError('--junit reports on rules, and there is none. Add one, such as --require "recall[*]>=0.9".')
     with session_for("evaluate", model, data, common, encoder) as session:
-        session.refuse_second_opinion()
         session.task.require_options(far=rates or None, target_prior=target_prior, cost=cost or None)
         if conditions:
             session.model.require_running("--conditions")
         kind = session.task.part(Scorecard)
         source, files = session.data_and_answers(data, trials, labels)
+        phrases = phrases_for(session, source, encoder, effort, attributes)
         truth = _truth(session, source, files)
         classes = kind.classes_of(session.model, source)
         costs = read_costs(cost, classes)
@@ -205,12 +211,13 @@ def evaluate(
             fails = not all(outcome.passed for outcome in outcomes)
             are_picks = labels is not None and len(truth.rows) < len(source)
             misfit = _misfit(session, scorecard, allow_chance or fails or are_picks)
-            errors = session.task.part(Errors).of(runner, scorecard)
-            closing = [Conditions.of(runner, scorecard, effort)] if conditions else []
+            errors = session.task.part(Errors).of(runner, scorecard, phrases)
+            closing: list[Part] = [Conditions.of(runner, scorecard, effort)] if conditions else []
 
         if costs:
             leading.append(CostFindings.of(scorecard, costs))
         groups = [Groups.of(scorecard, columns)] if columns else []
+        closing += [Attributes(attributes, list(errors.slices))] if attributes else []
         on_clusters = cluster_notes(scorecard.clusters, cluster)
         findings = Findings(scorecard, errors, outcomes, misfit, on_clusters, leading, groups, closing)
         summary = findings.summary()
@@ -228,6 +235,7 @@ def evaluate(
             "cluster": cluster,
             "cost": costs and costs.words,
             "encoder": encoder_option(encoder),
+            "attribute": attributes,
             "allow_chance": allow_chance,
         }
         return session.finish(

@@ -10,6 +10,7 @@ from sorespot.core.runs.folder import Files
 from sorespot.core.runs.frames import Columns
 from sorespot.core.runs.report import Level, Next, Opens, Report, Section
 from sorespot.core.runs.report.gallery import Gallery
+from sorespot.core.slices import Phrases
 from sorespot.features.evaluate.rules import Outcome, gate_words, rule_sections
 from sorespot.features.evaluate.scorecard import Scorecard
 
@@ -40,7 +41,7 @@ class Errors(Part, ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, runner: Any, scorecard: Any) -> Self: ...
+    def of(cls, runner: Any, scorecard: Any, phrases: Phrases | None) -> Self: ...
 
     @abstractmethod
     def headline(self) -> str: ...

@@ -19,7 +19,7 @@ from sorespot.core.runs.reasons import reasons
 from sorespot.core.runs.report import Opens, Section
 from sorespot.core.runs.report.gallery import Gallery
 from sorespot.core.runs.slice_report import slice_files, slice_sections, slice_sets
-from sorespot.core.slices import Slice, find_slices
+from sorespot.core.slices import Phrases, Slice, find_slices
 from sorespot.core.stats.clusters import Clusters
 from sorespot.features.evaluate.classes import ClassResult, class_results, class_section, classes_csv, weak_class_notes
 from sorespot.features.evaluate.findings import Errors
@@ -31,10 +31,10 @@ _PREDICTIONS = ("id", "label", "predicted", "confidence", "correct")
 _NAMED_SLICES = 3
 
 
-def _slices(runner: Runner, scorecard: RowScorecard) -> list[Slice]:
+def _slices(runner: Runner, scorecard: RowScorecard, phrases: Phrases | None) -> list[Slice]:
     seen = scorecard.matches[scorecard.answered]
     strata, by_answer = (scorecard.strata(decisions) for decisions in (seen.truth, seen.answer))
-    return find_slices(runner, scorecard.source, seen.rows, ~seen.right, strata, seen.clusters, by_answer)
+    return find_slices(runner, scorecard.source, seen.rows, ~seen.right, strata, seen.clusters, by_answer, phrases)
 
 
 @dataclass
@@ -50,11 +50,11 @@ class RowErrors(Errors):
         self.slices = {one.name: tuple(ids[row] for row in one.rows.tolist()) for one in self.found}
 
     @classmethod
-    def of(cls, runner: Runner, scorecard: RowScorecard) -> Self:
+    def of(cls, runner: Runner, scorecard: RowScorecard, phrases: Phrases | None) -> Self:
         suspects = None
         if scorecard.looks is not None and "suspected labels" not in scorecard.subject.task.cannot:
             suspects = Suspects.of(scorecard, scorecard.looks[scorecard.answered])
-        return cls(scorecard, class_results(scorecard), _slices(runner, scorecard), suspects, runner.local)
+        return cls(scorecard, class_results(scorecard), _slices(runner, scorecard, phrases), suspects, runner.local)
 
     def summary(self) -> dict[str, Any]:
         scorecard = self.scorecard
@@ -96,7 +96,7 @@ class RowErrors(Errors):
         if self.scorecard.CLASSES_TITLE:
             notes += weak_class_notes(self.classes)
         if self.found:
-            named = [f"{one.name} ({one.error:.0%} wrong)" for one in self.found[:_NAMED_SLICES]]
+            named = [f"{one.title} ({one.error:.0%} wrong)" for one in self.found[:_NAMED_SLICES]]
             led_by = ", led by" if len(self.found) > _NAMED_SLICES else ""
             notes.append(f"{count(len(self.found), 'weak slice')}{led_by}: {first_few(named, _NAMED_SLICES)}.")
         return notes + (self.suspects.notes() if self.suspects else [])

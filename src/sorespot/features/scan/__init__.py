@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from sorespot.core import notices
 from sorespot.core.errors import InputError
-from sorespot.core.runs.options import Common, Data, Model, positive, with_common_options
+from sorespot.core.runs.options import Common, Data, Encoders, Model, encoder_option, positive, with_common_options
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -38,6 +38,7 @@ def scan(
     pool: Data | None = None,
     train: Data | None = None,
     effort: float = 1,
+    encoder: Encoders | None = None,
     **common: Unpack[Common],
 ) -> Scan:
     """Check, evaluate, drift, select, estimate, generate and diagnose, at an effort that suits the model's cost.
@@ -63,8 +64,8 @@ def scan(
     ['check', 'evaluate', 'generate', 'diagnose']
     """
     positive(effort=effort)
-    with session_for("scan", model, data, common) as session:
-        calls = _calls(session, data, pool, train, effort, common.get("quiet", False))
+    with session_for("scan", model, data, common, encoder) as session:
+        calls = _calls(session, data, pool, train, effort, encoder, common.get("quiet", False))
         steps, not_run = _run(calls)
         if pool is None:
             reason = "it needs unlabelled inputs, given with --pool."
@@ -81,7 +82,8 @@ def scan(
             "findings": findings,
         }
         report = scan_report(steps, not_run, _remedy(session, steps, data, train))
-        return session.finish(Scan, report, summary, {"effort": effort}, parts=steps, steps=steps, not_run=not_run)
+        options = {"effort": effort, "encoder": encoder_option(encoder)}
+        return session.finish(Scan, report, summary, options, parts=steps, steps=steps, not_run=not_run)
 
 
 def _refusal(session: Session, command: str) -> str | None:
@@ -89,7 +91,7 @@ def _refusal(session: Session, command: str) -> str | None:
 
 
 def _calls(
-    session: Session, data: Any, pool: Any, train: Any, effort: float, quiet: bool
+    session: Session, data: Any, pool: Any, train: Any, effort: float, encoder: Any, quiet: bool
 ) -> dict[str, Callable[[], Result]]:
     """The steps, in order. They share the model and the data as they were opened."""
     model = session.model
@@ -100,12 +102,12 @@ def _calls(
     reference = known if session.task.is_labelled(model, known) else None
     seeds = session.task.part(Searched).seeds_of_a_scan(model, known, effort)
     calls: dict[str, Callable[[], Result]] = {"check": lambda: check(model, known, pool=field, **shared)}
-    calls["evaluate"] = lambda: evaluate(model, known, allow_chance=True, **shared)
+    calls["evaluate"] = lambda: evaluate(model, known, allow_chance=True, encoder=encoder, **shared)
     if field:
         budget = max(min(_MOST_PICKS, len(field) // _PICKED_SHARE), min(_FEWEST_PICKS, len(field)))
-        calls["drift"] = lambda: drift(model, field, reference=known, **shared)
-        calls["select"] = lambda: select(model, field, reference=reference, budget=budget, **shared)
-        calls["estimate"] = lambda: estimate(model, field, reference=reference, **shared)
+        calls["drift"] = lambda: drift(model, field, reference=known, encoder=encoder, **shared)
+        calls["select"] = lambda: select(model, field, reference=reference, budget=budget, encoder=encoder, **shared)
+        calls["estimate"] = lambda: estimate(model, field, reference=reference, encoder=encoder, **shared)
     calls["generate"] = lambda: generate(model, known, natural=True, sample=seeds, **shared)
     calls["diagnose"] = lambda: diagnose(model, known, train=trained, effort=effort / 4, **shared)
     return calls

@@ -124,7 +124,7 @@ class Picks:
         if unknown := self.suspected_unknown:
             notes.append(f"{unknown:,} of the picks look like none of the classes. If so, answer `_other`.")
         if self.slices and (found := self.slices.found):
-            notes.append(f"{count(len(found), 'suspected slice')} among the picks. The first: {found[0].name}.")
+            notes.append(f"{count(len(found), 'suspected slice')} among the picks. The first: {found[0].title}.")
         if self.design:
             notes.append(f"{count(len(self.design.drawn.row), 'more row')} to label for the audit, in audit.csv.")
         if self.answers.labels:

@@ -113,7 +113,9 @@ class RowRound(Round):
 
         slices = None
         if is_auto and "weak slices" not in session.task.cannot:
-            slices = suspected_slices(runner, pool, ranking, clusters, chosen, order[request.wanted :])
+            slices = suspected_slices(
+                runner, pool, ranking, clusters, chosen, order[request.wanted :], session.encoders
+            )
         answered = Labelled(pool, with_answers(classes.blank(len(pool)), answers.labels))
         known = [asked.reference, answered] if asked.reference else [answered]
         confusions = ranking.predicted[order], ranking.suspected[order]

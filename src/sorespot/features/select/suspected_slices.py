@@ -9,11 +9,12 @@ from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import label_groups
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import count
 from sorespot.core.passes import Runner
 from sorespot.core.runs.report import Bar, Opens, Section, Table
 from sorespot.core.runs.slice_report import pictured, slice_sets
-from sorespot.core.slices import SAMPLE_ROWS, Slice, can_confirm, find_slices
+from sorespot.core.slices import SAMPLE_ROWS, Phrases, Slice, can_confirm, find_slices
 from sorespot.core.stats.clusters import Clusters
 from sorespot.features.select.ranking import Ranking
 
@@ -32,11 +33,11 @@ class SuspectedSlices:
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         rows = (
-            [rank, one.name, one.source, self.pool.ids[row]]
+            [rank, one.name, one.source, self.pool.ids[row], one.description]
             for rank, one in enumerate(self.found, 1)
             for row in one.rows[one.wrong].tolist()
         )
-        yield "suspected-slices.csv", csv_bytes(["rank", "name", "source", "id"], rows)
+        yield "suspected-slices.csv", csv_bytes(["rank", "name", "source", "id", "description"], rows)
 
     def _shares(self, one: Slice) -> tuple[float, float]:
         """Of the picks, and of the rest. Unlike a rate of picks, they hold however the two were sampled."""
@@ -54,7 +55,13 @@ class SuspectedSlices:
         for rank, (one, key) in enumerate(zip(self.found, slice_sets(self.found)), 1):
             picks, rest = self._shares(one)
             rows.append(
-                [f"{rank}. {one.name}", one.source, Opens(f"{one.wrong.sum():,}", {"_set": key}), Bar(picks), Bar(rest)]
+                [
+                    f"{rank}. {one.title}",
+                    one.source,
+                    Opens(f"{one.wrong.sum():,}", {"_set": key}),
+                    Bar(picks),
+                    Bar(rest),
+                ]
             )
             if rank <= _SHOWN:
                 facts = f"It holds {picks:.0%} of the picks, and {rest:.1%} of the rest of the pool."
@@ -66,7 +73,13 @@ class SuspectedSlices:
 
 
 def suspected_slices(
-    runner: Runner, pool: Source, ranking: Ranking, clusters: Clusters, picks: np.ndarray, others: np.ndarray
+    runner: Runner,
+    pool: Source,
+    ranking: Ranking,
+    clusters: Clusters,
+    picks: np.ndarray,
+    others: np.ndarray,
+    encoders: Sequence[Pretrained] = (),
 ) -> SuspectedSlices | None:
     """`picks` and `others` are entries of the ranking. None where they are too few to group."""
     size = SAMPLE_ROWS
@@ -82,5 +95,8 @@ def suspected_slices(
         sampled = f"{count(len(picks), 'pick')} and {len(others):,} other inputs"
         notices.skip("suspected slices", f"they were sought among a sample: {sampled}")
     rows = ranking.rows[entries]
-    found = find_slices(runner, pool, rows, picked, label_groups(ranking.predicted[entries]), clusters[rows])
+    # Phrases only describe here: a search by them would cost more than the ranking does.
+    phrases = Phrases.among(encoders, pool.medium, runner.seed, effort=0)
+    strata = label_groups(ranking.predicted[entries])
+    found = find_slices(runner, pool, rows, picked, strata, clusters[rows], phrases=phrases)
     return SuspectedSlices(pool, found, len(picks), len(others))

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from importlib import resources
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -78,6 +79,12 @@ class Images(Medium):
         sizes = Counter(shape[1:] for shape in found)
         keys: dict[str, Any] = {"channels": 3 if any(shape[0] > 2 for shape in found) else 1}
         return {"image": keys | ({"size": sizes.most_common(1)[0][0]} if mixed or len(sizes) == 1 else {})}
+
+    @property
+    def phrases(self) -> Mapping[str, Sequence[str]]:
+        lines = resources.files(__name__).joinpath("phrases.txt").read_text("utf-8").splitlines()
+        wordings = (line.split(" | ") for line in lines if line and not line.startswith("#"))
+        return {phrase: others for phrase, *others in wordings}
 
     def conditions(self) -> list[Condition]:
         side = min(self.spec.size)

@@ -104,6 +104,8 @@ class BoxComparison(Comparison):
     old_matched: Matched | None
     """Where all the photos have labels."""
 
+    NO_SLICES = "only `evaluate` seeks a detector's"
+
     @classmethod
     def settled(cls, request: Request) -> tuple[Detections, Matched | None]:
         photos = request.source

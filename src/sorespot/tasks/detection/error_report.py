@@ -1,7 +1,7 @@
 """A detector's errors: their kinds, its thresholds, its weak slices, and the likely faults of the labels."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -11,9 +11,11 @@ from sorespot.core import notices
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
 from sorespot.core.runs.frames import Columns
-from sorespot.core.runs.report import Bar, Opens, Section, Table
+from sorespot.core.runs.report import Bar, Opens, Section, Table, Tile
 from sorespot.core.runs.report.charts import Curves, Line
 from sorespot.core.runs.report.gallery import Gallery
+from sorespot.core.runs.slice_report import PAIRED, SIDES, slices_csv
+from sorespot.core.slices import Phrases
 from sorespot.features.evaluate.findings import Errors
 from sorespot.features.evaluate.scorecard import percent, with_interval
 from sorespot.tasks.detection.data.coco import results_json
@@ -53,10 +55,10 @@ class BoxErrors(Errors):
         self.slices = {one.name: self.ids_in(one) for one in self.found}
 
     @classmethod
-    def of(cls, runner: DetectorRunner, scorecard: BoxScorecard) -> Self:
+    def of(cls, runner: DetectorRunner, scorecard: BoxScorecard, phrases: Phrases | None) -> Self:
         matched, threshold, photos = scorecard.matched, scorecard.threshold, scorecard.source
         outcomes = Outcomes.of(matched)
-        slices = find_box_slices(matched, threshold, photos, scorecard.looks, runner.seed)
+        slices = find_box_slices(matched, threshold, photos, scorecard.looks, runner.seed, phrases)
         if not has_scores(scorecard.seen.detector):
             notices.skip("thresholds and suspected labels", "they need a score for each box")
             return cls(scorecard, outcomes, slices, Suspects.none())
@@ -86,8 +88,10 @@ class BoxErrors(Errors):
             rows.append(row | {"threshold": own or np.nan})
         return rows
 
-    def _rows_of(self, one: BoxSlice) -> np.ndarray:
-        return self.table.of_object[one.found.rows] if one.of_objects else self.table.of_found(one.found.rows)
+    def _rows_of(self, one: BoxSlice, places: np.ndarray | None = None) -> np.ndarray:
+        """In the table: of its members, or of other places among its kind of box."""
+        places = one.found.rows if places is None else places
+        return self.table.of_object[places] if one.of_objects else self.table.of_found(places)
 
     def ids_in(self, one: BoxSlice) -> tuple[str, ...]:
         return tuple(
@@ -125,13 +129,9 @@ class BoxErrors(Errors):
         lines = ([rank, ids[row], why, score, *box] for rank, (row, why, score, box) in enumerate(zip(*columns), 1))
         yield "suspects.csv", table(["rank", "id", "reason", "score", "x", "y", "width", "height"], lines)
         yield from self.mending.files()
-        ranked = [(rank, one, one.found) for rank, one in enumerate(self.found, 1)]
-        lines = ([rank, one.name, s.source, len(s.rows), s.error, s.low, s.high, s.expected] for rank, one, s in ranked)
-        yield "slices.csv", table(["rank", "name", "source", "size", "error", "low", "high", "expected"], lines)
-        yield (
-            "slice-members.csv",
-            table(["rank", "id"], ([rank, at] for rank, one, _ in ranked for at in self.ids_in(one))),
-        )
+        yield "slices.csv", slices_csv([one.named for one in self.found])
+        members = ([rank, sample] for rank, one in enumerate(self.found, 1) for sample in self.ids_in(one))
+        yield "slice-members.csv", table(["rank", "id"], members)
 
     def _threshold_section(self) -> Section:
         card, sweep = self.scorecard, self.scorecard.matched.sweep()
@@ -202,7 +202,7 @@ class BoxErrors(Errors):
             return
         rows = [
             [
-                one.name,
+                one.named.title,
                 Opens(f"{len(s.rows):,}", {"_set": one.name}),
                 Bar(s.error, with_interval(s.error, s.low, s.high)),
                 percent(s.expected),
@@ -216,9 +216,15 @@ class BoxErrors(Errors):
             "Weak slices", text, "warning", Table(["Slice", "Size", "Error (95%)", "Its classes explain"], rows)
         )
         for one in self.found[:_PICTURED_SLICES]:
-            wrong = np.random.default_rng(0).permutation(self._rows_of(one)[one.found.wrong])
             shows = Opens(f"See all {len(one.found.rows):,}", {"_set": one.name})
-            yield Section(f"Slice of {one.name}", tiles=partial(self.table.tiles, wrong), shows=shows)
+            yield Section(f"Slice of {one.named.title}", PAIRED, tiles=partial(self._pairs, one), shows=shows)
+
+    def _pairs(self, one: BoxSlice) -> Iterator[Tile]:
+        for pair in one.found.contrasts:
+            tiles = [tile for row in self._rows_of(one, pair) for tile in self.table.tiles(np.array([row]))]
+            views = [(side, tile.views[0][1]) for side, tile in zip(SIDES, tiles)]
+            if len(views) == len(SIDES):
+                yield replace(tiles[0], views=views)
 
     @cached_property
     def _suspect_rows(self) -> np.ndarray:
@@ -258,7 +264,7 @@ class BoxErrors(Errors):
         if self.lost_to[worst]:
             notes.append(f'The costliest kind of error is "{_plain(worst)}": {100 * self.lost_to[worst]:.1f} points.')
         for one in self.found[:_NAMED_SLICES]:
-            notes.append(f"  weak slice, {one.name}: {one.found.error:.0%} for {one.found.expected:.0%}")
+            notes.append(f"  weak slice, {one.named.title}: {one.found.error:.0%} for {one.found.expected:.0%}")
         return notes
 
     def figures(self) -> list[tuple[str | Opens, str]]:

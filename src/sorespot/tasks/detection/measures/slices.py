@@ -1,18 +1,20 @@
 """Weak slices of missed objects and of false boxes, by what each is like and by what its photo is like."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.medium import Property
-from sorespot.core.slices import Slice, can_confirm, halves
+from sorespot.core.card import Card, ImageCard
+from sorespot.core.medium import Property, medium_of
+from sorespot.core.slices import Phrases, Slice, can_confirm, halves
+from sorespot.core.slices.by_phrases import chance_left, in_words
 from sorespot.core.slices.candidates import FEWEST_ROWS, Candidate
-from sorespot.core.slices.confirming import confirmed
+from sorespot.core.slices.confirming import FALSE_ALARMS, confirmed
+from sorespot.core.slices.contrasts import contrasts
 from sorespot.core.slices.named import by_metadata, by_properties
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS
-from sorespot.core.stats.rates import rate_of
 from sorespot.core.stats.strata import Errors
 from sorespot.tasks.detection.boxes import Boxes, pairs_of
 from sorespot.tasks.detection.data import Photos
@@ -20,7 +22,8 @@ from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.measures.matching import Matched
 
 _FEWEST_OF_A_CLASS = 6
-_SEARCHES = 4
+_CHANCE = FALSE_ALARMS / 4  # of a false slice: missed objects and false boxes are each searched by box and by photo
+_ENCODED = Card(image=ImageCard(size=(224, 224)))  # how an encoder is shown a whole photo
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class BoxSlice:
     @property
     def name(self) -> str:
         return f"{'missed objects' if self.of_objects else 'false boxes'}: {self.found.name}"
+
+    @property
+    def named(self) -> Slice:
+        return replace(self.found, name=self.name)
 
 
 def _of_each_box(boxes: Boxes, photos: Photos) -> dict[Property, np.ndarray]:
@@ -53,42 +60,52 @@ def _of_each_box(boxes: Boxes, photos: Photos) -> dict[Property, np.ndarray]:
     }
 
 
-def _confirmed(candidates: list[Candidate], errors: Errors, places: np.ndarray, seed: int) -> Iterator[Slice]:
+def _confirmed(
+    candidates: list[Candidate], errors: Errors, values: np.ndarray, seed: int, chance: float
+) -> list[Slice]:
+    """`values` are what each box, or its photo, is like."""
     half = halves(errors, np.random.default_rng(seed))
     tried = [one for one in candidates if FEWEST_ROWS <= one.inside.sum() <= len(half) - FEWEST_ROWS]
-    for one, side in confirmed(tried, errors, half, errors.strata, searches=_SEARCHES):
-        parts = (one.inside & (half == side), one.inside)
-        rates, low, high = np.transpose([rate_of(errors.wrong[at], errors.clusters[at]) for at in parts])
-        figures = float(rates[1]), float(low.min()), float(high.max()), errors.expected(one.inside)
-        yield Slice(one.name, one.source, places[one.inside], errors.wrong[one.inside], *figures)
+    known = np.nan_to_num(values)
+    points = (known - known.mean(0)) / (known.std(0) + 1e-9)
+    return [
+        Slice.of(one.name, one.source, one.inside, half == side, errors, contrasts(points, one.inside, errors))
+        for one, side in confirmed(tried, errors, half, errors.strata, chance=chance)
+    ]
 
 
 def _searched(
-    boxes: Boxes, wrong: np.ndarray, places: np.ndarray, photos: Photos, looks: PhotoLooks, seed: int
+    boxes: Boxes, wrong: np.ndarray, photos: Photos, looks: PhotoLooks, seed: int, phrases: Phrases | None
 ) -> Iterator[Slice]:
     """A photo's slice must stand among boxes of one class and a like size, or it would only be where small ones are."""
     clusters, own = looks.clusters[boxes.photo], _of_each_box(boxes, photos)
     values = np.column_stack(list(own.values()))
     classes = np.where(np.bincount(boxes.label)[boxes.label] >= _FEWEST_OF_A_CLASS, boxes.label + 1, 0)
-    yield from _confirmed(list(by_properties(values, list(own), False)), Errors(wrong, classes, clusters), places, seed)
+    yield from _confirmed(
+        list(by_properties(values, list(own), False)), Errors(wrong, classes, clusters), values, seed, _CHANCE
+    )
     size = np.nan_to_num(values[:, 0])
     strata = np.unique(3 * classes + np.searchsorted(np.quantile(size, [1 / 3, 2 / 3]), size), return_inverse=True)[1]
     measured = [Property(p.name, f"{p.low} photo", f"{p.high} photo", p.unit) for p in photos.medium.properties]
     candidates = [*by_metadata(photos, boxes.photo, np.arange(len(boxes)))]
     candidates += by_properties(looks.properties[boxes.photo], measured, False)
-    yield from _confirmed(candidates, Errors(wrong, strata, clusters), places, seed)
+    errors = Errors(wrong, strata, clusters)
+    found = _confirmed(candidates, errors, looks.properties[boxes.photo], seed, chance_left(phrases, _CHANCE))
+    shown = photos.for_medium(medium_of(_ENCODED)) if phrases else photos
+    yield from in_words(found, phrases, shown, boxes.photo, errors, _CHANCE)
 
 
-def find_box_slices(matched: Matched, threshold: float, photos: Photos, looks: PhotoLooks, seed: int) -> list[BoxSlice]:
+def find_box_slices(
+    matched: Matched, threshold: float, photos: Photos, looks: PhotoLooks, seed: int, phrases: Phrases | None = None
+) -> list[BoxSlice]:
     shown, slices = np.flatnonzero(matched.shown(threshold)), list[BoxSlice]()
     for noun, boxes, wrong, places in (
         ("missed objects", matched.objects, matched.found_at < threshold, np.arange(len(matched.objects))),
         ("false boxes", matched.found[shown], ~matched.hits[0, shown], shown),
     ):
         if can_confirm(wrong) and looks.clusters[boxes.photo].count >= 2 * FEWEST_CLUSTERS:
-            slices += (
-                BoxSlice(one, boxes is matched.objects) for one in _searched(boxes, wrong, places, photos, looks, seed)
-            )
+            found = _searched(boxes, wrong, photos, looks, seed, phrases)
+            slices += (BoxSlice(one.among(places), boxes is matched.objects) for one in found)
         elif wrong.any() and not wrong.all():
             notices.skip(
                 f"slices of {noun}", f"{wrong.sum():,} of {len(wrong):,}, in these photos, are too few to confirm any"
