@@ -68,14 +68,15 @@ bench: $(VENV)/.bench $(TIMM)/.installed
 	$(TIMM)/bin/python -m benchmarks.detection.subjects "$(SHARED)"
 	$(MAKE) bench-timed
 	OMP_NUM_THREADS=1 $(MAKE) -j2 bench-selection bench-faults
-	$(call BENCH,publish.front_page)
+	$(call BENCH,publish.front_page) "$(PUBLIC)"
 	$(call BENCH,publish.plots)
 
 bench-selection:
 	$(call BENCH,select.photos)
-	$(call BENCH,select.scenes) new_scenes
+	$(call BENCH,select.second_opinion) "$(PUBLIC)"
+	$(call BENCH,select.guesses) "$(PUBLIC)"
 	$(call BENCH,select.selection)
-	$(call BENCH,select.outputs_alone)
+	$(call BENCH,select.outputs_alone) "$(PUBLIC)"
 	$(call BENCH,drift.drift)
 	$(call BENCH,evaluate.leaks)
 	$(call BENCH,evaluate.look_alikes) "$(PUBLIC)/elpv"

@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.support import networks
 from benchmarks.support.common import WORK, loaded, subject_of
+from benchmarks.support.panel_features import backbone
 from benchmarks.support.photo_features import TRAINING_PHOTOS, photos, webcam
-from benchmarks.support.scene_features import TIMM_RESNET, backbone
 from sorespot.core.data import open_data
 from sorespot.core.model import Recipe
 from sorespot.core.model.pooled_neurons import profiled_neurons
@@ -87,7 +87,7 @@ def _with_a_head(shared, name):
         teaches = torch.tensor([speakers[:row].count(speaker) < 2 for row, speaker in enumerate(speakers)])
         y = _renumbered(y, generator.permutation(137)[:25].tolist())
         return subject, (x[teaches & (y >= 0)], y[teaches & (y >= 0)]), (x[~teaches | (y < 0)], y[~teaches | (y < 0)])
-    subject = backbone(shared, TIMM_RESNET)
+    subject = backbone(shared)
     if name == "CIFAR-10":
         x, y = loaded(shared, subject_of(shared, "cifar10-resnet20"), "cifar10", "pool-clean")
         x, y = torch.nn.functional.interpolate(x[:1700], 224, mode="bilinear"), _renumbered(y[:1700], (1, 3, 6))

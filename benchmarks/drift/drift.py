@@ -18,7 +18,7 @@ from sorespot.core.neural.repeats import Looks
 from sorespot.core.stats.clusters import Clusters
 from sorespot.features.drift.comparison import Comparison
 from sorespot.features.drift.outage import Stuck
-from sorespot.features.select.signals import whitened
+from sorespot.features.select.embedding_signals import whitened
 from sorespot.features.select.unknowns import _are_far
 
 POOL, REFERENCE, SHARE = 500, 1000, 0.1

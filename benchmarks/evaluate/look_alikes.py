@@ -19,8 +19,8 @@ from benchmarks.evaluate import leaks, truthfulness
 from benchmarks.support import networks
 from benchmarks.support.common import kept, percent, publish, subject_of
 from benchmarks.support.look_alikes import frames, parts, solar_cells
+from benchmarks.support.panel_features import backbone
 from benchmarks.support.photo_features import GROCERY, photos
-from benchmarks.support.scene_features import TIMM_RESNET, backbone
 from sorespot.core.card import validated
 from sorespot.core.data import open_data
 from sorespot.core.matching import clusters_among
@@ -95,7 +95,7 @@ def _split_cells(elpv):
 def _cells(shared, elpv):
     """An ImageNet ResNet-18, with a logistic head that is fitted on 300 cells."""
     x, y, train, train_y = _split_cells(elpv)
-    subject = backbone(shared, TIMM_RESNET)
+    subject = backbone(shared)
     taught = Runner(subject).read(open_data(train[:300], subject.medium), np.arange(300), "embedding")
     fitted = LogisticRegression(C=0.1, max_iter=500).fit(taught.values, train_y[:300])
     net = subject.encoder.module

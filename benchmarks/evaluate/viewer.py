@@ -24,8 +24,8 @@ from benchmarks.support.common import (
     seconds,
     subject_of,
 )
+from benchmarks.support.panel_features import backbone
 from benchmarks.support.photo_features import GROCERY, photos
-from benchmarks.support.scene_features import TIMM_RESNET, backbone
 from sorespot.core.data import open_data
 from sorespot.core.neural.excitable import heat_maps
 
@@ -107,7 +107,7 @@ def _pointing(subject, patches, y, grounds):
 
 def heat(shared):
     def measured(name):
-        subject = subject_of(shared, GROCERY) if name == "grocery" else backbone(shared, TIMM_RESNET)
+        subject = subject_of(shared, GROCERY) if name == "grocery" else backbone(shared)
         scenes, (shelves, _, _) = (
             open_data(shared / "data/flickr/reference.csv", subject.medium),
             photos(shared, "pool"),

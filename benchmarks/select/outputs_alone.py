@@ -3,14 +3,15 @@
 import numpy as np
 import torch
 
-from benchmarks.select import photos, scenes
+from benchmarks.select import panel
 from benchmarks.select.baselines import p_norm
-from benchmarks.support.common import PANEL, kept, loaded, main, percent, publish, subject_of
-from benchmarks.support.scene_features import outputs
+from benchmarks.select.panel_cases import Case, at_a_tenth
+from benchmarks.support.common import PANEL, kept, loaded, percent, publish, subject_of
+from benchmarks.support.panel_photos import main
 from sorespot.core.data.classes import Classes
 from sorespot.features.select import uncertainty
-from sorespot.features.select.one_pass import ranked
-from sorespot.features.select.signals import Signals
+from sorespot.features.select.one_pass import Pass
+from sorespot.features.select.ranker import Stack
 from sorespot.tasks.classification.head import ClassHead
 
 POOL_ROWS, REFERENCE_ROWS = 2000, 500
@@ -29,26 +30,20 @@ def small_model(shared, name, pool):
         yield subject.logits(x[rows]), y[rows]
 
 
-def groceries(shared, pair):
-    pool, scored, reference = photos.sides(shared, pair)
-    return (pool["logits"][scored], pool["y"][scored]), (reference["logits"], reference["y"])
+def photo_model(folders, pair):
+    case = Case(folders, pair)
+    for rows in (case.pool, case.reference):
+        yield panel.outputs(folders, pair, rows)[0], torch.from_numpy(case.data.y[rows])
 
 
-def new_scenes(shared, pair):
-    return [((found := outputs(shared, *pair, part))["logits"], found["y"]) for part in ("pool", "reference")]
-
-
-def held_out(shared):
-    """Logits and labels, of the pool and of the reference. The LeNet-1s and the other photo pairs served in tuning."""
-    return {
-        "LeNet-5s and ResNet-20": [
-            list(small_model(shared, name, f"pool-{pool}")) for name, pool in PANEL if "lenet1" not in name
-        ],
-        "speakers": [list(small_model(shared, "speakers", "pool"))],
-        "groceries": [groceries(shared, pair) for pair in photos.HELD_OUT_PAIRS.values()],
-        "Flickr": [new_scenes(shared, pair) for pair in scenes.HELD_OUT_PAIRS if pair[1] == "Flickr"],
-        "other new scenes": [new_scenes(shared, pair) for pair in scenes.HELD_OUT_PAIRS if pair[1] != "Flickr"],
-    }
+def held_out(folders):
+    """Logits and labels, of the pool and of the reference. The LeNet-1s served in tuning."""
+    shared = folders.shared
+    lenets = [list(small_model(shared, name, f"pool-{pool}")) for name, pool in PANEL if "lenet1" not in name]
+    groups = {"LeNet-5s and ResNet-20": lenets, "speakers": [list(small_model(shared, "speakers", "pool"))]}
+    for pair in panel.REPORTED_PAIRS:
+        groups.setdefault(pair.data, []).append(list(photo_model(folders, pair)))
+    return groups
 
 
 def merged(logits, y, classes):
@@ -62,15 +57,16 @@ def measured(pool, reference):
     head, wrong = ClassHead(Classes(map(str, range(logits.shape[1])))), (logits.argmax(1) != y).numpy()
     for known, labels in ((part[:0] for part in reference), reference):
         both = torch.cat([logits, known])
-        signals = Signals.of(head, both, [both - both.mean(1, keepdim=True)], labels, sees_inputs=False)
-        orders.append(ranked(signals, logits, np.arange(len(y)), labels).order())
+        centred = both - both.mean(1, keepdim=True)
+        seen = Pass(np.arange(len(y)), np.arange(len(labels)), both, [centred], labels.numpy(), sees_inputs=False)
+        orders.append(Stack(seen.evidence(head, torch.device("cpu"))).ranking().order())
     orders += [np.argsort(-score(logits).numpy(), kind="stable") for score in BASELINES.values()]
-    return [float(wrong.mean()), *(photos.judged(order, wrong)[1] for order in orders)]
+    return [float(wrong.mean()), *(at_a_tenth(order, wrong) for order in orders)]
 
 
-def outputs_alone(shared):
+def outputs_alone(folders):
     def results():
-        groups = held_out(shared)
+        groups = held_out(folders)
         every = [case for cases in groups.values() for case in cases]
         for classes in (2, 4):
             groups[f"all, merged to {classes} classes"] = [[merged(*part, classes) for part in case] for case in every]

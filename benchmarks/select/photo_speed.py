@@ -47,13 +47,13 @@ RANKING = """
 import sys, time
 from pathlib import Path
 import numpy as np, torch
-from benchmarks.select.photos import Pair, ranked, sides, signals_of
+from benchmarks.select.photos import Pair, Stack, evidence_of, sides
 
 pool, _, reference = sides(Path(sys.argv[1]), Pair())
 pool = {name: torch.cat([values] * int(sys.argv[2])) for name, values in pool.items()}
 pool["embedding"] *= 1 + 0.3 * torch.randn_like(pool["embedding"])
 started = time.perf_counter()
-ranked(signals_of(pool, reference), pool["logits"], np.arange(len(pool["y"])), reference["y"])
+Stack(evidence_of(pool, reference)).ranking()
 print(time.perf_counter() - started)
 """
 

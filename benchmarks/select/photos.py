@@ -18,9 +18,10 @@ from benchmarks.support.photo_features import GROCERY, available, features, half
 from sorespot.core.data.classes import Classes
 from sorespot.core.neural.neighbours import compact, nearest, neighbour_mean
 from sorespot.features.select import surprise, uncertainty
+from sorespot.features.select.embedding_signals import ShotSignals
 from sorespot.features.select.metrics import simulated_order
-from sorespot.features.select.one_pass import ranked
-from sorespot.features.select.signals import Signals
+from sorespot.features.select.one_pass import Pass
+from sorespot.features.select.ranker import Stack
 from sorespot.tasks.classification.head import ClassHead
 
 BUDGETS, TUNED, REPORTED = (5, 10, 20), 0, 1
@@ -36,7 +37,6 @@ class Pair:
     shift: str | None = None
     home_reference: bool = False
     clean: bool = False
-    encoder: bool = False
     thinned: str | None = None
 
 
@@ -80,8 +80,6 @@ def part_of(shared, pair, part, mutant=None):
     if pair.coarse:
         logits, y = torch.stack([logits[:, kinds == kind].logsumexp(1) for kind in np.unique(kinds)], 1), kinds[y]
     columns = {"row": found["row"], "y": y, "logits": logits, "embedding": found["embedding"]}
-    if pair.encoder:
-        columns["encoder"] = features(shared, "vit", part)["embedding"]
     return {name: torch.as_tensor(values) for name, values in columns.items()}
 
 
@@ -117,10 +115,11 @@ def sides(shared, pair):
     )
 
 
-def signals_of(pool, reference):
+def evidence_of(pool, reference):
     head = ClassHead(Classes(map(str, range(pool["logits"].shape[1]))))
-    logits, *embeddings = (torch.cat([pool[name], reference[name]]) for name in list(pool)[2:])
-    return Signals.of(head, logits, embeddings, reference["y"])
+    logits, embedding = (torch.cat([pool[name], reference[name]]) for name in ("logits", "embedding"))
+    rows, known = (np.arange(len(part["y"])) for part in (pool, reference))
+    return Pass(rows, known, logits, [embedding], reference["y"].numpy()).evidence(head, torch.device("cpu"))
 
 
 def plain_probes(pool, reference):
@@ -157,7 +156,7 @@ def judged(order, wrong):
 def measured(shared, pair):
     pool, scored, reference = sides(shared, pair)
     wrong = (pool["logits"].argmax(1) != pool["y"]).numpy()
-    ranking = ranked(signals_of(pool, reference), pool["logits"], np.arange(len(wrong)), reference["y"])
+    ranking = Stack(evidence_of(pool, reference)).ranking()
     order = ranking.order(np.flatnonzero(~scored).tolist())
     counts = [int(scored.sum()) * budget // 100 for budget in BUDGETS]
     found = {
@@ -169,7 +168,7 @@ def measured(shared, pair):
     if pair.side is None:
         asked = simulated_order(ranking, pool["y"].numpy(), counts[-1], 5)
         found["rounds"] = float(wrong[asked[: counts[-1]]].mean())
-    if pair.shots == 0 or pair.encoder:
+    if pair.shots == 0:
         return found
 
     def by(score):
@@ -197,11 +196,7 @@ def groceries(shared):
     if not available(shared):
         print(f"Skipping the photos: {shared} lacks subjects/{GROCERY}.toml or data/grocery/.")
         return
-    variants = {
-        "`auto`": Pair(),
-        "`auto --encoder`, DINOv2-small": Pair(encoder=True),
-        "`auto`, no labels": Pair(shots=0),
-    }
+    variants = {"`auto`": Pair(), "`auto`, no labels": Pair(shots=0)}
     found = {
         title: [result(shared, replace(pair, side=side)) for side in (REPORTED, None)]
         for title, pair in variants.items()
@@ -243,18 +238,19 @@ def groceries(shared):
 
 
 def tuning(shared):
-    """Prints the weights of `Signals`: those that best tell the model's errors, and next its inputs' classes."""
+    """Prints the weights of `ShotSignals`: those that best tell the model's errors, and next its inputs' classes."""
     pairs = [pair for pair in [*TUNING_PAIRS.values(), *HARD_POOLS] if not pair.clean]
     for group in (pairs, list(dict.fromkeys(replace(pair, shots=0, home_reference=False) for pair in pairs))):
         cases = []
         for pool, scored, reference in (sides(shared, pair) for pair in group):
-            found = signals_of(pool, reference).given(torch.cat([torch.full_like(pool["y"], -1), reference["y"]]))
+            evidence = evidence_of(pool, reference)
+            found = ShotSignals(**vars(evidence.parts[0][0])).given(evidence.known({}))
             x = torch.stack([signal[: len(scored)][scored] for signal in found], 2)
             cases.append((x, pool["y"][scored], pool["logits"].argmax(1)[scored]))
         print([round(weight, 2) for weight in fitted(cases)])
 
 
-def fitted(cases, start=Signals.WEIGHTS):
+def fitted(cases, start=ShotSignals.WEIGHTS):
     weights = torch.tensor(start, requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], line_search_fn="strong_wolfe")
 

@@ -12,7 +12,7 @@ from benchmarks.support.common import WORK, subject_of
 from benchmarks.support.panel_photos import SIDE, photos
 from benchmarks.support.photo_features import GROCERY
 from sorespot.core.card import Card, ImageCard
-from sorespot.core.encoders import encoders_of
+from sorespot.core.encoders import Embedded, Pretrained, Reader, encoders_of
 from sorespot.core.medium import medium_of
 from sorespot.core.model import Recipe
 from sorespot.core.passes.precision import has_bf16
@@ -24,11 +24,11 @@ _BATCH = 16
 
 
 @cache
-def backbone(shared, name):
-    """In half precision where that is quicker. It is then another model than the published one, but as good."""
+def backbone(shared, name="ResNet-18", is_quick=False):
+    """A quick one has its weights in half precision, where the processor has that."""
     if name == GROCERY:
         return subject_of(shared, GROCERY)
-    image = {"channels": 3, "size": SIDE, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+    image = {"channels": 3, "size": SIDE, "resize": SIDE, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
     if name == "ViT-B":
         image |= {"mean": [0.5], "std": [0.5]}
     if name == "ResNet-18":
@@ -39,7 +39,7 @@ def backbone(shared, name):
         import transformers
 
         net = transformers.AutoModelForImageClassification.from_pretrained(HUB[name])
-    if has_bf16(torch.device("cpu")):
+    if is_quick and has_bf16(torch.device("cpu")):
         net.bfloat16()
     return Recipe(net, {"image": image, "output": "logits"}, "cpu").build()
 
@@ -71,7 +71,7 @@ def outputs(folders, network, data, view=None):
     rows = np.flatnonzero(~np.isin(own.part, ["train", "reference"] if view else []))
 
     def compute(x):
-        return backbone(folders.shared, network).embed(MEDIUM.views[view](x) if view else x)
+        return backbone(folders.shared, network, is_quick=True).embed(MEDIUM.views[view](x) if view else x)
 
     return _kept(f"{data}-{network}-{view}", own, rows, compute)
 
@@ -84,9 +84,36 @@ def embeddings(folders, name, data):
 
 
 @cache
-def class_texts(folders, data):
+def class_texts(folders, data, as_numbers=False):
     """SigLIP's, for the classes' names."""
-    path = WORK / "panel" / f"{data}-texts.pt"
+    path = WORK / "panel" / f"{data}-{'numbers' if as_numbers else 'texts'}.pt"
+    names = photos(folders, data).names.tolist()
     if not path.exists():
-        torch.save(encoder("SigLIP").read_classes(photos(folders, data).names.tolist()), path)
+        torch.save(encoder("SigLIP").read_classes(list(map(str, range(len(names)))) if as_numbers else names), path)
     return torch.load(path)
+
+
+class Stored(Pretrained):
+    """An encoder whose embeddings of some rows of the panel are read from disk."""
+
+    key = None
+
+    def __init__(self, folders, name, data, rows):
+        super().__init__(name)
+        self.table = embeddings(folders, name, data)[rows]
+        self.texts = class_texts(folders, data)
+
+    def _embed(self, medium, x, lengths):
+        raise NotImplementedError
+
+    def embedded(self, source, rows, task=""):
+        return Embedded(np.unique(rows), self.table[np.unique(rows)])
+
+
+class StoredReader(Stored, Reader):
+    def _read(self, texts):
+        return self.texts
+
+
+def stored_encoders(folders, data, rows):
+    return [StoredReader(folders, "SigLIP", data, rows), Stored(folders, "DINOv2", data, rows)]

@@ -3,6 +3,7 @@
 The public folder is laid out as for `benchmarks/diagnose/few_class_data.py`.
 """
 
+import argparse
 import csv
 import json
 from collections import Counter
@@ -160,3 +161,14 @@ def photos(folders, data):
         for path, column in zip(paths, (x, list(map(names.index, labels)), parts, names)):
             np.save(path, np.array(column))
     return Photos(np.load(paths[0], mmap_mode="r"), *map(np.load, paths[1:]))
+
+
+def main(*parts):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("shared", type=Path, help="the folder with subjects/ and data/")
+    parser.add_argument("public", type=Path, help="the folder with elpv/, BAR/ and office/")
+    parser.add_argument("parts", nargs="*", help=f"default: {', '.join(part.__name__ for part in parts)}")
+    arguments = parser.parse_args()
+    for part in parts:
+        if part.__name__ in arguments.parts or not arguments.parts:
+            part(Folders(arguments.shared.resolve(), arguments.public.resolve()))

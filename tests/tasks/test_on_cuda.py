@@ -78,7 +78,7 @@ def test_a_broken_model_fails_the_gate(case, agreed):
 @pytest.mark.parametrize("cosines", [(0, 0.01), (0.99, 1)], ids=["repeated shots", "new scenes"])
 def test_a_large_models_ranking(case, cosines, agreed, monkeypatch):
     monkeypatch.setattr(budget, "LARGE_PASS_VALUES", 0)
-    monkeypatch.setattr("sorespot.features.select.signals._SCENE_COSINES", cosines)
+    monkeypatch.setattr("sorespot.features.select.embedding_signals._SCENE_COSINES", cosines)
     monkeypatch.setattr("sorespot.core.neural.neighbours.EXACT_PAIRS", 0)
     x, y = case.data
     assert len(agreed("select", case.card, x[1::2], reference=(x[::2], y[::2]), budget=20).ids) == 20

@@ -170,7 +170,9 @@ def test_scan_hands_the_encoder_to_its_steps(digits, monkeypatch):
 
 def test_an_encoder_that_reads_no_texts_is_told_and_cannot_serve_an_attribute(digits):
     data = digits.reference[0][:50], digits.reference[1][:50]
-    told = sorespot.evaluate(digits.subject, data, encoder=digits.card).summary["not_checked"]
+    told = sorespot.evaluate(digits.card, data, task="multi-label", allow_chance=True, encoder=digits.card).summary[
+        "not_checked"
+    ]
     assert "reads texts" in told[f"--encoder {digits.card} in `evaluate`"]
     for encoder in (None, digits.card):
         with pytest.raises(InputError, match="--attribute needs an encoder that reads texts"):

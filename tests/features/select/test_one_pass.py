@@ -11,8 +11,9 @@ import sorespot
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import OTHER
 from sorespot.features.select import shards
-from sorespot.features.select.one_pass import ranked
-from sorespot.features.select.signals import SceneSignals, Signals
+from sorespot.features.select.embedding_signals import SceneSignals, ShotSignals
+from sorespot.features.select.one_pass import Pass
+from sorespot.features.select.ranker import Stack
 from sorespot.tasks.classification.head import ClassHead
 
 CLASSES, POOL = 12, 600
@@ -25,8 +26,9 @@ def world(model_sees, probe_sees, lean=0.0, labelled=240):
     logits = model_sees * (model_sees * torch.eye(CLASSES)[y] + torch.randn(len(y), CLASSES))
     logits[:, :2] += lean
     points = probe_sees * torch.randn(CLASSES, 40)[y] / 40**0.5 + torch.randn(len(y), 40)
-    signals = Signals.of(HEAD, logits, [points], y[POOL:])
-    return ranked(signals, logits[:POOL], np.arange(POOL), y[POOL:]), y[:POOL].numpy(), logits[:POOL], signals
+    signals = ShotSignals.of(HEAD, logits, [points], y[POOL:])
+    evidence = Pass(np.arange(POOL), np.arange(labelled), logits, [points], y[POOL:].numpy()).evidence(HEAD, "cpu")
+    return Stack(evidence).ranking(), y[:POOL].numpy(), logits[:POOL], signals
 
 
 def errors_in_top(score, wrong, count=60):
@@ -67,8 +69,8 @@ def test_answers_teach_it_without_a_reference():
 def test_a_useless_embedding_is_given_little_weight():
     y = torch.arange(300) % CLASSES
     good, other = (torch.eye(CLASSES)[y] + 0.2 * torch.randn(300, CLASSES) for _ in range(2))
-    assert Signals.of(HEAD, good, [good, other], y[100:]).shares == [0.5, 0.5]
-    assert Signals.of(HEAD, good, [good, torch.randn(300, 30)], y[100:]).shares[1] < 0.02
+    assert ShotSignals.of(HEAD, good, [good, other], y[100:]).shares == [0.5, 0.5]
+    assert ShotSignals.of(HEAD, good, [good, torch.randn(300, 30)], y[100:]).shares[1] < 0.02
 
 
 @pytest.fixture
@@ -96,7 +98,7 @@ def test_the_class_centres_leave_each_row_out():
 
 def test_new_scenes_get_a_second_look_in_a_harmless_view(digits, dear, monkeypatch):
     """A mirror harms digits, and a shift does not."""
-    monkeypatch.setattr("sorespot.features.select.signals._SCENE_COSINES", (0.99, 1))
+    monkeypatch.setattr("sorespot.features.select.embedding_signals._SCENE_COSINES", (0.99, 1))
     monkeypatch.setattr("sorespot.media.image.views._SHIFT", 0.04)
     seen = []
     net = Around(digits.net, before=lambda x: seen.extend(x[x.flatten(1).amin(1) == 0]) or x)
@@ -106,7 +108,7 @@ def test_new_scenes_get_a_second_look_in_a_harmless_view(digits, dear, monkeypat
 
 def test_repeated_shots_need_no_second_look(digits, dear):
     shots = digits.fresh[0][:100].repeat(4, 0) * np.random.default_rng(0).uniform(0.8, 1, (400, 1, 1))
-    assert list(sorespot.select(digits.net, shots.astype(np.uint8)).summary["weights"]) == list(Signals.NAMES)
+    assert list(sorespot.select(digits.net, shots.astype(np.uint8)).summary["weights"]) == list(ShotSignals.NAMES)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -163,7 +165,7 @@ def test_a_threshold_has_no_part_in_what_the_signals_say_of_the_truth():
     embedding = torch.randn(300, 8, generator=generator) + 2 * y[:, None]
     logits, known = torch.stack([0 * y, embedding[:, 0] - 1], 1), torch.where(torch.arange(300) < 200, -1, y)
     heads = (ClassHead(Classes("ab"), threshold=threshold) for threshold in (None, 0.2))
-    plain, cautious = (torch.stack(Signals.of(head, logits, [embedding], y[200:]).given(known)) for head in heads)
+    plain, cautious = (torch.stack(ShotSignals.of(head, logits, [embedding], y[200:]).given(known)) for head in heads)
     assert torch.equal(plain, cautious)
 
 

@@ -1,5 +1,6 @@
 """Loading a pretrained encoder, whose outputs describe an input and name no class."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -99,12 +100,15 @@ def shape_keys(name: str, known: Mapping[str, Any], medium: Medium) -> dict[str,
     return {medium.name: medium.spec.model_dump(include=set(medium.shape_keys))}
 
 
+def is_auto(spec: object) -> bool:
+    return isinstance(spec, str) and spec.strip().lower() == "auto"
+
+
 def encoder_specs(given: Any, medium: Medium) -> list[Any]:
     """Each of `--encoder` once. "auto" stands for those that the medium recommends."""
     specs: list[Any] = []
     for one in several(given):
-        is_auto = isinstance(one, str) and one.strip().lower() == "auto"
-        specs += [spec for spec in (medium.encoders if is_auto else [one]) if spec not in specs]
+        specs += [spec for spec in (medium.encoders if is_auto(one) else [one]) if spec not in specs]
     return specs
 
 
@@ -114,8 +118,9 @@ def reads_texts(spec: Any) -> bool:
 
 
 def viewing_spec(specs: Sequence[Any]) -> Any:
-    """Of the encoder that looks at the inputs in a model's stead. One that reads texts is the dearest."""
-    return next((spec for spec in specs if not reads_texts(spec)), specs[0])
+    """Of the encoder that looks at the inputs in a model's stead, if any can. One that reads texts is the dearest."""
+    models = [spec for spec in specs if isinstance(spec, str | os.PathLike | nn.Module)]
+    return min(models, key=reads_texts, default=None)
 
 
 def load_encoder(spec: Any, medium: Medium, device: object) -> Subject:

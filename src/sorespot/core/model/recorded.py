@@ -217,8 +217,8 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
         "names": {},
     }
     viewer = Subject(_Blind(replace(origin, card=given.model_copy(update=plain))))
-    if specs := encoder_specs(encoder, viewer.medium):
-        viewer = load_encoder(viewing_spec(specs), viewer.medium, recipe.device)
+    if (viewing := viewing_spec(encoder_specs(encoder, viewer.medium))) is not None:
+        viewer = load_encoder(viewing, viewer.medium, recipe.device)
         origin = replace(origin, device=str(viewer.device))
     own: dict[str, Any] = {
         "task": given.task,

@@ -1,22 +1,21 @@
 """What helps a person to label who does not know the classes by name."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from sorespot.core.data import Source
 from sorespot.core.data.labelled import Labelled
-from sorespot.core.passes import Outputs, Runner
+from sorespot.core.passes import Runner
 from sorespot.core.runs.report.gallery import thumbnails
 
 _EXAMPLES, _SIDE = 3, 112
 _EXAMPLE_BYTES = 2_500_000  # on each page
-_LIKELY = 5
+LIKELY = 5
 _ALIKE = 3
 _PURITY = 0.9  # the share of a class's inputs that must have one value, for it to name the class's group
 
@@ -32,7 +31,7 @@ class Guide:
     alike: Mapping[str, list[str]]
     """For each class, those that the model most often confuses with it."""
     likely: Mapping[int, list[str]]
-    """By row, the model's likeliest classes."""
+    """By row, its likeliest classes."""
 
     @classmethod
     def of(
@@ -41,26 +40,18 @@ class Guide:
         source: Source,
         known: Sequence[Labelled],
         confusions: tuple[np.ndarray, np.ndarray],
-        sighted: np.ndarray,
+        likeliest: Callable[[], Mapping[int, Sequence[int]]] = dict,
     ) -> "Guide":
-        """`confusions` pairs some answers with their rivals, the most telling first. Only `sighted` rows get hints."""
+        """`confusions` pairs some answers with their rivals, the most telling first."""
         subject, names = runner.subject, runner.subject.classes.names
         title = f"{Path(source.name).name}, for {Path(subject.name).name}"
         asking = title, subject.task.question(source.medium), subject.task.allows_other
         if source.inputs is not source:
             return cls(*asking, {}, {}, {}, {})
         members = [(one.source, _members(one, len(names))) for one in known if len(one.rows)]
-        likely = {}
-        if len(sighted) and len(names) > 2 * _LIKELY:
-            found = runner.local.measure(source, _likeliest, "likely classes", np.sort(sighted))
-            likely = {
-                row: [names[at] for at in top] for row, top in zip(found["row"].tolist(), found["likely"].tolist())
-            }
+        hints = likeliest() if len(names) > 2 * LIKELY else {}
+        likely = {row: [names[at] for at in classes] for row, classes in hints.items()}
         return cls(*asking, _examples(members, names), _groups(members, names), _alike(confusions, names), likely)
-
-
-def _likeliest(seen: Outputs) -> dict[str, Tensor]:
-    return {"likely": seen.logits.topk(_LIKELY).indices}
 
 
 def _members(known: Labelled, classes: int) -> list[np.ndarray]:

@@ -7,8 +7,10 @@ from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
+from sorespot.core.model.pretrained import is_auto
 from sorespot.core.runs.session import Session
 from sorespot.core.slices import Phrases
+from sorespot.core.task import HeadTask
 
 _NO_READER = "only an encoder that reads texts, such as SigLIP, is used there"
 
@@ -38,7 +40,7 @@ def phrases_for(
     attributes: Sequence[str] = (),
     no_slices: str | None = None,
 ) -> Phrases | None:
-    """For a command that uses encoders for nothing else. It tells of those that it has no use for.
+    """It tells of the encoders that the command has no use for. All give an opinion on a choice of one class.
 
     `no_slices` says why the command seeks none for this task.
     """
@@ -49,9 +51,10 @@ def phrases_for(
     phrases = None if no_slices else Phrases.among(encoders, medium, session.seed, attributes, effort)
     if attributes and not phrases:
         _refuse_attributes(session, source, no_slices)
+    if isinstance(session.task, HeadTask) and session.task.chooses_one_class:
+        return phrases
     unused = [one for one in encoders if not phrases or one is not phrases.reader]
-    is_auto = any(isinstance(spec, str) and spec.strip().lower() == "auto" for spec in several(encoder))
-    if phrases and is_auto:  # it asks for no one encoder, but for what suits the command
+    if phrases and any(map(is_auto, several(encoder))):  # it asks for no one encoder, but for what suits the command
         unused = [one for one in unused if f"hf:{one.name}" not in medium.encoders]
     for one in unused:
         reason = f"it would name slices, and {no_slices}" if no_slices else _NO_READER

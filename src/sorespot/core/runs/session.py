@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,7 +22,7 @@ from sorespot.core.medium import Medium, medium_of
 from sorespot.core.model import Recipe, Subject
 from sorespot.core.model.devices import chosen_device, is_out_of_memory, reason_for
 from sorespot.core.model.exactness import exact_on
-from sorespot.core.model.pretrained import encoder_specs, load_encoder, reads_texts, viewing_spec
+from sorespot.core.model.pretrained import encoder_specs, is_auto, load_encoder, reads_texts, viewing_spec
 from sorespot.core.model.recorded import PREFIX, Recorded
 from sorespot.core.passes import Runner, precision
 from sorespot.core.predictor import Predictor
@@ -57,6 +56,7 @@ class Session:
         self.task: Task = self.model.task
         self.task.require(command)
         self._encoder = encoder
+        self._encoders: dict[str, list[Pretrained]] = {}
         if asked := common.get("precision"):  # else a model that is handed on keeps its own
             self._take_precision(asked)
         self.passes = self.task.runner(self.model, self.seed, cached=True)
@@ -84,22 +84,28 @@ class Session:
         return self.runner.subject
 
     def encoders_for(self, medium: Medium) -> list[Pretrained]:
-        """Those of `--encoder`, for inputs of that medium."""
-        specs = encoder_specs(self._encoder, medium)
-        if specs and isinstance(self.model, Recorded) and not reads_texts(viewing := viewing_spec(specs)):
-            specs.remove(viewing)  # its embedding already stands in for the model's
-        return encoders_of(specs, medium, self.recipe.device)
+        """Those of `--encoder`, for inputs of that medium. Each is loaded at most once."""
+        if medium.name not in self._encoders:
+            specs = encoder_specs(self._encoder, medium)
+            viewing = viewing_spec(specs) if isinstance(self.model, Recorded) else None
+            # A viewer's embedding already stands in for the model's.
+            specs = [spec for spec in specs if spec is not viewing or reads_texts(spec)]
+            self._encoders[medium.name] = encoders_of(specs, medium, self.recipe.device)
+        return self._encoders[medium.name]
 
-    @cached_property
+    @property
     def encoders(self) -> list[Pretrained]:
-        """Those of `--encoder`, for a model with a head."""
+        """The same, for a model with a head."""
         return self.encoders_for(medium_of(self.subject.card)) if several(self._encoder) else []
 
     def viewing_encoder(self) -> Subject | None:
-        """One of `--encoder` as a model whose neurons can be read, unless it is the model's viewer already."""
+        """One of `--encoder` as a model whose neurons can be read. "auto" gives one only to a model that has none."""
+        if isinstance(self.model, Recorded):
+            return None
         medium = medium_of(self.subject.card)
-        specs = [] if isinstance(self.model, Recorded) else encoder_specs(self._encoder, medium)
-        return load_encoder(viewing_spec(specs), medium, self.recipe.device) if specs else None
+        given = [one for one in several(self._encoder) if not (is_auto(one) and self.subject.encoder.can("neurons"))]
+        spec = viewing_spec(encoder_specs(given, medium))
+        return None if spec is None else load_encoder(spec, medium, self.recipe.device)
 
     def single_inputs(self, data: Any, role: str) -> Source:
         """Images or clips, even for a model that judges pairs of them."""

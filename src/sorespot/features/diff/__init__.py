@@ -239,7 +239,8 @@ def diff(
 
         with on_cluster(session.passes, session.recipe, ray) as one, on_cluster(other.passes, other.recipe, ray) as two:
             sides = _side("old", old, session, one), _side("new", new, other, two)
-            request = Request(*sides, source, files, cluster, seed, share, costs, phrases)
+            encoders = session.encoders_for(source.inputs.medium)
+            request = Request(*sides, source, files, cluster, seed, share, costs, phrases, encoders)
             comparison = session.task.part(Comparison).of(request)
             _warn_if_same(session.model, other.model)
             gate, notes = _judged(comparison, wanted, kind, allow_chance)
@@ -249,7 +250,7 @@ def diff(
             notes.append(_threshold_note(other.model.threshold, gate, kind))
         cluster = comparison.request.cluster
         findings = Findings(gate, details, [*notes, *cluster_notes(comparison.clusters, cluster)])
-        summary = findings.summary()
+        summary = {"guess": None, "probably_ahead": None} | findings.summary()
         summary["measure"] = wanted.name + wanted.about if wanted and not costs else kind.MEASURES[0]
         summary["sample_seed"] = seed
         for side in sides:

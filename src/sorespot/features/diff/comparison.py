@@ -1,7 +1,7 @@
 """What `diff` asks of a task: both models' decisions on the same data, and then what to show of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from sorespot.core.chance import Misfit
 from sorespot.core.costs import MistakeCosts
 from sorespot.core.data import Source
+from sorespot.core.encoders import Pretrained
 from sorespot.core.gate import Gate
 from sorespot.core.passes import ChunkRunner
 from sorespot.core.runs.folder import Files
@@ -45,6 +46,7 @@ class Request:
     tolerance: float
     costs: MistakeCosts | None
     phrases: Phrases | None
+    encoders: Sequence[Pretrained]
 
 
 class Details(ABC):

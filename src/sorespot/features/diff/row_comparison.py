@@ -20,6 +20,7 @@ from sorespot.features.diff.blame import blame_layers
 from sorespot.features.diff.changes import Changes
 from sorespot.features.diff.comparison import Comparison, Details, Request
 from sorespot.features.diff.costs import costs_of
+from sorespot.features.diff.guess import guessed
 from sorespot.features.diff.row_details import RowDetails
 from sorespot.features.diff.slices import by_slice
 from sorespot.features.diff.versions import Version, class_order
@@ -129,4 +130,7 @@ class RowComparison(Comparison):
         blame = blame_layers(old, new, changes, effort)
         costs = costs_of([old, new], [np.flatnonzero(side.answered) for side in (changes.old, changes.new)])
         asked = self._asked(gate, budget)
-        return RowDetails(old, new, changes, gate, self.answers, self.request.cluster, asked, slices, blame, costs)
+        guess = guessed(old, new, changes, self.request.encoders)
+        return RowDetails(
+            old, new, changes, gate, self.answers, self.request.cluster, asked, slices, blame, costs, guess
+        )

@@ -25,6 +25,7 @@ from sorespot.features.diff.blame import Blame
 from sorespot.features.diff.changes import Changes
 from sorespot.features.diff.comparison import Details
 from sorespot.features.diff.costs import Cost
+from sorespot.features.diff.guess import Guess
 from sorespot.features.diff.model_sections import blame_sections, size_and_speed
 from sorespot.features.diff.verdict import what_would_decide
 from sorespot.features.diff.versions import Version, card_differences
@@ -46,6 +47,7 @@ class RowDetails(Details):
     slices: Mapping[str, Sequence[Slice]]
     blame: Blame | None
     costs: Sequence[Cost]
+    guess: Guess | None
 
     LABELLING: ClassVar = "label selection.csv (or use the pages in the report)"
 
@@ -74,6 +76,7 @@ class RowDetails(Details):
             "disagreements": len(changes.disagreements),
             "unlabelled": changes.unlabelled.sum(),
             "slices": len(self.weak_slices),
+            **({"guess": self.guess.change, "probably_ahead": self.guess.ahead} if self.guess else {}),
             "old": self._about(changes.old, old_cost),
             "new": self._about(changes.new, new_cost),
         }
@@ -120,7 +123,7 @@ class RowDetails(Details):
                 self.changes.differ & self.changes.old.answered & self.changes.new.answered,
             )
             confusions = changes.old.answer[differing], changes.new.answer[differing]
-            guide = Guide.of(self.old.runner, source, [Labelled(source, changes.y)], confusions, self.asked[:0])
+            guide = Guide.of(self.old.runner, source, [Labelled(source, changes.y)], confusions)
             yield from labelling_files(source, classes, {"selection": questions}, guide)
         if self.answers.labels:
             given = (
@@ -139,6 +142,8 @@ class RowDetails(Details):
                 f"{among} {fixed:,} fixed, {regressed:,} regressed, and {answered - fixed - regressed:,} wrong in both"
             )
         yield f"{text}."
+        if self.guess:
+            yield self.guess.words()
         if differences := card_differences(self.old.subject, self.new.subject):
             yield f"Their cards differ: {'; '.join(differences)}."
         if not gate.passed and self.blame and self.blame.inputs and not self.blame.is_tangled:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Unpack
 
+from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import InputError
@@ -23,7 +24,7 @@ from sorespot.core.slices import Phrases
 from sorespot.features.drift.descriptions import descriptions
 from sorespot.features.drift.passes import Sample, Scored, Side
 from sorespot.features.drift.report import Findings
-from sorespot.features.select import estimate
+from sorespot.features.select import EncoderUse, Estimate, estimate
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -40,14 +41,17 @@ class Drift(Result):
     """0 for an input that is in none."""
 
 
-def _guess(session: Session, pool: Source, reference: Source) -> float | None:
+def _guess(session: Session, pool: Source, reference: Source, encoder: Encoders | None) -> Estimate:
     try:
         is_labelled = bool(is_known(reference.labels(session.subject.classes)).any())
     except InputError:  # its folders need not be classes
         is_labelled = False
-    return estimate(
-        session.subject, pool, reference=reference if is_labelled else None, seed=session.seed, quiet=True
-    ).guess
+    known = reference if is_labelled else None
+    guessed = estimate(session.subject, pool, reference=known, encoder=encoder, seed=session.seed, quiet=True)
+    for check, reason in guessed.summary["not_checked"].items():
+        if check in EncoderUse.CHECKS:
+            notices.skip(check, reason)
+    return guessed
 
 
 @with_common_options
@@ -96,7 +100,7 @@ def drift(
         outcome = sample.outcome
         scored = Scored.of(sides[0], sample)
         is_worth_an_audit = outcome.drifted and not outcome.outage.failed
-        guess = _guess(session, field, known) if is_worth_an_audit else None
+        guess = _guess(session, field, known, encoder) if is_worth_an_audit else None
         properties = sides[0].viewer.subject.medium.properties
         phrases = Phrases.among(session.encoders, field.medium, session.seed) if scored.groups.any() else None
         described = descriptions(phrases, field, known, sample, scored)

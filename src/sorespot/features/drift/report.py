@@ -21,6 +21,7 @@ from sorespot.core.stats.clusters import CHANCE
 from sorespot.features.drift.comparison import Comparison
 from sorespot.features.drift.outcome import Outcome
 from sorespot.features.drift.passes import Scored
+from sorespot.features.select import Estimate, fall_words
 
 _TILES = 12
 _CLASSES = 10
@@ -52,8 +53,8 @@ class Findings:
     scored: Scored
     classes: Sequence[str]
     properties: Sequence[Property]
-    guess: float | None
-    """At the accuracy on the pool, by `estimate`."""
+    estimate: Estimate | None
+    """With its guess at the accuracy on the pool."""
     descriptions: Mapping[int, str]
     """By the number of the group."""
 
@@ -115,7 +116,8 @@ class Findings:
             "groups": self.groups,
             "clusters": comparison.clusters.count if comparison else None,
             "pool_size": len(self.pool),
-            "guess": self.guess,
+            "guess": self.estimate and self.estimate.guess,
+            "reference_accuracy": self.estimate and self.estimate.reference_accuracy,
         }
 
     @cached_property
@@ -149,8 +151,10 @@ class Findings:
             yield f"{count(len(named), 'group')} of strange inputs: {first_few(named, 3)}."
         if self.outcome.drifted and not outage.failed:
             expected = ""
-            if self.guess is not None:
-                expected = f" `estimate` guesses an accuracy of {self.guess:.0%} here, but cannot see unknown classes."
+            if self.estimate:
+                fall = fall_words(self.estimate.guess, self.estimate.reference_accuracy)
+                expected = f" `estimate` guesses an accuracy of {self.estimate.guess:.0%} here{fall}."
+                expected += " It is only a guess, and cannot see unknown classes."
             yield f"Drift is not harm.{expected} An audit of 100 labels would tell it to within about 10 points."
 
     def _comparison_notes(self, comparison: Comparison) -> Iterator[str]:

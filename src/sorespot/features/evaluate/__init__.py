@@ -211,7 +211,9 @@ def evaluate(
             fails = not all(outcome.passed for outcome in outcomes)
             are_picks = labels is not None and len(truth.rows) < len(source)
             misfit = _misfit(session, scorecard, allow_chance or fails or are_picks)
-            errors = session.task.part(Errors).of(runner, scorecard, phrases)
+            errors = session.task.part(Errors).of(
+                runner, scorecard, phrases, session.encoders_for(source.inputs.medium)
+            )
             closing: list[Part] = [Conditions.of(runner, scorecard, effort)] if conditions else []
 
         if costs:

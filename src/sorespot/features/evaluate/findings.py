@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import count
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.frames import Columns
@@ -41,7 +42,7 @@ class Errors(Part, ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, runner: Any, scorecard: Any, phrases: Phrases | None) -> Self: ...
+    def of(cls, runner: Any, scorecard: Any, phrases: Phrases | None, encoders: Sequence[Pretrained]) -> Self: ...
 
     @abstractmethod
     def headline(self) -> str: ...

@@ -10,6 +10,7 @@ import numpy as np
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.metadata import beside
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import count, first_few
 from sorespot.core.matches import laid_out
 from sorespot.core.passes import Runner
@@ -50,10 +51,12 @@ class RowErrors(Errors):
         self.slices = {one.name: tuple(ids[row] for row in one.rows.tolist()) for one in self.found}
 
     @classmethod
-    def of(cls, runner: Runner, scorecard: RowScorecard, phrases: Phrases | None) -> Self:
+    def of(
+        cls, runner: Runner, scorecard: RowScorecard, phrases: Phrases | None, encoders: Sequence[Pretrained]
+    ) -> Self:
         suspects = None
         if scorecard.looks is not None and "suspected labels" not in scorecard.subject.task.cannot:
-            suspects = Suspects.of(scorecard, scorecard.looks[scorecard.answered])
+            suspects = Suspects.of(scorecard, encoders)
         return cls(scorecard, class_results(scorecard), _slices(runner, scorecard, phrases), suspects, runner.local)
 
     def summary(self) -> dict[str, Any]:

@@ -1,26 +1,52 @@
-"""Labels that are probably wrong: the model rules them out, and so do the labels of the inputs most like them."""
+"""Labels that are probably wrong: the belief about their inputs all but rules them out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
+from sorespot.core import notices
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import count
-from sorespot.core.neural.neighbours import nearest
 from sorespot.core.runs.labelling import Question, mending_files, previews
 from sorespot.core.runs.report import Opens, Section, Tile
 from sorespot.features.evaluate.row_scorecard import RowScorecard
+from sorespot.features.select import LabelledRows, mislabelled
 
-_MOST_PROBABILITY = 0.02
-"""That the model gives the label."""
-_SOUGHT = 40  # nearest inputs, some of which may be of its own cluster
-_NEIGHBOURS = 10  # the nearest of the others
-_LEAST_AGREEING = 0.6  # that share must be labelled as the model says, and none as the input is
+_MOST_DOUBTED = 2000  # errors that are looked at, the surest first
+_MOST_OTHERS = 2000  # inputs that they are compared with
+_FEWEST_INPUTS = 12
+_LEAST_PROBABILITY = 1e-9
 _TILES = 12
 _MOST_TO_MEND = 500
+
+
+def _examined(scorecard: RowScorecard) -> np.ndarray:
+    """The places of the surest errors, and of a sample of all inputs."""
+    matches = scorecard.matches
+    places = np.flatnonzero(matches.answered & (matches.truth >= 0))
+    errors = places[~matches.right[places]]
+    surest = errors[np.argsort(-matches.confidence[errors], kind="stable")[:_MOST_DOUBTED]]
+    if len(surest) < len(errors):
+        notices.skip("suspected labels", f"only the {len(surest):,} surest of {len(errors):,} errors were looked at")
+    return np.union1d(surest, np.random.default_rng(0).permutation(places)[:_MOST_OTHERS])
+
+
+def _as_seen(scorecard: RowScorecard, places: np.ndarray) -> LabelledRows:
+    """The pass kept each input's likeliest classes, and its label's loss. The other classes share what is left."""
+    assert scorecard.looks is not None
+    records = {name: torch.from_numpy(values[places]) for name, values in scorecard.records.items()}
+    chances = records["chances"]
+    y = scorecard.matches.truth[places]
+    rest = (1 - chances.sum(1, keepdim=True)) / max(1, scorecard.classes - chances.shape[1])
+    table = rest.repeat(1, scorecard.classes).scatter(1, records["likeliest"].long(), chances)
+    own = (-records["loss"]).exp()
+    table[torch.arange(len(y)), y] = own.where(own.isfinite(), table[torch.arange(len(y)), y])
+    embedding = torch.from_numpy(scorecard.looks[places]).float()
+    log_p = table.clamp_min(_LEAST_PROBABILITY).log()
+    return LabelledRows(scorecard.rows[places], y, scorecard.clusters.numbers[places], log_p, embedding)
 
 
 @dataclass(frozen=True)
@@ -29,33 +55,32 @@ class Suspects:
     places: np.ndarray
     """In the scorecard, the likeliest first."""
     scores: np.ndarray
-    """The share of each one's neighbours that are labelled as the model says."""
+    """The chance that each one's label is wrong."""
+    suggested: np.ndarray
 
     @classmethod
-    def of(cls, scorecard: RowScorecard, looks: np.ndarray) -> "Suspects":
-        """`looks` are those of the answered inputs."""
-        places = np.flatnonzero(scorecard.matches.answered)
-        matches, loss = scorecard.matches[places], scorecard.records["loss"][places]
-        doubted = np.flatnonzero(~matches.right & (loss > -np.log(_MOST_PROBABILITY)))
-        if not len(doubted) or len(matches) <= _NEIGHBOURS:
-            return cls(scorecard, doubted[:0], np.zeros(0))
-        plain = torch.from_numpy(looks).float()
-        points = F.normalize(plain / plain.std(0).clamp_min(1e-2).sqrt()).numpy()
-        near, cluster = nearest(points[doubted], _SOUGHT, points, doubted)[1], matches.clusters.numbers
-        counted = cluster[near] != cluster[doubted, None]
-        counted &= counted.cumsum(1) <= _NEIGHBOURS
-        given, agreeing = (
-            (counted & (matches.truth[near] == v[doubted, None])).sum(1) for v in (matches.truth, matches.answer)
-        )
-        scores = agreeing / _NEIGHBOURS
-        order = np.lexsort((-loss[doubted], -scores))
-        order = order[((given == 0) & (scores >= _LEAST_AGREEING))[order]]
-        return cls(scorecard, places[doubted[order]], scores[order])
+    def of(cls, scorecard: RowScorecard, encoders: Sequence[Pretrained] = ()) -> "Suspects":
+        places = _examined(scorecard)
+        if len(places) < _FEWEST_INPUTS or scorecard.correct[places].all():
+            return cls(scorecard, places[:0], np.zeros(0), places[:0])
+        doubts = mislabelled(scorecard.subject.head, scorecard.source, _as_seen(scorecard, places), encoders)
+        order = np.argsort(-doubts.chance, kind="stable")
+        order = order[doubts.are_suspect[order]]
+        return cls(scorecard, places[order], doubts.chance[order], doubts.likeliest[order])
+
+    def _said(self, rank: int) -> tuple[str, str]:
+        """A suspect's label, and the class that it seems to be of."""
+        name = self.scorecard.subject.classes.name
+        return name(self.scorecard.matches.truth[self.places[rank]]), name(self.suggested[rank])
+
+    @property
+    def _rows(self) -> list[int]:
+        return list(self.scorecard.rows[self.places].tolist())
 
     def table(self) -> bytes:
-        scorecard, ranked = self.scorecard, enumerate(zip(self.places.tolist(), self.scores.tolist()), 1)
+        ids = self.scorecard.source.ids
         rows = (
-            [rank, scorecard.source.ids[scorecard.rows[at]], *scorecard.said(at), score] for rank, (at, score) in ranked
+            [rank + 1, ids[row], *self._said(rank), float(self.scores[rank])] for rank, row in enumerate(self._rows)
         )
         return csv_bytes(["rank", "id", "label", "suggested", "score"], rows)
 
@@ -63,9 +88,8 @@ class Suspects:
         yield "suspects.csv", self.table()
         source = self.scorecard.source
         questions = []
-        for at in self.places[:_MOST_TO_MEND].tolist():
-            row = int(self.scorecard.rows[at])
-            label, answer = self.scorecard.said(at)
+        for rank, row in enumerate(self._rows[:_MOST_TO_MEND]):
+            label, answer = self._said(rank)
             questions.append(Question(row, source.ids[row], source.digest(row), answer, label=label))
         if questions:
             yield from mending_files(source, self.scorecard.subject.classes, questions)
@@ -74,17 +98,16 @@ class Suspects:
         return [f"{count(len(self.places), 'label')} may be wrong: see suspects.csv."] * bool(len(self.places))
 
     def _tiles(self) -> Iterator[Tile]:
-        scorecard, places = self.scorecard, self.places[:_TILES]
-        for at, view in zip(places, previews(scorecard.source, scorecard.rows[places])):
-            yield Tile.of(
-                scorecard.source.ids[scorecard.rows[at]], view, "labelled {}, looks like {}".format(*scorecard.said(at))
-            )
+        source = self.scorecard.source
+        rows = self._rows[:_TILES]
+        for rank, view in enumerate(previews(source, rows)):
+            yield Tile.of(source.ids[rows[rank]], view, "labelled {}, looks like {}".format(*self._said(rank)))
 
     def sections(self) -> list[Section]:
         text = (
-            f"On {len(self.places):,} of the {(~self.scorecard.correct).sum():,} errors, the model all but rules "
-            "the label out, and the most similar inputs are labelled as the model says. Look at these before you "
-            "blame the model. They still count as its errors."
+            f"For {count(len(self.places), 'input')}, the model and the labels of similar inputs all but "
+            "rule the label "
+            "out. Look at these before you blame the model. The figures still take these labels as right."
         )
         section = Section(
             "Suspected labels",

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from sorespot.core import notices
+from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
 from sorespot.core.passes.cluster import on_cluster
 from sorespot.core.runs.options import (
@@ -24,12 +25,30 @@ from sorespot.core.runs.options import (
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import session_for
+from sorespot.features.select.belief import Belief
 from sorespot.features.select.comparing import Comparison, compare
+from sorespot.features.select.estimate_report import fall_words
 from sorespot.features.select.estimating import Estimate, estimate
 from sorespot.features.select.methods import method_named
+from sorespot.features.select.mislabelled import LabelledRows, mislabelled
+from sorespot.features.select.ranking import EncoderUse
 from sorespot.features.select.round import Round, RoundRequest
+from sorespot.features.select.second_opinion import second_opinion
 
-__all__ = ["Comparison", "Estimate", "Selection", "compare", "estimate", "select"]
+__all__ = [
+    "Belief",
+    "Comparison",
+    "EncoderUse",
+    "Estimate",
+    "LabelledRows",
+    "Selection",
+    "compare",
+    "estimate",
+    "fall_words",
+    "mislabelled",
+    "second_opinion",
+    "select",
+]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -89,7 +108,7 @@ def select(
     """
     if originals is not None and method != "nss":
         raise InputError("--originals is for --method nss. Add that, or leave it out.")
-    if encoder is not None and method != "auto":
+    if several(encoder) and method != "auto":
         raise InputError("--encoder is for --method auto. Leave one of them out.")
     with session_for("select", model, pool, common, encoder) as session:
         session.task.require_options(method=None if method == "auto" else method, audit=audit or None)
@@ -110,7 +129,9 @@ def select(
         answered = picks.labels_to_give(paths_among(labels))
         if audited:
             purpose = "label both tables (or use the pages in the report), then estimate the accuracy"
-            step = session.next(purpose, "estimate", pool, reference=reference, **same, labels=answered, from_=InRun())
+            step = session.next(
+                purpose, "estimate", "fall_words", pool, reference=reference, **same, labels=answered, from_=InRun()
+            )
         else:
             step = session.next(
                 f"{picks.LABELLING}, then select another round",

@@ -6,6 +6,8 @@ from sorespot.core.errors import count
 from sorespot.core.runs.report import Next, Report
 from sorespot.core.stats.rates import Rate
 
+_LEVEL = 2  # points, within which a guess shows no fall
+
 
 @dataclass(frozen=True)
 class Audited:
@@ -23,11 +25,22 @@ def others_note(others: int, answers: int, share: Rate | None) -> str:
     return text + (" They are about {:.0%} of the pool ({:.0%} to {:.0%}).".format(*share) if share else "")
 
 
-def estimate_report(guess: float, pool_size: int, audited: Audited | None, step: Next, notes: list[str]) -> Report:
+def fall_words(guess: float, before: float | None) -> str:
+    """The rest of a sentence about the guess."""
+    if before is None:
+        return ""
+    fall = round(100 * (before - guess))
+    moved = f"a fall of about {fall} points from" if fall > _LEVEL else "no clear fall from"
+    return f", {moved} {before:.1%} on the reference"
+
+
+def estimate_report(
+    guess: float, before: float | None, pool_size: int, audited: Audited | None, step: Next, notes: list[str]
+) -> Report:
     guessed = (f"{guess:.1%}", f"the ranker's guess at the accuracy on {pool_size:,} inputs")
     if audited is None:
         caveat = "It has no guarantee, and can be far off on unfamiliar inputs. An answered audit gives an interval."
-        verdict = f"Accuracy on the pool may be about {guess:.1%}. This is only a guess."
+        verdict = f"Accuracy on the pool may be about {guess:.1%}{fall_words(guess, before)}. This is only a guess."
         return Report(verdict, notes=[caveat, *notes], figures=[guessed], next=step)
     low, high = f"{audited.low:.1%}", f"{audited.high:.1%}"
     widened = f"It is widened for {count(audited.unanswered, 'unanswered audit row')}; label those to narrow it."

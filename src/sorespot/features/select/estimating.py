@@ -1,7 +1,7 @@
 """`estimate`: the model's accuracy on a pool."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -12,9 +12,12 @@ from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
 from sorespot.core.data.label_arrays import OTHER, UNSURE, equal
+from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
 from sorespot.core.matches import Matches
+from sorespot.core.matching import answers as answers_of
 from sorespot.core.matching import cluster_notes
+from sorespot.core.passes import Runner
 from sorespot.core.runs.folder import read_run
 from sorespot.core.runs.options import (
     Common,
@@ -25,6 +28,7 @@ from sorespot.core.runs.options import (
     Runs,
     TrialList,
     cluster_column,
+    encoder_option,
     path_of,
     paths_among,
     with_common_options,
@@ -41,6 +45,8 @@ from sorespot.features.select.estimate_report import Audited, estimate_report, o
 from sorespot.features.select.ranker import auto
 from sorespot.features.select.ranking import Ranking, RankingRequest
 
+_MOST_REFERENCE_ROWS = 5000
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Estimate(Result):
@@ -50,6 +56,8 @@ class Estimate(Result):
     high: float | None
     guess: float
     """The ranker's own figure, which carries no guarantee."""
+    reference_accuracy: float | None
+    """What the guess may have fallen from."""
 
 
 def _check_predictions(design: Design, ranking: Ranking, classes: Classes, folder: Path) -> None:
@@ -98,6 +106,15 @@ def _guessed_accuracy(ranking: Ranking, y: np.ndarray, size: int) -> float:
     return float((1 - np.where(equal(given, UNSURE), ranking.score, ~equal(given, ranking.predicted))).sum() / size)
 
 
+def _accuracy_on(runner: Runner, reference: Labelled | None) -> float | None:
+    """Of up to a few thousand of its rows. None where the model has not answered it."""
+    if reference is None or not runner.subject.answers(reference.source)[reference.rows].all():
+        return None
+    rows = runner.sample(reference.source, _MOST_REFERENCE_ROWS, "accuracy", reference.rows)
+    found = runner.measure(reference.source, answers_of, "reference", rows)
+    return float(equal(reference.y[found["row"]], found["answer"]).mean())
+
+
 @with_common_options
 def estimate(
     model: Model,
@@ -126,7 +143,8 @@ def estimate(
     Returns
     -------
     Estimate
-        `accuracy` with its 95% interval `low` to `high`, all None without an answered audit; and `guess`.
+        `accuracy` with its 95% interval `low` to `high`, all None without an answered audit; and the `guess`,
+        beside the `reference_accuracy`.
 
     Examples
     --------
@@ -147,9 +165,11 @@ def estimate(
             subject.adopt_threshold(runs[folders[0]].summary.get("threshold_in_use", 0))
         designs = {folder: read_design(run, source, subject) for folder, run in runs.items()}
         known = None if reference is None else session.unseen(reference, "reference")
-        ranking = auto(
-            RankingRequest(session.runner, source, known, needed=len(answers), encoders=session.encoders)
-        ).given(answers)
+        request = RankingRequest(session.runner, source, known, encoders=session.encoders, needed=len(answers))
+        ranking = auto(replace(request, wants_all=True)).given(answers)
+        if ranking.advice:
+            ranking.advice.tell()
+        before = _accuracy_on(session.runner, known)
         y = with_answers(subject.classes.blank(len(source), UNSURE), answers)
         samples = _samples(designs, ranking, y, subject.classes)
         size = int(source.with_signal(np.arange(len(source))).sum())
@@ -160,7 +180,13 @@ def estimate(
         else:
             notices.skip("accuracy on the pool", "measuring it needs an answered audit, from `select --audit`")
 
-        values: dict[str, Any] = {"accuracy": None, "low": None, "high": None, "guess": guess}
+        values: dict[str, Any] = {
+            "accuracy": None,
+            "low": None,
+            "high": None,
+            "guess": guess,
+            "reference_accuracy": before,
+        }
         summary: dict[str, Any] = {
             "pool_size": len(source),
             "clusters": clusters.count,
@@ -190,14 +216,21 @@ def estimate(
                 budget=1,
                 audit=200,
                 reference=reference,
+                encoder=encoder,
                 trials=trials,
                 cluster=cluster,
             )
-        report = estimate_report(guess, len(source), audited, step, notes)
+        report = estimate_report(guess, before, len(source), audited, step, notes)
         return session.finish(
             Estimate,
             report,
             values | summary,
-            {"labels": tables, "from": folders, "trials": path_of(trials), "cluster": cluster},
+            {
+                "labels": tables,
+                "from": folders,
+                "trials": path_of(trials),
+                "cluster": cluster,
+                "encoder": encoder_option(encoder),
+            },
             **values,
         )

@@ -1,28 +1,114 @@
-"""`auto`: the strongest ranker that the model's cost allows."""
+"""`auto`: one stack of signals gives a belief about each input, and its risk is how little that holds the answer."""
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, logit
+from torch import Tensor
 
+from sorespot.core.data.label_arrays import Label
+from sorespot.features.select.belief import Belief
+from sorespot.features.select.consulting import Consulting, Showing, showing_of
+from sorespot.features.select.evidence import Evidence
 from sorespot.features.select.one_pass import one_pass
-from sorespot.features.select.ranking import Ranker, Ranking, RankingRequest
+from sorespot.features.select.opinions import Consulted, advised
+from sorespot.features.select.ranking import EncoderUse, Ranker, Ranking, RankingRequest, outcome
+from sorespot.features.select.shards import in_parts, part_count
+from sorespot.features.select.stacking import Stacked, stacked
+from sorespot.features.select.views import Viewing, second_looks, viewing_of
 from sorespot.features.select.with_mutants import with_mutants
 
 
-def _averaged(first: Ranking, second: Ranking) -> Ranking:
-    """In log-odds. The second may lack rows that its encoder could not answer."""
-    score, at = first.score.copy(), np.searchsorted(first.rows, second.rows)
-    score[at] = expit(logit(np.clip([score[at], second.score], 1e-9, 1 - 1e-9)).mean(0))
-    return replace(first, score=score, revise=lambda answers: _averaged(first.given(answers), second.given(answers)))
+@dataclass(frozen=True)
+class Stack:
+    evidence: Evidence
+    consulted: Consulted | None = None
+
+    def _own(self, answers: Mapping[int, Label]) -> Stacked:
+        return stacked(self.evidence.parts, self.evidence.looks, self.evidence.known(answers))
+
+    @cached_property
+    def _own_prior(self) -> Stacked:
+        return self._own({})
+
+    def _believed(self, answers: Mapping[int, Label], consulted: Consulted | None) -> Stacked:
+        evidence = self.evidence
+        own = self._own(answers) if answers else self._own_prior
+        return advised(evidence.head, own, evidence.known(answers), len(evidence.rows), consulted) if consulted else own
+
+    def _risks(self, believed: Stacked) -> tuple[Tensor, np.ndarray, np.ndarray]:
+        """The pool's probabilities, risks and suspected classes."""
+        head = self.evidence.head
+        probabilities = head.probabilities(believed.logits[: len(self.evidence.rows)].double())
+        risk, suspected = head.risk(probabilities, head.decide(self.evidence.logits))
+        return probabilities, risk.cpu().numpy(), suspected.cpu().numpy()
+
+    def _risk(self, consulted: Consulted | None = None) -> np.ndarray:
+        return self._risks(self._believed({}, consulted))[1]
+
+    def with_views(self, views: Sequence[str], viewed: Viewing, needed: int) -> "Stack":
+        if not views or not self.evidence.new_scenes:
+            return self
+        looks = second_looks(self.evidence, views, viewed, self._risk(), needed)
+        return Stack(replace(self.evidence, looks=[*self.evidence.looks, *looks]))
+
+    def with_encoders(self, show: Showing, needed: int, wants_all: bool) -> "Stack":
+        consulting = Consulting(self.evidence, show, self._risk(), needed)
+        advised_stack = Stack(self.evidence, consulting.for_all() if wants_all else consulting.for_picks(self._risk))
+        vars(advised_stack)["_own_prior"] = self._own_prior
+        return advised_stack
+
+    def ranking(self, answers: Mapping[int, Label] | None = None) -> Ranking:
+        evidence = self.evidence
+        said = {name: values.cpu().numpy() for name, values in outcome(evidence.head, evidence.logits).items()}
+        believed = self._believed(answers or {}, self.consulted)
+        probabilities, risk, suspected = self._risks(believed)
+        return Ranking(
+            evidence.rows,
+            said["predicted"],
+            said["confidence"],
+            risk,
+            suspected,
+            group=evidence.duplicates(risk),
+            revise=self.ranking,
+            weights={name: round(weight, 3) for name, weight in believed.weights.items()},
+            belief=Belief.of(probabilities),
+            advice=self._account(believed, answers or {}),
+        )
+
+    def _account(self, believed: Stacked, answers: Mapping[int, Label]) -> EncoderUse | None:
+        if not self.consulted:
+            return None
+        has_labels = bool(answers) or len(self.consulted.reference_places) > 0
+        reads_names = any(opinion.names is not None for opinion in self.consulted.opinions)
+        return EncoderUse(len(self.consulted.pool_places), reads_names, believed.flat, has_labels)
 
 
 def auto(request: RankingRequest) -> Ranking:
     return request.runner.subject.task.part(Ranker).rank(request)
 
 
-def of_classes(request: RankingRequest) -> Ranking:
+def _stack(request: RankingRequest, rows: np.ndarray) -> Stack:
+    """A cheap model can afford a probe that learns from mutants. A dear one gets other views of its riskiest inputs."""
     subject = request.runner.subject
-    if subject.budget.is_large or not subject.encoder.can("new inputs"):
-        return one_pass(request)
-    return _averaged(with_mutants(request), one_pass(request)) if request.encoders else with_mutants(request)
+    can_run = subject.encoder.can("new inputs")
+    if can_run and not subject.budget.is_large:
+        stack = Stack(with_mutants(request, rows))
+    else:
+        stack = Stack(one_pass(request, rows).evidence(subject.head, subject.device))
+        views = list(subject.medium.views) if can_run else []
+        stack = stack.with_views(views, viewing_of(request, stack.evidence.rows), request.needed)
+    if not request.encoders:
+        return stack
+    return stack.with_encoders(showing_of(request, stack.evidence), request.needed, request.wants_all)
+
+
+def of_classes(request: RankingRequest) -> Ranking:
+    size = len(request.pool)
+    parts = part_count(size, request.runner.subject.head.failure_modes)
+
+    def rank(rows: np.ndarray) -> Ranking:
+        return _stack(replace(request, needed=request.needed // parts), rows).ranking()
+
+    return in_parts(rank, size, parts, {}) if parts > 1 else rank(np.arange(size))

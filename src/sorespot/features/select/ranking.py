@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
+from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import Label
 from sorespot.core.data.labelled import Labelled
@@ -17,6 +19,8 @@ from sorespot.core.passes import Runner
 from sorespot.core.passes.runner import Measure
 from sorespot.core.passes.table import Column
 from sorespot.core.store import Records
+from sorespot.features.select.belief import Belief
+from sorespot.features.select.opinions import NAMES
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class RankingRequest:
     """How many rows from the top of the ranking will be used, counting those answered."""
     encoders: Sequence[Pretrained] = ()
     """For a second opinion."""
+    wants_all: bool = False
+    """Whether every row's risk matters, as for a guess or an audit, and not only which are the highest."""
 
     @property
     def sources(self) -> list[Source]:
@@ -60,6 +66,29 @@ class RankingRequest:
 
 
 @dataclass(frozen=True)
+class EncoderUse:
+    """What the encoders did for a ranking."""
+
+    shown: int
+    """How many of the pool's inputs they saw."""
+    reads_names: bool
+    flat: tuple[str, ...]
+    """Their signals that said nothing."""
+    has_labels: bool
+
+    CHECKS: ClassVar = ("--encoder", "the classes' names", "the weight of the classes' names")
+
+    def tell(self) -> None:
+        whole, names, weight = self.CHECKS
+        if len(self.flat) > self.reads_names:
+            notices.skip(whole, "it cannot tell these classes apart, and counts for nothing")
+        elif NAMES in self.flat:
+            notices.skip(names, "they tell the encoder nothing here. Readable ones go under [names]")
+        elif self.reads_names and not self.has_labels:
+            notices.skip(weight, "without a --reference, it rests on the model's answers")
+
+
+@dataclass(frozen=True)
 class Ranking:
     """One entry for each readable row of the pool, in the pool's order."""
 
@@ -76,6 +105,9 @@ class Ranking:
     """Where the method can learn: the ranking after these answers, each a row's class."""
     weights: Mapping[str, float] | None = None
     """Where the method weighs several signals."""
+    belief: Belief | None = None
+    """Where the score is one minus a belief in the model's answer."""
+    advice: EncoderUse | None = None
 
     @classmethod
     def of(cls, records: Records, score: np.ndarray) -> "Ranking":

@@ -120,6 +120,8 @@ class Picks:
         ]
         if self.expected_faults is not None:
             verdict += f"; the ranker expects about {self.expected_faults:,} to be model errors"
+        # Encoders that saw only the riskiest inputs say little of the rest.
+        if self.expected_faults is not None and (self.design or not ranking.advice):
             figures.append((f"{ranking.score.mean():.1%}", "the ranker's guess at the pool's error rate; no guarantee"))
         if unknown := self.suspected_unknown:
             notes.append(f"{unknown:,} of the picks look like none of the classes. If so, answer `_other`.")

@@ -6,14 +6,16 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from torch import Tensor
 
 from sorespot.core.data import Source
 from sorespot.core.data.answers import Answers, read_answers, with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.labelled import Labelled
+from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs import reserved
 from sorespot.core.runs.folder import Files
-from sorespot.core.runs.guides import Guide
+from sorespot.core.runs.guides import LIKELY, Guide
 from sorespot.core.runs.labelling import Question
 from sorespot.core.runs.options import cluster_column
 from sorespot.core.runs.report import InRun, Next, Report
@@ -47,6 +49,7 @@ def _ranking_request(request: RoundRequest, taken: Collection[int]) -> RankingRe
         None if request.originals is None else session.data(request.originals, "originals"),
         needed=request.wanted + len(taken),
         encoders=session.encoders,
+        wants_all=bool(request.audited),
     )
 
 
@@ -63,6 +66,20 @@ def _questions(pool: Source, classes: Classes, ranking: Ranking, chosen: np.ndar
         Question(row, pool.ids[row], pool.digest(row), classes.name(predicted), classes.name(suspected), sure)
         for row, predicted, suspected, sure in zip(*(column[chosen].tolist() for column in columns))
     ]
+
+
+def _own_belief(seen: Outputs) -> dict[str, Tensor]:
+    return {"classes": seen.logits.topk(LIKELY).indices}
+
+
+def _likeliest(runner: Runner, pool: Source, ranking: Ranking, chosen: np.ndarray) -> dict[int, list[int]]:
+    """Each pick's classes in the order of the belief, or of the model's scores where the method has none."""
+    if ranking.belief:
+        return dict(zip(ranking.rows[chosen].tolist(), ranking.belief.classes[chosen, :LIKELY].tolist()))
+    if not len(chosen):
+        return {}
+    found = runner.local.measure(pool, _own_belief, "likely classes", np.sort(ranking.rows[chosen]))
+    return dict(zip(found["row"].tolist(), found["classes"].tolist()))
 
 
 @dataclass
@@ -95,6 +112,8 @@ class RowRound(Round):
 
         asked = _ranking_request(request, answers.labels.keys() | earlier)
         ranking = method_named(request.method)(replace(asked, runner=request.runner)).given(answers.labels)
+        if ranking.advice:
+            ranking.advice.tell()
         unknowns = None
         if is_auto and "unknown classes" not in session.task.cannot:
             unknowns = Unknowns.of(asked, ranking, answers.labels)
@@ -130,7 +149,7 @@ class RowRound(Round):
             slices,
             runner,
             asked.reference,
-            partial(Guide.of, runner, pool, known, confusions, ranking.rows[chosen]),
+            partial(Guide.of, runner, pool, known, confusions, partial(_likeliest, runner, pool, ranking, chosen)),
         )
         return cls(picks, ranking, clusters, cluster, earlier, bool(unknowns))
 
@@ -155,6 +174,8 @@ class RowRound(Round):
             summary["suspected_slices"] = len(picks.slices.found)
         if ranking.weights:
             summary["weights"] = ranking.weights
+        if ranking.advice:
+            summary["shown_to_encoders"] = ranking.advice.shown
         return summary
 
     def files(self) -> Files:

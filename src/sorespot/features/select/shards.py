@@ -4,16 +4,20 @@ Parts are runs of rows, since repeated shots mostly lie side by side. Each part 
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data.label_arrays import Label
+from sorespot.features.select.belief import Belief
 from sorespot.features.select.ranking import Ranking
 
 MOST_SCORES = 2**24
 """Rows times classes, of one part. The ranker holds about a dozen such tables."""
 _FEWEST_ROWS = 4000
+_COLUMNS = ("rows", "predicted", "confidence", "score", "suspected", "group")
 
 
 def part_count(rows: int, classes: int) -> int:
@@ -25,23 +29,23 @@ def in_parts(rank: Callable[[np.ndarray], Ranking], size: int, parts: int, answe
     notices.skip(
         "neighbours", f"to save memory, the pool was ranked in {parts} parts, and they were sought within each"
     )
-    columns, weights = list[list[np.ndarray]](), None
-    for own in np.array_split(np.arange(size), parts):
+    each = []
+    for number, own in enumerate(np.array_split(np.arange(size), parts)):
         found = rank(np.union1d(own, np.array(list(answers), int))).given(answers)
-        assert found.group is not None
-        each = (
-            found.rows,
-            found.predicted,
-            found.confidence,
-            found.score,
-            found.suspected,
-            found.group + len(columns) * size,
-        )
-        columns.append([values[np.isin(found.rows, own)] for values in each])
-        weights = weights or found.weights
+        each.append(_part(found, np.isin(found.rows, own), number * size))
         del found  # it holds the part's tables
-    rows, predicted, confidence, score, suspected, group = map(np.concatenate, zip(*columns))
-    group = np.unique(group, return_inverse=True)[1]
-    return Ranking(
-        rows, predicted, confidence, score, suspected, group, lambda given: in_parts(rank, size, parts, given), weights
+    columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in each]) for name in _COLUMNS}
+    columns["group"] = np.unique(columns["group"], return_inverse=True)[1]
+    return replace(
+        each[0],
+        **columns,
+        belief=Belief.joined([part.belief for part in each if part.belief]),
+        revise=lambda given: in_parts(rank, size, parts, given),
     )
+
+
+def _part(ranking: Ranking, is_own: np.ndarray, first_group: int) -> Ranking:
+    assert ranking.belief
+    columns = {name: getattr(ranking, name)[is_own] for name in _COLUMNS}
+    columns["group"] += first_group
+    return replace(ranking, **columns, belief=ranking.belief[is_own], revise=None)

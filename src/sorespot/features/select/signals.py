@@ -1,39 +1,19 @@
-"""What can be said for each class of each input from one pass: by the model, by a linear probe, and by neighbours.
+"""A signal says something for each class of each input. The belief is a softmax over their weighted sum.
 
-Rows are the pool's, and then the reference's. Where the pool has repeated shots, an input's neighbours say most.
-Where each input is a new scene, they say little, and other signals take their place. So it is too where only the
-model's outputs are known: inputs that it scores alike need not look alike.
+Rows are the pool's, and then the reference's.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.model.head import Head
-from sorespot.core.neural.neighbours import nearest
-from sorespot.core.neural.probes import Ridge, half_whitened, softened
 
-# All tuned on half of the photo panel.
-_AXES = 192  # of an embedding that are kept
-_RIDGE = 0.3  # the probe's penalty
-_NEIGHBOURS = 10
-_REACH = 0.1  # a neighbour's weight falls by e with each such step of cosine
-_ONE_SIDED = 0.2  # and by this where it has nearer ones of its own
-_OWN_WEIGHT = 0.02  # of a row's own scores among its neighbours'
-_ANSWER_WEIGHT = 1.0  # and of its answer
-_ROUNDS = 10  # of propagation, and of scaling
-_LEAST_LOG = -12.0
-_STAND_INS = 4
-_SCENE_COSINES = (0.5, 0.65)
-"""With its nearest input, a typical one has at most the first among new scenes, and at least the second among shots."""
-_SHARPENING = 2  # of the model's probabilities, where they stand in for labels
-_CORRECTION_RIDGE = 1.0
+LEAST_LOG = -12.0
 _FEWEST_TELLING_OUTPUTS = 6
 
 
@@ -42,154 +22,50 @@ def has_telling_outputs(head: Head) -> bool:
     return head.failure_modes >= _FEWEST_TELLING_OUTPUTS
 
 
-def whitened(embedding: Tensor) -> Tensor:
-    return half_whitened(softened(embedding), _AXES)
-
-
 def log_probabilities(head: Head, logits: Tensor) -> Tensor:
-    return head.probabilities(logits).log().clamp_min(_LEAST_LOG)
+    return head.probabilities(logits).log().clamp_min(LEAST_LOG)
 
 
-def _shares(spaces: Sequence[Tensor], labels: np.ndarray) -> list[float]:
-    """Equal, unless one embedding is clearly worse at placing a labelled input next to one of its class."""
-    hits = np.ones(len(spaces))
-    if len(spaces) > 1 and len(labels) > 1:
-        hits = np.array([(labels[nearest(space, 1)[1][:, 0]] == labels).sum() for space in spaces]) + 5.0
-    weights = np.minimum(1, hits / (0.7 * hits.max())) ** 3
-    return [float(weight) for weight in weights / weights.sum()]
+@dataclass(frozen=True, kw_only=True)
+class Signals(ABC):
+    """Those that are worked out together, and that labels may change."""
 
-
-@dataclass(frozen=True)
-class Graph:
-    """Both are (rows, neighbours)."""
-
-    positions: Tensor
-    weights: Tensor
-
-    def __matmul__(self, scores: Tensor) -> Tensor:
-        if not self.positions.shape[1]:
-            return torch.zeros_like(scores)
-        return F.embedding_bag(self.positions, scores, mode="sum", per_sample_weights=self.weights)
-
-
-def _graph(points: Tensor, pool_size: int) -> tuple[Graph, float]:
-    """Each row's weights on its nearest rows of the pool; and how far the pool is one of new scenes, from 0 to 1."""
-    own = np.where(np.arange(len(points)) < pool_size, np.arange(len(points)), -1)
-    cosines, positions = nearest(points, _NEIGHBOURS, points[:pool_size], own)
-    mutual = cosines >= cosines.min(1, initial=1)[positions] - 1e-6
-    weights = np.exp((cosines - 1) / _REACH) * np.where(mutual, 1, _ONE_SIDED)
-    graph = Graph(torch.from_numpy(positions).to(points.device), torch.from_numpy(weights).to(points))
-    return graph, float(np.interp(np.median(cosines[:pool_size].max(1, initial=0)), _SCENE_COSINES, (1, 0)))
-
-
-@dataclass(frozen=True)
-class Signals:
     head: Head
     log_p: Tensor
-    points: Tensor
-    graph: Graph
-    new_scenes: float
+    """The model's own."""
     pool_size: int
-    shares: list[float]
-    """Each embedding's part in `points`."""
-    sees_inputs: bool
-    """If not, `points` are only the model's outputs."""
-    reference_is_answered: bool = True
-    """If not, its logits are guesses, and cannot show how far to trust the model."""
+    reference_weighs: bool = True
+    """Whether the reference's rows can show how far to trust each signal."""
 
-    NAMES: ClassVar[Sequence[str]] = ("model", "probe", "model among neighbours", "probe among neighbours", "class mix")
-    WEIGHTS: ClassVar[Sequence[float]] = (-0.17, 2.62, 0.85, 3.19, 0.61)
-    UNLABELLED_WEIGHTS: ClassVar[Sequence[float]] = (-0.15, 1.87, 1.2, -2.0, 0.65)
-    """Where every class has labels, and where none has. `tuning` in benchmarks/select/photos.py fits both."""
-    PRIOR_ROWS: ClassVar[int] = 12
-    """The labels that those weights are worth."""
+    NAMES: ClassVar[Sequence[str]]
+    PRIOR_ROWS: ClassVar[int]
+    """The labels that the tuned weights are worth."""
 
-    @classmethod
-    def of(
-        cls, head: Head, logits: Tensor, embeddings: Sequence[Tensor], labels: Tensor, sees_inputs: bool = True
-    ) -> "Signals":
-        """`labels` are the reference's."""
-        spaces, pool_size = [whitened(embedding) for embedding in embeddings], len(logits) - len(labels)
-        shares = _shares([space[pool_size:] for space in spaces], labels.cpu().numpy())
-        points = torch.cat([space * share**0.5 for space, share in zip(spaces, shares)], 1)
-        no_neighbours = Graph(labels.new_empty(len(points), 0), points[:, :0])
-        graph, new_scenes = _graph(points, pool_size) if sees_inputs else (no_neighbours, 1.0)
-        return cls(head, log_probabilities(head, logits), points, graph, new_scenes, pool_size, shares, sees_inputs)
-
+    @abstractmethod
     def given(self, y: Tensor) -> list[Tensor]:
         """In the order of `NAMES`, each (rows, classes). `y` is negative where the class is not known."""
-        known = (y >= 0) | (y == OTHER)
-        targets = self.head.certainty(y.clamp_min(0)) * (y >= 0)[:, None]
-        answered = known & (torch.arange(len(y), device=y.device) < self.pool_size)
-        model = self._spread(self.log_p, answered, (1 - targets) * _LEAST_LOG / 2)
-        stand_ins = self._stand_ins(model, ~targets.any(0)) * ~known[:, None]
-        taught = known | stand_ins.any(1)
-        probe = self.points @ Ridge(self.points[taught], _RIDGE).weights((targets + stand_ins)[taught])
-        mix = self._class_mix(probe, targets[self.pool_size :].sum(0)).expand_as(probe)
-        return [self.log_p, probe, model, self._spread(probe, answered, targets), mix]
 
-    def _spread(self, scores: Tensor, answered: Tensor, answers: Tensor) -> Tensor:
-        """Label propagation. A row without near neighbours keeps its own scores."""
-        own = torch.where(answered[:, None], _ANSWER_WEIGHT, _OWN_WEIGHT)
-        spread = torch.where(answered[:, None], answers, scores)
-        anchor, total = own * spread, own + self.graph.weights.sum(1, keepdim=True)
-        for _ in range(_ROUNDS):
-            spread = (self.graph @ spread).add_(anchor).div_(total)
-        return spread
-
-    def _stand_ins(self, model: Tensor, absent: Tensor) -> Tensor:
-        """For a class without labels, the pool rows that the model and their neighbours are surest of."""
-        said = self.head.certainty(self.head.likeliest(self.log_p)) * absent
-        said[self.pool_size :] = 0
-        sureness = (model + self.log_p).masked_fill(said == 0, -torch.inf)
-        return said * (sureness >= sureness.topk(min(_STAND_INS, len(said)), 0).values[-1])
-
-    def _class_mix(self, probe: Tensor, labelled: Tensor) -> Tensor:
-        """What to add to each class's logit so that the model leans to none: Sinkhorn's scaling.
-
-        Rows on which the model and the probe agree show the pool's own mix. The rest are taken to be mixed as the
-        reference is.
-        """
-        log_p, likeliest = self.log_p[: self.pool_size], self.head.likeliest
-        agree = likeliest(probe[: self.pool_size]) == likeliest(log_p)
-        usual = torch.where(labelled > 0, (labelled + 3) / (labelled + 3).sum(), log_p.exp().mean(0))
-        expected = self.head.certainty(likeliest(log_p)[agree]).sum(0) + (~agree).sum() * usual / usual.sum() + 0.01
-        offset = log_p.new_zeros(log_p.shape[1])
-        for _ in range(_ROUNDS):
-            offset += (expected / self.head.probabilities(log_p + offset).sum(0)).log()
-        return offset
+    @abstractmethod
+    def tuned_weights(self, y: Tensor) -> Tensor: ...
 
 
-class SceneSignals(Signals):
-    """`tuning` in benchmarks/select/scenes.py fits the weights."""
+@dataclass(frozen=True)
+class Look:
+    """A signal that costs a further pass, and that only some rows get. It is zero for the others."""
 
-    NAMES: ClassVar[Sequence[str]] = ("model", "class centre", "correction")
-    WEIGHTS: ClassVar[Sequence[float]] = (1.09, 2.67, 6.37)
-    UNLABELLED_WEIGHTS = WEIGHTS
-    PRIOR_ROWS = 50
+    name: str
+    places: Tensor
+    values: Tensor
+    """(places, classes)"""
+    weight: float
 
-    def given(self, y: Tensor) -> list[Tensor]:
-        known = (y >= 0) | (y == OTHER)
-        targets = self.head.certainty(y.clamp_min(0)) * (y >= 0)[:, None]
-        members = torch.where(known[:, None], targets, self.head.probabilities(_SHARPENING * self.log_p))
-        mistakes = (targets - self.log_p.exp())[known]
-        correction = self.points @ Ridge(self.points[known], _CORRECTION_RIDGE).weights(mistakes)
-        return [self.log_p, self._closeness(members), correction]
-
-    def _closeness(self, members: Tensor) -> Tensor:
-        """The cosine with each class's centre, without the row's own part in it. It shrinks where members are few."""
-        centres = members.T @ self.points
-        products, own = self.points @ centres.T, self.points.square().sum(1, keepdim=True)
-        lengths = centres.square().sum(1) - members * (2 * products - members * own)
-        return (products - members * own) / (lengths.clamp_min(0) + 1).sqrt()
+    def table(self, like: Tensor) -> Tensor:
+        return torch.zeros_like(like).index_copy(0, self.places.to(like.device), self.values.to(like))
 
 
-class DoubtSignals(SceneSignals):
-    """For a few outputs and nothing else. Closeness to a class among those would count the model's answer twice."""
-
-    NAMES = ("model", "correction")
-    WEIGHTS = UNLABELLED_WEIGHTS = (1.0, SceneSignals.WEIGHTS[-1])
-
-    def given(self, y: Tensor) -> list[Tensor]:
-        model, _, correction = super().given(y)
-        return [model, correction]
+def sensitivity_look(head: Head, places: Tensor, log_p: Tensor, moved: Tensor, weight: float) -> Look:
+    """NSS's idea: how far an input's neurons `moved` under a harmless change speaks against the model's answer."""
+    size = (moved + 1e-3 * moved.mean() + 1e-12).log()
+    spread, centre = torch.std_mean(size, correction=0)
+    against = (centre - size) / spread.clamp_min(1e-3)
+    return Look("neuron sensitivity", places, against[:, None].to(log_p) * head.certainty(head.decide(log_p)), weight)

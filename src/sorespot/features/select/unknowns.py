@@ -12,9 +12,9 @@ from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import OTHER, UNLABELLED, UNSURE, Label
 from sorespot.core.neural.novelty import distance_to
-from sorespot.features.select.encoders import embedded
+from sorespot.features.select.embedding_signals import whitened
+from sorespot.features.select.one_pass import embedded
 from sorespot.features.select.ranking import Ranking, RankingRequest
-from sorespot.features.select.signals import whitened
 
 _MOST_ROWS = 2000  # of each kind: the riskiest, the rest of the pool, the reference, the answers
 _FEWEST_KNOWN = 30

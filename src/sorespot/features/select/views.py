@@ -1,39 +1,30 @@
-"""A second look at the riskiest inputs, in another view. An answer that a harmless change moves is likelier wrong."""
+"""A second look at the riskiest inputs, in other views. An answer that a harmless change moves is likelier wrong."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.passes import Outputs
+from sorespot.features.select.evidence import Evidence
 from sorespot.features.select.ranking import RankingRequest
+from sorespot.features.select.signals import Look, log_probabilities, sensitivity_look
 
-VIEW_WEIGHTS = {"mirrored": 0.5, "shifted": 0.27}
-"""Of the change in the log probabilities. `tuning` in benchmarks/select/scenes.py fits them."""
-_SHARE, _USUALLY_ENOUGH = 0.25, 1000  # of the pool
+VIEW_WEIGHTS = {"mirrored": 0.5, "shifted": 0.2}
+"""Of the change in the log probabilities. `tuning` in benchmarks/select/second_opinion.py guides them, and the next."""
+SENSITIVITY_WEIGHT = 0.09
+_SHARE = 0.25  # of the pool
+_USUALLY_ENOUGH = 1000
 _TRIED = 24  # sure inputs
 _HARMLESS = 0.8  # the share of their answers that a view must keep
 
-
-@dataclass(frozen=True)
-class View:
-    name: str
-    places: Tensor
-    """In the ranking."""
-    logits: Tensor
-
-    @property
-    def weight(self) -> float:
-        return VIEW_WEIGHTS[self.name]
-
-
-Look = Callable[[np.ndarray, np.ndarray], View | None]
-"""From each input's risk and prediction."""
+Viewing = Callable[[str, np.ndarray], tuple[Tensor, Tensor]]
+"""From a view and some places to the logits in that view, and how far the embeddings moved."""
 
 
 def shortlist(risk: np.ndarray, needed: int) -> np.ndarray:
@@ -50,31 +41,46 @@ def sure_inputs(risk: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return np.sort(safer[stratified_order(predicted[safer], np.random.default_rng(0))[:_TRIED]])
 
 
+def movement(before: Tensor, after: Tensor) -> Tensor:
+    return (1 - F.cosine_similarity(before, after)).nan_to_num(0).clamp_min(0)
+
+
 def _viewed(name: str, seen: Outputs) -> dict[str, Tensor]:
-    logits = seen.subject.logits(seen.subject.medium.views[name](seen.x))
-    return {"logits": logits.where(logits.isfinite().all(1, keepdim=True), seen.logits)}
+    logits, embedding = seen.subject.embed(seen.subject.medium.views[name](seen.x))
+    is_answered = logits.isfinite().all(1, keepdim=True)
+    return {"logits": logits.where(is_answered, seen.logits), "moved": movement(seen.values, embedding)}
 
 
-def is_harmless(logits: Tensor, predicted: np.ndarray) -> bool:
-    return bool((logits.argmax(1).numpy() == predicted).mean() >= _HARMLESS)
-
-
-def second_look(request: RankingRequest, rows: np.ndarray, risk: np.ndarray, predicted: np.ndarray) -> View | None:
-    """In the first of the medium's views that leaves the model's sure answers alone."""
-    subject = request.runner.subject
-    if not subject.budget.is_large or not subject.encoder.can("new inputs") or not subject.medium.views:
-        return None
-
-    def logits_of(name: str, places: np.ndarray) -> Tensor:
+def viewing_of(request: RankingRequest, rows: np.ndarray) -> Viewing:
+    def viewed(name: str, places: np.ndarray) -> tuple[Tensor, Tensor]:
         job = partial(_viewed, name)
-        return torch.from_numpy(request.runner.measure(request.pool, job, name, rows[places], request.key())["logits"])
+        found = request.runner.measure(request.pool, job, name, rows[places], request.key(), "embedding")
+        return torch.from_numpy(found["logits"]), torch.from_numpy(found["moved"])
 
-    sure = sure_inputs(risk, predicted)
-    for name in subject.medium.views:
-        if is_harmless(logits_of(name, sure), predicted[sure]):
-            places = shortlist(risk, request.needed)
-            return View(name, torch.from_numpy(places), logits_of(name, places))
-    notices.skip(
-        "second look", f"the model changes even its sure answers if inputs are {' or '.join(subject.medium.views)}"
-    )
-    return None
+    return viewed
+
+
+def second_looks(
+    evidence: Evidence, views: Sequence[str], viewed: Viewing, risk: np.ndarray, needed: int
+) -> list[Look]:
+    """In those views that leave the model's sure answers alone."""
+    head = evidence.head
+    logits = evidence.logits.cpu()
+    predicted = head.decide(logits)
+    sure = sure_inputs(risk, predicted.numpy())
+    harmless = [
+        name for name in views if (head.decide(viewed(name, sure)[0]) == predicted[sure]).float().mean() >= _HARMLESS
+    ]
+    if not harmless:
+        notices.skip("second look", f"the model changes even its sure answers if inputs are {' or '.join(views)}")
+        return []
+    places = shortlist(risk, needed)
+    log_p = log_probabilities(head, logits[places])
+    seen = {name: viewed(name, places) for name in harmless}
+    at = torch.from_numpy(places)
+    looks = [
+        Look(name, at, log_probabilities(head, other) - log_p, evidence.new_scenes * VIEW_WEIGHTS[name])
+        for name, (other, _) in seen.items()
+    ]
+    moved = torch.stack([moved for _, moved in seen.values()]).mean(0)
+    return [*looks, sensitivity_look(head, at, log_p, moved, evidence.new_scenes * SENSITIVITY_WEIGHT)]

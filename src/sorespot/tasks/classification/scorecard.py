@@ -42,7 +42,7 @@ class ClassScorecard(RowScorecard):
         "cost",
     )
     WITH_INTERVALS = (*RowScorecard.WITH_INTERVALS, "top3", "top5", "cost")
-    RECORDS = ("rank", "loss", "among_present", *SCORES)
+    RECORDS = ("rank", "loss", "among_present", "likeliest", "chances", *SCORES)
 
     @classmethod
     def recorder(cls, subject: Subject, y: np.ndarray) -> Callable[[Outputs], dict[str, Tensor]]:
@@ -64,7 +64,10 @@ class ClassScorecard(RowScorecard):
         ahead = ((logits > own) | ((logits == own) & earlier)).sum(1)
         records["rank"] = torch.where(known, ahead + 1.0, torch.nan)
         records["loss"] = torch.where(known, seen.subject.head.loss(logits, truth[:, 0]), torch.nan)
-        records |= familiarity(logits, seen.subject.head.probabilities(logits))
+        probabilities = seen.subject.head.probabilities(logits)
+        records |= familiarity(logits, probabilities)
+        records["chances"], likeliest = probabilities.topk(min(max(_TOP_K), logits.shape[1]))
+        records["likeliest"] = likeliest.float()
         if not seen.subject.encoder.can("every class's score"):
             records["rank"], records["loss"] = (torch.full_like(records["loss"], torch.nan),) * 2
         if logits.shape[1] == 2 and seen.subject.encoder.can("confidences"):

@@ -137,7 +137,8 @@ class Doubts:
             rivals = [rival for rival in better_cards(seen.runner, seen.photos, tried)[1] if rival.is_clear]
         order = class_order_message(matched.found, matched.objects, seen.names)
         messages = [*filter(None, [order]), *(rival.message for rival in rivals)]
-        grave = [rival.message for rival in rivals if rival.after > _FAR_BETTER * rival.before]
+        cure = "`sorespot init` writes a card with this and any other correction."
+        grave = [f"{rival.message} {cure}" for rival in rivals if rival.after > _FAR_BETTER * rival.before]
         if order:
             named = _under_sure_boxes(matched.found, matched.objects)
             grave += [order] if _FAR_BETTER * _agreeing(named) < named.total() else []

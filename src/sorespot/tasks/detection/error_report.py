@@ -9,6 +9,7 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import count
 from sorespot.core.runs.frames import Columns
 from sorespot.core.runs.report import Bar, Opens, Section, Table, Tile
@@ -55,7 +56,9 @@ class BoxErrors(Errors):
         self.slices = {one.name: self.ids_in(one) for one in self.found}
 
     @classmethod
-    def of(cls, runner: DetectorRunner, scorecard: BoxScorecard, phrases: Phrases | None) -> Self:
+    def of(
+        cls, runner: DetectorRunner, scorecard: BoxScorecard, phrases: Phrases | None, encoders: Sequence[Pretrained]
+    ) -> Self:
         matched, threshold, photos = scorecard.matched, scorecard.threshold, scorecard.source
         outcomes = Outcomes.of(matched)
         slices = find_box_slices(matched, threshold, photos, scorecard.looks, runner.seed, phrases)

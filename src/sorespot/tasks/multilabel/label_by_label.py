@@ -10,7 +10,7 @@ from sorespot.core.data.label_arrays import is_known
 from sorespot.core.neural.logistic import logistic_near
 from sorespot.core.neural.neighbours import nearest, neighbour_mean
 from sorespot.core.neural.probes import Ridge
-from sorespot.features.select.signals import whitened
+from sorespot.features.select.embedding_signals import whitened
 from sorespot.tasks.multilabel.head import LabelHead
 
 _WEIGHTS = np.array([0.6, 0.4, 0.0])

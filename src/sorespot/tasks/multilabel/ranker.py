@@ -22,8 +22,8 @@ from sorespot.core.data.labelled import Labelled
 from sorespot.core.model import Subject
 from sorespot.core.passes.chunks import Job, Workers
 from sorespot.core.store import Records
-from sorespot.features.select.one_pass import one_pass_outputs, ranked_outputs
-from sorespot.features.select.ranker import of_classes
+from sorespot.features.select.one_pass import one_pass
+from sorespot.features.select.ranker import Stack, of_classes
 from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 from sorespot.tasks.classification.head import ClassHead
 from sorespot.tasks.multilabel.head import LabelHead
@@ -96,10 +96,11 @@ def of_label_sets(request: RankingRequest) -> Ranking:
     """For a large model, the combinations are ranked from the one pass that is made anyway."""
     subject, head = request.runner.subject, request.runner.subject.head
     assert isinstance(head, LabelHead)
-    rows, logits, embeddings, labels = one_pass_outputs(request)
+    seen = one_pass(request)
+    rows, logits, labels = seen.rows, seen.logits, seen.labels
     said = {name: values.numpy() for name, values in outcome(head, logits[: len(rows)]).items()}
     plain = Ranking.of(said | {"row": rows}, np.zeros(len(rows)))
-    singly = LabelByLabel(head, logits, embeddings, labels)
+    singly = LabelByLabel(head, logits, seen.embeddings, labels)
     sets, coverage = _known_sets(labels, plain.predicted, plain.confidence)
     share = float(np.interp(coverage, _COVERAGE, (0, 1))) if len(sets) > 1 else 0
     position = {bytes(row): at for at, row in enumerate(sets)}
@@ -113,11 +114,11 @@ def of_label_sets(request: RankingRequest) -> Ranking:
             workers = request.runner.workers and _HeadedWorkers(request.runner.workers, joint)
             runner = replace(request.runner, subject=_headed(subject, joint), workers=workers)
             known = request.reference and Labelled(request.reference.source, positions(request.reference.y))
-            as_classes = of_classes(replace(request, runner=runner, reference=known))
+            as_classes = of_classes(replace(request, runner=runner, reference=known, encoders=()))
         else:
-            kept = np.append(np.ones(len(rows), bool), positions(labels) >= 0)
-            scores, *spaces = (values[torch.from_numpy(kept)] for values in (joint.of_labels(logits), *embeddings))
-            as_classes = ranked_outputs(request, joint, rows, scores, spaces, positions(labels)[kept[len(rows) :]])
+            known_sets = seen.with_reference(positions(labels) >= 0, positions(labels))
+            known_sets = replace(known_sets, logits=joint.of_labels(known_sets.logits))
+            as_classes = Stack(known_sets.evidence(joint, subject.device)).ranking()
 
     def given(answers: Mapping[int, Label]) -> Ranking:
         y = with_answers(head.classes.blank(len(request.pool)), answers)

@@ -10,7 +10,6 @@ from scipy.special import expit, logit
 from sorespot.core.data.label_arrays import Label
 from sorespot.core.neural.logistic import logistic_near
 from sorespot.core.passes import Outputs
-from sorespot.features.select.encoders import second_embeddings
 from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 from sorespot.tasks.verification.runner import cosines_of, embeddings_of
 from sorespot.tasks.verification.trials import Trials
@@ -28,10 +27,7 @@ def signals_of(request: RankingRequest, trials: Trials, rows: np.ndarray) -> tup
     embeddings = embeddings_of(request.runner, trials.clips, trials.pairs[rows])
     clips = embeddings.rows
     spaces = [embeddings.values[clips]]
-    if request.encoders:
-        second = second_embeddings(request, trials.clips, clips, "trials")
-        clips = second["row"]
-        spaces = [embeddings.values[clips], torch.from_numpy(second["embedding"])]
+    spaces += [encoder.embedded(trials.clips, clips, "trials").values for encoder in request.encoders]
     points = torch.cat([sharpened(space) for space in spaces], 1) / len(spaces) ** 0.5
     pairs = np.searchsorted(clips, trials.pairs[rows := trials.usable(rows, clips)])
     scores = [cosines_of(space, pairs) for space in (with_neighbours(points), points)]
