@@ -9,23 +9,37 @@ from playwright.sync_api import sync_playwright
 
 import sorespot
 from benchmarks.diagnose import diagnosis
-from benchmarks.select import photos, scenes, selection
-from benchmarks.support.common import ROOT, card_of, main, percent, publish
+from benchmarks.select import guesses, panel, photos, second_opinion, selection
+from benchmarks.support.common import ROOT, card_of, percent, publish
+from benchmarks.support.panel_photos import main
 from benchmarks.support.photo_features import GROCERY
 
 
-def _selection_rows(shared):
-    def row(title, auto, baseline, budget):
-        measured = f"{percent(auto)}% of the {budget}% that it picks are errors"
-        return [
-            f"[`select`](docs/evidence/selection.md), on {title}",
-            measured,
-            f"{percent(baseline)}% for the best baseline",
-        ]
-
-    damage = selection.held_out(shared).reshape(-1, 2)
-    rows = [row(f"{len(damage)} pools of damaged small images", *damage.mean(0)[::-1], 5)]
-    return [row("four photo models, where each photo is a new scene", *scenes.held_out_means(shared), 10), *rows]
+def _selection_rows(folders):
+    link = "[`select`](docs/evidence/selection.md)"
+    mean = second_opinion.means(folders)
+    models = f"on {len(panel.REPORTED_PAIRS)} photo models, in new scenes or a changed field"
+    damage = selection.held_out(folders.shared).reshape(-1, 2)
+    baseline, auto = map(percent, damage.mean(0))
+    errors = guesses.mean_errors(folders)
+    return [
+        [
+            f"{link} with `--encoder auto`, {models}",
+            f"{percent(mean['`--encoder auto`'])}% of the 10% that it picks are errors",
+            f"{percent(mean['best'])}% for the best baseline, and {percent(mean['Perfect'])}% at best",
+        ],
+        [f"{link} without an encoder, on the same", f"{percent(mean['`auto`'])}%", "the same"],
+        [
+            f"{link}, on {len(damage)} pools of damaged small images",
+            f"{auto}% of the 5% that it picks are errors",
+            f"{baseline}% for the best baseline",
+        ],
+        [
+            "[`estimate`](docs/evidence/selection.md#the-guess) with `--encoder auto`, and no label from the pool",
+            f"misses the accuracy by {percent(errors[-1])} points on average",
+            f"{percent(min(errors[:3]))} for the best baseline",
+        ],
+    ]
 
 
 def diagnosis_row(shared):
@@ -40,9 +54,13 @@ def diagnosis_row(shared):
     ]
 
 
-def headlines(shared):
+def headlines(folders):
     """Only from models and data that nothing was tuned on."""
-    publish("headlines", ["Command", "Measured", "For comparison"], [*_selection_rows(shared), diagnosis_row(shared)])
+    publish(
+        "headlines",
+        ["Command", "Measured", "For comparison"],
+        [*_selection_rows(folders), diagnosis_row(folders.shared)],
+    )
 
 
 def screenshot(report):
@@ -53,8 +71,9 @@ def screenshot(report):
         page.screenshot(path=ROOT / "docs" / "report.jpg", quality=85)
 
 
-def picture(shared):
+def picture(folders):
     """The tutorial's selection. The report shows commands, so its paths are short and relative."""
+    shared = folders.shared
     if not photos.available(shared):
         return
     card, data = card_of(shared.absolute(), GROCERY), shared.absolute() / "data" / "grocery"

@@ -55,7 +55,7 @@ def judged(ranking, y):
     }
 
 
-def interval_quality(ranking, y, draws=5000, size=200):
+def interval_quality(ranking, y, draws=2000, size=200):
     """Coverage, and the mean width over that of the exact binomial interval from as many random labels."""
     wrong, risk, generator = (ranking.predicted != y).astype(float), ranking.score, np.random.default_rng(0)
     inclusion = audit.probabilities(risk, size)
@@ -77,25 +77,24 @@ def interval_quality(ranking, y, draws=5000, size=200):
     ]
 
 
-def measure_auto(shared, name, pool, seed):
-    task, y = task_for(shared, name, pool, seed)
+def measure_auto(shared, name, pool):
+    task, y = task_for(shared, name, pool)
     with patch.object(with_mutants, "fit", return_value=fitting.fit(task)):
         ranking = ranker.auto(task)
-        wrong, budget = ranking.predicted != y, len(y) // 20
-        result = judged(ranking, y) | {"rounds": float(wrong[simulated_order(ranking, y, budget, 5)[:budget]].mean())}
-        if seed == 0:
-            result |= {
-                "error": float(wrong.mean()),
-                "guess": float(ranking.score.mean()),
-                "audit": interval_quality(ranking, y),
-            }
-        if seed == 1:
-            with (
-                patch.object(with_mutants, "shortlist_size", return_value=len(y) // 10),
-                patch.object(neighbours, "EXACT_PAIRS", 0),
-            ):
-                result["shortlisted"] = judged(ranker.auto(task), y)["fdr"][0]
-    return result
+        with (
+            patch.object(with_mutants, "shortlist_size", return_value=len(y) // 10),
+            patch.object(neighbours, "EXACT_PAIRS", 0),
+        ):
+            shortlisted = judged(ranker.auto(task), y)["fdr"][0]
+    wrong = ranking.predicted != y
+    budget = len(y) // 20
+    return judged(ranking, y) | {
+        "rounds": float(wrong[simulated_order(ranking, y, budget, 5)[:budget]].mean()),
+        "error": float(wrong.mean()),
+        "guess": float(ranking.score.mean()),
+        "audit": interval_quality(ranking, y),
+        "shortlisted": shortlisted,
+    }
 
 
 def measure(shared, name, pool, method, seed=0, **options):
@@ -113,13 +112,13 @@ def measure_further(shared, name, pool, **options):
 
 @cache
 def result(shared, name, pool, method, seed=0):
-    """Only auto, nss and random are run with several seeds."""
+    """Only nss and random are run with several seeds."""
     if method in FURTHER:
         return kept(f"select-{name}-{pool}-further", lambda: measure_further(shared, name, pool))[method]
-    if seed and method.partition("-")[0] not in ("auto", "nss", "random"):
+    if seed and method.partition("-")[0] not in ("nss", "random"):
         return result(shared, name, pool, method)
     calls = {
-        "auto": lambda: measure_auto(shared, name, pool, seed),
+        "auto": lambda: measure_auto(shared, name, pool),
         "auto-free": lambda: measure(shared, name, pool, "auto", seed, reference=False),
         "auto-100": lambda: measure(shared, name, pool, "auto", seed, reference=100),
     }
@@ -182,8 +181,7 @@ def panel(shared):
     ]
     rows.append(["**mean**", "", "", "", f"{np.mean([r['audit'][1] for r in first.values()]):.2f}"])
     publish("audit", ["Pool", "True error", "Guessed error", "Coverage", "Width over the binomial's"], rows)
-    second = [result(shared, *pair, "auto", 1) for pair in PANEL]
-    lost = [record["fdr"][0] - record["shortlisted"] for record in second]
+    lost = [first[pair]["fdr"][0] - first[pair]["shortlisted"] for pair in PANEL]
     publish(
         "shortlist",
         ["FDR lost, in points", "Mean", "Worst pool"],
@@ -248,9 +246,9 @@ def ablation(shared):
         "inner neurons": [(pooled_neurons, "feature_layers", lambda subject: [])],
         "damage in the fitting": [],
         "self-training": [(fitting, "SELF_TRAINING_SHARES", ())],
-        "mild mutants in the close look": [(with_mutants, "CLOSE_VIEWS", 0)],
+        "mild mutants in the close look": [(with_mutants, "mutate", lambda medium, x, *_, **__: x)],
         "neighbours": [(with_mutants, "NEIGHBOUR_WEIGHT", 0), (fitting, "NEIGHBOUR_WEIGHT", 0)],
-        "the model's own doubt": [(with_mutants, "blended", lambda risk, *_: risk)],
+        "the model's own doubt": [(with_mutants.MutantSignals, "WEIGHTS", (1.0, 1.0, 0.0))],
     }
 
     def measured(pair, part):

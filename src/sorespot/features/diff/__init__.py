@@ -250,7 +250,7 @@ def diff(
             notes.append(_threshold_note(other.model.threshold, gate, kind))
         cluster = comparison.request.cluster
         findings = Findings(gate, details, [*notes, *cluster_notes(comparison.clusters, cluster)])
-        summary = {"guess": None, "probably_ahead": None} | findings.summary()
+        summary: dict[str, Any] = {"guess": None, "probably_ahead": None, **findings.summary()}
         summary["measure"] = wanted.name + wanted.about if wanted and not costs else kind.MEASURES[0]
         summary["sample_seed"] = seed
         for side in sides:

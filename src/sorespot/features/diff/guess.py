@@ -60,7 +60,7 @@ def _leads(
     believed = second_opinion(encoders, old.subject.head, old.source, rows, _impartial(old, new, rows, answers), y)
     if believed is None:
         return None
-    return believed.exp().gather(1, answers[y < 0]).diff()[:, 0][np.isin(rows[y < 0], asked)]
+    return believed.exp().gather(1, answers[y < 0]).diff()[torch.from_numpy(np.isin(rows[y < 0], asked)), 0]
 
 
 def guessed(old: Version, new: Version, changes: Changes, encoders: Sequence[Pretrained]) -> Guess | None:

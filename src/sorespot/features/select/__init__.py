@@ -29,11 +29,11 @@ from sorespot.features.select.belief import Belief
 from sorespot.features.select.comparing import Comparison, compare
 from sorespot.features.select.estimate_report import fall_words
 from sorespot.features.select.estimating import Estimate, estimate
+from sorespot.features.select.label_doubts import LabelledRows, mislabelled
 from sorespot.features.select.methods import method_named
-from sorespot.features.select.mislabelled import LabelledRows, mislabelled
+from sorespot.features.select.opinion_on_rows import second_opinion
 from sorespot.features.select.ranking import EncoderUse
 from sorespot.features.select.round import Round, RoundRequest
-from sorespot.features.select.second_opinion import second_opinion
 
 __all__ = [
     "Belief",

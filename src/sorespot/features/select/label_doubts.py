@@ -12,7 +12,7 @@ from sorespot.core.data.label_arrays import UNLABELLED
 from sorespot.core.encoders import Pretrained
 from sorespot.core.model.head import Head
 from sorespot.features.select.one_pass import Pass
-from sorespot.features.select.second_opinion import second_opinion
+from sorespot.features.select.opinion_on_rows import second_opinion
 from sorespot.features.select.stacking import stacked
 
 _FOLDS = 3
