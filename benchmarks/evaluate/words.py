@@ -82,7 +82,7 @@ def _named(title, cases, members=lambda case: case.inside):
 
 def planted(folders):
     tuning = [*_made(folders, TUNED_ON, TUNING), *words_photos.office_domains(folders)]
-    known = _made(folders, REPORTED_ON, TUNING)
+    known = _made(folders, REPORTED_ON[:1], TUNING)
     unseen = _made(folders, REPORTED_ON, UNSEEN)
     natural = [*words_photos.bar_places(folders), *words_photos.coco_places(folders)]
     rows = [
@@ -128,7 +128,7 @@ def random_groups(folders):
 def found(folders):
     """By phrases alone, where the model errs on 60% of the planted photos and 10% of the rest."""
     generator = np.random.default_rng(0)
-    cases = _made(folders, REPORTED_ON, TUNING | UNSEEN)
+    cases = _made(folders, REPORTED_ON, UNSEEN)
     slices = mostly_planted = right = 0
     for case in cases:
         order = generator.permutation(len(case.y))

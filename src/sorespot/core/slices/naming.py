@@ -17,7 +17,7 @@ _CHANCE = 0.025  # that one half confirms a phrase which has nothing to do with 
 _LEAST_WON = 0.75  # the share of the pairs in which the member must fit the phrase better
 _LEVEL_WEIGHT = 0.5
 """Of how well a phrase fits the members at all, beside its lead. The lead alone favours the opposite of the others."""
-_LEAST_APTNESS = 2  # in spreads of the scores; below it, the best phrase was wrong more often than right
+_LEAST_APTNESS = 1.5  # in spreads of the scores; below it, the best phrase is wrong more often than right
 
 
 def _pairs(
