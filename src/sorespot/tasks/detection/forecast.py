@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import expit, logit
 
 from sorespot.tasks.detection.box_model import BoxModel, box_signals, considered
 from sorespot.tasks.detection.boxes import Boxes
@@ -31,11 +32,27 @@ class Forecast:
         return np.asarray(self.errors / (self.objects + WORK_OF_A_PHOTO))
 
 
-def _tallies(found: Boxes, sizes: np.ndarray, threshold: float, model: BoxModel | None) -> np.ndarray:
+def _chances(found: Boxes, sizes: np.ndarray, threshold: float, model: BoxModel | None) -> np.ndarray:
+    chosen = considered(found, threshold)
+    chance = np.zeros(len(found))
+    chance[chosen] = (
+        model.chance(box_signals(found, chosen, sizes), found.label[chosen]) if model else found.score[chosen]
+    )
+    return chance
+
+
+def shifted(chances: np.ndarray, places: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """With the log-odds of some moved."""
+    chances = chances.copy()
+    chances[places] = expit(logit(chances[places]) + shifts)
+    return chances
+
+
+def _tallies(found: Boxes, sizes: np.ndarray, threshold: float, chances: np.ndarray) -> np.ndarray:
     """(photos, tallies): first the expected right boxes, false boxes, and right ones below the threshold."""
     chosen = considered(found, threshold)
     boxes, is_shown = found[chosen], found.score[chosen] >= threshold
-    chance = model.chance(box_signals(found, chosen, sizes), boxes.label) if model else boxes.score
+    chance = chances[chosen]
     is_small = found.area < 0.01 * sizes.prod(1)[found.photo]
     judged = (chance * is_shown, (1 - chance) * is_shown, chance * ~is_shown)
     further = (found.score * ~chosen, found.score * is_small, found.score**2 * is_small, found.score**2 * ~is_small)
@@ -73,11 +90,15 @@ class Forecaster:
         signals, counts = box_signals(matched.found, chosen, sizes), ~matched.ignored[0, chosen]
         model = BoxModel.fitted(signals[counts], matched.found.label[chosen][counts], matched.hits[0, chosen][counts])
         missed = np.bincount(matched.objects.photo[matched.found_at < threshold], minlength=len(sizes))
-        return cls(
-            threshold, model, _poisson(_design(_tallies(matched.found, sizes, threshold, model))[rows], missed[rows])
-        )
+        tallies = _tallies(matched.found, sizes, threshold, _chances(matched.found, sizes, threshold, model))
+        return cls(threshold, model, _poisson(_design(tallies)[rows], missed[rows]))
 
-    def __call__(self, found: Boxes, sizes: np.ndarray) -> Forecast:
-        tallies = _tallies(found, sizes, self.threshold, self.boxes)
+    def chances(self, found: Boxes, sizes: np.ndarray) -> np.ndarray:
+        """That each box is right. It is 0 for those too faint to be considered."""
+        return _chances(found, sizes, self.threshold, self.boxes)
+
+    def __call__(self, found: Boxes, sizes: np.ndarray, chances: np.ndarray | None = None) -> Forecast:
+        """`chances` stand in for its own."""
+        tallies = _tallies(found, sizes, self.threshold, self.chances(found, sizes) if chances is None else chances)
         missed = tallies[:, 2] if self.misses is None else np.exp(_design(tallies) @ self.misses)
         return Forecast(tallies[:, 1], missed, tallies[:, 0] + missed)

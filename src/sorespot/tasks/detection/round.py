@@ -1,6 +1,6 @@
 """For `select`: the photos with most to fix, for the work of labelling them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.encoders import Pretrained, reader_among
 from sorespot.core.errors import count
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.options import cluster_column
@@ -18,9 +19,11 @@ from sorespot.features.select.round import Round, RoundRequest
 from sorespot.tasks.detection import pictures
 from sorespot.tasks.detection.answers import EXPORT, read_labels
 from sorespot.tasks.detection.boxes import Boxes, ranks_within
+from sorespot.tasks.detection.crop_opinion import CropOpinion, CropReader, is_doubtful
+from sorespot.tasks.detection.crops import CROPS, Crops
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.detections import Detections
-from sorespot.tasks.detection.forecast import Forecast, Forecaster
+from sorespot.tasks.detection.forecast import Forecast, Forecaster, shifted
 from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.measures.matching import Matched
 from sorespot.tasks.detection.models.recorded import require_scores
@@ -28,10 +31,20 @@ from sorespot.tasks.detection.prelabels import labelling_files, to_copy
 
 _SHOWN = 24
 _FEWEST_KNOWN = 30  # labelled photos for a forecast to rest on
+_MOST_KNOWN_CROPS = 600  # of labelled boxes, that set the weight of an encoder's opinion
+_SHORTLIST = 2  # times the picks: the photos whose boxes it sees. Those further down seldom rise among the picks.
 
 
-def _forecaster(seen: Detections, known: Detections | None, answers: Photos) -> Forecaster:
-    """From the pool's answered photos, and from the reference's, which are numbered after the pool's."""
+@dataclass(frozen=True)
+class _Evidence:
+    """The pool's answered photos, and the reference's, which are numbered after the pool's."""
+
+    matched: Matched | None
+    sizes: np.ndarray
+    rows: np.ndarray
+
+
+def _evidence(seen: Detections, known: Detections | None, answers: Photos) -> _Evidence:
     rows = np.flatnonzero(answers.is_labelled)
     truth = seen.numbering.labels_of(answers)
     found = seen.found[np.isin(seen.found.photo, rows)]
@@ -44,13 +57,43 @@ def _forecaster(seen: Detections, known: Detections | None, answers: Photos) -> 
         rows = np.append(rows, after + np.flatnonzero(known.answered))
         sizes = np.vstack([sizes, known.photos.sizes])
     matched = Matched.of(truth.ordered(), found, len(seen.names)) if len(truth) else None
-    if len(rows) < _FEWEST_KNOWN:
-        labelled = count(len(rows), "labelled photo")
+    return _Evidence(matched, sizes, rows)
+
+
+def _forecaster(seen: Detections, evidence: _Evidence) -> Forecaster:
+    matched = evidence.matched
+    if len(evidence.rows) < _FEWEST_KNOWN:
+        labelled = count(len(evidence.rows), "labelled photo")
         notices.skip("the forecast", f"it rests on {labelled}, so it may be far off. Give more with --reference")
     threshold = seen.settled_threshold(matched)
     if not matched or not len(matched.found):
         return Forecaster(threshold)
-    return Forecaster.fitted(matched, sizes, rows, threshold)
+    return Forecaster.fitted(matched, evidence.sizes, evidence.rows, threshold)
+
+
+def _crop_reader(encoders: Sequence[Pretrained], seen: Detections, known: Detections | None) -> CropReader | None:
+    if reader := reader_among(encoders):
+        crops = [Crops(one.photos, one.found) for one in (seen, known) if one and len(one.found)]
+        return CropReader(reader, seen.names, crops) if len(seen.found) else None  # else there is nothing to judge
+    if encoders:
+        notices.skip("--encoder", "a detector's boxes need one that reads the classes' names, as `auto` does")
+    return None
+
+
+def _crop_opinion(reader: CropReader, forecaster: Forecaster, evidence: _Evidence) -> CropOpinion | None:
+    """As the labelled boxes weigh it. The pool's come first, as they are most like the rest, and were seen before."""
+    matched = evidence.matched
+    if not matched or not forecaster.boxes:
+        notices.skip("--encoder", "no labelled box sets the weight of its opinion. Give some with --reference")
+        return None
+    chances = forecaster.chances(matched.found, evidence.sizes)
+    places = np.flatnonzero(is_doubtful(chances) & ~matched.ignored[0])[:_MOST_KNOWN_CROPS]
+    known = matched.found[places]
+    opinion = CropOpinion.fitted(reader.odds(known), known.label, chances[places], matched.hits[0, places])
+    if not opinion:
+        boxes = count(len(places), "doubtful box", "doubtful boxes")
+        notices.skip("--encoder", f"its opinion is not used, as it was no clear help on {boxes} with labels")
+    return opinion
 
 
 def _in_order(forecast: Forecast, is_open: np.ndarray, clusters: Clusters) -> np.ndarray:
@@ -70,6 +113,8 @@ class BoxRound(Round):
     cluster: str | None
     clusters: Clusters
     answered: int
+    judged_boxes: int
+    """Those of the pool on which an encoder's opinion counts."""
 
     LABELLING: ClassVar = "mend the boxes in Label Studio or CVAT, export them"
 
@@ -98,15 +143,26 @@ class BoxRound(Round):
             known = Detections.of(runner, reference)
             pool.category_ids = reference.category_ids
         seen = Detections.of(runner, pool, numbering=known.numbering if known else None)
-        forecaster = _forecaster(seen, known, answers)
-        forecast = forecaster(seen.found, pool.sizes)
+        evidence = _evidence(seen, known, answers)
+        forecaster = _forecaster(seen, evidence)
+        chances = forecaster.chances(seen.found, pool.sizes)
+        forecast = forecaster(seen.found, pool.sizes, chances)
         clusters = PhotoLooks.of(runner, answers, cluster).clusters
         # Boxes from a file can be ranked even where none of the photos is at hand.
         can_be_seen = np.isin(np.arange(len(pool)), pool.readable) | (not len(pool.readable))
-        rows = _in_order(forecast, can_be_seen & ~answers.is_labelled, clusters)[: request.wanted]
+        is_open = can_be_seen & ~answers.is_labelled
+        judged = np.zeros(0, int)
+        reader = _crop_reader(request.session.encoders_for(CROPS), seen, known)
+        if reader and (opinion := _crop_opinion(reader, forecaster, evidence)):
+            shortlist = _in_order(forecast, is_open, clusters)[: _SHORTLIST * request.wanted]
+            judged = np.flatnonzero(is_doubtful(chances) & np.isin(seen.found.photo, shortlist))
+            shifts = opinion.shifts(reader.odds(seen.found[judged]), seen.found.label[judged], chances[judged])
+            forecast = forecaster(seen.found, pool.sizes, shifted(chances, judged, shifts))
+        rows = _in_order(forecast, is_open, clusters)[: request.wanted]
         shown = seen.found[seen.found.score >= forecaster.threshold]
         marks = pictures.Marks(pool, seen.names, shown, np.full(len(shown), pictures.ANSWER), ("", "the model's box"))
-        return cls(marks, rows, forecast, forecaster.threshold, cluster, clusters, int(answers.is_labelled.sum()))
+        answered = int(answers.is_labelled.sum())
+        return cls(marks, rows, forecast, forecaster.threshold, cluster, clusters, answered, len(judged))
 
     def labels_to_give(self, given: list[str]) -> list[str | InRun]:
         return [*given, InRun(EXPORT)]
@@ -117,6 +173,7 @@ class BoxRound(Round):
             "answered": self.answered,
             "expected_faults": sum(self.scores),
             "threshold": self.threshold,
+            "judged_boxes": self.judged_boxes,
         }
 
     def files(self) -> Files:
@@ -152,6 +209,8 @@ class BoxRound(Round):
             f"errors to mend, and {self.forecast.objects[self.rows].sum():,.0f} objects in all."
         )
         notes = [f"An error is a false box or a missed object, at a threshold of {self.threshold:g}."]
+        if self.judged_boxes:
+            notes.append(f"The encoder judged {count(self.judged_boxes, 'doubtful box', 'doubtful boxes')}.")
         section = Section(
             "The photos",
             "Those with most errors for the work of labelling come first. The boxes are the model's.",
