@@ -8,11 +8,13 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import sorespot
 from benchmarks.select.photo_speed import process
 from benchmarks.support.common import card_of, empty_cache, kept, main, percent, publish, subject_of
 from sorespot.core.data import open_data
+from sorespot.core.encoders import Pretrained
 from sorespot.core.neural.logistic import logistic_near
 from sorespot.features.select.ranking import RankingRequest
 from sorespot.tasks.verification import ranker
@@ -93,6 +95,42 @@ def selection(shared):
 
     found = kept("trial-selection", lambda: [[name, *measured(*given)] for name, given in lists.items()])
     publish("trial-selection", ["List", "Trials", "Errors", "`auto`", "Without a reference", "Nearness"], found)
+
+
+class Noise(Pretrained):
+    key = None
+
+    def _embed(self, medium, x, lengths):
+        return torch.randn(len(x), 256)
+
+
+def of_speakers(data, speakers):
+    return {name: np.asarray(values)[np.isin(data["y"], speakers)] for name, values in data.items()}
+
+
+def encoders(shared):
+    """On 36 of the reference's speakers, and 50 of the pool's that nothing was tuned on."""
+    if not available(shared):
+        return
+    card = card_of(shared, VOICES)
+    reference = of_speakers(clips(shared, "reference"), np.arange(36))
+    pool = of_speakers(clips(shared, "pool-labels.csv"), np.arange(1, 100, 2))
+    rows = np.arange(len(pool["y"]))
+    turn = np.array([(pool["y"][:row] == pool["y"][row]).sum() for row in rows])
+    unlabelled = {"x": pool["x"], "id": pool["id"]}
+
+    def measured(trials):
+        threshold = sorespot.evaluate(card, pool, trials=trials, quiet=True).summary["threshold"]
+        options = {"trials": trials, "card": {"threshold": threshold}, "quiet": True}
+        wrong = set(sorespot.replay(card, pool, **options).failed)
+        options |= {"trials": [trial[1:] for trial in trials], "budget": len(wrong), "reference": reference}
+        ways = (None, "hf:facebook/wav2vec2-base-960h", Noise("noise"))
+        picks = [sorespot.select(card, unlabelled, encoder=encoder, **options).ids for encoder in ways]
+        return [len(trials), len(wrong), *(len(wrong.intersection(ids)) for ids in picks)]
+
+    lists = {"same-sex impostors": rows, "the same, three clips a speaker": rows[turn < 3]}
+    found = kept("trial-encoders", lambda: [[name, *measured(same_sex(pool, some))] for name, some in lists.items()])
+    publish("trial-encoders", ["List", "Trials", "Errors", "No encoder", "wav2vec 2.0", "An encoder of noise"], found)
 
 
 def tuning(shared):
@@ -193,4 +231,4 @@ def attacks(shared):
 
 
 if __name__ == "__main__":
-    main(selection, tuning, misfiled, million, attacks)
+    main(selection, encoders, tuning, misfiled, million, attacks)

@@ -21,20 +21,27 @@ from sorespot.core.model.huggingface import pretrained, without_progress_bars
 from sorespot.core.model.loading import Recipe
 from sorespot.core.model.subject import Subject
 
+_VOICE_LAYERS = 1
+"""Of a speech encoder's transformer. Its later layers learn what is said, and forget who says it."""
+
 
 class Pooled(nn.Module):
-    """A Hugging Face encoder's last states as one vector."""
+    """A Hugging Face encoder's states as one vector: the last for a picture, and the first for a clip."""
 
     def __init__(self, network: Any, hears: bool) -> None:
         super().__init__()
-        self.network, self._hears = network, hears
+        self.network = network
+        self._hears = hears
+        if hears and hasattr(getattr(network, "encoder", None), "layers"):
+            del network.encoder.layers[_VOICE_LAYERS:]  # they would only cost time
 
     def forward(self, x: Tensor) -> Tensor:
+        if self._hears:
+            early = torch.stack(self.network(x, output_hidden_states=True).hidden_states[: 1 + _VOICE_LAYERS])
+            return torch.cat([early.mean(2), early.std(2, correction=0)], 2).mean(0)
         states = self.network(x).last_hidden_state
         if states.ndim == 4:
             return states.mean((2, 3))
-        if self._hears:
-            return torch.cat([states.mean(1), states.std(1, correction=0)], 1)
         return torch.cat([states[:, 0], states[:, 1:].mean(1)], 1)  # the class token, and the mean patch
 
 

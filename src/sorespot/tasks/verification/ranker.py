@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.special import expit, logit
 
+from sorespot.core import notices
 from sorespot.core.data.label_arrays import Label
 from sorespot.core.neural.logistic import logistic_near
 from sorespot.core.passes import Outputs
@@ -22,16 +24,29 @@ _PULL = 0.5  # how firmly the weights stay at their start
 _MOST_EVIDENCE = 5000  # labelled trials that they are fitted to
 
 
+def _scores(points: torch.Tensor, pairs: np.ndarray) -> np.ndarray:
+    return np.stack([cosines_of(space, pairs) for space in (with_neighbours(points), points)], 1)
+
+
 def signals_of(request: RankingRequest, trials: Trials, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that can be used, and their signals. Only the inputs that those trials name are embedded."""
+    """The rows that can be used, and their signals. Only the inputs that those trials name are embedded.
+
+    After those of `_WEIGHTS` come two for each encoder: how the scores change when its embedding joins the model's.
+    """
     embeddings = embeddings_of(request.runner, trials.clips, trials.pairs[rows])
     clips = embeddings.rows
-    spaces = [embeddings.values[clips]]
-    spaces += [encoder.embedded(trials.clips, clips, "trials").values for encoder in request.encoders]
-    points = torch.cat([sharpened(space) for space in spaces], 1) / len(spaces) ** 0.5
-    pairs = np.searchsorted(clips, trials.pairs[rows := trials.usable(rows, clips)])
-    scores = [cosines_of(space, pairs) for space in (with_neighbours(points), points)]
-    return rows, np.stack([*scores, np.ones(len(rows))], 1)
+    rows = trials.usable(rows, clips)
+    pairs = np.searchsorted(clips, trials.pairs[rows])
+    own = sharpened(embeddings.values[clips])
+    scores = _scores(own, pairs)
+    signals = [scores, np.ones((len(rows), 1))]
+    for encoder in request.encoders:
+        seen = encoder.embedded(trials.clips, clips, "trials")
+        points = sharpened(seen.values)
+        second = points.new_zeros(len(clips), points.shape[1])  # for a clip that it could not read
+        second[np.searchsorted(clips, seen.rows)] = points
+        signals.append(_scores(F.normalize(torch.cat([own, second], 1)), pairs) - scores)
+    return rows, np.hstack(signals)
 
 
 def _log_prior(ratios: np.ndarray) -> float:
@@ -47,12 +62,16 @@ def _decisions(seen: Outputs) -> dict[str, torch.Tensor]:
 
 
 def of_trials(request: RankingRequest) -> Ranking:
-    pool, reference, weights = request.pool, request.reference, _WEIGHTS
+    pool = request.pool
+    reference = request.reference
+    weights = np.append(_WEIGHTS, np.zeros(2 * len(request.encoders)))  # an encoder has to earn its weight
     assert isinstance(pool, Trials)
     if reference and isinstance(reference.source, Trials):
         rows, x = signals_of(request, reference.source, reference.rows)
         y, kept = reference.y[rows], np.random.default_rng(0).permutation(len(rows))[:_MOST_EVIDENCE]
         weights = logistic_near(weights, x[kept], y[kept], _PULL, logit((y.sum() + 0.5) / (len(y) + 1)))
+    elif request.encoders:
+        notices.skip("--encoder", "without --reference, it counts only as far as your answers show that it helps")
     rows, x = signals_of(request, pool, np.arange(len(pool)))
     said, prior = request.runner.measure(pool, _decisions, "trials", rows), _log_prior(x @ weights)
 
