@@ -17,6 +17,7 @@ from torch import nn
 
 import sorespot
 from sorespot.core.data import open_data
+from sorespot.core.encoders import Pretrained
 from sorespot.tasks.verification.trials import speakers_of
 
 TASK = {"task": "verification"}
@@ -146,6 +147,43 @@ def test_select_and_estimate(faces):
     assert set(sorespot.replay(faces.net, "again/labelled.csv", card=faces.card).failed) == set(
         filter(wrong.get, answers)
     )
+
+
+class Noise(Pretrained):
+    key = None
+
+    def _embed(self, medium, x, lengths):
+        return torch.randn(len(x), 64)
+
+
+def test_the_reference_and_the_answers_set_the_weight_of_an_encoder(faces):
+    """The model sees a quarter of each picture, and the good encoder all of it."""
+    net = nn.Sequential(nn.Flatten(), nn.Linear(64, 16))
+    net[1].weight.data = torch.eye(16, 64)
+    net[1].bias.data.fill_(-0.5)
+    points = F.normalize(net(torch.tensor(faces.x) / 255)).detach()
+    trials = [trial for trial in faces.trials if min(trial[1:]) >= 90]
+    truth = {f"{a} {b}": "same" if same else "different" for same, a, b in trials}
+    wrong = {f"{a} {b}" for same, a, b in trials if (points[a] @ points[b] > 0.3) != same}
+    model = subject_for(net, 8, **faces.card)
+
+    def errors_found(encoder, **evidence):
+        picks = sorespot.select(model, faces.x, trials=[t[1:] for t in trials], budget=80, encoder=encoder, **evidence)
+        return len(wrong.intersection(picks.ids))
+
+    for evidence in ({"reference": (faces.x[:90], faces.y[:90])}, {"labels": dict(list(truth.items())[:200])}):
+        alone = errors_found(None, **evidence)
+        assert errors_found(nn.Flatten(), **evidence) > alone + 10
+        assert errors_found(Noise("noise"), **evidence) >= alone - 3
+
+
+def test_a_second_opinion_judges_a_trial_by_its_own_cosine(faces):
+    """The model as its own encoder is fooled by the same tests."""
+    options = {"card": faces.card, "limit": 20, "eps": 0.3}
+    itself, noise = (
+        sorespot.generate(faces.net, (faces.x, faces.y), encoder=e, **options) for e in (faces.net, Noise(""))
+    )
+    assert len(itself.unrecognised) > 0.6 * len(itself.ids) > 0 and noise.summary["second_opinion"] is None
 
 
 @pytest.mark.parametrize("options", [{"eps": 0.1}, {"eps": 0.3, "method": "deepsensor"}, {"natural": True}])

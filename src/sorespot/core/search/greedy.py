@@ -7,33 +7,46 @@ from sorespot.core.search.state import SearchState
 
 WIDTH = 6
 """Combinations tried of each size. On photos, the first four held nearly every failure that ten did."""
-_MOST_PARTS = 6
+MOST_PARTS = 6
 
 
-def _leads(state: SearchState, owner: Tensor, logits: Tensor) -> Tensor:
+def leads_of(state: SearchState, owner: Tensor, logits: Tensor) -> Tensor:
     """(inputs, ways): how far each way to fail is ahead of the truth. Those that are not open are far behind."""
     y = state.y[owner]
     return (state.head.rivals(logits, y) - state.head.margin(logits, y).clamp_max(0)[:, None]).clamp_min(-1e6)
 
 
+def moves_of(state: SearchState) -> Tensor:
+    """The positions with one change at an end of its range, and no other."""
+    moves = torch.cat([state.space.upper.diag(), state.space.lower.diag()])
+    return moves[moves.any(1)]
+
+
+def tried_alone(state: SearchState) -> Tensor:
+    """(seeds, moves, ways): the leads after each move by itself. They are measured once."""
+    if state.alone is None:
+        moves = moves_of(state)
+        owner = state.everyone.repeat_interleave(len(moves))
+        logits = state.evaluate(owner, moves.repeat(len(state.everyone), 1))
+        state.alone = leads_of(state, owner, logits).unflatten(0, (-1, len(moves)))
+    return state.alone
+
+
 def forward_selection(state: SearchState, steps: int = WIDTH) -> None:
     """A beam of `steps` combinations grows by a change at a time. A seed stops at the first size that breaks it."""
-    space = state.space
-    moves = torch.cat([space.upper.diag(), space.lower.diag()])
-    moves = moves[moves.any(1)]
+    moves = moves_of(state)
     beams = dict.fromkeys(state.everyone.tolist(), moves)
-    calm = _leads(state, state.everyone, state.subject.logits(state.seeds))
-    effects: dict[int, Tensor] = {}
-    for _ in state.steps(min(_MOST_PARTS, len(space.upper))):
+    calm = leads_of(state, state.everyone, state.subject.logits(state.seeds))
+    for step in state.steps(min(MOST_PARTS, len(state.space.upper))):
+        alone = tried_alone(state)
         sizes = [len(beam) for beam in beams.values()]
         owner = state.everyone.new_tensor(list(beams)).repeat_interleave(state.everyone.new_tensor(sizes))
-        leads = _leads(state, owner, state.evaluate(owner, torch.cat(list(beams.values()))))
+        positions = torch.cat(list(beams.values()))
+        leads = leads_of(state, owner, state.evaluate(owner, positions)) if step else alone.flatten(0, 1)
         grown = {}
         for (seed, beam), lead in zip(beams.items(), leads.split(sizes)):
-            if beam is moves:
-                effects[seed] = lead - calm[seed]
             if not state.found[seed].any():
-                grown[seed] = _grown(beam, lead, moves, effects[seed], steps)
+                grown[seed] = _grown(beam, lead, moves, alone[seed] - calm[seed], steps)
         if not (beams := {seed: beam for seed, beam in grown.items() if len(beam)}):
             return
 

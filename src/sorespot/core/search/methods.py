@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import ceil
 
 from sorespot.core import notices
 from sorespot.core.errors import InputError, suggestion
 from sorespot.core.neural.excitable import require_shapley
 from sorespot.core.search import natural, relay, steering, swarm
-from sorespot.core.search.spaces import Natural
+from sorespot.core.search.milder import milder_failures
+from sorespot.core.search.spaces import REACHES, Natural
 from sorespot.core.search.state import SearchState
 
 SEARCHES: dict[str, Callable[..., None]] = {
@@ -28,6 +30,19 @@ METHODS = ("auto", "deepsensor", "pgd", "random", "swarm", "coverage")
 def check_method(method: str) -> None:
     if method not in METHODS:
         raise InputError(f'--method "{method}" is unknown. {suggestion(method, METHODS)}')
+
+
+def run_search(search: str, state: SearchState, steps: int | None) -> None:
+    """A search of the whole space; for natural changes, then one within each part of the ranges."""
+    SEARCHES[search](state, *([steps] if steps else []))
+    if state.cut_short or not isinstance(state.space, Natural):
+        return
+    if search not in METHODS:
+        milder_failures(state)
+        return
+    for reach in REACHES[:-1]:  # a method that was asked for by name gets no help from another
+        with state.within(reach) as within:
+            SEARCHES[search](within, ceil((steps or swarm.STEPS) * reach))
 
 
 def chosen_search(method: str, sample: SearchState) -> str:

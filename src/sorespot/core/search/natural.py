@@ -89,6 +89,15 @@ def shrink(state: SearchState) -> None:
         failures.bisect(failures.axes[axis], 3)
 
 
+def simplify(state: SearchState) -> None:
+    """Shrink in few passes: drop the parts that are not needed, and try the rest at half."""
+    if not state.finds:
+        return
+    failures = _Shrinking(state)
+    failures.bisect(failures.axes.sum(0), 1)
+    failures.drop(failures.position.any(1))
+
+
 def mildest_failures(state: SearchState, steps: int = STEPS) -> None:
     if len(state.space.upper) > _FEW_DIMENSIONS:
         forward_selection(state)

@@ -16,6 +16,9 @@ from sorespot.core.errors import InputError
 from sorespot.core.medium import Medium
 from sorespot.core.medium.changes import DICE
 
+REACHES = (0.25, 0.5, 1.0)
+"""The parts of the natural ranges within which seeds are counted as broken."""
+
 
 @dataclass(frozen=True)
 class Bound:

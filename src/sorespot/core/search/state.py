@@ -1,5 +1,6 @@
 """The state that every search shares: the seeds, the space, and the failures found so far."""
 
+import copy
 import signal
 import threading
 import time
@@ -50,6 +51,11 @@ class Find:
     x: Tensor
     position: Tensor | None
 
+    @property
+    def strength(self) -> float:
+        """The largest share of its range that any of its changes takes."""
+        return 1.0 if self.position is None else float(self.position.abs().max())
+
 
 class SearchState:
     def __init__(
@@ -62,6 +68,8 @@ class SearchState:
         self.found = torch.zeros(len(y), self.head.failure_modes, dtype=torch.bool, device=subject.device)
         self.finds: dict[tuple[int, int], Find] = {}
         """The first failure for each pair of seed and way to fail."""
+        self.alone: Tensor | None = None
+        """What each natural change does by itself, once that has been tried."""
         self.evaluations = 0
         self.cut_short = False
         self._stop = stop
@@ -72,6 +80,23 @@ class SearchState:
                 self.cut_short = True
                 return
             yield step
+
+    @contextmanager
+    def within(self, reach: float) -> Iterator["SearchState"]:
+        """For a further search, of that part of the ranges. Its finds then replace those that are stronger."""
+        further = copy.copy(self)
+        further.space = copy.copy(self.space)
+        further.space.lower = reach * self.space.lower
+        further.space.upper = reach * self.space.upper
+        further.found = torch.zeros_like(self.found)
+        further.finds = {}
+        yield further
+        self.found |= further.found
+        for pair, find in further.finds.items():
+            if pair not in self.finds or find.strength < self.finds[pair].strength:
+                self.finds[pair] = find
+        self.evaluations = further.evaluations
+        self.cut_short = further.cut_short
 
     def generators(self, purpose: str) -> list[np.random.Generator]:
         """One for each seed, so that its search does not depend on its batch."""

@@ -1,6 +1,7 @@
 """`generate`: new inputs that break the model."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Unpack
 
@@ -14,9 +15,12 @@ from sorespot.core.passes.cluster import on_cluster
 from sorespot.core.runs.options import (
     Common,
     Data,
+    Encoders,
     Model,
     TrialList,
     at_least,
+    cluster_column,
+    encoder_option,
     number,
     path_of,
     positive,
@@ -28,6 +32,7 @@ from sorespot.core.runs.session import Session, session_for
 from sorespot.core.search.methods import check_method
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import Stop
+from sorespot.core.stats.rates import Rate
 from sorespot.features.generate.searching import Searched, SearchRequest
 
 __all__ = ["Generation", "Searched", "generate"]
@@ -46,6 +51,12 @@ class Generation(Result):
     ids: tuple[str, ...]
     seed_ids: tuple[str, ...]
     predicted: tuple[str, ...]
+    strengths: np.ndarray
+    """For each test: the largest share of its range that any of its natural changes takes. NaN within a radius."""
+    broken_within: Mapping[float, Rate]
+    """The share of seeds that break within 0.25, 0.5 and 1 of the natural ranges, each with its 95% interval."""
+    unrecognised: tuple[str, ...]
+    """The ids of the tests that an encoder no longer recognises, though it recognised their seeds."""
 
 
 def bound_of(
@@ -118,6 +129,8 @@ def generate(
     time_limit: float | None = None,
     ray: str | None = None,
     trials: TrialList | None = None,
+    encoder: Encoders | None = None,
+    cluster: str | None = None,
     **common: Unpack[Common],
 ) -> Generation:
     """Search near each seed for inputs that the model gets wrong. Ctrl-C keeps what was found.
@@ -132,7 +145,7 @@ def generate(
         For audio: keep this signal-to-noise ratio, in dB. The default is 30.
     natural : bool, default False
         Combine natural changes, within the card's ranges, in place of a radius. On photos they include what a
-        camera does, such as glare and motion blur.
+        camera does, such as glare and motion blur. A quarter and a half of the ranges are searched too.
     norm : {"linf", "l2"}, default "linf"
         What `eps` measures.
     method : str, default "auto"
@@ -146,11 +159,15 @@ def generate(
         Search longer or shorter than the method does by default.
     time_limit : float, optional
         Stop after this many seconds, and keep what was found.
+    encoder : str, path, torch.nn.Module or a list of these, optional
+        Pretrained encoders, or "auto" for the recommended ones, which are downloaded. A test is marked where one
+        recognises its seed, and no longer recognises the test.
 
     Returns
     -------
     Generation
-        The failing tests `x`, their true classes `y`, and their `ids`, `seed_ids` and `predicted`.
+        The failing tests `x`, their true classes `y`, and their `ids`, `seed_ids` and `predicted`. Natural
+        changes also give `strengths` and `broken_within`, and an encoder `unrecognised`.
 
     Examples
     --------
@@ -163,17 +180,19 @@ def generate(
     if limit and sample:
         raise InputError("--limit takes the first seeds, and --sample draws them. Give one of the two.")
     positive(time_limit=time_limit)
-    with session_for("generate", model, seeds, common) as session:
+    with session_for("generate", model, seeds, common, encoder) as session:
         session.task.require_options(eps=eps, snr=snr, method=None if method == "auto" else method)
         session.model.require_running("`generate`")
         source = session.data(seeds, "seeds", trials)
         natural = natural or "--eps" in session.task.cannot
         bound = bound_of(source.medium, eps, snr, natural, norm)
         session.warn_if_trained_on(source)
+        cluster = cluster_column(source, cluster)
         rows = _seed_rows(session, source, limit, sample)
         with on_cluster(session.passes, session.recipe, ray) as runner:
             stop = Stop(time.time() + (time_limit or float("inf")))
-            found = session.task.part(Searched).of(SearchRequest(runner, source, rows, bound, method, steps, stop))
+            request = SearchRequest(runner, source, rows, bound, method, steps, stop, cluster, session.encoders_for)
+            found = session.task.part(Searched).of(request)
         if found.stopped_after:
             notices.skip("seeds", "the search was stopped early, after reaching {} of {}".format(*found.stopped_after))
         summary = {
@@ -182,6 +201,8 @@ def generate(
             "method": method,
             "bound": asdict(bound),
             **found.summary(),
+            "broken_within": found.mildness.summary() if found.mildness else [],
+            "second_opinion": found.recognition.summary(),
         }
         options = {
             "eps": eps,
@@ -195,6 +216,8 @@ def generate(
             "time_limit": time_limit,
             "ray": ray,
             "trials": path_of(trials),
+            "encoder": encoder_option(encoder),
+            "cluster": cluster,
         }
         return session.finish(
             Generation,
@@ -207,4 +230,7 @@ def generate(
             ids=tuple(found.ids),
             seed_ids=tuple(found.seed_ids),
             predicted=tuple(found.predicted),
+            strengths=found.strengths,
+            broken_within=found.mildness.shares if found.mildness else {},
+            unrecognised=tuple(found.unrecognised),
         )

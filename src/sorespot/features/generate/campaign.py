@@ -16,7 +16,7 @@ from sorespot.core.data.hashing import content_hashes
 from sorespot.core.data.label_arrays import UNLABELLED, UNSURE, equal, label_groups
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
-from sorespot.core.search.methods import SEARCHES, chosen_search
+from sorespot.core.search.methods import chosen_search, run_search
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState, Stop
 from sorespot.core.store import Records
@@ -31,8 +31,8 @@ class Suite:
     """row (the seed's), grid, length, y, predicted, confidence, distance, seed_mark; a natural change in words, its
     parts and its strength; and the columns of `excitement`."""
     search: str
-    seeds: int
-    """Those classified correctly, and so worth searching from."""
+    seed_rows: np.ndarray
+    """Those classified correctly, and so worth searching from, in order."""
     searched: int
     seeds_by_class: Mapping[int, int]
     misclassified: int
@@ -43,6 +43,10 @@ class Suite:
 
     def __len__(self) -> int:
         return len(self.tests["row"])
+
+    @property
+    def seeds(self) -> int:
+        return len(self.seed_rows)
 
     @property
     def labels(self) -> np.ndarray:
@@ -84,7 +88,7 @@ def _search_chunk(
     started = time.perf_counter()
     truth = torch.from_numpy(y[batch.rows])
     state = SearchState(subject, batch.x, truth, source.keys(batch.rows, seed), bound, stop)
-    SEARCHES[search](state, *([steps] if steps else []))
+    run_search(search, state, steps)
     seconds = time.perf_counter() - started
     tests = verified(state, batch.lengths)
     owner = tests.pop("owner")
@@ -145,7 +149,7 @@ def run_campaign(
     return Suite(
         {name: values[order] for name, values in tests.items()},
         search,
-        len(seeds),
+        np.sort(seeds),
         int(searched),
         Counter(label_groups(y[seeds]).tolist()),
         int((~correct).sum()),

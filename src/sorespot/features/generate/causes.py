@@ -38,6 +38,8 @@ class Cause:
     neurons: tuple[int, ...]
     undone: Undone | None
     """None where the group has too few seeds to hold some out."""
+    description: str = ""
+    """A phrase that sets its tests apart from the seeds of their classes, where one is confirmed."""
 
 
 def find_causes(runner: Runner, source: Source, suite: Suite) -> list[Cause]:

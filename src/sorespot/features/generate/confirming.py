@@ -20,7 +20,8 @@ def verified(state: SearchState, lengths: np.ndarray) -> Records:
     confidence, predicted, mode = head.confidence(logits), head.decide(logits), owner.new_tensor([w for _, w in pairs])
     distance, inside = state.space.distance(owner, x)
     kept = inside & head.is_wrong(predicted, y) & (head.failure_mode(logits, y) == mode)
-    positions = [state.finds[pair].position for pair, keep in zip(pairs, kept.tolist()) if keep]
+    finds = [state.finds[pair] for pair, keep in zip(pairs, kept.tolist()) if keep]
+    positions = [find.position for find in finds]
     columns = {
         "owner": owner,
         "grid": (x * medium.levels).round().to(torch.uint8 if medium.levels < 256 else torch.int16),
@@ -31,7 +32,7 @@ def verified(state: SearchState, lengths: np.ndarray) -> Records:
     records = {name: values[kept].cpu().numpy() for name, values in columns.items()} | {
         "change": np.array([state.space.describe(position) for position in positions], str),
         "parts": np.array([" ".join(state.space.parts(position)) for position in positions], str),
-        "strength": np.array([1 if p is None else float(p.abs().max()) for p in positions], np.float32),
+        "strength": np.array([find.strength for find in finds], np.float32),
     }
     if not seen.values or not kept.any():
         return records | no_excitement(len(positions), seen.values[0].shape[1] if seen.values else 0)

@@ -2,20 +2,24 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.arrays import ArraySource
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.sampling import stratified_order
 from sorespot.core.data.stored import FittedArray
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.encoders import Embedded, Pretrained
 from sorespot.core.errors import count, first_few
 from sorespot.core.medium import Preview
 from sorespot.core.runs.folder import Files
@@ -24,7 +28,11 @@ from sorespot.core.runs.report.gallery import Gallery
 from sorespot.core.search.spaces import Bound
 from sorespot.features.generate.campaign import Suite
 from sorespot.features.generate.causes import Cause, Undone
+from sorespot.features.generate.mildness import Mildness
+from sorespot.features.generate.recognition import UNRECOGNISED, Recognition
 from sorespot.features.generate.weaknesses import simplest_first, sizes, weaknesses
+
+_EMBEDDED_AT_ONCE = 16
 
 
 def _are_causes(checks: Sequence[Undone]) -> str:
@@ -54,6 +62,8 @@ class Tests:
     classes: Classes
     bound: Bound
     causes: Sequence[Cause]
+    mildness: Mildness | None
+    recognition: Recognition
     threshold: object = None
 
     @cached_property
@@ -80,6 +90,31 @@ class Tests:
     def x(self) -> np.ndarray:
         return self.seeds.medium.export(self.suite.inputs(self.seeds.medium.levels))
 
+    @property
+    def strengths(self) -> np.ndarray:
+        return self.suite.tests["strength"] if self.bound.kind == "natural" else np.full(len(self.suite), np.nan)
+
+    @property
+    def describing_names(self) -> Sequence[str]:
+        """The classes' names, if they say what an input shows."""
+        return self.classes.names if self.classes.are_named else ()
+
+    def changed_inputs(self, tests: np.ndarray) -> Tensor:
+        return self.suite.inputs(self.seeds.medium.levels, tests)
+
+    def embedded_by(self, encoder: Pretrained) -> Tensor:
+        """Of each test's changed input."""
+        parts = np.split(np.arange(len(self.suite)), range(_EMBEDDED_AT_ONCE, len(self.suite), _EMBEDDED_AT_ONCE))
+        medium = self.seeds.inputs.medium
+        lengths = self.suite.tests["length"]
+        shown = notices.track(parts, f"tests, by {encoder.name}")
+        return torch.cat([encoder.embed(medium, self.changed_inputs(part), lengths[part]) for part in shown])
+
+    def seen_by(self, encoder: Pretrained, rows: np.ndarray) -> tuple[Embedded, Callable[[], Tensor]]:
+        """What a second opinion judges by: for those rows of the seeds, and when asked, for the tests."""
+        known = encoder.embedded(self.seeds, rows, "seeds")
+        return Embedded(known.rows, F.normalize(known.values)), lambda: F.normalize(self.embedded_by(encoder))
+
     def confusion(self, test: int) -> str:
         true, wrong = (self.classes.name(codes[test]) for codes in (self.suite.labels, self.suite.predicted))
         return f"{true} → {wrong}"
@@ -88,6 +123,8 @@ class Tests:
         tests, medium = self.suite.tests, self.seeds.medium
         cause_of = {test: number for number, cause in enumerate(self.causes, 1) for test in cause.members.tolist()}
         further, arrays, files = self.companions()
+        strengths = [float(strength) if np.isfinite(strength) else "" for strength in self.strengths]
+        further = {**further, "strength": [*strengths], "unrecognised": [*self.recognition.cells()]}
         arrays = {"x": self.x, "y": self.classes.of_whole(tests["y"]), "id": np.array(self.ids, str), **arrays}
         yield from files
         rows = []
@@ -137,6 +174,8 @@ class Tests:
                 self.suite.inputs(self.seeds.medium.levels, np.array([test])),
             )
             detail = str(tests["change"][test]) or f"distance {tests['distance'][test]:.3g}"
+            if self.recognition.is_unrecognised[test]:
+                detail += f" · {UNRECOGNISED}"
             caption = f"{self.confusion(test)} ({tests['confidence'][test]:.0%} sure)"
             yield Tile(
                 self.views(seed[0], twin[0], tests["length"][test]),
@@ -171,6 +210,7 @@ class Tests:
             [(f"{broken / suite.searched:.0%}", f"of {suite.searched:,} {seeds} broke {where}")],
         )
         verdict = f"Broke {broken:,} of {searched}, with {count(len(suite), 'failing test')}."
+        notes += self.recognition.notes()
         actions = [Opens(f"Look at the {count(len(suite), 'test')}", {}).link]
         if self.bound.kind != "natural":
             return Report(verdict, "warning", notes, figures, self._sections(), step, actions, self._gallery)
@@ -178,6 +218,10 @@ class Tests:
         notes.append(f"The changes most often needed: {worst}.")
         figures.append((f"{np.median(sizes(suite)):g}", "changes in the median failure"))
         sections = [self._changes(), *(self._sections() if self.causes else [])]
+        if self.mildness:
+            verdict += f" {self.mildness.sentence()}"
+            figures[1:1] = self.mildness.figures()
+            sections.insert(0, self.mildness.section())
         return Report(verdict, "warning", notes, figures, sections, step, actions, self._gallery)
 
     def _gallery(self) -> Gallery:
@@ -192,6 +236,10 @@ class Tests:
             "seed": self.seed_ids,
             "needs": [";".join(parts.split()) for parts in tests["parts"]],
         }
+        if self.bound.kind == "natural":
+            columns["strength"] = self.strengths
+        if self.recognition.sources:
+            columns["unrecognised"] = self.recognition.cells()
         sets = {f"group {number}": cause.members for number, cause in enumerate(self.causes, 1)}
         return Gallery(source, np.arange(len(self.ids)), columns, sets, ["needs"])
 
@@ -243,6 +291,7 @@ class Tests:
             f"Commonest confusions: {'; '.join(f'{pair} ({size})' for pair, size in confusions)}."
         )
         title = f"Group {number}: {count(len(cause.members), 'failure')}"
+        title += f', described as "{cause.description}"' if cause.description else ""
         few = len(self.causes) > 2 or self.bound.kind == "natural"
         return Section(
             title,

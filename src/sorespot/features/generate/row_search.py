@@ -1,19 +1,24 @@
 """The search for a model with a head, where a test is an input that gets a wrong answer."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import label_groups
 from sorespot.core.data.stored import FittedArray
+from sorespot.core.matching import clusters_among
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import Next, Report
-from sorespot.features.generate.campaign import run_campaign
+from sorespot.features.generate.campaign import Suite, run_campaign
 from sorespot.features.generate.causes import Cause, find_causes
+from sorespot.features.generate.mildness import Mildness
+from sorespot.features.generate.recognition import Recognition
 from sorespot.features.generate.report import Tests
+from sorespot.features.generate.row_questions import described_causes, recognition_of
 from sorespot.features.generate.searching import Searched, SearchRequest
 from sorespot.features.generate.weaknesses import sizes, weaknesses
 
@@ -25,7 +30,23 @@ _PASSES_IF_LARGE = 60
 
 def _about(cause: Cause) -> dict[str, Any]:
     undone = cause.undone and asdict(cause.undone)
-    return {"size": len(cause.members), "layer": cause.layer, "neurons": cause.neurons, "undone": undone}
+    return {
+        "size": len(cause.members),
+        "layer": cause.layer,
+        "neurons": cause.neurons,
+        "undone": undone,
+        "description": cause.description,
+    }
+
+
+def _mildness(request: SearchRequest, suite: Suite, y: np.ndarray) -> Mildness | None:
+    if request.bound.kind != "natural" or not suite.searched:
+        return None
+    if suite.partial:
+        notices.skip("how mild the failures are", "the search stopped before it had tried each part of the ranges")
+        return None
+    clusters = clusters_among(request.runner.local, request.seeds, suite.seed_rows, request.cluster, y)
+    return Mildness.of(suite.seed_rows, clusters, suite.tests["row"], suite.tests["strength"])
 
 
 @dataclass
@@ -39,6 +60,10 @@ class RowSearch(Searched):
         self.ids = tests.ids
         self.seed_ids = tests.seed_ids
         self.predicted = [tests.classes.name(answer) for answer in suite.predicted]
+        self.strengths = tests.strengths
+        self.mildness = tests.mildness
+        self.recognition = tests.recognition
+        self.unrecognised = [tests.ids[test] for test in np.flatnonzero(tests.recognition.is_unrecognised)]
         self.stopped_after = (suite.searched, suite.seeds) if suite.partial else None
 
     @classmethod
@@ -60,9 +85,16 @@ class RowSearch(Searched):
         runner, seeds, bound = request.runner, request.seeds, request.bound
         subject = runner.subject
         y = seeds.labels(subject.classes)
+        encoders = request.encoders_for(seeds.inputs.medium)
         suite = run_campaign(runner, seeds, y, request.rows, bound, request.method, request.steps, request.stop)
         causes = find_causes(runner.local, seeds, suite)
-        return cls(subject.task.part(Tests)(suite, seeds, subject.classes, bound, causes, subject.threshold))
+        mildness = _mildness(request, suite, y)
+        unmarked = Recognition.none(len(suite))
+        tests = subject.task.part(Tests)(
+            suite, seeds, subject.classes, bound, causes, mildness, unmarked, subject.threshold
+        )
+        recognition = recognition_of(tests, encoders, runner.local)
+        return cls(replace(tests, causes=described_causes(tests, encoders, runner.seed), recognition=recognition))
 
     def summary(self) -> dict[str, Any]:
         suite = self.tests.suite

@@ -1,17 +1,21 @@
 """What `generate` asks of a task: a search from some seeds, and the tests that it finds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from sorespot.core.data import Source
+from sorespot.core.encoders import Pretrained
+from sorespot.core.medium import Medium
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import Next, Report
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import Stop
+from sorespot.features.generate.mildness import Mildness
+from sorespot.features.generate.recognition import Recognition
 
 
 @dataclass(frozen=True)
@@ -23,15 +27,23 @@ class SearchRequest:
     method: str
     steps: int | None
     stop: Stop
+    cluster: str | None
+    encoders_for: Callable[[Medium], Sequence[Pretrained]]
 
 
 class Searched(ABC):
     x: np.ndarray
-    """For each test, as are the next four."""
+    """For each test, as are the next five."""
     y: np.ndarray
     ids: Sequence[str]
     seed_ids: Sequence[str]
     predicted: Sequence[str]
+    strengths: np.ndarray
+    unrecognised: Sequence[str]
+    """The ids of the tests that a second opinion no longer recognises."""
+    recognition: Recognition
+    mildness: Mildness | None
+    """Of a natural search."""
     stopped_after: tuple[int, int] | None
     """Where time ran out, or it was interrupted: the seeds that it reached, and all."""
 

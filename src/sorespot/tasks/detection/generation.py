@@ -4,25 +4,34 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from PIL import Image
+from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.card import Span
 from sorespot.core.data import Source
 from sorespot.core.data.tables import csv_bytes
+from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import count
 from sorespot.core.medium import Preview, encoded
 from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile
+from sorespot.features.generate.mildness import Mildness
+from sorespot.features.generate.recognition import MOST_EXAMPLES, UNRECOGNISED, Question, Recognition
 from sorespot.features.generate.searching import Searched, SearchRequest
 from sorespot.tasks.detection import pictures
-from sorespot.tasks.detection.boxes import Boxes
+from sorespot.tasks.detection.boxes import OBJECT, Boxes
 from sorespot.tasks.detection.changes import Seed, natural_spans
+from sorespot.tasks.detection.crops import CROPS, Crops, cropped
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.data.coco import category_ids, labels_json
 from sorespot.tasks.detection.detections import Detections, DetectorRunner
+from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.models.detector import Detector
 from sorespot.tasks.detection.search import Attempt, Search
 
@@ -44,9 +53,17 @@ class _Test:
     changes: Sequence[str]
     words: str
     views: Sequence[tuple[str, Preview]]
+    row: int
+    places: np.ndarray
+    """Of its labels among the seed's."""
+    strength: float
+
+    @property
+    def picture(self) -> Image.Image:
+        return Image.open(io.BytesIO(self.png))
 
     @classmethod
-    def of(cls, number: int, seed_id: str, search: Search, attempt: Attempt) -> "_Test":
+    def of(cls, number: int, row: int, seed_id: str, search: Search, attempt: Attempt) -> "_Test":
         focus, views = int(attempt.margins.argmin()), []
         for name, picture, truth, found, tone in (
             ("found", search.picture, search.seed.truth, search.found, pictures.LABEL),
@@ -56,14 +73,49 @@ class _Test:
             views.append((name, pictures.drawn_on(picture, boxes, [tone, *[pictures.ANSWER] * len(boxes)], 0)))
         kept = np.flatnonzero(attempt.truth.area > 0)
         kept = kept[np.argsort(attempt.margins[kept], kind="stable")]
-        each = attempt.truth[kept], attempt.lost[kept], search.before[kept], attempt.scores[kept]
-        content, words = encoded(attempt.picture, "PNG"), search.seed.words(attempt.amounts)
         return cls(
-            f"tests/{number:05}.png", seed_id, content, attempt.picture.size, *each, list(attempt.amounts), words, views
+            id=f"tests/{number:05}.png",
+            seed_id=seed_id,
+            png=encoded(attempt.picture, "PNG"),
+            size=attempt.picture.size,
+            truth=attempt.truth[kept],
+            lost=attempt.lost[kept],
+            before=search.before[kept],
+            after=attempt.scores[kept],
+            changes=list(attempt.amounts),
+            words=search.seed.words(attempt.amounts),
+            views=views,
+            row=row,
+            places=kept,
+            strength=search.strength(attempt),
         )
 
 
-def _files(tests: Sequence[_Test], seen: Detections) -> Iterator[tuple[str, bytes]]:
+def _lost_crops(encoder: Pretrained, tests: Sequence[_Test]) -> Tensor:
+    shown = notices.track(tests, f"tests, by {encoder.name}")
+    crops = (torch.stack([cropped(test.picture, xywh) for xywh in test.truth.xywh[test.lost]]) for test in shown)
+    return F.normalize(torch.cat([encoder.embed(CROPS, x) for x in crops]))
+
+
+def _recognition(tests: Sequence[_Test], seen: Detections, truth: Boxes, encoders: Sequence[Pretrained]) -> Recognition:
+    """Of each lost object, by its crop."""
+    if not encoders or not tests:
+        return Recognition.none(sum(int(test.lost.sum()) for test in tests))
+    lost = np.concatenate([truth.places_on(test.row).start + test.places[test.lost] for test in tests])
+    crops = Crops(seen.photos, truth)
+    examples = seen.runner.sample(crops, MOST_EXAMPLES, "examples", np.flatnonzero(truth.kind == OBJECT), truth.label)
+    asked = []
+    for encoder in encoders:
+        known = encoder.embedded(crops, np.union1d(examples, lost), "seeds")
+        seeds = np.searchsorted(known.rows, lost)
+        changed = partial(_lost_crops, encoder, tests)
+        asked.append(
+            (encoder, Question(F.normalize(known.values), truth.label[known.rows], seeds, changed, seen.names))
+        )
+    return Recognition.of(asked).told()
+
+
+def _files(tests: Sequence[_Test], seen: Detections, recognition: Recognition) -> Iterator[tuple[str, bytes]]:
     yield from ((test.id, test.png) for test in tests)
     images = [
         {"id": at + 1, "file_name": t.id, "width": t.size[0], "height": t.size[1], "seed_id": t.seed_id}
@@ -75,6 +127,7 @@ def _files(tests: Sequence[_Test], seen: Detections) -> Iterator[tuple[str, byte
         "tests.json",
         labels_json(images, truth, categories, {"test": [one for test in tests for one in test.lost.tolist()]}),
     )
+    failures = [(test, at) for test in tests for at in np.flatnonzero(test.lost)]
     lines = (
         [
             t.id,
@@ -84,22 +137,23 @@ def _files(tests: Sequence[_Test], seen: Detections) -> Iterator[tuple[str, byte
             float(t.after[at]),
             t.words,
             *t.truth.xywh[at].round(2).tolist(),
+            t.strength,
+            unrecognised,
         ]
-        for t in tests
-        for at in np.flatnonzero(t.lost)
+        for (t, at), unrecognised in zip(failures, recognition.cells())
     )
-    yield (
-        "tests.csv",
-        csv_bytes(["id", "seed_id", "label", "score_before", "score", "changes", "x", "y", "width", "height"], lines),
-    )
+    header = ["id", "seed_id", "label", "score_before", "score", "changes", "x", "y", "width", "height"]
+    yield "tests.csv", csv_bytes([*header, "strength", "unrecognised"], lines)
 
 
-def _report(tests: Sequence[_Test], names: Sequence[str], searched: int, threshold: float, step: Next) -> Report:
+def _report(found: "BoxSearch", step: Next) -> Report:
+    tests = found.tests
+    searched = len(found.searched)
     verdict = (
         f"Natural changes lose an object in {len(tests):,} of the {count(searched, 'photo')} in which one was found."
     )
-    note = f"An object is lost when its score falls clearly, to below the threshold of {threshold:g}."
-    if not tests:
+    note = f"An object is lost when its score falls clearly, to below the threshold of {found.threshold:g}."
+    if not tests or not found.mildness:
         return Report(verdict, notes=[note, "That proves nothing: more --steps or seeds may find some."])
     uses = Counter(name for test in tests for name in test.changes).most_common()
     table = Table(
@@ -108,17 +162,21 @@ def _report(tests: Sequence[_Test], names: Sequence[str], searched: int, thresho
     tiles = [
         Tile(
             t.views,
-            f"{names[t.truth.label[0]]}: {t.before[0]:.2f} → {t.after[0]:.2f}",
-            f"{t.words} · id {t.seed_id}",
+            f"{found.seen.names[t.truth.label[0]]}: {t.before[0]:.2f} → {t.after[0]:.2f}",
+            f"{t.words} · id {t.seed_id}" + (f" · {UNRECOGNISED}" if t.id in found.unrecognised else ""),
             is_large=True,
         )
         for t in tests[:_SHOWN]
     ]
     legend = pictures.legend(("the label", "the model's boxes", "", "the lost object"))
-    sections = [Section("The tests", legend, tiles=lambda: tiles), Section("What they have in common", table=table)]
-    return Report(
-        verdict, "warning", [note], [(f"{len(tests) / searched:.0%}", "of the photos lose an object")], sections, step
-    )
+    sections = [
+        found.mildness.section(),
+        Section("The tests", legend, tiles=lambda: tiles),
+        Section("What they have in common", table=table),
+    ]
+    figures = [(f"{len(tests) / searched:.0%}", "of the photos lose an object"), *found.mildness.figures()]
+    notes = [note, *found.recognition.notes()]
+    return Report(f"{verdict} {found.mildness.sentence()}", "warning", notes, figures, sections, step)
 
 
 def _before_the_search(runner: DetectorRunner, photos: Photos, rows: np.ndarray) -> tuple[Detections, float, Boxes]:
@@ -138,7 +196,8 @@ class BoxSearch(Searched):
     threshold: float
     seeds: int
     tests: list[_Test] = field(default_factory=list)
-    searched: int = 0
+    searched: list[int] = field(default_factory=list)
+    """The rows in which an object was found."""
     evaluations: int = 0
 
     @classmethod
@@ -158,6 +217,7 @@ class BoxSearch(Searched):
         photos, rows = request.seeds, request.rows
         assert isinstance(photos, Photos)
         spans = natural_spans(request.runner.subject.card, photos.medium)
+        encoders = request.encoders_for(CROPS)
         seen, threshold, truth = _before_the_search(request.runner, photos, rows)
         found = cls(seen, threshold, len(rows))
         found.stopped_after = None
@@ -168,6 +228,8 @@ class BoxSearch(Searched):
                     break
                 found._search(row, truth, spans, request.steps or _STEPS)
         found._list_tests()
+        found.mildness = found._mildness(request.cluster)
+        found._mark(_recognition(found.tests, seen, truth, encoders))
         return found
 
     def _search(self, row: int, truth: Boxes, spans: Mapping[str, Span], steps: int) -> None:
@@ -180,31 +242,46 @@ class BoxSearch(Searched):
             seed, lambda one: seen.numbering.applied(detector.detect(one)), self.threshold, spans, generator
         )
         if attempt := search.run(steps):
-            self.tests.append(_Test.of(len(self.tests), photos.ids[row], search, attempt))
-        self.searched += bool(search.targets.any())
+            self.tests.append(_Test.of(len(self.tests), row, photos.ids[row], search, attempt))
+        if search.targets.any():
+            self.searched.append(row)
         self.evaluations += search.evaluations
 
     def _list_tests(self) -> None:
         self.x = np.empty(len(self.tests), object)
         for at, test in enumerate(self.tests):
-            self.x[at] = np.array(Image.open(io.BytesIO(test.png)))
+            self.x[at] = np.array(test.picture)
         self.y = np.array([test.truth.label[0] for test in self.tests], int)
         self.ids = [test.id for test in self.tests]
         self.seed_ids = [test.seed_id for test in self.tests]
         self.predicted = [""] * len(self.tests)
+        self.strengths = np.array([test.strength for test in self.tests], float)
+
+    def _mildness(self, cluster: str | None) -> Mildness | None:
+        if not self.searched:
+            return None
+        rows = np.array(self.searched)
+        clusters = PhotoLooks.of(self.seen.runner, self.seen.photos, cluster).clusters[rows]
+        return Mildness.of(rows, clusters, np.array([test.row for test in self.tests], int), self.strengths)
+
+    def _mark(self, recognition: Recognition) -> None:
+        """A photo is unrecognised if each of its lost objects is."""
+        self.recognition = recognition
+        ids = np.array([test.id for test in self.tests for _ in range(test.lost.sum())], str)
+        self.unrecognised = np.setdiff1d(ids, ids[~recognition.is_unrecognised]).tolist()
 
     def summary(self) -> dict[str, Any]:
         return {
             "threshold": self.threshold,
             "seeds": self.seeds,
-            "searched_seeds": self.searched,
+            "searched_seeds": len(self.searched),
             "broken_seeds": len(self.tests),
             "evaluations": self.evaluations,
             "failures": sum(int(test.lost.sum()) for test in self.tests),
         }
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        return _files(self.tests, self.seen)
+        return _files(self.tests, self.seen, self.recognition)
 
     def report(self, step: Next) -> Report:
-        return _report(self.tests, self.seen.names, self.searched, self.threshold, step)
+        return _report(self, step)

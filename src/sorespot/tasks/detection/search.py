@@ -1,13 +1,15 @@
 """The search for a mild change under which a detector loses an object that it had found."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 from PIL import Image
 
 from sorespot.core.card import Span
-from sorespot.core.medium.changes import DICE
+from sorespot.core.medium.changes import DICE, Change
+from sorespot.core.search.spaces import REACHES
 from sorespot.tasks.detection.boxes import OBJECT, Boxes, overlaps
 from sorespot.tasks.detection.changes import Amounts, Seed
 
@@ -16,13 +18,46 @@ _LEAST_FALL = 0.1
 _FOUND_IOU, _LOST_IOU = 0.5, 0.4  # nor is a box that only flickers about the least overlap
 _LEAST_INSIDE = 0.95  # of an object that must stay in the picture
 _MOST_CHANGES = 3
-_MILDER = (0.0, 0.5)  # the shares of each change that are tried once an object is lost
+_MILD_EFFORT = 0.4  # the steps within each milder part of the ranges, as a share of those within all
+_DIGITS = 6  # of a strength, so that a quarter of a range is a quarter exactly
+
+Ends = dict[str, tuple[float, ...]]
+"""Some changes, each at an end of its range."""
 
 
 def best_scores(truth: Boxes, found: Boxes, iou: float) -> np.ndarray:
     """For each labelled box of one photo: the highest score of a box of its class on it, or 0."""
     is_on = (overlaps(truth.xywh[:, None], found.xywh[None]) >= iou) & (truth.label[:, None] == found.label)
     return np.asarray((is_on * found.score).max(1, initial=0))
+
+
+@dataclass(frozen=True)
+class _Range:
+    change: Change
+    span: Span
+
+    @property
+    def ends(self) -> list[float]:
+        """The farthest amount in each direction that it allows."""
+        low, high = (-self.span[1], self.span[1]) if self.change.signed else self.span
+        neutral = self.change.neutral
+        return [end for end in (min(low, neutral), max(high, neutral)) if end != neutral]
+
+    def drawn_end(self, generator: np.random.Generator) -> tuple[float, ...]:
+        return tuple(generator.choice(self.ends, self.change.axes).tolist())
+
+    def towards(self, amount: Sequence[float], share: float) -> tuple[float, ...]:
+        return tuple((1 - share) * self.change.neutral + share * value for value in amount)
+
+    def allows(self, amount: Sequence[float]) -> bool:
+        return all(self.span[0] <= abs(value) <= self.span[1] for value in amount)
+
+    def is_open_at(self, reach: float) -> bool:
+        return any(self.allows(self.towards([end], reach)) for end in self.ends)
+
+    def strength(self, amount: Sequence[float]) -> float:
+        neutral = self.change.neutral
+        return round(max((value - neutral) / (end - neutral) for value in amount for end in self.ends), _DIGITS)
 
 
 @dataclass(frozen=True)
@@ -51,6 +86,7 @@ class Search:
     evaluations: int = 0
 
     def __post_init__(self) -> None:
+        self.ranges = {name: _Range(self.seed.medium.changes[name], span) for name, span in self.spans.items()}
         self._dice = self.generator.random(DICE)
         self.picture = self.seed.changed({}, self._dice)[0]
         self.found = self.detect(self.picture)
@@ -69,34 +105,57 @@ class Search:
         bar = np.minimum(self.threshold, np.maximum(self.before - _LEAST_FALL, self.before / 2))
         return Attempt(amounts, picture, truth, found, scores, np.where(is_fair, scores - bar, np.inf))
 
-    def _drawn(self, name: str) -> tuple[float, ...]:
-        change = self.seed.medium.changes[name]
-        signs = self.generator.choice([-1, 1], change.axes) if change.signed else 1
-        return tuple((self.generator.uniform(*self.spans[name], change.axes) * signs).tolist())
+    def _amounts(self, ends: Ends, reach: float) -> Amounts:
+        """The changes that go that share of the way to those ends. Any that the card rules out there is left out."""
+        amounts = {name: self.ranges[name].towards(end, reach) for name, end in ends.items()}
+        return {name: amount for name, amount in amounts.items() if self.ranges[name].allows(amount)}
+
+    def _varied(self, ends: Ends, names: Sequence[str]) -> Ends:
+        """With one change drawn afresh in place of another, and as many others as there is room for."""
+        kept = dict(ends)
+        if len(kept) >= min(_MOST_CHANGES, len(names)):
+            del kept[str(self.generator.choice(list(kept)))]
+        free = self.generator.permutation([name for name in names if name not in kept]).tolist()
+        return kept | {name: self.ranges[name].drawn_end(self.generator) for name in free[: _MOST_CHANGES - len(kept)]}
 
     def _milder(self, attempt: Attempt) -> Attempt:
+        """Each change is dropped, or else halved, if an object is still lost."""
         for name, amount in dict(attempt.amounts).items():
-            neutral, (low, high) = self.seed.medium.changes[name].neutral, self.spans[name]
-            for share in _MILDER:
-                less = tuple(neutral + share * (value - neutral) for value in amount)
-                amounts = {
-                    key: less if key == name else own for key, own in attempt.amounts.items() if share or key != name
-                }
-                is_allowed = not share or all(low <= abs(value) <= high for value in less)
-                if amounts and is_allowed and (milder := self._tried(amounts)).lost.any():
-                    attempt = milder
-                    break
+            others = {key: own for key, own in attempt.amounts.items() if key != name}
+            halved = self.ranges[name].towards(amount, 0.5)
+            trials = [others] if others else []
+            trials += [{**attempt.amounts, name: halved}] if self.ranges[name].allows(halved) else []
+            attempt = next((milder for milder in map(self._tried, trials) if milder.lost.any()), attempt)
         return attempt
 
-    def run(self, steps: int) -> Attempt | None:
-        """Each step draws one change afresh, and keeps it if that brings some object nearer to being lost."""
-        kept, margin = dict[str, tuple[float, ...]](), np.inf
-        for _ in range(steps * bool(self.targets.any())):
-            name = str(self.generator.choice(list(self.spans)))
-            others = [key for key in kept if key != name][1 - _MOST_CHANGES :]
-            attempt = self._tried({**{key: kept[key] for key in others}, name: self._drawn(name)})
+    def _within(self, reach: float, steps: int, ends: Ends) -> tuple[Attempt | None, Ends]:
+        """A loss within that part of the ranges, if it finds one; and the changes that came nearest, from `ends` on."""
+        names = [name for name, own in self.ranges.items() if own.is_open_at(reach)]
+        margin = np.inf
+        tried: list[Amounts] = []
+        for step in range(steps if names else 0):
+            trial = ends if ends and not step else self._varied(ends, names)
+            if not (amounts := self._amounts(trial, reach)) or amounts in tried:
+                continue
+            tried.append(amounts)
+            attempt = self._tried(amounts)
             if attempt.lost.any():
-                return self._milder(attempt)
+                return attempt, trial
             if attempt.margins.min() < margin:
-                kept, margin = dict(attempt.amounts), attempt.margins.min()
+                ends = trial
+                margin = attempt.margins.min()
+        return None, ends
+
+    def run(self, steps: int) -> Attempt | None:
+        """A loss in the mildest part of the ranges where one is found. Each part starts where the last left off."""
+        if not self.targets.any():
+            return None
+        ends: Ends = {}
+        for reach in REACHES:
+            attempt, ends = self._within(reach, steps if reach == 1 else ceil(_MILD_EFFORT * steps), ends)
+            if attempt:
+                return self._milder(attempt)
         return None
+
+    def strength(self, attempt: Attempt) -> float:
+        return max(self.ranges[name].strength(amount) for name, amount in attempt.amounts.items())

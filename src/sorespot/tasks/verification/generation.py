@@ -1,12 +1,15 @@
 """Generated tests of a verifier. Each is saved with the half that it was held against."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch.nn.functional as F
 from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data.source import Source
+from sorespot.core.encoders import Embedded, Pretrained
 from sorespot.core.medium import Preview
 from sorespot.core.runs.folder import Files
 from sorespot.features.generate.report import Tests
@@ -43,6 +46,29 @@ class TrialTests(Tests):
             name: np.array(columns[name], str) for name in ("against", "threshold")
         }
         return columns, arrays, [(path, medium.encode(half)) for path, half in dict(zip(paths, x)).items()]
+
+    @property
+    def describing_names(self) -> Sequence[str]:
+        return ()
+
+    def changed_inputs(self, tests: np.ndarray) -> Tensor:
+        return super().changed_inputs(tests)[:, 0]
+
+    def seen_by(self, encoder: Pretrained, rows: np.ndarray) -> tuple[Embedded, Callable[[], Tensor]]:
+        """A trial is judged by one number: the cosine of its halves, less what all inputs share."""
+        trials = self.seeds
+        clips = encoder.embedded(trials.clips, trials.pairs[rows].ravel(), "seeds")
+        centre = clips.values.mean(0)
+        rows = trials.usable(rows, clips.rows)
+
+        def half(rows: np.ndarray, side: int) -> Tensor:
+            return clips.values[np.searchsorted(clips.rows, trials.pairs[rows, side])]
+
+        def cosines(changed: Tensor, rows: np.ndarray) -> Tensor:
+            return F.cosine_similarity(changed - centre, half(rows, 0) - centre)[:, None]
+
+        known = Embedded(rows, cosines(half(rows, 1), rows))
+        return known, lambda: cosines(self.embedded_by(encoder), self.suite.tests["row"])
 
     def views(self, seed: Tensor, test: Tensor, length: int) -> list[tuple[str, Preview]]:
         return [("against", self.seeds.clips.medium.preview(seed[1])), *super().views(seed[0], test[0], length)]
