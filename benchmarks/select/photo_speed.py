@@ -1,17 +1,23 @@
 """The time and memory of `select` on photos: whole processes, from a cold cache."""
 
+import csv
+import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 
 from benchmarks.support.common import ROOT, card_of, data_of, kept, main, publish
+from benchmarks.support.panel_photos import imagenet_names
 from benchmarks.support.photo_features import GROCERY, available, backbone, photos
+from sorespot.core.data.tables import csv_bytes
 
 PLAIN_LOOP = """
 import sys, tomllib
@@ -73,7 +79,7 @@ sorespot.select(net, x[2000:], reference=(x[:2000], y), budget=1000, mean=0.5, q
 
 def process(*arguments, cache=""):
     """Seconds, peak GB, and what it printed."""
-    started, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": cache}
+    started, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": cache, "HF_HOME": constants.HF_HOME}
     child = subprocess.Popen([sys.executable, *map(str, arguments)], cwd=ROOT, env=environment, stdout=subprocess.PIPE)
     output = child.stdout.read().decode()
     _, status, usage = os.wait4(child.pid, 0)
@@ -134,17 +140,47 @@ def imagenet_card(shared, folder):
     return card
 
 
-def new_scenes(shared):
-    def measured():
-        with tempfile.TemporaryDirectory() as scratch:
-            card, data = imagenet_card(shared, Path(scratch)), shared / "data/flickr"
-            command = ["select", card, data / "pool.csv", "--reference", data / "reference.csv", "--budget", "10%"]
-            ours = process("-m", "sorespot", *command, "--out", Path(scratch, "run"), "--quiet", cache=scratch)
-            return [process("-c", PLAIN_LOOP, card, data)[0], ours[0]]
+def _cpu_seconds(*arguments, cache=""):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    with patch.dict(os.environ, OMP_NUM_THREADS="1"):
+        process(*arguments, cache=cache)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-    plain, ours = kept("scene-speed", measured)
-    row = ["`select`, 800 Flickr photos and 200 for reference", f"{ours:.1f}", f"{ours / plain:.2f}"]
-    publish("scene-speed", ["", "Seconds", "Times the loop"], [row])
+
+def _flickr_times(shared, scratch):
+    names = imagenet_names()
+    card = imagenet_card(shared, scratch)
+    card.write_text(f"{card.read_text()}\nclasses = {json.dumps(names)}")
+    data = shared / "data/flickr"
+    label_of = {}
+    for part in ("pool", "reference"):
+        rows = csv.DictReader((data / f"{part}.csv").read_text().splitlines())
+        labels = {str(data / row["path"]): names[int(row["label"])] for row in rows}
+        (scratch / f"{part}.csv").write_bytes(csv_bytes(["path", "label"], labels.items()))
+        label_of |= labels
+
+    def select(out, cache, *more):
+        command = ["select", card, scratch / "pool.csv", "--reference", scratch / "reference.csv", "--budget", "10%"]
+        return _cpu_seconds(
+            "-m", "sorespot", *command, "--out", scratch / out, "--quiet", *more, cache=str(scratch / cache)
+        )
+
+    found = {"a plain PyTorch loop": _cpu_seconds("-c", PLAIN_LOOP, card, data)}
+    found["`select`"] = select("alone", "one cache")
+    found["`select --encoder auto`"] = select("first", "another", "--encoder", "auto")
+    picks = [row["id"] for row in csv.DictReader((scratch / "first/selection.csv").read_text("utf-8-sig").splitlines())]
+    (scratch / "answers.csv").write_bytes(csv_bytes(["id", "label"], ([pick, label_of[pick]] for pick in picks)))
+    found["a further round"] = select("second", "another", "--encoder", "auto", "--labels", scratch / "answers.csv")
+    return found
+
+
+def new_scenes(shared):
+    with tempfile.TemporaryDirectory() as scratch:
+        found = kept("scene-speed", lambda: _flickr_times(shared, Path(scratch)))
+    plain = next(iter(found.values()))
+    rows = [[title, f"{seconds:.1f}", f"{seconds / plain:.2f}"] for title, seconds in found.items()]
+    publish("scene-speed", ["800 Flickr photos, and 200 for reference", "CPU seconds", "Times the loop"], rows)
 
 
 def many_classes(shared):

@@ -56,9 +56,13 @@ def _dealt(items, sizes):
     return zip((items[at] for at in np.random.default_rng(0).permutation(len(items))), parts)
 
 
-def _flickr(folders):
+def imagenet_names():
     config = json.loads(Path(hf_hub_download("microsoft/resnet-50", "config.json")).read_text())
-    names = distinct_names({int(number): name for number, name in config["id2label"].items()})
+    return distinct_names({int(number): name for number, name in config["id2label"].items()})
+
+
+def _flickr(folders):
+    names = imagenet_names()
     folder = folders.shared / "data/flickr"
     rows = [
         (_fitted(Image.open(folder / row["path"])), names[int(row["label"])], part)
