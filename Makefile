@@ -84,6 +84,7 @@ bench-selection:
 	$(call BENCH,select.label_sets)
 	$(call BENCH,diff.versions)
 	$(call BENCH,evaluate.slices)
+	$(call BENCH,evaluate.words) "$(PUBLIC)"
 	$(call BENCH,evaluate.truthfulness)
 	$(call BENCH,detection.measures) agreement gate samples
 	$(call BENCH,detection.finding)
