@@ -88,10 +88,12 @@ bench-selection:
 	$(call BENCH,evaluate.truthfulness)
 	$(call BENCH,detection.measures) agreement gate samples
 	$(call BENCH,detection.finding)
+	$(call BENCH,detection.crops)
 	$(call BENCH,detection.signals)
-	$(call BENCH,across_commands.voices) selection misfiled attacks
+	$(call BENCH,across_commands.voices) selection encoders misfiled attacks
 	$(call BENCH,across_commands.peers)
 	$(call BENCH,generate.photo_generation)
+	$(call BENCH,generate.mildness)
 	$(call BENCH,repair.photo_repair)
 	$(call BENCH,repair.photo_hardening)
 	$(call BENCH,repair.voice_repair)

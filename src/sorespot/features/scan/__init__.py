@@ -108,7 +108,7 @@ def _calls(
         calls["drift"] = lambda: drift(model, field, reference=known, encoder=encoder, **shared)
         calls["select"] = lambda: select(model, field, reference=reference, budget=budget, encoder=encoder, **shared)
         calls["estimate"] = lambda: estimate(model, field, reference=reference, encoder=encoder, **shared)
-    calls["generate"] = lambda: generate(model, known, natural=True, sample=seeds, **shared)
+    calls["generate"] = lambda: generate(model, known, natural=True, sample=seeds, encoder=encoder, **shared)
     calls["diagnose"] = lambda: diagnose(model, known, train=trained, effort=effort / 4, **shared)
     return calls
 

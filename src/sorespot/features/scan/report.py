@@ -80,7 +80,9 @@ def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
     sentences[:0] = ["The pool has drifted."] * has_drifted + _pool_against_reference(steps)
     if "generate" in steps and (searched := steps["generate"].summary["searched_seeds"]):
         broken = steps["generate"].summary["broken_seeds"]
-        sentences.append(f"Natural changes break {broken} of the {count(searched, 'input')} tried.")
+        within = {part["strength"]: part["seeds"] for part in steps["generate"].summary["broken_within"]}
+        mildly = f", and {within[0.5]} within half of their ranges" if within and broken else ""
+        sentences.append(f"Natural changes break {broken} of the {count(searched, 'input')} tried{mildly}.")
     return " ".join(sentences)
 
 
