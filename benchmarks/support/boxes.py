@@ -10,6 +10,11 @@ from sorespot.tasks.detection.scorecard import BoxScorecard
 
 
 def scorecard_of(matched, photos, clusters=None):
-    seen = SimpleNamespace(names=range(matched.classes), answered=np.ones(photos, bool), runner=SimpleNamespace(seed=0))
+    seen = SimpleNamespace(
+        names=range(matched.classes),
+        answered=np.ones(photos, bool),
+        runner=SimpleNamespace(seed=0),
+        detector=SimpleNamespace(earlier=None),
+    )
     looks = PhotoLooks(None, clusters or Clusters.independent(photos))
     return BoxScorecard(seen, looks, matched, 0.5, np.arange(photos))

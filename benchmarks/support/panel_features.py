@@ -112,6 +112,9 @@ class Stored(Pretrained):
 
 class StoredReader(Stored, Reader):
     def _read(self, texts):
+        return encoder(self.name).read(texts)
+
+    def read_classes(self, names):
         return self.texts
 
 

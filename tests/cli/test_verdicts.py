@@ -89,6 +89,7 @@ def test_rows_that_the_model_cannot_answer_are_named(digits, few, failure, comma
     assert "(3, 17, 40)" in str(result) and ("NaN" if failure is returns_nan else "a white corner") in str(result)
 
 
+@pytest.mark.slow
 def test_a_scan_draws_its_seeds_from_every_class_of_sorted_data(digits):
     order = np.argsort(digits.train[1][:2400], kind="stable")
     data = digits.train[0][order], digits.train[1][order]

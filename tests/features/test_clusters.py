@@ -129,6 +129,7 @@ def test_rows_without_a_value_count_on_their_own_and_a_wrong_column_is_named(dig
         sorespot.evaluate(digits.subject, data, cluster="patients")
 
 
+@pytest.mark.slow
 def test_select_takes_one_of_each_cluster_first_and_estimate_allows_for_them(digits, scenes):
     data = bursts(scenes, 8)
     picks = sorespot.select(digits.subject, data, budget=30, audit=300, method="margin", cluster="scene", out="picks")

@@ -221,6 +221,7 @@ def test_p_values_are_uniform_and_the_share_is_covered():
     assert np.mean([share.value for share in shares]) == pytest.approx(0.2, abs=0.03)
 
 
+@pytest.mark.slow
 def test_select_suspects_no_class_and_learns_from_such_answers(digits, field):
     first = sorespot.select(digits.subject, field, reference=digits.reference, budget=15, audit=60, out="first")
     flagged = [int(sample) < 60 for sample, name in zip(first.ids, first.suspected) if name == "_other"]

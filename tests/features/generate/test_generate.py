@@ -81,6 +81,7 @@ def test_a_thousand_classes_cost_no_more_than_ten():
     assert result.summary["failures"] > 4 and result.summary["evaluations"] <= 4 * steering.RIVALS * steering.RACE_STEPS
 
 
+@pytest.mark.slow
 def test_guided_searches_beat_chance_and_batches_do_not_matter(digits):
     def search(method, **options):
         return sorespot.generate(digits.card, digits.reference, method=method, limit=40, **options)

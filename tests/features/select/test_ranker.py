@@ -15,7 +15,7 @@ def faults(digits, result):
     return int((predictions(digits.net, digits.pool[0][rows]) != digits.pool[1][rows]).sum())
 
 
-@pytest.mark.parametrize("size", [600, 100, 0])
+@pytest.mark.parametrize("size", [600, pytest.param(100, marks=pytest.mark.slow), 0])
 def test_auto_beats_gini_on_a_shifted_pool(digits, size):
     reference = tuple(values[:size] for values in digits.reference) if size else None
     result = sorespot.select(digits.card, digits.pool[0], budget=40, reference=reference)
