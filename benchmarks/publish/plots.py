@@ -25,22 +25,6 @@ def _fdr(shared, pair, method):
     return 100 * np.mean([selection.result(shared, *pair, method, seed)["fdr"] for seed in selection.SEEDS], 0)
 
 
-def pools(shared):
-    figure = Figure((7.5, 5.6), layout="constrained")
-    axes, pairs = figure.subplots(), selection.POOLS[::-1]
-    ours, nss = ([_fdr(shared, pair, method)[0] for pair in pairs] for method in ("auto", "nss"))
-    best = [max(_fdr(shared, pair, method)[0] for method in selection.BASELINES) for pair in pairs]
-    names = [", ".join(pair).removesuffix(", pool") for pair in pairs]
-    axes.hlines(names, best, ours, FAINT)
-    axes.plot(nss, names, "x", color=FAINT, label="nss")
-    axes.plot(best, names, "s", color=PEER, label="the best baseline on that pool")
-    axes.plot(ours, names, "o", color=OURS, label="auto")
-    axes.set(xlim=(0, 101), xlabel="Errors among the 5% selected, in percent")
-    axes.grid(axis="x", alpha=0.25)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False, reverse=True)
-    save(figure, "pools")
-
-
 def budgets(shared):
     figure = Figure((6.5, 3.8), layout="constrained")
     axes = figure.subplots()
@@ -71,4 +55,4 @@ def attacks(shared):
 
 
 if __name__ == "__main__":
-    main(pools, budgets, attacks)
+    main(budgets, attacks)
