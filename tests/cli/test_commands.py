@@ -93,9 +93,11 @@ def run_tutorial(name, cli, label=None):
                 for table in ("selection.csv", "audit.csv") if Path(value).is_dir() else ("",):
                     fill_in(Path(value, table), label)
         if words[0] == "repair":  # too brief to be sure of a measurable gain
-            assert " went from " in cli(*words, "--effort", 0.05, "--max-drop", 100, status=(0, 1)).stdout
+            assert re.search(
+                r"accuracy: \S+ → ", cli(*words, "--effort", 0.05, "--max-drop", 100, status=(0, 1)).stdout
+            )
         else:
-            cli(*words, status=(0, 1) if words[0] in ("diff", "evaluate") else 0)
+            cli(*words, status=(0, 1) if words[0] in ("diff", "evaluate", "diagnose") else 0)
     return len(commands)
 
 

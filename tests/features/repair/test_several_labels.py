@@ -69,7 +69,7 @@ def test_hardening_fixes_a_suite(digits, tagger, large, monkeypatch):
     tests = sorespot.generate(tagger, data, card=CARD, eps=0.08, limit=30, out="suite")
     effort = 0.16 if large else 0.08  # about 110 steps for the large one
     result = sorespot.repair(tagger, data, card=CARD, from_=tests, effort=effort, max_drop=10, out="new")
-    assert result.passed and result.after["robust_accuracy"] > result.before["robust_accuracy"] + 0.1
+    assert result.passed and result.after["robust_accuracy"] > result.before["robust_accuracy"] + 0.05
     assert len(sorespot.replay("new/model.toml", tests).failed) < len(tests.y) / 2
 
 

@@ -1,5 +1,7 @@
 import json
+import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,6 +68,16 @@ def test_an_audit_of_everything_is_exact(digits):
     sorespot.select(digits.card, x, budget=1, audit=30, method="gini", labels=earlier, out="run")
     result = sorespot.estimate(digits.card, x, from_="run", labels={str(row): y[row] for row in range(10, 30)})
     assert [result.low, result.high] == pytest.approx([(predictions(digits.net, x) == y).mean()] * 2)
+
+
+def test_the_next_command_after_an_audit_estimates_from_it(digits, cli):
+    pool = digits.folder / "pool.npz"
+    picks = sorespot.select(digits.card, pool, budget=2, audit=30, method="gini", out="run")
+    for table in ("selection.csv", "audit.csv"):
+        fill_in(Path("run", table), lambda sample: digits.pool[1][int(sample)])
+    words = shlex.split(repr(picks).splitlines()[-1])
+    assert words[:2] == ["sorespot", "estimate"]
+    assert "Accuracy" in cli(*words[1:]).stdout
 
 
 def test_the_same_audit_drawn_twice_counts_once(digits, tmp_path):

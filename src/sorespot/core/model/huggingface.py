@@ -23,9 +23,10 @@ def load(name: str, embeds: bool = False, classes: Sequence[str] = ()) -> tuple[
     transformers = import_extra("transformers", "hf")
     try:
         with without_progress_bars(transformers):
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-            if classes and not embeds and _is_two_towers(config):
-                return _zero_shot(transformers, name, classes)
+            with without_remarks(transformers):
+                config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+                if classes and not embeds and _is_two_towers(config):
+                    return _zero_shot(transformers, name, classes)
             return _load(transformers, name, config, embeds)
     except InputError:
         raise
@@ -45,6 +46,17 @@ def without_progress_bars(transformers: Any) -> Iterator[None]:
         restore.callback(own.enable_progress_bar if own.is_progress_bar_enabled() else own.disable_progress_bar)
         own.disable_progress_bar()
         yield
+
+
+@contextmanager
+def without_remarks(transformers: Any) -> Iterator[None]:
+    """It would list the heads that an encoder does without, and the special tokens that a config gets wrong."""
+    level = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(level)
 
 
 def processor_key(processor: Any) -> str:
@@ -92,8 +104,14 @@ def _is_two_towers(config: Any) -> bool:
     return is_bare and towers.has_text_tower(config.to_dict())
 
 
+def _refuse_untrained(name: str, untrained: Sequence[str]) -> None:
+    if untrained:
+        raise InputError(f"{name}: has no weights for {untrained[0]}. Give a model that was trained for its task.")
+
+
 def _zero_shot(transformers: Any, name: str, classes: Sequence[str]) -> tuple[nn.Module, dict[str, Any]]:
-    network = pretrained(transformers.AutoModel, name)[0]
+    network, loading = pretrained(transformers.AutoModel, name)
+    _refuse_untrained(name, sorted(loading["missing_keys"]))
     image = image_keys(transformers, name, network.config)
     return towers.zero_shot(transformers, name, network, classes), {"image": image, "output": "logits"}
 
@@ -120,8 +138,7 @@ def _load(transformers: Any, name: str, config: Any, embeds: bool) -> tuple[nn.M
     untrained = sorted(key for key in loading["missing_keys"] if "masked_spec" not in key)
     if auto is transformers.AutoModel and untrained and all(key.startswith("pooler.") for key in untrained):
         module.pooler, untrained = None, []  # its class token is the embedding
-    if untrained:
-        raise InputError(f"{name}: has no weights for {untrained[0]}. Give a model that was trained for its task.")
+    _refuse_untrained(name, untrained)
     if not sees:
         return module, keys | audio_keys(transformers, name, module)
     if auto is transformers.AutoModel:

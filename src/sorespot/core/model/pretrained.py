@@ -1,8 +1,7 @@
 """Loading a pretrained encoder, whose outputs describe an input and name no class."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from sorespot.core.medium import Medium, all_media
 from sorespot.core.model import timm_models, towers
 from sorespot.core.model.hf_images import image_keys
 from sorespot.core.model.hub_files import HubFiles, announce_download, hub_name
-from sorespot.core.model.huggingface import pretrained, without_progress_bars
+from sorespot.core.model.huggingface import pretrained, without_progress_bars, without_remarks
 from sorespot.core.model.loading import Recipe
 from sorespot.core.model.subject import Subject
 
@@ -64,7 +63,7 @@ def _hub_encoder(transformers: Any, name: str) -> tuple[nn.Module, dict[str, Any
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     is_x_vector = any(kind.endswith("XVector") for kind in config.architectures or ())
     network = pretrained(transformers.AutoModelForAudioXVector if is_x_vector else transformers.AutoModel, name)[0]
-    if (tower := getattr(network, "vision_model", network)).main_input_name == "pixel_values" or tower is not network:
+    if hasattr(network, "vision_model") or network.main_input_name == "pixel_values":
         with notices.skips():  # an opinion does not need its processor's very pixels
             keys = image_keys(transformers, name, getattr(config, "vision_config", config))
         return _of_pictures(network), {"image": keys}
@@ -79,23 +78,12 @@ def hub_encoder(name: str) -> tuple[nn.Module, dict[str, Any]]:
     """The module, and the card keys that its configs imply."""
     transformers = import_extra("transformers", "hf")
     try:
-        with without_progress_bars(transformers), _without_remarks(transformers):
+        with without_progress_bars(transformers), without_remarks(transformers):
             return _hub_encoder(transformers, name)
     except (OSError, ValueError, RuntimeError, ImportError, AttributeError) as error:
         raise InputError(
             f"--encoder {name}: cannot be loaded ({first_line(error)}). Check the name, or give a card for it."
         ) from error
-
-
-@contextmanager
-def _without_remarks(transformers: Any) -> Iterator[None]:
-    """It would list the heads that an encoder does without."""
-    level = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(level)
 
 
 def shape_keys(name: str, known: Mapping[str, Any], medium: Medium) -> dict[str, Any]:

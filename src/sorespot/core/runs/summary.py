@@ -9,7 +9,7 @@ import torch
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.errors import first_few
+from sorespot.core.errors import count, first_few
 from sorespot.core.predictor import Predictor
 
 
@@ -38,7 +38,9 @@ def of_reading(sources: Mapping[str, Source]) -> dict[str, Any]:
     ]
     if skipped:
         named = first_few([entry["id"] for entry in skipped], 5)
-        notices.skip("inputs", f"{len(skipped):,} were skipped ({named}). The first: {skipped[0]['reason']}")
+        notices.skip(
+            "inputs", f"{count(len(skipped), 'was', 'were')} skipped ({named}). The first: {skipped[0]['reason']}"
+        )
     return {"skipped": skipped, "cut": cut}
 
 

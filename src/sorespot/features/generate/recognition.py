@@ -129,8 +129,13 @@ class Recognition:
     def notes(self) -> list[str]:
         if not self.is_judged.any():
             return []
-        return [
+        seeds = (
             f"A second opinion ({'; '.join(self.sources)}) recognises the seed of {self.is_judged.sum():,} of the "
-            f"{count(len(self.is_judged), 'failure')}. In {self.is_unrecognised.sum():,} of those it no longer "
-            "recognises the test either, so these may be unfair. They are marked `unrecognised`."
+            f"{count(len(self.is_judged), 'failure')}"
+        )
+        if not self.is_unrecognised.any():
+            return [f"{seeds}, and the test in each of those."]
+        return [
+            f"{seeds}. In {self.is_unrecognised.sum():,} of those it no longer recognises the test, "
+            "so these may be unfair. They are marked `unrecognised`."
         ]

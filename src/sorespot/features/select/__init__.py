@@ -129,9 +129,7 @@ def select(
         answered = picks.labels_to_give(paths_among(labels))
         if audited:
             purpose = "label both tables (or use the pages in the report), then estimate the accuracy"
-            step = session.next(
-                purpose, "estimate", "fall_words", pool, reference=reference, **same, labels=answered, from_=InRun()
-            )
+            step = session.next(purpose, "estimate", pool, reference=reference, **same, labels=answered, from_=InRun())
         else:
             step = session.next(
                 f"{picks.LABELLING}, then select another round",

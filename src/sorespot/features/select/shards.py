@@ -36,9 +36,11 @@ def in_parts(rank: Callable[[np.ndarray], Ranking], size: int, parts: int, answe
         del found  # it holds the part's tables
     columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in each]) for name in _COLUMNS}
     columns["group"] = np.unique(columns["group"], return_inverse=True)[1]
+    uses = [part.advice for part in each if part.advice]
     return replace(
         each[0],
         **columns,
+        advice=replace(uses[0], shown=min(size, sum(use.shown for use in uses))) if uses else None,
         belief=Belief.joined([part.belief for part in each if part.belief]),
         revise=lambda given: in_parts(rank, size, parts, given),
     )
