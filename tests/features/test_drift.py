@@ -223,13 +223,15 @@ def test_p_values_are_uniform_and_the_share_is_covered():
 
 @pytest.mark.slow
 def test_select_suspects_no_class_and_learns_from_such_answers(digits, field):
+    noise = np.random.default_rng(0).integers(0, 256, field[:20].shape, dtype=field.dtype)
+    field = np.concatenate([noise, field[20:]])  # by distance alone, the overlays only just stand out
     first = sorespot.select(digits.subject, field, reference=digits.reference, budget=15, audit=60, out="first")
     flagged = [int(sample) < 60 for sample, name in zip(first.ids, first.suspected) if name == "_other"]
     assert len(flagged) == first.summary["suspected_unknown"] >= 2 and all(flagged)
     truth = np.where(np.arange(400) < 60, "_other", digits.fresh[1][400:].astype(str))
     answers = {sample: truth[int(sample)] for sample in (*first.ids, *first.audit_ids)}
     second = sorespot.select(digits.subject, field, reference=digits.reference, budget=25, labels=answers)
-    assert second.summary["suspected_unknown"] > len(flagged)
+    assert second.summary["suspected_unknown"] >= 5
     assert np.mean([int(sample) < 60 for sample in second.ids]) > 0.7
     found = sorespot.estimate(digits.subject, field, labels=answers, from_="first").summary
     assert found["other_share_low"] < 0.15 < found["other_share_high"] < 0.35

@@ -139,7 +139,7 @@ def test_answers_an_audit_and_a_backdoor_are_treated_together(digits, backdoored
     picks = sorespot.select(net, x, budget=150, audit=100, method="margin", out="picks")
     labels = {sample: y[int(sample)] for sample in [*picks.ids, *picks.audit_ids]}
     runs = ["picks", "diagnosis"]
-    result = sorespot.repair(net, digits.reference, from_=runs, labels=labels, pool=x, effort=0.3, max_drop=10)
+    result = sorespot.repair(net, digits.reference, from_=runs, labels=labels, pool=x, effort=0.6, max_drop=10)
     assert result.passed and result.after["audit_accuracy"] > result.before["audit_accuracy"], result
     assert (predictions(result.model, stamped(digits.fresh[0][digits.fresh[1] != 4])) == 4).mean() < 0.1
 

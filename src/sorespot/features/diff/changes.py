@@ -33,9 +33,9 @@ class Changes(Versions):
         given = source.given_clusters(rows, cluster, y)
         records, clusters = measured_with_clusters(old.runner, source, answers, "the old model", rows, given, y)
         clusters = type(clusters)(laid_out({"row": rows, "cluster": clusters.numbers}, "cluster", everything, -1))
-        before, after = (
-            old.subject.task.matches.of(everything, y, found, clusters) for found in (records, new.answers(rows))
-        )
+        # An input that cannot be read is no failure of the old model alone.
+        newer = new.answers(rows, if_readable=len(records["row"]) < len(rows))
+        before, after = (old.subject.task.matches.of(everything, y, found, clusters) for found in (records, newer))
         old.tell_failures(np.flatnonzero(after.answered & ~before.answered))
         new.tell_failures(np.flatnonzero(before.answered & ~after.answered))
         source.skipped |= new.source.skipped

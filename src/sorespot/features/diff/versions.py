@@ -11,10 +11,12 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.errors import InputError, first_few
+from sorespot.core.errors import InputError, count, first_few
 from sorespot.core.matching import answers
 from sorespot.core.model import Subject
+from sorespot.core.model.recorded import Recorded
 from sorespot.core.passes import Runner
+from sorespot.core.passes.table import Column
 from sorespot.core.runs.options import Common
 from sorespot.core.store import Records
 
@@ -75,8 +77,10 @@ class Version:
     def subject(self) -> Subject:
         return self.runner.subject
 
-    def answers(self, rows: np.ndarray) -> Records:
-        records = self.runner.measure(self.source, answers, f"the {self.role} model", rows)
+    def answers(self, rows: np.ndarray, if_readable: bool = False) -> Records:
+        """A file of predictions answers without opening the inputs, unless they must be readable."""
+        column: Column = "profile" if if_readable and isinstance(self.subject, Recorded) else "logits"
+        records = self.runner.measure(self.source, answers, f"the {self.role} model", rows, column=column)
         return records | {"answer": _reordered(records["answer"], self.order)}
 
     def in_own_order(self, labels: np.ndarray) -> np.ndarray:
@@ -94,7 +98,7 @@ class Version:
             effect = "can count only against the new one" if self.role == "old" else "count as its errors"
             notices.skip(
                 f"answers of the {self.role} model",
-                f"it gave none to {len(rows):,} inputs ({named}), which {effect}. The first: {reasons[0]}",
+                f"it gave none to {count(len(rows), 'input')} ({named}), which {effect}. The first: {reasons[0]}",
             )
 
 
