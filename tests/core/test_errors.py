@@ -10,3 +10,8 @@ def test_only_a_shortened_list_ends_in_dots():
     assert first_few(["a, b", "c", "d"], 2) == "a, b; c; ..."
     assert first_few(["a", "b"], 2) == "a, b"
     assert suggestion("?", "abcdefghijklmnop").endswith("n, o, ...")
+
+
+def test_a_name_with_the_word_among_its_synonyms_is_suggested_first():
+    bike = "mountain bike, all-terrain bike, off-roader"
+    assert suggestion("Mountain bike", ["mountain tent", bike]) == f'Did you mean "{bike}"?'

@@ -37,7 +37,8 @@ def capitalised(words: str) -> str:
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The closing sentence of a message about a word that is not among `choices`."""
     known = list(choices)
-    if close := difflib.get_close_matches(word, known, n=1):
+    with_synonym = [choice for choice in known if word.casefold() in choice.casefold().split(", ")]
+    if close := with_synonym or difflib.get_close_matches(word, known, n=1):
         return f'Did you mean "{close[0]}"?'
     choose = f"Choose from: {first_few(known, 15)}"
     return choose if choose.endswith("...") else f"{choose}."
