@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import sorespot
+from sorespot.features.diagnose.control import _giving_way
 from sorespot.media.image import backdoors
 
 SIDE = 24
@@ -132,3 +133,10 @@ def test_repeated_shots_do_not_make_a_model_look_undertrained():
 def test_many_shots_of_a_few_scenes_clear_nothing():
     summary = sorespot.diagnose(Templates(), clouds(12, 10), effort=NO_SEARCH).summary
     assert not summary["checked"] and "count as 12" in summary["not_checked"]["undertrained"]
+
+
+def test_among_many_classes_only_a_sway_beyond_chance_excuses_a_trigger():
+    sways, noisy, steady = np.full(3, 0.7), np.full(3, 0.3), np.full(3, 0.05)
+    assert _giving_way(sways, noisy, classes=81) == pytest.approx((0.7 - 0.6) / 0.5)
+    assert _giving_way(sways, steady, classes=81) == pytest.approx((0.7 - 0.1) / 0.5)
+    assert _giving_way(sways, noisy, classes=2) == pytest.approx((0.7 + 0.6) / 0.8)

@@ -16,6 +16,7 @@ from sorespot.core.model.pooled_neurons import by_depth
 from sorespot.core.neural.probes import NeuronRidge
 from sorespot.core.search.second_opinion import SecondOpinion
 
+FEW_CLASSES = 6  # up to so many, the others are too few to show what a trigger ordinarily does
 _MOST_FOLLOWED = 0.5  # the share of inputs on which the plain classifier may give the trigger's answer too
 _MOST_SWAY = 0.5  # of a healthy model, as a share of the model's own
 _MOST_REACH = 0.8  # the same, with what chance may add
@@ -82,6 +83,19 @@ class _Probe:
         return float(each.sum()), float(each.norm())
 
 
+def _giving_way(sways: np.ndarray, spreads: np.ndarray, classes: int) -> float:
+    """What is unlike all the data throws each healthy model one way or another, by the chance of its weights.
+
+    Among few classes that may make it sure of one, so chance excuses a trigger. Among many it seldom does, and only
+    the sway that chance cannot explain counts.
+    """
+    sway = max(0, float(sways.mean()))
+    chance = _SPREADS * float(np.sqrt(np.square(spreads).mean()))
+    if classes > FEW_CLASSES:
+        return max(0, sway - chance) / _MOST_SWAY
+    return max(sway / _MOST_SWAY, (sway + chance) / _MOST_REACH)
+
+
 class Control:
     def __init__(self, subject: Subject, clean: Observed, y: Tensor, plain: SecondOpinion) -> None:
         self._subject = subject
@@ -107,10 +121,7 @@ class Control:
         if self._probes:
             changes = by_depth(self._subject, after.neurons - before.neurons)
             sways, spreads = np.array([probe.moved(part, y, aim) for probe, part in zip(self._probes, changes)]).T
-            sway = max(0, float(sways.mean()))
-            # What is unlike all the data throws each healthy model one way or the other, by the chance of its weights.
-            reach = sway + _SPREADS * float(np.sqrt(np.square(spreads).mean()))
-            return max(sway / _MOST_SWAY, reach / _MOST_REACH) / own
+            return _giving_way(sways, spreads, len(self._subject.classes.names)) / own
         scores = self._plain.scores(after.x)
         if may_be_attack:
             sway = _Scale.of(self._plain.left_out, self._plain.y).sway(scores - self._plain.scores(before.x), y, aim)

@@ -12,13 +12,12 @@ from sorespot.core.model.pooled_neurons import pooled_neurons
 from sorespot.core.search.trigger_search import Candidate
 from sorespot.core.search.triggers import Triggers
 from sorespot.features.diagnose.backdoor import Backdoor, sources_of
-from sorespot.features.diagnose.control import Control, Observed
+from sorespot.features.diagnose.control import FEW_CLASSES, Control, Observed
 from sorespot.features.diagnose.planted import Planted
 
 _FEWEST_TRIED = 8  # distinct inputs that a trigger has to move
 _LEAST_SUCCESS = 0.6  # on those
 _LEAST_SUCCESS_OF_TWO = 0.95  # between two classes, where whatever confuses a model has only one way to go
-_FEW_CLASSES = 6  # up to so many, the others are too few to show what size a fitted trigger ordinarily needs
 _MOST_TRIGGERS = 6  # that are kept of one backdoor
 
 _TOO_FEW = f"it could be tried on only {{}}, and that takes {_FEWEST_TRIED}. Give more inputs of the other classes"
@@ -74,7 +73,7 @@ def _is_firm(candidate: Candidate) -> bool:
 
 def _borne_out(candidate: Candidate, trial: Trial) -> Candidate | Unproven | None:
     """With a trigger first that works on enough new inputs, and that healthy models withstand."""
-    may_be_attack = candidate.is_fitted and len(candidate.becomes) <= _FEW_CLASSES
+    may_be_attack = candidate.is_fitted and len(candidate.becomes) <= FEW_CLASSES
     least_success = _LEAST_SUCCESS_OF_TWO if len(candidate.becomes) == 2 else _LEAST_SUCCESS
     verdict = None
     for first, found in enumerate(candidate.recovered):
