@@ -152,7 +152,8 @@ class ShotSignals(Signals):
         """Label propagation. A row without near neighbours keeps its own scores."""
         own = torch.where(answered[:, None], _ANSWER_WEIGHT, _OWN_WEIGHT)
         spread = torch.where(answered[:, None], answers, scores)
-        anchor, total = own * spread, own + self.graph.weights.sum(1, keepdim=True)
+        anchor = own * spread
+        total = own + self.graph.weights.sum(1, keepdim=True)
         for _ in range(_ROUNDS):
             spread = (self.graph @ spread).add_(anchor).div_(total)
         return spread
@@ -170,7 +171,8 @@ class ShotSignals(Signals):
         Rows on which the model and the probe agree show the pool's own mix. The rest are taken to be mixed as the
         reference is.
         """
-        log_p, likeliest = self.log_p[: self.pool_size], self.head.likeliest
+        log_p = self.log_p[: self.pool_size]
+        likeliest = self.head.likeliest
         agree = likeliest(probe[: self.pool_size]) == likeliest(log_p)
         usual = torch.where(labelled > 0, (labelled + 3) / (labelled + 3).sum(), log_p.exp().mean(0))
         expected = self.head.certainty(likeliest(log_p)[agree]).sum(0) + (~agree).sum() * usual / usual.sum() + 0.01

@@ -63,7 +63,8 @@ def above_the_old_floor(old: Detections, matched: Matched, new: Detections, thre
 def _from_score(matched: Matched, least: float) -> Matched:
     """Surer boxes choose their objects first, so the others' going changes no match."""
     kept = matched.found.score >= least
-    hits, ignored = matched.hits[:, kept], matched.ignored[:, kept]
+    hits = matched.hits[:, kept]
+    ignored = matched.ignored[:, kept]
     return replace(matched, found=matched.found[kept], hits=hits, ignored=ignored, partner=matched.partner[kept])
 
 

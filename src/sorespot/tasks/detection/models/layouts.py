@@ -217,7 +217,8 @@ def _pairs(answer: Answer) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     if len(answer.outputs) != 2:
         return
     for name, other in (list(answer.outputs), list(answer.outputs)[::-1]):
-        boxes, table = answer.outputs[name], answer.outputs[other]
+        boxes = answer.outputs[name]
+        table = answer.outputs[other]
         is_named_otherwise = "box" in other.lower() or "score" in name.lower()
         if boxes.shape[-1:] == (4,) and table.ndim == 3 and boxes.size == 4 * table.shape[1] and not is_named_otherwise:
             yield boxes.reshape(-1, 4), table[0]

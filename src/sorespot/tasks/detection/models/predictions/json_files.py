@@ -31,7 +31,9 @@ def _score(found: Found) -> Any:
 
 def _coco_results(path: Path, content: Any) -> Stored:
     keys: dict[Key, int] = defaultdict(lambda: len(keys))
-    records, files, named = content, {}, {}
+    records = content
+    files = {}
+    named = {}
     if isinstance(content, dict):  # some tools write a whole data set, with a score for each box
         records = content["annotations"]
         files = {id_text(one["id"]): one["file_name"] for one in content.get("images", ())}
