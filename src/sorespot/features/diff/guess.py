@@ -11,6 +11,7 @@ from sorespot.core import notices
 from sorespot.core.data.label_arrays import UNLABELLED
 from sorespot.core.encoders import Pretrained
 from sorespot.features.diff.changes import Changes
+from sorespot.features.diff.verdict import points_of
 from sorespot.features.diff.versions import Version
 from sorespot.features.select import second_opinion
 
@@ -32,7 +33,7 @@ class Guess:
         leader = f"the {self.ahead} model is probably ahead" if self.ahead else "neither model is clearly ahead"
         return (
             f"A guess by the encoders, which does not count for the verdict: {leader}, and accuracy may change by "
-            f"about {100 * self.change:+.1f} points. It cannot see inputs that are of no class."
+            f"about {points_of(self.change, decimals=1)} points. It cannot see inputs that are of no class."
         )
 
 

@@ -10,8 +10,8 @@ from sorespot.core.stats.resampling import Estimated
 from sorespot.core.stats.weighted import Saving
 
 
-def points_of(change: float) -> str:
-    return f"{100 * change:+z.2f}".replace("-", "−")
+def points_of(change: float, decimals: int = 2) -> str:
+    return f"{100 * change:+z.{decimals}f}".replace("-", "−")
 
 
 def _cost_words(saving: Saving) -> str:
