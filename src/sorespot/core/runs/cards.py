@@ -8,6 +8,7 @@ from typing import Any
 
 import tomli_w
 
+from sorespot.core import store
 from sorespot.core.card import Card
 from sorespot.core.task import task_named
 
@@ -55,6 +56,16 @@ def card_bytes(card: Card, folder: Path | None = None, closing: str = "", guesse
     for key in guessed:  # a list of several lines is marked at its opening bracket
         text = re.sub(rf"(?m)^({key} = .*|\[{key}\])$", r"\1  # guessed", text)
     return text.encode()
+
+
+def sealed(content: bytes, command: str) -> bytes:
+    """With a last line that shows whether the card was edited since."""
+    return content + f"\n# Written by sorespot {command}, checksum {store.fingerprint(content)[:12]}\n".encode()
+
+
+def is_sealed(content: bytes, command: str) -> bool:
+    """Whether the card is still as that command wrote it."""
+    return content == sealed(content[: -len(sealed(b"", command))], command)
 
 
 def keys_text(given: Mapping[str, Any], folder: Path | None, comments: Mapping[str, str]) -> str:

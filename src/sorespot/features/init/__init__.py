@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from sorespot.core import store
 from sorespot.core.errors import InputError, capitalised
+from sorespot.core.runs.cards import is_sealed, sealed
 from sorespot.core.runs.folder import write_file
 from sorespot.core.runs.options import Common, Data, PathLike, with_common_options
 from sorespot.core.runs.report import Report, command_line
@@ -22,18 +22,13 @@ class Initialisation(Result):
     """The card's text."""
 
 
-def _seal(content: bytes) -> bytes:
-    return f"\n# Written by sorespot init, checksum {store.fingerprint(content)[:12]}\n".encode()
-
-
 def _check_card_path(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() != ".toml" or path.is_dir():
         raise InputError(f"{path}: init writes one file. Give --out a name that ends in .toml.")
     if path.exists():
         if not overwrite:
             raise InputError(f"{path}: exists already. Choose another --out, or add --overwrite.")
-        content = path.read_bytes()
-        if not content.endswith(_seal(content[: -len(_seal(b""))])):
+        if not is_sealed(path.read_bytes(), "init"):
             raise InputError(f"{path}: was edited by hand, so it is not replaced. Choose another --out.")
 
 
@@ -75,7 +70,7 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
             verdict += f" {capitalised(inspection.measure)} on a sample of the data is {draft.score:.1%}."
         notes = list(draft.notes)
         if path:
-            write_file(path, content + _seal(content))
+            write_file(path, sealed(content, "init"))
             step = [inspection.next[1], str(path), "LABELLED_DATA" if draft.score is None else str(data)]
             notes.append(f"Next: sorespot {command_line(step)}")
         return session.finish(
