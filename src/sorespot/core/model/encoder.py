@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -58,7 +59,7 @@ class Encoder(ABC):
     batch_dependent = False
     """Whether the model's answer depends on the rest of its batch. If so, each input is run alone."""
     _loaded = Loaded(module)
-    _rounding = 1e-3
+    rounding = 1e-3
     """How far, as a share of the largest, scores may move with the order of the arithmetic."""
 
     def __init__(self, origin: Origin) -> None:
@@ -82,6 +83,10 @@ class Encoder(ABC):
     def code_key(self) -> str:
         """Of the user's code and settings behind it. It is for the cache, and is never stored."""
         return user_code_key(replace(self._loaded, module=self.module))
+
+    def imports(self) -> AbstractContextManager[None]:
+        """Inside it, the model's code finds the modules beside it."""
+        return self._loaded.imports()
 
     def copy(self) -> Self:
         """With weights of its own, where torch runs it."""
@@ -129,7 +134,7 @@ class Encoder(ABC):
                 return
         else:
             here, there = plain[0], self.outputs(torch.stack([middle, weak]))[1]
-        if (here - there).abs().max() <= self._rounding * here.abs().max() + 1e-6:
+        if (here - there).abs().max() <= self.rounding * here.abs().max() + 1e-6:
             return
         cause = (
             f"{self.name}: its answer for an input depends on the other inputs in the batch, as it does with "

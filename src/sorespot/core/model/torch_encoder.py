@@ -40,7 +40,7 @@ class TorchEncoder(Encoder):
         self._in_training = [part for part in module.modules() if getattr(part, "training", False)]
         self._recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
         self._dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
-        self._rounding = max(self._rounding, 4 * torch.finfo(self._dtype).eps)
+        self.rounding = max(self.rounding, 4 * torch.finfo(self._dtype).eps)
         self._channels_last = self._checkpoints = False
         self._resumable: dict[Layer, bool] = {}
         # An export in training mode goes on updating these, whatever its flags say.

@@ -47,10 +47,15 @@ def sources_of(files: Iterable[Path], functions: Iterable[CodeType]) -> list[byt
 
 
 def _imported(code: CodeType) -> Iterator[Path]:
+    if any(_COMPUTED_IMPORTS.intersection(part.co_names) for part in with_inner_code(code)):
+        yield from _all_code_in(Path(code.co_filename).parent)
+    yield from named_imports(code)
+
+
+def named_imports(code: CodeType) -> Iterator[Path]:
+    """The files of the code's import statements, on any branch. Installed packages are left out."""
     folder = Path(code.co_filename).parent
     for part in with_inner_code(code):
-        if _COMPUTED_IMPORTS.intersection(part.co_names):
-            yield from _all_code_in(folder)
         for kind, statement in modulefinder.ModuleFinder().scan_opcodes(part):
             if kind == "absolute_import":
                 members, name = statement
