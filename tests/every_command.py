@@ -30,6 +30,7 @@ def run_all(card, data, device):
     for kind in ({}, {"kind": "excitable"}, {"kind": "excitable", "estimator": "sampling"}):
         assert run("neurons", few, limit=1, **kind).rows
     assert len(run("coverage", few, reference=few).coverage) == 6
+    assert run("export", few).passed
 
     generate = partial(run, "generate", few, limit=8, steps=3)
     tests = generate(eps=0.3, out="tests")

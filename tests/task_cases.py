@@ -72,5 +72,6 @@ CALLS = {
         lambda case: {"from_": suite(case), "effort": 0.005, "max_drop": 100},
         lambda result, case: "robust_accuracy" in result.after,
     ),
+    "export": (lambda case: {}, lambda result, case: result.passed and result.checked == 240),
     "scan": (lambda case: {"effort": 1e-6}, lambda result, case: "evaluate" in result.steps),
 }

@@ -39,6 +39,7 @@ class Detection(Task):
         "drift": f"{_NOT_YET} `select` forecasts its errors on a pool.",
         "estimate": f"{_NOT_YET} Label a random sample of the photos, and run `evaluate`.",
         "compare": f"{_NOT_YET} It has one method of selection.",
+        "export": f"{_NOT_YET} Use its own library's exporter, then run `diff` on the two.",
         "neurons": _NO_NEURONS,
         "coverage": _NO_NEURONS,
         **dict.fromkeys(_REFUSED_OPTIONS, f"{_NOT_YET} Leave it out."),
