@@ -21,7 +21,7 @@ from sorespot.core.search.spaces import Bound
 from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.hardening import hardening as hardening_remedy
 from sorespot.features.repair.hardening import hardest
-from sorespot.features.repair.retraining import planned_steps, retrain
+from sorespot.features.repair.retraining import retrain
 
 RADII = {
     "mnist-lenet5": Bound("linf", 25 / 255),
@@ -53,13 +53,15 @@ def error_added(made, net):
     return share_given(net, x, y) - share_given(net, made.stamp(x), y)
 
 
-def unlearned(shared, plan):
+def unlearned(shared, plan, with_train=True):
     """A rejected repair leaves the model as it was."""
     made = make(shared, plan)
-    result = sorespot.repair(made.net, made.clean, from_=run_of(plan, True), train=made.train, **made.options)
+    train = made.train if with_train else None
+    result = sorespot.repair(made.net, made.clean, from_=run_of(plan, with_train), train=train, **made.options)
     net = result.model or made.net
     added = [error_added(made, one) for one in (made.net, net)]
-    return {"added": added, "cost": made.accuracy() - made.accuracy(net), "status": result.summary["status"]}
+    cost = made.accuracy() - made.accuracy(net)
+    return {"added": added, "cost": cost, "status": result.summary["status"], "report": str(result)}
 
 
 def harm_without_backdoor(shared, plan):
@@ -154,12 +156,16 @@ SOURCES = {
 }
 
 
+def _trained(subject, clean, remedy, steps):
+    return retrain(subject, Course.of(subject, clean, remedy), steps=steps)[0]
+
+
 def _affordable_steps(subject, clean, remedy):
     steps, seconds = 1, 0
-    retrain(subject, clean, [remedies.training_on()], 2, 0)  # the optimiser's first use is slow
+    _trained(subject, clean, [remedies.training_on()], 2)  # the optimiser's first use is slow
     while seconds < 0.5:
         steps, started = 2 * steps, time.perf_counter()
-        retrain(subject, clean, remedy, steps, 0)
+        _trained(subject, clean, remedy, steps)
         seconds = time.perf_counter() - started
     return max(steps, int(steps * EQUAL_SECONDS / seconds))
 
@@ -171,7 +177,7 @@ def hardening_sources(shared):
         subject, clean = subject_of(shared, name), examples(shared, name, "reference")
         remedy = [hardening_remedy(RADII[name], attack=attack)]
         steps = kept(f"source-steps-{name}-{number}", lambda: _affordable_steps(subject, clean, remedy))
-        found = kept(f"source-{name}-{number}", lambda: judged(shared, name, retrain(subject, clean, remedy, steps, 0)))
+        found = kept(f"source-{name}-{number}", lambda: judged(shared, name, _trained(subject, clean, remedy, steps)))
         return " / ".join(percent(found[key]) for key in ("worst", "pgd", "clean")) + f" ({steps})"
 
     names = ("mnist-lenet5", "speakers")
@@ -191,18 +197,17 @@ def field_labels(shared):
         if method == "before":
             return accuracy(subject, scored)
         card, data = card_of(shared, name), data_of(shared, name, "reference")
-        if method == "mutation alone":
-            clean, remedy = examples(shared, name, "reference")[:4000], [remedies.mutation()]
-            return accuracy(retrain(subject, clean, remedy, planned_steps(subject, clean, remedy, 1), 0), scored)
         with tempfile.TemporaryDirectory() as folder:
             picks = sorespot.select(
                 card, field.x, budget=500, reference=data, method=method, out=Path(folder), quiet=True
             )
             answers = {sample: subject.classes.names[field.y[int(sample)]] for sample in picks.ids}
             result = sorespot.repair(card, data, from_=picks, labels=answers, pool=field.x, max_drop=100, quiet=True)
-        return accuracy(Subject(TorchEncoder(result.model, subject.encoder.origin)), scored)
+        return accuracy(
+            Subject(TorchEncoder(result.model, subject.encoder.origin)) if result.model else subject, scored
+        )
 
-    methods = ("before", "auto", "random", "nss", "gini", "mutation alone")
+    methods = ("before", "auto", "random", "nss", "gini")
     pools = [(n, p) for p in ("mutated", "damaged") for n in ("mnist-lenet5", "fashion-lenet5")] + [
         ("mnist-lenet5", "usps")
     ]
@@ -216,7 +221,7 @@ def field_labels(shared):
         ]
         for name, pool in pools
     ]
-    publish("field-repair", ["Pool", "Before", *(f"`{m}`" for m in methods[1:-1]), "Mutation alone"], rows)
+    publish("field-repair", ["Pool", "Before", *(f"`{m}`" for m in methods[1:])], rows)
 
 
 if __name__ == "__main__":

@@ -77,10 +77,12 @@ def outputs(folders, network, data, view=None):
 
 
 @cache
-def embeddings(folders, name, data):
+def embeddings(folders, name, data, of_training=False):
     own = photos(folders, data)
-    rows = np.flatnonzero(own.part != "train")
-    return _kept(f"{data}-by-{name}", own, rows, lambda x: [encoder(name).embed(MEDIUM, x)])[0]
+    rows = np.flatnonzero((own.part == "train") == of_training)
+    return _kept(f"{data}{'-training' * of_training}-by-{name}", own, rows, lambda x: [encoder(name).embed(MEDIUM, x)])[
+        0
+    ]
 
 
 @cache

@@ -8,7 +8,7 @@ import csv
 import json
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -104,13 +104,13 @@ def _cifar(folders):
     return rows, _CIFAR_NAMES
 
 
-def _grocery(folders):
-    """Half of its pool."""
+def _grocery(folders, is_whole=False):
+    """Half of its pool, and no training photos, unless it is whole."""
     names = list(photo_features.backbone(folders.shared, photo_features.GROCERY).classes.names)
     rows = []
-    for part in ("reference", "pool"):
+    for part in ("reference", "pool", "train") if is_whole else ("reference", "pool"):
         source, y, _ = photo_features.photos(folders.shared, part)
-        kept = photo_features.half(len(y), 0) if part == "pool" else range(len(y))
+        kept = photo_features.half(len(y), 0) if part == "pool" and not is_whole else range(len(y))
         rows += [(_fitted(Image.open(source.file(row))), names[y[row]], part) for row in kept]
     return rows, names
 
@@ -148,6 +148,7 @@ _READERS = {
     "COCO crops": _coco,
     "CIFAR-10": _cifar,
     "grocery": _grocery,
+    "whole grocery": partial(_grocery, is_whole=True),
     "BAR": _bar,
     "Office-Caltech": _office,
     "ELPV": _elpv,

@@ -9,9 +9,10 @@ from torch import nn
 
 import sorespot
 from sorespot.core.runs.result import Result
-from sorespot.features.repair import classifiers, depths, measures
+from sorespot.features.repair import classifiers, depths, measures, pool
 from sorespot.features.repair.retraining import copy_of
 from sorespot.features.repair.verdict import Outcome, Paired
+from sorespot.features.select.methods import method_named
 
 CLASSES, POOL = 4, 600
 SURE, UNSURE = 1.0, 0.3
@@ -52,8 +53,8 @@ class Round:
     picks: Result
 
     @classmethod
-    def on(cls, pool, method="margin", budget=100, **options):
-        return cls(pool, sorespot.select(reader(0), pool, method=method, budget=budget, out="picks", **options))
+    def on(cls, x, method="margin", budget=100, **options):
+        return cls(x, sorespot.select(reader(0), x, method=method, budget=budget, out="picks", **options))
 
     def repaired(self, answers, on_data=None, skipped=(), **options):
         """`on_data` is what the repaired copy says of DATA. By default it is right, as the model is."""
@@ -70,10 +71,10 @@ def scripted(monkeypatch):
     def retrained(teacher, *_):
         student = copy_of(teacher)
         student.encoder.module.load_state_dict(reader(1).state_dict())
-        return student
+        return student, 1
 
     monkeypatch.setattr(classifiers, "retrain", retrained)
-    monkeypatch.setattr(measures, "mutated_accuracy", measures.accuracy)  # a mutation would garble what is spelled
+    monkeypatch.setattr(pool, "auto", method_named("margin"))  # it has no belief, so only labels judge
 
 
 ASKED = {"audit": {"audit": 150}, "random": {"method": "random", "budget": 300}}
@@ -150,16 +151,6 @@ def test_answers_that_all_name_the_commonest_class_prove_nothing(sample):
     assert not result.passed and "cannot tell that the answers are right" in str(result)
 
 
-def test_a_gain_on_mutants_is_no_gain_in_the_pool(monkeypatch):
-    def only_the_copy_is_right(model, held):
-        return torch.full((len(held),), bool(model.encoder.module[1].weight[0, 8]))
-
-    monkeypatch.setattr(measures, "mutated_accuracy", only_the_copy_is_right)
-    y = truth()
-    result = Round.on(spelled(y, y)).repaired(y, max_drop=50)
-    assert result.after["mutated_accuracy"] == 1 and not result.passed
-
-
 @pytest.mark.parametrize(
     ("max_drop", "answers", "passes"), [(10, "right", True), (2, "right", False), (10, "junk", False)]
 )
@@ -187,6 +178,7 @@ def test_mended_picks_pass_only_if_the_rest_of_the_pool_stays(broken, passes):
     new = np.where(sureness == SURE, spoilt(y, broken), y)
     result = Round.on(spelled(old, new, sureness, second=y)).repaired(y)
     assert result.after["answer_accuracy"] == 1 and result.passed == passes, str(result)
+    assert bool(result.to_label) != passes
 
 
 def test_an_audit_that_leans_to_hard_inputs_is_weighted_back():
@@ -195,7 +187,7 @@ def test_an_audit_that_leans_to_hard_inputs_is_weighted_back():
     assert (new == y).mean() < (old == y).mean()
     result = Round.on(spelled(old, new, sureness), budget=4, audit=150).repaired(y)
     assert result.after["audit_accuracy"] > result.before["audit_accuracy"] + 0.15
-    assert not result.passed and "weighted back" in str(result)
+    assert not result.passed
 
 
 def test_an_audit_counts_the_rows_that_were_left_unanswered_against_the_repair():
@@ -205,7 +197,7 @@ def test_an_audit_counts_the_rows_that_were_left_unanswered_against_the_repair()
     result = asked.repaired(
         y, skipped=[sample for sample in asked.picks.audit_ids if new[int(sample)] != y[int(sample)]]
     )
-    assert result.after["audit_accuracy"] == 1 and not result.passed and "rest of the audit" in str(result)
+    assert result.after["audit_accuracy"] == 1 and not result.passed
 
 
 def test_an_audit_of_which_only_errors_are_answered_does_not_accuse_the_answers():
@@ -225,6 +217,29 @@ def test_a_copy_that_breaks_more_labels_than_it_mends_is_not_written():
 
 def test_answers_that_the_training_data_holds_do_not_judge():
     y = truth()
-    pool = spelled(spoilt(y, 0.4), y)
-    result = Round.on(pool, **ASKED["random"]).repaired(y, train=(pool, y))
+    x = spelled(spoilt(y, 0.4), y)
+    result = Round.on(x, **ASKED["random"]).repaired(y, train=(x, y))
     assert "answer_accuracy" not in result.after and not result.passed
+
+
+def test_doubted_answers_stop_the_diff_from_passing_too():
+    y = truth()
+    wrong = WRONG["two classes swapped"](y)
+    asked = Round.on(spelled(y, wrong), **ASKED["random"])
+    result = asked.repaired(wrong, out="new")
+    labels = {str(row): wrong[row] for row in range(POOL)}
+    decided = sorespot.diff(reader(0), result.model, asked.pool, from_="new", labels=labels, allow_chance=True)
+    assert decided.change > 0.3 and not decided.passed
+
+
+@pytest.mark.parametrize(("changed", "passes"), [(0, True), (0.05, False)])
+def test_a_pool_whose_answers_hardly_change_bounds_the_cost(changed, passes, monkeypatch):
+    def hardened(original, mended, held, clusters, *_):
+        return Paired(held.y < 0, held.y >= 0, clusters), Outcome("failures", "better", "")
+
+    monkeypatch.setattr(measures, "hardening_outcome", hardened)
+    y = truth(2000)
+    data = spelled(truth(200), truth(200), seed=2), truth(200)
+    sorespot.generate(reader(0), (data[0][:2], y[:2]), eps=0.01, method="pgd", out="suite")
+    assert not sorespot.repair(reader(0), data, from_="suite").passed
+    assert sorespot.repair(reader(0), data, from_="suite", pool=spelled(y, spoilt(y, changed))).passed == passes

@@ -32,10 +32,8 @@ def test_field_labels_help_and_audit_rows_are_never_trained_on(digits, tmp_path)
         digits.card, digits.reference, from_="run", labels=labels, effort=0.2, max_drop=5, out="new"
     )
     audited, selected = (list(map(int, ids)) for ids in (picks.audit_ids, picks.ids))
-    assert (
-        trained_on(digits, tmp_path / "new", x[selected]).all()
-        and not trained_on(digits, tmp_path / "new", x[audited]).any()
-    )
+    assert 35 < trained_on(digits, tmp_path / "new", x[selected]).sum() == result.summary["trained_on"]["answers"]
+    assert not trained_on(digits, tmp_path / "new", x[audited]).any()
     assert (predictions(result.model, x[audited]) == y[audited]).mean() > (
         predictions(digits.net, x[audited]) == y[audited]
     ).mean() + 0.05
@@ -61,8 +59,9 @@ def test_with_train_a_selection_trains_on_it_and_not_on_data(digits, tmp_path, l
     assert trained_on(digits, tmp_path / "new", train[0]).all()
     assert not trained_on(digits, tmp_path / "new", digits.reference[0]).any()
     taught = trained_on(digits, tmp_path / "new", x).sum()
-    assert result.summary["trained_on"] == {"data": 0, "train": 300, "answers": taught}
-    assert taught == 100 if large else 40 < taught < 80
+    answers = trained_on(digits, tmp_path / "new", x[list(map(int, picks.ids))]).sum()
+    assert result.summary["trained_on"] == {"data": 0, "train": 300, "answers": answers, "pool": taught - answers}
+    assert 40 < answers < 80
     assert result.summary["held_out"] == pytest.approx(450, abs=5)
 
 
@@ -94,7 +93,7 @@ def test_a_costly_repair_writes_no_model(digits, cli, tmp_path, monkeypatch):
     def ruined(subject, *_):
         student = Subject(subject.encoder.copy())
         student.encoder.module.fc2.bias.data[0] = 99
-        return student
+        return student, 1
 
     monkeypatch.setattr(classifiers, "retrain", ruined)
     sorespot.generate(digits.card, digits.reference, limit=3, out="suite")
@@ -147,7 +146,7 @@ def test_later_rounds_keep_clear_of_an_audit(digits, tmp_path):
 
 
 def test_a_repair_that_changes_nothing_does_not_pass(digits, monkeypatch):
-    monkeypatch.setattr(classifiers, "retrain", lambda subject, *_: subject)
+    monkeypatch.setattr(classifiers, "retrain", lambda subject, *_: (subject, 1))
     sorespot.generate(digits.card, digits.reference, eps=0.1, limit=3, out="suite")
     result = sorespot.repair(digits.card, digits.reference, from_="suite")
     assert not result.passed and str(result).startswith("No measurable gain on failures within 25/255")
@@ -193,7 +192,7 @@ def hardened(digits):
 
 def test_a_few_held_out_inputs_cannot_show_that_the_cost_is_small(hardened, monkeypatch):
     """Whatever the gain, and though nothing changes on them: 20 allow a fall of 16 points."""
-    monkeypatch.setattr("sorespot.features.repair.classifiers.retrain", lambda teacher, *_: copy_of(teacher))
+    monkeypatch.setattr("sorespot.features.repair.classifiers.retrain", lambda start, *_: (copy_of(start), 1))
     monkeypatch.setattr(measures, "accuracy_outcome", lambda fault, *_: Outcome(fault, "better", ""))
     result = hardened(60)
     assert (result.summary["held_out"], result.summary["status"], bool(result.model)) == (20, "partial", True)

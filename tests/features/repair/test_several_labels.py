@@ -9,7 +9,7 @@ from helpers import tensor
 from torch import nn
 
 import sorespot
-from sorespot.features.repair import depths, stages
+from sorespot.features.repair import depths
 
 TAGS = {"even": [0, 2, 4, 6, 8], "big": [5, 6, 7, 8, 9], "loop": [0, 6, 8, 9]}
 MEMBERS = np.array([[digit in digits for digits in TAGS.values()] for digit in range(10)], int)
@@ -37,7 +37,6 @@ def all_right(net, x, y):
 @pytest.mark.parametrize("large", [False, True])
 def test_answers_mend_the_labels_of_inputs_that_no_repair_saw(digits, tagger, large, monkeypatch):
     monkeypatch.setattr(depths, "_MANY_WEIGHTS", 1 if large else 10**9)
-    monkeypatch.setattr(stages, "_HEAD_SUFFICES", 0)
     x, y, tagger = digits.fresh[0], MEMBERS[digits.fresh[1]], copy.deepcopy(tagger)
     tagger.fc2.bias.data[2] -= 6  # it misses many loops
     picks = sorespot.select(tagger, x[:500], card=CARD, budget=150, method="margin", out="picks")
@@ -47,7 +46,7 @@ def test_answers_mend_the_labels_of_inputs_that_no_repair_saw(digits, tagger, la
     result = sorespot.repair(tagger, data, card=CARD, from_=picks, **options)
     assert result.model, str(result)
     assert all_right(result.model, x[500:], y[500:]) > all_right(tagger, x[500:], y[500:]) + 0.05
-    assert torch.equal(result.model.fc1.weight, tagger.fc1.weight) == large
+    assert torch.equal(result.model.conv1.weight, tagger.conv1.weight) == large
     replayed = sorespot.replay("new/model.toml", data)
     assert 1 - len(replayed.failed) / 600 == pytest.approx(all_right(result.model, *data))
     assert f"trained on {600 - result.summary['held_out']} of the 600" in replayed.summary["warnings"][0]

@@ -1,7 +1,7 @@
 """Whether a new model may replace an old one. `diff` and `repair` both ask this, and it passes only on evidence."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -34,6 +34,10 @@ class Gate:
     """The changes to judge in place of accuracy's, the headline first."""
     judges_classes: bool = True
     """Not where the measure that is asked for has no threshold, as a class's recall has."""
+    wants_gain: bool = False
+    """A repair must be better, and not merely no worse."""
+    objections: Sequence[str] = ()
+    """What speaks against the new model, from other data than this."""
 
     NOUNS: ClassVar = ("class", "classes")
     DECISION: ClassVar = "input"
@@ -119,7 +123,11 @@ class Gate:
 
     @property
     def passed(self) -> bool:
-        return self.verdict in PASSING
+        return self.verdict in PASSING and not self.lacks_gain and not self.objections
+
+    @property
+    def lacks_gain(self) -> bool:
+        return self.wants_gain and self.headline.interval[0] <= 0
 
     @cached_property
     def needs(self) -> tuple[int, int] | None:

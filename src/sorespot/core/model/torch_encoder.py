@@ -215,6 +215,25 @@ class TorchEncoder(Encoder):
 
         return self._watched(self.medium.probes(2).to(self.device), {layer.call: swap}, len(values))
 
+    def outputs_from(self, part: str, values: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The outputs and any embedding, with `values` as that submodule's input. One probe carries the model to it."""
+        seen: list[Tensor] = []
+
+        def note(_: str, given: Tensor, result: Tensor) -> Tensor:
+            assert self.embedding
+            seen.append(self.embedding.canonical(given if self.embedding.kind == "embedding" else result).float())
+            return result
+
+        def swap(_: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            is_last = self._channels_last and values.ndim == 4
+            layout = torch.channels_last if is_last else torch.contiguous_format
+            return values.to(given[0], copy=True, memory_format=layout), *given[1:]
+
+        taps: dict[int, Tap] = {self.embedding.call: note} if self.embedding else {}
+        with self.module.get_submodule(part).register_forward_pre_hook(swap):
+            outputs = self._watched(self.medium.probes(self.smallest_batch).to(self.device), taps, len(values))
+        return outputs, seen[0].flatten(1) if seen else None
+
     def _can_resume_at(self, layer: Layer) -> bool:
         """Not where a path bypasses the layer, or the model holds on to its batch size: five rows meet two."""
         if self.fixed_batch or self.largest_batch or self.smallest_batch > 1:

@@ -46,7 +46,7 @@ def answer_files(labels: Any) -> list[Any]:
 
 
 def _selection_in(folder: Path) -> Path:
-    if read_run(folder, "select", "scan", "diff").command != "scan":
+    if read_run(folder, "select", "scan", "diff", "repair").command != "scan":
         return folder
     if not (folder / "select").is_dir():
         raise InputError(f"{folder}: this scan selected nothing to label. Scan with --pool, or give a run of select.")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -38,6 +39,7 @@ from sorespot.core.runs.options import (
     with_common_options,
 )
 from sorespot.core.runs.phrase_options import phrases_for
+from sorespot.core.runs.proof import Proof
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import Session, session_for
@@ -75,11 +77,12 @@ def _resumed(data: Any, labels: Any, from_: Saved | None) -> tuple[Any, Sequence
     """The data, the labels and the earlier run. An export of a run's sample stands for that run's data."""
     data = saved_folder(data) if isinstance(data, Result) else data
     if from_ is not None:
-        return data, several(labels), read_run(saved_folder(from_), "diff")
+        return data, several(labels), read_run(saved_folder(from_), "diff", "repair")
     path = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
-    run = run_around(path, "diff") if path and path.exists() else None
+    run = run_around(path, "diff", "repair") if path and path.exists() else None
     if run and path and "label-studio" in path.relative_to(run.folder).parts:
-        return run.summary["data"]["data"]["path"], [*several(labels), data], run
+        role = "pool" if run.command == "repair" else "data"
+        return run.summary["data"][role]["path"], [*several(labels), data], run
     return data, several(labels), None
 
 
@@ -188,7 +191,8 @@ def diff(
     labels : path, saved Diff, dict, or a list of these, optional
         Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
     from_ : path or saved Diff, optional
-        An earlier diff, whose answers and sample are continued.
+        An earlier diff, whose answers and sample are continued. Or a repair for this pool: then only the inputs that
+        it held out are compared, and it passes only on a gain.
     budget : int or str, optional
         Ask for at most this many labels: a count, or a percentage of the disagreements.
     tolerance : float, optional
@@ -221,6 +225,9 @@ def diff(
     amount(budget or 0, 0, "--budget")
     positive(effort=effort)
     data, given, earlier = _resumed(data, labels, from_)
+    proof = Proof.of(earlier) if earlier else None
+    if proof and not cost:
+        cost = proof.cost
     with session_for("diff", old, data, common, encoder) as session:
         session.task.require_options(cost=cost or None)
         other = _second_session(session, old, new, data, common)
@@ -240,10 +247,14 @@ def diff(
         with on_cluster(session.passes, session.recipe, ray) as one, on_cluster(other.passes, other.recipe, ray) as two:
             sides = _side("old", old, session, one), _side("new", new, other, two)
             encoders = session.encoders_for(source.inputs.medium)
-            request = Request(*sides, source, files, cluster, seed, share, costs, phrases, encoders)
+            rows = proof.rows_in(source) if proof else np.arange(len(source))
+            request = Request(*sides, source, files, cluster, seed, share, costs, phrases, encoders, rows)
             comparison = session.task.part(Comparison).of(request)
             _warn_if_same(session.model, other.model)
             gate, notes = _judged(comparison, wanted, kind, allow_chance)
+            if proof:
+                gate = replace(gate, wants_gain=True, objections=proof.objections)
+                notes.append(f"Only the {count(len(rows), 'input')} that the repair held out are compared.")
             details = comparison.details(gate, budget, effort)
 
         if borrows_threshold and other.model.threshold is not None and gate.judges_classes:
@@ -289,7 +300,7 @@ def diff(
             findings.report(step),
             summary,
             options,
-            details.files,
+            lambda: chain(details.files(), proof.files() if proof else ()),
             cases=findings.cases,
             **{name: summary[name] for name in ("verdict", "measure", "change", "low", "high")},
             fixed=_ids(source, np.unique(versions.old.rows[versions.fixed])),

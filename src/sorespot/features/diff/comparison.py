@@ -47,6 +47,8 @@ class Request:
     costs: MistakeCosts | None
     phrases: Phrases | None
     encoders: Sequence[Pretrained]
+    rows: np.ndarray
+    """Those to compare on: all, or the ones that a repair held out."""
 
 
 class Details(ABC):

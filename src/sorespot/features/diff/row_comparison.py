@@ -51,7 +51,7 @@ class RowComparison(Comparison):
         assert isinstance(old_runner, Runner) and isinstance(new_runner, Runner)
         old = Version("old", request.old.name, old_runner, source, np.arange(len(settled)))
         new = Version("new", request.new.name, new_runner, source.for_medium(new_runner.subject.medium), settled)
-        rows = request.new.new_rows(new.source, request.old.new_rows(source, np.arange(len(source))))
+        rows = request.new.new_rows(new.source, request.old.new_rows(source, request.rows))
         classes = old.subject.classes
         own = source.labels(classes)
         answers = read_answers(request.files, source, classes, in_part=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sorespot.core.errors import capitalised, count, first_few
 from sorespot.core.gate import Gate
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS
-from sorespot.core.stats.paired import Change, Verdict
+from sorespot.core.stats.paired import PASSING, Change, Verdict
 from sorespot.core.stats.resampling import Estimated
 from sorespot.core.stats.weighted import Saving
 
@@ -39,7 +39,7 @@ def change_words(name: str, tally: Change) -> str:
 
 def _reasons(gate: Gate) -> list[str]:
     """The one that decides comes first."""
-    deciding = {} if gate.passed else gate.rates_that_are(gate.verdict)
+    deciding = {} if gate.verdict in PASSING else gate.rates_that_are(gate.verdict)
     reasons = [change_words(*rate) for rate in deciding.items()] + [gate.loss_words()] * bool(gate.lost)
     if doubted := [*(one.name for one in gate.in_doubt), *gate.unproven]:
         reasons.append(f"it may have lost {first_few(doubted, 5)}")
@@ -72,7 +72,16 @@ def verdict_words(verdict: Verdict, tolerance: float, in_words: str = "") -> str
 
 def headline(gate: Gate) -> str:
     as_cost = f"a cost of {gate.tolerance * gate.saving.unit:g}" if gate.saving and gate.headline is gate.saving else ""
-    return f"{verdict_words(gate.verdict, gate.tolerance, as_cost)}: {_reasons(gate)[0]}."
+    verdict = f"{verdict_words(gate.verdict, gate.tolerance, as_cost)}: {_reasons(gate)[0]}."
+    return " ".join([verdict, *_on_the_repair(gate)])
+
+
+def _on_the_repair(gate: Gate) -> list[str]:
+    if not gate.wants_gain or gate.verdict not in PASSING:
+        return []
+    if gate.objections:
+        return ["But the repair does not pass.", *gate.objections]
+    return ["But a repair must show a gain, so it does not pass." if gate.lacks_gain else "The repair passes."]
 
 
 def further_reasons(gate: Gate) -> list[str]:

@@ -6,23 +6,28 @@ from typing import Any, Unpack
 from torch import nn
 
 from sorespot.core import notices
+from sorespot.core.costs import CostOption
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
 from sorespot.core.runs.folder import Run, read_run
+from sorespot.core.runs.model_folder import tell_if_tied
 from sorespot.core.runs.options import (
     Common,
     Data,
+    Encoders,
     Labels,
     Model,
     Runs,
+    encoder_option,
     number,
     paths_among,
     positive,
     with_common_options,
 )
 from sorespot.core.runs.result import Result, saved_folder
-from sorespot.core.runs.session import session_for
+from sorespot.core.runs.session import Session, session_for
 from sorespot.features.repair.repairer import Repairer
+from sorespot.features.repair.report import Repaired
 from sorespot.features.repair.request import RepairRequest
 
 
@@ -32,6 +37,8 @@ class Repair(Result):
     """The repaired copy, in eval mode, or None where it was rejected."""
     before: dict[str, float]
     after: dict[str, float]
+    to_label: tuple[str, ...]
+    """Held-out inputs of the pool whose answer changed, where their labels would decide."""
 
 
 def _runs(given: Any, with_answers: bool) -> tuple[list[Run], list[Run]]:
@@ -49,15 +56,39 @@ def _runs(given: Any, with_answers: bool) -> tuple[list[Run], list[Run]]:
     return runs, of_scans
 
 
+def _check_sources(session: Session, runs: list[Run], labels: Any, pool: Any, encoder: Any) -> None:
+    has_pool = pool is not None or any(run.command == "select" for run in runs)
+    if not has_pool and not runs:
+        raise InputError("say what to repair: give unlabelled inputs with --pool, or an earlier run with --from.")
+    if several(labels) and not has_pool:
+        raise InputError("--labels needs the inputs that they answer. Add --pool, or their selection with --from.")
+    if several(encoder) and not has_pool:
+        notices.skip("--encoder", "it teaches the inputs of a pool, and none was given with --pool")
+    if pool is not None and "repair from answers" in session.task.cannot:
+        raise InputError(f"--pool: a model for {session.task.name} cannot learn from one. Give a run of generate.")
+
+
+def _tell_limits(repaired: Repaired) -> None:
+    for outcome in repaired.outcomes:
+        if outcome.result == "inconclusive":
+            notices.skip(outcome.fault, f"too few held-out inputs show this to tell a gain: {outcome.evidence}")
+    if repaired.accepted and repaired.cost.caveat:
+        notices.skip("cost on clean inputs", repaired.cost.caveat[0].lower() + repaired.cost.caveat[1:])
+    if repaired.accepted:
+        tell_if_tied(repaired.subject)
+
+
 @with_common_options
 def repair(
     model: Model,
     data: Data,
     *,
-    from_: Runs,
+    pool: Data | None = None,
+    encoder: Encoders | None = None,
+    from_: Runs | None = None,
     labels: Labels | None = None,
     train: Data | None = None,
-    pool: Data | None = None,
+    cost: CostOption | None = None,
     max_drop: float | str = 2,
     allow_absent: bool = False,
     trust_answers: bool = False,
@@ -65,24 +96,24 @@ def repair(
     effort: float = 1,
     **common: Unpack[Common],
 ) -> Repair:
-    """Train a copy of the model with the remedies that earlier runs call for, and judge it on held-out inputs.
+    """Train a copy of the model on a pool, or against what earlier runs found, and judge it on held-out inputs.
 
-    A network of a million weights or more is repaired in stages, from its head down, while tuning data agrees.
     A verification model is hardened against its suites' bounds, and judged on speakers that it never trained on.
 
     Parameters
     ----------
     data : path, array, (x, y), dict or dataset
         Clean labelled inputs. A part is held out to judge by.
-    from_ : path, saved result, or a list of these
+    pool : path, array, (x, y), dict or dataset, optional
+        Inputs from the field, to learn from with or without answers. Its own labels are not read. By default it is
+        the pool of the selections in `from_`.
+    from_ : path, saved result, or a list of these, optional
         Runs of `select`, `generate`, `diagnose` or `scan`.
     train : path, array, (x, y), dict or dataset, optional
         What the model was trained on. The copy trains on it, and `data` only tunes and judges.
-    pool : path, array, (x, y), dict or dataset, optional
-        The selection's pool, if it has moved or was in memory.
     max_drop : float or str, default 2
         Reject the copy if clean accuracy falls, or the equal error rate rises, by more points than this. Without
-        answers from a pool, it passes only if the held-out inputs rule that out.
+        a pool, it passes only if the held-out inputs rule that out.
     allow_absent : bool, default False
         Repair though some classes have no input to train on. The copy may lose those.
     trust_answers : bool, default False
@@ -91,12 +122,13 @@ def repair(
         A column of the data's table, such as a scene or a patient. Rows with one value are held out together. By
         default, copies and repeated shots are found.
     effort : float, default 1
-        Train this many times as long. Above 1, a large network is also trained below a head that sufficed.
+        Train this many times as long. Above 1, a large network is also trained below its last stage.
 
     Returns
     -------
     Repair
         The `model`, or None if rejected; and each measure `before` and `after`. It `passed` if measurably better.
+        Where labels from the pool are still to prove that, it has the ids `to_label`, and `diff` decides.
 
     Examples
     --------
@@ -106,34 +138,48 @@ def repair(
     """
     positive(effort=effort)
     allowed = float(number(str(max_drop).removesuffix("%"), "--max-drop")) / 100
-    with session_for("repair", model, data, common) as session:
-        runs, of_scans = _runs(from_, with_answers=bool(labels))
-        has_selection = any(run.command == "select" for run in runs)
-        if several(labels) and not has_selection:
-            raise InputError("--labels needs the selection that they answer. Add its run with --from.")
+    with session_for("repair", model, data, common, encoder) as session:
+        runs, of_scans = _runs(from_, with_answers=bool(several(labels)))
+        _check_sources(session, runs, labels, pool, encoder)
         session.subject.encoder.require("training", "repair")
-        if train is not None:
-            session.task.require("--train")
-        if pool is not None and not has_selection:
-            notices.skip("--pool", "it is the pool of a selection, and no answered selection was given with --from")
+        session.task.require_options(train=None if train is None else True, cost=cost or None)
         request = RepairRequest(
-            session, data, runs, of_scans, labels, train, pool, cluster, allowed, allow_absent, effort, trust_answers
+            session=session,
+            data=data,
+            runs=runs,
+            of_scans=of_scans,
+            labels=labels,
+            train=train,
+            pool=pool,
+            cluster=cluster,
+            max_drop=allowed,
+            allow_absent=allow_absent,
+            effort=effort,
+            trust_answers=trust_answers,
+            cost=cost,
         )
         repaired = session.task.part(Repairer).repair(request)
-        for outcome in repaired.outcomes:
-            if outcome.result == "inconclusive":
-                notices.skip(outcome.fault, f"too few held-out inputs show this to tell a gain: {outcome.evidence}")
-        if repaired.accepted and repaired.cost.caveat:
-            notices.skip("cost on clean inputs", repaired.cost.caveat[0].lower() + repaired.cost.caveat[1:])
-        summary, sources = repaired.summary(), {"from": [run.folder for run in runs], "labels": paths_among(labels)}
-        options = {"max_drop": max_drop, "effort": effort, "cluster": cluster}
+        _tell_limits(repaired)
+        summary = repaired.summary()
+        options = {
+            "from": [run.folder for run in runs],
+            "labels": paths_among(labels),
+            "encoder": encoder_option(encoder),
+            "cost": cost,
+            "max_drop": max_drop,
+            "effort": effort,
+            "cluster": cluster,
+            "allow_absent": allow_absent,
+            "trust_answers": trust_answers,
+        }
         return session.finish(
             Repair,
             repaired.report(),
             summary,
-            sources | options | {"allow_absent": allow_absent, "trust_answers": trust_answers},
+            options,
             repaired.files,
             model=repaired.subject.encoder.module.eval() if repaired.accepted else None,
             before=summary["before"],
             after=summary["after"],
+            to_label=repaired.to_label,
         )

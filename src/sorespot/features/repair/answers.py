@@ -13,7 +13,7 @@ from sorespot.core.data import Source
 from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
-from sorespot.core.data.label_arrays import OTHER, UNLABELLED, UNSURE, equal, is_known
+from sorespot.core.data.label_arrays import OTHER, UNLABELLED, equal, is_known
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
@@ -36,6 +36,13 @@ class Rounds:
     """Every audit's rows, answered or not."""
     audit_weights: np.ndarray
     """For each row of the pool, how much of the pool it stands for in an audit. 0 if no known audit drew it."""
+
+    @property
+    def everything(self) -> Labelled:
+        """The answers of both kinds."""
+        y = self.answers.y.copy()
+        y[self.reserved] = self.audited.y[self.reserved]
+        return Labelled(self.answers.source, y)
 
     @property
     def unanswered_audit(self) -> np.ndarray:
@@ -61,7 +68,7 @@ def pool_of(selections: Sequence[Run]) -> str:
 def _drawn_at_random(selections: Sequence[Run], answers: Labelled) -> bool:
     """Whether the answers are all of a random selection, and nothing else. A chosen few of it are not random."""
     tables = [run.folder / "selection.csv" for run in selections]
-    if any(run.summary["method"] != "random" or run.summary["answered"] for run in selections):
+    if not selections or any(run.summary["method"] != "random" or run.summary["answered"] for run in selections):
         return False
     asked = {sample for table in tables if table.exists() for sample in read_table(table, ["id"]).columns["id"]}
     complete = len(answers.rows) == sum(run.summary["selected"] for run in selections)
@@ -82,13 +89,13 @@ def _audit_weights(folders: Iterable[Path], audited: Labelled, reserved: list[in
     return weights
 
 
-def read_rounds(selections: Sequence[Run], labels: Any, pool: Source, classes: Classes) -> Rounds:
+def read_rounds(selections: Sequence[Run], labels: Any, pool: Source, classes: Classes, needs_answers: bool) -> Rounds:
     folders = [run.folder for run in selections]
     own_tables = (folder / name for folder in folders for name in ("selection.csv", "labelled.csv"))
     files = answer_files(several(labels) or [table for table in own_tables if table.exists()])
     answers = read_answers(files, pool, classes)
     audited = sorted(reserved_rows(pool, answers, files, folders, folders))
-    y = with_answers(classes.blank(len(pool), UNSURE), answers.labels)
+    y = with_answers(classes.blank(len(pool)), answers.labels)
     judging = np.full_like(y, UNLABELLED)
     judging[audited], y[audited] = y[audited], UNLABELLED
     if left_out := int(is_known(judging).sum()):
@@ -99,9 +106,10 @@ def read_rounds(selections: Sequence[Run], labels: Any, pool: Source, classes: C
             f"{others:,} of {len(answers.labels):,} answers ({others / len(answers.labels):.0%}) are `_other`. No "
             'repair can get those right: `evaluate` gives a rule for saying "unknown"',
         )
-    if not is_known(y).any():
+    if needs_answers and not is_known(y).any():
         raise InputError(
-            f"{selections[0].folder}: no selected input has a class yet. Label them, and give the file with --labels."
+            f"{selections[0].folder}: no selected input has a class yet. Label them, and give the file with --labels. "
+            "Or give the pool with --pool, to learn from it without answers."
         )
     teaching, audit = Labelled(pool, y), Labelled(pool, judging)
     beside_answers = [Path(file).expanduser().parent for file in files if isinstance(file, str | os.PathLike)]

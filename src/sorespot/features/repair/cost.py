@@ -6,11 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from sorespot.core.costs import MistakeCosts
 from sorespot.core.errors import count, first_few
 from sorespot.core.gate import Gate, Versions
 from sorespot.core.matches import Matches
 from sorespot.core.model import Subject
 from sorespot.core.stats.clusters import FEWEST_CLUSTERS, Clusters
+
+_WORDS = {"saving": "the saving on clean inputs, by --cost,"}
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,29 @@ def too_few(clusters: Clusters) -> str:
     return words * clusters.are_too_few
 
 
-def gate_between(subject: Subject, old: Tensor, new: Tensor, y: Tensor, clusters: Clusters, allowed: float) -> Gate:
-    """The gate of `diff`, on two models' logits for the same labelled inputs."""
-    head, rows = subject.head, np.arange(len(y))
+def _matches(subject: Subject, logits: Tensor, y: Tensor, clusters: Clusters) -> Matches:
+    head = subject.head
+    rows = np.arange(len(y))
+    answered = logits.isfinite().all(1)
+    found = {"answer": head.decide(logits[answered]), "confidence": head.confidence(logits[answered])}
+    records = {name: values.cpu().numpy() for name, values in found.items()} | {"row": rows[answered.cpu()]}
+    return subject.task.matches.of(rows, y.cpu().numpy(), records, clusters)
 
-    def matches(logits: Tensor) -> Matches:
-        answered = logits.isfinite().all(1)
-        found = {"answer": head.decide(logits[answered]), "confidence": head.confidence(logits[answered])}
-        records = {name: values.cpu().numpy() for name, values in found.items()} | {"row": rows[answered.cpu()]}
-        return subject.task.matches.of(rows, y.cpu().numpy(), records, clusters)
 
-    return subject.task.gate(Versions(matches(old), matches(new), rows, rows >= 0), subject.classes, allowed)
+def gate_between(
+    old: tuple[Subject, Tensor],
+    new: tuple[Subject, Tensor],
+    y: Tensor,
+    clusters: Clusters,
+    allowed: float,
+    costs: MistakeCosts | None = None,
+    turns: np.ndarray | None = None,
+) -> Gate:
+    """The gate of `diff`, on two models and their logits for the same inputs."""
+    rows = np.arange(len(y))
+    sides = _matches(*old, y, clusters), _matches(*new, y, clusters)
+    versions = Versions(*sides, rows if turns is None else turns, rows >= 0)
+    return old[0].task.gate(versions, old[0].classes, allowed, costs)
 
 
 def lost_classes(gate: Gate) -> str:
@@ -64,15 +79,18 @@ def lost_classes(gate: Gate) -> str:
     return f"it may have lost {first_few(gate.unproven, 5)}" if gate.unproven else ""
 
 
-def classifier_cost(gate: Gate, is_for_a_pool: bool) -> Cost:
-    """A repair for a pool is proved on the pool. On DATA, only the fall that is measured must be within the limit."""
+def classifier_cost(gate: Gate, is_for_a_pool: bool, most_changed: float = 1) -> Cost:
+    """A repair for a pool is proved on the pool. On DATA, only the fall that is measured must be within the limit.
+
+    That is also enough where at most `most_changed` of a pool's answers change, and that is within the limit.
+    """
     more = f"about {gate.needs[1]:,} " if gate.verdict == "undecided" and gate.needs and gate.needs[1] else ""
     cure = f"Give DATA enough to hold out {more}more inputs" if more else "Give more labelled inputs in DATA"
     breaches: list[str] = []
     doubts = [too_few(gate.versions.old.clusters)]
     remarks = []
     for name, tally in gate.rates.items():
-        what, worst = name.replace("accuracy", "clean accuracy"), -tally.interval[0]
+        what, worst = _WORDS.get(name, name.replace("accuracy", "clean accuracy")), -tally.interval[0]
         breach, doubt = too_much(f"{what} fell", -(tally.change or 0), worst, gate.tolerance, cure)
         breaches.append(breach)
         doubts.append(doubt)
@@ -84,6 +102,9 @@ def classifier_cost(gate: Gate, is_for_a_pool: bool) -> Cost:
     breach = next(filter(None, breaches), "")
     if is_for_a_pool:
         return Cost(-high, -low, breach, caveat, " ".join(remarks))
+    if most_changed <= gate.tolerance and not gate.costs:
+        bound = f"At most {most_changed:.1%} of the pool's answers change, so its accuracy falls by no more."
+        return Cost(-high, -low, breach, caveat, bound)
     return Cost(-high, -low, breach, caveat or next(filter(None, doubts), ""))
 
 

@@ -1,125 +1,96 @@
-"""The one judge of a repair from answers: whether labels from the pool that it did not train on show a gain.
+"""The judge of a repair for a pool: whether labels from the pool that it did not train on show a gain.
 
-A random sample or an audit speaks for the pool. Picks do not: they are mostly the model's errors, so any change mends
-some of them, and what it breaks is among the rows that nobody picked. Each of those whose decision changes is therefore
-charged as a new error, and none is credited as mended. So is each row of an audit that was left unanswered.
+The held-out part speaks for the pool, by the gate of `diff`: only inputs whose answer changed need a label, and each
+one that lacks it may be a new error. An audit speaks for the pool too, once it is weighted back.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot.core import notices
-from sorespot.core.data.label_arrays import is_known
+from sorespot.core.costs import MistakeCosts
+from sorespot.core.data.label_arrays import OTHER, UNLABELLED, equal, is_known
+from sorespot.core.gate import Gate
 from sorespot.core.model import Subject
-from sorespot.core.passes import Runner
-from sorespot.core.passes.table import Column, Outputs
 from sorespot.core.stats.paired import Tally
-from sorespot.features.repair.answers import Rounds
+from sorespot.core.stats.rates import rate_of
 from sorespot.features.repair.cost import gate_between, lost_classes
 from sorespot.features.repair.parts import Part
+from sorespot.features.repair.pool import Pool
 from sorespot.features.repair.verdict import FEWEST_FAILURES, Outcome, Paired
-from sorespot.features.repair.vetting import Vetting
 
 FAULT = "errors in the field"
 CHECK_THE_ANSWERS = "Check the answers against their inputs. If they are right, give --trust-answers."
-_ANSWER_AN_AUDIT = "Answer an audit to judge by: `select --audit 300`."
-_ANSWER_A_LARGER_AUDIT = "Answer a larger audit."
-_NOT_BORNE_OUT = "the model's scores cannot tell that {} are right"
-_POOL_SECONDS = 60
+_NOT_BORNE_OUT = "the model's scores cannot tell that the answers are right"
 _ROWS_AT_ONCE = 256
-_SHARPENINGS = (1, 1.25, 1.5, 2, 3, 4, 8)
+_MOST_ASKED = 40  # labels. Where they leave it open, `diff` asks for more
 
 
-@dataclass(frozen=True)
-class Field:
-    """What is known of the pool."""
-
-    rounds: Rounds
-    answers: Part
-    """Those that a repair may learn from or be judged by."""
-    unseen: np.ndarray
-    """Their rows that have no copy in the clean data that is trained on."""
-    audit: Part | None
-    """Its answered rows."""
-    answers_vetted: Vetting
-    audit_vetted: Vetting
-
-    @property
-    def objection(self) -> str:
-        return self.audit_vetted.objection or self.answers_vetted.objection
-
-    @property
-    def refusal(self) -> str:
-        """Why nothing should be trained on these answers, if so."""
-        for vetted in (self.audit_vetted, self.answers_vetted):
-            if vetted.is_refused:
-                return f"the answers seem to be wrong: {vetted.objection}. {CHECK_THE_ANSWERS}"
-        return ""
+def _logits(subject: Subject, part: Part) -> Tensor:
+    batches = part.source.batches(part.rows, _ROWS_AT_ONCE)
+    return torch.cat([part.logits[:0], *(subject.logits(batch.x) for batch in batches)])
 
 
 @dataclass(frozen=True)
 class Scored:
-    """Labelled rows of the pool, with the logits of a repair that did not train on them."""
+    """Rows of the pool, with the logits of a repair that did not train on them."""
 
-    subject: Subject
+    original: Subject
+    mended: Subject
     part: Part
     logits: Tensor
 
     @classmethod
-    def by(cls, mended: Subject, part: Part) -> "Scored":
-        starts = range(0, len(part), _ROWS_AT_ONCE)
-        batches = (part.source.read(part.rows[start : start + _ROWS_AT_ONCE]) for start in starts)
-        return cls(mended, part, torch.cat([part.logits[:0], *(mended.logits(batch.x) for batch in batches)]))
+    def by(cls, original: Subject, mended: Subject, part: Part) -> "Scored":
+        return cls(original, mended, part, _logits(mended, part))
 
     def __getitem__(self, at: np.ndarray) -> "Scored":
-        return Scored(self.subject, self.part[at], self.logits[at])
+        return replace(self, part=self.part[at], logits=self.logits[at])
 
-    def _right(self, logits: Tensor) -> Tensor:
-        head = self.subject.head
-        return ~head.is_wrong(head.decide(logits), self.part.y) & logits.isfinite().all(1)
+    @cached_property
+    def y(self) -> np.ndarray:
+        return self.part.y.cpu().numpy()
+
+    @cached_property
+    def answers(self) -> tuple[Tensor, Tensor]:
+        """The original's, and the repair's."""
+        return self.original.head.decide(self.part.logits), self.mended.head.decide(self.logits)
+
+    @cached_property
+    def is_changed(self) -> np.ndarray:
+        return (self.original.head.is_wrong(*self.answers) | ~self.logits.isfinite().all(1)).cpu().numpy()
+
+    @property
+    def answered(self) -> "Scored":
+        return self[is_known(self.y) | equal(self.y, OTHER)]
 
     @cached_property
     def paired(self) -> Paired:
-        return Paired(self._right(self.part.logits), self._right(self.logits), self.part.clusters)
+        before, after = (~self.original.head.is_wrong(answer, self.part.y) for answer in self.answers)
+        return Paired(before, after & self.logits.isfinite().all(1), self.part.clusters)
 
-    @property
-    def net_gain(self) -> int:
-        return self.paired.rose - self.paired.fell
+    def gains(self, costs: MistakeCosts | None) -> np.ndarray:
+        """For answered rows: what the repair saves on each."""
+        gains = (self.paired.after.int() - self.paired.before.int()).cpu().numpy()
+        return np.asarray(gains * costs.of(self.y) if costs else gains)
 
     def words(self, noun: str) -> str:
         return f"of {len(self.part):,} {noun}, {self.paired.rose} were mended and {self.paired.fell} broken"
 
-    def lost_classes(self, allowed: float) -> str:
-        part = self.part
-        return lost_classes(gate_between(self.subject, part.logits, self.logits, part.y, part.clusters, allowed))
+    def gate(self, tolerance: float, costs: MistakeCosts | None, turns: np.ndarray | None = None) -> Gate:
+        sides = (self.original, self.part.logits), (self.mended, self.logits)
+        return gate_between(*sides, self.part.y, self.part.clusters, tolerance, costs, turns)
 
 
-@dataclass(frozen=True)
-class FieldCheck:
-    """What a repaired copy makes of inputs from the pool that it was not trained on."""
-
-    answers: Scored
-    logits: Callable[[Outputs], Tensor]
-    """Its logits for rows of the original's table."""
-    column: Column
-    """Of the table, which `logits` reads."""
-
-    @classmethod
-    def of(cls, mended: Subject, held_out: Part) -> "FieldCheck":
-        return cls(Scored.by(mended, held_out), lambda batch: mended.logits(batch.x), "logits")
-
-
-def weighted_rise(paired: Paired, weights: np.ndarray, charges: np.ndarray) -> bool:
+def weighted_rise(gains: np.ndarray, weights: np.ndarray, charges: np.ndarray, paired: Paired) -> bool:
     """Whether a rise stands where each row stands for `weights` rows of the pool, and `charges` more are broken.
 
     The weighted counts are scaled to the number of equal rows that would tell as much (Kish).
     """
-    gains = weights * (paired.after.int() - paired.before.int()).cpu().numpy()
+    gains = weights * gains
     if not gains.any() or paired.clusters.are_too_few:
         return False
     unit = float(np.square(gains).sum() / np.abs(gains).sum())
@@ -132,156 +103,151 @@ def weighted_rise(paired: Paired, weights: np.ndarray, charges: np.ndarray) -> b
 
 
 @dataclass(frozen=True)
-class _Proof:
-    """What one set of labels shows."""
-
-    evidence: str = ""
-    is_gain: bool = False
-    lacks: str = ""
-    """Where they show a gain that cannot count: what to do about it."""
-
-
-@dataclass(frozen=True)
 class FieldJudge:
-    runner: Runner
-    field: Field
-    check: FieldCheck
-    audit: Scored | None
-    data: Part
-    """DATA, on which the original's confidence is calibrated."""
+    pool: Pool
+    original: Subject
+    mended: Subject
     allowed: float
+    costs: MistakeCosts | None
+    turns: np.ndarray
+    """For each row of the pool: the random order in which `diff` asks for labels."""
 
     @cached_property
-    def answers(self) -> Scored:
-        held_out = self.check.answers
-        return held_out[np.isin(held_out.part.rows, self.field.unseen)]
+    def held(self) -> Scored | None:
+        return Scored.by(self.original, self.mended, self.pool.held) if self.pool.held else None
 
     @cached_property
+    def audit(self) -> Scored | None:
+        return Scored.by(self.original, self.mended, self.pool.audit) if self.pool.audit else None
+
+    @cached_property
+    def answers(self) -> Scored | None:
+        """The held-out ones, less an audit's."""
+        if not self.held:
+            return None
+        answered = self.held.answered
+        answered = answered[~np.isin(answered.part.rows, self.pool.rounds.reserved)]
+        return answered if len(answered.part) else None
+
+    @property
     def _labels(self) -> dict[str, Scored]:
         """All that judge the repair, by what they are called."""
         named = {"held-out answers": self.answers, "audited inputs": self.audit}
-        return {noun: scored for noun, scored in named.items() if scored and len(scored.part)}
+        return {noun: scored for noun, scored in named.items() if scored}
 
     @cached_property
-    def _sharpening(self) -> float:
-        """The inverse temperature that calibrates the model at home, where it does best. It never lowers confidence."""
-        loss, data = self.runner.subject.head.loss, self.data
-        return min(_SHARPENINGS, key=lambda factor: float(loss(factor * data.logits, data.y).mean()))
+    def _gate(self) -> Gate | None:
+        """On the held-out part, or on the random sample of it that is answered."""
+        sample = self.answers if self.pool.rounds.at_random else self.held
+        if sample is None:
+            return None
+        return replace(sample.gate(self.allowed, self.costs, self.turns[sample.part.rows]), wants_gain=True)
 
-    def _changes(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """For unlabelled rows: whether the decision changes, and if so the chance that the old one was right."""
-        head = self.runner.subject.head
+    @cached_property
+    def unlabelled_changes(self) -> np.ndarray:
+        """The held-out rows whose label would tell, in the order to ask."""
+        if not self.held:
+            return np.zeros(0, int)
+        rows = self.held.part.rows[self.held.is_changed & equal(self.held.y, UNLABELLED)]
+        return np.asarray(rows[np.argsort(self.turns[rows], kind="stable")])
 
-        def measure(batch: Outputs) -> dict[str, Tensor]:
-            changed = head.is_wrong(head.decide(self.check.logits(batch)), head.decide(batch.logits))
-            return {"changed": changed, "charge": changed * head.confidence(self._sharpening * batch.logits)}
+    @property
+    def asked(self) -> np.ndarray:
+        return self.unlabelled_changes[:_MOST_ASKED]
 
-        pool = self.field.answers.source
-        return self.runner.local.measure(pool, measure, "checking the pool", rows, column=self.check.column)
+    @property
+    def most_changed(self) -> float:
+        """The share of the pool's answers that change, at most. No fall in its accuracy can be larger."""
+        if not self.held or self.held.part.clusters.are_too_few:
+            return 1.0
+        return rate_of(self.held.is_changed, self.held.part.clusters).high
 
-    def _rest_of_the_pool(self) -> tuple[int, np.ndarray]:
-        """How many of its unlabelled decisions change, and charges that add up to how many of those were right."""
-        unanswered = np.flatnonzero(~is_known(self.field.rounds.answers.y))
-        if not len(unanswered):
-            return 0, np.zeros(0)
-        room = self.runner.subject.budget.inputs("changes in the pool", len(unanswered), _POOL_SECONDS, least=500)
-        found = self._changes(self.runner.sample(self.field.answers.source, room, "changes", unanswered))
-        scale = len(unanswered) / room
-        # A sample that shows no change does not prove that there is none.
-        unseen_change = [1] if room < len(unanswered) else []
-        return round(scale * found["changed"].sum()), scale * np.append(found["charge"], unseen_change)
+    @cached_property
+    def guess(self) -> float | None:
+        """The gain on a held-out input, by its label or else by the teacher's belief. It proves nothing."""
+        if not self.held or not self.pool.teacher:
+            return None
+        held = self.held
+        truth = self.pool.teacher.belief(held.part.rows, len(self.original.classes.names))
+        is_answered = is_known(held.y) | equal(held.y, OTHER)
+        truth[is_answered] = 0
+        truth[is_known(held.y), held.y[is_known(held.y)]] = 1
+        if self.costs:
+            truth *= torch.from_numpy(self.costs.by_class / self.costs.cheapest).float()
+        before, after = (truth.gather(1, answer.cpu()[:, None]) for answer in held.answers)
+        return float((after - before).mean())
 
-    def _by_the_audit(self) -> _Proof:
+    def _audit_charges(self) -> np.ndarray:
+        """Each row of the audit that was left unanswered, and whose answer changed, counts as broken."""
+        rounds = self.pool.rounds
+        if not len(rounds.unanswered_audit):
+            return np.zeros(0)
+        batch = rounds.audited.source.read(rounds.unanswered_audit)
+        changed = self.original.head.is_wrong(self.original.predict(batch.x), self.mended.predict(batch.x))
+        dearest = self.costs.by_class.max() if self.costs else 1
+        return np.asarray(dearest * rounds.audit_weights[batch.rows[changed.cpu().numpy()]])
+
+    @property
+    def _stands_apart(self) -> bool:
+        """Whether it learnt from no answer. Then it cannot share the mistakes of those that judge it."""
+        return self.pool.lesson is None or not self.pool.lesson.is_answer.any()
+
+    def _audit_shows_a_gain(self) -> bool:
         """An audit leans towards hard inputs, so each row is weighted back by its chance of being drawn."""
-        if self.audit is None or self.audit.paired.direction <= 0:
-            return _Proof()
-        weights = self.field.rounds.audit_weights
-        if not weights[self.audit.part.rows].any():
-            advice = "Give the run that drew the audit with --from."
-            return _Proof("how the audit was drawn is not known", lacks=advice)
-        unanswered, charges = self.field.rounds.unanswered_audit, np.zeros(0)
-        if len(unanswered):
-            found = self._changes(unanswered)
-            charges = found["charge"] * weights[found["row"]]
-        if weighted_rise(self.audit.paired, weights[self.audit.part.rows], charges):
-            return _vouched(self.field.audit_vetted, "the audit's answers")
-        if charges.any():
-            evidence = f"{np.count_nonzero(charges):,} unanswered inputs of the audit change class"
-            return _Proof(evidence, lacks="Answer the rest of the audit.")
-        return _Proof("weighted back to the pool, that is no sure gain", lacks=_ANSWER_A_LARGER_AUDIT)
-
-    def _by_the_answers(self) -> _Proof:
-        paired = self.answers.paired
-        if not paired.size or paired.direction <= 0:
-            return _Proof()
-        if self.field.rounds.at_random:
-            changed, charges = 0, np.zeros(0)
-        else:
-            changed, charges = self._rest_of_the_pool()
-            charges *= paired.size / len(self.field.rounds.answers.rows)
-        if not weighted_rise(paired, np.ones(paired.size), charges):
-            evidence = f"{changed:,} unlabelled inputs change class, which counts as {charges.sum():,.0f} more broken"
-            advice = _ANSWER_A_LARGER_AUDIT if self.audit else _ANSWER_AN_AUDIT
-            return _Proof(evidence if changed else "they are too few clusters to tell", lacks=advice)
-        if changed:
-            notices.skip(
-                "accuracy on the pool",
-                "it needs an answered audit. The gain is on picks, less the harm that the model's own confidence "
-                f"implies for the {changed:,} unlabelled inputs that change class; whether those are right is unknown",
-            )
-        return _vouched(self.field.answers_vetted, "the answers")
-
-    def _proof(self) -> _Proof:
-        """The audit is asked first, since charging the picks takes a pass over the pool."""
-        by_audit = self._by_the_audit()
-        if by_audit.is_gain:
-            return by_audit
-        by_answers = self._by_the_answers()
-        return by_answers if by_answers.is_gain or not by_audit.lacks else by_audit
+        if self.audit is None or not (self._stands_apart or self.pool.vetted.audit.is_borne_out):
+            return False
+        weights = self.pool.rounds.audit_weights[self.audit.part.rows]
+        return weighted_rise(self.audit.gains(self.costs), weights, self._audit_charges(), self.audit.paired)
 
     def _lost_classes(self) -> str:
         """Picks are no fair sample of a class."""
-        samples = [self.audit, self.answers if self.field.rounds.at_random else None]
-        lost = (sample.lost_classes(self.allowed) for sample in samples if sample and len(sample.part))
+        samples = [self.audit, self.answers if self.pool.rounds.at_random else None]
+        lost = (lost_classes(sample.gate(self.allowed, self.costs)) for sample in samples if sample)
         return next(filter(None, lost), "")
 
-    def _doubt(self, proof: _Proof) -> _Proof | None:
-        """Why the labels cannot be taken at their word, if so."""
-        field = self.field
-        if field.objection:
-            return _Proof(field.objection, lacks=CHECK_THE_ANSWERS)
-        if not field.answers_vetted.is_borne_out and not field.audit_vetted.is_borne_out:
-            advice = f"{CHECK_THE_ANSWERS} An audit is easier to check than picks: `select --audit 300`."
-            return _Proof(_NOT_BORNE_OUT.format("the answers"), lacks=CHECK_THE_ANSWERS if self.audit else advice)
+    def _doubt(self) -> tuple[str, str] | None:
+        """What no further label from the held-out part can settle, and what to do about it."""
+        vetted = self.pool.vetted
+        if not self._stands_apart and (vetted.objection or vetted.is_doubted):
+            return vetted.objection or _NOT_BORNE_OUT, CHECK_THE_ANSWERS
         if lost := self._lost_classes():
-            return _Proof(lost, lacks="Label more of that in the pool.")
-        return proof if proof.lacks else None
+            return lost, "Label more of that in the pool."
+        return None
 
-    def outcome(self, on_mutants: Paired, is_only_fault: bool) -> Outcome:
-        """Where nothing else was mended, a model that breaks more labels than it mends is not worth writing."""
+    def _evidence(self) -> str:
+        found = [scored.words(noun) for noun, scored in self._labels.items()]
+        if self.held:
+            found.append(
+                f"{self.held.is_changed.sum():,} of {len(self.held.part):,} held-out inputs change their answer"
+            )
+        return "; ".join(found) or "no input of the pool could be held out"
+
+    def _is_harmful(self, is_only_fault: bool) -> bool:
+        """Where nothing else was mended, a model that seems to break more than it mends is not worth writing."""
         labels = list(self._labels.values())
-        evidence = "; ".join(scored.words(noun) for noun, scored in self._labels.items()) or "no answer was held out"
-        is_net_loss = sum(scored.net_gain for scored in labels) < 0
-        if any(scored.paired.direction < 0 for scored in labels) or (is_net_loss and is_only_fault):
-            return Outcome(FAULT, "failed", evidence, "Check the answers for mistakes, and label another round.")
-        proof = self._proof()
-        if on_mutants.direction < 0:
-            if self.audit is None and not proof.is_gain:
-                advice = f"Mutants only stand in for the pool. {_ANSWER_AN_AUDIT}"
-                return Outcome(FAULT, "failed", on_mutants.words("mutated_accuracy"), advice)
-            notices.warn(f"the repaired model does worse on mutants of DATA: {on_mutants.words('mutated_accuracy')}.")
-        if doubt := self._doubt(proof):
-            return Outcome(FAULT, "unconfirmed", f"{evidence}; but {doubt.evidence}", doubt.lacks)
-        if proof.is_gain:
+        if not self.costs and any(scored.paired.direction < 0 for scored in labels):
+            return True
+        is_net_loss = sum(scored.gains(self.costs).sum() for scored in labels) < 0
+        return is_only_fault and (is_net_loss or (self.guess or 0) < 0)
+
+    def outcome(self, is_only_fault: bool) -> Outcome:
+        evidence = self._evidence()
+        is_vouched = self._stands_apart or self.pool.vetted.is_borne_out
+        by_gate = self._gate is not None and self._gate.passed and is_vouched
+        is_gain = by_gate or self._audit_shows_a_gain()
+        if not is_gain and self._is_harmful(is_only_fault):
+            advice = "Check any answers for mistakes, and label a round of `select`."
+            return Outcome(FAULT, "failed", f"it seems to break more than it mends: {evidence}", advice)
+        if doubt := self._doubt():
+            return Outcome(FAULT, "unconfirmed", f"{evidence}; but {doubt[0]}", doubt[1])
+        if is_gain:
             return Outcome(FAULT, "better", evidence)
-        errors = sum(int((~scored.paired.before).sum()) for scored in labels)
-        advice = "Label another round of `select`, with --audit to judge by."
-        is_open = errors < FEWEST_FAILURES and not is_net_loss
-        return Outcome(FAULT, "inconclusive" if is_open else "unchanged", evidence, advice)
-
-
-def _vouched(vetted: Vetting, noun: str) -> _Proof:
-    """A gain on labels that may be wrong is no gain."""
-    if vetted.is_borne_out:
-        return _Proof(is_gain=True)
-    return _Proof(_NOT_BORNE_OUT.format(noun), lacks=CHECK_THE_ANSWERS)
+        if len(self.asked):
+            return Outcome(
+                FAULT, "unproven", evidence, f"Label the {len(self.asked)} inputs of selection.csv to decide."
+            )
+        if self._gate and self._gate.passed:
+            return Outcome(FAULT, "unconfirmed", f"{evidence}; but {_NOT_BORNE_OUT}", CHECK_THE_ANSWERS)
+        advice = "Give a larger pool, or label another round of `select`."
+        errors = sum(int((~scored.paired.before).sum()) for scored in self._labels.values())
+        return Outcome(FAULT, "inconclusive" if errors < FEWEST_FAILURES else "unchanged", evidence, advice)

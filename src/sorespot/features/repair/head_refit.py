@@ -7,18 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sorespot.core import notices
 from sorespot.core.model import Subject
 from sorespot.core.neural.probes import principal_axes
+from sorespot.features.repair.loop import CHANCE_ERRORS
+from sorespot.features.repair.objective import Objective
 from sorespot.features.repair.parts import Part
 from sorespot.features.repair.retraining import copy_of
+from sorespot.features.repair.teacher import Lesson
 
-PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+_PENALTIES = (0.03, 0.1, 0.3, 1.0)
 """On the squared change, against the summed loss, for whitened embeddings of unit length. Tuned on photos."""
 _CLEAN_WEIGHT = 3
-"""How much more than an answer a clean input counts: the answers are mostly errors, and pull much harder."""
+"""How much more than one of the pool a clean input counts: those are often errors, and pull much harder."""
 _WHITENING_FLOOR = 0.3
 """Of the mean variance. Directions that hardly vary are not blown up beyond this."""
 _ITERATIONS = 40
+_VERIFIED_ON = 8  # inputs
 
 
 @dataclass(frozen=True)
@@ -81,37 +86,60 @@ class LastLayer:
         expected = change.logits(self.subject, sample.logits, sample.embedding)
         return student if _agree(student.logits(sample.source.read(sample.rows).x), expected, sample.logits) else None
 
-    def refit(self, clean: Part, answers: Part, penalty: float) -> HeadChange:
+    def refit(self, clean: Part, lesson: Lesson, objective: Objective, penalty: float) -> HeadChange:
         """The least change, along whitened axes, that fits the labels: it is cheapest where few inputs feel it."""
-        parts, head = [clean, answers], self.subject.head
-        logits, embedding, y = (torch.cat(c) for c in zip(*((p.logits, p.embedding, p.y) for p in parts)))
-        weights = torch.ones_like(logits[:, 0])
-        weights[: len(y) - len(answers)] = _CLEAN_WEIGHT
-        centre = embedding.mean(0) * bool(self.bias)
+        logits = torch.cat([clean.logits, lesson.part.logits])
+        embedding = torch.cat([clean.embedding, lesson.part.embedding])
+        centre = embedding.mean(0) if self.bias else torch.zeros_like(embedding[0])
         axes = _whitening(embedding - centre)
         points = (embedding - centre) @ axes
         change = points.new_zeros(points.shape[1], self.subject.encoder.probed.shape[1], requires_grad=True)
         optimiser = torch.optim.LBFGS([change], max_iter=_ITERATIONS, history_size=8, line_search_fn="strong_wolfe")
 
-        def objective() -> Tensor:
+        def total() -> Tensor:
             optimiser.zero_grad()
-            loss = weights @ head.loss(logits + head.logits(points @ change), y) + penalty * change.square().sum()
+            at_home, in_pool = (logits + self.subject.head.logits(points @ change)).tensor_split([len(clean)])
+            loss = _CLEAN_WEIGHT * objective.loss(at_home, clean.y).sum() + lesson.loss(objective, in_pool).sum()
+            loss = loss + penalty * change.square().sum()
             loss.backward()
             return loss
 
-        optimiser.step(objective)
+        optimiser.step(total)
         weight = (axes @ change.detach()).T
         return HeadChange(weight, -weight @ centre)
 
-    def cross_validated(self, clean: Part, answers: Part, penalty: float, scored: list[Part]) -> list[Tensor]:
-        """For each part that is `scored`: each row's logits under a refit that left out its fold."""
-        found = [part.logits.clone() for part in scored]
-        for fold in np.unique(np.concatenate([part.folds for part in scored])).tolist():
-            change = self.refit(clean.without(fold), answers.without(fold), penalty)
-            for part, logits in zip(scored, found):
-                left_out = part.only(fold)
-                logits[part.folds == fold] = change.logits(self.subject, left_out.logits, left_out.embedding)
-        return found
+    def cross_fitted_fall(self, clean: Part, lesson: Lesson, objective: Objective, penalty: float) -> int:
+        """How many more of the clean inputs are wrong, each under a refit that left out its fold."""
+        head = self.subject.head
+        fall = 0
+        for fold in np.unique(clean.folds).tolist():
+            left_out = clean.only(fold)
+            change = self.refit(clean.without(fold), lesson, objective, penalty)
+            sides = left_out.logits, change.logits(self.subject, left_out.logits, left_out.embedding)
+            before, after = (int(head.is_wrong(head.decide(logits), left_out.y).sum()) for logits in sides)
+            fall += after - before
+        return fall
+
+
+def _penalty(layer: LastLayer, clean: Part, lesson: Lesson, objective: Objective, spendable: float) -> float:
+    """The weakest that clean accuracy allows. Cross-fitting lets every clean input tell, and still be trained on."""
+    if objective.weights is not None:  # costs trade errors on purpose
+        return _PENALTIES[0]
+    allowed = max(CHANCE_ERRORS, spendable * len(clean))
+    affordable = (one for one in _PENALTIES[:-1] if layer.cross_fitted_fall(clean, lesson, objective, one) <= allowed)
+    return next(affordable, _PENALTIES[-1])
+
+
+def refitted(subject: Subject, clean: Part, lesson: Lesson, objective: Objective, spendable: float) -> Subject | None:
+    """A copy whose last layer has learnt the lesson. None where that is no plain linear layer."""
+    student = None
+    if layer := LastLayer.of(subject):
+        penalty = _penalty(layer, clean, lesson, objective, spendable)
+        sample = lesson.part[np.arange(len(lesson.part))[:_VERIFIED_ON]]
+        student = layer.changed(layer.refit(clean, lesson, objective, penalty), sample)
+    if student is None:
+        notices.skip("refitting the head", "it is no plain linear layer, so it is trained with the last stage")
+    return student
 
 
 def _whitening(centred: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Which inputs a repair trains on, and which it holds out. They are told apart by content, not by id."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from sorespot.core import randomness
 from sorespot.core.data import Source
 from sorespot.core.data.hashing import format_1_hashes, hashes_of
+from sorespot.core.data.label_arrays import is_known
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
@@ -25,6 +26,7 @@ from sorespot.features.repair.parts import TUNING_FOLD, Part, Sample, are_alike,
 
 _HELD_SHARE = 0.2  # of the clusters, unless more can show the cost
 _MOST_EXAMPLES = 30_000  # of one source
+_USUAL_HELD = 150  # clusters, up to a third
 _FEWEST_HELD = 5
 _USUAL_CHANGES = 0.04
 """The share of clean inputs that a repair fixes or breaks. It sets how many show a cost to half of --max-drop."""
@@ -53,11 +55,6 @@ class Split:
     def untuned(self) -> Part:
         """What is left to train on while the tuning rows choose."""
         return self.trainable if self.has_train or not len(self.tuning) else self.trainable.without(TUNING_FOLD)
-
-    @property
-    def not_held(self) -> Part:
-        """Of DATA. Cross-validation can tune on all of it."""
-        return self.tuning if self.has_train else self.trainable
 
 
 @dataclass(frozen=True)
@@ -95,9 +92,12 @@ def _leaders(seeds: list[str], clusters: np.ndarray) -> list[str]:
     return list(hashes[np.unique(party, return_index=True)[1]][np.unique(party, return_inverse=True)[1][seed]])
 
 
-def _held_count(clusters: int, allowed: float) -> int:
+def _held_count(clusters: int, allowed: float | None) -> int:
     """Up to half of them, if that can show a cost within --max-drop. If not, they are better spent on training."""
-    usual, allowed = max(round(_HELD_SHARE * clusters), min(150, clusters // 3)), max(allowed, 1e-6)
+    usual = max(round(_HELD_SHARE * clusters), min(_USUAL_HELD, clusters // 3))
+    if allowed is None:
+        return usual
+    allowed = max(allowed, 1e-6)
     if clusters // 2 < Z**2 * (1 / allowed - 1):
         return usual
     return max(usual, min(clusters // 2, round(_USUAL_CHANGES * (2 * Z / allowed) ** 2)))
@@ -107,6 +107,8 @@ def _held_count(clusters: int, allowed: float) -> int:
 class HoldoutSplit:
     runner: Runner
     cluster: str | None = None
+    earlier: set[str] = field(default_factory=set)
+    """Hashes of what earlier repairs trained on."""
     clusters: Clusters = field(init=False)
     """Those of DATA, once it is split."""
     trained_on: set[str] = field(default_factory=set)
@@ -123,25 +125,30 @@ class HoldoutSplit:
         self._suspected |= found
         self._barred |= found
 
-    def judging(self, name: str, known: Labelled) -> Part:
-        """Rows that are never trained on."""
-        return self._read(name, known, known.rows, is_clustered=True).part
+    def judging(self, name: str, known: Labelled, rows: np.ndarray) -> Part:
+        """Rows to judge by, with their clusters."""
+        return self._read(name, known, rows, is_clustered=True).part
 
     def admit(self, name: str, known: Labelled, rows: np.ndarray) -> Part:
         """Those of the rows that may be trained on."""
         return self._admitted(name, self._read(name, known, rows, is_clustered=False))
 
-    def admit_answers(self, known: Labelled, held_folds: Sequence[int]) -> tuple[Part, np.ndarray]:
-        """The answers that may teach or judge, and their rows that no other training data has a copy of.
+    def admit_pool(self, known: Labelled, rows: np.ndarray) -> Part:
+        """The same, for rows of a pool, with or without an answer."""
+        part = self.admit("pool", known, rows)
+        self.counts["answers"] = int(is_known(known.y[part.rows]).sum())
+        self.counts["pool"] -= self.counts["answers"]
+        return part
 
-        Those in `held_folds` are barred from training.
-        """
-        hashed = self._read("answers", known, known.rows, is_clustered=True)
-        part, is_allowed = hashed.part, self._is_allowed(hashed)
-        is_unseen = np.array([own not in self.trained_on for own in hashed.own])
-        self._barred.update(compress(hashed.own, np.isin(part.folds, held_folds)))
-        self._admitted("answers", hashed)
-        return part[is_allowed], part.rows[is_unseen]
+    def hold_out(self, known: Labelled, rows: np.ndarray, clusters: Clusters) -> Part | None:
+        """Bar these rows of a pool from training. It gives those that have no copy in what is already trained on."""
+        if not len(rows):
+            return None
+        hashed = self._read("held-out part of the pool", known, rows, is_clustered=False)
+        self._barred.update(hashed.own)
+        used = self.trained_on | self.earlier
+        part = hashed.part[np.array([used.isdisjoint((own, hashed.in_format_1.get(own))) for own in hashed.own])]
+        return replace(part, clusters=clusters[part.rows]) if len(part) else None
 
     def admit_poisoned(self, source: Source, rows: np.ndarray, use: str, most: int | None = None) -> np.ndarray:
         """Which of them may be trained on, though not under their label. At least a quarter is held out."""
@@ -154,13 +161,16 @@ class HoldoutSplit:
         self.counts["suspects_left_out"] -= int(is_taught.sum())
         return is_taught
 
-    def split(self, data: Labelled, train: Labelled | None, seen_before: set[str], allowed: float) -> Split:
-        """A cluster falls on one side, and is not held out if a repair has used any of it."""
+    def split(self, data: Labelled, train: Labelled | None, allowed: float | None) -> Split:
+        """A cluster falls on one side, and is not held out if a repair has used any of it.
+
+        `allowed` is the fall that the held-out inputs should be able to rule out, if any.
+        """
         for known in filter(None, (data, train)):
             self.bar(known.source, _audit_rows(known.source))
         hashed = self._read("data", data, data.rows, is_clustered=True)
         self.clusters = hashed.part.clusters
-        fresh = self._fresh_clusters(hashed, seen_before)
+        fresh = self._fresh_clusters(hashed)
         if train is None:
             trainable, tuning, held = self._within_data(hashed, fresh, allowed)
         else:
@@ -171,9 +181,9 @@ class HoldoutSplit:
         sample = loaded(self.runner.subject, [held]).shuffled(self.runner.seed)
         return Split(hashed.part, trainable, tuning, sample, train is not None)
 
-    def _fresh_clusters(self, hashed: _Hashed, seen_before: set[str]) -> np.ndarray:
+    def _fresh_clusters(self, hashed: _Hashed) -> np.ndarray:
         """Those that may be held out, in random order."""
-        used, cluster = seen_before | self._suspected, self.clusters.dense
+        used, cluster = self.earlier | self._suspected, self.clusters.dense
         is_used = [not used.isdisjoint((seed, hashed.in_format_1.get(seed))) for seed in hashed.seeds]
         return np.random.default_rng(self.runner.seed).permutation(np.setdiff1d(cluster, cluster[is_used]))
 
@@ -199,7 +209,7 @@ class HoldoutSplit:
     def _is_worth_tuning_on(self, count: int) -> bool:
         return count >= _FEWEST_TUNING or has_many_weights(self.runner.subject)
 
-    def _within_data(self, hashed: _Hashed, fresh: np.ndarray, allowed: float) -> tuple[Part, Part, Part]:
+    def _within_data(self, hashed: _Hashed, fresh: np.ndarray, allowed: float | None) -> tuple[Part, Part, Part]:
         """To train on, to tune on, and to hold out."""
         cluster = self.clusters.dense
         is_held = self._held_rows(hashed, fresh, _held_count(len(fresh), allowed))

@@ -1,7 +1,7 @@
 """Labelled rows that stay on disk, with what the table knows of them, until their inputs are needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,8 +16,6 @@ from sorespot.core.stats.clusters import Clusters
 FOLDS = 5
 TUNING_FOLD = 0
 """It chooses how deep a repair goes, so no verdict is scored on it."""
-JUDGING_FOLD = 1
-"""Where cross-validation costs too much, this fold of the answers is held out for the verdict."""
 MOST_MEGABYTES = 1024
 
 
@@ -40,6 +38,9 @@ class Part:
     def __getitem__(self, at: np.ndarray) -> "Part":
         columns = self.y[at], self.logits[at], self.embedding[at]
         return Part(self.name, self.source, self.rows[at], *columns, self.folds[at], self.clusters[at])
+
+    def labelled(self, y: Tensor) -> "Part":
+        return replace(self, y=y)
 
     def without(self, *folds: int) -> "Part":
         return self[~np.isin(self.folds, folds)]

@@ -1,40 +1,43 @@
 """From earlier runs to the remedies that they call for, and the measures to judge them by."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from itertools import compress
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sorespot.core import notices
+from sorespot.core.costs import MistakeCosts
 from sorespot.core.data import open_data
 from sorespot.core.data.examples import Examples
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError, first_few
+from sorespot.core.gate import Gate
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.triggers import Triggers
 from sorespot.features.diagnose import BACKDOORS, FAULTS
-from sorespot.features.repair import measures, remedies
-from sorespot.features.repair.answers import Rounds
-from sorespot.features.repair.cost import Cost, classifier_cost, gate_between
+from sorespot.features.repair import anchoring, measures, remedies
+from sorespot.features.repair.cost import gate_between
 from sorespot.features.repair.cutouts import Cutouts
 from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
-from sorespot.features.repair.field import FAULT, Field, FieldCheck, FieldJudge, Scored
 from sorespot.features.repair.hardening import hardening, steadying
 from sorespot.features.repair.holdout import HoldoutSplit, Split
-from sorespot.features.repair.parts import JUDGING_FOLD, TUNING_FOLD, Part, Sample, are_alike, loaded
+from sorespot.features.repair.loop import CHANCE_ERRORS, Tuning
+from sorespot.features.repair.parts import TUNING_FOLD, Sample, are_alike, loaded
 from sorespot.features.repair.poisoned_rows import PoisonedRows
 from sorespot.features.repair.retraining import Remedy
+from sorespot.features.repair.teacher import Lesson
 from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome, backdoor_outcome
-from sorespot.features.repair.vetting import Vetting, vet
 
-TuningTest = Callable[[Subject], Tensor]
-"""For each tuning input, whether a fault is absent."""
+
+def _passed(test: Callable[[Subject], Tensor], model: Subject) -> float:
+    return float(test(model).float().mean().nan_to_num())
 
 
 @dataclasses.dataclass
@@ -42,14 +45,12 @@ class TreatmentPlan:
     subject: Subject
     holdout: HoldoutSplit
     split: Split
+    costs: MistakeCosts | None = None
     remedies: list[Remedy] = dataclasses.field(default_factory=list)
-    tuning_tests: list[TuningTest] = dataclasses.field(default_factory=list)
-    field: Field | None = None
-    triggers: list[Triggers] = dataclasses.field(default_factory=list)
-    """To prune against: the first that was recovered of a backdoor."""
+    lesson: Lesson | None = None
     measured: dict[str, Paired] = dataclasses.field(default_factory=dict)
-    _held_folds: tuple[int, ...] = ()
-    """Of the answers, that a small network is not trained on."""
+    _tuning_tests: list[Callable[[Subject], Tensor]] = dataclasses.field(default_factory=list)
+    """Each says for each tuning input whether a fault is absent."""
     _checks: list[Callable[[Subject], Outcome]] = dataclasses.field(default_factory=list)
 
     @property
@@ -59,6 +60,11 @@ class TreatmentPlan:
     @property
     def can_tune(self) -> bool:
         return len(self.split.tuning) > 0
+
+    @property
+    def has_other_faults(self) -> bool:
+        """Than errors in a pool."""
+        return bool(self._checks)
 
     @cached_property
     def clean(self) -> Examples:
@@ -74,17 +80,31 @@ class TreatmentPlan:
             raise InputError(f"{name}: has too few inputs to train a network of this size. Give a few hundred.")
         return loaded(self.subject, [tuning]).shuffled()
 
-    def cost(self, mended: Subject, allowed: float, outcomes: list[Outcome]) -> Cost:
-        """By the gate of `diff`, on the held-out inputs. Where only other faults are mended, DATA is what ships."""
+    def tuning_measures(self, deployed: Callable[[Subject], Subject]) -> Tuning:
+        """`deployed` gives a copy as it would be written."""
+        if not self.can_tune and not has_many_weights(self.subject):
+            return Tuning(None)
+        y = self.tuning.y
+        each = self.costs.of(y.cpu().numpy()) / self.costs.cheapest if self.costs else np.ones(len(y))
+
+        def error(model: Subject) -> float:
+            is_right = measures.accuracy(model if model is self.subject else deployed(model), self.tuning)
+            return float(np.mean(each * ~is_right.cpu().numpy()))
+
+        mended: list[Callable[[Subject], float]] = [partial(_passed, test) for test in self._tuning_tests]
+        if self.lesson:
+            mended.append(self.lesson.learnt)
+        return Tuning(error, mended, noise=CHANCE_ERRORS * each.max() / len(y) if self.lesson else 0)
+
+    def gate(self, mended: Subject, allowed: float) -> Gate:
+        """That of `diff`, on the held-out part of DATA."""
         held = self.held
         if unjudged := self._absent_from(held.y):
             notices.skip(
                 "classes", f"{len(unjudged):,} have no held-out input to show a loss ({first_few(unjudged, 3)})"
             )
-        old, new = self.subject.logits(held.x), mended.logits(held.x)
-        gate = gate_between(self.subject, old, new, held.y, held.clusters, allowed)
-        is_for_a_pool = any(o.fault == FAULT and (o.result == "better" or not self._checks) for o in outcomes)
-        return classifier_cost(gate, is_for_a_pool)
+        old, new = ((model, model.logits(held.x)) for model in (self.subject, mended))
+        return gate_between(old, new, held.y, held.clusters, allowed, self.costs)
 
     def _absent_from(self, labels: Tensor) -> list[str]:
         return list(compress(self.subject.classes.names, (~self.subject.head.certainty(labels).any(0)).tolist()))
@@ -92,19 +112,13 @@ class TreatmentPlan:
     @property
     def absent(self) -> list[str]:
         """The classes that there is no input of to train on."""
-        taught = [self.split.trainable]
-        if self.field:
-            taught.append(self.field.answers.without(*self._held_folds))
+        taught = [self.split.trainable, *([self.lesson.part] if self.lesson else [])]
         return self._absent_from(torch.cat([part.y.unique(dim=0) for part in taught if len(part)]))
 
-    def judge(self, mended: Subject, allowed: float, in_pool: FieldCheck | None = None) -> list[Outcome]:
-        """`in_pool` is needed where a repair has chosen for itself which answers it did not train on."""
+    def judge(self, mended: Subject) -> list[Outcome]:
+        """Each fault but the errors in a pool."""
         self._measure("accuracy", measures.accuracy, mended)
-        outcomes = []
-        if self.field:
-            in_pool = in_pool or FieldCheck.of(mended, self.field.answers.only(*self._held_folds))
-            outcomes.append(self._check_field(self.field, mended, in_pool, allowed))
-        return outcomes + [check(mended) for check in self._checks]
+        return [check(mended) for check in self._checks]
 
     def _paired(
         self, measure: measures.Measure, mended: Subject, on: Sample | None = None, among: Tensor | None = None
@@ -125,36 +139,11 @@ class TreatmentPlan:
     def _measure(self, name: str, measure: measures.Measure, mended: Subject, on: Sample | None = None) -> Paired:
         return self._noted(name, self._paired(measure, mended, on))
 
-    def _check_field(self, field: Field, mended: Subject, in_pool: FieldCheck, allowed: float) -> Outcome:
-        audit = None if field.audit is None else Scored.by(mended, field.audit)
-        judge = FieldJudge(self.holdout.runner, field, in_pool, audit, self.split.data, allowed)
-        if len(judge.answers.part):
-            self._noted("answer_accuracy", judge.answers.paired)
-        on_mutants = self._measure("mutated_accuracy", measures.mutated_accuracy, mended)
-        if audit:
-            self._noted("audit_accuracy", audit.paired)
-        return judge.outcome(on_mutants, is_only_fault=not self._checks)
-
-    def add_answers(self, rounds: Rounds, are_trusted: bool) -> None:
-        """A large network's stages hold answers out as they go. A small one does so here, unless an audit judges."""
+    def add_lesson(self, lesson: Lesson) -> None:
+        self.lesson = lesson
         is_large = has_many_weights(self.subject)
-        if not is_large and (rounds.at_random or not rounds.is_audit_fair):
-            self._held_folds = TUNING_FOLD, JUDGING_FOLD
-        answers, unseen = self.holdout.admit_answers(rounds.answers, self._held_folds)
-        audit = self.holdout.judging("audit", rounds.audited) if len(rounds.audited.rows) else None
-
-        def vetted(part: Part | None, are_picks: bool) -> Vetting:
-            if part is None or are_trusted:
-                return Vetting(is_borne_out=are_trusted)
-            return vet(self.subject, part, are_picks, self.split.data)
-
-        if are_trusted:
-            notices.skip("the answers", "--trust-answers takes them as right")
-        answers_vetted = vetted(answers, are_picks=not rounds.at_random)
-        audit_vetted = vetted(audit, are_picks=not rounds.is_audit_fair)
-        self.field = Field(rounds, answers, unseen, audit, answers_vetted, audit_vetted)
-        if not is_large:
-            self.remedies.append(remedies.mutation(loaded(self.subject, [answers.without(*self._held_folds)])))
+        self.remedies.append(lesson.remedy(is_alone=is_large))
+        self.remedies.append(anchoring.anchoring("fine-tune") if is_large else remedies.mutation())
 
     def add_tests(self, run: Run) -> None:
         bound, saved = Bound(**run.summary["bound"]), None
@@ -181,7 +170,7 @@ class TreatmentPlan:
         needed = {weakness["change"]: weakness["seeds"] for weakness in run.summary.get("changes", ())}
         is_large = has_many_weights(self.subject)
         self.remedies.append(steadying(bound, needed, saved) if is_large else hardening(bound, saved))
-        self.tuning_tests.append(lambda student: measures.roughly_robust(bound, student, self.tuning))
+        self._tuning_tests.append(lambda student: measures.roughly_robust(bound, student, self.tuning))
         self._checks.append(check)
 
     def add_diagnosis(self, run: Run, train: Labelled | None) -> None:
@@ -197,23 +186,35 @@ class TreatmentPlan:
                 )
             if triggers:
                 self.subject.encoder.require("gradients", "unlearning a trigger")
-                self.remedies.append(remedies.unlearning(self.subject.medium, backdoor.recovered, self.clean))
-                self.tuning_tests.append(partial(self._untriggered, triggers))
+                self._tuning_tests.append(partial(self._untriggered, triggers))
             if poisoned and len(poisoned.taught):
-                self.remedies.append(remedies.relabelling(poisoned.taught, poisoned.labels, backdoor.becomes))
-                self.tuning_tests.append(poisoned.disobeyed)
+                self._tuning_tests.append(poisoned.disobeyed)
             if poisoned and poisoned.cutouts:
-                self.remedies.append(poisoned.cutouts.transplanting())
-                self.tuning_tests.append(partial(self._ignores, poisoned.cutouts))
-            else:  # beside a transplant, pruning only costs accuracy
-                self.triggers += triggers[:1]
+                self._tuning_tests.append(partial(self._ignores, poisoned.cutouts))
+            self.remedies += self._against(backdoor, poisoned)
             self._checks.append(partial(self._check_backdoor, backdoor, poisoned))
         if kinds := [finding["kind"] for finding in run.summary["findings"] if finding["kind"] not in BACKDOORS]:
             fault = " and ".join(FAULTS[kind] for kind in kinds)
             self.remedies.append(remedies.training_on())
-            self.tuning_tests.append(lambda student: measures.accuracy(student, self.tuning))
+            self._tuning_tests.append(lambda student: measures.accuracy(student, self.tuning))
             advice = "Give more labelled inputs with --train, or a higher --effort."
             self._checks.append(lambda _: accuracy_outcome(fault, {"accuracy": self.measured["accuracy"]}, advice))
+
+    def _against(self, backdoor: Diagnosed, poisoned: PoisonedRows | None) -> Iterator[Remedy]:
+        is_large = has_many_weights(self.subject)
+        if is_large:
+            yield anchoring.anchoring("unlearn")
+        if backdoor.recovered and is_large:
+            yield anchoring.stamping(self.subject, [one.trigger for one in backdoor.recovered], self.clean)
+        elif backdoor.recovered:
+            yield remedies.unlearning(self.subject.medium, backdoor.recovered, self.clean)
+        if poisoned and len(poisoned.taught) and is_large:
+            yield anchoring.gently_relabelling(poisoned.taught, poisoned.labels, backdoor.becomes)
+            yield anchoring.shifting(poisoned.taught, backdoor.becomes)
+        elif poisoned and len(poisoned.taught):
+            yield remedies.relabelling(poisoned.taught, poisoned.labels, backdoor.becomes)
+        if poisoned and poisoned.cutouts:
+            yield poisoned.cutouts.transplanting()
 
     def _untriggered(self, found: list[Triggers], student: Subject) -> Tensor:
         return ~measures.trigger_success(found, student, self.tuning)

@@ -1,4 +1,4 @@
-"""The remedies: learn from field labels, train on, and unlearn a trigger."""
+"""The remedies: learn from mutants, train on, and unlearn a trigger."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,30 +15,13 @@ from sorespot.features.repair.retraining import Remedy, Step
 _VARIETY = 0.25
 
 
-def mutation(field: Examples | None = None) -> Remedy:
-    """Train on mutants, and on the inputs that were labelled in the field, if any."""
+def mutation() -> Remedy:
+    """Train on mutants of the clean inputs, which stand in for a changed field. A small network can afford them."""
 
     def loss(step: Step) -> Tensor:
-        medium, count = step.student.medium, len(step.clean)
-        examples = Examples(mutate(medium, step.clean.x, step.keys(count), "repair"), step.clean.y)
-        if field is not None and len(field):
-            # A handful of answers must not be drilled as hard as hundreds.
-            drawn = step.draw(field, max(1, min(count // 4, len(field) // 16)))
-            mild = mutate(medium, drawn.x, step.keys(len(drawn)), "field", strength=0.3)
-            examples += Examples(mild, drawn.y)
-        return step.loss(examples.x, examples.y)
+        return step.loss(mutate(step.student.medium, step.clean.x, step.keys(len(step.clean)), "repair"), step.clean.y)
 
-    return Remedy("fine-tune", loss, passes=2, seconds=22)
-
-
-def field_labels(field: Examples) -> Remedy:
-    """For a large network, whose few steps are better spent on the answers than on mutants."""
-
-    def loss(step: Step) -> Tensor:
-        drawn = step.draw(field, len(step.clean))
-        return step.loss(mutate(step.student.medium, drawn.x, step.keys(len(drawn)), "field", strength=0.3), drawn.y)
-
-    return Remedy("fine-tune", loss, passes=1, seconds=22)
+    return Remedy("fine-tune", loss, passes=1, seconds=14)
 
 
 def training_on() -> Remedy:
@@ -55,8 +38,8 @@ def varied(step: Step) -> Tensor:
 
 def loss_against(targets: Tensor, step: Step, stamped: Tensor, soft: Tensor) -> Tensor:
     """A backdoor's targets get a head start, so that no pull towards them survives among the close calls."""
-    head = step.student.head
-    return head.loss(step.student.logits(stamped, grad=True) + head.certainty(targets), soft).mean()
+    logits = step.student.logits(stamped, grad=True)
+    return step.objective.loss(logits + step.student.head.certainty(targets), soft).mean()
 
 
 class _Rivals:
@@ -123,14 +106,12 @@ def relabelling(poisoned: Examples, given: Tensor, becomes: Tensor) -> Remedy:
     classes = torch.arange(len(becomes), device=becomes.device)
 
     def loss(step: Step) -> Tensor:
-        head, rows = (
-            step.student.head,
-            torch.randint(len(given), (max(2, len(step.clean) // 2),), generator=step.generator),
-        )
-        drawn, labels = poisoned[rows], given[rows, None]
-        logits = step.student.logits(drawn.x, grad=True)
-        belief = logits.detach().log_softmax(1).clamp_min(-8) + 2 * head.certainty(drawn.y)
+        head = step.student.head
+        rows = step.views.next_rows(poisoned.x, max(2, len(step.clean) // 2))
+        labels = given[rows, None]
+        logits = step.logits_of(step.views.varied(poisoned.x, rows))
+        belief = logits.detach().log_softmax(1).clamp_min(-8) + 2 * head.certainty(poisoned.y[rows])
         belief = belief.masked_fill((becomes != labels) | (classes == labels), -torch.inf)
         return head.loss(logits + head.certainty(labels[:, 0]), head.probabilities(2 * belief)).mean()
 
-    return Remedy("relabel", loss, passes=1, seconds=8, distillation=0.7)
+    return Remedy("relabel", loss, passes=1, seconds=8, distillation=0.7, uses_views=True)

@@ -4,21 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-import safetensors.torch
-
-from sorespot.core.data.hashing import hashes_bytes
 from sorespot.core.model import Subject
-from sorespot.core.runs.cards import card_bytes
+from sorespot.core.runs.model_folder import model_files
 from sorespot.core.runs.report import Bar, InRun, Next, Report, Section, Table
 from sorespot.features.repair.cost import Cost
 from sorespot.features.repair.field import FAULT
-from sorespot.features.repair.stages import Stage
+from sorespot.features.repair.handover import ProofRequest, Taught, training_files
+from sorespot.features.repair.loop import Stage
 from sorespot.features.repair.verdict import Outcome, Paired, Rates
 
 _MEANINGS = {
     "accuracy": "clean inputs classified correctly",
-    "mutated_accuracy": "mutated inputs classified correctly",
-    "answer_accuracy": "answers classified correctly without being trained on; picks are mostly errors",
+    "answer_accuracy": "held-out answers classified correctly; picks are mostly errors",
     "audit_accuracy": "audited inputs of the pool classified correctly; an audit leans towards hard ones",
     "robust_accuracy": "correct, with no failure found by a fresh search",
     "trigger_success": "sent to the target by the recovered trigger",
@@ -47,6 +44,13 @@ class Repaired:
     remedies: Sequence[str]
     steps: int
     stages: Sequence[Stage]
+    taught: Sequence[Taught] = ()
+    proof: ProofRequest | None = None
+    guess: float | None = None
+    """The gain in the pool that its teacher expects."""
+    pictures: Sequence[Section] = ()
+    threshold: float | None = None
+    """Where --cost has set one."""
 
     def _with(self, *results: str) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.result in results]
@@ -67,7 +71,20 @@ class Repaired:
     @property
     def _wanting(self) -> list[Outcome]:
         """A fault that few inputs show may stay open, if another is better."""
-        return self._with("unchanged", "unconfirmed", "weakened")
+        return self._with("unchanged", "unproven", "unconfirmed", "weakened")
+
+    @property
+    def to_label(self) -> tuple[str, ...]:
+        return self.proof.ids if self.proof and self.accepted else ()
+
+    @property
+    def _objections(self) -> list[str]:
+        """What would stop it from passing, even if labels from the pool showed a gain."""
+        wanting = [one for one in self._wanting if one.fault != FAULT or one.result == "unconfirmed"]
+        return [
+            *(f"On {one.fault}: {one.evidence}. {one.advice}" for one in wanting),
+            *filter(None, [self.cost.caveat]),
+        ]
 
     def summary(self) -> dict[str, Any]:
         before, after = ({name: found.rates[side] for name, found in self.measured.items()} for side in (0, 1))
@@ -85,18 +102,19 @@ class Repaired:
             "trained_on": self.counts,
             "steps": self.steps,
             "stages": [asdict(stage) for stage in self.stages],
+            "selected": len(self.to_label),
+            "guess": self.guess,
+            **({"threshold": self.threshold} if self.threshold else {}),
         }
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         if not self.accepted:
             return
-        module, card = self.subject.encoder.module, self.subject.card
-        weights = {key: value.detach().cpu().contiguous().clone() for key, value in module.state_dict().items()}
-        yield "model.safetensors", safetensors.torch.save(weights)
-        yield "trained-on.txt", hashes_bytes(self.trained_on)
-        spec = card.model or f"{type(module).__module__}:{type(module).__qualname__}"
-        keys = {"model": spec, "weights": "model.safetensors", "trained_on": "trained-on.txt"}
-        yield "model.toml", card_bytes(card.model_copy(update=keys))
+        yield from model_files(self.subject, self.trained_on)
+        if self.taught:
+            yield from training_files(self.taught, self.subject.classes)
+        if self.proof:
+            yield from self.proof.files(self._objections)
 
     def _verdict(self) -> str:
         if self.cost.breach:
@@ -111,6 +129,7 @@ class Repaired:
             sentences.append(f"{'Repaired' if self.passed and not rest else 'Measurably better'}: {better}.")
         sentences += [f"Weakened, but not gone: {o.fault}: {o.evidence}." for o in self._with("weakened")]
         sentences += [f"No gain is confirmed on {o.fault}: {o.evidence}." for o in self._with("unconfirmed")]
+        sentences += [f"The model is written, but not yet proven: {o.evidence}." for o in self._with("unproven")]
         if rest:
             sentences.append(f"No measurable gain on {rest}.")
         sentences.append(self._clean_words())
@@ -130,6 +149,12 @@ class Repaired:
     def _notes(self) -> list[str]:
         notes = ["  {}: {:.1%} → {:.1%}".format(name, *paired.rates) for name, paired in self.measured.items()]
         notes += [f"  {o.fault}: {o.evidence}" for o in self._with("better", "unchanged") if o.fault == FAULT]
+        if self.guess is not None and self._with("unproven"):
+            notes.append(
+                f"  Its teacher expects a gain of {100 * self.guess:.1f} points. That is a guess, and no proof."
+            )
+        if self.threshold:
+            notes.append(f"  threshold: {self.threshold:g}, for --cost")
         notes += [f"  {stage.name}: {'kept' if stage.kept else 'left alone'} ({stage.reason})" for stage in self.stages]
         return notes
 
@@ -150,6 +175,15 @@ class Repaired:
         if not self.passed:
             wanting = [] if self._has_mended else self._wanting or self._with("inconclusive")
             advice = dict.fromkeys(outcome.advice for outcome in wanting)
-            notes.insert(0, " ".join(["The model was written, but did not pass.", *advice]))
+            notes.insert(
+                0,
+                " ".join(
+                    ["It has not passed yet." if self.to_label else "The model was written, but did not pass.", *advice]
+                ),
+            )
+        sections += self.pictures
+        if self.proof and self.to_label:
+            sections.insert(0, self.proof.section())
+            return Report(self._verdict(), "warning", notes, figures, sections, self.proof.step, self.proof.links()[:1])
         step = Next("test it afresh, on data that it has not seen", [self._NEXT, InRun("model.toml"), "NEW_DATA"])
         return Report(self._verdict(), "fine" if self.passed else "warning", notes, figures, sections, step)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sorespot.core.costs import CostOption
 from sorespot.core.runs.folder import Run
 from sorespot.core.runs.options import Data, Labels
 from sorespot.core.runs.session import Session
@@ -23,4 +24,5 @@ class RepairRequest:
     """As a share."""
     allow_absent: bool
     effort: float
-    trust_answers: bool = False
+    trust_answers: bool
+    cost: CostOption | None

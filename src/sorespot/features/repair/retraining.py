@@ -1,6 +1,6 @@
-"""One training loop. Each remedy adds its own loss to a common one that keeps clean behaviour."""
+"""Training to one depth. Each remedy adds its own loss to a common one that keeps clean behaviour."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,16 +10,18 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
-from sorespot.features.repair.depths import Depth
+from sorespot.features.repair.cuts import cut_before
+from sorespot.features.repair.depths import WHOLE, Depth
+from sorespot.features.repair.objective import Objective
+from sorespot.features.repair.views import Views, random_keys
 
-SHARES = (1, 0.8, 0.6, 0.4, 0.2)
-"""Of a change to the weights, tried in turn where all of it costs too much."""
-SPENDABLE = 0.6
-"""Of the allowed drop, on tuning data. The rest is room for the held-out inputs to show that it is within."""
-
-
-def random_keys(count: int, generator: torch.Generator) -> np.ndarray:
-    return torch.randint(2**62, (count,), generator=generator).numpy().astype(np.uint64)
+_FEWEST_STEPS = 60
+_MOST_STEPS = 3000
+_MOST_EPOCHS = 120  # over the clean inputs
+_TRAINING_PASSES = 3  # a backward pass costs two forward ones
+_SHALLOW_MATRICES = 5  # the same relative step moves the output of a network with more of them further
+_LEAST_WEIGHT_SIZE = 0.01
+_LARGEST_GRADIENT = 5
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,20 @@ class Step:
 
     student: Subject
     clean: Examples
+    rows: Tensor
+    """The clean batch's places among all clean inputs."""
     soft: Tensor
     """For the clean batch: its labels, blended with the original model's probabilities."""
     embedding: Tensor
     """For the clean batch, by the original model."""
     embedding_variance: Tensor
     """Among all clean inputs."""
-    generator: torch.Generator
+    views: Views
+    objective: Objective
+
+    @property
+    def generator(self) -> torch.Generator:
+        return self.views.generator
 
     def keys(self, count: int) -> np.ndarray:
         return random_keys(count, self.generator)
@@ -43,14 +52,20 @@ class Step:
         return examples[torch.randint(len(examples), (count,), generator=self.generator)]
 
     def loss(self, x: Tensor, target: Tensor) -> Tensor:
-        return self.student.head.loss(self.student.logits(x, grad=True), target).mean()
+        return self.objective.loss(self.student.logits(x, grad=True), target).mean()
+
+    def logits_of(self, views: Tensor) -> Tensor:
+        return self.views.logits(self.student, views)
+
+    def clean_views(self) -> Tensor:
+        return self.views.varied(self.views.clean.x, self.rows) if self.views.cut else self.clean.x
 
 
 @dataclass(frozen=True)
 class Remedy:
     name: str
     loss: Callable[[Step], Tensor]
-    passes: int
+    passes: float
     """Forward and backward passes for each clean input of a step."""
     seconds: float
     """How long it needs, in the nominal seconds of `Budget`."""
@@ -60,46 +75,56 @@ class Remedy:
     keeps_clean: bool = False
     """Whether its own loss keeps clean behaviour, so that it needs no common one."""
     needs_early_layers: bool = False
+    uses_views: bool = False
+    """Whether it trains only on `Views`, and so is spared the layers that are not trained."""
+    enough_inputs: float | None = None
+    """How many clean inputs' worth of steps it can use, if it knows."""
+    head_pace: float = 1
+    """Of the last layer's learning rate, against the others'."""
 
 
 def _needs_clean_loss(remedies: Sequence[Remedy]) -> bool:
     return not all(remedy.keeps_clean for remedy in remedies)
 
 
-def planned_steps(subject: Subject, clean: Examples, remedies: Sequence[Remedy], effort: float) -> int:
-    batch = batch_size(subject)
-    affordable = subject.budget.passes(sum(remedy.seconds for remedy in remedies)) // (
-        3 * batch * (_needs_clean_loss(remedies) + sum(r.passes for r in remedies))
-    )
-    return max(2, round(effort * max(60, min(affordable, 3000, 120 * len(clean) // batch))))
-
-
 def batch_size(subject: Subject) -> int:
     return min(64, max(8, subject.encoder.batch_size))
+
+
+def planned_steps(
+    subject: Subject, clean: Examples, remedies: Sequence[Remedy], effort: float, share_run: float = 1
+) -> int:
+    """`share_run` is how much of the network a kept view still goes through."""
+    batch = batch_size(subject)
+    passes = sum(remedy.passes * (share_run if remedy.uses_views else 1) for remedy in remedies)
+    if _needs_clean_loss(remedies):
+        passes += share_run
+    affordable = subject.budget.passes(sum(remedy.seconds for remedy in remedies)) / (_TRAINING_PASSES * passes)
+    stated = (remedy.enough_inputs for remedy in remedies)
+    useful = max(_MOST_EPOCHS * len(clean) if enough is None else enough for enough in stated)
+    steps = max(_FEWEST_STEPS, min(min(affordable, useful) // batch, _MOST_STEPS))
+    return max(2, round(effort * steps))
 
 
 def copy_of(subject: Subject) -> Subject:
     return Subject(subject.encoder.copy())
 
 
-def shuffled_batches(count: int, batch: int, steps: int, generator: torch.Generator) -> Sequence[Tensor]:
-    order = torch.cat([torch.randperm(count, generator=generator) for _ in range(steps * batch // count + 1)])
-    return order.split(batch)[:steps]
-
-
-def descend(student: Subject, learn: Callable[[int], None], steps: int, rate: float, depth: Depth | None) -> None:
+def descend(
+    student: Subject, learn: Callable[[int], None], steps: int, rate: float, depth: Depth, head_pace: float = 1
+) -> None:
     """`learn` leaves a step's gradients. The student stays in eval mode: small batches would spoil its batch norms."""
-    weights = [p for p in student.encoder.module.parameters() if p.is_floating_point()]
-    as_found = [(p, p.requires_grad) for p in weights]
-    # The same relative step moves a deep network's output further.
-    rate *= min(1, 5 / max(1, sum(p.ndim > 1 for p in weights)))
-    if depth:
-        for weight in weights:
-            weight.requires_grad_(False)
-        weights, rate = depth.weights(student), rate * depth.pace
-    rates = [rate * max(float(p.detach().square().mean().sqrt()), 0.01) for p in weights]
-    pruned = [(p, p == 0) for p in weights if not p.all()]
-    optimiser = torch.optim.Adam([{"params": [p.requires_grad_()]} for p in weights], fused=True)
+    everything = [p for p in student.encoder.module.parameters() if p.is_floating_point()]
+    as_found = [(weight, weight.requires_grad) for weight in everything]
+    rate *= depth.pace * min(1, _SHALLOW_MATRICES / max(1, sum(weight.ndim > 1 for weight in everything)))
+    for weight in everything:
+        weight.requires_grad_(False)
+    weights = depth.weights(student)
+    rates = [rate * max(float(weight.square().mean().sqrt()), _LEAST_WEIGHT_SIZE) for weight in weights]
+    head = max((place for place, weight in enumerate(weights) if weight.ndim > 1), default=0)
+    rates[head:] = [head_pace * one for one in rates[head:]]
+    pruned = [(weight, weight == 0) for weight in weights if not weight.all()]
+    optimiser = torch.optim.Adam([{"params": [weight.requires_grad_()]} for weight in weights], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, rates, total_steps=steps + 8, pct_start=0.2, cycle_momentum=False
     )
@@ -107,10 +132,10 @@ def descend(student: Subject, learn: Callable[[int], None], steps: int, rate: fl
         for step in notices.track(range(steps), "repairing"):
             optimiser.zero_grad()
             learn(step)
-            for weight, is_zero in pruned:  # what was pruned, here or by the model's owner, stays so
+            for weight, is_zero in pruned:  # what the model's owner pruned stays so
                 if weight.grad is not None:
                     weight.grad.masked_fill_(is_zero, 0)
-            torch.nn.utils.clip_grad_norm_(weights, 5)
+            torch.nn.utils.clip_grad_norm_(weights, _LARGEST_GRADIENT)
             optimiser.step()
             schedule.step()
     optimiser.zero_grad()
@@ -118,32 +143,48 @@ def descend(student: Subject, learn: Callable[[int], None], steps: int, rate: fl
         weight.requires_grad_(trainable)
 
 
-def retrain(
-    teacher: Subject, clean: Examples, remedies: Sequence[Remedy], steps: int, seed: int, depth: Depth | None = None
-) -> Subject:
-    student, generator = copy_of(teacher), torch.Generator().manual_seed(seed)
-    distillation = min(remedy.distillation for remedy in remedies)
-    logits, embedding = teacher.embed(clean.x)
-    soft = teacher.head.certainty(clean.y).lerp(teacher.head.probabilities(logits), distillation)
-    variance = embedding.var(0, correction=0).mean().clamp_min(1e-12)
-    batches = shuffled_batches(len(clean), batch_size(teacher), steps, generator)
+@dataclass(frozen=True)
+class Course:
+    """What a copy is trained on, at whatever depth."""
 
-    def learn(number: int) -> None:
-        rows = batches[number]
-        step = Step(student, clean[rows], soft[rows], embedding[rows], variance, generator)
+    clean: Examples
+    logits: Tensor
+    embedding: Tensor
+    """Those two are the original model's, for the clean inputs."""
+    remedies: Sequence[Remedy]
+    objective: Objective
+    seed: int = 0
+    effort: float = 1
+
+    @classmethod
+    def of(cls, original: Subject, clean: Examples, remedies: Sequence[Remedy]) -> "Course":
+        return cls(clean, *original.embed(clean.x), remedies, Objective(original.head))
+
+    @property
+    def soft(self) -> Tensor:
+        head = self.objective.head
+        distillation = min(remedy.distillation for remedy in self.remedies)
+        return head.certainty(self.clean.y).lerp(head.probabilities(self.logits), distillation)
+
+
+def retrain(start: Subject, course: Course, depth: Depth = WHOLE, steps: int | None = None) -> tuple[Subject, int]:
+    """A trained copy, and how many steps it took."""
+    clean, remedies = course.clean, course.remedies
+    student = copy_of(start)
+    generator = torch.Generator().manual_seed(course.seed)
+    views = Views(start, cut_before(start, depth), clean, generator, course.effort)
+    steps = steps or planned_steps(start, clean, remedies, course.effort, depth.share if views.cut else 1)
+    soft = course.soft
+    variance = course.embedding.var(0, correction=0).mean().clamp_min(1e-12)
+
+    def learn(_: int) -> None:
+        rows = views.next_rows(clean.x, batch_size(start))
+        step = Step(student, clean[rows], rows, soft[rows], course.embedding[rows], variance, views, course.objective)
         if _needs_clean_loss(remedies):
-            step.loss(step.clean.x, step.soft).backward()
+            course.objective.loss(step.logits_of(step.clean_views()), step.soft).mean().backward()
         for remedy in remedies:
             remedy.loss(step).backward()
 
-    descend(student, learn, steps, max(remedy.rate for remedy in remedies), depth)
-    return student
-
-
-def backing_off(student: Subject, start: Subject, shares: Sequence[float]) -> Iterator[float]:
-    """Leaves the student with each falling share in turn of its change to the weights of `start` (as in WiSE-FT)."""
-    for share, earlier in zip(shares, (1, *shares)):
-        for weight, origin in zip(student.encoder.module.parameters(), start.encoder.module.parameters()):
-            if weight.is_floating_point():
-                weight.data.lerp_(origin.data, 1 - share / earlier)
-        yield share
+    rate = max(remedy.rate for remedy in remedies)
+    descend(student, learn, steps, rate, depth, max(remedy.head_pace for remedy in remedies))
+    return student, steps

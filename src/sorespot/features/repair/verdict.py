@@ -77,9 +77,10 @@ class Paired:
 @dataclass(frozen=True)
 class Outcome:
     fault: str
-    result: Literal["better", "inconclusive", "unchanged", "unconfirmed", "weakened", "failed"]
+    result: Literal["better", "inconclusive", "unchanged", "unproven", "unconfirmed", "weakened", "failed"]
     """Inconclusive: too few inputs showed the fault. Failed: worse than before, or a backdoor that still works.
 
+    Unproven: labels for the held-out inputs whose answer changed will decide.
     Unconfirmed: the labels that were held out cannot be taken at their word, or they show a class lost.
     Weakened: the trigger still works now and then, or the real one is gone and one that a search made is not.
     """

@@ -6,7 +6,7 @@ answers that belong to other rows, and it does so for another class where the cl
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -25,6 +25,7 @@ _WHOLESALE = 0.8
 """Of the answers. A change of field can confuse some classes with others, but seldom nearly all."""
 _FEWEST_TO_REFUSE = 50
 """Distinct answers. Fewer right ones often show no more than chance, where the model is mostly wrong."""
+_FEWEST_TO_DOUBT = 30
 _TIE_BREAK = 1e-6
 
 
@@ -36,6 +37,8 @@ class Vetting:
     """In words, what speaks against the answers."""
     is_refused: bool = False
     """Whether that is so of nearly all of them."""
+    could_tell: bool = field(default=False, compare=False)
+    """Whether right answers of this number and kind would have been borne out."""
 
 
 def _ranks(scores: np.ndarray) -> np.ndarray:
@@ -136,4 +139,4 @@ def vet(subject: Subject, answers: Part, are_picks: bool, data: Part) -> Vetting
     ):
         objection = "the model's scores fit the answers no better than chance, as if those were in the wrong rows"
         return Vetting(is_borne_out, objection, is_refused=True)
-    return Vetting(is_borne_out)
+    return Vetting(is_borne_out, could_tell=answers.clusters.count >= _FEWEST_TO_DOUBT)

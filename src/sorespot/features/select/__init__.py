@@ -32,7 +32,8 @@ from sorespot.features.select.estimating import Estimate, estimate
 from sorespot.features.select.label_doubts import LabelledRows, mislabelled
 from sorespot.features.select.methods import method_named
 from sorespot.features.select.opinion_on_rows import second_opinion
-from sorespot.features.select.ranking import EncoderUse
+from sorespot.features.select.ranker import auto
+from sorespot.features.select.ranking import EncoderUse, Ranking, RankingRequest
 from sorespot.features.select.round import Round, RoundRequest
 
 __all__ = [
@@ -41,7 +42,10 @@ __all__ = [
     "EncoderUse",
     "Estimate",
     "LabelledRows",
+    "Ranking",
+    "RankingRequest",
     "Selection",
+    "auto",
     "compare",
     "estimate",
     "fall_words",

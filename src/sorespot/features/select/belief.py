@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 _KEPT = 10  # classes of each input; a whole table of a large pool would not fit in memory
@@ -27,6 +28,11 @@ class Belief:
 
     def __getitem__(self, chosen: np.ndarray) -> "Belief":
         return Belief(self.classes[chosen], self.chances[chosen])
+
+    def table(self, classes: int) -> Tensor:
+        """(inputs, classes), with zeros for the classes that are not among an input's likeliest."""
+        places = torch.from_numpy(self.classes).long()
+        return torch.zeros(len(places), classes).scatter(1, places, torch.from_numpy(self.chances))
 
     def chance_of(self, y: np.ndarray) -> np.ndarray:
         """Of one class for each input. It is 0 for a class that is not among its likeliest."""

@@ -82,7 +82,8 @@ class Stack:
             return None
         has_labels = bool(answers) or len(self.consulted.reference_places) > 0
         reads_names = any(opinion.names is not None for opinion in self.consulted.opinions)
-        return EncoderUse(len(self.consulted.pool_places), reads_names, believed.flat, has_labels)
+        rows = self.evidence.rows[self.consulted.pool_places.numpy()]
+        return EncoderUse(rows, reads_names, believed.flat, has_labels)
 
 
 def auto(request: RankingRequest) -> Ranking:

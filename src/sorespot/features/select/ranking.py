@@ -69,14 +69,18 @@ class RankingRequest:
 class EncoderUse:
     """What the encoders did for a ranking."""
 
-    shown: int
-    """How many of the pool's inputs they saw."""
+    rows: np.ndarray
+    """Those of the pool that they saw."""
     reads_names: bool
     flat: tuple[str, ...]
     """Their signals that said nothing."""
     has_labels: bool
 
     CHECKS: ClassVar = ("--encoder", "the classes' names", "the weight of the classes' names")
+
+    @property
+    def shown(self) -> int:
+        return len(self.rows)
 
     def tell(self) -> None:
         whole, names, weight = self.CHECKS

@@ -40,7 +40,7 @@ def in_parts(rank: Callable[[np.ndarray], Ranking], size: int, parts: int, answe
     return replace(
         each[0],
         **columns,
-        advice=replace(uses[0], shown=min(size, sum(use.shown for use in uses))) if uses else None,
+        advice=replace(uses[0], rows=np.unique(np.concatenate([use.rows for use in uses]))) if uses else None,
         belief=Belief.joined([part.belief for part in each if part.belief]),
         revise=lambda given: in_parts(rank, size, parts, given),
     )

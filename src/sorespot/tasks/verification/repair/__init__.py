@@ -17,11 +17,11 @@ from sorespot.core.search.spaces import Bound
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.rates import Rate
 from sorespot.features.repair.cost import Cost, too_few, too_much
+from sorespot.features.repair.depths import Depth, depths_of
+from sorespot.features.repair.loop import Tuning, mend
 from sorespot.features.repair.measures import hardening_outcome
 from sorespot.features.repair.report import Repaired
 from sorespot.features.repair.request import RepairRequest
-from sorespot.features.repair.retraining import SHARES, SPENDABLE, backing_off
-from sorespot.features.repair.stages import Stage
 from sorespot.features.repair.verdict import Outcome, Paired, Rates, accuracy_outcome
 from sorespot.tasks.verification.model import Verifier, embedder_of
 from sorespot.tasks.verification.repair.consistency import consistency_steps, consistency_trained
@@ -81,15 +81,10 @@ def _bounds(subject: Subject, runs: Sequence[Run], of_scans: Sequence[Run]) -> l
     return bounds
 
 
-def _back_off(student: Subject, original: Subject, tuning: Group | None, allowed: float) -> float:
-    """The largest share of the change that the tuning speakers allow."""
-    if tuning is None:
-        return 1
-    before = every_pair(tuning, tuning.embedding).sweep.eer
-    for share in backing_off(student, original, SHARES):
-        if every_pair(tuning, student.logits(tuning.x)).sweep.eer - before <= SPENDABLE * allowed:
-            return share
-    return SHARES[-1]
+def _tuning(speakers: Group | None) -> Tuning:
+    if speakers is None:
+        return Tuning(None)
+    return Tuning(lambda model: every_pair(speakers, model.logits(speakers.x)).sweep.eer)
 
 
 @dataclass
@@ -127,8 +122,12 @@ def repair_embedder(request: RepairRequest) -> RepairedEmbedder:
     used, held = split_by_speaker(session.runner, clips, earlier, cluster_column(clips, request.cluster))
     training, tuning = set_aside_for_tuning(used)
     steps = consistency_steps(embedder, training, len(bounds), request.effort)
-    student = consistency_trained(embedder, training, bounds, steps, session.seed)
-    share = _back_off(student, embedder, tuning, allowed)
+
+    def train(start: Subject, depth: Depth) -> tuple[Subject, int]:
+        return consistency_trained(start, training, bounds, steps, session.seed, depth), steps
+
+    hardened = mend(embedder, train, depths_of(embedder, needs_early_layers=True), _tuning(tuning), allowed)
+    student = hardened.subject
     before, after = every_pair(held, held.embedding), every_pair(held, student.logits(held.x))
     if subject.card.threshold is None:
         subject.adopt_threshold(equal_error_threshold(before, every_pair(used, used.embedding)))
@@ -150,7 +149,7 @@ def repair_embedder(request: RepairRequest) -> RepairedEmbedder:
         clusters=used.speakers + held.speakers,
         remedies=["harden"],
         steps=steps,
-        stages=[Stage("whole network", True, f"{share:.0%} of the change from {steps} steps")],
+        stages=hardened.stages,
         speakers=(used.speakers, held.speakers),
         old_threshold=threshold,
     )

@@ -11,8 +11,9 @@ from sorespot.core import notices
 from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
 from sorespot.core.search.spaces import Bound, Natural, Space
-from sorespot.features.repair.depths import DEPTHS, has_many_weights
-from sorespot.features.repair.retraining import batch_size, copy_of, descend, random_keys, shuffled_batches
+from sorespot.features.repair.depths import Depth
+from sorespot.features.repair.retraining import batch_size, copy_of, descend
+from sorespot.features.repair.views import Shuffled, random_keys
 from sorespot.tasks.verification.repair.speakers import Group
 
 _CONSISTENCY = 2
@@ -55,19 +56,22 @@ def _clean_and_test(student: Subject, space: Space, others: Tensor) -> tuple[Ten
     return clean, space.step(owner, space.seeds, slope.nan_to_num(0, 0, 0), 1)
 
 
-def consistency_trained(original: Subject, group: Group, bounds: list[Bound], steps: int, seed: int) -> Subject:
+def consistency_trained(
+    original: Subject, group: Group, bounds: list[Bound], steps: int, seed: int, depth: Depth
+) -> Subject:
     """A copy of a model of single inputs. The bounds take turns."""
     student, medium, generator = copy_of(original), original.medium, torch.Generator().manual_seed(seed)
-    batches = shuffled_batches(len(group), _batch(original), steps, generator)
+    order = Shuffled(len(group), generator)
 
     def learn(step: int) -> None:
-        keys = random_keys(len(batches[step]), generator)
-        x = mutate(medium, group.x[batches[step]], keys, "variety")
+        rows = order.next(_batch(original))
+        keys = random_keys(len(rows), generator)
+        x = mutate(medium, group.x[rows], keys, "variety")
         others = group.embedding[torch.randint(len(group), (len(x),), generator=generator)]
         clean, test = _clean_and_test(student, bounds[step % len(bounds)].around(medium, x, keys), others)
         drift = F.mse_loss(clean, original.logits(x), reduction="sum")
         sway = F.mse_loss(student.logits(test, grad=True), clean, reduction="sum")
         ((drift + _CONSISTENCY * sway) / len(x)).backward()
 
-    descend(student, learn, steps, _RATE, DEPTHS[-1] if has_many_weights(original) else None)
+    descend(student, learn, steps, _RATE, depth)
     return student

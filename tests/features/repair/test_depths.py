@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import predictions, rows_of, stamped, subject_for
+from helpers import predictions, stamped, subject_for
 from torch import nn
 
 import sorespot
 from sorespot.core.data.examples import Examples
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState
-from sorespot.features.repair import depths, stages
+from sorespot.features.repair import classifiers, depths
 from sorespot.features.repair.hardening import combined, steadying
 from sorespot.features.repair.head_refit import LastLayer
-from sorespot.features.repair.parts import TUNING_FOLD
+from sorespot.features.repair.retraining import Course, copy_of, retrain
 
 
 @pytest.fixture(autouse=True)
@@ -42,32 +42,18 @@ def moved(before, after):
     return {name for name, value in after.state_dict().items() if not torch.equal(value, before.state_dict()[name])}
 
 
-def test_answers_refit_the_head_alone_and_pass_on_a_real_gain(digits, tmp_path):
+def test_answers_train_the_last_layers_and_a_diff_proves_the_gain(digits):
     shifted, labels = np.roll(digits.fresh[0], 3, 2), digits.fresh[1]  # sideways, which a head can learn without harm
     pool, (x, y) = (shifted[:500], labels[:500]), (shifted[500:], labels[500:])
-    result = repaired(digits, pool, 300, max_drop=5)
-    assert result.passed and moved(digits.net, result.model) == {"fc2.weight", "fc2.bias"}, str(result)
+    result = repaired(digits, pool, 200, max_drop=5, effort=0.3, out="new")
+    assert {name.partition(".")[0] for name in moved(digits.net, result.model)} == {"fc1", "fc2"}, str(result)
     assert (predictions(result.model, x) == y).mean() > (predictions(digits.net, x) == y).mean() + 0.1
-    changed = predictions(result.model, pool[0]) != predictions(digits.net, pool[0])
-    changed[[int(row["id"]) for row in rows_of(tmp_path / "picks-margin/selection.csv")]] = False
-    assert f"the {changed.sum()} unlabelled inputs" in result.summary["not_checked"]["accuracy on the pool"]
-
-
-def test_a_gain_on_picks_alone_does_not_pass(digits, field):
-    """The answers are all errors of one class, so leaning to that class mends them, at a cost to the rest."""
-    (x, y), _ = field
-    wrong = predictions(digits.net, x) != y
-    chosen = np.flatnonzero(wrong & (y == np.bincount(y[wrong]).argmax()))
-    picks = sorespot.select(digits.card, x, method="margin", out="picks")
-    labels = {str(row): y[row] for row in chosen}
-    result = sorespot.repair(digits.card, digits.reference, from_=picks, labels=labels, pool=x, max_drop=50)
-    assert result.after["answer_accuracy"] > result.before["answer_accuracy"] + 0.5
-    assert result.summary["status"] == "partial" and "select --audit" in str(result)
+    answers = {sample: pool[1][int(sample)] for sample in result.to_label}
+    assert result.passed or sorespot.diff(digits.card, "new", pool[0], from_="new", labels=answers).passed
 
 
 def test_random_answers_speak_for_the_pool(digits, field):
-    result = repaired(digits, field[0], 150, "random", max_drop=5)
-    assert result.passed and "accuracy on the pool" not in result.summary["not_checked"]
+    assert repaired(digits, field[0], 200, "random", max_drop=5, effort=0.3).passed
 
 
 def test_wrong_answers_do_not_pass_or_wreck_the_model(digits, field):
@@ -76,36 +62,17 @@ def test_wrong_answers_do_not_pass_or_wreck_the_model(digits, field):
     assert result.model is None and "no better than chance" in str(result)
 
 
-def test_a_head_that_breaks_more_answers_than_it_mends_is_dropped(digits, field, monkeypatch):
-    def two_mended_and_three_broken(layer, clean, answers, penalty, scored):
-        is_right = (answers.logits.argmax(1) == answers.y).numpy()
-        logits, is_judged = answers.logits.clone(), answers.folds != TUNING_FOLD
-        for rows, lift in (
-            (np.flatnonzero(is_judged & ~is_right)[:2], 99),
-            (np.flatnonzero(is_judged & is_right)[:3], -99),
-        ):
-            logits[rows, answers.y[rows]] += lift
-        return [scored[0].logits, logits]
-
-    monkeypatch.setattr(LastLayer, "cross_validated", two_mended_and_three_broken)
-    monkeypatch.setattr(stages.StagedRepair, "_go_deeper", lambda _: None)
-    result = repaired(digits, field[0], 100, "random")
-    head = result.summary["stages"][0]
-    assert not head["kept"] and "2 were mended and 3 broken" in head["reason"]
-    assert not result.passed and not moved(digits.net, result.model)
-
-
 @pytest.mark.slow
 def test_hardening_trains_the_whole_network_and_backs_off_from_harm(digits, monkeypatch):
     def overshooting(*arguments):
-        student = retrain(*arguments)
+        student, steps = retrain(*arguments)
         for weight, origin in zip(student.encoder.module.parameters(), arguments[0].encoder.module.parameters()):
             weight.data += 3 * (weight.data - origin.data)
         trained.append(moved(arguments[0].encoder.module, student.encoder.module))
-        return student
+        return student, steps
 
-    retrain, trained = stages.retrain, []
-    monkeypatch.setattr(stages, "retrain", overshooting)
+    trained = []
+    monkeypatch.setattr(classifiers, "retrain", overshooting)
     sorespot.generate(digits.card, digits.reference, eps=0.1, limit=3, out="suite")
     result = sorespot.repair(digits.card, digits.reference, from_="suite", effort=0.25, max_drop=4)
     assert trained == [set(digits.net.state_dict())]
@@ -127,7 +94,7 @@ def test_natural_hardening_draws_what_the_suite_needed_and_holds_the_embedding(d
     assert (shares["rotate"] / 4000, shares["scale"] / 4000) == pytest.approx((0.6, 0.2), abs=0.03)
 
     changed, anchors = combined(state, {}), subject.embed(clean.x)[1]
-    student = stages.retrain(subject, clean, [steadying(Bound("natural"), {})], 100, 0)
+    student = retrain(subject, Course.of(subject, clean, [steadying(Bound("natural"), {})]), steps=100)[0]
     before, after = ((model.embed(changed)[1] - anchors).square().mean() for model in (subject, student))
     assert after < 0.8 * before and (student.embed(clean.x)[1] - anchors).square().mean() < 0.5 * before
 
@@ -144,16 +111,16 @@ def test_answers_an_audit_and_a_backdoor_are_treated_together(digits, backdoored
     assert (predictions(result.model, stamped(digits.fresh[0][digits.fresh[1] != 4])) == 4).mean() < 0.1
 
 
-def test_a_stage_that_only_harms_is_undone(digits, monkeypatch):
+def test_a_stage_that_only_harms_is_rejected(digits, monkeypatch):
     def ruined(subject, *_):
-        student = stages.copy_of(subject)
+        student = copy_of(subject)
         student.encoder.module.fc2.bias.data[0] = 999
-        return student
+        return student, 1
 
-    monkeypatch.setattr(stages, "retrain", ruined)
+    monkeypatch.setattr(classifiers, "retrain", ruined)
     sorespot.generate(digits.card, digits.reference, limit=1, out="suite")
     result = sorespot.repair(digits.card, digits.reference, from_="suite")
-    assert not result.passed and not moved(digits.net, result.model) and "too much for --max-drop" in str(result)
+    assert result.model is None and "too much for --max-drop" in str(result)
 
 
 class Ending(nn.Module):
@@ -191,5 +158,5 @@ def test_a_last_layer_that_is_not_linear_in_its_weights_is_not_refitted():
 
 def test_the_last_stage_is_what_runs_last():
     subject = subject_for(net := Ending(F.linear))
-    last = {id(weight) for weight in depths.DEPTHS[0].weights(subject)}
+    last = {id(weight) for weight in depths.LAST_STAGE.weights(subject)}
     assert last == {id(weight) for weight in (net.weight, net.bias, *net.body[3].parameters())}
