@@ -94,7 +94,6 @@ bench-selection:
 	$(call BENCH,across_commands.peers)
 	$(call BENCH,generate.photo_generation)
 	$(call BENCH,generate.mildness)
-	$(call BENCH,repair.photo_repair)
 	$(call BENCH,repair.photo_hardening)
 	$(call BENCH,repair.voice_repair)
 
@@ -102,7 +101,8 @@ bench-faults:
 	$(call BENCH,diagnose.diagnosis)
 	$(call BENCH,diagnose.few_classes) "$(PUBLIC)"
 	$(call BENCH,repair.wrong_answers)
-	$(call BENCH,repair.bar_repair) "$(PUBLIC)/BAR"
+	$(call BENCH,repair.pools) "$(PUBLIC)"
+	$(call BENCH,repair.hard_pools)
 	$(call BENCH,repair.repair) hardening field_labels backdoors roaming hardening_sources
 	$(call BENCH,generate.generation) natural causes paper_claims attacks shapley_in_the_race
 	$(call BENCH,neurons.shapley)

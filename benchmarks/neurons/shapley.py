@@ -11,7 +11,6 @@ from benchmarks.diagnose.diagnosis import DIGITS, named_backdoors, run_of, sprea
 from benchmarks.generate.generation import state_among, state_for
 from benchmarks.support.common import kept, main, publish
 from benchmarks.support.zoo import make, report_group
-from sorespot.core.data.examples import Examples
 from sorespot.core.model.layers import Edit, channel_means, channel_sums
 from sorespot.core.neural import excitable
 from sorespot.core.neural.shapley import Games
@@ -19,7 +18,6 @@ from sorespot.core.search import swarm
 from sorespot.core.search.methods import SEARCHES
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.trigger_files import read_triggers
-from sorespot.features.repair import pruning
 
 SHAPLEY, MOVEMENT, SALIENCY, RANDOM = METHODS = ("Shapley values", "Movement", "Gradient × activation", "Random")
 PASSES = {SHAPLEY: 5, MOVEMENT: 2, SALIENCY: 3, RANDOM: 1}
@@ -86,40 +84,6 @@ def _located(made):
     return undone(subject, layers, _stamped(made, subject, BUDGET), (x[fails], twins[fails], y[fails]))
 
 
-def _moved_rows(neurons, gates, stamped, clean, generator):
-    """How far each row's output moves, as a share of its layer's mean."""
-    outputs, module = [], neurons.subject.encoder.module
-    hooks = [
-        module.get_submodule(n).register_forward_hook(lambda *call: outputs.append(call[2])) for n in neurons.layers
-    ]
-    with neurons.gated(gates):
-        module(torch.cat([stamped.x, clean.x]))
-    for hook in hooks:
-        hook.remove()
-    moves = [channel_means(torch.sub(*values.relu().chunk(2))).mean(0) for values in outputs]
-    return torch.cat([move / move.abs().mean() for move in moves])
-
-
-BLAMES = {
-    SHAPLEY: (pruning.shapley, 48),
-    MOVEMENT: (_moved_rows, 144),
-    SALIENCY: (lambda neurons, gates, stamped, clean, generator: neurons.slopes(gates, stamped + clean), 48),
-    RANDOM: (lambda neurons, gates, stamped, clean, generator: torch.rand(len(gates), generator=generator), 48),
-}
-
-
-@torch.no_grad()
-def _pruned(made):
-    subject, (x, y) = made.subject(), made.moved(most=300)
-    neurons, twins, mended = pruning.Neurons(subject), made.stamp(x), []
-    for blame, count in BLAMES.values():
-        seeds, stamped, own = _stamped(made, subject, count)
-        pairs = Examples(stamped, own), Examples(seeds, own)
-        with neurons.gated(pruning.gates_against(neurons, *pairs, Examples(*made.clean)[-300:], 0.01, 0, blame)):
-            mended.append(float((subject.predict(twins) == y).float().mean()))
-    return mended
-
-
 @torch.no_grad()
 def _explained(shared, name):
     """A group is the failures with one wrong class, so that no method has shaped it."""
@@ -178,7 +142,6 @@ def four_uses(shared):
     groups = [kept(f"shapley_explained-{name}", lambda name=name: _explained(shared, name)) for name in FAILING]
     uses = {
         "Locating a backdoor: triggered inputs put right": over(_located, backdoored),
-        "Pruning it: triggered inputs put right": over(_pruned, backdoored),
         "Explaining a group of failures: failures undone": [group for found in groups for group in found],
         "Guiding a swarm: seeds broken": over(_guided, healthy),
     }

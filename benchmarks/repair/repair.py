@@ -21,7 +21,7 @@ from sorespot.core.search.spaces import Bound
 from sorespot.features.repair import measures, remedies
 from sorespot.features.repair.hardening import hardening as hardening_remedy
 from sorespot.features.repair.hardening import hardest
-from sorespot.features.repair.retraining import retrain
+from sorespot.features.repair.retraining import Course, retrain
 
 RADII = {
     "mnist-lenet5": Bound("linf", 25 / 255),

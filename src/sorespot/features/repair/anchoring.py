@@ -22,8 +22,8 @@ _HEAD_PACE = 5
 _DISTILLATION = 0.3
 _CLEAN_ANCHOR = 10  # the weight of an embedding's move, in units of its variance
 _TRIGGERED_ANCHOR = 4
-_TRIGGERED_WEIGHT = 0.3
-_RELABELLED_WEIGHT = 0.3
+_TRIGGERED_WEIGHT = 0.6
+_RELABELLED_WEIGHT = 0.4
 _MOST_STAMPED = 128
 
 

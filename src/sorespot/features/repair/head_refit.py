@@ -10,7 +10,6 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.model import Subject
 from sorespot.core.neural.probes import principal_axes
-from sorespot.features.repair.loop import CHANCE_ERRORS
 from sorespot.features.repair.objective import Objective
 from sorespot.features.repair.parts import Part
 from sorespot.features.repair.retraining import copy_of
@@ -23,6 +22,7 @@ _CLEAN_WEIGHT = 3
 _WHITENING_FLOOR = 0.3
 """Of the mean variance. Directions that hardly vary are not blown up beyond this."""
 _ITERATIONS = 40
+_CHANCE_ERRORS = 2  # so many must not cost a repair its gain in the pool
 _VERIFIED_ON = 8  # inputs
 
 
@@ -125,7 +125,7 @@ def _penalty(layer: LastLayer, clean: Part, lesson: Lesson, objective: Objective
     """The weakest that clean accuracy allows. Cross-fitting lets every clean input tell, and still be trained on."""
     if objective.weights is not None:  # costs trade errors on purpose
         return _PENALTIES[0]
-    allowed = max(CHANCE_ERRORS, spendable * len(clean))
+    allowed = max(_CHANCE_ERRORS, spendable * len(clean))
     affordable = (one for one in _PENALTIES[:-1] if layer.cross_fitted_fall(clean, lesson, objective, one) <= allowed)
     return next(affordable, _PENALTIES[-1])
 

@@ -32,7 +32,7 @@ _USUAL_CHANGES = 0.04
 """The share of clean inputs that a repair fixes or breaks. It sets how many show a cost to half of --max-drop."""
 _LARGE_SECONDS = 60  # a large network's inputs stay on disk, so time limits them
 _LARGE_MOST_HELD = 500  # only those held out must be in memory
-_FEWEST_TUNING = 50
+FEWEST_TUNING = 50
 """With fewer, a small network's change is kept whole."""
 _TUNING_SHARE = 0.25
 """Of DATA's clusters, where --train is trained on."""
@@ -207,7 +207,7 @@ class HoldoutSplit:
             self._barred |= {seed, hashed.in_format_1.get(seed, seed)}
 
     def _is_worth_tuning_on(self, count: int) -> bool:
-        return count >= _FEWEST_TUNING or has_many_weights(self.runner.subject)
+        return count >= FEWEST_TUNING or has_many_weights(self.runner.subject)
 
     def _within_data(self, hashed: _Hashed, fresh: np.ndarray, allowed: float | None) -> tuple[Part, Part, Part]:
         """To train on, to tune on, and to hold out."""

@@ -13,8 +13,6 @@ SHARES = (1, 0.8, 0.6, 0.4, 0.2)
 """Of a change to the weights, tried in turn where all of it costs too much."""
 SPENDABLE = 0.6
 """Of the allowed drop, on tuning data. The rest is room for the held-out inputs to show that it is within."""
-CHANCE_ERRORS = 2
-"""Among a few dozen tuning inputs, so many must not cost a repair its gain in the pool."""
 _FORGONE = 0.03  # of a repair's gain, for a lower cost
 _ROUNDING = 1e-6
 
@@ -37,8 +35,6 @@ class Tuning:
     """On clean inputs that are not trained on. None where there are too few."""
     mended: Sequence[Callable[[Subject], float]] = ()
     """For each fault, the share of inputs that are free of it."""
-    noise: float = 0
-    """A rise in the error that is put down to chance."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,7 @@ class _Tuner:
     def _cost(self, subject: Subject) -> float:
         if self._tuning.error is None:
             return 0
-        return self._tuning.error(subject) - self._error - self._tuning.noise - _ROUNDING
+        return self._tuning.error(subject) - self._error - _ROUNDING
 
     def mends_less(self, one: _Candidate, than: _Candidate) -> bool:
         forgone = _FORGONE * np.abs(than.scores - self.original.scores)

@@ -27,8 +27,8 @@ from sorespot.features.repair.cutouts import Cutouts
 from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
 from sorespot.features.repair.hardening import hardening, steadying
-from sorespot.features.repair.holdout import HoldoutSplit, Split
-from sorespot.features.repair.loop import CHANCE_ERRORS, Tuning
+from sorespot.features.repair.holdout import FEWEST_TUNING, HoldoutSplit, Split
+from sorespot.features.repair.loop import Tuning
 from sorespot.features.repair.parts import TUNING_FOLD, Sample, are_alike, loaded
 from sorespot.features.repair.poisoned_rows import PoisonedRows
 from sorespot.features.repair.retraining import Remedy
@@ -94,7 +94,9 @@ class TreatmentPlan:
         mended: list[Callable[[Subject], float]] = [partial(_passed, test) for test in self._tuning_tests]
         if self.lesson:
             mended.append(self.lesson.learnt)
-        return Tuning(error, mended, noise=CHANCE_ERRORS * each.max() / len(y) if self.lesson else 0)
+        # One or two errors among a few dozen inputs must not cost a repair its gain in the pool.
+        is_too_coarse = self.lesson is not None and len(y) < FEWEST_TUNING
+        return Tuning(None if is_too_coarse else error, mended)
 
     def gate(self, mended: Subject, allowed: float) -> Gate:
         """That of `diff`, on the held-out part of DATA."""
@@ -142,7 +144,7 @@ class TreatmentPlan:
     def add_lesson(self, lesson: Lesson) -> None:
         self.lesson = lesson
         is_large = has_many_weights(self.subject)
-        self.remedies.append(lesson.remedy(is_alone=is_large))
+        self.remedies.append(lesson.remedy(is_large))
         self.remedies.append(anchoring.anchoring("fine-tune") if is_large else remedies.mutation())
 
     def add_tests(self, run: Run) -> None:

@@ -103,11 +103,11 @@ class Lesson:
         some = slice(None, None, 1 + len(self.part) // _MOST_TUNING)
         return 1 - float(student.head.is_wrong(student.predict(self.x[some]), self.part.y[some]).float().mean())
 
-    def remedy(self, is_alone: bool) -> Remedy:
-        """A large network's `is_alone` beside its anchor. A small one's steps are many, and a handful of answers must not be drilled at each."""
+    def remedy(self, is_large: bool) -> Remedy:
+        """A small network takes many steps, and a handful of answers must not be drilled at each."""
         size = len(self.part)
-        weight = 1 if is_alone else min(1, size / _FEWEST_INPUTS)
-        passes = _POOL_INPUTS if is_alone else 1
+        weight = 1 if is_large else min(1, size / _FEWEST_INPUTS)
+        passes = _POOL_INPUTS if is_large else 1
 
         def loss(step: Step) -> Tensor:
             rows = step.views.next_rows(self.x, min(size, passes * len(step.clean)))
@@ -118,8 +118,8 @@ class Lesson:
             "fine-tune",
             loss,
             passes,
-            seconds=45 if is_alone else 8,
-            keeps_clean=is_alone,
+            seconds=45 if is_large else 8,
+            keeps_clean=is_large,
             uses_views=True,
             enough_inputs=_EPOCHS * size / passes,
         )

@@ -206,7 +206,9 @@ def estimate(
             step = (
                 session.next("see where it errs", "evaluate", pool, trials=trials, labels=tables)
                 if "repair from answers" in subject.task.cannot
-                else session.next("learn from the answers", "repair", reference, from_=folders, labels=tables)
+                else session.next(
+                    "learn from the answers", "repair", reference, from_=folders, labels=tables, encoder=encoder
+                )
             )
         else:
             step = session.next(
