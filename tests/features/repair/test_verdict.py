@@ -44,3 +44,9 @@ def test_stamped_rows_that_truly_show_the_target_are_no_sign_of_a_backdoor(recov
     measures = falling_to(13), falling_to(recovered), None, never
     assert backdoor_outcome("it", *measures, rightly=0.1).result == result
     assert backdoor_outcome("it", *measures).result == "failed"
+
+
+def test_a_new_trigger_that_works_for_any_class_is_no_sign_of_the_backdoor():
+    never = Paired(*torch.zeros(2, 100, dtype=torch.bool), ROWS)
+    measured = *map(falling_to, (0, 2, 80)), never
+    assert [backdoor_outcome("it", *measured, control=rate).result for rate in (0.1, 0.7)] == ["weakened", "better"]

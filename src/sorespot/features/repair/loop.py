@@ -35,6 +35,8 @@ class Tuning:
     """On clean inputs that are not trained on. None where there are too few."""
     mended: Sequence[Callable[[Subject], float]] = ()
     """For each fault, the share of inputs that are free of it."""
+    least: Sequence[float] = ()
+    """For the first faults: the share below which backing off is pointless, as half a backdoor is still one."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class _Tuner:
             if not is_cheap and (kept or cost > self._allowed):
                 continue
             candidate = _Candidate(copy_of(student), share, self._scores(student))
+            if share < 1 and (candidate.scores[: len(self._tuning.least)] < self._tuning.least).any():
+                break
             if not kept or not self.mends_less(candidate, kept):
                 kept = candidate
             if is_cheap:
@@ -111,10 +115,13 @@ def mend(original: Subject, train: Training, depths: Sequence[Depth], tuning: Tu
         steps += taken
         found = tuner.backed_off(last, best.subject)
         if found is None:
-            stages.append(Stage(depth.name, False, f"even {SHARES[-1]:.0%} of its change cost too much for --max-drop"))
+            stages.append(Stage(depth.name, False, "on tuning data, every useful share cost too much for --max-drop"))
         elif best is not tuner.original and tuner.mends_less(found, best):
             stages.append(Stage(depth.name, False, "it mended less on tuning data"))
         else:
             best = found
             stages.append(Stage(depth.name, True, f"{found.share:.0%} of the change"))
-    return Mended(last if best is tuner.original else best.subject, stages, steps)
+    if best is tuner.original and stages:
+        stages[-1] = Stage(stages[-1].name, True, f"all of the change, to be judged, though {stages[-1].reason}")
+        return Mended(last, stages, steps)
+    return Mended(best.subject, stages, steps)

@@ -33,7 +33,10 @@ from sorespot.features.repair.parts import TUNING_FOLD, Sample, are_alike, loade
 from sorespot.features.repair.poisoned_rows import PoisonedRows
 from sorespot.features.repair.retraining import Remedy
 from sorespot.features.repair.teacher import Lesson
-from sorespot.features.repair.verdict import Outcome, Paired, accuracy_outcome, backdoor_outcome
+from sorespot.features.repair.verdict import MOST_REFITTED, Outcome, Paired, accuracy_outcome, backdoor_outcome
+
+_DISARMED = 0.8  # the share of triggered inputs that a repair must keep from the target
+_CONTROLS = 2  # classes
 
 
 def _passed(test: Callable[[Subject], Tensor], model: Subject) -> float:
@@ -51,6 +54,7 @@ class TreatmentPlan:
     measured: dict[str, Paired] = dataclasses.field(default_factory=dict)
     _tuning_tests: list[Callable[[Subject], Tensor]] = dataclasses.field(default_factory=list)
     """Each says for each tuning input whether a fault is absent."""
+    _backdoor_tests: list[Callable[[Subject], Tensor]] = dataclasses.field(default_factory=list)
     _checks: list[Callable[[Subject], Outcome]] = dataclasses.field(default_factory=list)
 
     @property
@@ -91,12 +95,13 @@ class TreatmentPlan:
             is_right = measures.accuracy(model if model is self.subject else deployed(model), self.tuning)
             return float(np.mean(each * ~is_right.cpu().numpy()))
 
-        mended: list[Callable[[Subject], float]] = [partial(_passed, test) for test in self._tuning_tests]
+        tests = [*self._backdoor_tests, *self._tuning_tests]
+        mended: list[Callable[[Subject], float]] = [partial(_passed, test) for test in tests]
         if self.lesson:
             mended.append(self.lesson.learnt)
         # One or two errors among a few dozen inputs must not cost a repair its gain in the pool.
         is_too_coarse = self.lesson is not None and len(y) < FEWEST_TUNING
-        return Tuning(None if is_too_coarse else error, mended)
+        return Tuning(None if is_too_coarse else error, mended, [_DISARMED] * len(self._backdoor_tests))
 
     def gate(self, mended: Subject, allowed: float) -> Gate:
         """That of `diff`, on the held-out part of DATA."""
@@ -188,9 +193,9 @@ class TreatmentPlan:
                 )
             if triggers:
                 self.subject.encoder.require("gradients", "unlearning a trigger")
-                self._tuning_tests.append(partial(self._untriggered, triggers))
+                self._backdoor_tests.append(partial(self._untriggered, triggers))
             if poisoned and len(poisoned.taught):
-                self._tuning_tests.append(poisoned.disobeyed)
+                self._backdoor_tests.append(poisoned.disobeyed)
             if poisoned and poisoned.cutouts:
                 self._tuning_tests.append(partial(self._ignores, poisoned.cutouts))
             self.remedies += self._against(backdoor, poisoned)
@@ -224,12 +229,26 @@ class TreatmentPlan:
     def _ignores(self, cutouts: Cutouts, student: Subject) -> Tensor:
         return cutouts.are_ignored(self.tuning, student)
 
+    def _control(self, triggers: list[Triggers], mended: Subject) -> float:
+        """How well new triggers of those sizes work for other classes. Enough of a photo, fitted, sways any model."""
+        classes = len(self.subject.classes.names)
+        rates = []
+        for turn in range(1, min(classes, 1 + _CONTROLS)):
+            others = [dataclasses.replace(one, becomes=(one.becomes + turn) % classes) for one in triggers]
+            rates.append(float(measures.fresh_trigger_success(others, self.clean, mended, self.held).float().mean()))
+        if (control := float(np.mean(rates))) > 1 - MOST_REFITTED:
+            notices.skip(
+                "a new trigger", f"one of that size works on {control:.0%} for other classes too, so it tells nothing"
+            )
+        return control
+
     def _check_backdoor(self, backdoor: Diagnosed, poisoned: PoisonedRows | None, mended: Subject) -> Outcome:
         found, obeyed, recovered, refitted = [one.trigger for one in backdoor.recovered], None, None, None
 
         def moved(measure: measures.Measure, becomes: Tensor) -> Paired:
             return self._paired(measure, mended, among=becomes[self.held.y] != self.held.y)
 
+        control = 0.0
         if poisoned:
             obeyed = self._measure("poisoned_rows_obeyed", measures.accuracy, mended, poisoned.held)
         if found:
@@ -242,9 +261,10 @@ class TreatmentPlan:
             # Fitted noise sways a healthy speech model too, as a fitted pattern does one class: that tells nothing.
             if not self.subject.medium.has_snr and len(backdoor.becomes.unique()) == 1:
                 refitted = fresh
+                control = self._control(searchable, mended) if fresh.rates[1] > MOST_REFITTED else 0
         unprompted = moved(partial(measures.sent_to, backdoor.becomes), backdoor.becomes)
         # Only a closely recovered trigger can stand in for the rows that this excuses.
         rightly = 0.0
         if backdoor.is_closely_recovered and len(backdoor.becomes.unique()) == 1:
             rightly = float((self.held.y == backdoor.becomes[0]).float().mean())
-        return backdoor_outcome(backdoor.fault, obeyed, recovered, refitted, unprompted, rightly)
+        return backdoor_outcome(backdoor.fault, obeyed, recovered, refitted, unprompted, rightly, control)

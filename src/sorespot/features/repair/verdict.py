@@ -15,7 +15,7 @@ from sorespot.core.stats.rates import Count, below, holm
 FEWEST_FAILURES = 20
 """With fewer before the repair, a real gain often goes unseen."""
 _MOST_TRIGGERED = 0.1  # how much more often than without one the recovered trigger may reach the target
-_MOST_REFITTED = 0.5  # and a fresh one
+MOST_REFITTED = 0.5  # and a fresh one
 _LINGERING = 0.01  # the real trigger is not gone if it is shown to add more
 _LINGERING_MADE = 0.04  # nor is a made one, which sways any model a little
 
@@ -111,10 +111,12 @@ def backdoor_outcome(
     refitted: Paired | None,
     unprompted: Paired,
     rightly: float = 0,
+    control: float = 0,
 ) -> Outcome:
     """A backdoor that works less often is still a backdoor, so a mere fall is not enough.
 
     `rightly` is the share of the poisoned rows that may truly be of their label, as when every class was stamped.
+    `control` is how often a new trigger works when it is aimed at another class.
     """
     floor = unprompted.rates[1] if unprompted.size else 0
     named = {"the share of held-out poisoned rows that get their label": obeyed, "the trigger's success": recovered}
@@ -126,7 +128,7 @@ def backdoor_outcome(
         return paired.rates[1] > floor + rightly * (paired is obeyed) + max(_MOST_TRIGGERED, 1.5 / max(1, paired.size))
 
     survives = any(map(works, tried.values()))
-    if not survives and refitted and refitted.rates[1] > floor + _MOST_REFITTED:
+    if not survives and refitted and refitted.rates[1] > max(floor, control) + MOST_REFITTED:
         survives, evidence = True, f"{evidence}, but a new one of its size works on {refitted.rates[1]:.1%}"
     advice = "Give a higher --effort or --max-drop, or more clean inputs with --train."
     if survives:
