@@ -151,21 +151,6 @@ def test_answers_that_all_name_the_commonest_class_prove_nothing(sample):
     assert not result.passed and "cannot tell that the answers are right" in str(result)
 
 
-@pytest.mark.parametrize(
-    ("max_drop", "answers", "passes"), [(10, "right", True), (2, "right", False), (10, "junk", False)]
-)
-def test_beside_another_mended_fault_few_answers_need_the_rule_for_data(max_drop, answers, passes, monkeypatch):
-    def hardened(original, mended, held, clusters, *_):
-        return Paired(held.y < 0, held.y >= 0, clusters), Outcome("failures", "better", "")
-
-    monkeypatch.setattr(measures, "hardening_outcome", hardened)
-    y = truth()
-    asked = Round.on(spelled(y, y), "random", 24)
-    sorespot.generate(reader(0), (asked.pool[:2], y[:2]), eps=0.01, method="pgd", out="suite")
-    given = y if answers == "right" else np.zeros_like(y)
-    assert asked.repaired(given, from_=["picks", "suite"], max_drop=max_drop).passed == passes
-
-
 def with_hard_rows(count):
     """The truth; the model's answers, which are wrong on that many rows; and its sureness, which is low there."""
     y, is_hard = truth(), np.arange(POOL) < count

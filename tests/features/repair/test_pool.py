@@ -1,5 +1,6 @@
 """Learning from a pool, and proving it. Each input has one row that the model reads, and one that shows the truth."""
 
+import json
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -101,9 +102,29 @@ def test_a_repair_that_the_labels_speak_against_does_not_pass():
 
 
 def test_a_copy_that_is_merely_no_worse_does_not_pass():
-    labels = {repaired().to_label[0]: "ant"}
-    same = sorespot.diff(by_background(), by_background(), POOL[0], from_="new", labels=labels, tolerance=9, **OPTIONS)
+    result = repaired()
+    neither = dict.fromkeys(result.to_label, "_other")
+    same = sorespot.diff(by_background(), result.model, POOL[0], from_="new", labels=neither, tolerance=60, **OPTIONS)
     assert same.verdict == "equivalent" and not same.passed and "must show a gain" in str(same)
+
+
+def test_the_proof_of_one_repair_does_not_pass_another():
+    result = repaired()
+    result.model[3].bias.data += 0.01
+    other = decided(result, POOL[1])
+    assert other.verdict == "better" and not other.passed and "NEW is not this repair's model" in str(other)
+
+
+def test_a_held_out_input_that_has_gone_is_told():
+    result = repaired()
+    sample = next(
+        one for one in json.loads(Path("new/proof.json").read_text())["held_out"] if one not in result.to_label
+    )
+    rest = np.delete(np.arange(len(POOL[0])), int(sample))
+    labels = {one: NAMES[POOL[1][int(one)]] for one in result.to_label}
+    pool = {"x": POOL[0][rest], "id": rest}
+    proof = sorespot.diff(by_background(), result.model, pool, from_="new", labels=labels, **OPTIONS)
+    assert proof.passed and proof.summary["not_checked"]["held-out inputs"].startswith("1 of")
 
 
 def test_a_second_diff_goes_on_with_the_same_held_out_inputs():
@@ -146,7 +167,11 @@ def test_the_training_table_is_data_and_says_where_each_label_came_from():
         "data": counts["data"],
     }
     assert counts["answers"] + len(rows_of("moved/labelled.csv")) == 60
-    assert sorespot.evaluate(result.model, "moved/training.csv", **OPTIONS).accuracy > 0.95
+    scored = sorespot.evaluate(result.model, "moved/training.csv", **OPTIONS)
+    assert scored.accuracy > 0.95 and "model-labelled" in scored.summary["not_checked"]["true labels"]
+    options = {"pool": FIELD[0][:200], "encoder": teacher(), "effort": 0.02, "max_drop": 100}
+    again = sorespot.repair(by_background(), "moved/training.csv", **options, **OPTIONS)
+    assert again.summary["held_out"] <= (counts["answers"] + counts["data"]) / 2
 
 
 def test_costs_reach_the_diff_that_decides():
@@ -165,11 +190,11 @@ def test_a_dear_mistake_moves_the_threshold_to_where_it_costs_least():
     net = nn.Sequential(nn.Flatten(), nn.Linear(64, 1))
     net[1].weight.data = 8 * torch.eye(64)[:1]
     net[1].bias.data.fill_(-4)
-    x, y = overlapping(3000, 1)
-    options = {"cost": {"1": 9}, "cluster": "none", "effort": 0.05, "trust_answers": True}
+    x, y = overlapping(8000, 1)
+    options = {"cost": {"1": 4}, "cluster": "none", "effort": 0.05, "trust_answers": True}
     labels = {str(row): str(y[row]) for row in range(len(y))}
     result = sorespot.repair(net, overlapping(1500, 0), pool=x, labels=labels, out="new", **options)
-    assert result.summary["threshold"] == pytest.approx(0.1, abs=0.09) and result.passed, str(result)
+    assert result.summary["threshold"] == pytest.approx(0.2, abs=0.08) and result.passed, str(result)
     assert f"threshold = {result.summary['threshold']}" in Path("new/model.toml").read_text()
 
 

@@ -12,6 +12,9 @@ from sorespot.core.data.label_arrays import is_known, is_partly_known
 from sorespot.core.data.source import Source
 from sorespot.core.errors import InputError, first_few
 
+MODEL_LABELLED = "model-labelled"
+"""In the column "source" of a repair's training.csv."""
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -22,6 +25,13 @@ class Labelled:
     @property
     def rows(self) -> np.ndarray:
         return np.flatnonzero(is_known(self.y))
+
+
+def model_labelled_rows(source: Source) -> list[int]:
+    """Those whose label is a teacher's guess."""
+    is_table = source.path is not None and source.path.suffix.lower() == ".csv"
+    origins = source.metadata().get("source", ()) if is_table else ()
+    return [row for row, origin in enumerate(origins) if origin == MODEL_LABELLED]
 
 
 def no_labels(source: Source, classes: Classes) -> InputError:

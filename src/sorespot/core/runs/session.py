@@ -15,7 +15,7 @@ from sorespot.core import notices, randomness
 from sorespot.core.data import Source
 from sorespot.core.data.entries import several
 from sorespot.core.data.hashing import format_1_hashes, hashes_of, read_hashes
-from sorespot.core.data.labelled import Labelled, labelled
+from sorespot.core.data.labelled import Labelled, labelled, model_labelled_rows
 from sorespot.core.encoders import Pretrained, encoders_of
 from sorespot.core.errors import InputError, suggestion
 from sorespot.core.medium import Medium, medium_of
@@ -126,6 +126,10 @@ class Session:
     def _opened(self, data: Any, role: str, trials: Any, labels: Any) -> tuple[Source, list[Any]]:
         source = self.task.inputs(self.model, data, role)
         self.task.require_options(trials=trials)
+        if role not in ("pool", "train") and (guessed := len(model_labelled_rows(source))):
+            notices.skip(
+                "true labels", f"{guessed:,} rows of {Path(source.name).name} are model-labelled, and may be wrong"
+            )
         files = self.task.read_first(labels, source.inputs)
         self._sources[role] = self.task.open(self, data, source, trials, role == "pool")
         if isinstance(self.model, Recorded):

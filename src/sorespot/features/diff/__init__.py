@@ -253,7 +253,7 @@ def diff(
             _warn_if_same(session.model, other.model)
             gate, notes = _judged(comparison, wanted, kind, allow_chance)
             if proof:
-                gate = replace(gate, wants_gain=True, objections=proof.objections)
+                gate = replace(gate, wants_gain=True, objections=proof.objections_to(session.model, other.model))
                 notes.append(f"Only the {count(len(rows), 'input')} that the repair held out are compared.")
             details = comparison.details(gate, budget, effort)
 

@@ -32,7 +32,7 @@ from sorespot.features.repair.request import RepairRequest
 from sorespot.features.repair.retraining import Course, retrain
 from sorespot.features.repair.verdict import Outcome
 
-_FIND_A_TEACHER = "Give --encoder auto for a better one, or label a round of `select`."
+_FIND_A_TEACHER = "Give --encoder auto for a better teacher, or a larger pool, or label a round of `select`."
 
 
 def _cleared(train: Labelled, holdout: HoldoutSplit, diagnoses: list[Run]) -> Labelled:
@@ -204,7 +204,8 @@ def repair_classifier(request: RepairRequest) -> Repaired:
             plan.add_lesson(pool.lesson)
         if not plan.remedies:
             reason = pool.declined or "all of it is held out, or is a copy of what is"
-            return _refused(plan, f"there is nothing to learn from the pool: {reason}. {_FIND_A_TEACHER}")
+            advice = _FIND_A_TEACHER if pool.teacher else "Label a round of `select`."
+            return _refused(plan, f"there is nothing to learn from the pool: {reason}. {advice}")
         if pool.declined and pool.teacher:
             notices.skip("learning from the pool's unlabelled inputs", pool.declined)
     if plan.absent and not (request.allow_absent or request.max_drop >= 1):

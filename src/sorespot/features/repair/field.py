@@ -200,10 +200,12 @@ class FieldJudge:
         return weighted_rise(self.audit.gains(self.costs), weights, self._audit_charges(), self.audit.paired)
 
     def _lost_classes(self) -> str:
-        """Picks are no fair sample of a class."""
+        """By the samples; or by the held-out part, where the class is lost whatever its unlabelled inputs are."""
         samples = [self.audit, self.answers if self.pool.rounds.at_random else None]
-        lost = (lost_classes(sample.gate(self.allowed, self.costs)) for sample in samples if sample)
-        return next(filter(None, lost), "")
+        gates = [sample.gate(self.allowed, self.costs) for sample in samples if sample]
+        if self._gate and self._gate.lost:
+            gates.append(self._gate)
+        return next(filter(None, map(lost_classes, gates)), "")
 
     def _doubt(self) -> tuple[str, str] | None:
         """What no further label from the held-out part can settle, and what to do about it."""

@@ -8,7 +8,7 @@ import numpy as np
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import UNLABELLED, equal
-from sorespot.core.data.labelled import Labelled
+from sorespot.core.data.labelled import MODEL_LABELLED, Labelled
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.passes import Runner
 from sorespot.core.runs.folder import Files
@@ -40,7 +40,7 @@ class Taught:
 
     @classmethod
     def of_lesson(cls, lesson: Lesson) -> "Taught":
-        origins = np.where(lesson.is_answer, "answer", "model-labelled").tolist()
+        origins = np.where(lesson.is_answer, "answer", MODEL_LABELLED).tolist()
         return cls("pool", lesson.part, origins, [round(one, 4) for one in lesson.confidence.tolist()])
 
     def paths(self) -> list[str]:
@@ -106,7 +106,8 @@ class ProofRequest:
     def files(self, objections: list[str]) -> Files:
         pool = self._pool
         digests = {pool.ids[row]: pool.digest(row) for row in self.held.part.rows.tolist()}
-        yield from Proof(digests, objections, list(self.cost)).files()
+        models = {"old": self.held.original.fingerprint, "new": self.held.mended.fingerprint}
+        yield from Proof(digests, objections, list(self.cost), models).files()
         if not equal(self.held.y, UNLABELLED).all():
             yield "labelled.csv", self._answers()
         if not len(self.asked):

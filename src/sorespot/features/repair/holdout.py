@@ -13,7 +13,7 @@ from sorespot.core import randomness
 from sorespot.core.data import Source
 from sorespot.core.data.hashing import format_1_hashes, hashes_of
 from sorespot.core.data.label_arrays import is_known
-from sorespot.core.data.labelled import Labelled
+from sorespot.core.data.labelled import Labelled, model_labelled_rows
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
 from sorespot.core.matching import clusters_among
@@ -185,7 +185,8 @@ class HoldoutSplit:
         """Those that may be held out, in random order."""
         used, cluster = self.earlier | self._suspected, self.clusters.dense
         is_used = [not used.isdisjoint((seed, hashed.in_format_1.get(seed))) for seed in hashed.seeds]
-        return np.random.default_rng(self.runner.seed).permutation(np.setdiff1d(cluster, cluster[is_used]))
+        is_guessed = np.isin(hashed.part.rows, model_labelled_rows(hashed.part.source))
+        return np.random.default_rng(self.runner.seed).permutation(np.setdiff1d(cluster, cluster[is_guessed | is_used]))
 
     def _fitting(self, clusters: np.ndarray) -> np.ndarray:
         """As many of the first of them as may be in memory."""
