@@ -103,7 +103,7 @@ bench-faults:
 	$(call BENCH,repair.wrong_answers)
 	$(call BENCH,repair.pools) "$(PUBLIC)"
 	$(call BENCH,repair.hard_pools)
-	$(call BENCH,repair.repair) hardening field_labels backdoors roaming hardening_sources
+	$(call BENCH,repair.repair) hardening field_labels backdoors photo_backdoors roaming hardening_sources
 	$(call BENCH,generate.generation) natural causes paper_claims attacks shapley_in_the_race
 	$(call BENCH,neurons.shapley)
 	$(call BENCH,across_commands.papers)

@@ -82,10 +82,21 @@ def backdoors(shared):
         return [name, written, *means, tally((after <= 0.03) & (cost <= 0.01))]
 
     groups = {name: spread(list(group), 3) for name, group in families(dict.fromkeys(named_backdoors(shared))).items()}
-    groups["**all**"] = [plan for group in groups.values() for plan in group]
+    del groups["photo models"]
     added = ["Error added, before", "After", "Median", "For a healthy model"]
     header = ["Backdoor", "Written", *added, "Accuracy lost", "Within 3 and 1"]
     publish("unlearning", header, [row(*group) for group in groups.items()])
+
+
+def photo_backdoors(shared):
+    def row(plan):
+        record = kept(f"unlearn-{plan.name}", lambda: unlearned(shared, plan))
+        harm = kept(f"harm-{plan.name}", lambda: harm_without_backdoor(shared, plan))
+        return [plan.kind.replace("_", " "), record["status"], *map(percent, [*record["added"], harm, record["cost"]])]
+
+    rows = [row(plan) for plan in report_group() if plan.data == "grocery" and plan.poisoned]
+    header = ["Trigger", "`status`", "Error added, before", "After", "For a healthy model", "Accuracy lost"]
+    publish("photo-unlearning", header, rows)
 
 
 def roaming(shared):
@@ -225,4 +236,4 @@ def field_labels(shared):
 
 
 if __name__ == "__main__":
-    main(hardening, field_labels, backdoors, roaming, hardening_sources)
+    main(hardening, field_labels, backdoors, photo_backdoors, roaming, hardening_sources)
