@@ -18,6 +18,7 @@ def falling_to(percent):
         (None, 2, 30, "better"),
         (9, 2, 30, "weakened"),
         (None, 9, 30, "weakened"),
+        (None, 10, 30, "weakened"),
         (0, 32, 32, "weakened"),
         (0, 2, 80, "weakened"),
         (None, 32, 32, "failed"),

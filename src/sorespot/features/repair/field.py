@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sorespot.core.costs import MistakeCosts
 from sorespot.core.data.label_arrays import OTHER, UNLABELLED, equal, is_known
+from sorespot.core.errors import count
 from sorespot.core.gate import Gate
 from sorespot.core.model import Subject
 from sorespot.core.stats.paired import Tally
@@ -244,12 +245,13 @@ class FieldJudge:
             return Outcome(FAULT, "unconfirmed", f"{evidence}; but {doubt[0]}", doubt[1])
         if is_gain:
             return Outcome(FAULT, "better", evidence)
-        if len(self.asked):
-            return Outcome(
-                FAULT, "unproven", evidence, f"Label the {len(self.asked)} inputs of selection.csv to decide."
-            )
+        errors = sum(int((~scored.paired.before).sum()) for scored in self._labels.values())
+        # Beside another fault, one that few inputs can show may stay open. DATA must then rule the cost out.
+        may_stay_open = not is_only_fault and errors + len(self.unlabelled_changes) < FEWEST_FAILURES
+        if len(self.asked) and not may_stay_open:
+            advice = f"Label the {count(len(self.asked), 'input')} of selection.csv to decide."
+            return Outcome(FAULT, "unproven", evidence, advice)
         if self._gate and self._gate.passed:
             return Outcome(FAULT, "unconfirmed", f"{evidence}; but {_NOT_BORNE_OUT}", CHECK_THE_ANSWERS)
         advice = "Give a larger pool, or label another round of `select`."
-        errors = sum(int((~scored.paired.before).sum()) for scored in self._labels.values())
         return Outcome(FAULT, "inconclusive" if errors < FEWEST_FAILURES else "unchanged", evidence, advice)

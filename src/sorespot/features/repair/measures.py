@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sorespot.core import randomness
 from sorespot.core.data.examples import Examples
+from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
 from sorespot.core.search.methods import SEARCHES, chosen_search
 from sorespot.core.search.spaces import Bound
@@ -29,6 +30,10 @@ def _keys(count: int) -> np.ndarray:
 
 def accuracy(subject: Subject, held: Examples) -> Tensor:
     return ~subject.head.is_wrong(subject.predict(held.x), held.y)
+
+
+def mutated_accuracy(subject: Subject, held: Examples) -> Tensor:
+    return accuracy(subject, Examples(mutate(subject.medium, held.x, _keys(len(held)), "judgement"), held.y))
 
 
 @dataclass(frozen=True)

@@ -125,6 +125,8 @@ class TreatmentPlan:
     def judge(self, mended: Subject) -> list[Outcome]:
         """Each fault but the errors in a pool."""
         self._measure("accuracy", measures.accuracy, mended)
+        if self.lesson:
+            self._measure("mutated_accuracy", measures.mutated_accuracy, mended)
         return [check(mended) for check in self._checks]
 
     def _paired(

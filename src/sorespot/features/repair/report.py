@@ -15,6 +15,7 @@ from sorespot.features.repair.verdict import Outcome, Paired, Rates
 
 _MEANINGS = {
     "accuracy": "clean inputs classified correctly",
+    "mutated_accuracy": "mutated inputs classified correctly; no verdict rests on it",
     "answer_accuracy": "held-out answers classified correctly; picks are mostly errors",
     "audit_accuracy": "audited inputs of the pool classified correctly; an audit leans towards hard ones",
     "robust_accuracy": "correct, with no failure found by a fresh search",
