@@ -151,8 +151,8 @@ class TreatmentPlan:
     def add_lesson(self, lesson: Lesson) -> None:
         self.lesson = lesson
         is_large = has_many_weights(self.subject)
-        self.remedies.append(lesson.remedy(is_large))
-        self.remedies.append(anchoring.anchoring("fine-tune") if is_large else remedies.mutation())
+        beside = anchoring.anchoring("fine-tune") if is_large else remedies.mutation()
+        self.remedies[:0] = [lesson.remedy(is_large), beside]
 
     def add_tests(self, run: Run) -> None:
         bound, saved = Bound(**run.summary["bound"]), None

@@ -130,7 +130,9 @@ class Repaired:
             sentences.append(f"{'Repaired' if self.passed and not rest else 'Measurably better'}: {better}.")
         sentences += [f"Weakened, but not gone: {o.fault}: {o.evidence}." for o in self._with("weakened")]
         sentences += [f"No gain is confirmed on {o.fault}: {o.evidence}." for o in self._with("unconfirmed")]
-        sentences += [f"The model is written, but not yet proven: {o.evidence}." for o in self._with("unproven")]
+        sentences += [
+            "The model is written, but its gain in the pool is not yet proven." for _ in self._with("unproven")
+        ]
         if rest:
             sentences.append(f"No measurable gain on {rest}.")
         sentences.append(self._clean_words())
@@ -149,7 +151,9 @@ class Repaired:
 
     def _notes(self) -> list[str]:
         notes = ["  {}: {:.1%} → {:.1%}".format(name, *paired.rates) for name, paired in self.measured.items()]
-        notes += [f"  {o.fault}: {o.evidence}" for o in self._with("better", "unchanged") if o.fault == FAULT]
+        notes += [
+            f"  {o.fault}: {o.evidence}" for o in self._with("better", "unchanged", "unproven") if o.fault == FAULT
+        ]
         if self.guess is not None and self._with("unproven"):
             notes.append(
                 f"  Its teacher expects a gain of {100 * self.guess:.1f} points. That is a guess, and no proof."
