@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.label_arrays import OTHER, equal, is_known, label_groups
+from sorespot.core.data.label_arrays import is_answered, label_groups
 from sorespot.core.data.source import says_independent
 from sorespot.core.errors import count
 from sorespot.core.matches import Matches
@@ -65,7 +65,7 @@ def _looked_at(runner: Runner, source: Source, measure: Measure, task: str, rows
 def _label_numbers(y: np.ndarray) -> np.ndarray:
     """A number for each row, which those with the same label share. It is -1 where the label is not wholly known."""
     numbers = np.unique(label_groups(y), return_inverse=True)[1]
-    return np.where(is_known(y) | equal(y, OTHER), numbers, -1)
+    return np.where(is_answered(y), numbers, -1)
 
 
 def measured_with_clusters(

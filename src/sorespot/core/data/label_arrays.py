@@ -32,6 +32,11 @@ def equal(y: np.ndarray, other: np.ndarray | int) -> np.ndarray:
     return for_all(y == other)
 
 
+def is_answered(y: np.ndarray) -> np.ndarray:
+    """Whether each input's truth is known, even if that is none of the classes."""
+    return is_known(y) | equal(y, OTHER)
+
+
 def label_groups(y: np.ndarray) -> np.ndarray:
     """A number for each input, which those with equal labels share."""
     if y.ndim == 1:

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from sorespot.core import notices, store
+from sorespot.core import notices, randomness, store
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
+from sorespot.core.data.tables import csv_bytes
 from sorespot.core.medium import Preview
 from sorespot.core.runs.cvat import Cvat
 from sorespot.core.runs.guides import Guide
@@ -80,6 +81,24 @@ def page_names(source: Source, stem: str, count: int) -> dict[str, slice]:
     """Pages stay small enough to send by mail."""
     size = max(10, min(250, source.medium.page_values // prod(source.medium.shape)))
     return {f"{stem}-{start // size + 1:03}": slice(start, start + size) for start in range(0, count, size)}
+
+
+def page_links(source: Source, stem: str, count: int) -> list[tuple[str, str]]:
+    pages = page_names(source, stem, count).items()
+    return [(f"Label {part.start + 1}–{min(part.stop, count)}", f"label/{name}.html") for name, part in pages]
+
+
+def asking_order(source: Source, seed: int) -> np.ndarray:
+    """A random number for each row. Disagreements are asked in that order, so a later run goes on with the sample."""
+    return randomness.salted(source.keys(np.arange(len(source)), seed), "disagreements")
+
+
+def sample_files(source: Source, classes: Classes, rows: np.ndarray, guide: Guide) -> Iterator[tuple[str, bytes]]:
+    """The table and the pages for some disagreements. They show neither answer, which would sway the labeller."""
+    questions = [Question(row, source.ids[row], source.digest(row)) for row in rows.tolist()]
+    lines = ([rank, question.id, question.digest, ""] for rank, question in enumerate(questions, 1))
+    yield "selection.csv", csv_bytes(["rank", "id", "digest", "label"], lines)
+    yield from labelling_files(source, classes, {"selection": questions}, guide)
 
 
 def labelling_files(

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from sorespot.core import randomness
 from sorespot.core.costs import MistakeCosts
 from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
@@ -13,6 +12,7 @@ from sorespot.core.data.label_arrays import UNLABELLED, equal
 from sorespot.core.gate import Versions
 from sorespot.core.matches import Matches, laid_out
 from sorespot.core.matching import answers, measured_with_clusters
+from sorespot.core.runs.labelling import asking_order
 from sorespot.features.diff.versions import Version
 
 
@@ -41,7 +41,7 @@ class Changes(Versions):
         source.skipped |= new.source.skipped
         source.cut |= new.source.cut
         rows = rows[source.with_signal(rows)]
-        turns = randomness.salted(source.keys(everything, seed), "disagreements")
+        turns = asking_order(source, seed)
         return cls(before, after, turns, np.isin(everything, rows), source, classes, y)
 
     @cached_property

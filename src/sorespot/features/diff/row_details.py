@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from sorespot.core.errors import count
 from sorespot.core.gate import Gate
 from sorespot.core.matches import Matches
 from sorespot.core.runs.guides import Guide
-from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
+from sorespot.core.runs.labelling import page_links, previews, sample_files
 from sorespot.core.runs.reasons import reasons
 from sorespot.core.runs.report import InRun, Level, Opens, Section, Table, Tile
 from sorespot.core.runs.report.gallery import Gallery
@@ -85,12 +85,6 @@ class RowDetails(Details):
     def weak_slices(self) -> Sequence[Slice]:
         return self.slices.get("regressed") or self.slices.get("changed") or []
 
-    @cached_property
-    def _questions(self) -> list[Question]:
-        """Without either model's answer, which would sway the labeller."""
-        source = self.changes.source
-        return [Question(row, source.ids[row], source.digest(row)) for row in self.asked.tolist()]
-
     def _outcome(self, row: int) -> str:
         changes = self.changes
         if not changes.old.labelled[row]:
@@ -115,16 +109,14 @@ class RowDetails(Details):
         yield from slice_files(source, self.weak_slices)
         if self.blame:
             yield "layers.csv", csv_bytes(["layer", "share"], self.blame.shares.items())
-        if questions := self._questions:
-            rows = ([rank, question.id, question.digest, ""] for rank, question in enumerate(questions, 1))
-            yield "selection.csv", csv_bytes(["rank", "id", "digest", "label"], rows)
+        if len(self.asked):
             changes, differing = (
                 self.changes,
                 self.changes.differ & self.changes.old.answered & self.changes.new.answered,
             )
             confusions = changes.old.answer[differing], changes.new.answer[differing]
             guide = Guide.of(self.old.runner, source, [Labelled(source, changes.y)], confusions)
-            yield from labelling_files(source, classes, {"selection": questions}, guide)
+            yield from sample_files(source, classes, self.asked, guide)
         if self.answers.labels:
             given = (
                 [source.ids[row], classes.name(label), source.digest(row), "yes" * (row in self.answers.settled)]
@@ -236,8 +228,7 @@ class RowDetails(Details):
 
     def _to_label(self) -> Iterator[Section]:
         if asked := len(self.asked):
-            pages = page_names(self.changes.source, "selection", asked).items()
-            links = [(f"Label {part.start + 1}–{min(part.stop, asked)}", f"label/{name}.html") for name, part in pages]
+            links = page_links(self.changes.source, "selection", asked)
             text = (
                 f"{asked:,} of the {len(self.changes.open):,} disagreements without a label, in random order. Where "
                 "the models agree, a label cannot change the difference. Answer from the top, and stop when you like: "

@@ -77,7 +77,8 @@ class Exported:
         notes = [f"It takes {sizes}, prepared as the card says: preprocessing is not inside the file."]
         if layer := self.destination.card.layer:
             notes.append(f'The card leaves out layer = "{layer}", since ONNX names layers otherwise.')
-        path, card = self.destination.path, self.destination.card_path
+        path = self.destination.path
+        card = self.destination.card_path
         if path and card:
             if card != (usual := path.with_suffix(".toml")):
                 notes.append(f"The name {usual.name} is left to your own card, so this one is {card.name}.")

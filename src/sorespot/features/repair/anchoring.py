@@ -75,7 +75,8 @@ def shifting(poisoned: Examples, becomes: Tensor) -> Remedy:
     """What the poisoned rows have in common, where the network is cut, is added to clean inputs there."""
 
     def loss(step: Step) -> Tensor:
-        views, half = step.views, slice(len(step.clean) // 2)
+        views = step.views
+        half = slice(len(step.clean) // 2)
         clean = views.plain(views.clean.x, step.rows[half])
         strength = 0.5 + torch.rand(len(clean), *[1] * (clean.ndim - 1), generator=step.generator).to(clean)
         shifted = clean + strength * (views.mean(poisoned.x) - views.mean(views.clean.x))

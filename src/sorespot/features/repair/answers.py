@@ -13,7 +13,7 @@ from sorespot.core.data import Source
 from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
-from sorespot.core.data.label_arrays import OTHER, UNLABELLED, equal, is_known
+from sorespot.core.data.label_arrays import OTHER, UNLABELLED, is_answered, is_known
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.data.tables import read_table
 from sorespot.core.errors import InputError
@@ -47,8 +47,7 @@ class Rounds:
     @property
     def unanswered_audit(self) -> np.ndarray:
         """An audit of which nothing is answered has no weights, and so no rows here."""
-        is_answered = is_known(self.audited.y) | equal(self.audited.y, OTHER)
-        return np.flatnonzero((self.audit_weights > 0) & ~is_answered)
+        return np.flatnonzero((self.audit_weights > 0) & ~is_answered(self.audited.y))
 
     @property
     def is_audit_fair(self) -> bool:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sorespot.core import notices, randomness
+from sorespot.core import notices
 from sorespot.core.costs import read_costs
 from sorespot.core.data.hashing import read_hashes
 from sorespot.core.data.label_arrays import UNLABELLED
@@ -13,6 +13,7 @@ from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
+from sorespot.core.runs.labelling import asking_order
 from sorespot.core.runs.options import cluster_column
 from sorespot.core.runs.report import InRun
 from sorespot.features.repair.answers import Rounds, pool_of, read_rounds
@@ -143,8 +144,7 @@ def _refused(plan: TreatmentPlan, reason: str) -> Repaired:
 
 
 def _field_judge(plan: TreatmentPlan, pool: Pool, mended: Subject, request: RepairRequest) -> FieldJudge:
-    source = pool.rounds.answers.source
-    turns = randomness.salted(source.keys(np.arange(len(source)), request.session.seed), "disagreements")
+    turns = asking_order(pool.rounds.answers.source, request.session.seed)
     judge = FieldJudge(pool, plan.subject, mended, request.max_drop, plan.costs, turns)
     for name, scored in (("answer_accuracy", judge.answers), ("audit_accuracy", judge.audit)):
         if scored and plan.lesson:
@@ -155,7 +155,8 @@ def _field_judge(plan: TreatmentPlan, pool: Pool, mended: Subject, request: Repa
 def _proof(request: RepairRequest, judge: FieldJudge, outcome: Outcome, data: Labelled) -> ProofRequest | None:
     if judge.held is None:
         return None
-    session, pool = request.session, judge.held.part.source
+    session = request.session
+    pool = judge.held.part.source
     purpose = "label selection.csv (or use the pages in the report), then decide"
     cluster = request.cluster if pool.can_group_by(request.cluster) else None
     given = pool.name if pool.path else "POOL"

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.costs import MistakeCosts
-from sorespot.core.data.label_arrays import OTHER, UNLABELLED, equal, is_known
+from sorespot.core.data.label_arrays import UNLABELLED, equal, is_answered, is_known
 from sorespot.core.errors import count
 from sorespot.core.gate import Gate
 from sorespot.core.model import Subject
@@ -66,7 +66,7 @@ class Scored:
 
     @property
     def answered(self) -> "Scored":
-        return self[is_known(self.y) | equal(self.y, OTHER)]
+        return self[is_answered(self.y)]
 
     @cached_property
     def paired(self) -> Paired:
@@ -170,8 +170,7 @@ class FieldJudge:
             return None
         held = self.held
         truth = self.pool.teacher.belief(held.part.rows, len(self.original.classes.names))
-        is_answered = is_known(held.y) | equal(held.y, OTHER)
-        truth[is_answered] = 0
+        truth[is_answered(held.y)] = 0
         truth[is_known(held.y), held.y[is_known(held.y)]] = 1
         if self.costs:
             truth *= torch.from_numpy(self.costs.by_class / self.costs.cheapest).float()

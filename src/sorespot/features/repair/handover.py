@@ -13,7 +13,7 @@ from sorespot.core.data.tables import csv_bytes
 from sorespot.core.passes import Runner
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.guides import Guide
-from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
+from sorespot.core.runs.labelling import page_links, previews, sample_files
 from sorespot.core.runs.proof import Proof
 from sorespot.core.runs.report import Next, Section, Tile
 from sorespot.features.repair.field import Scored
@@ -96,7 +96,8 @@ class ProofRequest:
         return self.held.part.source
 
     def _answers(self) -> bytes:
-        pool, classes = self._pool, self.runner.subject.classes
+        pool = self._pool
+        classes = self.runner.subject.classes
         known = self.held[~equal(self.held.y, UNLABELLED)]
         rows = zip(known.part.rows.tolist(), known.y)
         return csv_bytes(
@@ -112,18 +113,12 @@ class ProofRequest:
             yield "labelled.csv", self._answers()
         if not len(self.asked):
             return
-        # Without either model's answer, which would sway the labeller.
-        questions = [Question(row, pool.ids[row], pool.digest(row)) for row in self.asked.tolist()]
-        rows = ([rank, question.id, question.digest, ""] for rank, question in enumerate(questions, 1))
-        yield "selection.csv", csv_bytes(["rank", "id", "digest", "label"], rows)
         old, new = (answer.cpu().numpy()[self.held.is_changed] for answer in self.held.answers)
         guide = Guide.of(self.runner, pool, [self.data], (old, new))
-        yield from labelling_files(pool, self.runner.subject.classes, {"selection": questions}, guide)
+        yield from sample_files(pool, self.runner.subject.classes, self.asked, guide)
 
     def links(self) -> list[tuple[str, str]]:
-        count = len(self.asked)
-        pages = page_names(self._pool, "selection", count).items()
-        return [(f"Label {part.start + 1}–{min(part.stop, count)}", f"label/{name}.html") for name, part in pages]
+        return page_links(self._pool, "selection", len(self.asked))
 
     def section(self) -> Section:
         text = (
@@ -142,7 +137,8 @@ def corrections(lesson: Lesson, runner: Runner) -> list[Section]:
         return []
     confidence = lesson.confidence.cpu().numpy()
     shown = places[np.argsort(-confidence[places], kind="stable")][:: -(-len(places) // _TILES)]
-    source, name = lesson.part.source, subject.classes.name
+    source = lesson.part.source
+    name = subject.classes.name
 
     def tiles() -> Iterator[Tile]:
         for place, view in zip(shown.tolist(), previews(source, lesson.part.rows[shown])):

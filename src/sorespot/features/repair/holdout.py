@@ -183,7 +183,8 @@ class HoldoutSplit:
 
     def _fresh_clusters(self, hashed: _Hashed) -> np.ndarray:
         """Those that may be held out, in random order."""
-        used, cluster = self.earlier | self._suspected, self.clusters.dense
+        used = self.earlier | self._suspected
+        cluster = self.clusters.dense
         is_used = [not used.isdisjoint((seed, hashed.in_format_1.get(seed))) for seed in hashed.seeds]
         is_guessed = np.isin(hashed.part.rows, model_labelled_rows(hashed.part.source))
         return np.random.default_rng(self.runner.seed).permutation(np.setdiff1d(cluster, cluster[is_guessed | is_used]))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.label_arrays import OTHER, UNLABELLED, equal, is_known, label_at
+from sorespot.core.data.label_arrays import UNLABELLED, is_answered, is_known, label_at
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.encoders import Pretrained
 from sorespot.core.matching import clusters_among
@@ -71,8 +71,7 @@ def _teacher(ranking: Ranking, y: np.ndarray, trainable: np.ndarray) -> Teacher 
     """None for a task whose ranker has no belief."""
     if ranking.belief is None:
         return None
-    is_answered = is_known(y) | equal(y, OTHER)
-    answers = {row: label_at(y, row) for row in trainable[is_answered[trainable]].tolist()}
+    answers = {row: label_at(y, row) for row in trainable[is_answered(y[trainable])].tolist()}
     revised = ranking.given(answers)
     if revised.advice:
         revised.advice.tell()

@@ -169,7 +169,8 @@ class Course:
 
 def retrain(start: Subject, course: Course, depth: Depth = WHOLE, steps: int | None = None) -> tuple[Subject, int]:
     """A trained copy, and how many steps it took."""
-    clean, remedies = course.clean, course.remedies
+    clean = course.clean
+    remedies = course.remedies
     student = copy_of(start)
     generator = torch.Generator().manual_seed(course.seed)
     views = Views(start, cut_before(start, depth), clean, generator, course.effort)

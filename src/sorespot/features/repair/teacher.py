@@ -43,7 +43,8 @@ class Teacher:
     @cached_property
     def objection(self) -> str:
         """Why it is no better than the model, if so."""
-        ranking, belief = self.ranking, self.ranking.belief
+        ranking = self.ranking
+        belief = ranking.belief
         assert belief
         # The belief about an answered input is cross-fitted, so every answer can test it.
         y = np.array([self.answers.get(row, UNLABELLED) for row in ranking.rows.tolist()])

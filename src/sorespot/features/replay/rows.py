@@ -6,7 +6,7 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.data.label_arrays import OTHER, equal, is_known
+from sorespot.core.data.label_arrays import is_answered
 from sorespot.core.data.labelled import no_labels
 from sorespot.core.matching import matches_of
 from sorespot.core.passes import Runner
@@ -20,7 +20,7 @@ class RowOutcomes(Outcomes):
         classes = runner.subject.classes
         y = source.labels(classes)
         # An input that is none of the classes is a test too: whatever the model calls it is wrong.
-        rows = np.flatnonzero(is_known(y) | equal(y, OTHER))
+        rows = np.flatnonzero(is_answered(y))
         if not len(rows):
             raise no_labels(source, classes)
         if len(rows) < len(y):

@@ -16,7 +16,7 @@ from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
 from sorespot.core.passes import Runner
 from sorespot.core.runs.guides import Guide
-from sorespot.core.runs.labelling import Question, labelling_files, page_names, previews
+from sorespot.core.runs.labelling import Question, labelling_files, page_links, previews
 from sorespot.core.runs.reasons import reasons
 from sorespot.core.runs.report import Bar, Next, Opens, Report, Section, Table, Tile
 from sorespot.core.runs.report.gallery import Gallery
@@ -133,9 +133,9 @@ class Picks:
             notes.append(f"{count(len(self.answers.labels), 'answer')} given, and left out of the selection.")
         if self.answers.conflicts:
             notes.append(f"{count(len(self.answers.conflicts), 'conflict')} to settle in conflicts.csv.")
-        actions = self._links("selection", selected)[:1]
+        actions = page_links(self.pool, "selection", selected)[:1]
         if self.design:
-            actions += [("Label the audit", target) for _, target in self._links("audit", 1)]
+            actions += [("Label the audit", target) for _, target in page_links(self.pool, "audit", 1)]
         gallery = self._gallery if self.questions else None
         return Report(f"{verdict}.", "note", notes, figures, self._sections(), step, actions, gallery)
 
@@ -157,12 +157,6 @@ class Picks:
             risk = f"risk {min(score, 0.99):.0%}" if self.method == "auto" else f"score {score:.3g}"
             yield Tile.of(question.id, view, _caption(question), risk)
 
-    def _links(self, stem: str, size: int) -> list[tuple[str, str]]:
-        pages = page_names(self.pool, stem, size)
-        return [
-            (f"Label {part.start + 1}–{min(part.stop, size)}", f"label/{name}.html") for name, part in pages.items()
-        ]
-
     def _sections(self) -> list[Section]:
         asked = len(self.questions)
         confusions = Counter((question.predicted, question.suspected) for question in self.questions).most_common(8)
@@ -172,7 +166,7 @@ class Picks:
                 f"The top {min(asked, _SHOWN)} of {asked:,}. Below each: the model's answer → the suspected class. "
                 "On each page, press Save CSV: the next command finds the file in your downloads folder.",
                 tiles=self._tiles,
-                links=self._links("selection", asked),
+                links=page_links(self.pool, "selection", asked),
                 shows=Opens(f"See all {asked:,}", {}),
             ),
             Section(
@@ -193,7 +187,7 @@ class Picks:
                 f"{count(drawn, 'more row')}, drawn with known probabilities and shown without the model's answer. "
                 "Label them all: `sorespot estimate` then gives the pool's accuracy with a 95% interval."
             )
-            sections.append(Section("Audit", text, links=self._links("audit", drawn)))
+            sections.append(Section("Audit", text, links=page_links(self.pool, "audit", drawn)))
         if self.slices:
             asked_of = {question.row: question for question in self.questions}
             sections += self.slices.sections(lambda row: _caption(asked_of[row]))

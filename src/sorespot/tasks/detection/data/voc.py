@@ -103,7 +103,10 @@ def _read_part(folder: Path, annotations: Sequence[str], images: Sequence[str], 
         if gone := sorted(part - {Path(name).stem for name in (*annotations, *photos)}):
             notices.skip("listed photos", f"{len(gone):,} have no file and no labels ({first_few(gone, 3)})")
     known = Names(photos)
-    ids, wanted, sizes, objects = [], [], [], []
+    ids = []
+    wanted = []
+    sizes = []
+    objects = []
     for row, name in enumerate(annotations):
         with reading(folder / name, "a Pascal VOC annotation"):
             root = _parsed(folder / name)
