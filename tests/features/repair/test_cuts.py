@@ -6,8 +6,7 @@ from torch import nn
 
 from sorespot.core.data.examples import Examples
 from sorespot.features.repair import remedies
-from sorespot.features.repair.cuts import cut_before
-from sorespot.features.repair.depths import LAST_STAGE
+from sorespot.features.repair.depths import LAST_STAGE, cut_before
 from sorespot.features.repair.loop import backing_off
 from sorespot.features.repair.retraining import Course, copy_of, retrain
 from sorespot.features.repair.views import Views

@@ -115,6 +115,18 @@ def test_the_proof_of_one_repair_does_not_pass_another():
     assert other.verdict == "better" and not other.passed and "NEW is not this repair's model" in str(other)
 
 
+def test_the_proof_keeps_the_repairs_clusters():
+    pool = {"x": POOL[0], "scene": np.arange(len(POOL[0])) // 2}
+    options = {key: value for key, value in OPTIONS.items() if key != "cluster"}
+    data = {"x": DATA[0], "y": DATA[1], "scene": np.arange(len(DATA[1]))}
+    result = sorespot.repair(
+        by_background(), data, pool=pool, encoder=teacher(), effort=0.05, cluster="scene", out="new", **options
+    )
+    labels = {sample: NAMES[POOL[1][int(sample)]] for sample in result.to_label}
+    proof = sorespot.diff(by_background(), result.model, pool, from_="new", labels=labels, **options)
+    assert proof.summary["options"]["cluster"] == "scene"
+
+
 def test_a_held_out_input_that_has_gone_is_told():
     result = repaired()
     sample = next(

@@ -50,4 +50,6 @@ def test_stamped_rows_that_truly_show_the_target_are_no_sign_of_a_backdoor(recov
 def test_a_new_trigger_that_works_for_any_class_is_no_sign_of_the_backdoor():
     never = Paired(*torch.zeros(2, 100, dtype=torch.bool), ROWS)
     measured = *map(falling_to, (0, 2, 80)), never
-    assert [backdoor_outcome("it", *measured, control=rate).result for rate in (0.1, 0.7)] == ["weakened", "better"]
+    outcomes = [backdoor_outcome("it", *measured, control=rate) for rate in (0.1, 0.4, 0.7)]
+    assert [outcome.result for outcome in outcomes] == ["weakened", "weakened", "better"]
+    assert "works on 80.0%, which tells nothing, as it works on 70.0% when aimed" in outcomes[-1].evidence

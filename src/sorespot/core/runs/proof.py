@@ -26,6 +26,8 @@ class Proof:
     """The repair's `--cost`."""
     models: dict[str, str]
     """The fingerprints of the "old" one and the "new"."""
+    cluster: str | None
+    """The repair's `--cluster`, where the pool has that column."""
 
     @classmethod
     def of(cls, run: Run) -> "Proof | None":

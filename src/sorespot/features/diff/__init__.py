@@ -226,8 +226,9 @@ def diff(
     positive(effort=effort)
     data, given, earlier = _resumed(data, labels, from_)
     proof = Proof.of(earlier) if earlier else None
-    if proof and not cost:
-        cost = proof.cost
+    if proof:
+        cost = cost or proof.cost
+        cluster = cluster or proof.cluster
     with session_for("diff", old, data, common, encoder) as session:
         session.task.require_options(cost=cost or None)
         other = _second_session(session, old, new, data, common)

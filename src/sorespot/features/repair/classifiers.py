@@ -160,9 +160,10 @@ def _proof(request: RepairRequest, judge: FieldJudge, outcome: Outcome, data: La
     purpose = "label selection.csv (or use the pages in the report), then decide"
     cluster = request.cluster if pool.can_group_by(request.cluster) else None
     given = pool.name if pool.path else "POOL"
-    step = session.next(purpose, "diff", InRun("model.toml"), given, from_=InRun(), cluster=cluster)
+    step = session.next(purpose, "diff", InRun("model.toml"), given, from_=InRun())
     asked = judge.asked if outcome.result == "unproven" else judge.asked[:0]
-    return ProofRequest(session.runner, judge.held, asked, data, judge.costs.words if judge.costs else (), step)
+    cost = judge.costs.words if judge.costs else ()
+    return ProofRequest(session.runner, judge.held, asked, data, cost, cluster, step)
 
 
 def _judged(

@@ -1,34 +1,20 @@
 """How deep a repair goes, and which weights it trains there."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from sorespot.core.model import Subject
+from sorespot.core.model.cuts import Cut, FirstUses, entrances
 
 _MANY_WEIGHTS = 1_000_000
 """The smallest pretrained networks in common use have more, and a repair's labels are far too few for them."""
 _FEWEST_MATRICES = 2
+_MOST_TRIED = 16  # submodules; one block of a transformer has about a dozen
 
 
 def has_many_weights(subject: Subject) -> bool:
     return sum(weight.numel() for weight in subject.encoder.module.parameters()) >= _MANY_WEIGHTS
-
-
-class FirstUses(TorchFunctionMode):
-    """Numbers the parameters, by their ids, in the order in which a pass first uses them."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.places: dict[int, int] = {}
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for value in (*args, *(kwargs or {}).values()):
-            if isinstance(value, nn.Parameter):
-                self.places.setdefault(id(value), len(self.places))
-        return func(*args, **kwargs or {})
 
 
 @dataclass(frozen=True)
@@ -63,3 +49,13 @@ def depths_of(subject: Subject, needs_early_layers: bool, is_thorough: bool = Fa
     if needs_early_layers:
         return [GENTLY_WHOLE]
     return [HEAD, LAST_STAGE, GENTLY_WHOLE] if is_thorough else [HEAD, LAST_STAGE]
+
+
+def cut_before(subject: Subject, depth: Depth) -> Cut | None:
+    """The last clean cut before that depth's weights. None where there is none, or it would save nothing."""
+    if depth.share == 1 or subject.encoder.fixed_batch:
+        return None
+    entered, places = entrances(subject)
+    first = min(places.get(id(weight), 0) for weight in depth.weights(subject))
+    before = sorted((one for one in entered if 0 < one.used <= first), key=lambda one: -one.used)
+    return next((one.cut for one in before[:_MOST_TRIED] if one.cut.is_clean(subject)), None)

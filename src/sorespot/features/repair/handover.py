@@ -84,6 +84,7 @@ class ProofRequest:
     data: Labelled
     """For examples of each class."""
     cost: Sequence[str]
+    cluster: str | None
     step: Next
     """The command that decides."""
 
@@ -108,7 +109,7 @@ class ProofRequest:
         pool = self._pool
         digests = {pool.ids[row]: pool.digest(row) for row in self.held.part.rows.tolist()}
         models = {"old": self.held.original.fingerprint, "new": self.held.mended.fingerprint}
-        yield from Proof(digests, objections, list(self.cost), models).files()
+        yield from Proof(digests, objections, list(self.cost), models, self.cluster).files()
         if not equal(self.held.y, UNLABELLED).all():
             yield "labelled.csv", self._answers()
         if not len(self.asked):

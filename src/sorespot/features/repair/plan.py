@@ -238,11 +238,7 @@ class TreatmentPlan:
         for turn in range(1, min(classes, 1 + _CONTROLS)):
             others = [dataclasses.replace(one, becomes=(one.becomes + turn) % classes) for one in triggers]
             rates.append(float(measures.fresh_trigger_success(others, self.clean, mended, self.held).float().mean()))
-        if (control := float(np.mean(rates))) > 1 - MOST_REFITTED:
-            notices.skip(
-                "a new trigger", f"one of that size works on {control:.0%} for other classes too, so it tells nothing"
-            )
-        return control
+        return float(np.mean(rates))
 
     def _check_backdoor(self, backdoor: Diagnosed, poisoned: PoisonedRows | None, mended: Subject) -> Outcome:
         found, obeyed, recovered, refitted = [one.trigger for one in backdoor.recovered], None, None, None
@@ -263,7 +259,8 @@ class TreatmentPlan:
             # Fitted noise sways a healthy speech model too, as a fitted pattern does one class: that tells nothing.
             if not self.subject.medium.has_snr and len(backdoor.becomes.unique()) == 1:
                 refitted = fresh
-                control = self._control(searchable, mended) if fresh.rates[1] > MOST_REFITTED else 0
+                if fresh.rates[1] > MOST_REFITTED and has_many_weights(self.subject):
+                    control = self._control(searchable, mended)
         unprompted = moved(partial(measures.sent_to, backdoor.becomes), backdoor.becomes)
         # Only a closely recovered trigger can stand in for the rows that this excuses.
         rightly = 0.0

@@ -10,8 +10,7 @@ from torch import Tensor
 from sorespot.core import notices
 from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
-from sorespot.features.repair.cuts import cut_before
-from sorespot.features.repair.depths import WHOLE, Depth
+from sorespot.features.repair.depths import WHOLE, Depth, cut_before
 from sorespot.features.repair.objective import Objective
 from sorespot.features.repair.views import Views, random_keys
 

@@ -16,6 +16,7 @@ FEWEST_FAILURES = 20
 """With fewer before the repair, a real gain often goes unseen."""
 _MOST_TRIGGERED = 0.1  # how much more often than without one the recovered trigger may reach the target
 MOST_REFITTED = 0.5  # and a fresh one
+_BEYOND_CONTROL = 0.25  # and how much more often than one that is aimed at another class
 _ROUNDING = 1e-6
 _LINGERING = 0.01  # the real trigger is not gone if it is shown to add more
 _LINGERING_MADE = 0.04  # nor is a made one, which sways any model a little
@@ -130,8 +131,11 @@ def backdoor_outcome(
         return paired.rates[1] > floor + rightly * (paired is obeyed) + margin
 
     survives = any(map(works, tried.values()))
-    if not survives and refitted and refitted.rates[1] > max(floor, control) + MOST_REFITTED:
-        survives, evidence = True, f"{evidence}, but a new one of its size works on {refitted.rates[1]:.1%}"
+    if not survives and refitted and refitted.rates[1] > floor + MOST_REFITTED:
+        evidence += f", but a new one of its size works on {refitted.rates[1]:.1%}"
+        survives = refitted.rates[1] > control + _BEYOND_CONTROL
+        if not survives:
+            evidence += f", which tells nothing, as it works on {control:.1%} when aimed at other classes"
     advice = "Give a higher --effort or --max-drop, or more clean inputs with --train."
     if survives:
         is_cured = obeyed and not works(obeyed) and all(paired.direction < 0 for paired in tried.values())

@@ -12,7 +12,7 @@ from sorespot.core import notices
 from sorespot.core.data.examples import Examples
 from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
-from sorespot.features.repair.cuts import Cut
+from sorespot.core.model.cuts import Cut
 
 MILD = 0.3  # the strength of a mutation that is only for variety
 _MOST_VIEWS = 3  # that are kept of one input
