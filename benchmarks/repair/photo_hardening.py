@@ -7,9 +7,11 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 import sorespot
 from benchmarks.select.photo_speed import imagenet_card
+from benchmarks.support import panel_features
 from benchmarks.support.common import WORK, card_of, data_of, kept, main, percent, publish
 from benchmarks.support.photo_features import GROCERY, photos
 from sorespot.core import randomness
@@ -24,6 +26,8 @@ from sorespot.features.repair import hardening, plan
 
 _SUITE_SEEDS, _FRESH_SEEDS, _CLEAN_PHOTOS = 20, 100, 800
 _NATURAL = Bound("natural")
+_TEACHER_SCALE = 30  # from cosines to logits
+_MILDNESS_SEEDS = 40
 _MAX_DROP = 10
 """A few hundred photos in bursts cannot show a smaller cost, and a rejected repair gives no model to measure."""
 
@@ -60,6 +64,30 @@ def _augmentation(bound, needed, saved):
     return replace(hardening.steadying(bound, needed), loss=loss, rate=0.025)
 
 
+def _taught_by_encoder(bound, needed, saved):
+    """A changed photo's target is what DINOv2 makes of it, by its likeness to each class's clean photos."""
+    encoder = panel_features.encoder("DINOv2")
+    centres = []
+
+    def points(step, x):
+        return F.normalize(encoder.embed(step.student.medium, x), dim=1)
+
+    def loss(step):
+        if not centres:
+            clean = step.views.clean
+            centres.append(F.normalize(step.student.head.certainty(clean.y).T @ points(step, clean.x), dim=1))
+        state = SearchState(step.student, step.clean.x, step.clean.y, step.keys(len(step.clean)), bound)
+        unchanged = round(hardening.UNCHANGED * len(state.y))
+        x = torch.cat([state.seeds[:unchanged], hardening.combined(state, needed)[unchanged:]])
+        taught = (_TEACHER_SCALE * points(step, x) @ centres[0].T).softmax(1)
+        return step.loss(x, taught.lerp(step.soft, 0.5))
+
+    return replace(hardening.steadying(bound, needed), loss=loss, rate=0.025)
+
+
+WAYS = {"repaired": hardening.steadying, "augmented": _augmentation, "taught": _taught_by_encoder}
+
+
 def _repaired(shared, case, way):
     """The folder of its card, its status and its seconds."""
     (card, reference), suite, out = case.model_and_reference(shared), WORK / case.name, WORK / f"{case.name}-{way}"
@@ -68,7 +96,7 @@ def _repaired(shared, case, way):
         sorespot.generate(card, reference, sample=_SUITE_SEEDS, quiet=True, out=suite, **search)
     options = {"max_drop": _MAX_DROP, "allow_absent": case.data == "flickr", "out": out, "overwrite": True}
     started = time.process_time()
-    with patch.object(plan, "steadying", _augmentation if way == "augmented" else hardening.steadying):
+    with patch.object(plan, "steadying", WAYS[way]):
         result = sorespot.repair(card, reference, from_=suite, quiet=True, **options)
     print(result, result.summary["stages"], flush=True)
     return [str(out / "model.toml" if result.model else card), result.summary["status"], time.process_time() - started]
@@ -115,6 +143,28 @@ def table(shared):
     publish("photo-hardening", [*header, "By one change", "By one or two"], rows)
 
 
+def _shares(shared, card):
+    """Accuracy, and the shares of the seeds that `generate` breaks within each part of the ranges."""
+    subject = Recipe(card, device="cpu").build()
+    source, y = Case("grocery").pool(shared, subject)
+    rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_CLEAN_PHOTOS])
+    x, y = source.read(rows).x, torch.as_tensor(y[rows])
+    seeds = slice(None, None, len(y) // _MILDNESS_SEEDS)
+    found = sorespot.generate(card, (x[seeds], y[seeds]), natural=True, cluster="none", quiet=True).summary
+    shares = [one["share"] for one in found["broken_within"]]
+    return [float((subject.predict(x) == y).float().mean()), found["searched_seeds"], shares]
+
+
+def strengths(shared):
+    case = Case("grocery")
+    rows = []
+    for title, way in {"as it is": None, "after `repair`": "repaired", "taught by DINOv2": "taught"}.items():
+        card = kept(f"{case.name}-{way}", partial(_repaired, shared, case, way))[0] if way else card_of(shared, GROCERY)
+        accuracy, seeds, shares = kept(f"{case.name}-{way}-shares", partial(_shares, shared, card))
+        rows.append([title, percent(accuracy), seeds, *(f"{100 * share:.0f}" for share in shares)])
+    publish("hardening-strengths", ["Grocery", "Accuracy", "Seeds", "Broken within a quarter", "A half", "All"], rows)
+
+
 if __name__ == "__main__":
     keep_freed_memory()
-    main(table)
+    main(table, strengths)
