@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sorespot.features.diff import Diff, diff
     from sorespot.features.drift import Drift, drift
     from sorespot.features.evaluate import Evaluation, evaluate
+    from sorespot.features.explain import Explanation, explain
     from sorespot.features.export import Export, export
     from sorespot.features.generate import Generation, generate
     from sorespot.features.init import Initialisation, init
@@ -27,10 +28,10 @@ if TYPE_CHECKING:
     from sorespot.features.select import Comparison, Estimate, Selection, compare, estimate, select
 
 __all__ = [
-    "Check", "Comparison", "Coverage", "Demo", "Diagnosis", "Diff", "Drift", "Estimate", "Evaluation", "Export",
-    "Generation", "Initialisation", "InputError", "Neurons", "Repair", "Replay", "Result", "Scan", "Selection",
-    "check", "compare", "coverage", "demo", "diagnose", "diff", "drift", "estimate", "evaluate", "export", "generate",
-    "init", "neurons", "repair", "replay", "scan", "select",
+    "Check", "Comparison", "Coverage", "Demo", "Diagnosis", "Diff", "Drift", "Estimate", "Evaluation", "Explanation",
+    "Export", "Generation", "Initialisation", "InputError", "Neurons", "Repair", "Replay", "Result", "Scan",
+    "Selection", "check", "compare", "coverage", "demo", "diagnose", "diff", "drift", "estimate", "evaluate", "explain",
+    "export", "generate", "init", "neurons", "repair", "replay", "scan", "select",
 ]  # fmt: skip
 
 _HOMES = {"Result": "sorespot.core.runs.result"} | {

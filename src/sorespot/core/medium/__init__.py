@@ -4,7 +4,7 @@ import base64
 import io
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -139,6 +139,11 @@ class Medium(ABC):
     def phrases(self) -> Mapping[str, Sequence[str]]:
         """What some of its inputs may have in common, each with other wordings. For an encoder that reads texts."""
         return {}
+
+    @property
+    def artefacts(self) -> Collection[str]:
+        """Those of the phrases that name something put on an input, and not what it shows."""
+        return ()
 
     @property
     def properties(self) -> list[Property]:

@@ -59,15 +59,18 @@ def _is_confirmed(members: np.ndarray, others: np.ndarray) -> bool:
 def describe(phrases: Phrases | None, look: Look, inside: np.ndarray, strata: np.ndarray, clusters: Clusters) -> str:
     """The phrase that sets the inputs `inside` apart from others of their strata, or "" where none is confirmed.
 
-    Only the pairs that are compared go through the encoder. Each half of them takes its turn at suggesting.
+    Only the pairs that are compared go through the encoder.
     """
     pairs = list(_pairs(inside, strata, clusters, np.random.default_rng(phrases.seed))) if phrases else []
     if not phrases or len(pairs) < FEWEST_PAIRS:
         return ""
     scores = phrases.scores(look(np.ravel(pairs))).reshape(len(pairs), 2, -1)
     members, others = scores[np.isfinite(scores).all((1, 2))].swapaxes(0, 1)
-    if len(members) < FEWEST_PAIRS:
-        return ""
+    return confirmed_phrase(phrases, members, others) if len(members) >= FEWEST_PAIRS else ""
+
+
+def confirmed_phrase(phrases: Phrases, members: np.ndarray, others: np.ndarray) -> str:
+    """From the scores of some pairs. Each half of them takes its turn at suggesting."""
     is_even = np.arange(len(members)) % 2 == 0
     confirmed = []
     for suggests in (is_even, ~is_even):

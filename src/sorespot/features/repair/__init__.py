@@ -1,5 +1,6 @@
 """`repair`: a mended copy of the model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -26,6 +27,7 @@ from sorespot.core.runs.options import (
 )
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import Session, session_for
+from sorespot.features.repair.removal import numbers_in
 from sorespot.features.repair.repairer import Repairer
 from sorespot.features.repair.report import Repaired
 from sorespot.features.repair.request import RepairRequest
@@ -41,13 +43,13 @@ class Repair(Result):
     """Held-out inputs of the pool whose answer changed, where their labels would decide."""
 
 
-def _runs(given: Any, with_answers: bool) -> tuple[list[Run], list[Run]]:
-    """All, and those that a scan stands for. Its selection is optional, and counts only once there are answers."""
-    steps = ["select"] * with_answers + ["generate", "diagnose"]
+def _runs(given: Any, with_answers: bool, with_removal: bool) -> tuple[list[Run], list[Run]]:
+    """All, and those that a scan stands for. Its selection counts only with answers, and its concepts with --remove."""
+    steps = ["select"] * with_answers + ["generate", "diagnose"] + ["explain"] * with_removal
     runs: list[Run] = []
     of_scans: list[Run] = []
     for folder in dict.fromkeys(saved_folder(run) for run in several(given)):
-        run = read_run(folder, "select", "generate", "diagnose", "scan")
+        run = read_run(folder, "select", "generate", "diagnose", "explain", "scan")
         if run.command == "scan":
             inside = [read_run(folder / step, step) for step in steps if (folder / step).is_dir()]
             runs, of_scans = runs + inside, of_scans + inside
@@ -89,6 +91,7 @@ def repair(
     labels: Labels | None = None,
     train: Data | None = None,
     cost: CostOption | None = None,
+    remove: int | str | Sequence[int | str] | None = None,
     max_drop: float | str = 2,
     allow_absent: bool = False,
     trust_answers: bool = False,
@@ -108,9 +111,12 @@ def repair(
         Inputs from the field, to learn from with or without answers. Its own labels are not read. By default it is
         the pool of the selections in `from_`.
     from_ : path, saved result, or a list of these, optional
-        Runs of `select`, `generate`, `diagnose` or `scan`.
+        Runs of `select`, `generate`, `diagnose`, `explain` or `scan`.
     train : path, array, (x, y), dict or dataset, optional
         What the model was trained on. The copy trains on it, and `data` only tunes and judges.
+    remove : int or list of int, optional
+        The numbers of concepts that the copy must ignore, from a run of `explain` in `from_`. It is judged on inputs
+        with and without them, evenly weighted, so its accuracy on `data` as it stands may fall.
     max_drop : float or str, default 2
         Reject the copy if clean accuracy falls, or the equal error rate rises, by more points than this. Without
         a pool, it passes only if the held-out inputs rule that out.
@@ -139,7 +145,7 @@ def repair(
     positive(effort=effort)
     allowed = float(number(str(max_drop).removesuffix("%"), "--max-drop")) / 100
     with session_for("repair", model, data, common, encoder) as session:
-        runs, of_scans = _runs(from_, with_answers=bool(several(labels)))
+        runs, of_scans = _runs(from_, with_answers=bool(several(labels)), with_removal=bool(several(remove)))
         _check_sources(session, runs, labels, pool, encoder)
         session.subject.encoder.require("training", "repair")
         session.task.require_options(train=None if train is None else True, cost=cost or None)
@@ -157,6 +163,7 @@ def repair(
             effort=effort,
             trust_answers=trust_answers,
             cost=cost,
+            remove=numbers_in(remove, runs),
         )
         repaired = session.task.part(Repairer).repair(request)
         _tell_limits(repaired)
@@ -166,6 +173,7 @@ def repair(
             "labels": paths_among(labels),
             "encoder": encoder_option(encoder),
             "cost": cost,
+            "remove": request.remove[1] if request.remove else [],
             "max_drop": max_drop,
             "effort": effort,
             "cluster": cluster,

@@ -28,6 +28,7 @@ from sorespot.features.repair.loop import SPENDABLE, mend
 from sorespot.features.repair.objective import Objective
 from sorespot.features.repair.plan import TreatmentPlan
 from sorespot.features.repair.pool import Pool, Vetted
+from sorespot.features.repair.removal import Removal
 from sorespot.features.repair.report import Repaired
 from sorespot.features.repair.request import RepairRequest
 from sorespot.features.repair.retraining import Course, retrain
@@ -79,6 +80,9 @@ def _planned(request: RepairRequest, data: Labelled, rounds: Rounds | None) -> T
     is_for_a_pool = rounds is not None and all(run.command == "select" for run in request.runs)
     split = holdout.split(data, cleared, None if is_for_a_pool else request.max_drop)
     plan = TreatmentPlan(subject, holdout, split, read_costs(request.cost, subject.classes))
+    if request.remove:
+        run, numbers = request.remove
+        plan.add_removals([Removal.of(run, number, subject, plan.clean, session.seed) for number in numbers])
     for run in request.runs:
         if run.command == "generate":
             plan.add_tests(run)

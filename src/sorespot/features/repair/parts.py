@@ -70,6 +70,14 @@ class Sample(Examples):
         return Sample(self.x[order], self.y[order], self.clusters[order])
 
 
+def joined(samples: Sequence[Sample]) -> Sample:
+    """Of the same clusters."""
+    if len(samples) == 1:
+        return samples[0]
+    clusters = Clusters(np.concatenate([sample.clusters.numbers for sample in samples]))
+    return Sample(torch.cat([sample.x for sample in samples]), torch.cat([sample.y for sample in samples]), clusters)
+
+
 def loaded(subject: Subject, parts: Sequence[Part]) -> Sample:
     """As many of each part's inputs as fit in memory."""
     x, y, clusters = [], [], []

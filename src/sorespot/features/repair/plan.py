@@ -29,8 +29,9 @@ from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
 from sorespot.features.repair.hardening import hardening, steadying
 from sorespot.features.repair.holdout import FEWEST_TUNING, HoldoutSplit, Split
 from sorespot.features.repair.loop import Tuning
-from sorespot.features.repair.parts import TUNING_FOLD, Sample, are_alike, loaded
+from sorespot.features.repair.parts import TUNING_FOLD, Sample, are_alike, joined, loaded
 from sorespot.features.repair.poisoned_rows import PoisonedRows
+from sorespot.features.repair.removal import Evened, Removal
 from sorespot.features.repair.retraining import Remedy
 from sorespot.features.repair.teacher import Lesson
 from sorespot.features.repair.verdict import MOST_REFITTED, Outcome, Paired, accuracy_outcome, backdoor_outcome
@@ -56,6 +57,10 @@ class TreatmentPlan:
     """Each says for each tuning input whether a fault is absent."""
     _backdoor_tests: list[Callable[[Subject], Tensor]] = dataclasses.field(default_factory=list)
     _checks: list[Callable[[Subject], Outcome]] = dataclasses.field(default_factory=list)
+
+    _evened_held: list[Sample] = dataclasses.field(default_factory=list)
+    _evened_tuning: list[Sample] = dataclasses.field(default_factory=list)
+    """Where concepts are removed, those two measure the cost: DATA as it stands rewards a shortcut."""
 
     @property
     def held(self) -> Sample:
@@ -88,11 +93,12 @@ class TreatmentPlan:
         """`deployed` gives a copy as it would be written."""
         if not self.can_tune and not has_many_weights(self.subject):
             return Tuning(None)
-        y = self.tuning.y
+        tuning = joined(self._evened_tuning or [self.tuning])
+        y = tuning.y
         each = self.costs.of(y.cpu().numpy()) / self.costs.cheapest if self.costs else np.ones(len(y))
 
         def error(model: Subject) -> float:
-            is_right = measures.accuracy(model if model is self.subject else deployed(model), self.tuning)
+            is_right = measures.accuracy(model if model is self.subject else deployed(model), tuning)
             return float(np.mean(each * ~is_right.cpu().numpy()))
 
         tests = [*self._backdoor_tests, *self._tuning_tests]
@@ -105,7 +111,7 @@ class TreatmentPlan:
 
     def gate(self, mended: Subject, allowed: float) -> Gate:
         """That of `diff`, on the held-out part of DATA."""
-        held = self.held
+        held = joined(self._evened_held or [self.held])
         if unjudged := self._absent_from(held.y):
             notices.skip(
                 "classes", f"{len(unjudged):,} have no held-out input to show a loss ({first_few(unjudged, 3)})"
@@ -153,6 +159,22 @@ class TreatmentPlan:
         is_large = has_many_weights(self.subject)
         beside = anchoring.anchoring("fine-tune") if is_large else remedies.mutation()
         self.remedies[:0] = [lesson.remedy(is_large), beside]
+
+    def add_removals(self, removals: list[Removal]) -> None:
+        for removal in removals:
+            self.remedies.append(removal.remedy())
+            held = removal.evened(self.held)
+            self._evened_held.append(held.sample)
+            self._checks.append(partial(self._check_removal, removal, held))
+            if self.can_tune:
+                self._evened_tuning.append(removal.evened(self.tuning).sample)
+                self._tuning_tests.append(partial(measures.accuracy, held=self._evened_tuning[-1]))
+
+    def _check_removal(self, removal: Removal, held: Evened, mended: Subject) -> Outcome:
+        found = removal.measures(held, mended)
+        for name, paired in found.items():
+            self._noted(name, paired)
+        return removal.outcome(found)
 
     def add_tests(self, run: Run) -> None:
         bound, saved = Bound(**run.summary["bound"]), None

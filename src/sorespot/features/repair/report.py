@@ -22,6 +22,9 @@ _MEANINGS = {
     "trigger_success": "sent to the target by the recovered trigger",
     "fresh_trigger_success": "sent there by a new trigger of that size, fitted to each model",
     "poisoned_rows_obeyed": "held-out training rows with the real trigger that get their false label",
+    "evened_accuracy": "inputs classified correctly, each once with the concept and once without it",
+    "swayed": "inputs whose answer turns on the concept",
+    "unusual_accuracy": "real inputs classified correctly: those of its class without it, and of other classes with it",
     "eer": "the equal error rate, over every pair of held-out inputs",
     "false_accept_rate": "different speakers accepted, as they are or after a fresh search",
     "false_reject_rate": "the same speaker rejected, as they are or after a fresh search",
@@ -143,6 +146,11 @@ class Repaired:
         return " ".join(sentences)
 
     def _clean_words(self) -> str:
+        if evened := self.measured.get("evened_accuracy"):
+            return (
+                "With and without it, evenly weighted, accuracy went from {:.1%} to {:.1%}. On DATA as it stands, "
+                "which rewards it, it went from {:.1%} to {:.1%}."
+            ).format(*evened.rates, *self.measured["accuracy"].rates)
         return "Clean accuracy went from {:.1%} to {:.1%}.".format(*self.measured["accuracy"].rates)
 
     def _held_words(self) -> str:

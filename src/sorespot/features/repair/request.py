@@ -26,3 +26,5 @@ class RepairRequest:
     effort: float
     trust_answers: bool
     cost: CostOption | None
+    remove: tuple[Run, list[int]] | None
+    """An explanation, and the numbers of its concepts that the copy must ignore."""

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -30,6 +30,12 @@ from sorespot.media.image.properties import of_images
 from sorespot.media.image.views import VIEWS
 
 _PLAIN_SIDE = 14
+_ARTEFACT = "! "
+
+
+def _phrase_lines() -> list[str]:
+    lines = resources.files(__name__).joinpath("phrases.txt").read_text("utf-8").splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
 
 
 class Images(Medium):
@@ -82,9 +88,12 @@ class Images(Medium):
 
     @property
     def phrases(self) -> Mapping[str, Sequence[str]]:
-        lines = resources.files(__name__).joinpath("phrases.txt").read_text("utf-8").splitlines()
-        wordings = (line.split(" | ") for line in lines if line and not line.startswith("#"))
+        wordings = (line.removeprefix(_ARTEFACT).split(" | ") for line in _phrase_lines())
         return {phrase: others for phrase, *others in wordings}
+
+    @property
+    def artefacts(self) -> Collection[str]:
+        return {line.removeprefix(_ARTEFACT).split(" | ")[0] for line in _phrase_lines() if line.startswith(_ARTEFACT)}
 
     def conditions(self) -> list[Condition]:
         side = min(self.spec.size)

@@ -35,6 +35,7 @@ _REFUSED_METHODS = ("datis", "dsa", "mdsa")
 class Detection(Task):
     cannot: ClassVar[Mapping[str, str]] = {
         "diagnose": f"{_NOT_YET} `evaluate` gives its kinds of error, and the likely faults of the labels.",
+        "explain": f"{_NOT_YET} `evaluate` gives its kinds of error.",
         "repair": f"{_NOT_YET} Train it on the photos of `select` and `generate`, then run `diff`.",
         "drift": f"{_NOT_YET} `select` forecasts its errors on a pool.",
         "estimate": f"{_NOT_YET} Label a random sample of the photos, and run `evaluate`.",

@@ -35,6 +35,7 @@ class MultiLabel(SingleInputs):
         **dict.fromkeys(("datis", "dsa", "mdsa"), "needs one class for each input. Use --method auto."),
         "--cost": 'needs one class for each input. Set a rule for a label, as in "recall[LABEL]>=0.95".',
         "diagnose": "needs one class for each input. `sorespot evaluate` shows where a multi-label model is weak.",
+        "explain": "needs one class for each input. `sorespot evaluate` shows where a multi-label model is weak.",
         "unknown classes": "need one class for each input.",
         "suspected labels": "need one class for each input.",
     }

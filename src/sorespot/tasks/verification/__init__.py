@@ -59,6 +59,7 @@ class Verification(RowsOfScores):
         "--cost": "needs classes. For a verifier, use --far or --target-prior.",
         "predictions in place of a model": "need classes. Give the embedding model itself.",
         "drift": "needs classes: to a verifier, every new speaker is strange. Compare `evaluate --by` on both sets.",
+        "explain": "needs classes. `sorespot evaluate --by` shows which conditions a verifier depends on.",
         "unknown classes": "need classes.",
         "repair from answers": "needs classes. Use the answers to choose a threshold, with `evaluate --trials`.",
         "weak slices": "need rows that share no inputs.",

@@ -94,6 +94,14 @@ class Tile:
 
 
 @dataclass(frozen=True)
+class Tick:
+    """A box that adds words to the report's `ticked` command."""
+
+    text: str
+    words: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     text: str = ""
@@ -110,6 +118,7 @@ class Section:
     """Detail that most readers can do without."""
     part: str = ""
     """The folder of the step whose viewer it opens, if not the run's own."""
+    tick: Tick | None = None
 
 
 class Viewable(Protocol):
@@ -138,6 +147,8 @@ class Report:
     actions: Sequence[tuple[str, str]] = ()
     """The pages to open first."""
     gallery: Callable[[], Viewable] | None = None
+    ticked: Next | None = None
+    """The start of a command, which is shown once a section's box is ticked."""
 
     def lines(self, not_checked: Mapping[str, str]) -> list[str]:
         """As a terminal shows it."""
@@ -211,6 +222,7 @@ def render(report: Report, summary: Mapping[str, Any], place: Place) -> str:
             place=place,
             viewer_of=viewer_of,
             tiles_of=lambda section: list(_within(section.tiles(), room)),
+            command_line=command_line,
             command=lambda step: command_line(step.words(place.folder)),
         )
     )

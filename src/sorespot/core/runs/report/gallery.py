@@ -38,6 +38,8 @@ class Why:
     neighbours: Sequence[tuple[str, Preview]]
     """Each with its label."""
     heat: Preview | None
+    concepts: Sequence[tuple[str, Preview]] = ()
+    """Where it shows the concepts of its answer, each with a caption."""
 
 
 @dataclass(frozen=True)

@@ -75,11 +75,12 @@ async function showReasons(item) {
   const why = (await load("reasons"))?.[item];
   if (!why || view.get("_open") !== items.keys[item]) return;
   const pictured = (preview, caption) => figureOf([preview.picture, preview.sound], caption, true);
-  const parts = [];
-  if (why.neighbours.length) {
-    const near = why.neighbours.map(([label, preview]) => element("div", {}, pictured(preview, ""), element("small", {}, label)));
-    parts.push(element("h3", {}, "The labelled inputs that the model sees most alike"), element("div", { className: "neighbours" }, ...near));
-  }
+  const captioned = ([caption, preview]) => element("div", {}, pictured(preview, ""), element("small", {}, caption));
+  const row = (title, pictures) => (pictures.length ? [element("h3", {}, title), element("div", { className: "neighbours" }, ...pictures.map(captioned))] : []);
+  const parts = [
+    ...row("The concepts behind its answer", why.concepts),
+    ...row("The labelled inputs that the model sees most alike", why.neighbours),
+  ];
   if (why.heat) parts.push(element("h3", {}, "Where the neurons behind its answer look"), pictured(why.heat, "The input, bright where they look"));
   $("why").replaceChildren(...parts);
 }

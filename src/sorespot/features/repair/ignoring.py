@@ -1,0 +1,58 @@
+"""The remedy for anything in an input that must stop mattering: twins with and without it keep their class."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sorespot.core.concepts.twins import Twins
+from sorespot.core.data.examples import Examples
+from sorespot.features.repair.retraining import Remedy, Step
+
+_MOST_VALUES = 100_000_000  # of each twin's inputs, in memory
+_MOST_DRAWS = 8  # of twins for one input
+_AT_ONCE = 64
+_SMOOTHING = 0.05
+_AGREEMENT = 0.1  # the weight of the squared difference between the twins' logits
+_REAL_WEIGHT = 0.5
+_SECONDS = 30
+_EPOCHS = 12
+
+
+@dataclass(frozen=True)
+class Pairs:
+    twins: Twins
+    y: Tensor
+
+    @classmethod
+    def of(cls, make: Callable[[Tensor], Twins], clean: Examples, rows: Tensor) -> "Pairs":
+        """`make` gives the twins of some rows. Each of the `rows` gets several, as far as memory allows."""
+        rows = rows.repeat(_MOST_DRAWS)[: max(_AT_ONCE, _MOST_VALUES // clean.x[0].numel())]
+        made = [make(part) for part in rows.split(_AT_ONCE)]
+        twins = Twins(torch.cat([one.with_it for one in made]), torch.cat([one.without for one in made]))
+        return cls(twins, clean.y[rows])
+
+    def loss(self, step: Step) -> Tensor:
+        rows = step.views.next_rows(self.twins.with_it, len(step.clean) // 2)
+        logits = step.logits_of(torch.cat([step.views.varied(twin, rows) for twin in vars(self.twins).values()]))
+        with_it, without = (logits - logits.mean(1, keepdim=True)).chunk(2)
+        by_labels = step.objective.loss(logits, _smoothed(step, self.y[rows].repeat(2))).mean()
+        return by_labels + _AGREEMENT * (with_it - without).square().mean()
+
+
+def _smoothed(step: Step, y: Tensor) -> Tensor:
+    sure = step.student.head.certainty(y)
+    return sure.lerp(torch.full_like(sure, 1 / sure.shape[1]), _SMOOTHING)
+
+
+def ignoring(pairs: Pairs, clean: Examples, weights: Tensor) -> Remedy:
+    """The clean inputs as they are keep the copy from learning the twins' seams. They are drawn by their `weights`."""
+
+    def loss(step: Step) -> Tensor:
+        rows = torch.multinomial(weights, len(step.clean) // 2, replacement=True, generator=step.generator)
+        logits = step.logits_of(step.views.varied(clean.x, rows))
+        return pairs.loss(step) + _REAL_WEIGHT * step.objective.loss(logits, _smoothed(step, clean.y[rows])).mean()
+
+    enough = 2 * _EPOCHS * len(clean)
+    return Remedy("ignore", loss, 1.5, _SECONDS, keeps_clean=True, uses_views=True, enough_inputs=enough)
