@@ -1,6 +1,7 @@
 """Choosing how a concept is given to an input, and taken from it."""
 
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -16,34 +17,71 @@ from sorespot.core.medium import Medium
 FEWEST_EACH = 4
 """Inputs with a concept, and without it, from which a mover can be made."""
 _MOST_DONORS = 64
-_TRIED = 8  # carriers, and as many others, to tell how well a mover works
+_TRIED = 12  # carriers, and as many others, to tell how well a mover works
 _HARM_WEIGHT = 0.6  # of the share of an input that is replaced, against the share of inputs that are turned
 _ROUGHNESS = 0.1  # the same, for cutting into an input at all
-_ENOUGH_TAKEN = 0.85
+_ENOUGH_TAKEN = 0.5  # of the carriers, for tones to be the concept
 
 
-def _turned(mover: Mover, finder: Finder, x: Tensor, carries: Tensor) -> Tensor:
-    """For each input, whether the mover takes the concept from it, or gives it."""
-    opposite = mover.twins(x, carries, torch.Generator().manual_seed(0)).opposite(carries)
-    return (finder.carries(opposite) != carries).float()
+@dataclass(frozen=True)
+class Material:
+    """Inputs with and without a concept."""
+
+    finder: Finder | None
+    """None for a cue."""
+    examples: Examples
+    carries: Tensor
+    medium: Medium
+
+    def places(self, carrying: bool) -> Tensor:
+        return (self.carries == carrying).nonzero()[:_MOST_DONORS, 0]
+
+    @property
+    def sides(self) -> tuple[Tensor, Tensor]:
+        """Carriers, and plain inputs."""
+        return self.examples.x[self.places(True)], self.examples.x[self.places(False)]
+
+    def turned(self, mover: Mover, carrying: bool) -> float:
+        """The share of the carriers that it takes the concept from, or of the plain inputs that it gives it to."""
+        assert self.finder
+        tried = self.places(carrying)[-_TRIED:]
+        carries = self.carries[tried]
+        twins = mover.twins(self.examples.x[tried], carries, torch.Generator().manual_seed(0))
+        return float((self.finder.carries(twins.opposite(carries)) != carries).float().mean())
 
 
-def mover_of(finder: Finder | None, examples: Examples, carries: Tensor, medium: Medium) -> Mover:
-    """The gentlest way that works, made from examples with and without the concept. A cue has no `finder`."""
-    whole = Filter.of(examples, carries, medium.low, medium.high)
-    if finder is None:
-        return whole
-    with_it = carries.nonzero()[:_MOST_DONORS, 0]
-    without = (~carries).nonzero()[:_MOST_DONORS, 0]
-    tried = torch.cat([with_it[-_TRIED:], without[-_TRIED:]])
-    turned = partial(_turned, finder=finder, x=examples.x[tried], carries=carries[tried])
-    donors = examples.x[with_it]
-    plain = examples.x[without]
-    local = [patches.roaming(finder, donors, plain)]
-    if donors.ndim > 2:
-        local.append(patches.fixed(donors, plain))
-    elif turned(tones := Tones.of(donors, plain))[carries[tried]].mean() >= _ENOUGH_TAKEN:
-        return tones  # a span would bring the voice along
-    worths: list[tuple[float, Mover]] = [(float(turned(whole).mean()), whole)]
-    worths += [(float(turned(one).mean()) - _ROUGHNESS - _HARM_WEIGHT * one.area, one) for one in local]
-    return max(worths, key=lambda pair: pair[0])[1]
+Way = Callable[[Material], Mover]
+
+
+def _by_filter(material: Material) -> Filter:
+    return Filter.of(material.examples, material.carries, material.medium.low, material.medium.high)
+
+
+def _by_tones(material: Material) -> Tones:
+    return Tones.of(*material.sides)
+
+
+def _by_roaming_patches(material: Material) -> patches.Patches:
+    assert material.finder
+    return patches.roaming(material.finder, *material.sides)
+
+
+def _by_fixed_patches(material: Material) -> patches.Patches:
+    return patches.fixed(*material.sides)
+
+
+def gentlest_way(material: Material) -> Way:
+    """Of making a mover: the one that turns most inputs, and harms them least."""
+    if material.finder is None:
+        return _by_filter
+    is_clip = material.examples.x.ndim == 2
+    if is_clip and material.turned(_by_tones(material), carrying=True) >= _ENOUGH_TAKEN:
+        return _by_tones  # a span would bring the voice along
+
+    def worth(way: Way) -> float:
+        mover = way(material)
+        harm = _ROUGHNESS + _HARM_WEIGHT * mover.area if isinstance(mover, patches.Patches) else 0
+        return (material.turned(mover, True) + material.turned(mover, False)) / 2 - harm
+
+    ways: list[Way] = [_by_filter, _by_roaming_patches]
+    return max(ways if is_clip else [*ways, _by_fixed_patches], key=worth)

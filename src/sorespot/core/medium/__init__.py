@@ -135,6 +135,10 @@ class Medium(ABC):
     def measured(self, x: Tensor, lengths: np.ndarray, sizes: np.ndarray | None) -> dict[Property, Tensor]:
         """The same properties for any batch, with a value for each input."""
 
+    def casts(self, x: Tensor) -> dict[Property, Tensor]:
+        """Further properties, which tell how an input was captured whatever it shows."""
+        return {}
+
     @property
     def phrases(self) -> Mapping[str, Sequence[str]]:
         """What some of its inputs may have in common, each with other wordings. For an encoder that reads texts."""

@@ -49,7 +49,7 @@ class Entry:
         return self.presence > self.concept.split.level
 
 
-def _presences_in(inquiry: Inquiry, found: Sequence[Found], seen: Seen) -> np.ndarray:
+def presences_in(inquiry: Inquiry, found: Sequence[Found], seen: Seen) -> np.ndarray:
     """(concepts, rows), for rows beyond the survey."""
     shown = np.zeros((len(found), len(seen.rows)))
     if discovery := inquiry.discovery:
@@ -72,7 +72,7 @@ def _over_data(inquiry: Inquiry, found: Sequence[Found]) -> tuple[np.ndarray, np
     answers = np.full(len(source), -1)
     answers[surveyed] = survey.answers[survey.is_of_data]
     for seen in passes_over(survey.runner, survey.stage, source, np.setdiff1d(np.arange(len(source)), surveyed)):
-        presence[:, seen.rows] = _presences_in(inquiry, found, seen)
+        presence[:, seen.rows] = presences_in(inquiry, found, seen)
         answers[seen.rows] = survey.runner.subject.head.decide(seen.logits).cpu().numpy()
     return presence, answers
 

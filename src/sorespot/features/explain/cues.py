@@ -45,11 +45,16 @@ def _property(place: int, side: int, seen: Seen) -> np.ndarray:
     return np.asarray(side * seen.properties[:, place])
 
 
+def _named(word: str, measure: str) -> str:
+    return word if word == measure else f"{word} ({measure})"
+
+
 def of_properties(survey: Survey) -> Measures:
     names = []
     readings = []
-    for place, measured in enumerate(survey.sources[0].medium.properties):
-        names += [f"{measured.low} (low {measured.name})", f"{measured.high} (high {measured.name})"]
+    medium = survey.sources[0].medium
+    for place, measured in enumerate([*medium.properties, *medium.casts(medium.probes(1))]):
+        names += [_named(measured.low, f"low {measured.name}"), _named(measured.high, f"high {measured.name}")]
         readings += [partial(_property, place, -1), partial(_property, place, 1)]
     values = np.stack([reading(survey.seen) for reading in readings], 1)
     return Measures("property", names, np.arange(len(survey)), values, readings)

@@ -10,7 +10,7 @@ from scipy.stats import fisher_exact
 from torch import Tensor
 
 from sorespot.core.concepts.concept import Concept, Finder
-from sorespot.core.concepts.movers import FEWEST_EACH, mover_of
+from sorespot.core.concepts.movers import FEWEST_EACH, Material, gentlest_way
 from sorespot.core.concepts.twins import Twins
 from sorespot.core.data.examples import Examples
 from sorespot.core.encoders import Pretrained, Reader
@@ -122,7 +122,8 @@ class SecondOpinion:
         places = np.concatenate([inside, outside])
         examples = Examples(survey.inputs(places), torch.from_numpy(survey.y[places]))
         carries = torch.from_numpy(concept.carries[places])
-        mover = mover_of(finder, examples, carries, survey.sources[0].medium)
+        material = Material(finder, examples, carries, survey.sources[0].medium)
+        mover = gentlest_way(material)(material)
         tried = torch.cat([carries.nonzero()[:_TWINS, 0], (~carries).nonzero()[:_TWINS, 0]])
         return mover.twins(examples.x[tried], carries[tried], torch.Generator().manual_seed(0)), carries[tried]
 

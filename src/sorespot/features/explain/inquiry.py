@@ -91,8 +91,8 @@ class Inquiry:
             yield from filter(None, (cues.strongest(self.survey, measures, label) for label in self.labels))
 
     def _restates(self, cue: Concept, other: Concept) -> bool:
-        """A column of the table is always told: it may say where a pattern comes from."""
-        if cue.label != other.label or cue.origin == "metadata":
+        """A cue that is clearer is always told. So is a column of the table: it may say where a pattern comes from."""
+        if cue.label != other.label or cue.origin == "metadata" or cue.split.clarity > other.split.clarity:
             return False
         is_known = np.isfinite(cue.presence) & np.isfinite(other.presence)
         is_of_class = self.survey.y[is_known] == cue.label

@@ -28,7 +28,7 @@ class Seen:
     rows: np.ndarray
     logits: Tensor
     properties: np.ndarray
-    """(rows, the medium's properties)"""
+    """(rows, the medium's properties and casts)"""
     hashes: list[str]
     values: Tensor
     """As they enter the last stage. It is empty where the model has none."""
@@ -54,7 +54,7 @@ def passes_over(runner: Runner, stage: Stage | None, source: Source, rows: np.nd
         if not is_answered.any():
             continue
         batch = batch.only(is_answered)
-        measured = source.medium.measured(batch.x, batch.lengths, batch.sizes)
+        measured = source.medium.measured(batch.x, batch.lengths, batch.sizes) | source.medium.casts(batch.x)
         properties = torch.stack(list(measured.values()), 1).cpu().numpy()
         yield Seen(batch.rows, logits, properties, content_hashes(source.medium, batch.x), values.bfloat16().cpu())
 

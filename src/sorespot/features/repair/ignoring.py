@@ -10,7 +10,7 @@ from sorespot.core.concepts.twins import Twins
 from sorespot.core.data.examples import Examples
 from sorespot.features.repair.retraining import Remedy, Step
 
-_MOST_VALUES = 100_000_000  # of each twin's inputs, in memory
+_MOST_VALUES = 50_000_000  # of each twin's inputs, in memory
 _MOST_DRAWS = 8  # of twins for one input
 _AT_ONCE = 64
 _SMOOTHING = 0.05

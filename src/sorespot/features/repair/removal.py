@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.concepts import stored
-from sorespot.core.concepts.movers import FEWEST_EACH, mover_of
+from sorespot.core.concepts.movers import FEWEST_EACH, Material, Way, gentlest_way
 from sorespot.core.concepts.stage import last_stage
 from sorespot.core.concepts.stored import StoredConcept
 from sorespot.core.concepts.twins import Mover, Twins
@@ -30,6 +30,7 @@ from sorespot.features.repair.verdict import Outcome, Paired
 _PRIOR_INPUTS = 4  # a group's weight is shared among its inputs and so many more, so that a stray one gets little
 _MOST_SWAYED = 0.15  # the share of the twins on which the concept may still decide the answer
 _FEWEST_UNUSUAL = 10  # real inputs that go against the usual, to check the twins by
+_MOST_MATERIAL = 512  # inputs that a mover is made from
 _AT_ONCE = 64
 
 
@@ -104,9 +105,9 @@ class Removal:
         known = examples if len(places) == len(examples) else examples[places]
         return Marked(places, known, states[places] == 1)
 
-    def _mover_of(self, marked: Marked) -> Mover:
-        order = torch.from_numpy(in_turn(marked.examples.y, self.seed))[: 8 * _AT_ONCE]
-        return mover_of(self.concept.finder, marked.examples[order], marked.carries[order], self.subject.medium)
+    def _material(self, marked: Marked) -> Material:
+        order = torch.from_numpy(in_turn(marked.examples.y, self.seed))[:_MOST_MATERIAL]
+        return Material(self.concept.finder, marked.examples[order], marked.carries[order], self.subject.medium)
 
     @cached_property
     def _taught(self) -> Marked:
@@ -120,8 +121,12 @@ class Removal:
         return marked
 
     @cached_property
+    def _way(self) -> Way:
+        return gentlest_way(self._material(self._taught))
+
+    @cached_property
     def _mover(self) -> Mover:
-        return self._mover_of(self._taught)
+        return self._way(self._material(self._taught))
 
     def remedy(self) -> Remedy:
         taught = self._taught
@@ -135,7 +140,7 @@ class Removal:
         marked = self._marked(sample)
         if not len(marked.places):
             raise InputError(f"--remove {self.number}: explain saw none of the inputs to judge by. Give its DATA.")
-        mover = self._mover_of(marked) if marked.has_both else self._mover
+        mover = self._way(self._material(marked)) if marked.has_both else self._mover
         generator = torch.Generator().manual_seed(self.seed + 1)
         parts = torch.arange(len(marked.places)).split(_AT_ONCE)
         twins = [marked.twins(mover, rows, generator).opposite(marked.carries[rows]) for rows in parts]
@@ -169,7 +174,7 @@ class Removal:
         evidence = f"{evened.words('accuracy with and without it')}, and {swayed.words('the answers that it decides')}"
         if evened.direction < 0 or (unusual and unusual.direction < 0):
             return Outcome(self.fault, "failed", evidence, "The model seems to need it: it may be a real feature.")
-        if evened.direction == 0 or swayed.direction >= 0:
+        if evened.rose <= evened.fell or swayed.direction >= 0:
             advice = "The answers may hardly depend on it. If they do, give more DATA, --train or a higher --effort."
             return Outcome(self.fault, "unchanged", evidence, advice)
         if swayed.stays_above(_MOST_SWAYED):

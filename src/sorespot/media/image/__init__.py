@@ -26,7 +26,7 @@ from sorespot.media.image.camera import camera_changes
 from sorespot.media.image.changes import CHANGES, GEOMETRY, warp
 from sorespot.media.image.copies import PictureCopies
 from sorespot.media.image.files import MAX_PIXELS, WHITES, as_file, eight_bit, is_deep, open_image, upright, white_of
-from sorespot.media.image.properties import of_images
+from sorespot.media.image.properties import colour_casts, of_images
 from sorespot.media.image.views import VIEWS
 
 _PLAIN_SIDE = 14
@@ -236,6 +236,9 @@ class Images(Medium):
 
     def measured(self, x: Tensor, lengths: np.ndarray, sizes: np.ndarray | None) -> dict[Property, Tensor]:
         return of_images(x, sizes)
+
+    def casts(self, x: Tensor) -> dict[Property, Tensor]:
+        return colour_casts(x)
 
     def export(self, x: Tensor) -> np.ndarray:
         return _bytes(x).permute(0, 2, 3, 1).squeeze(3).numpy()

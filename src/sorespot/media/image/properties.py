@@ -5,6 +5,8 @@ from torch import Tensor
 
 from sorespot.core.medium import Property
 
+_HIGHLIGHTS = 0.98  # the quantile of each channel
+
 
 def _rms(values: Tensor) -> Tensor:
     return values.flatten(1).square().mean(1).sqrt()
@@ -39,3 +41,16 @@ def of_images(x: Tensor, sizes: np.ndarray | None) -> dict[Property, Tensor]:
     found[Property("shorter side", "small", "large", " pixels")] = sides.amin(1)
     found[Property("aspect ratio", "square", "elongated")] = sides.amax(1) / sides.amin(1)
     return found
+
+
+def colour_casts(x: Tensor) -> dict[Property, Tensor]:
+    """By the highlights, which are white under a neutral light. The mean colour depends more on the scene."""
+    if x.shape[1] != 3:
+        return {}
+    step = 1 + min(x.shape[2:]) // 64
+    highlights = x[:, :, ::step, ::step].flatten(2).quantile(_HIGHLIGHTS, dim=2)
+    red, green, blue = highlights.T / (highlights.sum(1) + 1e-3)
+    return {
+        Property("warmth of the highlights", "a cold cast", "a warm cast"): red - blue,
+        Property("tint of the highlights", "a purple cast", "a green cast"): green - (red + blue) / 2,
+    }
