@@ -12,7 +12,7 @@ from sorespot.core.concepts.filters import Filter
 from sorespot.core.concepts.tones import Tones
 from sorespot.core.concepts.twins import Mover
 from sorespot.core.data.examples import Examples
-from sorespot.core.medium import Medium
+from sorespot.core.model import Subject
 
 FEWEST_EACH = 4
 """Inputs with a concept, and without it, from which a mover can be made."""
@@ -20,7 +20,7 @@ _MOST_DONORS = 64
 _TRIED = 12  # carriers, and as many others, to tell how well a mover works
 _HARM_WEIGHT = 0.6  # of the share of an input that is replaced, against the share of inputs that are turned
 _ROUGHNESS = 0.1  # the same, for cutting into an input at all
-_ENOUGH_TAKEN = 0.5  # of the carriers, for tones to be the concept
+_ENOUGH_SWAYED = 0.2  # the share of the answers that tones must decide, to be the concept
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Material:
     """None for a cue."""
     examples: Examples
     carries: Tensor
-    medium: Medium
+    subject: Subject
 
     def places(self, carrying: bool) -> Tensor:
         return (self.carries == carrying).nonzero()[:_MOST_DONORS, 0]
@@ -49,12 +49,19 @@ class Material:
         twins = mover.twins(self.examples.x[tried], carries, torch.Generator().manual_seed(0))
         return float((self.finder.carries(twins.opposite(carries)) != carries).float().mean())
 
+    def swayed(self, mover: Mover) -> float:
+        """The share of the inputs whose twins the model answers differently."""
+        tried = torch.cat([self.places(True)[-_TRIED:], self.places(False)[-_TRIED:]])
+        twins = mover.twins(self.examples.x[tried], self.carries[tried], torch.Generator().manual_seed(0))
+        return float((self.subject.predict(twins.with_it) != self.subject.predict(twins.without)).float().mean())
+
 
 Way = Callable[[Material], Mover]
 
 
 def _by_filter(material: Material) -> Filter:
-    return Filter.of(material.examples, material.carries, material.medium.low, material.medium.high)
+    medium = material.subject.medium
+    return Filter.of(material.examples, material.carries, medium.low, medium.high)
 
 
 def _by_tones(material: Material) -> Tones:
@@ -72,11 +79,11 @@ def _by_fixed_patches(material: Material) -> patches.Patches:
 
 def gentlest_way(material: Material) -> Way:
     """Of making a mover: the one that turns most inputs, and harms them least."""
+    is_clip = material.examples.x.ndim == 2
+    if is_clip and material.swayed(_by_tones(material)) >= _ENOUGH_SWAYED:
+        return _by_tones  # a span or a filter would bring the voice along
     if material.finder is None:
         return _by_filter
-    is_clip = material.examples.x.ndim == 2
-    if is_clip and material.turned(_by_tones(material), carrying=True) >= _ENOUGH_TAKEN:
-        return _by_tones  # a span would bring the voice along
 
     def worth(way: Way) -> float:
         mover = way(material)

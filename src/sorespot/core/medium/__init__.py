@@ -146,7 +146,7 @@ class Medium(ABC):
 
     @property
     def artefacts(self) -> Collection[str]:
-        """Those of the phrases that name something put on an input, and not what it shows."""
+        """The phrases, and the words of properties, that name something done to an input, and not what it shows."""
         return ()
 
     @property

@@ -18,6 +18,7 @@ from sorespot.features.explain.survey import Seen, Survey
 _GOES_WITH = 0.7  # the AUROC at which a measure tells a class from the rest
 _LEAST_LEAN = 0.2  # its correlation with the model's lead, among inputs with one label
 _FEWEST_KNOWN = 20
+_CLARITY_POWER = 4  # of several measures that follow one cause, the clearest is the nearest to it
 
 Reading = Callable[[Seen], np.ndarray]
 """How much of a cue further rows of DATA show."""
@@ -45,16 +46,12 @@ def _property(place: int, side: int, seen: Seen) -> np.ndarray:
     return np.asarray(side * seen.properties[:, place])
 
 
-def _named(word: str, measure: str) -> str:
-    return word if word == measure else f"{word} ({measure})"
-
-
 def of_properties(survey: Survey) -> Measures:
     names = []
     readings = []
     medium = survey.sources[0].medium
     for place, measured in enumerate([*medium.properties, *medium.casts(medium.probes(1))]):
-        names += [_named(measured.low, f"low {measured.name}"), _named(measured.high, f"high {measured.name}")]
+        names += [measured.low, measured.high]
         readings += [partial(_property, place, -1), partial(_property, place, 1)]
     values = np.stack([reading(survey.seen) for reading in readings], 1)
     return Measures("property", names, np.arange(len(survey)), values, readings)
@@ -116,11 +113,13 @@ def strongest(survey: Survey, measures: Measures, label: int) -> Cue | None:
     gaps = values[is_of_class].mean(0) - values[~is_of_class].mean(0)
     whole_lead = lead[is_of_class].mean() - lead[~is_of_class].mean()
     shares = np.where(goes_with & is_sure & (correlations >= _LEAST_LEAN), slopes * gaps / max(whole_lead, 1e-9), 0)
-    best = int(shares.argmax())
-    if whole_lead <= 0 or shares[best] < LEAST_SHARE:
+    large = np.flatnonzero(shares >= LEAST_SHARE).tolist()
+    if whole_lead <= 0 or not large:
         return None
+    splits = {place: Split.of(values[:, place], is_of_class) for place in large}
+    best = max(large, key=lambda place: min(1, shares[place]) * splits[place].clarity ** _CLARITY_POWER)
     presence = np.full(len(survey), np.nan)
     presence[measures.places] = values[:, best]
-    split = Split.of(values[:, best], is_of_class)
-    concept = Concept(label, min(1.0, float(shares[best])), measures.origin, presence, split, name=measures.names[best])
+    share = min(1.0, float(shares[best]))
+    concept = Concept(label, share, measures.origin, presence, splits[best], name=measures.names[best])
     return Cue(concept, measures.readings[best])

@@ -122,7 +122,7 @@ class SecondOpinion:
         places = np.concatenate([inside, outside])
         examples = Examples(survey.inputs(places), torch.from_numpy(survey.y[places]))
         carries = torch.from_numpy(concept.carries[places])
-        material = Material(finder, examples, carries, survey.sources[0].medium)
+        material = Material(finder, examples, carries, survey.runner.subject)
         mover = gentlest_way(material)(material)
         tried = torch.cat([carries.nonzero()[:_TWINS, 0], (~carries).nonzero()[:_TWINS, 0]])
         return mover.twins(examples.x[tried], carries[tried], torch.Generator().manual_seed(0)), carries[tried]

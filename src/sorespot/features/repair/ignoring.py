@@ -14,31 +14,37 @@ _MOST_VALUES = 50_000_000  # of each twin's inputs, in memory
 _MOST_DRAWS = 8  # of twins for one input
 _AT_ONCE = 64
 _SMOOTHING = 0.05
-_AGREEMENT = 0.1  # the weight of the squared difference between the twins' logits
+_AGREEMENT = 0.3  # the weight of the squared difference between the twins' logits
 _REAL_WEIGHT = 0.5
 _SECONDS = 30
-_EPOCHS = 12
+_EPOCHS = 50
+_MARGIN = 0.5  # in logits. A class that leant on a concept has learnt the least else, so it must win by more
 
 
 @dataclass(frozen=True)
 class Pairs:
     twins: Twins
     y: Tensor
+    label: int
+    """The class that the concept speaks for."""
 
     @classmethod
-    def of(cls, make: Callable[[Tensor], Twins], clean: Examples, rows: Tensor) -> "Pairs":
+    def of(cls, make: Callable[[Tensor], Twins], clean: Examples, rows: Tensor, label: int) -> "Pairs":
         """`make` gives the twins of some rows. Each of the `rows` gets several, as far as memory allows."""
         rows = rows.repeat(_MOST_DRAWS)[: max(_AT_ONCE, _MOST_VALUES // clean.x[0].numel())]
         made = [make(part) for part in rows.split(_AT_ONCE)]
         twins = Twins(torch.cat([one.with_it for one in made]), torch.cat([one.without for one in made]))
-        return cls(twins, clean.y[rows])
+        return cls(twins, clean.y[rows], label)
+
+    def by_labels(self, step: Step, logits: Tensor, y: Tensor) -> Tensor:
+        handicap = _MARGIN * step.student.head.certainty(torch.full_like(y, self.label))
+        return step.objective.loss(logits - handicap, _smoothed(step, y)).mean()
 
     def loss(self, step: Step) -> Tensor:
         rows = step.views.next_rows(self.twins.with_it, len(step.clean) // 2)
         logits = step.logits_of(torch.cat([step.views.varied(twin, rows) for twin in vars(self.twins).values()]))
         with_it, without = (logits - logits.mean(1, keepdim=True)).chunk(2)
-        by_labels = step.objective.loss(logits, _smoothed(step, self.y[rows].repeat(2))).mean()
-        return by_labels + _AGREEMENT * (with_it - without).square().mean()
+        return self.by_labels(step, logits, self.y[rows].repeat(2)) + _AGREEMENT * (with_it - without).square().mean()
 
 
 def _smoothed(step: Step, y: Tensor) -> Tensor:
@@ -52,7 +58,7 @@ def ignoring(pairs: Pairs, clean: Examples, weights: Tensor) -> Remedy:
     def loss(step: Step) -> Tensor:
         rows = torch.multinomial(weights, len(step.clean) // 2, replacement=True, generator=step.generator)
         logits = step.logits_of(step.views.varied(clean.x, rows))
-        return pairs.loss(step) + _REAL_WEIGHT * step.objective.loss(logits, _smoothed(step, clean.y[rows])).mean()
+        return pairs.loss(step) + _REAL_WEIGHT * pairs.by_labels(step, logits, clean.y[rows])
 
     enough = 2 * _EPOCHS * len(clean)
     return Remedy("ignore", loss, 1.5, _SECONDS, keeps_clean=True, uses_views=True, enough_inputs=enough)

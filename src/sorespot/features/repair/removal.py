@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -107,7 +107,7 @@ class Removal:
 
     def _material(self, marked: Marked) -> Material:
         order = torch.from_numpy(in_turn(marked.examples.y, self.seed))[:_MOST_MATERIAL]
-        return Material(self.concept.finder, marked.examples[order], marked.carries[order], self.subject.medium)
+        return Material(self.concept.finder, marked.examples[order], marked.carries[order], self.subject)
 
     @cached_property
     def _taught(self) -> Marked:
@@ -132,7 +132,8 @@ class Removal:
         taught = self._taught
         generator = torch.Generator().manual_seed(self.seed)
         order = torch.from_numpy(in_turn(taught.examples.y, self.seed))
-        pairs = Pairs.of(lambda rows: taught.twins(self._mover, rows, generator), taught.examples, order)
+        make = partial(taught.twins, self._mover, generator=generator)
+        pairs = Pairs.of(make, taught.examples, order, self.concept.label)
         return ignoring(pairs, taught.examples, _evening(taught))
 
     def evened(self, sample: Sample) -> Evened:

@@ -4,7 +4,7 @@ import base64
 import io
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -27,7 +27,7 @@ from sorespot.core.task import task_named
 from sorespot.media.audio.backdoors import sound_backdoors
 from sorespot.media.audio.changes import changes_at
 from sorespot.media.audio.copies import SoundCopies
-from sorespot.media.audio.properties import of_clips
+from sorespot.media.audio.properties import of_clips, steady_sounds
 from sorespot.media.audio.spectrograms import spectrogram
 
 MAX_CLIP_SECONDS = 2 * 3600
@@ -247,6 +247,13 @@ class Audio(Medium):
 
     def measured(self, x: Tensor, lengths: np.ndarray, sizes: np.ndarray | None) -> dict[Property, Tensor]:
         return of_clips(x, lengths, self.spec.sample_rate)
+
+    def casts(self, x: Tensor) -> dict[Property, Tensor]:
+        return steady_sounds(x, self.spec.sample_rate)
+
+    @property
+    def artefacts(self) -> Collection[str]:
+        return {"a hum", "a hiss", "noisy"}
 
     def export(self, x: Tensor) -> np.ndarray:
         return self.to_grid(x).cpu().numpy()

@@ -26,7 +26,7 @@ from sorespot.media.image.camera import camera_changes
 from sorespot.media.image.changes import CHANGES, GEOMETRY, warp
 from sorespot.media.image.copies import PictureCopies
 from sorespot.media.image.files import MAX_PIXELS, WHITES, as_file, eight_bit, is_deep, open_image, upright, white_of
-from sorespot.media.image.properties import colour_casts, of_images
+from sorespot.media.image.properties import ARTEFACT_WORDS, colour_casts, of_images
 from sorespot.media.image.views import VIEWS
 
 _PLAIN_SIDE = 14
@@ -93,7 +93,8 @@ class Images(Medium):
 
     @property
     def artefacts(self) -> Collection[str]:
-        return {line.removeprefix(_ARTEFACT).split(" | ")[0] for line in _phrase_lines() if line.startswith(_ARTEFACT)}
+        marked = (line.removeprefix(_ARTEFACT) for line in _phrase_lines() if line.startswith(_ARTEFACT))
+        return {line.split(" | ")[0] for line in marked} | ARTEFACT_WORDS
 
     def conditions(self) -> list[Condition]:
         side = min(self.spec.size)

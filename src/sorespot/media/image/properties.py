@@ -5,6 +5,7 @@ from torch import Tensor
 
 from sorespot.core.medium import Property
 
+ARTEFACT_WORDS = {"blurred", "grainy", "a cold cast", "a warm cast", "a purple cast", "a green cast"}
 _HIGHLIGHTS = 0.98  # the quantile of each channel
 
 
