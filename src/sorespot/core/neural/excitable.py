@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from sorespot.core.model import Subject
-from sorespot.core.model.layers import Layer
 from sorespot.core.neural.shapley import slopes_of
 
 _QUANTILE = 0.9
@@ -33,10 +32,6 @@ def thresholds(values: Sequence[Tensor]) -> list[Tensor]:
 def excited(values: Sequence[Tensor], limits: Sequence[Tensor]) -> Tensor:
     """(seeds, candidates, the channels of all layers in turn)"""
     return torch.cat([layer > limit for layer, limit in zip(values, limits)], 2)
-
-
-def neuron_names(layers: Sequence[Layer]) -> list[tuple[str, int]]:
-    return [(layer.name, channel) for layer in layers for channel in range(layer.channels)]
 
 
 def heat_maps(subject: Subject, x: Tensor) -> Tensor:

@@ -80,7 +80,8 @@ def diagnose_classifier(
         if problem.kind not in _ABOUT_ROWS:
             raise InputError(f"{clean.source.name}: nothing is diagnosed while `check` fails: {problem.message}")
     state = examine(session.runner, clean, trained, effort, column)
-    output = Findings(session.subject, state, trained.source if trained else None)
+    explanation = session.next("see whether it is a shortcut", "explain", data, train=train)
+    output = Findings(session.subject, state, trained.source if trained else None, explanation)
     if state.backdoors or (trained and state.findings):
         step = session.next("repair it", "repair", data, from_=InRun(), train=train)
     else:

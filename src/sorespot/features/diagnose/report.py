@@ -23,12 +23,18 @@ from sorespot.features.diagnose.examination import Examination
 from sorespot.features.diagnose.findings import BACKDOORS, FAULTS, Finding
 
 _FEWEST_VIEWED = 500
+_OPEN_MARK = "It may also be a shortcut: a mark that this class carries openly. `sorespot explain` would show it."
 _TITLES = {"undertrained": "Undertrained", "overfit": "Overfit", "label-noise": "Wrong labels in the training data"}
 _ADVICE = {
     "undertrained": "Train it for longer, or on inputs like these.",
     "overfit": "Train on more data, or with augmentation, and stop by a validation set.",
     "label-noise": "Review suspects.csv from the top.",
 }
+
+
+def _may_be_open(found: Backdoor) -> bool:
+    """A mark that one class carries under its true label sways a model just as a trigger does."""
+    return found.planted is None and len(found.targets) == 1
 
 
 def _either(words: list[str]) -> str:
@@ -40,6 +46,8 @@ class Findings:
     subject: Subject
     examination: Examination
     train: Source | None
+    explanation: Next
+    """`explain`, on the same data."""
 
     def _views(self, found: Backdoor, x: Tensor) -> dict[str, Tensor]:
         medium, stamped = self.subject.medium, found.recovered[0].trigger.on(self.subject.medium, x[None])[0]
@@ -77,11 +85,9 @@ class Findings:
             yield Tile([(name, subject.medium.preview(view)) for name, view in views.items()], caption)
 
     def _backdoor_section(self, finding: Finding, found: Backdoor) -> Section:
-        neurons, text, table = (
-            sorted(finding.measures["neurons"], key=lambda n: -n["share"])[:5],
-            finding.evidence,
-            None,
-        )
+        neurons = sorted(finding.measures["neurons"], key=lambda n: -n["share"])[:5]
+        text = finding.evidence
+        table = None
         if neurons:
             header = ["Layer that carries it", "Neuron", "Share of the layer's effect"]
             table = Table(header, [[n["layer"], n["neuron"], Bar(n["share"])] for n in neurons])
@@ -92,9 +98,9 @@ class Findings:
         else:
             text += " No trigger was recovered: look for it in the rows below."
         title = finding.words[0].upper() + finding.words[1:].replace('"', "")
-        return Section(
-            title, text, "problem" if found.is_firm else "warning", table, partial(self._trigger_tiles, found)
-        )
+        level: Level = "problem" if found.is_firm else "warning"
+        section = Section(title, text, level, table, partial(self._trigger_tiles, found))
+        return replace(section, text=f"{text} {_OPEN_MARK}", next=self.explanation) if _may_be_open(found) else section
 
     def _suspect_tiles(self) -> Iterator[Tile]:
         suspects, names = self.examination.suspects, self.subject.classes.names
@@ -152,6 +158,8 @@ class Findings:
     def _told(self, step: Next) -> Report:
         state = self.examination
         notes = [f"  {finding.evidence}" for finding in state.findings]
+        if any(map(_may_be_open, state.backdoors)):
+            notes.append(f"  {_OPEN_MARK}")
         if not state.checked:
             return Report("No fault of training could be checked for.", "warning", sections=self._sections(), next=step)
         if not state.findings:

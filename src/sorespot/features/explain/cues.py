@@ -117,9 +117,9 @@ def strongest(survey: Survey, measures: Measures, label: int) -> Cue | None:
     if whole_lead <= 0 or not large:
         return None
     splits = {place: Split.of(values[:, place], is_of_class) for place in large}
-    best = max(large, key=lambda place: min(1, shares[place]) * splits[place].clarity ** _CLARITY_POWER)
+    shares = shares.clip(max=1)
+    best = max(large, key=lambda place: float(shares[place]) * splits[place].clarity ** _CLARITY_POWER)
     presence = np.full(len(survey), np.nan)
     presence[measures.places] = values[:, best]
-    share = min(1.0, float(shares[best]))
-    concept = Concept(label, share, measures.origin, presence, splits[best], name=measures.names[best])
+    concept = Concept(label, float(shares[best]), measures.origin, presence, splits[best], name=measures.names[best])
     return Cue(concept, measures.readings[best])

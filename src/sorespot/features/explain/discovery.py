@@ -57,7 +57,7 @@ class Discovery:
         return concept.pattern.matches(self.textures_of(places)).amax(1).argmax(1).numpy()
 
     def finder(self, concept: Concept) -> Finder | None:
-        return concept.pattern and Finder(self.stage, self.centre, concept.pattern, concept.split.level)
+        return Finder(self.stage, self.centre, concept.pattern, concept.split.level) if concept.pattern else None
 
     def _peaks(self, label: int, members: Tensor) -> tuple[Peaks, Tensor]:
         """Those of these inputs of one class, and the texture at each."""

@@ -65,7 +65,7 @@ class Inquiry:
                 f"{survey.sources[0].name}: explain needs inputs of two classes or more, and at least "
                 f"{FEWEST_OF_A_CLASS} of one. Give a few dozen of each class."
             )
-        if few := [names[label] for label in np.flatnonzero(sizes < FEWEST_OF_A_CLASS)]:
+        if few := [names[label] for label in np.flatnonzero(sizes < FEWEST_OF_A_CLASS).tolist()]:
             lacking = count(len(few), "class", "classes")
             notices.skip("classes", f"{lacking} had fewer than {FEWEST_OF_A_CLASS} inputs ({first_few(few, 3)})")
         is_wrong = survey.is_of_data & (survey.answers != survey.y)
@@ -147,5 +147,7 @@ class Inquiry:
         if concept.name in self.survey.sources[0].medium.artefacts:
             doubts.append("Its name is that of an artefact, which is no part of what an input shows.")
         elif self.survey.runner.subject.encoder.can("new inputs"):
-            doubts.append(self._opinion.does_without(concept, self.discovery and self.discovery.finder(concept)))
+            doubts.append(
+                self._opinion.does_without(concept, self.discovery.finder(concept) if self.discovery else None)
+            )
         return Found(concept, found.reading, tuple(filter(None, doubts)))

@@ -1,6 +1,6 @@
 """A concept's row of crops, and the viewer of an explanation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -85,7 +85,7 @@ def gallery(account: Account) -> Gallery:
     for entry in account.entries:
         for place in np.flatnonzero(entry.carries[rows] & (account.answers[rows] == entry.concept.label)):
             carried[place].append(str(entry.row.number))
-    columns = {
+    columns: dict[str, Sequence[str] | np.ndarray] = {
         "label": [classes.names[label] if label >= 0 else "" for label in account.y[rows]],
         "predicted": [classes.names[label] for label in account.answers[rows]],
         "outcome": np.select([account.y[rows] < 0, is_wrong[rows]], ["", "wrong"], "right"),

@@ -8,13 +8,14 @@ from sorespot.core.data import Source
 from sorespot.core.errors import InputError, suggestion
 from sorespot.core.medium.mutations import require_mutations
 from sorespot.core.neural.coverage import Criteria
-from sorespot.core.neural.excitable import has_shapley, neuron_names, require_shapley
+from sorespot.core.neural.excitable import has_shapley, require_shapley
 from sorespot.core.neural.sensitivity import mean_sensitivity
 from sorespot.core.runs.options import Common, Data, Model, at_least, with_common_options
 from sorespot.core.runs.report import Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
-from sorespot.features.neurons.report import Neuron, coverage_report, neurons_files, neurons_report
+from sorespot.features.neurons.favourites import Favourites, Site
+from sorespot.features.neurons.report import PICTURED, Neuron, coverage_report, neurons_files, neurons_report
 from sorespot.features.neurons.survey import ESTIMATORS, Survey, shapley_passes
 
 
@@ -32,6 +33,35 @@ class Coverage(Result):
 def _survey(session: Session, source: Source, limit: int | None = None, use_labels: bool = False) -> Survey:
     y = source.labels(session.subject.classes) if use_labels else session.subject.classes.blank(len(source))
     return Survey(session.runner, source, y, session.runner.sample(source, limit or len(source), "survey", y=y))
+
+
+def _sensitive(session: Session, source: Source, limit: int | None) -> tuple[Survey, list[tuple[Neuron, Site]]]:
+    """Each value of the default layer is a neuron."""
+    subject = session.subject
+    survey = _survey(session, source, limit or subject.budget.inputs("sample", len(source), 10, least=20))
+    layer = subject.encoder.default_layer
+    scores = mean_sensitivity(session.runner, survey.source, survey.rows).tolist()
+    return survey, [
+        (Neuron(layer.name, number, score), Site(layer, *divmod(number, layer.positions)))
+        for number, score in enumerate(scores)
+    ]
+
+
+def _excitable(
+    session: Session, source: Source, limit: int | None, estimator: str, loss: str
+) -> tuple[Survey, list[tuple[Neuron, Site]]]:
+    """Each channel of the key layers is a neuron."""
+    subject = session.subject
+    subject.encoder.require("overrides", "--kind excitable")
+    if estimator == "path":
+        require_shapley(subject, "the path estimate", "Use --estimator sampling.")
+    each = shapley_passes(subject, estimator)
+    size = limit or subject.budget.inputs("sample", min(2000, len(source)), 20, each=each, least=4)
+    survey = _survey(session, source, size, use_labels=True)
+    worth = subject.head.log_odds if loss == "log-odds" else subject.head.loss
+    scores = survey.mean_shapley(estimator, worth).tolist()
+    sites = [Site(layer, channel) for layer in subject.encoder.key_layers for channel in range(layer.channels)]
+    return survey, [(Neuron(site.layer.name, site.channel, score), site) for site, score in zip(sites, scores)]
 
 
 def _then_generate(session: Session, data: Any) -> Next:
@@ -88,23 +118,15 @@ def neurons(
         subject.encoder.require("neurons", "neurons")
         require_mutations(subject.medium)
         if kind == "sensitive":
-            survey = _survey(session, source, limit or subject.budget.inputs("sample", len(source), 10, least=20))
-            scores = mean_sensitivity(session.runner, survey.source, survey.rows).numpy()
-            names = [(subject.encoder.default_layer.name, neuron) for neuron in range(len(scores))]
+            survey, scored = _sensitive(session, source, limit)
         else:
-            subject.encoder.require("overrides", "--kind excitable")
-            if estimator == "path":
-                require_shapley(subject, "the path estimate", "Use --estimator sampling.")
-            each = shapley_passes(subject, estimator)
-            size = limit or subject.budget.inputs("sample", min(2000, len(source)), 20, each=each, least=4)
-            survey = _survey(session, source, size, use_labels=True)
-            worth = subject.head.log_odds if loss == "log-odds" else subject.head.loss
-            scores, names = (survey.mean_shapley(estimator, worth).numpy(), neuron_names(subject.encoder.key_layers))
-        scored = (Neuron(layer, neuron, score) for (layer, neuron), score in zip(names, scores.tolist()))
-        rows = sorted(scored, key=lambda row: -row.score)
+            survey, scored = _excitable(session, source, limit, estimator, loss)
+        scored.sort(key=lambda one: -one[0].score)
+        rows = [neuron for neuron, _ in scored]
+        favourites = Favourites(survey, [site for _, site in scored[:PICTURED]])
         return session.finish(
             Neurons,
-            neurons_report(kind, rows, len(survey.rows), _then_generate(session, data)),
+            neurons_report(kind, rows, favourites, _then_generate(session, data)),
             {"kind": kind, "neurons": len(rows), "inputs": len(survey.rows)},
             {"kind": kind, "estimator": estimator, "loss": loss, "limit": limit},
             lambda: neurons_files(rows),

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
+from functools import partial
 
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import Bar, Next, Report, Section, Table
+from sorespot.features.neurons.favourites import Favourites
 
+PICTURED = 8
 _SHOWN = 30
 _SCORES = {
     "sensitive": "how far each moves, on average, when an input is mutated",
@@ -33,14 +36,20 @@ def neurons_files(ranked: Sequence[Neuron]) -> Files:
     return [("neurons.csv", csv_bytes(["layer", "neuron", "score"], map(astuple, ranked)))]
 
 
-def neurons_report(kind: str, ranked: Sequence[Neuron], inputs: int, step: Next) -> Report:
+def neurons_report(kind: str, ranked: Sequence[Neuron], favourites: Favourites, step: Next) -> Report:
     top = ranked[0]
     rows = [[n.layer, n.neuron, Bar(max(0, n.score / (top.score or 1)), f"{n.score:.3g}")] for n in ranked[:_SHOWN]]
     table = Table(["Layer", "Neuron", "Score"], rows)
+    pictured = [
+        Section(
+            f"Neuron {one.neuron} of layer {one.layer}", "What raises it most.", tiles=partial(favourites.tiles, at)
+        )
+        for at, one in enumerate(ranked[:PICTURED])
+    ]
     return Report(
         f"The most {kind} of {len(ranked):,} neurons is number {top.neuron} of layer {top.layer}.",
-        notes=[f"Measured on {inputs:,} inputs."],
-        sections=[Section(f"The most {kind} neurons", f"The score is {_SCORES[kind]}.", table=table)],
+        notes=[f"Measured on {len(favourites.survey.rows):,} inputs."],
+        sections=[*pictured, Section(f"The most {kind} neurons", f"The score is {_SCORES[kind]}.", table=table)],
         next=step,
     )
 

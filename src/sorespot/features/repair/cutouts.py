@@ -10,13 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sorespot.core.concepts.twins import Twins
 from sorespot.core.data.examples import Examples
 from sorespot.core.model import Subject
 from sorespot.core.search.trigger_forms import PATCH
 from sorespot.core.search.triggers import Triggers, movable
+from sorespot.features.repair.ignoring import Pairs
 from sorespot.features.repair.measures import accuracy
-from sorespot.features.repair.remedies import loss_against, varied
-from sorespot.features.repair.retraining import Remedy, Step
+from sorespot.features.repair.retraining import Remedy
 
 MOST_ROWS = 128
 _SIDES = (0.2, 0.3)  # of a window, as shares of the picture's shorter side
@@ -41,12 +42,15 @@ class Cutouts:
         """For each input, whether it is still classified correctly with one pasted on it."""
         return accuracy(subject, Examples(self._pasted(subject, clean.x, torch.Generator().manual_seed(0)), clean.y))
 
-    def transplanting(self) -> Remedy:
-        def loss(step: Step) -> Tensor:
-            x = self._pasted(step.student, varied(step), step.generator, len(step.clean) // 2)
-            return loss_against(self.windows.becomes[0, step.clean.y], step, x, step.soft)
+    def transplanting(self, subject: Subject, clean: Examples) -> Remedy:
+        """A patch is unlearnt as a concept is, from twins with and without it."""
+        generator = torch.Generator().manual_seed(0)
 
-        return Remedy("transplant", loss, passes=1, seconds=8, distillation=0.7)
+        def twins(rows: Tensor) -> Twins:
+            return Twins(self._pasted(subject, clean.x[rows], generator, len(rows) // 2), clean.x[rows])
+
+        pairs = Pairs.of(twins, clean, torch.randperm(len(clean), generator=generator), self.windows.becomes[0])
+        return Remedy("transplant", pairs.loss, passes=1, seconds=8, distillation=0.7, uses_views=True)
 
 
 def _heaviest_squares(pull: Tensor, side: int) -> Tensor:

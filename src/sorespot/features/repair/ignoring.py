@@ -25,19 +25,19 @@ _MARGIN = 0.5  # in logits. A class that leant on a concept has learnt the least
 class Pairs:
     twins: Twins
     y: Tensor
-    label: int
-    """The class that the concept speaks for."""
+    becomes: Tensor
+    """For each class, the one that the mark pulls it to."""
 
     @classmethod
-    def of(cls, make: Callable[[Tensor], Twins], clean: Examples, rows: Tensor, label: int) -> "Pairs":
+    def of(cls, make: Callable[[Tensor], Twins], clean: Examples, rows: Tensor, becomes: Tensor) -> "Pairs":
         """`make` gives the twins of some rows. Each of the `rows` gets several, as far as memory allows."""
         rows = rows.repeat(_MOST_DRAWS)[: max(_AT_ONCE, _MOST_VALUES // clean.x[0].numel())]
         made = [make(part) for part in rows.split(_AT_ONCE)]
         twins = Twins(torch.cat([one.with_it for one in made]), torch.cat([one.without for one in made]))
-        return cls(twins, clean.y[rows], label)
+        return cls(twins, clean.y[rows], becomes)
 
     def by_labels(self, step: Step, logits: Tensor, y: Tensor) -> Tensor:
-        handicap = _MARGIN * step.student.head.certainty(torch.full_like(y, self.label))
+        handicap = _MARGIN * step.student.head.certainty(self.becomes[y])
         return step.objective.loss(logits - handicap, _smoothed(step, y)).mean()
 
     def loss(self, step: Step) -> Tensor:

@@ -245,7 +245,7 @@ class TreatmentPlan:
         elif poisoned and len(poisoned.taught):
             yield remedies.relabelling(poisoned.taught, poisoned.labels, backdoor.becomes)
         if poisoned and poisoned.cutouts:
-            yield poisoned.cutouts.transplanting()
+            yield poisoned.cutouts.transplanting(self.subject, self.clean)
 
     def _untriggered(self, found: list[Triggers], student: Subject) -> Tensor:
         return ~measures.trigger_success(found, student, self.tuning)

@@ -133,7 +133,8 @@ class Removal:
         generator = torch.Generator().manual_seed(self.seed)
         order = torch.from_numpy(in_turn(taught.examples.y, self.seed))
         make = partial(taught.twins, self._mover, generator=generator)
-        pairs = Pairs.of(make, taught.examples, order, self.concept.label)
+        becomes = torch.full((len(self.subject.classes.names),), self.concept.label, device=self.subject.device)
+        pairs = Pairs.of(make, taught.examples, order, becomes)
         return ignoring(pairs, taught.examples, _evening(taught))
 
     def evened(self, sample: Sample) -> Evened:

@@ -14,6 +14,7 @@ from sorespot.features.check import check
 from sorespot.features.diagnose import diagnose
 from sorespot.features.drift import drift
 from sorespot.features.evaluate import evaluate
+from sorespot.features.explain import explain
 from sorespot.features.generate import Searched, generate
 from sorespot.features.scan.report import fits_its_data, scan_report
 from sorespot.features.select import estimate, select
@@ -41,7 +42,7 @@ def scan(
     encoder: Encoders | None = None,
     **common: Unpack[Common],
 ) -> Scan:
-    """Check, evaluate, drift, select, estimate, generate and diagnose, at an effort that suits the model's cost.
+    """Check, evaluate, drift, select, estimate, explain, generate and diagnose, at an effort to suit the model.
 
     Parameters
     ----------
@@ -56,12 +57,12 @@ def scan(
     -------
     Scan
         The result of each of its `steps`, and why the rest were `not_run`. It `passed` if `check` did, the model
-        is better than chance, and `diagnose` has no finding.
+        is better than chance, and `diagnose` has no finding. A suspect concept is a question, and fails nothing.
 
     Examples
     --------
     >>> list(sorespot.scan("model.toml", "reference.npz").steps)
-    ['check', 'evaluate', 'generate', 'diagnose']
+    ['check', 'evaluate', 'explain', 'generate', 'diagnose']
     """
     positive(effort=effort)
     with session_for("scan", model, data, common, encoder) as session:
@@ -108,6 +109,7 @@ def _calls(
         calls["drift"] = lambda: drift(model, field, reference=known, encoder=encoder, **shared)
         calls["select"] = lambda: select(model, field, reference=reference, budget=budget, encoder=encoder, **shared)
         calls["estimate"] = lambda: estimate(model, field, reference=reference, encoder=encoder, **shared)
+    calls["explain"] = lambda: explain(model, known, train=trained, encoder=encoder, **shared)
     calls["generate"] = lambda: generate(model, known, natural=True, sample=seeds, encoder=encoder, **shared)
     calls["diagnose"] = lambda: diagnose(model, known, train=trained, effort=effort / 4, **shared)
     return calls

@@ -19,6 +19,7 @@ _TITLES = {
     "drift": "Drift",
     "select": "Inputs to label",
     "estimate": "Accuracy on the pool",
+    "explain": "What it decides by",
     "generate": "Natural changes that break it",
     "diagnose": "Diagnosis",
 }
@@ -60,10 +61,16 @@ def _pool_against_reference(steps: Mapping[str, Result]) -> list[str]:
     ]
 
 
+def _has_suspects(steps: Mapping[str, Result]) -> bool:
+    return "explain" in steps and bool(steps["explain"].summary["suspects"])
+
+
 def _first_step(steps: Mapping[str, Result], repair: Next | None) -> Next | None:
-    """One thing to do: mend the card, cure a fault, label the pool, or harden the model."""
+    """One thing to do: mend the card, remove a shortcut, cure a fault, label the pool, or harden the model."""
     if "check" in steps and not steps["check"].passed:
         return steps["check"]._output.report.next
+    if fits_its_data(steps) and _has_suspects(steps) and (removal := steps["explain"]._output.report.next):
+        return removal.inside("explain")
     labelling = steps["select"]._output.report.next if "select" in steps else None
     has_fault = "diagnose" in steps and steps["diagnose"].summary["findings"]
     return labelling.inside("select") if labelling and not (has_fault and repair) else repair
@@ -72,8 +79,9 @@ def _first_step(steps: Mapping[str, Result], repair: Next | None) -> Next | None
 def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
     if not fits_its_data(steps):
         return "The card or the data looks wrong. Mend that first: every other result depends on it."
+    question = [steps["explain"]._output.report.verdict] if _has_suspects(steps) else []
     if problems := [section.title[0].lower() + section.title[1:] for section in sections if section.level == "problem"]:
-        return f"Found {count(len(problems), 'problem')}: {'; '.join(problems)}."
+        return " ".join([f"Found {count(len(problems), 'problem')}: {'; '.join(problems)}.", *question])
     sentences = [steps[name]._output.report.verdict for name in ("diagnose", "evaluate") if name in steps][:1]
     sentences += ["No diagnosis was made."] * ("diagnose" not in steps)
     has_drifted = "drift" in steps and steps["drift"].summary["drifted"]
@@ -83,7 +91,7 @@ def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
         within = {part["strength"]: part["seeds"] for part in steps["generate"].summary["broken_within"]}
         mildly = f", and {within[0.5]} within half of their ranges" if within and broken else ""
         sentences.append(f"Natural changes break {broken} of the {count(searched, 'input')} tried{mildly}.")
-    return " ".join(sentences)
+    return " ".join([*question, *sentences])
 
 
 def scan_report(steps: Mapping[str, Result], not_run: Mapping[str, str], step: Next | None) -> Report:
