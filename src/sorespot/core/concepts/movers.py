@@ -77,10 +77,15 @@ def _by_fixed_patches(material: Material) -> patches.Patches:
     return patches.fixed(*material.sides)
 
 
+def is_a_steady_sound(material: Material) -> bool:
+    """Whether a few tones, which the carriers have and the others lack, decide the model's answers."""
+    return material.examples.x.ndim == 2 and material.swayed(_by_tones(material)) >= _ENOUGH_SWAYED
+
+
 def gentlest_way(material: Material) -> Way:
     """Of making a mover: the one that turns most inputs, and harms them least."""
     is_clip = material.examples.x.ndim == 2
-    if is_clip and material.swayed(_by_tones(material)) >= _ENOUGH_SWAYED:
+    if is_a_steady_sound(material):
         return _by_tones  # a span or a filter would bring the voice along
     if material.finder is None:
         return _by_filter

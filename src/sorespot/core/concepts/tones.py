@@ -10,6 +10,7 @@ from torch import Tensor
 from sorespot.core.concepts.twins import Twins, drawn
 from sorespot.core.medium import clip_lengths
 
+STEADY_TONE = "a steady tone"
 _FINENESS = 4  # points of the spectrum, for each that a clip resolves
 _SURROUNDINGS = 41 * _FINENESS
 _LEAST_LINE = 0.7  # the log of how far a tone stands above its surroundings

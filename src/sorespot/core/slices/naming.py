@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import bdtrc
@@ -15,9 +16,6 @@ MOST_PAIRS = 40
 FEWEST_PAIRS = 12  # with fewer, no half can pass the sign test
 _CHANCE = 0.025  # that one half confirms a phrase which has nothing to do with the group
 _LEAST_WON = 0.75  # the share of the pairs in which the member must fit the phrase better
-_LEVEL_WEIGHT = 0.5
-"""Of how well a phrase fits the members at all, beside its lead. The lead alone favours the opposite of the others."""
-_LEAST_APTNESS = 1.5  # in spreads of the scores; below it, the best phrase is wrong more often than right
 
 
 def _pairs(
@@ -44,10 +42,19 @@ def _pairs(
             return
 
 
-def _aptness(members: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Of each phrase, from the scores of some pairs."""
-    lead = (members - others).mean(0)
-    return np.asarray((lead + _LEVEL_WEIGHT * members.mean(0)) / spread_of(np.concatenate([members, others])))
+@dataclass(frozen=True)
+class Standard:
+    """What it takes for a phrase to name a group."""
+
+    level_weight: float = 0.5
+    """Of how well it fits the members at all, beside its lead. The lead alone favours the opposite of the others."""
+    least_aptness: float = 1.5
+    """In spreads of the scores. Below it, the best phrase is wrong more often than right."""
+
+    def aptness(self, members: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Of each phrase, from the scores of some pairs."""
+        lead = (members - others).mean(0)
+        return np.asarray((lead + self.level_weight * members.mean(0)) / spread_of(np.concatenate([members, others])))
 
 
 def _is_confirmed(members: np.ndarray, others: np.ndarray) -> bool:
@@ -66,17 +73,17 @@ def describe(phrases: Phrases | None, look: Look, inside: np.ndarray, strata: np
         return ""
     scores = phrases.scores(look(np.ravel(pairs))).reshape(len(pairs), 2, -1)
     members, others = scores[np.isfinite(scores).all((1, 2))].swapaxes(0, 1)
-    return confirmed_phrase(phrases, members, others) if len(members) >= FEWEST_PAIRS else ""
+    return confirmed_phrase(phrases, members, others, Standard()) if len(members) >= FEWEST_PAIRS else ""
 
 
-def confirmed_phrase(phrases: Phrases, members: np.ndarray, others: np.ndarray) -> str:
+def confirmed_phrase(phrases: Phrases, members: np.ndarray, others: np.ndarray, standard: Standard) -> str:
     """From the scores of some pairs. Each half of them takes its turn at suggesting."""
     is_even = np.arange(len(members)) % 2 == 0
     confirmed = []
     for suggests in (is_even, ~is_even):
-        best = int(_aptness(members[suggests], others[suggests]).argmax())
+        best = int(standard.aptness(members[suggests], others[suggests]).argmax())
         if _is_confirmed(members[~suggests, best], others[~suggests, best]):
             confirmed.append(best)
-    aptness = _aptness(members, others)
-    apt = [place for place in confirmed if aptness[place] >= _LEAST_APTNESS]
+    aptness = standard.aptness(members, others)
+    apt = [place for place in confirmed if aptness[place] >= standard.least_aptness]
     return phrases.texts[max(apt, key=aptness.__getitem__)] if apt else ""

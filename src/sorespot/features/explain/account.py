@@ -8,10 +8,12 @@ import numpy as np
 
 from sorespot.core.concepts.concept import Concept, Origin
 from sorespot.core.data import Source
-from sorespot.features.explain.discovery import presences
-from sorespot.features.explain.doubts import Errors, errors_follow
+from sorespot.features.explain.discovery import likeness, presences
+from sorespot.features.explain.doubts import Errors, errors_follow, has_an_artefacts_name
 from sorespot.features.explain.inquiry import Found, Inquiry
-from sorespot.features.explain.survey import Seen, passes_over
+from sorespot.features.explain.survey import Seen, Survey, passes_over
+
+_OPPOSITE = -0.7  # the correlation of presences at which one concept is only the lack of another
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,25 @@ def _over_data(inquiry: Inquiry, found: Sequence[Found]) -> tuple[np.ndarray, np
     return presence, answers
 
 
+def _doubts(survey: Survey, found: Sequence[Found], errors: Sequence[Errors]) -> list[tuple[str, ...]]:
+    """Other classes come to be known by the lack of a shortcut. The shortcut is doubted, and its lack is not."""
+    concepts = [one.concept for one in found]
+    medium = survey.sources[0].medium
+    artefacts = [has_an_artefacts_name(concept, medium) for concept in concepts]
+    raised = [
+        tuple(filter(None, [artefact, one.second_opinion, errors_follow(one.concept, its_errors, medium)]))
+        for one, artefact, its_errors in zip(found, artefacts, errors)
+    ]
+    suspects = [place for place, own in enumerate(raised) if own]
+    suspects.sort(key=lambda place: (not artefacts[place], -concepts[place].split.clarity))
+    kept: list[int] = []
+    for place in suspects:
+        rivals = (concepts[other] for other in kept if concepts[other].label != concepts[place].label)
+        if all(likeness(survey, concepts[place], rival) > _OPPOSITE for rival in rivals):
+            kept.append(place)
+    return [own if place in kept else () for place, own in enumerate(raised)]
+
+
 @dataclass(frozen=True)
 class Account:
     inquiry: Inquiry
@@ -94,10 +115,7 @@ class Account:
         is_judged = (y >= 0) & (answers >= 0)
         concepts = [one.concept for one in found]
         errors = [Errors.of(*pair, y[is_judged], answers[is_judged]) for pair in zip(concepts, presence[:, is_judged])]
-        doubts = [
-            (*one.doubts, *filter(None, [errors_follow(one.concept, its_errors)]))
-            for one, its_errors in zip(found, errors)
-        ]
+        doubts = _doubts(inquiry.survey, found, errors)
         entries = []
         for number, place in enumerate(_order(concepts, doubts, inquiry.labels), 1):
             concept = concepts[place]

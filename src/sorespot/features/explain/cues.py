@@ -12,7 +12,6 @@ from sorespot.core.concepts.concept import Concept, Origin, Split
 from sorespot.core.data import Source
 from sorespot.core.slices.named import by_metadata
 from sorespot.core.stats.clusters import CHANCE
-from sorespot.features.explain.discovery import LEAST_SHARE
 from sorespot.features.explain.survey import Seen, Survey
 
 _GOES_WITH = 0.7  # the AUROC at which a measure tells a class from the rest
@@ -99,7 +98,7 @@ def _aurocs(values: np.ndarray, is_of_class: np.ndarray) -> np.ndarray:
     return np.asarray((rankdata(values, axis=0)[is_of_class].mean(0) - (inside + 1) / 2) / (~is_of_class).sum())
 
 
-def strongest(survey: Survey, measures: Measures, label: int) -> Cue | None:
+def strongest(survey: Survey, measures: Measures, label: int, least_share: float) -> Cue | None:
     """Its share is how much of the class's lead over other inputs its slope accounts for."""
     y = survey.y[measures.places]
     is_of_class = y == label
@@ -113,7 +112,7 @@ def strongest(survey: Survey, measures: Measures, label: int) -> Cue | None:
     gaps = values[is_of_class].mean(0) - values[~is_of_class].mean(0)
     whole_lead = lead[is_of_class].mean() - lead[~is_of_class].mean()
     shares = np.where(goes_with & is_sure & (correlations >= _LEAST_LEAN), slopes * gaps / max(whole_lead, 1e-9), 0)
-    large = np.flatnonzero(shares >= LEAST_SHARE).tolist()
+    large = np.flatnonzero(shares >= least_share).tolist()
     if whole_lead <= 0 or not large:
         return None
     splits = {place: Split.of(values[:, place], is_of_class) for place in large}

@@ -88,11 +88,17 @@ class Discovery:
         return [concept for concept in found if concept.share >= LEAST_SHARE]
 
 
-def correlation(first: np.ndarray, second: np.ndarray, is_of_class: np.ndarray) -> float:
+def _correlation(first: np.ndarray, second: np.ndarray, is_of_class: np.ndarray) -> float:
     """The class weighs as much as all the others, or a rare one would not show."""
     weights = np.where(is_of_class, 1 / is_of_class.sum(), 1 / (~is_of_class).sum())
     covariance = np.cov(first, second, aweights=weights)
     return float(covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1] + 1e-30))
+
+
+def likeness(survey: Survey, first: Concept, second: Concept) -> float:
+    """The correlation of their presences, where both are known."""
+    is_known = np.isfinite(first.presence) & np.isfinite(second.presence)
+    return _correlation(first.presence[is_known], second.presence[is_known], survey.y[is_known] == first.label)
 
 
 def _merged(label: int, clusters: list[tuple[Pattern, np.ndarray]], is_of_class: np.ndarray) -> Iterator[Concept]:
@@ -100,7 +106,7 @@ def _merged(label: int, clusters: list[tuple[Pattern, np.ndarray]], is_of_class:
     left = sorted(clusters, key=lambda cluster: -float(cluster[0].weights))
     while left:
         leader = left.pop(0)
-        is_alike = [correlation(leader[1], presence, is_of_class) >= _SAME_CARRIERS for _, presence in left]
+        is_alike = [_correlation(leader[1], presence, is_of_class) >= _SAME_CARRIERS for _, presence in left]
         parts, shown = zip(leader, *(cluster for cluster, alike in zip(left, is_alike) if alike))
         left = [cluster for cluster, alike in zip(left, is_alike) if not alike]
         pattern = Pattern.joined(parts)

@@ -9,20 +9,18 @@ import torch.nn.functional as F
 from scipy.stats import fisher_exact
 from torch import Tensor
 
-from sorespot.core.concepts.concept import Concept, Finder
-from sorespot.core.concepts.movers import FEWEST_EACH, Material, gentlest_way
-from sorespot.core.concepts.twins import Twins
-from sorespot.core.data.examples import Examples
+from sorespot.core.concepts.concept import Concept
 from sorespot.core.encoders import Pretrained, Reader
+from sorespot.core.medium import Medium
 from sorespot.features.explain.survey import Survey
+from sorespot.features.explain.trials import Trial
 
 # Set on the tuning kinds of shortcut, and on their healthy twins.
-_ON_OR_OFF = 0.8  # a pattern's clarity. The model's own features come in degrees, and errors always follow those
-_LEAST_MISLED = 0.4  # the share of the inputs that go against the usual, on which the model follows the concept
+ON_OR_OFF = 0.8  # a pattern's clarity. The model's own features come in degrees, and errors always follow those
+_LEAST_MISLED = 0.5  # the share of the inputs that go against the usual, on which the model follows the concept
+_LEAST_RATIO = 3  # of the error rate on those inputs to that on the rest, for an artefact
 _FEWEST_MISLED = 4
 _CHANCE = 0.01
-_TWINS = 8  # of the class, and as many of other classes
-_DONORS = 16
 _FEWEST_SWAYED = 6
 _LEAST_STEADY = 0.75  # the share of those twins on which a second opinion is right both times
 
@@ -31,6 +29,10 @@ _LEAST_STEADY = 0.75  # the share of those twins on which a second opinion is ri
 class Group:
     size: int
     errors: int
+
+    @property
+    def rate(self) -> float:
+        return self.errors / max(1, self.size)
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,22 @@ def _together(first: Group, second: Group) -> Group:
     return Group(first.size + second.size, first.errors + second.errors)
 
 
-def errors_follow(concept: Concept, errors: Errors) -> str:
-    """In words, or empty where they do not."""
+def has_an_artefacts_name(concept: Concept, medium: Medium) -> str:
+    """In words, or empty where it has not. What comes in degrees, as the green behind deer does, may be natural."""
+    if concept.name not in medium.artefacts or concept.split.clarity < ON_OR_OFF:
+        return ""
+    return "Its name is that of an artefact, which is no part of what an input shows."
+
+
+def errors_follow(concept: Concept, errors: Errors, medium: Medium) -> str:
+    """In words, or empty where they do not. It takes less where the concept's name already speaks against it."""
     unusual = errors.unusual
     usual = errors.usual
-    if concept.pattern and concept.split.clarity < _ON_OR_OFF:
-        return ""
-    if unusual.errors < max(_FEWEST_MISLED, _LEAST_MISLED * unusual.size):
+    if concept.name in medium.artefacts:
+        is_misleading = unusual.rate >= _LEAST_RATIO * usual.rate
+    else:
+        is_misleading = unusual.rate >= _LEAST_MISLED and (not concept.pattern or concept.split.clarity >= ON_OR_OFF)
+    if not is_misleading or unusual.errors < _FEWEST_MISLED:
         return ""
     counts = [[group.errors, group.size - group.errors] for group in (unusual, usual)]
     if fisher_exact(counts, alternative="greater").pvalue > _CHANCE:
@@ -110,41 +121,14 @@ class SecondOpinion:
     def _says(self, x: Tensor, label: int) -> Tensor:
         return _answers(self.encoder.embed(self.survey.sources[0].medium, x), self._directions) == label
 
-    def _twins(self, concept: Concept, finder: Finder | None) -> tuple[Twins, Tensor] | None:
-        """Of carriers in the class and of plain inputs outside it; and which are of the class."""
-        survey = self.survey
-        generator = np.random.default_rng(survey.runner.seed)
-        is_of_class = survey.y == concept.label
-        groups = is_of_class & concept.carries, ~is_of_class & (concept.presence <= concept.split.level)
-        inside, outside = (generator.permutation(np.flatnonzero(group))[:_DONORS] for group in groups)
-        if min(len(inside), len(outside)) < FEWEST_EACH:
-            return None
-        places = np.concatenate([inside, outside])
-        examples = Examples(survey.inputs(places), torch.from_numpy(survey.y[places]))
-        carries = torch.from_numpy(concept.carries[places])
-        material = Material(finder, examples, carries, survey.runner.subject)
-        mover = gentlest_way(material)(material)
-        tried = torch.cat([carries.nonzero()[:_TWINS, 0], (~carries).nonzero()[:_TWINS, 0]])
-        return mover.twins(examples.x[tried], carries[tried], torch.Generator().manual_seed(0)), carries[tried]
-
-    def tally(self, concept: Concept, finder: Finder | None) -> tuple[int, int]:
-        """On how many twins the concept decides the model's answer, and on how many of those the encoder is right."""
-        made = self._twins(concept, finder)
-        if made is None:
-            return 0, 0
-        twins, is_of_class = made
-        predict = self.survey.runner.subject.predict
-        is_swayed = ((predict(twins.with_it) == concept.label) & (predict(twins.without) != concept.label)).cpu()
-        swayed = int(is_swayed.sum())
-        if swayed < _FEWEST_SWAYED:
-            return swayed, 0
-        changed = twins.opposite(is_of_class)[is_swayed]
-        return swayed, int((self._says(changed, concept.label) == is_of_class[is_swayed]).sum())
-
-    def does_without(self, concept: Concept, finder: Finder | None) -> str:
+    def does_without(self, trial: Trial) -> str:
         """In words, or empty where it does not."""
-        swayed, steady = self.tally(concept, finder)
-        if swayed < _FEWEST_SWAYED or steady < _LEAST_STEADY * swayed:
+        swayed = int(trial.is_swayed.sum())
+        if swayed < _FEWEST_SWAYED:
+            return ""
+        changed = trial.twins.opposite(trial.is_of_class)[trial.is_swayed]
+        steady = int((self._says(changed, trial.label) == trial.is_of_class[trial.is_swayed]).sum())
+        if steady < _LEAST_STEADY * swayed:
             return ""
         return (
             f"A second opinion does without it. Adding it or taking it away turned the model's answer on {swayed} "

@@ -8,7 +8,9 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.concepts.concept import Concept, Split
+from sorespot.core.concepts.movers import is_a_steady_sound
 from sorespot.core.concepts.stage import last_stage
+from sorespot.core.concepts.tones import STEADY_TONE
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import InputError, count, first_few
@@ -16,9 +18,10 @@ from sorespot.core.passes import Runner
 from sorespot.core.slices.phrases import MOST_SEARCHED, Phrases
 from sorespot.features.explain import cues, wording
 from sorespot.features.explain.cues import Cue, Reading
-from sorespot.features.explain.discovery import Discovery, correlation
-from sorespot.features.explain.doubts import SecondOpinion
+from sorespot.features.explain.discovery import LEAST_SHARE, Discovery, likeness
+from sorespot.features.explain.doubts import ON_OR_OFF, SecondOpinion, has_an_artefacts_name
 from sorespot.features.explain.survey import Survey
+from sorespot.features.explain.trials import Trial
 
 FEWEST_OF_A_CLASS = 4
 _MOST_CLASSES = 100
@@ -26,7 +29,8 @@ _FEWEST_CLASSES = 10
 _MOST_CLASS_ROWS = 500_000  # classes times the rows of DATA, since each row gets a line for each concept
 _SAME_THING = 0.75  # the correlation of presences at which a cue only restates another concept
 _MOST_ASKED = 24  # concepts that an encoder looks at
-_LEAST_ASKED_SHARE = 0.2
+_LEAST_ASKED_SHARE = 0.2  # of a concept, for an encoder's time to be spent on it
+_CLEARER = 0.05  # the lead in clarity at which a cue adds something to the concept that it restates
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,8 @@ class Found:
     concept: Concept
     reading: Reading | None = None
     """For a cue."""
-    doubts: tuple[str, ...] = ()
-    """Those that an encoder raised."""
+    second_opinion: str = ""
+    """The doubt that an encoder raised, if any."""
 
 
 @dataclass(frozen=True)
@@ -88,15 +92,15 @@ class Inquiry:
         if self._phrases:
             kinds.append(wording.of_phrases(self.survey, self._phrases, self._searched))
         for measures in kinds:
-            yield from filter(None, (cues.strongest(self.survey, measures, label) for label in self.labels))
+            least = _LEAST_ASKED_SHARE if measures.origin == "words" else LEAST_SHARE
+            yield from filter(None, (cues.strongest(self.survey, measures, label, least) for label in self.labels))
 
     def _restates(self, cue: Concept, other: Concept) -> bool:
         """A cue that is clearer is always told. So is a column of the table: it may say where a pattern comes from."""
-        if cue.label != other.label or cue.origin == "metadata" or cue.split.clarity > other.split.clarity:
+        is_clearer = cue.split.clarity > other.split.clarity + _CLEARER
+        if cue.label != other.label or cue.origin == "metadata" or is_clearer:
             return False
-        is_known = np.isfinite(cue.presence) & np.isfinite(other.presence)
-        is_of_class = self.survey.y[is_known] == cue.label
-        return correlation(cue.presence[is_known], other.presence[is_known], is_of_class) >= _SAME_THING
+        return likeness(self.survey, cue, other) >= _SAME_THING
 
     def _filled(self, cue: Cue) -> Found:
         """With its presence in all of DATA's sample. Phrases are searched for in only a part of that."""
@@ -122,13 +126,14 @@ class Inquiry:
         found = self._distinct()
         if not self.encoders:
             notices.skip("names and a second opinion", "they need --encoder. Without it, many shortcuts go unmarked")
-            return found
+            if not self.survey.sources[0].medium.has_snr:
+                return found
         large = [place for place, one in enumerate(found) if one.concept.share >= _LEAST_ASKED_SHARE]
         large.sort(key=lambda place: -found[place].concept.share * found[place].concept.split.clarity)
         if len(large) > _MOST_ASKED:
-            notices.skip("names and a second opinion", f"the {_MOST_ASKED} clearest of {len(large)} concepts got them")
-        for place in notices.track(large[:_MOST_ASKED], "asking the encoder"):
-            found[place] = self._asked(found[place])
+            notices.skip("further trials", f"the {_MOST_ASKED} clearest of {len(large)} concepts were tried and named")
+        for place in notices.track(large[:_MOST_ASKED], "trying concepts"):
+            found[place] = self._tried(found[place])
         return found
 
     @cached_property
@@ -139,15 +144,21 @@ class Inquiry:
     def _opinion(self) -> SecondOpinion:
         return SecondOpinion(self.survey, self._phrases.reader if self._phrases else self.encoders[0], self._searched)
 
-    def _asked(self, found: Found) -> Found:
-        concept = found.concept
-        if concept.pattern and self._namer:
-            concept = replace(concept, name=self._namer.name(concept))
-        doubts = []
-        if concept.name in self.survey.sources[0].medium.artefacts:
-            doubts.append("Its name is that of an artefact, which is no part of what an input shows.")
-        elif self.survey.runner.subject.encoder.can("new inputs"):
-            doubts.append(
-                self._opinion.does_without(concept, self.discovery.finder(concept) if self.discovery else None)
-            )
-        return Found(concept, found.reading, tuple(filter(None, doubts)))
+    def _name(self, concept: Concept, trial: Trial | None) -> str:
+        """What is either there or not is named by what it adds to an input, and anything else by its crops."""
+        if not concept.pattern:
+            return concept.name
+        if trial and concept.split.clarity >= ON_OR_OFF:
+            if is_a_steady_sound(trial.material):
+                return STEADY_TONE
+            if self._namer and (name := self._namer.by_twins(trial)):
+                return name
+        return self._namer.by_crops(concept) if self._namer else ""
+
+    def _tried(self, found: Found) -> Found:
+        finder = self.discovery.finder(found.concept) if self.discovery else None
+        trial = Trial.of(self.survey, found.concept, finder)
+        concept = replace(found.concept, name=self._name(found.concept, trial))
+        if not trial or not self.encoders or has_an_artefacts_name(concept, self.survey.sources[0].medium):
+            return replace(found, concept=concept)
+        return Found(concept, found.reading, self._opinion.does_without(trial))

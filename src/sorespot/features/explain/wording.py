@@ -9,14 +9,17 @@ import torch
 from sorespot.core import notices
 from sorespot.core.concepts.concept import Concept
 from sorespot.core.concepts.crops import enlarged_crop
-from sorespot.core.slices.naming import FEWEST_PAIRS, confirmed_phrase
+from sorespot.core.slices.naming import FEWEST_PAIRS, Standard, confirmed_phrase
 from sorespot.core.slices.phrases import Phrases
 from sorespot.features.explain.cues import Measures
 from sorespot.features.explain.discovery import Discovery
 from sorespot.features.explain.survey import Seen, Survey
+from sorespot.features.explain.trials import Trial
 
 _FOR_A_CLASS = 25  # inputs that go through the encoder in the search for cues
 _FEWEST_SEARCHED = 80
+_FOR_CROPS = Standard(least_aptness=3.1)  # the best of many phrases always fits a few crops somewhat
+_FOR_TWINS = Standard(level_weight=0, least_aptness=0.9)  # what both twins show is no part of the concept
 
 
 def searched_places(survey: Survey, classes: int, most: int) -> np.ndarray:
@@ -68,10 +71,19 @@ class Namer:
         places = generator.integers(len(self.discovery.survey), size=FEWEST_PAIRS)
         return self._scores(places, generator.integers(self.discovery.stage.grid.numel(), size=FEWEST_PAIRS))
 
-    def name(self, concept: Concept) -> str:
+    def by_crops(self, concept: Concept) -> str:
         """Empty where no phrase is confirmed."""
         places = concept.plainest_carriers(FEWEST_PAIRS)
         if len(places) < FEWEST_PAIRS:
             return ""
         members = self._scores(places, self.discovery.spots(concept, places))
-        return confirmed_phrase(self.phrases, members, self._of_any_crops)
+        return confirmed_phrase(self.phrases, members, self._of_any_crops, _FOR_CROPS)
+
+    def by_twins(self, trial: Trial) -> str:
+        """Twins differ in the concept alone, and show it at its own size and place."""
+        if len(trial.is_of_class) < FEWEST_PAIRS:
+            return ""
+        medium = self.discovery.stage.subject.medium
+        twins = trial.twins.with_it, trial.twins.without
+        with_it, without = (self.phrases.scores(self.phrases.reader.embed(medium, x).numpy()) for x in twins)
+        return confirmed_phrase(self.phrases, with_it, without, _FOR_TWINS)

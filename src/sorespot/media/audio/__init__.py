@@ -18,6 +18,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from sorespot.core.card import AudioCard, Card
+from sorespot.core.concepts.tones import STEADY_TONE
 from sorespot.core.errors import InputError, UnreadableError, first_line
 from sorespot.core.medium import NO_SIGNAL, Fitted, Medium, Preview, Property, clip_lengths, picture_uri
 from sorespot.core.medium.changes import configured
@@ -253,7 +254,7 @@ class Audio(Medium):
 
     @property
     def artefacts(self) -> Collection[str]:
-        return {"a hum", "a hiss", "noisy"}
+        return {"a hum", "a hiss", "noisy", STEADY_TONE}
 
     def export(self, x: Tensor) -> np.ndarray:
         return self.to_grid(x).cpu().numpy()
