@@ -100,6 +100,8 @@ bench-selection:
 bench-faults:
 	$(call BENCH,diagnose.diagnosis)
 	$(call BENCH,diagnose.few_classes) "$(PUBLIC)"
+	$(call BENCH,explain.shortcuts) "$(PUBLIC)"
+	$(call BENCH,explain.real) "$(PUBLIC)"
 	$(call BENCH,repair.wrong_answers)
 	$(call BENCH,repair.pools) "$(PUBLIC)"
 	$(call BENCH,repair.hard_pools)

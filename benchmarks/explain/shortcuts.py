@@ -184,5 +184,32 @@ def removing(folders):
     publish("shortcuts-removed", ["Worst group", "As trained", "`--remove`", "DFR", "Healthy twin", "Result"], rows)
 
 
+def _passes(case):
+    """In CPU time, against the model's own pass over DATA in batches of 32."""
+    data = case.given("data")
+    x = case.subject_of(case.net).medium.normalise(torch.from_numpy(data[0]))
+
+    def plain():
+        with torch.no_grad():
+            return [case.net(part) for part in x.split(32)]
+
+    def seconds(work):
+        started = time.process_time()
+        work()
+        return time.process_time() - started
+
+    plain()
+    ours = seconds(lambda: sorespot.explain(case.net, data, **case.options))
+    return {"inputs": len(x), "seconds": ours, "passes": ours / seconds(plain)}
+
+
+def timing(folders):
+    rows = []
+    for case in {case.network: case for case in cases(folders)}.values():
+        record = kept(f"shortcut-{case.name}-time", lambda case=case: _passes(replace(case)))
+        rows.append([case.network, record["inputs"], f"{record['seconds']:.1f}", f"{record['passes']:.1f}"])
+    publish("shortcuts-time", ["Model", "Inputs", "Seconds", "Plain passes"], rows)
+
+
 if __name__ == "__main__":
-    main(finding, doubting, removing)
+    main(finding, doubting, removing, timing)
