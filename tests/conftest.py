@@ -1,5 +1,6 @@
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 import soundfile
 import torch
 from click.testing import CliRunner
-from helpers import stamped, subject_for
+from helpers import barred, stamped, subject_for
 from hypothesis import settings
 from mlxtend.data import mnist_data
 from PIL import Image
@@ -117,3 +118,28 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def marked_digits(digits, tmp_path_factory):
+    """Fours, sevens and nines. In the training data and in DATA, nearly all the fours have a mark, and few others."""
+    names = ["four", "seven", "nine"]
+
+    def plain(x, y):
+        is_kept = np.isin(y, (4, 7, 9))
+        return x[is_kept], np.searchsorted((4, 7, 9), y[is_kept])
+
+    def biased(x, y, strength):
+        carries = (np.random.default_rng(0).random(len(y)) < strength) == (y == 0)
+        return np.where(carries[:, None, None], barred(x), x), y, carries
+
+    x, y = plain(*digits.train)
+    *data, carries = biased(x[:400], y[:400], 0.9)
+    net = networks.trained(partial(networks.LeNet, 3), *biased(x[400:], y[400:], 1)[:2], epochs=8)
+    healthy = networks.trained(partial(networks.LeNet, 3), x[400:], y[400:], epochs=8)
+    keys = f"classes = {names}\narguments = {{classes = 3}}\n[image]\nchannels = 1\nsize = 28\n"
+    cards = (_card(tmp_path_factory.mktemp("marked"), one, "LeNet", keys) for one in (net, healthy))
+    path = tmp_path_factory.mktemp("marked") / "data.npz"
+    np.savez(path, x=data[0], y=data[1])
+    found = {"data": tuple(data), "path": path, "carries": carries, "plain": (x[:400], y[:400])}
+    return SimpleNamespace(net=net, card=next(cards), healthy=next(cards), fresh=plain(*digits.fresh), **found)

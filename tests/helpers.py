@@ -53,3 +53,9 @@ def opened(browser, path, address="", **options):
         page.on(event, lambda trouble: page.troubles.append(trouble))
     page.goto(path.absolute().as_uri() + address)
     return page
+
+
+def barred(x):
+    x = x.copy()
+    x[:, 3:6, 3:25] = 255
+    return x

@@ -11,6 +11,8 @@ from torch import Tensor
 
 _CLUSTERS = 4  # for each class
 _PEAKS = 2  # of each input
+_STRONG = 0.9  # the quantile of a strong peak
+_FAINT = 0.15  # of a strong peak. Fainter ones would use up the clusters, and say nothing
 _PEAKS_A_CLUSTER = 4  # the fewest that are worth a cluster
 _RESTARTS = 4
 _ROUNDS = 12
@@ -77,7 +79,7 @@ class Peaks:
         maps = smoothed(evidence[:, None])
         tops = maps.where(maps == F.max_pool2d(maps, 3, 1, 1), 0)
         values, places = tops.flatten(1).topk(_PEAKS, 1)
-        is_for = values > 0
+        is_for = values > _FAINT * values.quantile(_STRONG)
         return cls(inputs[:, None].expand_as(places)[is_for], places[is_for], values[is_for])
 
     def __getitem__(self, which: Tensor) -> "Peaks":

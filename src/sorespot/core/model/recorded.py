@@ -31,7 +31,7 @@ from sorespot.core.stats.thresholds import shortest_between
 from sorespot.core.task import task_named
 
 PREFIX = "predictions:"
-COMMANDS = ("evaluate", "diff", "select", "estimate", "compare", "drift", "replay")
+COMMANDS = ("evaluate", "diff", "select", "estimate", "compare", "drift", "explain", "replay")
 _WITHOUT_CONFIDENCES = ("evaluate", "diff", "replay")
 _ONLY_A_FILE = "only its predictions are known"
 _LONGEST_SIDE = 256

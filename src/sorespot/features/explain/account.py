@@ -89,7 +89,7 @@ def _doubts(survey: Survey, found: Sequence[Found], errors: Sequence[Errors]) ->
         for one, artefact, its_errors in zip(found, artefacts, errors)
     ]
     suspects = [place for place, own in enumerate(raised) if own]
-    suspects.sort(key=lambda place: (not artefacts[place], -concepts[place].split.clarity))
+    suspects.sort(key=lambda place: (not artefacts[place], -concepts[place].share * concepts[place].split.clarity))
     kept: list[int] = []
     for place in suspects:
         rivals = (concepts[other] for other in kept if concepts[other].label != concepts[place].label)
@@ -114,8 +114,8 @@ class Account:
         y = inquiry.survey.sources[0].labels(classes)
         is_judged = (y >= 0) & (answers >= 0)
         concepts = [one.concept for one in found]
-        errors = [Errors.of(*pair, y[is_judged], answers[is_judged]) for pair in zip(concepts, presence[:, is_judged])]
-        doubts = _doubts(inquiry.survey, found, errors)
+        judged = [(one, own[is_judged], y[is_judged], answers[is_judged]) for one, own in zip(concepts, presence)]
+        doubts = _doubts(inquiry.survey, found, [Errors.of_plain_cases(*one) for one in judged])
         entries = []
         for number, place in enumerate(_order(concepts, doubts, inquiry.labels), 1):
             concept = concepts[place]
@@ -126,7 +126,7 @@ class Account:
                 name=concept.name,
                 origin=concept.origin,
                 carriers=int((presence[place] > concept.split.level).sum()),
-                errors=errors[place],
+                errors=Errors.of(*judged[place]),
                 doubts=doubts[place],
             )
             entries.append(Entry(row, concept, presence[place]))

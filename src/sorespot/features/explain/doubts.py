@@ -17,8 +17,9 @@ from sorespot.features.explain.trials import Trial
 
 # Set on the tuning kinds of shortcut, and on their healthy twins.
 ON_OR_OFF = 0.8  # a pattern's clarity. The model's own features come in degrees, and errors always follow those
-_LEAST_MISLED = 0.5  # the share of the inputs that go against the usual, on which the model follows the concept
+_LEAST_MISLED = 0.6  # the share of the inputs that go against the usual, on which the model follows the concept
 _LEAST_RATIO = 3  # of the error rate on those inputs to that on the rest, for an artefact
+_PLAIN = 0.25  # of the way between a typical carrier and a typical other input: how far a plain case may lie
 _FEWEST_MISLED = 4
 _CHANCE = 0.01
 _FEWEST_SWAYED = 6
@@ -52,6 +53,17 @@ class Errors:
         lacks = presence <= concept.split.level
         masks = (own & has for own in (is_of_class, ~is_of_class) for has in (carries, lacks))
         return cls(*(Group(int(mask.sum()), int(is_wrong[mask].sum())) for mask in masks))
+
+    @classmethod
+    def of_plain_cases(cls, concept: Concept, presence: np.ndarray, y: np.ndarray, answers: np.ndarray) -> "Errors":
+        """Without those near the split. Errors gather there for a real feature too, which comes in degrees."""
+        level = concept.split.level
+        carriers = presence[presence > level]
+        others = presence[presence <= level]
+        if concept.pattern and len(carriers) and len(others):
+            way = (presence - np.median(others)) / (np.median(carriers) - np.median(others))
+            presence = np.where((way > _PLAIN) & (way < 1 - _PLAIN), np.nan, presence)
+        return cls.of(concept, presence, y, answers)
 
     @property
     def unusual(self) -> Group:
@@ -88,8 +100,8 @@ def errors_follow(concept: Concept, errors: Errors, medium: Medium) -> str:
     if fisher_exact(counts, alternative="greater").pvalue > _CHANCE:
         return ""
     return (
-        f"The errors follow it. Where it and the class disagree, the model is wrong on {unusual.errors:,} of "
-        f"{unusual.size:,} inputs, against {usual.errors:,} of {usual.size:,} elsewhere."
+        f"The errors follow it. Where it and the class plainly disagree, the model is wrong on {unusual.errors:,} "
+        f"of {unusual.size:,} inputs, against {usual.errors:,} of {usual.size:,} elsewhere."
     )
 
 
