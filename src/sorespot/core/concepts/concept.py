@@ -48,7 +48,7 @@ class Split:
 
     level: float
     clarity: float
-    """The share of the variance in presence that the best split explains: 0.64 for one bell curve, and 1 for on or off."""
+    """The share of the variance that the best split explains: 0.64 for one bell curve, and 1 for on or off."""
 
     @classmethod
     def of(cls, presence: np.ndarray, is_of_class: np.ndarray) -> "Split":
