@@ -1,4 +1,7 @@
+import base64
 import csv
+import io
+import re
 import json
 import shlex
 import time
@@ -9,6 +12,7 @@ from xml.etree import ElementTree
 import numpy as np
 import platformdirs
 import pytest
+import soundfile
 import torch
 from helpers import opened
 from PIL import Image
@@ -25,7 +29,7 @@ def saved(page):
         page.click("#save")
     with download.value.path().open(encoding="utf-8-sig", newline="") as file:
         header, *rows = csv.reader(file)
-    assert header == ["id", "digest", "label", "audit"]
+    assert header[:4] == ["id", "digest", "label", "audit"]
     return [row[2] for row in rows]
 
 
@@ -58,6 +62,7 @@ def select(digits):
 def test_the_labelling_round_trip(browser, select, tmp_path):
     first = select(budget=260, out="run")
     assert sorted(path.name for path in (tmp_path / "run/label").iterdir()) == [
+        "in-a-run.js",
         "selection-001.html",
         "selection-002.html",
     ]
@@ -172,7 +177,7 @@ def test_a_browser_without_storage_says_so_and_still_saves(page_of):
     assert page.is_visible("#forgetful") and saved(page)[:3] == ["dog", "cat", ""]
 
 
-@pytest.mark.parametrize(("width", "height"), [(1280, 800), (375, 667)])
+@pytest.mark.parametrize(("width", "height"), [(1280, 800), (375, 667), (844, 390), (375, 340)])
 def test_everything_needed_is_on_screen(page_of, width, height):
     page = page_of(1000, viewport={"width": width, "height": height})
     page.click("[data-label=_other]")
@@ -180,6 +185,8 @@ def test_everything_needed_is_on_screen(page_of, width, height):
         box = page.locator(needed).bounding_box()
         assert 0 <= box["x"] <= width - box["width"] and 0 <= box["y"] <= height - box["height"], needed
     assert page.locator("#picture").bounding_box()["height"] > height / 4
+    assert page.locator("#classes").bounding_box()["height"] > 90
+    assert page.eval_on_selector_all("#quick button", "all => all.every(one => one.scrollWidth <= one.clientWidth)")
 
 
 def test_the_player_leaves_the_keys_alone(browser, voices, tmp_path):
@@ -263,3 +270,54 @@ def test_several_labels_are_ticked_and_then_answered(browser):
     assert page.inner_text("#done").startswith("Answer: cat + out of doors")
     page.keyboard.type("\n12\n1\n=")
     assert saved(page) == ["cat;out of doors", "dog", "_none", "cat"]
+
+
+def test_arrows_and_backspace_work_before_anything_is_typed(page_of):
+    page = page_of(2)
+    for key in ("ArrowDown", "ArrowDown", "Enter", "Backspace", "ArrowUp", "Enter", "Enter"):
+        page.keyboard.press(key)
+    assert saved(page)[:2] == ["cat", ""]
+
+
+def test_a_search_without_a_match_leaves_the_classes_in_sight(page_of):
+    page = page_of(1000)
+    page.keyboard.type("tomatoes")
+    assert page.locator("#classes button").first.inner_text() == "Tomato"
+    page.keyboard.type("zz\n")
+    assert page.is_visible("#no-match") and page.locator("#classes button").count() == 1000
+    assert "0 answered" in page.inner_text("#progress")
+
+
+def test_a_quick_labellers_clicks_all_count(page_of):
+    page = page_of(2)
+    box = page.locator("#classes button >> nth=0").bounding_box()
+    screen, now = page.context.new_cdp_session(page), time.time()
+    for number in range(3):
+        for kind in ("mousePressed", "mouseReleased"):
+            click = {"x": box["x"] + 9, "y": box["y"] + 9, "button": "left", "clickCount": number + 1}
+            screen.send("Input.dispatchMouseEvent", click | {"type": kind, "timestamp": now + 0.3 * number})
+    assert saved(page)[:4] == ["cat", "cat", "cat", ""]
+
+
+def test_a_reload_goes_on_from_where_it_was(page_of):
+    page = page_of(2)
+    page.keyboard.press("ArrowRight")
+    page.keyboard.type("11")
+    page.reload()
+    assert "input 4 of 6" in page.inner_text("#progress")
+
+
+def test_a_page_that_was_sent_alone_leads_nowhere(browser, runs, page_of, tmp_path):
+    assert page_of(2).title().startswith("2, selection-001") and page_of(1000).title().startswith("1000, ")
+    (tmp_path / "page.html").write_bytes((runs[2].folder / "label/selection-001.html").read_bytes())
+    page = opened(browser, tmp_path / "page.html")
+    page.keyboard.type("111111")
+    assert page.is_visible("#alone") and page.is_hidden("#next")
+    assert [trouble.url.rpartition("/")[2] for trouble in page.troubles] == ["in-a-run.js"]
+    page.troubles.clear()
+
+
+def test_quiet_clips_are_made_audible(voices):
+    sorespot.select(voices.card, voices.x[:20] / 50, budget=1, method="gini", out="run")
+    sound = re.search(r"data:audio/\w+;base64,([^\"]*)", Path("run/label/selection-001.html").read_text())[1]
+    assert np.abs(soundfile.read(io.BytesIO(base64.b64decode(sound)))[0]).max() == pytest.approx(0.7, abs=0.01)

@@ -63,7 +63,7 @@ def test_a_run_stands_for_its_own_saves_wherever_they_are(select, downloads):
 def test_a_later_save_replaces_only_that_browsers_earlier_ones(select, downloads):
     select(budget=4, out="run")
     save(PAGE, "123", "run", "{}-aaaa9", written=3000)
-    corrected = save(PAGE, "72", downloads, "{}-aaaa10", written=1000)
+    corrected = save(PAGE, "723", downloads, "{}-aaaa10", written=1000)
     colleague = save(PAGE, "1555", downloads, "{}-bbbb1", written=2000)
     assert answer_files("run") == answer_files(downloads) == [corrected, colleague]
 
@@ -110,3 +110,11 @@ def test_a_scan_stands_for_its_selection(select):
     select(budget=2, out="scan/select")
     saved = save("scan/select/label/selection-001.html", "1", ".")
     assert answer_files("scan") == [saved]
+
+
+def test_a_file_gives_way_only_to_one_that_answers_all_of_its_rows(select, downloads):
+    select(budget=4, out="run")
+    save(PAGE, "1", downloads, "{}-aaaa1")
+    colleague = save(PAGE, "123", downloads, "{}-aaaa1-bob")
+    later = save(PAGE, ["1", "", "", "4"], downloads, "{}-aaaa2")
+    assert answer_files("run") == [colleague, later]

@@ -153,10 +153,15 @@ def test_labelling_by_example(browser, picks, viewport):
     assert page.locator("[data-label=_other]").bounding_box()["y"] > page.locator("#classes").bounding_box()["y"]
     page.fill("#search", "pear")
     assert listed(page) == ["Anjou", "Conference", "Kaiser", "Pear juice"]
+    page.fill("#search", "pears")
+    assert listed(page) == ["Anjou", "Conference", "Kaiser", "Pear juice"]
     page.fill("#search", "tin h")
     assert listed(page)[:2] == ["Tin H", "Tin G"]
-    page.click("#explain")
-    page.locator("#shelves button").first.press("Enter")
+    if page.is_hidden("#examples"):
+        page.click("#explain")
+    own, example = (page.locator(one).bounding_box() for one in ("#picture", "#example"))
+    assert own["x"] + own["width"] <= example["x"] and abs(own["width"] - example["width"]) < 2
+    page.locator("#this-one").press("Enter")
     assert "Tin H" in page.inner_text("#last")
     assert listed(opened(browser, picks.folder / "label/audit-001.html"))[:2] == ["Anjou", "Conference"]
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +16,7 @@ from sorespot.core.data.ids import RowFinder
 from sorespot.core.data.label_arrays import UNLABELLED, UNSURE, Label, is_partly_known
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.data.source import RowNumbers, Source
-from sorespot.core.errors import InputError
+from sorespot.core.errors import InputError, count
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,20 @@ def read_answers(files: Any, pool: Source, classes: Classes, in_part: bool = Fal
     finder = RowFinder(pool)
     for file in several(files):
         _refuse_shuffled(file, pool)
-        given = [(classes.read(entry.label, entry.where), entry) for entry in entries(file, classes)]
-        for entry in (entry for _, entry in given if entry.metadata):
+    read = [(file, list(entries(file, classes))) for file in several(files)]
+    corrected = _corrected([entry for _, own in read for entry in own], finder)
+
+    def is_corrected(entry: Entry) -> bool:
+        return bool(corrected) and not entry.settles and (finder.row(entry), entry.stamp, entry.label) in corrected
+
+    for file, own in read:
+        for entry in (entry for entry in own if entry.metadata):
             with suppress(InputError):  # only a row with an answer must be in the pool
                 described.append((finder.row(entry), entry))
-        given = [(label, entry) for label, entry in given if label != UNLABELLED]
-        if not in_part and (partial := is_partly_known(classes.array([label for label, _ in given]))).any():
-            notices.warn(f"{partial.sum():,} answers leave some labels unknown, and count as _unsure here.")
-            given = [(UNSURE if lacks else label, entry) for lacks, (label, entry) in zip(partial, given)]
-        if not given and isinstance(file, str | os.PathLike):
+        if not any(entry.label or entry.replaces for entry in own) and isinstance(file, str | os.PathLike):
             notices.warn(f"{file}: holds no answers yet. Fill in its label column, and save it.")
-        for label, entry in given:
+        standing = [entry for entry in own if entry.label and not is_corrected(entry)]
+        for label, entry in _labels_of(standing, classes, in_part):
             said[finder.row(entry)].append((label, entry))
     labels, conflicts = {}, {}
     for row, votes in sorted(said.items()):
@@ -60,14 +63,30 @@ def read_answers(files: Any, pool: Source, classes: Classes, in_part: bool = Fal
         if len({label for label, _ in counted}) == 1:
             labels[row] = counted[0][0]
         else:
-            conflicts[row] = [f"{entry.label} ({entry.where})" for _, entry in counted]
+            once = {(entry.stamp or entry.where, entry.label): entry for _, entry in counted}  # saves repeat answers
+            conflicts[row] = [f"{entry.label} ({entry.where})" for entry in once.values()]
     if conflicts:
         row, sides = next(iter(conflicts.items()))
-        notices.warn(f'{len(conflicts)} answers conflict and are left out. "{pool.ids[row]}" is {" and ".join(sides)}.')
+        disputed = count(len(conflicts), "input")
+        notices.warn(f'answers conflict on {disputed}, and are left out. "{pool.ids[row]}" is {" and ".join(sides)}.')
     settled = frozenset(row for row, votes in said.items() if any(entry.settles for _, entry in votes))
     audit = frozenset(row for row, votes in said.items() if any(entry.audit for _, entry in votes))
     pool.annotations = _annotations(described, pool)
     return Answers(labels, conflicts, settled, audit)
+
+
+def _corrected(given: Sequence[Entry], finder: RowFinder) -> set[tuple[int, str, str]]:
+    """The row, stamp and label of each answer that someone saw on a page, and then changed."""
+    return {(finder.row(entry), stamp, label) for entry in given for stamp, label in entry.replaces}
+
+
+def _labels_of(given: Sequence[Entry], classes: Classes, in_part: bool) -> list[tuple[Label, Entry]]:
+    read = [(classes.read(entry.label, entry.where), entry) for entry in given]
+    read = [(label, entry) for label, entry in read if label != UNLABELLED]
+    if not in_part and (partial := is_partly_known(classes.array([label for label, _ in read]))).any():
+        notices.warn(f"{partial.sum():,} answers leave some labels unknown, and count as _unsure here.")
+        return [(UNSURE if lacks else label, entry) for lacks, (label, entry) in zip(partial, read)]
+    return read
 
 
 def _refuse_shuffled(labels: Any, pool: Source) -> None:

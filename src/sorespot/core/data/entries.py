@@ -16,6 +16,7 @@ from sorespot.core.errors import InputError
 _ID_HEADINGS = ("id", "sample_id")
 # Beside a column of file names, these are apt to hold a link, the input itself, or another system's id.
 _NAME_HEADINGS = sorted(PATH_HEADINGS, key=lambda heading: heading.startswith(("image", "audio")))
+_HISTORY_HEADINGS = ("answer_stamp", "replaces_answers")
 _LABEL_HEADINGS = ("label", "choice", "labels", "class")
 
 
@@ -28,6 +29,10 @@ class Entry:
     settles: bool = False
     audit: bool = False
     metadata: Mapping[str, str] = field(default_factory=dict, compare=False)
+    stamp: str = ""
+    """Given by a labelling page to each answer."""
+    replaces: tuple[tuple[str, str], ...] = ()
+    """The stamps and labels of the earlier answers that it corrects."""
 
 
 def several(values: Any) -> Sequence[Any]:
@@ -58,16 +63,26 @@ def _table(table: Table, classes: Classes) -> Iterator[Entry]:
         ids = [_task_input(dict(zip(table.columns, row))) for row in zip(*table.columns.values())]
     columns = table.metadata(_NAME_HEADINGS, _LABEL_HEADINGS)
     labels, used = classes.in_table(labels, table)
-    columns = {heading: texts for heading, texts in columns.items() if heading not in used}
+    columns = {heading: texts for heading, texts in columns.items() if heading not in (*used, *_HISTORY_HEADINGS)}
     if ids is None or labels is None:
         wanted = "id" if ids is None else "label"
         raise InputError(f'{path}: no column is headed "{wanted}", only {", ".join(table.columns)}. Add or rename one.')
     blank = [""] * len(ids)
     digests, settles, audit = (table.column(name) or blank for name in ("digest", "settles", "audit"))
+    stamps, replaced = (table.column(name) or blank for name in _HISTORY_HEADINGS)
     for index, (sample, label) in enumerate(zip(ids, labels)):
         in_audit = _ticked(audit[index]) or path.name == "audit.csv"
         facts = {heading: texts[index] for heading, texts in columns.items()}
-        yield Entry(table.where(index), sample, label, digests[index], _ticked(settles[index]), in_audit, facts)
+        where = table.where(index)
+        history = stamps[index], _replaced(replaced[index], where)
+        yield Entry(where, sample, label, digests[index], _ticked(settles[index]), in_audit, facts, *history)
+
+
+def _replaced(cell: str, where: str) -> tuple[tuple[str, str], ...]:
+    try:
+        return tuple((str(stamp), str(label)) for stamp, label in json.loads(cell)) if cell else ()
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{where}: its replaces_answers was changed. Restore that cell, or empty it.") from error
 
 
 def _ticked(cell: object) -> bool:

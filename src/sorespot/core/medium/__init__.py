@@ -144,6 +144,10 @@ class Medium(ABC):
         """What some of its inputs may have in common, each with other wordings. For an encoder that reads texts."""
         return {}
 
+    def made_plain(self, preview: Preview) -> Preview:
+        """For a person who must label it, as a quiet clip is made louder."""
+        return preview
+
     @property
     def artefacts(self) -> Collection[str]:
         """The phrases, and the words of properties, that name something done to an input, and not what it shows."""

@@ -10,11 +10,16 @@ import numpy as np
 
 from sorespot.core.data import Source
 from sorespot.core.data.labelled import Labelled
+from sorespot.core.encoders import Pretrained, reader_among
 from sorespot.core.passes import Runner
+from sorespot.core.runs.meanings import Example, meanings
 from sorespot.core.runs.report.gallery import thumbnails
 
-_EXAMPLES, _SIDE = 3, 112
-_EXAMPLE_BYTES = 2_500_000  # on each page
+_EXAMPLES = 3
+_SIDE = 448
+_SIDE_OF_MANY = 224
+_MANY_CLASSES = 20
+_EXAMPLE_BYTES = 4_000_000  # on each page
 LIKELY = 5
 _ALIKE = 3
 _PURITY = 0.9  # the share of a class's inputs that must have one value, for it to name the class's group
@@ -27,7 +32,7 @@ class Guide:
     allows_other: bool
     examples: Mapping[str, list[dict[str, Any]]]
     groups: Mapping[str, list[str]]
-    """For each class, what metadata calls it and others."""
+    """For each class, other words to find it by: its name in the model, its group in the metadata, its meaning."""
     alike: Mapping[str, list[str]]
     """For each class, those that the model most often confuses with it."""
     likely: Mapping[int, list[str]]
@@ -41,6 +46,7 @@ class Guide:
         known: Sequence[Labelled],
         confusions: tuple[np.ndarray, np.ndarray],
         likeliest: Callable[[], Mapping[int, Sequence[int]]] = dict,
+        encoders: Sequence[Pretrained] = (),
     ) -> "Guide":
         """`confusions` pairs some answers with their rivals, the most telling first."""
         subject, names = runner.subject, runner.subject.classes.names
@@ -51,7 +57,17 @@ class Guide:
         members = [(one.source, _members(one, len(names))) for one in known if len(one.rows)]
         hints = likeliest() if len(names) > 2 * LIKELY else {}
         likely = {row: [names[at] for at in classes] for row, classes in hints.items()}
-        return cls(*asking, _examples(members, names), _groups(members, names), _alike(confusions, names), likely)
+        examples = [
+            [(its, row) for its, rows in members for row in rows[label][:_EXAMPLES].tolist()][:_EXAMPLES]
+            for label in range(len(names))
+        ]
+        groups = _groups(members, names)
+        for name, own_name in zip(names, subject.classes.own_names):
+            groups[name] += [own_name] * (own_name != name)
+        if (reader := reader_among(encoders)) and len(names) > 2 * LIKELY:
+            for name, words in meanings(reader, names, examples, subject.classes.are_named).items():
+                groups[name] += words
+        return cls(*asking, _previews(examples, names), groups, _alike(confusions, names), likely)
 
 
 def _members(known: Labelled, classes: int) -> list[np.ndarray]:
@@ -61,19 +77,19 @@ def _members(known: Labelled, classes: int) -> list[np.ndarray]:
     return [rows[y == label if y.ndim == 1 else y[:, label] == 1] for label in range(classes)]
 
 
-def _examples(members: list[tuple[Source, list[np.ndarray]]], names: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+def _previews(examples: Sequence[Sequence[Example]], names: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
     """Every class gets one before any gets a second, until the page has no more room."""
-    choices = [
-        [(source, row) for source, rows in members for row in rows[label][:_EXAMPLES]] for label in range(len(names))
-    ]
-    examples, room = defaultdict[str, list[dict[str, Any]]](list), _EXAMPLE_BYTES
-    for turn in range(_EXAMPLES):
-        for name, (source, row) in ((name, some[turn]) for name, some in zip(names, choices) if len(some) > turn):
-            if preview := thumbnails(source, np.array([row]), _SIDE)[0]:
-                if (room := room - len(preview.picture) - len(preview.sound or "")) < 0:
-                    return examples
-                examples[name].append(asdict(preview))
-    return examples
+    side = _SIDE_OF_MANY if len(names) > _MANY_CLASSES else _SIDE
+    in_turn = ((name, own[turn]) for turn in range(_EXAMPLES) for name, own in zip(names, examples) if turn < len(own))
+    previews: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    room = _EXAMPLE_BYTES
+    for name, (source, row) in in_turn:
+        if preview := thumbnails(source, np.array([row]), side)[0]:
+            room -= len(preview.picture) + len(preview.sound or "")
+            if room < 0:
+                break
+            previews[name].append(asdict(source.medium.made_plain(preview)))
+    return previews
 
 
 def _groups(members: list[tuple[Source, list[np.ndarray]]], names: Sequence[str]) -> dict[str, list[str]]:

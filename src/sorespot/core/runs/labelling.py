@@ -74,7 +74,7 @@ def _views(source: Source, question: Question, whole: Preview, guide: Guide) -> 
     parts = source.inputs_of(np.array([question.row]))[0].tolist()
     views = [whole] if len(parts) == 1 else [one for part in parts for one in _whole_previews(source.inputs, [part])]
     likely = guide.likely.get(question.row, []) if question.predicted is not None else []
-    return {"views": list(map(asdict, views)), "likely": likely}
+    return {"views": [asdict(source.inputs.medium.made_plain(view)) for view in views], "likely": likely}
 
 
 def page_names(source: Source, stem: str, count: int) -> dict[str, slice]:
@@ -134,6 +134,8 @@ def labelling_files(
         for question, preview in shown:
             studio.add(stem, question, preview)
             yield from cvat.add(stem, question, preview)
+    if parts:  # a page that is opened as a file can look for nothing but a script
+        yield "label/in-a-run.js", b"window.isInARun = true;\n"
     yield from studio.files()
     yield from cvat.files()
 

@@ -11,14 +11,15 @@ import platformdirs
 
 from sorespot.core import notices
 from sorespot.core.data.entries import Entry, entries, several
-from sorespot.core.errors import InputError
+from sorespot.core.errors import InputError, first_few
 from sorespot.core.runs.folder import read_run
 from sorespot.core.runs.labelling import Page, read_pages
 from sorespot.core.runs.result import Result, saved_folder
 
+_MOST_NAMED = 12
 _QUESTIONS = ("selection.csv", "audit.csv")
 _TABLES = (*_QUESTIONS, "conflicts.csv", "labelled.csv")
-# As labelling-answers.js names a download: the page, its key, four letters for the browser, and the save's number.
+# As labelling-files.js names a download: the page, its key, four letters for the browser, and the save's number.
 _SAVE = re.compile(r"(?P<page>(?:selection|audit)-\d{3,})(?:-[0-9a-f]{6}(?:-(?P<browser>[a-z]{4})(?P<number>\d+))?)?")
 
 
@@ -61,6 +62,10 @@ def _answers(file: Any) -> list[Entry]:
     return [entry for entry in entries(file) if entry.label]
 
 
+def _says_anything(file: Path) -> bool:
+    return any(entry.label or entry.replaces for entry in entries(file))
+
+
 def _files_in(folder: Path, *suffixes: str) -> list[Path]:
     return sorted(f for f in folder.glob("[!.]*") if f.suffix.lower() in suffixes and f.is_file())
 
@@ -89,9 +94,11 @@ def _saved_for(table: Path) -> list[Path]:
         return _named_for(file, pages) or any(_digests(file) == page.digests for page in keyless)
 
     found = [file for place in _places(run) for file in _files_in(place, ".csv") if is_ours(file)]
-    saved = [file for file in _without_earlier_saves(found) if _answers(file)]
+    saved = [file for file in _without_earlier_saves(found) if _says_anything(file)]
     if outside := [str(file) for file in saved if not file.is_relative_to(run)]:
-        notices.warn(f"answers to {table.parent} were found outside it, and are used: {', '.join(outside)}.")
+        notices.warn(
+            f"answers to {table.parent} were found outside it, and are used: {first_few(outside, _MOST_NAMED)}."
+        )
     return saved
 
 
@@ -106,15 +113,17 @@ def _digests(file: Path) -> set[str]:
 
 
 def _without_earlier_saves(files: Sequence[Path]) -> list[Path]:
-    saves = {file: name for file in files if (name := _SAVE.search(file.stem))}
+    """For saves whose answers have no stamps. Where they have, every file is read, and a correction says so itself."""
+    saves = {file: name for file in files if (name := _SAVE.search(file.stem)) and not _is_stamped(file)}
 
     def age(file: Path) -> tuple[int, int, int, str]:
         return int(saves[file]["number"] or 0), file.stat().st_mtime_ns, len(file.name), file.name
 
     def replaces(later: Path, earlier: Path) -> bool:
-        new, old = saves[later], saves[earlier]
-        if old["browser"]:  # each save holds all that its browser knows of the page
-            return new[0].rstrip("0123456789") == old[0].rstrip("0123456789")
+        new = saves[later]
+        old = saves[earlier]
+        if old["browser"]:
+            return new[0].rstrip("0123456789") == old[0].rstrip("0123456789") and _continues(later, earlier)
         return new[0] == old[0] and later.parent == earlier.parent and _continues(later, earlier)
 
     ordered = sorted(saves, key=age)
@@ -122,8 +131,12 @@ def _without_earlier_saves(files: Sequence[Path]) -> list[Path]:
     return [file for file in files if file not in stale]
 
 
+def _is_stamped(file: Path) -> bool:
+    return any(entry.stamp for entry in entries(file))
+
+
 def _continues(later: Path, earlier: Path) -> bool:
-    """Where the names do not tell who saved them, a file that repeats every answered row is taken for a later save."""
+    """A file gives way only to one that answers all of its rows."""
     new, old = ({(entry.id, entry.digest): entry.label for entry in _answers(file)} for file in (later, earlier))
     if not old.keys() <= new.keys():
         return False

@@ -138,6 +138,7 @@ class RowRound(Round):
         answered = Labelled(pool, with_answers(classes.blank(len(pool)), answers.labels))
         known = [asked.reference, answered] if asked.reference else [answered]
         confusions = ranking.predicted[order], ranking.suspected[order]
+        likeliest = partial(_likeliest, runner, pool, ranking, chosen)
         picks = Picks(
             pool,
             classes,
@@ -149,7 +150,7 @@ class RowRound(Round):
             slices,
             runner,
             asked.reference,
-            partial(Guide.of, runner, pool, known, confusions, partial(_likeliest, runner, pool, ranking, chosen)),
+            partial(Guide.of, runner, pool, known, confusions, likeliest, session.encoders),
         )
         return cls(picks, ranking, clusters, cluster, earlier, bool(unknowns))
 

@@ -31,6 +31,8 @@ from sorespot.media.audio.copies import SoundCopies
 from sorespot.media.audio.properties import of_clips, steady_sounds
 from sorespot.media.audio.spectrograms import spectrogram
 
+_AUDIBLE_PEAK = 0.7
+_SHORTEST_FLAC = 2 * 4096  # samples. Browsers fail on the first play of a FLAC file with a single frame
 MAX_CLIP_SECONDS = 2 * 3600
 UNKNOWN_FRAMES = 2**63 - 1
 """The length that libsndfile gives a file whose header has none."""
@@ -75,6 +77,13 @@ class _Stream(soundfile.SoundFile):
             blocks.append(_mixed(block))
             left -= len(block)
         return np.concatenate(blocks)
+
+
+def _sound_uri(samples: np.ndarray, rate: int) -> str:
+    kind = "flac" if len(samples) >= _SHORTEST_FLAC else "wav"
+    buffer = io.BytesIO()
+    soundfile.write(buffer, samples, rate, "PCM_16", format=kind)
+    return f"data:audio/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 class Audio(Medium):
@@ -280,10 +289,15 @@ class Audio(Medium):
 
     def thumbnail(self, x: Tensor, length: int | None, side: int) -> Preview:
         clip = x[: length or None].numpy()
-        soundfile.write(buffer := io.BytesIO(), clip.clip(-1, 1), self.spec.sample_rate, "PCM_16", format="FLAC")
-        return Preview(
-            self.preview(x, length).picture, f"data:audio/flac;base64,{base64.b64encode(buffer.getvalue()).decode()}"
-        )
+        return Preview(self.preview(x, length).picture, _sound_uri(clip.clip(-1, 1), self.spec.sample_rate))
+
+    def made_plain(self, preview: Preview) -> Preview:
+        assert preview.sound
+        samples, rate = soundfile.read(io.BytesIO(base64.b64decode(preview.sound.partition(",")[2])))
+        peak = np.abs(samples).max(initial=0)
+        if not 0 < peak < _AUDIBLE_PEAK:
+            return preview
+        return Preview(preview.picture, _sound_uri(samples * _AUDIBLE_PEAK / peak, rate))
 
     def highlighted(self, x: Tensor, heat: Tensor, length: int) -> Preview | None:
         """The rest is turned down. Of a layer with two axes, it is not known which is time."""

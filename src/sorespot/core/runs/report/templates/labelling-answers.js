@@ -1,7 +1,10 @@
-// The answers, and their saves. The browser's storage is read afresh each time, since another tab may write to it.
+// The answers. The browser's storage is read afresh each time, since another tab may write to it.
+// Each answer has a random stamp, and names the answers that it replaces. So a correction can be told from a
+// colleague's other opinion in any file, whatever its name or age.
 const unkept = new Map();
 const answerKey = (index) => `sorespot ${page.key} ${page.items[index].id}`;
-const SAVES_KEY = `sorespot ${page.key}`;
+const historyKey = (index) => `sorespot-history ${page.key} ${page.items[index].id}`;
+const STAMP_LETTERS = 8;
 
 function recall(key) {
   try {
@@ -20,31 +23,34 @@ function keep(key, value) {
   }
 }
 
+const letters = (count) => String.fromCharCode(...crypto.getRandomValues(new Uint8Array(count)).map((byte) => 97 + (byte % 26)));
 const answers = () => page.items.map((_, index) => recall(answerKey(index)));
-const lastSave = () => JSON.parse(recall(SAVES_KEY) || '{"number": 0, "answers": []}');
 
-function unsavedCount() {
-  const saved = lastSave().answers;
-  return answers().filter((label, index) => label !== (saved[index] ?? "")).length;
+// `votes` are the answers that stand, and `replaced` those that no longer do. Each is [stamp, label].
+function historyOf(index) {
+  const label = recall(answerKey(index));
+  return JSON.parse(recall(historyKey(index)) || "null") ?? { votes: label ? [["", label]] : [], replaced: [] };
 }
 
-function csvCell(text) {
-  const inert = /^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text;
-  return `"${inert.replaceAll('"', '""')}"`;
+function keepHistory(index, history) {
+  keep(historyKey(index), JSON.stringify(history));
+  keep(answerKey(index), history.votes[0]?.[1] ?? "");
 }
 
-// The file's name tells a later save from a colleague's file: saved_answers.py reads it.
-const TAB_NAME = String.fromCharCode(...crypto.getRandomValues(new Uint8Array(4)).map((byte) => 97 + (byte % 26)));
+const labelsOf = (index) => [...new Set(historyOf(index).votes.map(([, label]) => label))];
+const distinct = (votes) => [...new Map(votes.map((vote) => [JSON.stringify(vote), vote])).values()];
 
-function download() {
-  const labels = answers();
-  const earlier = lastSave();
-  const browser = (!unkept.size && earlier.browser) || TAB_NAME;
-  const number = earlier.number + 1;
-  const file = `${page.saves_as}-${browser}${number}.csv`;
-  const rows = page.items.map((item, index) => [item.id, item.digest, labels[index], page.audit ? "yes" : ""]);
-  const text = [["id", "digest", "label", "audit"], ...rows].map((row) => row.map(csvCell).join(",")).join("\r\n");
-  const href = URL.createObjectURL(new Blob(["\ufeff", text, "\r\n"], { type: "text/csv" }));
-  Object.assign(document.createElement("a"), { href, download: file }).click();
-  keep(SAVES_KEY, JSON.stringify({ browser, number, file, answers: labels }));
+// It replaces all that the page showed for that input. No label clears it.
+function setAnswer(index, labels) {
+  const { votes, replaced } = historyOf(index);
+  keepHistory(index, { votes: labels.map((label) => [letters(STAMP_LETTERS), label]), replaced: [...replaced, ...votes] });
+}
+
+// Answers that differ all stand, until someone answers that input again.
+function mergeAnswers(index, other) {
+  const own = historyOf(index);
+  const replaced = distinct([...own.replaced, ...other.replaced]);
+  const gone = new Set(replaced.map((vote) => JSON.stringify(vote)));
+  const votes = distinct([...own.votes, ...other.votes]).filter((vote) => !gone.has(JSON.stringify(vote)));
+  keepHistory(index, { votes, replaced });
 }

@@ -2,7 +2,8 @@
 const NONE = page.several ? "_none" : "_other";
 const NONE_WORDS = page.several ? "no label applies" : "no class fits";
 const SPECIAL = new Map([...(page.allows_other ? [[NONE, NONE_WORDS]] : []), ["_unsure", "unsure"]]);
-const [GROUPS, ALIKE] = [new Map(page.groups), new Map(page.alike)];
+const GROUPS = new Map(page.groups);
+const ALIKE = new Map(page.alike);
 const titleOf = (label) => SPECIAL.get(label) ?? (page.several ? label.replaceAll(";", " + ") : label);
 
 const FEW = page.classes.length <= 10;
@@ -27,16 +28,27 @@ function wordsOf(text) {
   return bare.replace(/./gu, (letter) => PLAIN[letter] ?? letter).match(/[\p{L}\p{M}\p{N}]+/gu) ?? [];
 }
 
+// The word as it was typed, and what it may be the plural of.
+const formsOf = (word) => (word.length < 4 ? [word] : [word, word.replace(/s$/, ""), word.replace(/es$/, ""), word.replace(/ies$/, "y"), word.replace(/ves$/, "f"), word.replace(/ves$/, "fe")]);
+
 const SEARCHED = [...LISTED, ...SPECIAL.keys()].map((label) => {
   const words = wordsOf(label === NONE ? `${NONE_WORDS}, none, other` : label);
   const groups = (GROUPS.get(label) ?? []).map((group) => wordsOf(group).join(""));
   return { label, words, groups, joined: words.join(""), sorted: [...words].sort().join(" ") };
 });
 
-// Best first: the name itself, then its group's name, whole words, beginnings of words, and any part. After a
-// single match come the classes that the model confuses with it.
+const KNOWN_WORDS = new Set(SEARCHED.flatMap((name) => [...name.words, ...name.groups]));
+
+// A plural finds its singular too. After a single match come the classes that the model confuses with it.
 function search(query) {
   const typed = wordsOf(query);
+  const singular = typed.map((word) => formsOf(word).findLast((form) => KNOWN_WORDS.has(form)) ?? word);
+  const found = [...new Set([...matching(query, typed), ...matching(query, singular)])];
+  return found.length === 1 && !FEW ? [...found, ...(ALIKE.get(found[0]) ?? [])] : found;
+}
+
+// Best first: the name itself, then another word for it, whole words, beginnings of words, and any part.
+function matching(query, typed) {
   const sorted = [...typed].sort().join(" ");
   const matches = (name) => (typed.length ? typed.every((word) => name.joined.includes(word)) : name.label.includes(query));
   const inGroup = (name) => typed.length && name.groups.some((group) => group.includes(typed.join("")));
@@ -54,6 +66,5 @@ function search(query) {
     true,
   ].indexOf(true);
   const ranked = SEARCHED.filter((name) => matches(name) || inGroup(name)).map((name) => [rank(name), name.label]);
-  const found = ranked.sort((a, b) => a[0] - b[0]).map(([, label]) => label);
-  return found.length === 1 && !FEW ? [...found, ...(ALIKE.get(found[0]) ?? [])] : found;
+  return ranked.sort((a, b) => a[0] - b[0]).map(([, label]) => label);
 }

@@ -1,15 +1,16 @@
-// What the page shows, and what clicks and keys do.
+// What the page shows.
 const $ = (id) => document.getElementById(id);
 const END = page.items.length;
-const DOUBLE_TAP = { milliseconds: 350, pixels: 30 };
-const DOWNLOAD_STARTS_WITHIN = 500;
+const PLACE_KEY = `sorespot-place ${page.key}`;
+const PART_KEY = `sorespot-part ${page.key}`;
+const NOT_PICKED = -1;
+const ROUND = window.isInARun ? decodeURIComponent(location.pathname.split("/").at(-3)) : `round ${page.key.slice(0, 6)}`;
 
 const changes = [];
 let current = 0;
 let listed = [];
 let likeliestFirst = LISTED;
-let picked = 0;
-let lastClick;
+let picked = NOT_PICKED;
 let ticked = new Set(); // where several labels may apply: those chosen so far
 
 const query = () => $("search").value.trim();
@@ -17,8 +18,16 @@ const PICTURES = [...$("views").querySelectorAll("img")];
 const SOUNDS = [...$("views").querySelectorAll("audio")];
 const count = (number, noun, plural = `${noun}s`) => `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
 
+// A finger cannot hover, so its first tap on a class shows the examples, where those are open.
+function onClassClick(event, label, act) {
+  const isLooking = event.pointerType === "touch" && !$("examples").hidden && page.classes.includes(label);
+  (isLooking && compared !== label ? compare : act)(label);
+}
+
 function answerButton(label, key, role) {
-  const button = element("button", { textContent: titleOf(label), title: titleOf(label), onclick: () => (role ? answer : choose)(label) });
+  const button = element("button", { textContent: titleOf(label), title: titleOf(label) });
+  button.onclick = (event) => onClassClick(event, label, role ? answer : choose);
+  button.onpointermove = (event) => event.pointerType === "mouse" && compare(label);
   if (role) button.prepend(element("small", { textContent: role }));
   if (key) button.prepend(element("kbd", { textContent: key }));
   button.prepend(...thumbnailsOf(label));
@@ -29,7 +38,9 @@ function answerButton(label, key, role) {
 const BUTTONS = new Map(SEARCHED.map(({ label }) => [label, answerButton(label, KEYS.get(label))]));
 
 function showClasses() {
-  const found = query() ? search(query()) : likeliestFirst;
+  const matches = query() ? search(query()) : [];
+  const found = matches.length ? matches : likeliestFirst;
+  $("no-match").hidden = !query() || matches.length > 0;
   if (found !== listed) {
     listed = found;
     $("classes").replaceChildren(...listed.map((label) => BUTTONS.get(label)));
@@ -37,14 +48,15 @@ function showClasses() {
   }
   const all = count(LISTED.length, "class", "classes");
   const scroll = $("classes").scrollHeight > $("classes").clientHeight ? "; scroll for more" : "";
-  $("found").textContent = query() ? `${count(listed.length, "match", "matches")} among ${all}${scroll}` : all + scroll;
-  pick(0);
+  $("found").textContent = query() ? `${count(matches.length, "match", "matches")} among ${all}${scroll}` : all + scroll;
+  pick(matches.length ? 0 : NOT_PICKED);
 }
 
 function pick(place) {
   BUTTONS.forEach((button) => button.classList.remove("picked"));
-  picked = Math.max(0, Math.min(place, listed.length - 1));
-  if (!query() || !listed.length) return;
+  picked = Math.min(place, listed.length - 1);
+  if (picked === NOT_PICKED) return;
+  compare(listed[picked]);
   BUTTONS.get(listed[picked]).classList.add("picked");
   BUTTONS.get(listed[picked]).scrollIntoView({ block: "nearest" });
 }
@@ -54,37 +66,41 @@ function showAnswers() {
   const answered = labels.filter(Boolean).length;
   const unsaved = unsavedCount();
   const { file } = lastSave();
-  document.title = `${unsaved ? "● " : ""}Label ${page.title}: ${page.name}`;
+  document.title = `${unsaved ? "● " : ""}${ROUND}, ${page.name}: label ${page.title}`;
   $("progress").textContent = `${current < END ? `input ${current + 1} of ${END}` : "end"}, ${answered} answered`;
   $("save").textContent = unsaved ? `Save CSV (${unsaved} unsaved)` : file ? "Save again" : "Save CSV";
   if (unsaved) $("sent").hidden = true;
   $("save").classList.toggle("unsaved", unsaved > 0);
   $("forgetful").hidden = !unkept.size;
-  $("given").textContent = labels[current] ? `✓ ${titleOf(labels[current])}` : "";
+  const given = current < END ? labelsOf(current).map(titleOf) : [];
+  $("given").textContent = given.length > 1 ? `Answers differ: ${given.join(" or ")}?` : given.map((title) => `✓ ${title}`).join("");
   for (const button of [...BUTTONS.values(), ...$("quick").children, ...$("special").children]) {
     const isTick = page.several && button === BUTTONS.get(button.dataset.label) && !SPECIAL.has(button.dataset.label);
     button.setAttribute("aria-pressed", isTick ? ticked.has(button.dataset.label) : button.dataset.label === labels[current]);
   }
   if (page.several) $("done").textContent = `Answer: ${titleOf(tickedAnswer())} ↵`;
   [...$("strip").children].forEach((mark, index) => {
-    mark.className = index === current ? "here" : labels[index] ? "done" : "";
+    mark.className = index === current ? "here" : labels[index] ? "done" : isMine(index) ? "" : "theirs";
   });
 
   $("tally").textContent = `${answered} of ${count(END, "input")} answered.`;
   $("saved").textContent = unsaved ? `${count(unsaved, "answer")} not saved yet.` : file ? sentWords(file) : "";
-  $("skipped").hidden = answered === END;
+  $("skipped").hidden = unansweredFrom(0) === END;
+  $("disputed").hidden = !disputed().length;
+  $("disputed").textContent = `Settle ${count(disputed().length, "input")} whose answers differ`;
   $("next").textContent = `${unsaved ? "Save, and go" : "Go"} to ${page.next ?? "the report"} →`;
 
   const last = changes.at(-1);
   $("undo").disabled = $("last-picture").hidden = !last;
   $("last").textContent = last ? `Input ${last.index + 1}: ${titleOf(last.label) || "cleared"}` : "";
-  if (last?.before) $("last").textContent += `, was ${titleOf(last.before)}`;
+  if (last?.before.length) $("last").textContent += `, was ${last.before.map(titleOf).join(" or ")}`;
   if (last) $("last-picture").src = page.items[last.index].views[0].picture;
 }
 
 function show(index) {
   current = Math.max(0, Math.min(index, END));
   const item = page.items[current];
+  keep(PLACE_KEY, String(current));
   $("work").hidden = !item;
   $("end").hidden = Boolean(item);
   $("search").value = "";
@@ -103,6 +119,7 @@ function show(index) {
     const hints = item.predicted === null ? [] : [[item.predicted, ACCEPT_KEY, "model"], [item.suspected, "", "suspected"]];
     $("quick").replaceChildren(...hints.map((choice) => answerButton(...choice)));
     showClasses();
+    if (EXAMPLES.size) compare([item.suspected, compared, listed[0]].find((label) => page.classes.includes(label)));
   }
   showAnswers();
   takeKeys();
@@ -131,17 +148,25 @@ function move(index) {
   play();
 }
 
+// Parts take turns, since the likeliest errors come first.
+function isMine(index) {
+  const [part, parts] = (recall(PART_KEY) || "1/1").split("/").map(Number);
+  return index % parts === part - 1;
+}
+
+const disputed = () => [...page.items.keys()].filter((index) => labelsOf(index).length > 1);
+
 // Moving on passes over answered inputs, so that only going back to one can change it.
-function unansweredFrom(index) {
-  const found = answers().indexOf("", index);
+function unansweredFrom(start) {
+  const found = answers().findIndex((label, index) => index >= start && !label && isMine(index));
   return found < 0 ? END : found;
 }
 
 function answer(label) {
   if (current === END) return;
-  const before = recall(answerKey(current));
-  if (label || before) changes.push({ index: current, label, before });
-  keep(answerKey(current), label);
+  const before = labelsOf(current);
+  if (label || before.length) changes.push({ index: current, label, before });
+  setAnswer(current, label ? [label] : []);
   move(label ? unansweredFrom(current + 1) : current);
 }
 
@@ -160,12 +185,13 @@ function undo() {
   const last = changes.pop();
   if (!last) return;
   const changedInAnotherTab = recall(answerKey(last.index)) !== last.label;
-  if (!changedInAnotherTab) keep(answerKey(last.index), last.before);
+  if (!changedInAnotherTab) setAnswer(last.index, last.before);
   move(last.index);
 }
 
 // A page cannot see whether the browser let a download through.
-const sentWords = (file) => `Check that ${file} is in your downloads folder. The next command in the report reads it there.`;
+const THEN = window.isInARun ? "The next command in the report reads it there." : "Send it back to whoever sent you this page.";
+const sentWords = (file) => `Check that ${file} is in your downloads folder. ${THEN}`;
 
 function save() {
   const isEmpty = !answers().some(Boolean) && !lastSave().file;
@@ -175,88 +201,10 @@ function save() {
   $("sent").hidden = current === END && !isEmpty;
 }
 
-function showExamples() {
-  const pickOf = (label) => () => ($("examples").close(), choose(label));
-  $("shelves").replaceChildren(...listed.filter((label) => EXAMPLES.has(label)).map((label) => shelfOf(label, pickOf(label))));
-  $("examples").showModal();
+async function loadFiles(files) {
+  const told = [];
+  for (const file of files) told.push(await loadAnswers(file));
+  if (disputed().length) told.push(`Answers differ on ${count(disputed().length, "input")}. Both are kept until you answer again, which the end of the page offers.`);
+  show(unansweredFrom(0));
+  $("loaded").textContent = told.join(" ");
 }
-
-function actionOf({ key, ctrlKey, metaKey, altKey, shiftKey, target }) {
-  if (altKey) return null;
-  if (ctrlKey || metaKey) return shiftKey ? null : { s: save, z: query() ? null : undo }[key.toLowerCase()];
-  if (target.matches("button, a") && (key === "Enter" || key === " ")) return null;
-  if (query()) {
-    return {
-      Enter: () => listed.length && choose(listed[picked]),
-      ArrowDown: () => pick(picked + 1),
-      ArrowUp: () => pick(picked - 1),
-      Escape: () => (($("search").value = ""), showClasses()),
-    }[key];
-  }
-  const predicted = key === ACCEPT_KEY ? page.items[current]?.predicted : null;
-  const label = predicted ?? [...KEYS].find(([, own]) => own === key)?.[0];
-  if (label) return () => (predicted ? answer : choose)(label);
-  return {
-    Enter: page.several && (() => answer(tickedAnswer())),
-    ArrowLeft: () => move(current - 1),
-    ArrowRight: () => move(current + 1),
-    Delete: () => answer(""),
-    " ": play,
-    ...(SOUNDS.length > 1 && { ",": () => play(0, 0), ".": () => play(1, 1) }),
-    "/": () => $("search").focus(),
-  }[key];
-}
-
-document.addEventListener("keydown", (event) => {
-  if (event.isComposing || $("examples").open) return;
-  const action = actionOf(event);
-  if (action) {
-    event.preventDefault();
-    if (!event.repeat || event.key.startsWith("Arrow")) action();
-  } else if (/^(\S|Dead|Backspace)$/u.test(event.key) && !event.ctrlKey && !event.metaKey) {
-    $("search").focus();
-  }
-});
-
-// The second click of a pair would land on whatever the first one brought up.
-document.addEventListener("click", (event) => {
-  if (!event.detail || !event.target.closest("button, a")) return;
-  const quick = lastClick && event.timeStamp - lastClick.timeStamp < DOUBLE_TAP.milliseconds;
-  const near = lastClick && Math.hypot(event.x - lastClick.x, event.y - lastClick.y) < DOUBLE_TAP.pixels;
-  const tappedTwice = event.pointerType === "touch" && quick && near;
-  lastClick = event;
-  if ((event.detail > 1 || tappedTwice) && !event.target.closest("#back, #forward")) {
-    event.preventDefault();
-    event.stopPropagation();
-    takeKeys();
-  }
-}, { capture: true });
-
-$("search").oninput = showClasses;
-for (const sound of SOUNDS) sound.onfocus = () => setTimeout(takeKeys); // with the focus, its controls would keep every key
-if (EXAMPLES.size) $("explain").onclick = showExamples;
-$("examples").onclose = () => ($("shelves").replaceChildren(), takeKeys());
-$("special").append(...[...SPECIAL.keys()].map((label) => answerButton(label, KEYS.get(label))));
-$("back").onclick = $("review").onclick = () => move(current - 1);
-$("forward").onclick = () => move(current + 1);
-$("skipped").onclick = () => move(unansweredFrom(0));
-$("undo").onclick = undo;
-if (page.several) $("done").onclick = () => answer(tickedAnswer());
-$("save").onclick = () => {
-  save();
-  takeKeys();
-};
-$("next").onclick = (event) => {
-  if (!unsavedCount()) return;
-  event.preventDefault();
-  save();
-  setTimeout(() => location.assign($("next").href), DOWNLOAD_STARTS_WITHIN);
-};
-for (const event of ["storage", "focus", "pageshow"]) addEventListener(event, showAnswers);
-addEventListener("beforeunload", (event) => unkept.size && unsavedCount() && event.preventDefault());
-
-const longest = LISTED.reduce((most, name) => Math.max(most, name.length), 0);
-$("classes").style.setProperty("--class-width", `clamp(${EXAMPLES.size && !HEARD ? 9 : 0}rem, ${longest * 1.1}ch + ${FEW ? 4 : 3}rem, 10rem)`);
-$("search").placeholder = `Type to search ${count(LISTED.length, "class", "classes")}`;
-$("strip").append(...page.items.map((_, index) => element("span", { title: `Input ${index + 1}`, onclick: () => move(index) })));
-show(unansweredFrom(0));
