@@ -151,7 +151,8 @@ def removed(case):
     with tempfile.TemporaryDirectory() as folder:
         explanation = sorespot.explain(case.net, data, out=Path(folder) / "run", **case.options)
         own = [one for one in _concepts(case, explanation) if one["class"] == case.classes[0]][: peers.LEADING]
-        number = max(own, key=lambda one: round(one["auroc"], 2))["concept"]
+        best = max(one["auroc"] for one in own)
+        number = next(one["concept"] for one in own if one["auroc"] >= min(best, _FOUND))
         started = time.process_time()
         result = sorespot.repair(case.net, data, from_=explanation, remove=number, **case.options)
     return {

@@ -1,8 +1,8 @@
 import base64
 import csv
 import io
-import re
 import json
+import re
 import shlex
 import time
 from pathlib import Path

@@ -161,3 +161,18 @@ def test_a_scan_leads_with_the_shortcut_and_its_next_step_removes_it(marked_digi
     step = next(line for line in output.splitlines() if "--remove 1" in line)
     cli(*shlex.split(step[step.index("sorespot repair") :])[1:], "--out", "mended", status=(0, 1))
     assert Path("mended/model.toml").exists()
+
+
+def test_a_model_at_chance_is_told_and_not_accused(marked_digits):
+    x, y = marked_digits.data
+    result = sorespot.explain(marked_digits.card, (x, np.random.default_rng(0).permutation(y)))
+    assert "no better than chance" in str(result).splitlines()[0] and not result.summary["suspects"]
+
+
+def test_a_column_names_the_pattern_that_it_goes_with(marked_digits):
+    x, y = marked_digits.data
+    result = sorespot.explain(
+        marked_digits.card, {"x": x, "y": y, "camera": np.where(marked_digits.carries, "old", "new")}
+    )
+    first = result.concepts[0]
+    assert (first.origin, first.name) == ("neurons", "camera = old") and first.share > 0.9

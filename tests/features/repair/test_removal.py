@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from helpers import barred, predictions
 
 import sorespot
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair import classifiers
+from sorespot.features.repair.removal import Removal
 from sorespot.features.repair.retraining import copy_of
+from sorespot.features.repair.verdict import Paired
 
 
 def worst_group(net, x, y):
@@ -42,7 +46,7 @@ def test_a_real_feature_cannot_be_removed_with_a_pass_at_the_models_cost(marked_
         ({"from_": "run"}, "say which of its concepts"),
         ({"from_": "run", "remove": 99}, "give the number of a concept"),
         ({"from_": "run", "remove": "ring"}, "give the number of a concept"),
-        ({"remove": 1}, "--from"),
+        ({"remove": 1}, "one run of explain"),
     ],
 )
 def test_a_wrong_request_names_its_cause(marked_digits, explanation, options, cause):
@@ -58,3 +62,29 @@ def test_another_models_explanation_is_refused(marked_digits, explanation):
 def test_data_without_the_mark_is_refused(marked_digits, explanation):
     with pytest.raises(sorespot.InputError, match="known to carry it"):
         sorespot.repair(marked_digits.card, marked_digits.plain, from_="run", remove=1)
+
+
+def paired(size, rose, fell, stayed=0):
+    before = torch.tensor([False] * rose + [True] * (fell + stayed) + [False] * (size - rose - fell - stayed))
+    after = torch.tensor([True] * rose + [False] * fell + [True] * stayed + [False] * (size - rose - fell - stayed))
+    return Paired(before, after, Clusters(np.arange(size)))
+
+
+@pytest.mark.parametrize(
+    ("swayed", "unusual", "result"),
+    [
+        ((0, 90), (8, 0), "better"),
+        ((0, 90), None, "unconfirmed"),
+        ((0, 90), (1, 0), "unconfirmed"),
+        ((0, 90), (5, 4), "unconfirmed"),
+        ((0, 90), (0, 2), "failed"),
+        ((0, 50, 45), (8, 0), "weakened"),
+        ((0, 0, 100), (0, 0), "failed"),
+        ((0, 1), (0, 0), "failed"),
+    ],
+)
+def test_only_real_inputs_confirm_what_the_twins_show(monkeypatch, swayed, unusual, result):
+    monkeypatch.setattr(Removal, "fault", "the concept")
+    measures = {"evened_accuracy": paired(200, 80, 2), "swayed": paired(100, *swayed)}
+    measures |= {"unusual_accuracy": paired(12, *unusual)} if unusual else {}
+    assert Removal(*[None] * 5).outcome(measures).result == result

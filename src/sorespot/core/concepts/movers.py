@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ _MOST_DONORS = 64
 _TRIED = 12  # carriers, and as many others, to tell how well a mover works
 _HARM_WEIGHT = 0.6  # of the share of an input that is replaced, against the share of inputs that are turned
 _ROUGHNESS = 0.1  # the same, for cutting into an input at all
+_COVERED = (0.7, 0.4)  # for a tight patch, and for a wide one
 _ENOUGH_SWAYED = 0.2  # the share of the answers that tones must decide, to be the concept
 
 
@@ -68,9 +70,9 @@ def _by_tones(material: Material) -> Tones:
     return Tones.of(*material.sides)
 
 
-def _by_roaming_patches(material: Material) -> patches.Patches:
+def _by_roaming_patches(covered: float, material: Material) -> patches.Patches:
     assert material.finder
-    return patches.roaming(material.finder, *material.sides)
+    return patches.roaming(material.finder, *material.sides, covered)
 
 
 def _by_fixed_patches(material: Material) -> patches.Patches:
@@ -95,5 +97,5 @@ def gentlest_way(material: Material) -> Way:
         harm = _ROUGHNESS + _HARM_WEIGHT * mover.area if isinstance(mover, patches.Patches) else 0
         return (material.turned(mover, True) + material.turned(mover, False)) / 2 - harm
 
-    ways: list[Way] = [_by_filter, _by_roaming_patches]
+    ways: list[Way] = [_by_filter, *(partial(_by_roaming_patches, covered) for covered in _COVERED)]
     return max(ways if is_clip else [*ways, _by_fixed_patches], key=worth)

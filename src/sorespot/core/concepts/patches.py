@@ -11,7 +11,6 @@ from torch import Tensor
 from sorespot.core.concepts.concept import Finder
 from sorespot.core.concepts.twins import Twins, drawn
 
-_COVERED = 0.7  # of a typical carrier's best match: a place that matches better is part of the mark
 _WIDENING = 0.5  # towards the best match next to each place
 _LEAST_VARIANCE = 1e-3
 _SMOOTHED_PART = 48  # of a picture's side
@@ -49,10 +48,10 @@ class Patches:
         return Twins(torch.where(self._donors_masks[donors], self.donors[donors], without), without)
 
 
-def roaming(finder: Finder, donors: Tensor, plain: Tensor) -> Patches:
-    """The mark is wherever the stage sees it."""
+def roaming(finder: Finder, donors: Tensor, plain: Tensor, covered: float) -> Patches:
+    """The mark is wherever the stage sees it: at the places that reach that share of a typical carrier's best match."""
     pattern = finder.pattern
-    levels = _COVERED * pattern.matches(finder.seen(donors)).amax(2).median(0).values.clamp_min(1e-3)
+    levels = covered * pattern.matches(finder.seen(donors)).amax(2).median(0).values.clamp_min(1e-3)
 
     def masks_of(x: Tensor) -> Tensor:
         cover = (pattern.matches(finder.seen(x)) / levels[:, None]).amax(1).view(-1, 1, *finder.stage.grid)

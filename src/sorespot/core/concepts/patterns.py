@@ -48,9 +48,16 @@ class Pattern:
     def joined(cls, patterns: Sequence["Pattern"]) -> "Pattern":
         return cls(*(torch.cat(column) for column in zip(*(vars(one).values() for one in patterns))))
 
+    def anywhere(self) -> "Pattern":
+        return Pattern(self.directions, torch.ones_like(self.reach), self.weights)
+
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Pattern":
         return cls(*(torch.tensor(stored[key]) for key in ("directions", "reach", "weights")))
+
+    @property
+    def share(self) -> float:
+        return float(self.weights.sum())
 
     def as_json(self) -> dict[str, Any]:
         return {key: values.tolist() for key, values in vars(self).items()}

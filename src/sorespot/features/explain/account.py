@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from sorespot.core.chance import Misfit, misfit_of
 from sorespot.core.concepts.concept import Concept, Origin
 from sorespot.core.data import Source
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.explain.discovery import likeness, presences
 from sorespot.features.explain.doubts import Errors, errors_follow, has_an_artefacts_name
 from sorespot.features.explain.inquiry import Found, Inquiry
@@ -79,6 +81,14 @@ def _over_data(inquiry: Inquiry, found: Sequence[Found]) -> tuple[np.ndarray, np
     return presence, answers
 
 
+def _misfit(survey: Survey) -> Misfit | None:
+    subject = survey.runner.subject
+    places = np.arange(len(survey))
+    confidence = subject.head.confidence(survey.seen.logits).cpu().numpy()
+    records = {"row": places, "answer": survey.answers, "confidence": confidence}
+    return misfit_of(subject.task.matches.of(places, survey.y, records, Clusters(places)), subject.classes.names)
+
+
 def _doubts(survey: Survey, found: Sequence[Found], errors: Sequence[Errors]) -> list[tuple[str, ...]]:
     """Other classes come to be known by the lack of a shortcut. The shortcut is doubted, and its lack is not."""
     concepts = [one.concept for one in found]
@@ -105,6 +115,8 @@ class Account:
     y: np.ndarray
     answers: np.ndarray
     """Those two are for every row of DATA, and negative where it has none."""
+    misfit: Misfit | None
+    """Where the model is at chance on DATA, and in the training data."""
 
     @classmethod
     def of(cls, inquiry: Inquiry) -> "Account":
@@ -116,6 +128,8 @@ class Account:
         concepts = [one.concept for one in found]
         judged = [(one, own[is_judged], y[is_judged], answers[is_judged]) for one, own in zip(concepts, presence)]
         doubts = _doubts(inquiry.survey, found, [Errors.of_plain_cases(*one) for one in judged])
+        if misfit := _misfit(inquiry.survey):
+            doubts = [() for _ in found]
         entries = []
         for number, place in enumerate(_order(concepts, doubts, inquiry.labels), 1):
             concept = concepts[place]
@@ -130,7 +144,7 @@ class Account:
                 doubts=doubts[place],
             )
             entries.append(Entry(row, concept, presence[place]))
-        return cls(inquiry, entries, y, answers)
+        return cls(inquiry, entries, y, answers, misfit)
 
     @property
     def source(self) -> Source:

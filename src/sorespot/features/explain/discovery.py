@@ -20,6 +20,7 @@ LEAST_SHARE = 0.05
 _MOST_ATTRIBUTED = 120  # inputs of one class
 _MOST_OTHERS = 64  # inputs of other classes, that a pattern is set apart from
 _SAME_CARRIERS = 0.85  # the correlation of two clusters' presences at which they are one concept
+_CLEARER_IN_PLACE = 0.01  # the gain in clarity for which a pattern is sought only where it was seen
 _AT_ONCE = 32
 
 
@@ -82,10 +83,26 @@ class Discovery:
         clusters = {label: self._clusters(label, generator) for label in notices.track(labels, "finding concepts")}
         patterns = [pattern for own in clusters.values() for pattern in own]
         shown = iter(presences(self.stage, self.centre, patterns, self.survey.seen.values))
-        found: list[Concept] = []
-        for label, own in clusters.items():
-            found += _merged(label, [(pattern, next(shown)) for pattern in own], self.survey.y == label)
-        return [concept for concept in found if concept.share >= LEAST_SHARE]
+        merged = [
+            (label, pattern)
+            for label, own in clusters.items()
+            for pattern in _merged([(pattern, next(shown)) for pattern in own], self.survey.y == label)
+            if pattern.share >= LEAST_SHARE
+        ]
+        placed = self._measured(merged)
+        roaming = self._measured([(label, pattern.anywhere()) for label, pattern in merged])
+        return [
+            held if held.split.clarity > free.split.clarity + _CLEARER_IN_PLACE else free
+            for held, free in zip(placed, roaming)
+        ]
+
+    def _measured(self, patterns: Sequence[tuple[int, Pattern]]) -> list[Concept]:
+        """Each pattern comes with its class."""
+        shown = presences(self.stage, self.centre, [pattern for _, pattern in patterns], self.survey.seen.values)
+        return [
+            Concept(label, pattern.share, "neurons", presence, Split.of(presence, self.survey.y == label), pattern)
+            for (label, pattern), presence in zip(patterns, shown)
+        ]
 
 
 def _correlation(first: np.ndarray, second: np.ndarray, is_of_class: np.ndarray) -> float:
@@ -101,15 +118,11 @@ def likeness(survey: Survey, first: Concept, second: Concept) -> float:
     return _correlation(first.presence[is_known], second.presence[is_known], survey.y[is_known] == first.label)
 
 
-def _merged(label: int, clusters: list[tuple[Pattern, np.ndarray]], is_of_class: np.ndarray) -> Iterator[Concept]:
+def _merged(clusters: list[tuple[Pattern, np.ndarray]], is_of_class: np.ndarray) -> Iterator[Pattern]:
     """Each cluster comes with its presence. The one with the most evidence takes those with the same carriers."""
-    left = sorted(clusters, key=lambda cluster: -float(cluster[0].weights))
+    left = sorted(clusters, key=lambda cluster: -cluster[0].share)
     while left:
-        leader = left.pop(0)
-        is_alike = [_correlation(leader[1], presence, is_of_class) >= _SAME_CARRIERS for _, presence in left]
-        parts, shown = zip(leader, *(cluster for cluster, alike in zip(left, is_alike) if alike))
+        leader, leaders_presence = left.pop(0)
+        is_alike = [_correlation(leaders_presence, presence, is_of_class) >= _SAME_CARRIERS for _, presence in left]
+        yield Pattern.joined([leader, *(pattern for (pattern, _), alike in zip(left, is_alike) if alike)])
         left = [cluster for cluster, alike in zip(left, is_alike) if not alike]
-        pattern = Pattern.joined(parts)
-        presence = np.average(shown, 0, pattern.weights.numpy())
-        share = float(pattern.weights.sum())
-        yield Concept(label, share, "neurons", presence, Split.of(presence, is_of_class), pattern)

@@ -18,7 +18,7 @@ from sorespot.features.explain.trials import Trial
 # Set on the tuning kinds of shortcut, and on their healthy twins.
 ON_OR_OFF = 0.8  # a pattern's clarity. The model's own features come in degrees, and errors always follow those
 _LEAST_MISLED = 0.6  # the share of the inputs that go against the usual, on which the model follows the concept
-_LEAST_RATIO = 3  # of the error rate on those inputs to that on the rest, for an artefact
+_LEAST_RATIO = 3  # of the error rate on those inputs to that on the rest
 _PLAIN = 0.25  # of the way between a typical carrier and a typical other input: how far a plain case may lie
 _FEWEST_MISLED = 4
 _CHANCE = 0.01
@@ -90,18 +90,17 @@ def errors_follow(concept: Concept, errors: Errors, medium: Medium) -> str:
     """In words, or empty where they do not. It takes less where the concept's name already speaks against it."""
     unusual = errors.unusual
     usual = errors.usual
-    if concept.name in medium.artefacts:
-        is_misleading = unusual.rate >= _LEAST_RATIO * usual.rate
-    else:
-        is_misleading = unusual.rate >= _LEAST_MISLED and (not concept.pattern or concept.split.clarity >= ON_OR_OFF)
-    if not is_misleading or unusual.errors < _FEWEST_MISLED:
+    is_on_or_off = not concept.pattern or concept.split.clarity >= ON_OR_OFF
+    is_misleading = concept.name in medium.artefacts or (is_on_or_off and unusual.rate >= _LEAST_MISLED)
+    if not is_misleading or unusual.errors < _FEWEST_MISLED or unusual.rate < _LEAST_RATIO * usual.rate:
         return ""
     counts = [[group.errors, group.size - group.errors] for group in (unusual, usual)]
     if fisher_exact(counts, alternative="greater").pvalue > _CHANCE:
         return ""
     return (
-        f"The errors follow it. Where it and the class plainly disagree, the model is wrong on {unusual.errors:,} "
-        f"of {unusual.size:,} inputs, against {usual.errors:,} of {usual.size:,} elsewhere."
+        f"The errors follow it. Of {unusual.size:,} inputs that clearly go against it (its class without it, or "
+        f"another class with it), the model is misled on {unusual.errors:,}. Of {usual.size:,} that go with it, "
+        f"on {usual.errors:,}."
     )
 
 

@@ -96,9 +96,9 @@ class Inquiry:
             yield from filter(None, (cues.strongest(self.survey, measures, label, least) for label in self.labels))
 
     def _restates(self, cue: Concept, other: Concept) -> bool:
-        """A cue that is clearer is always told. So is a column of the table: it may say where a pattern comes from."""
-        is_clearer = cue.split.clarity > other.split.clarity + _CLEARER
-        if cue.label != other.label or cue.origin == "metadata" or is_clearer:
+        """A cue that is clearer is told apart, unless it is a column of the table, which is always on or off."""
+        is_clearer = cue.origin != "metadata" and cue.split.clarity > other.split.clarity + _CLEARER
+        if cue.label != other.label or is_clearer:
             return False
         return likeness(self.survey, cue, other) >= _SAME_THING
 
@@ -115,8 +115,11 @@ class Inquiry:
     def _distinct(self) -> list[Found]:
         found = [Found(pattern) for pattern in self.discovery.concepts(self.labels)] if self.discovery else []
         for cue in self._cues():
-            if not any(self._restates(cue.concept, other.concept) for other in found):
+            same = next((at for at, other in enumerate(found) if self._restates(cue.concept, other.concept)), None)
+            if same is None:
                 found.append(self._filled(cue))
+            elif cue.concept.origin == "metadata":  # it says where the pattern comes from
+                found[same] = replace(found[same], concept=replace(found[same].concept, name=cue.concept.name))
         totals = np.bincount([one.concept.label for one in found], [one.concept.share for one in found])
         # A cue and a pattern may claim the same evidence.
         shares = (one.concept.share / max(1, totals[one.concept.label]) for one in found)
@@ -146,7 +149,7 @@ class Inquiry:
 
     def _name(self, concept: Concept, trial: Trial | None) -> str:
         """What is either there or not is named by what it adds to an input, and anything else by its crops."""
-        if not concept.pattern:
+        if concept.name:
             return concept.name
         if trial and concept.split.clarity >= ON_OR_OFF:
             if is_a_steady_sound(trial.material):

@@ -6,6 +6,7 @@ from functools import partial
 
 from sorespot.core.errors import count
 from sorespot.core.runs.report import Bar, Next, Opens, Report, Section, Table, Tick
+from sorespot.core.runs.report.charts import Where
 from sorespot.features.explain import pictures
 from sorespot.features.explain.account import Account, ConceptRow, Entry
 from sorespot.features.explain.doubts import Group
@@ -36,8 +37,9 @@ def _words(row: ConceptRow) -> str:
     return f"concept {row.number}" + (f" ({row.name})" if row.name else "")
 
 
-def _share(group: Group) -> str:
-    return f"{group.errors:,} of {group.size:,}"
+def _share(group: Group, where: Where | None = None) -> str | Opens:
+    text = f"{group.errors:,} of {group.size:,}"
+    return Opens(text, where) if where and group.size else text
 
 
 def _errors_table(entry: Entry) -> Table:
@@ -45,10 +47,10 @@ def _errors_table(entry: Entry) -> Table:
     errors = row.errors
     carriers = pictures.carriers_of(entry)
     own = [
-        Opens(_share(errors.class_with), {"_set": carriers, "label": row.label}),
-        Opens(_share(errors.class_without), {"_set": f"its class without concept {row.number}"}),
+        _share(errors.class_with, {"_set": carriers, "label": row.label}),
+        _share(errors.class_without, {"_set": f"its class without concept {row.number}"}),
     ]
-    others = [Opens(_share(errors.others_with), {"_set": f"other classes {carriers}"}), _share(errors.others_without)]
+    others = [_share(errors.others_with, {"_set": f"other classes {carriers}"}), _share(errors.others_without)]
     rows = [[f"{row.label}, missed", *own], [f"others, taken for {row.label}", *others]]
     return Table(["Errors", "With it", "Without it"], rows)
 
@@ -94,6 +96,8 @@ def _overview(account: Account) -> Section:
 
 
 def _verdict(account: Account, suspects: Sequence[ConceptRow]) -> str:
+    if misfit := account.misfit:
+        return f"The model {misfit.symptom}. Mend that first: its concepts mean little until then."
     if not account.entries:
         return "No concept was found that the model decides a class by."
     if not suspects:
@@ -114,7 +118,7 @@ def explanation_report(account: Account, steps: Steps) -> Report:
         step = Next(purpose, [*steps.removal.arguments, *_flag(suspects[0])])
     return Report(
         _verdict(account, suspects),
-        "warning" if suspects else "note",
+        "warning" if suspects or account.misfit else "note",
         notes,
         sections=[*sections, _overview(account)] if sections else [],
         next=step,

@@ -146,6 +146,7 @@ def repair(
     allowed = float(number(str(max_drop).removesuffix("%"), "--max-drop")) / 100
     with session_for("repair", model, data, common, encoder) as session:
         runs, of_scans = _runs(from_, with_answers=bool(several(labels)), with_removal=bool(several(remove)))
+        removal = numbers_in(remove, runs)
         _check_sources(session, runs, labels, pool, encoder)
         session.subject.encoder.require("training", "repair")
         session.task.require_options(train=None if train is None else True, cost=cost or None)
@@ -163,7 +164,7 @@ def repair(
             effort=effort,
             trust_answers=trust_answers,
             cost=cost,
-            remove=numbers_in(remove, runs),
+            remove=removal,
         )
         repaired = session.task.part(Repairer).repair(request)
         _tell_limits(repaired)

@@ -176,7 +176,7 @@ def _judged(
     outcomes = plan.judge(mended)
     gate = plan.gate(mended, request.max_drop)
     taught = [Taught.of_labels("train" if plan.split.has_train else "data", plan.split.trainable)]
-    record = replace(_record(plan), subject=mended, outcomes=outcomes, taught=taught)
+    record = replace(_record(plan), subject=mended, outcomes=outcomes, taught=taught, pictures=plan.pictures)
     if pool is None:
         return replace(record, cost=classifier_cost(gate, is_for_a_pool=False))
     judge = _field_judge(plan, pool, mended, request)
@@ -191,7 +191,7 @@ def _judged(
         taught=[Taught.of_lesson(plan.lesson), *taught],
         proof=_proof(request, judge, outcome, data),
         guess=judge.guess,
-        pictures=corrections(plan.lesson, request.session.runner),
+        pictures=[*plan.pictures, *corrections(plan.lesson, request.session.runner)],
     )
 
 

@@ -18,6 +18,7 @@ from sorespot.core.errors import InputError, first_few
 from sorespot.core.gate import Gate
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
+from sorespot.core.runs.report import Section
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.triggers import Triggers
 from sorespot.features.diagnose import BACKDOORS, FAULTS
@@ -58,6 +59,7 @@ class TreatmentPlan:
     _backdoor_tests: list[Callable[[Subject], Tensor]] = dataclasses.field(default_factory=list)
     _checks: list[Callable[[Subject], Outcome]] = dataclasses.field(default_factory=list)
 
+    pictures: list[Section] = dataclasses.field(default_factory=list)
     _evened_held: list[Sample] = dataclasses.field(default_factory=list)
     _evened_tuning: list[Sample] = dataclasses.field(default_factory=list)
     """Where concepts are removed, those two measure the cost: DATA as it stands rewards a shortcut."""
@@ -163,6 +165,7 @@ class TreatmentPlan:
     def add_removals(self, removals: list[Removal]) -> None:
         for removal in removals:
             self.remedies.append(removal.remedy())
+            self.pictures.append(removal.pictures())
             held = removal.evened(self.held)
             self._evened_held.append(held.sample)
             self._checks.append(partial(self._check_removal, removal, held))

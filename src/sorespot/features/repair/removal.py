@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sorespot.core import notices
 from sorespot.core.concepts import stored
 from sorespot.core.concepts.movers import FEWEST_EACH, Material, Way, gentlest_way
 from sorespot.core.concepts.stage import last_stage
@@ -21,6 +20,7 @@ from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 from sorespot.core.runs.folder import Run
 from sorespot.core.runs.options import listed
+from sorespot.core.runs.report import Section, Tile
 from sorespot.core.stats.clusters import Clusters
 from sorespot.features.repair.ignoring import Pairs, ignoring
 from sorespot.features.repair.parts import Sample, in_turn
@@ -29,7 +29,12 @@ from sorespot.features.repair.verdict import Outcome, Paired
 
 _PRIOR_INPUTS = 4  # a group's weight is shared among its inputs and so many more, so that a stray one gets little
 _MOST_SWAYED = 0.15  # the share of the twins on which the concept may still decide the answer
-_FEWEST_UNUSUAL = 10  # real inputs that go against the usual, to check the twins by
+_FEWEST_GAINED = 2  # real inputs that go against the concept: how many more must be mended than broken
+_FEWEST_LOST = 2
+_PICTURED = 3  # carriers, and as many others
+_NO_UNUSUAL = "no held-out input goes against it"
+_GIVE_UNUSUAL = "Look at the twins. To prove it, add inputs of its class without it to DATA, or of others with it."
+_NOT_MOVED = "Its twins hardly move the answers: the model does not use it, or they miss it. Try a concept with crops."
 _MOST_MATERIAL = 512  # inputs that a mover is made from
 _AT_ONCE = 64
 
@@ -37,7 +42,7 @@ _AT_ONCE = 64
 def numbers_in(remove: Any, runs: Sequence[Run]) -> tuple[Run, list[int]] | None:
     """The explanation, and those of its concepts that `--remove` names. None where there is nothing to remove."""
     explanations = [run for run in runs if run.command == "explain"]
-    words = [str(word) for given in several(remove) for word in listed(given)]
+    words = [str(word) for given in several(remove) for word in listed(getattr(given, "number", given))]
     if not words and explanations:
         raise InputError(f"{explanations[0].folder}: say which of its concepts to remove, as in --remove 1.")
     if not words:
@@ -97,7 +102,7 @@ class Removal:
 
     @property
     def fault(self) -> str:
-        return f"the use of concept {self.number}"
+        return f'the use of concept {self.number} for "{self.subject.classes.name(self.concept.label)}"'
 
     def _marked(self, examples: Examples) -> Marked:
         states = self.concept.states(self.subject.medium, examples.x)
@@ -170,24 +175,38 @@ class Removal:
         return {name: paired for name, paired in found.items() if paired.size}
 
     def outcome(self, measures: dict[str, Paired]) -> Outcome:
+        """Made twins may miss the concept, or move more than it. So only real inputs can confirm a gain."""
         evened = measures["evened_accuracy"]
         swayed = measures["swayed"]
         unusual = measures.get("unusual_accuracy")
-        evidence = f"{evened.words('accuracy with and without it')}, and {swayed.words('the answers that it decides')}"
-        if evened.direction < 0 or (unusual and unusual.direction < 0):
-            return Outcome(self.fault, "failed", evidence, "The model seems to need it: it may be a real feature.")
+        net_gain = unusual.rose - unusual.fell if unusual else 0
+        on_real = unusual.words("accuracy on real inputs that go against it") if unusual else _NO_UNUSUAL
+        on_twins = swayed.words("the share of answers that it decides")
+        if evened.direction < 0 or net_gain <= -_FEWEST_LOST:
+            evidence = on_real if net_gain < 0 else evened.words("accuracy with and without it")
+            return Outcome(self.fault, "failed", evidence, "It may be a real feature, or be mixed with one.")
         if evened.rose <= evened.fell or swayed.direction >= 0:
-            advice = "The answers may hardly depend on it. If they do, give more DATA, --train or a higher --effort."
-            return Outcome(self.fault, "unchanged", evidence, advice)
+            is_used = swayed.rates[0] > _MOST_SWAYED
+            advice = "Give more DATA, or a higher --effort." if is_used else _NOT_MOVED
+            return Outcome(self.fault, "failed" if net_gain <= 0 else "unchanged", on_twins, advice)
         if swayed.stays_above(_MOST_SWAYED):
-            return Outcome(self.fault, "weakened", evidence, "Give --train, or a higher --effort.")
-        if not unusual or unusual.size < _FEWEST_UNUSUAL:
-            reason = f"only {unusual.size if unusual else 0} held-out inputs go against it, so made twins stand in"
-            notices.skip(f"real inputs for concept {self.number}", reason)
-        elif unusual.rose <= unusual.fell:
-            evidence = unusual.words("accuracy on real inputs that go against it")
-            return Outcome(self.fault, "unconfirmed", evidence, "The made twins may miss a part of it.")
-        return Outcome(self.fault, "better", evidence)
+            return Outcome(self.fault, "weakened", on_twins, "Give more DATA, or a higher --effort.")
+        if not unusual or net_gain < max(_FEWEST_GAINED, unusual.fell):
+            return Outcome(self.fault, "unconfirmed", f"only made twins show one, and {on_real}", _GIVE_UNUSUAL)
+        return Outcome(self.fault, "better", f"{on_twins}, and {on_real}")
+
+    def pictures(self) -> Section:
+        """For a person to see whether the twins differ in the concept, and in nothing else that matters."""
+        taught = self._taught
+        rows = torch.cat([(taught.carries == side).nonzero()[:_PICTURED, 0] for side in (True, False)])
+        twins = taught.twins(self._mover, rows, torch.Generator().manual_seed(self.seed))
+        preview = self.subject.medium.preview
+        tiles = [
+            Tile([("with it", preview(with_it)), ("without", preview(without))], self.subject.classes.name(label))
+            for with_it, without, label in zip(twins.with_it, twins.without, taught.examples.y[rows].tolist())
+        ]
+        text = "The copy was trained to give both twins their class. Each pair should differ in the concept."
+        return Section(f"Twins for concept {self.number}", text, tiles=partial(tuple, tiles))
 
 
 def _evening(marked: Marked) -> Tensor:

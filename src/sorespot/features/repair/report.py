@@ -121,9 +121,10 @@ class Repaired:
             yield from self.proof.files(self._objections)
 
     def _verdict(self) -> str:
-        if self.cost.breach:
+        failed = self._with("failed")
+        if self.cost.breach and not (failed and "evened_accuracy" in self.measured):
             return f"Rejected, and no model was written: {self.cost.breach}"
-        if failed := self._with("failed"):
+        if failed:
             fault, evidence, advice = failed[0].fault, failed[0].evidence, failed[0].advice
             return f"Rejected: it did not mend {fault}: {evidence}. No model was written. {advice}"
         better = ", ".join(outcome.fault for outcome in self._with("better"))
@@ -148,8 +149,7 @@ class Repaired:
     def _clean_words(self) -> str:
         if evened := self.measured.get("evened_accuracy"):
             return (
-                "With and without it, evenly weighted, accuracy went from {:.1%} to {:.1%}. On DATA as it stands, "
-                "which rewards it, it went from {:.1%} to {:.1%}."
+                "Accuracy with and without it went from {:.1%} to {:.1%}, and on DATA as it is from {:.1%} to {:.1%}."
             ).format(*evened.rates, *self.measured["accuracy"].rates)
         return "Clean accuracy went from {:.1%} to {:.1%}.".format(*self.measured["accuracy"].rates)
 
@@ -184,7 +184,7 @@ class Repaired:
         table = Table(["Measure", "Before", "After", self._UNIT, "Meaning"], rows)
         sections = [Section("Before and after", self._held_words(), table=table)] * bool(rows)
         if not self.accepted:
-            return Report(self._verdict(), "problem", notes, figures, sections)
+            return Report(self._verdict(), "problem", notes, figures, [*sections, *self.pictures])
         if not self.passed:
             wanting = [] if self._has_mended else self._wanting or self._with("inconclusive")
             advice = dict.fromkeys(outcome.advice for outcome in wanting)

@@ -57,12 +57,13 @@ function matching(query, typed) {
     name.label.toLowerCase() === query.toLowerCase(),
     name.joined === typed.join(""),
     name.sorted === sorted,
-    name.groups.includes(typed.join("")),
+    name.groups[0] === typed.join(""),
     typed.every((word) => name.words.includes(word)),
     !SPECIAL.has(name.label) && name.joined.startsWith(typed.join("")),
     !SPECIAL.has(name.label) && typed.every((word) => name.words.some((own) => own.startsWith(word))),
     name.joined.startsWith(typed.join("")),
     matches(name),
+    name.groups.includes(typed.join("")),
     true,
   ].indexOf(true);
   const ranked = SEARCHED.filter((name) => matches(name) || inGroup(name)).map((name) => [rank(name), name.label]);
