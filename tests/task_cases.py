@@ -67,6 +67,7 @@ CALLS = {
     "generate": (lambda case: {"eps": 0.2, "limit": 6, "steps": 5}, lambda result, case: len(result.ids) > 0),
     "neurons": (lambda case: {"kind": "excitable", "limit": 4}, lambda result, case: len(result.rows) == 64),
     "coverage": (lambda case: {"reference": case.data}, lambda result, case: result.coverage["nbc"] == 0),
+    "explain": (lambda case: {}, lambda result, case: "patterns" in result.summary["not_checked"]),
     "diagnose": (lambda case: {"effort": 1e-6}, lambda result, case: result.summary["checked"]),
     "repair": (
         lambda case: {"from_": suite(case), "effort": 0.005, "max_drop": 100},

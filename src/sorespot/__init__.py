@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sorespot.features.explain import Explanation, explain
     from sorespot.features.export import Export, export
     from sorespot.features.generate import Generation, generate
+    from sorespot.features.history import History, history
     from sorespot.features.init import Initialisation, init
     from sorespot.features.neurons import Coverage, Neurons, coverage, neurons
     from sorespot.features.repair import Repair, repair
@@ -29,9 +30,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Check", "Comparison", "Coverage", "Demo", "Diagnosis", "Diff", "Drift", "Estimate", "Evaluation", "Explanation",
-    "Export", "Generation", "Initialisation", "InputError", "Neurons", "Repair", "Replay", "Result", "Scan",
+    "Export", "Generation", "History", "Initialisation", "InputError", "Neurons", "Repair", "Replay", "Result", "Scan",
     "Selection", "check", "compare", "coverage", "demo", "diagnose", "diff", "drift", "estimate", "evaluate", "explain",
-    "export", "generate", "init", "neurons", "repair", "replay", "scan", "select",
+    "export", "generate", "history", "init", "neurons", "repair", "replay", "scan", "select",
 ]  # fmt: skip
 
 _HOMES = {"Result": "sorespot.core.runs.result"} | {

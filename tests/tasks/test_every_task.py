@@ -35,7 +35,7 @@ def case(request, tmp_path_factory):
 
 
 def test_the_suite_has_every_command_that_takes_a_model():
-    assert {*CALLS, "replay", "diff", "demo"} == set(COMMANDS)
+    assert {*CALLS, "replay", "diff", "demo", "history"} == set(COMMANDS)
 
 
 @pytest.mark.parametrize("command", CALLS)

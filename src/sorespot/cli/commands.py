@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from sorespot import __version__
-from sorespot.cli.running import run
+from sorespot.cli.defaults import defaults_for, nearest_file
+from sorespot.cli.running import BAD_INPUT, run
 from sorespot.core.errors import InputError
 from sorespot.core.runs.junit import withdraw
 from sorespot.features import COMMANDS
@@ -43,6 +44,7 @@ _RUN = {
     "--quiet": "No progress bars.",
     "--json": "Print only the content of summary.json.",
 }
+_OUTPUT = ("--out PATH", "--overwrite", "--quiet", "--json")
 
 
 def _option(usage: str, text: str) -> click.Option:
@@ -65,13 +67,29 @@ def main() -> None:
     """
 
 
+class _BadDefaults(click.ClickException):
+    exit_code = BAD_INPUT
+
+
+def _take_defaults(ctx: click.Context, command: str) -> None:
+    if (path := nearest_file()) is None:
+        return
+    try:
+        ctx.default_map = defaults_for(command, main.commands, path)
+    except InputError as error:
+        raise _BadDefaults(str(error)) from error
+    if ctx.default_map:
+        click.echo(f"Defaults from {path}: {', '.join(name.strip('_') for name in ctx.default_map)}.", err=True)
+
+
 class _Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """A mistyped flag must not leave an earlier run's JUnit file in place either."""
         words = [part for word in args for part in (word.split("=", 1) if word.startswith("--junit=") else [word])]
         try:
+            _take_defaults(ctx, str(self.name))
             return super().parse_args(ctx, args)
-        except click.UsageError:
+        except click.ClickException:
             for path in (path for flag, path in pairwise(words) if flag == "--junit"):
                 with suppress(InputError):
                     withdraw(path)
@@ -84,7 +102,10 @@ def _command(name: str, declared: Mapping[str, Any]) -> click.Command:
 
     words, text = declared["arguments"].split(), declared["help"]
     positional = [click.Argument([word.strip("[]").lower()], required=word[0] != "[") for word in words]
-    flags = declared.get("flags", {}) | _RUN | (_CARD if words else {})
+    shared = _RUN | (_CARD if words else {})
+    if not declared.get("takes_model", True):
+        shared = {usage: _RUN[usage] for usage in _OUTPUT}
+    flags = declared.get("flags", {}) | shared
     params: list[click.Parameter] = [*positional, *(_option(*flag) for flag in flags.items())]
     return _Command(name, callback=callback, params=params, help=text, short_help=text)
 

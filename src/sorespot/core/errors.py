@@ -21,7 +21,7 @@ class UnreadableError(InputError):
 def first_few(names: Sequence[str], most: int) -> str:
     """A list for a sentence. Names may hold commas, as ImageNet's classes do."""
     separator = "; " if any("," in name for name in names) else ", "
-    return separator.join([*names[:most], "..."] if len(names) > most else names)
+    return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -22,6 +22,8 @@ class Predictor(ABC):
     task: Task
     card: BaseModel
     device: torch.device
+    card_flags: tuple[str, ...] = ()
+    """The flags that it was loaded with, for the commands that its reports suggest."""
     precision = "fp32"
     """What is asked of its passes over the data."""
 

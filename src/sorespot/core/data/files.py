@@ -53,8 +53,17 @@ class FileSource(StoredSource):
         return self._labels(classes)
 
     @cached_property
+    def _stamps(self) -> np.ndarray:
+        return stamps(map(self.file, range(len(self))))
+
+    @cached_property
     def fingerprint(self) -> str:
-        return store.fingerprint(self.ids, self._files, stamps(map(self.file, range(len(self)))))
+        return store.fingerprint(self.ids, self._files, self._stamps)
+
+    @cached_property
+    def edition(self) -> str:
+        table = store.file_fingerprint(self.path) if self.path and self.path.is_file() else None
+        return store.fingerprint(self.ids, self._stamps[:, 0], table)
 
 
 def list_files(folder: Path, suffixes: Collection[str], tell: bool = False) -> list[str]:

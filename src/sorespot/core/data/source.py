@@ -170,6 +170,13 @@ class Source(ABC):
         """Changes when the inputs do. None where that cannot be known, which rules out caching."""
         return None
 
+    @property
+    def edition(self) -> str | None:
+        """The same, but it outlasts a copy or a fresh checkout. So it may miss a change, and no cache trusts it."""
+        if self.inputs is self:
+            return self.fingerprint
+        return self.inputs.edition and store.fingerprint(self.inputs.edition, len(self))
+
     def for_medium(self, medium: Medium) -> Self:
         """The same rows, as another model takes them."""
         twin = copy.copy(self)

@@ -23,6 +23,7 @@ from sorespot.core.errors import InputError
 from sorespot.core.model import Subject
 
 FORMAT = 2
+RUNS = "sorespot-runs"
 Files = Iterable[tuple[str, bytes]]
 
 _CHECKSUMS = "checksums.json"
@@ -32,7 +33,7 @@ _LITTER = (".DS_Store", "Thumbs.db")
 
 def new_folder(command: str) -> Path:
     """The random ending keeps apart runs that start in the same second."""
-    return Path("sorespot-runs", f"{command}-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}")
+    return Path(RUNS, f"{command}-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}")
 
 
 def check_free(folder: Path, overwrite: bool) -> None:

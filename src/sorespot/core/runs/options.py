@@ -109,6 +109,8 @@ allow_chance : bool, default False
     misread.
 junit : str or path, optional
     Also write JUnit XML to this file.
+markdown : str or path, optional
+    Also append the verdict and its main table to this file, for a pull request or a job summary.
 ray : str, optional
     Run the passes on Ray: "local", or the address of a cluster.
 pool : path, array, (x, y), dict or dataset

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sorespot.core.data import Source
+from sorespot.core.data.label_arrays import UNLABELLED
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.medium import Preview
 from sorespot.core.neural.excitable import has_shapley, heat_maps
@@ -17,6 +18,7 @@ from sorespot.core.stats.clusters import Clusters
 
 MOST_EXPLAINED, _FEWEST_EXPLAINED = 48, 6
 _SECONDS = 1.5  # for the heat maps, and again for embeddings that are not cached
+_AT_ONCE = 512
 _PASSES_EACH = 12
 _NEIGHBOURS, _SIDE = 4, 128
 _MOST_COMPARED, _FEWEST_COMPARED = 5000, 200
@@ -26,22 +28,47 @@ def _embedding(seen: Outputs) -> dict[str, Tensor]:
     return {"point": compact(seen.values.sign() * seen.values.abs().sqrt())}
 
 
+def _nearest(
+    runner: Runner, source: Source, rows: np.ndarray, known: Labelled, cluster_of: np.ndarray | None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each of those rows, with the rows of the `known` inputs that are most like it."""
+    viewing = runner.viewing
+    size = _MOST_COMPARED
+    if not viewing.table(known.source).keeps_profiles(viewing.subject, known.source):
+        size = min(size, max(_FEWEST_COMPARED, runner.subject.budget.passes(_SECONDS)))
+    pairs = (source, np.sort(rows[:size])), (known.source, runner.sample(known.source, size, "neighbours", known.rows))
+    asked, among = (viewing.measure(one, _embedding, "neighbours", some, column="embedding") for one, some in pairs)
+    points = torch.from_numpy(among["point"]).float()
+    for start in range(0, len(asked["row"]), _AT_ONCE):
+        part = asked["row"][start : start + _AT_ONCE]
+        cosines = torch.from_numpy(asked["point"][start : start + _AT_ONCE]).float() @ points.T
+        if cluster_of is not None:
+            cosines[torch.from_numpy(cluster_of[part, None] == cluster_of[among["row"]])] = -torch.inf
+        best, places = cosines.topk(min(_NEIGHBOURS, len(points)), 1)
+        for row, own, is_other in zip(part.tolist(), places.numpy(), best.isfinite().numpy()):
+            yield row, among["row"][own[is_other]]
+
+
 def _neighbours(
     runner: Runner, source: Source, rows: np.ndarray, known: Labelled, cluster_of: np.ndarray | None
 ) -> Iterator[tuple[int, list[tuple[str, Preview]]]]:
-    subject, viewing = runner.subject, runner.viewing
-    size = _MOST_COMPARED
-    if not viewing.table(known.source).keeps_profiles(viewing.subject, known.source):
-        size = min(size, max(_FEWEST_COMPARED, subject.budget.passes(_SECONDS)))
-    pairs = (source, rows), (known.source, runner.sample(known.source, size, "neighbours", known.rows))
-    asked, among = (viewing.measure(one, _embedding, "neighbours", some, column="embedding") for one, some in pairs)
-    cosines = asked["point"] @ among["point"].T
-    if cluster_of is not None:
-        cosines[cluster_of[asked["row"], None] == cluster_of[among["row"]]] = -np.inf
-    for row, near in zip(asked["row"].tolist(), cosines):
-        nearest = among["row"][[at for at in np.argsort(-near)[:_NEIGHBOURS] if np.isfinite(near[at])]]
+    for row, nearest in _nearest(runner, source, rows, known, cluster_of):
         shown = zip(known.y[nearest], thumbnails(known.source, nearest, _SIDE))
-        yield row, [(subject.classes.name(label), preview) for label, preview in shown if preview]
+        yield row, [(runner.subject.classes.name(label), preview) for label, preview in shown if preview]
+
+
+def neighbours_among(
+    runner: Runner, source: Source, leading: np.ndarray, known: Labelled, clusters: Clusters, pictured: np.ndarray
+) -> dict[int, list[int]]:
+    """For the rows past those that `reasons` explains. Their neighbours are rows whose pictures the viewer has."""
+    rows = leading[MOST_EXPLAINED:][np.isin(leading[MOST_EXPLAINED:], pictured)]
+    y = np.full_like(known.y, UNLABELLED)
+    y[pictured] = known.y[pictured]
+    among = Labelled(source, y)
+    if source.inputs is not source or not (len(rows) and len(among.rows) and runner.subject.has_embedding):
+        return {}
+    with torch.inference_mode(False):
+        return {row: near.tolist() for row, near in _nearest(runner.local, source, rows, among, clusters.numbers)}
 
 
 def _heat(runner: Runner, source: Source, rows: np.ndarray) -> Iterator[tuple[int, Preview | None]]:

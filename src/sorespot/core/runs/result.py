@@ -14,6 +14,7 @@ from sorespot.core.errors import InputError
 from sorespot.core.model.exactness import exact_on
 from sorespot.core.runs.folder import Files, json_bytes, write_folder
 from sorespot.core.runs.frames import Columns, columns_of_csv, frame_of
+from sorespot.core.runs.measures import measures_of
 from sorespot.core.runs.report import Place, Report, command_line, render, templates
 
 _IN_ASCII = str.maketrans({"−": "-", "→": "->", "≤": "<=", "≥": ">=", "∞": "inf", "σ": "sigma"})
@@ -59,6 +60,11 @@ class Result:
     def passed(self) -> bool:
         """False where a gate failed."""
         return bool(self.summary.get("passed", True))
+
+    @property
+    def measures(self) -> dict[str, float]:
+        """The summary's numbers under flat names, such as "accuracy_low" and "recall/cat", for experiment trackers."""
+        return measures_of(self.summary)
 
     @property
     def folder(self) -> Path | None:
@@ -132,6 +138,8 @@ class Result:
     def __repr__(self) -> str:
         report = self._output.report
         lines = report.lines(self.summary["not_checked"])
+        if report.outcome:
+            lines.append(f"Result: {report.outcome.lower()}")
         if self.folder:
             lines.append(f"Report: {self.folder / 'report.html'}")
             if report.next:

@@ -26,16 +26,16 @@ from sorespot.core.model.pretrained import encoder_specs, is_auto, load_encoder,
 from sorespot.core.model.recorded import PREFIX, Recorded
 from sorespot.core.passes import Runner, precision
 from sorespot.core.predictor import Predictor
+from sorespot.core.runs import markdown
 from sorespot.core.runs import summary as summaries
-from sorespot.core.runs.folder import FORMAT, Files, check_free, write_file
+from sorespot.core.runs.folder import Files, check_free, write_file
 from sorespot.core.runs.frames import Columns
 from sorespot.core.runs.junit import Case, junit_bytes
 from sorespot.core.runs.next_step import card_words, flag_words, word_for
 from sorespot.core.runs.options import Common, at_least, card_flags
-from sorespot.core.runs.report import Next, Report
+from sorespot.core.runs.report import FAILED, PASSED, Next, Report
 from sorespot.core.runs.result import Output, Result
 from sorespot.core.task import Task, any_task_named, task_of
-from sorespot.core.version import VERSION
 
 R = TypeVar("R", bound=Result)
 
@@ -53,6 +53,8 @@ class Session:
         self._common = common
         self._sources: dict[str, Source] = {}
         self.model = model if isinstance(model, Predictor) else self._loaded(example, encoder)
+        if not isinstance(model, Predictor):
+            self.model.card_flags = tuple(card_words(common))
         self.task: Task = self.model.task
         self.task.require(command)
         self._encoder = encoder
@@ -188,18 +190,14 @@ class Session:
     def next(self, purpose: str, command: str, *arguments: Any, **flags: Any) -> Next:
         """A command with the same model. Values that are not paths or text appear as placeholders."""
         positional = [word_for(self._given, "MODEL"), *(word_for(value, "DATA") for value in arguments)]
-        return Next(purpose, [command, *positional, *flag_words(flags), *card_words(self._common)])
+        return Next(purpose, [command, *positional, *flag_words(flags), *self.model.card_flags])
 
     def _whole_summary(self, own: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
         self.model.tell_unused()
         run_options = {"seed": self.seed, "device": str(self.model.device), "batch_size": self.model.batch_size}
         whole = {
-            "format": FORMAT,
-            "version": VERSION,
-            "command": self.command,
-            "status": "complete",
+            **summaries.opening(self.command, time.perf_counter() - self.started),
             "not_checked": self.noticed.not_checked,
-            "seconds": round(time.perf_counter() - self.started, 3),
             "task": self.task.name,
             **self.model.reading(),
             **own,
@@ -223,10 +221,12 @@ class Session:
         tables: Mapping[str, Callable[[], Columns]] | None = None,
         **fields: Any,
     ) -> R:
-        """Make the result, and save it where asked. `cases` go to the file that the options name under "junit"."""
+        """Make the result, and save it where asked. The options may name files under "junit" and "markdown"."""
         whole = self._whole_summary(summary, options)
         if self.noticed.not_checked and report.level == "fine":
             report = replace(report, level="note")  # all clear is only for a run that checked everything
+        if "passed" in whole and not report.outcome:
+            report = replace(report, outcome=PASSED if whole["passed"] else FAILED)
         junit = None
         if options.get("junit"):
             told = [*report.lines(self.noticed.not_checked), *self.noticed.warnings]
@@ -236,6 +236,8 @@ class Session:
             result.save(out, self._common.get("overwrite", False))
         if junit:
             write_file(*junit)
+        if options.get("markdown"):
+            markdown.append(options["markdown"], markdown.markdown_of(report, whole))
         return result
 
 

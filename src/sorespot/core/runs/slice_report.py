@@ -13,6 +13,7 @@ from sorespot.core.runs.report import Bar, Level, Opens, Section, Table, Tile
 from sorespot.core.slices import Slice
 
 _SHOWN = 5  # slices with pictures
+_TOLD_OVERLAP = 0.2
 SIDES = ("in the slice", "outside it")
 PAIRED = "Typical members, each beside a like one of its class that is outside the slice."
 _EVENTS = {"error": {"outcome": "wrong"}, "regressed": {"outcome": "regressed"}, "fixed": {"outcome": "fixed"}}
@@ -79,6 +80,16 @@ def _facts(found: Slice, event: str) -> str:
     )
 
 
+def _overlap(rank: int, slices: Sequence[Slice]) -> str:
+    """With the other slice that holds most of this one."""
+    own = slices[rank - 1].rows
+    shared = {other: int(np.isin(own, one.rows).sum()) for other, one in enumerate(slices, 1) if other != rank}
+    nearest = max(shared, key=shared.__getitem__, default=None)
+    if nearest is None or shared[nearest] < _TOLD_OVERLAP * len(own):
+        return ""
+    return f" {shared[nearest]:,} of them are in slice {nearest} too."
+
+
 def slice_sections(
     source: Source,
     slices: Sequence[Slice],
@@ -108,7 +119,7 @@ def slice_sections(
         return [Section(title, f"{none} A small or mild one may need more data to show.")]
     text = text or (
         "Groups that do worse than their classes explain. Each was found on one half of the data and confirmed on "
-        "the other, with the number of tries allowed for."
+        "the other."
     )
     keys = list(slice_sets(slices, event))
     header = ["Slice", "Found by", "Inputs", event.capitalize(), "95% interval", "Its classes explain"]
@@ -126,7 +137,7 @@ def slice_sections(
     return [
         Section(title, text, level, Table(header, rows)),
         *(
-            pictured(source, s, f"Slice {rank}", _facts(s, event), caption, keys[rank - 1])
+            pictured(source, s, f"Slice {rank}", _facts(s, event) + _overlap(rank, slices), caption, keys[rank - 1])
             for rank, s in enumerate(slices[:_SHOWN], 1)
         ),
     ]

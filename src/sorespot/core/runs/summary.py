@@ -1,6 +1,7 @@
 """What summary.json says of every run."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,20 @@ from sorespot.core import notices
 from sorespot.core.data import Source
 from sorespot.core.errors import count, first_few
 from sorespot.core.predictor import Predictor
+from sorespot.core.runs.folder import FORMAT
+from sorespot.core.version import VERSION
+
+
+def opening(command: str, seconds: float = 0) -> dict[str, Any]:
+    """The first keys of a summary, for a run that began so many seconds ago."""
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "command": command,
+        "status": "complete",
+        "started": (datetime.now(UTC) - timedelta(seconds=seconds)).isoformat(timespec="milliseconds"),
+        "seconds": round(seconds, 3),
+    }
 
 
 def of_model(model: Predictor) -> dict[str, Any]:
@@ -19,7 +34,7 @@ def of_model(model: Predictor) -> dict[str, Any]:
 
 def of_data(sources: Mapping[str, Source]) -> dict[str, Any]:
     return {
-        role: {"path": source.path, "fingerprint": source.fingerprint, "size": len(source)}
+        role: {"path": source.path, "fingerprint": source.fingerprint, "edition": source.edition, "size": len(source)}
         for role, source in sources.items()
     }
 

@@ -134,7 +134,8 @@ def find_slices(
         return []
     if not can_confirm(wrong):
         if wrong.any() and not wrong.all():
-            notices.skip("slices", f"{wrong.sum():,} of {len(rows):,} inputs are too few to confirm any")
+            split = f"{wrong.sum():,} against {(~wrong).sum():,}"
+            notices.skip("slices", f"the {len(rows):,} inputs split {split}, with too few on one side to confirm any")
         return []
     if clusters.count < 2 * FEWEST_CLUSTERS:
         notices.skip(

@@ -104,11 +104,18 @@ def demo(**common: Unpack[Common]) -> Demo:
             *report.notes,
         ]
         sections = list(report.sections)
+        verdict = report.verdict
+        step = report.next
         if scanned.summary["findings"]:
             diagnosis = steps["diagnose"].save(scratch)
-            steps["repair"] = repair(subject, data["reference"], from_=diagnosis, train=data["train"], **shared)
-            mended = steps["repair"]._output.report
+            repaired = repair(subject, data["reference"], from_=diagnosis, train=data["train"], **shared)
+            steps["repair"] = repaired
+            mended = repaired._output.report
             notes.append(f"  repair: {mended.verdict}")
+            verdict += f" Its repair {'passed' if repaired.passed else 'did not pass'}."
+            if repaired.model is not None:
+                models = InRun("model.toml"), InRun("repair/model.toml")
+                step = Next("compare the repaired model with the first", ["diff", *models, InRun("pool.npz")])
             sections.append(replace(mended.sections[0], title=mended.verdict, level=mended.level))
 
         def files() -> Iterator[tuple[str, bytes]]:
@@ -117,10 +124,6 @@ def demo(**common: Unpack[Common]) -> Demo:
             yield "lenet.safetensors", safetensors.torch.save(net.state_dict())
             yield from ((f"{name}.npz", _npz(*pair)) for name, pair in arrays.items())
 
-        step = Next(
-            "compare the selection methods on it",
-            ["compare", InRun("model.toml"), InRun("pool.npz"), "--reference", InRun("reference.npz")],
-        )
         summary = {"steps": {name: result.summary for name, result in steps.items()}}
-        report = replace(report, notes=notes, sections=sections, next=step)
+        report = replace(report, verdict=verdict, notes=notes, sections=sections, next=step, outcome="")
         return session.finish(Demo, report, summary, {}, files, parts=steps, steps=steps)

@@ -23,7 +23,7 @@ from sorespot.features.diagnose.examination import Examination
 from sorespot.features.diagnose.findings import BACKDOORS, FAULTS, Finding
 
 _FEWEST_VIEWED = 500
-_OPEN_MARK = "It may also be a shortcut: a mark that this class carries openly. `sorespot explain` would show it."
+_OPEN_MARK = "It may also be a shortcut: a mark that this class carries openly. `sorespot explain` tells."
 _TITLES = {"undertrained": "Undertrained", "overfit": "Overfit", "label-noise": "Wrong labels in the training data"}
 _ADVICE = {
     "undertrained": "Train it for longer, or on inputs like these.",

@@ -40,7 +40,7 @@ from sorespot.core.runs.options import (
 )
 from sorespot.core.runs.phrase_options import phrases_for
 from sorespot.core.runs.proof import Proof
-from sorespot.core.runs.report import InRun
+from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import Session, session_for
 from sorespot.core.runs.suites import is_chosen_to_fail, run_around
@@ -98,6 +98,14 @@ def _second_session(session: Session, old: Any, new: Any, data: Any, common: Com
             f"{before.name} is for {before.task.name}, and {after.name} for {after.task.name}. Give two of a kind."
         )
     return other
+
+
+def _after_a_verdict(new: Session, source: Source, data: Any, trials: Any, passed: bool) -> Next:
+    if not new.task.is_labelled(new.model, source):
+        return new.next("label the new model's likely errors", "select", data, trials=trials)
+    if passed:
+        return new.next("record a baseline, to catch regressions in later models", "replay", data, trials=trials)
+    return new.next("see where the new model is weak", "evaluate", data, trials=trials, allow_chance=True)
 
 
 def _warn_if_same(old: Predictor, new: Predictor) -> None:
@@ -176,6 +184,7 @@ def diff(
     allow_chance: bool = False,
     encoder: Encoders | None = None,
     junit: PathLike | None = None,
+    markdown: PathLike | None = None,
     ray: str | None = None,
     trials: TrialList | None = None,
     **common: Unpack[Common],
@@ -268,7 +277,7 @@ def diff(
         for side in sides:
             summary[side.role] = _about(side) | summary[side.role]
         chosen = {"budget": budget, "tolerance": tolerance, "measure": measure, "cluster": cluster}
-        step = None
+        step = _after_a_verdict(other, source, data, trials, gate.passed)
         if len(details.asked):
             aim = "to reach a verdict" if gate.verdict == "undecided" else "to narrow the interval"
             step = session.next(
@@ -291,6 +300,7 @@ def diff(
             "encoder": encoder_option(encoder),
             "effort": effort,
             "junit": junit,
+            "markdown": markdown,
             "ray": ray,
             "trials": path_of(trials),
             "allow_chance": allow_chance,

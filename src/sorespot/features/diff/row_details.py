@@ -243,7 +243,10 @@ class RowDetails(Details):
         for event, slices in self.slices.items():
             title = f"Slices where more inputs {'were fixed' if event == 'fixed' else event}"
             level: Level | None = "warning" if event == "regressed" else None
-            first, *rest = slice_sections(changes.source, slices, self._caption, event, title, level=level)
+            text = (
+                "Groups with more of that than their classes explain. Each was confirmed on another half of the data."
+            )
+            first, *rest = slice_sections(changes.source, slices, self._caption, event, title, text, level)
             if slices and first.table and not changes.unlabelled.any():
                 both = (f"{changes.fixed[s.rows].sum():,} / {changes.regressed[s.rows].sum():,}" for s in slices)
                 rows = [[*row, cell] for row, cell in zip(first.table.rows, both)]

@@ -33,6 +33,8 @@ def by_slice(runner: Runner, changes: Changes, phrases: Phrases | None) -> dict[
             continue
         with notices.skips() as skipped:
             found[event] = find_slices(runner, source, rows, marked, strata, changes.old.clusters[rows], None, phrases)
+        if event == "fixed":  # where much changed both ways, a group may have many fixes and yet more regressions
+            found[event] = [one for one in found[event] if one.wrong.sum() > changes.regressed[one.rows].sum()]
         for check, reason in skipped.items():
             notices.skip(check.replace("slices", f"slices of {event} inputs"), reason)
     return found

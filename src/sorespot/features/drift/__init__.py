@@ -63,6 +63,7 @@ def drift(
     cluster: str | None = None,
     encoder: Encoders | None = None,
     junit: PathLike | None = None,
+    markdown: PathLike | None = None,
     **common: Unpack[Common],
 ) -> Drift:
     """Say whether a pool differs from the reference, and find its strangest inputs.
@@ -107,7 +108,11 @@ def drift(
         findings = Findings(
             field, outcome, sample.compared, scored, subject.classes.names, properties, guess, described
         )
-        step = None
+        step = (
+            session.next("label its likely errors", "select", pool, cluster=cluster)
+            if not outcome.outage.failed
+            else None
+        )
         if is_worth_an_audit:
             purpose = "to see whether it does harm, label an audit"
             same = {"cluster": cluster, "encoder": encoder}
@@ -116,7 +121,7 @@ def drift(
             Drift,
             findings.report(step),
             findings.summary(),
-            {"cluster": cluster, "encoder": encoder_option(encoder), "junit": junit},
+            {"cluster": cluster, "encoder": encoder_option(encoder), "junit": junit, "markdown": markdown},
             findings.files,
             cases=findings.cases,
             drifted=outcome.drifted,

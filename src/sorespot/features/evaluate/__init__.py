@@ -8,8 +8,9 @@ from sorespot.core import notices
 from sorespot.core.costs import CostOption, read_costs
 from sorespot.core.data import Source
 from sorespot.core.data.entries import several
-from sorespot.core.errors import InputError, count, first_few
+from sorespot.core.errors import InputError, capitalised, count, first_few
 from sorespot.core.matching import cluster_notes
+from sorespot.core.model.recorded import Recorded
 from sorespot.core.passes.cluster import on_cluster
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
@@ -29,6 +30,7 @@ from sorespot.core.runs.options import (
     with_common_options,
 )
 from sorespot.core.runs.phrase_options import attributes_of, phrases_for
+from sorespot.core.runs.report import Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.core.runs.suites import is_chosen_to_fail
@@ -94,10 +96,25 @@ def _truth(session: Session, source: Source, files: list[Any]) -> Truth:
     return replace(truth, rows=session.new_rows(source, truth.rows))
 
 
-def _tell_absent(scorecard: Scorecard) -> None:
-    if absent := scorecard.absent_classes:
-        classes = count(len(absent), "class", "classes")
-        notices.skip("classes", f"no {scorecard.NOUN} here is of {classes} ({first_few(absent, 3)})")
+def _absent_notes(scorecard: Scorecard) -> list[str]:
+    """A few absent classes are a gap in the test. Where most are absent, the data is simply about the others."""
+    absent = scorecard.absent_classes
+    words = f"no {scorecard.NOUN} here is of {count(len(absent), 'class', 'classes')} ({first_few(absent, 3)})"
+    if 2 * len(absent) > len(scorecard.class_names):
+        return [f"{capitalised(words)}, so nothing is known of those."]
+    if absent:
+        notices.skip("classes", words)
+    return []
+
+
+def _next_step(session: Session, errors: Errors, data: Any, trials: Any, labels: Any) -> Next:
+    if errors.doubts:
+        return session.next("try other cards", "check", data)
+    if labels is not None:
+        return session.next("label more of its errors", "select", data, trials=trials, labels=paths_among(labels))
+    if "explain" in session.task.cannot or isinstance(session.model, Recorded):
+        return session.next("record a baseline, to catch regressions in later models", "replay", data, trials=trials)
+    return session.next("see what it decides by", "explain", data)
 
 
 def _misfit(session: Session, scorecard: Scorecard, may_judge: bool) -> str | None:
@@ -128,6 +145,7 @@ def evaluate(
     encoder: Encoders | None = None,
     attribute: str | Sequence[str] | None = None,
     junit: PathLike | None = None,
+    markdown: PathLike | None = None,
     ray: str | None = None,
     **common: Unpack[Common],
 ) -> Evaluation:
@@ -205,7 +223,7 @@ def evaluate(
                 leading.append(leaks := LeakFindings.of(scorecard, trained_on))
                 scorecard = scorecard[leaks.is_kept]
             scorecard = scorecard.wanting(rates, prior, costs)
-            _tell_absent(scorecard)
+            on_absent = _absent_notes(scorecard)
             outcomes = [rule.judged(scorecard) for rule in rules]
             # A gate that fails harms nobody, and answers to `select` are errors by choice.
             fails = not all(outcome.passed for outcome in outcomes)
@@ -221,7 +239,7 @@ def evaluate(
         groups = [Groups.of(scorecard, columns)] if columns else []
         closing += [Attributes(attributes, list(errors.slices))] if attributes else []
         on_clusters = cluster_notes(scorecard.clusters, cluster)
-        findings = Findings(scorecard, errors, outcomes, misfit, on_clusters, leading, groups, closing)
+        findings = Findings(scorecard, errors, outcomes, misfit, [*on_clusters, *on_absent], leading, groups, closing)
         summary = findings.summary()
         options = {
             "labels": paths_among(labels),
@@ -230,6 +248,7 @@ def evaluate(
             "effort": effort,
             "require": [rule.text for rule in rules],
             "junit": junit,
+            "markdown": markdown,
             "ray": ray,
             "trials": path_of(trials),
             "far": rates,
@@ -242,7 +261,7 @@ def evaluate(
         }
         return session.finish(
             Evaluation,
-            findings.report(session.next("try other cards", "check", data) if errors.doubts else None),
+            findings.report(_next_step(session, errors, data, trials, labels)),
             summary,
             options,
             findings.files,

@@ -67,7 +67,7 @@ def class_section(scorecard: RowScorecard, results: Sequence[ClassResult]) -> Se
         return Section(title, "No row has one of them.")
     text = "Recall is the share of a class that the model finds; precision is how often it is right when it names one. "
     if weak:
-        text += f"Below the overall recall beyond chance, with their number allowed for: {first_few(weak, 8)}. "
+        text += f"Clearly below the overall recall: {first_few(weak, 8)}. "
     if few := sum(result.size < FEW_ROWS for result in tested):
         text += f"Grey marks those with fewer than {FEW_ROWS} inputs, which are uncertain: {few} of {len(tested)}. "
     shown = tested[:CHARTED]

@@ -93,6 +93,6 @@ def confidence_section(matches: Matches) -> Section:
     if not rows:
         text += f"No threshold on confidence is shown to give {_TARGETS[0]:.0%} accuracy on these inputs."
         return Section("Confidence", text, charts=charts)
-    text += "Each threshold below reaches the accuracy wanted with 95% confidence, with the number tried allowed for."
+    text += "Each threshold below reaches the accuracy wanted with 95% confidence."
     header = ["Accuracy wanted", "Share accepted", "Least confidence", "Accuracy measured"]
     return Section("Confidence", text, table=Table(header, rows), charts=charts)

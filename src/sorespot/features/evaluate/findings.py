@@ -25,6 +25,10 @@ class Part:
     def notes(self) -> list[str]:
         return []
 
+    def weakness(self) -> str:
+        """The one that matters most, if any is confirmed, as a sentence for the verdict."""
+        return ""
+
     def sections(self) -> list[Section]:
         return []
 
@@ -68,7 +72,7 @@ class Findings:
     outcomes: Sequence[Outcome]
     misfit: str | None
     """Why the model may be at chance, where it is judged all the same."""
-    on_clusters: Sequence[str]
+    on_the_data: Sequence[str]
     leading: Sequence[Part]
     """Those that change how the figures are to be read."""
     groups: Sequence[Part]
@@ -110,14 +114,14 @@ class Findings:
         if unanswered := int((~self.scorecard.answered).sum()):
             inputs = count(unanswered, self.scorecard.ROW_NOUN)
             notes.append(f"No answer for {inputs}. Each counts against the model in every measure.")
-        notes += self.on_clusters
+        notes += self.on_the_data
         return notes + [note for part in self._parts for note in part.notes()]
 
     @property
     def _level(self) -> Level:
         if self.broken or self.misfit:
             return "problem"
-        if self.errors.slices or self.errors.doubts:
+        if self.errors.slices or self.errors.doubts or any(part.weakness() for part in self.groups):
             return "warning"
         return "fine" if self.outcomes else "note"
 
@@ -133,8 +137,9 @@ class Findings:
         sections += [first, *(section for part in self.groups for section in part.sections()), *rest]
         sections += [section for part in self.closing for section in part.sections()]
         errors = self.errors
+        weaknesses = [words for part in (*self.groups, errors) if (words := part.weakness())]
         return Report(
-            opening + errors.headline(),
+            " ".join([opening + errors.headline(), *weaknesses[: 0 if self.misfit else 1]]),
             self._level,
             self._notes(),
             errors.figures(),

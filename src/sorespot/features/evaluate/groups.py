@@ -1,9 +1,11 @@
 """The measures for each value of a column of the data's table."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import comb
 
 import numpy as np
+from scipy.stats import fisher_exact
 
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import capitalised, first_few
@@ -11,6 +13,7 @@ from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import Bar, Opens, Section, Table
 from sorespot.core.runs.report.charts import Ranges
 from sorespot.core.runs.report.gallery import metadata_key
+from sorespot.core.stats.clusters import CHANCE
 from sorespot.core.stats.rates import Rate
 from sorespot.features.evaluate.classes import CHARTED, FEW_ROWS, LISTED
 from sorespot.features.evaluate.findings import Part
@@ -85,6 +88,27 @@ def _groups_of(scorecard: Scorecard, column: str) -> list[Group]:
     return _worst_first(groups) if scorecard.RANKS_GROUPS else groups
 
 
+def _hits_and_misses(group: Group, name: str) -> list[int]:
+    size, rate = group.recall[name]
+    return [round(size * rate.value), round(size * (1 - rate.value))]
+
+
+def _recall_gaps(groups: Sequence[Group]) -> Iterator[tuple[float, str, Group, Group]]:
+    """For each class whose recall clearly differs between groups: the gap, its name, its worst group and its best."""
+    names = sorted({name for group in groups for name in group.recall})
+    for name in names:
+        having = [group for group in groups if name in group.recall]
+        worst = min(having, key=lambda group: group.recall[name][1].high)
+        best = max(having, key=lambda group: group.recall[name][1].low)
+        low = worst.recall[name][1]
+        high = best.recall[name][1]
+        if low.high >= high.low:  # the intervals allow for repeated shots, and the test below for the many pairs
+            continue
+        chance = fisher_exact([_hits_and_misses(worst, name), _hits_and_misses(best, name)]).pvalue
+        if chance * len(names) * comb(len(having), 2) <= CHANCE:
+            yield high.value - low.value, name, worst, best
+
+
 @dataclass(frozen=True)
 class Groups(Part):
     scorecard: Scorecard
@@ -101,6 +125,14 @@ class Groups(Part):
             ends = [*measured[:1], *measured[1:][-1:]]
             notes.append(f"By {column}: {' to '.join(f'{percent(g.rate.value)} ({g.value})' for g in ends)}.")
         return notes
+
+    def weakness(self) -> str:
+        gaps = [gap for groups in self.by_column.values() for gap in _recall_gaps(groups)]
+        if not gaps:
+            return ""
+        _, name, worst, best = max(gaps, key=lambda gap: gap[0])
+        low, high = (f"{group.recall[name][1].value:.0%}" for group in (worst, best))
+        return f'It finds {low} of "{name}" where {worst.column} is {worst.name}, and {high} where it is {best.name}.'
 
     def files(self) -> Files:
         groups = [group for some in self.by_column.values() for group in some]

@@ -16,7 +16,7 @@ from sorespot.core.matches import laid_out
 from sorespot.core.passes import Runner
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.frames import Columns, columns_of_csv
-from sorespot.core.runs.reasons import reasons
+from sorespot.core.runs.reasons import neighbours_among, reasons
 from sorespot.core.runs.report import Opens, Section
 from sorespot.core.runs.report.gallery import Gallery
 from sorespot.core.runs.slice_report import slice_files, slice_sections, slice_sets
@@ -30,6 +30,7 @@ from sorespot.features.evaluate.suspects import Suspects
 
 _PREDICTIONS = ("id", "label", "predicted", "confidence", "correct")
 _NAMED_SLICES = 3
+_LEADING_SUSPECTS = 12
 
 
 def _slices(runner: Runner, scorecard: RowScorecard, phrases: Phrases | None) -> list[Slice]:
@@ -104,6 +105,12 @@ class RowErrors(Errors):
             notes.append(f"{count(len(self.found), 'weak slice')}{led_by}: {first_few(named, _NAMED_SLICES)}.")
         return notes + (self.suspects.notes() if self.suspects else [])
 
+    def weakness(self) -> str:
+        if self.found:
+            return f"It is wrong on {self.found[0].error:.0%} of one slice: {self.found[0].title}."
+        weak = [one for one in self.classes if one.is_weak] if self.scorecard.CLASSES_TITLE else []
+        return f'It finds only {weak[0].recall[0]:.0%} of "{weak[0].name}".' if weak else ""
+
     def tables(self) -> dict[str, Callable[[], Columns]]:
         if not self.scorecard.matches.has_confidences:
             return {}
@@ -128,15 +135,26 @@ class RowErrors(Errors):
         sets = slice_sets(self.found)
         if self.suspects and len(self.suspects.places):
             sets["suspected labels"] = scorecard.rows[self.suspects.places]
-        y, clusters = scorecard.subject.classes.blank(len(scorecard.source)), np.full(len(scorecard.source), -1)
+        y = scorecard.subject.classes.blank(len(scorecard.source))
+        clusters = np.full(len(scorecard.source), -1)
         usable = matches[matches.answered]
-        leading = scorecard.rows[order[(~matches.right & matches.answered)[order]]]
         if matches.clusters.are_disjoint:
-            y[usable.rows], clusters[usable.rows] = usable.truth, usable.clusters.numbers
-        why = partial(
-            reasons, self.runner, scorecard.source, leading, Labelled(scorecard.source, y), Clusters(clusters)
+            y[usable.rows] = usable.truth
+            clusters[usable.rows] = usable.clusters.numbers
+        errors = scorecard.rows[order[(~matches.right & matches.answered)[order]]]
+        suspected = sets.get("suspected labels", errors[:0])[:_LEADING_SUSPECTS]
+        leading = np.array(list(dict.fromkeys([*suspected, *errors])), int)
+        about = self.runner, scorecard.source, leading, Labelled(scorecard.source, y), Clusters(clusters)
+        return Gallery(
+            scorecard.source,
+            scorecard.rows[order],
+            columns,
+            sets,
+            lists,
+            reasons=partial(reasons, *about),
+            neighbours=partial(neighbours_among, *about),
+            titles=scorecard.viewed_titles(),
         )
-        return Gallery(scorecard.source, scorecard.rows[order], columns, sets, lists, why)
 
     def headline(self) -> str:
         return self.scorecard.headline()

@@ -22,7 +22,7 @@ from sorespot.core.matches import Matches, laid_out
 from sorespot.core.matching import answers, measured_with_clusters
 from sorespot.core.model import Subject
 from sorespot.core.passes import Outputs, Runner
-from sorespot.core.runs.report import Section
+from sorespot.core.runs.report import Opens, Section
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.rates import Count, Rate, below, rate_of
 from sorespot.core.stats.thresholds import Sweep
@@ -190,7 +190,7 @@ class RowScorecard(Scorecard):
         """Besides the accuracy."""
 
     @abstractmethod
-    def figures(self) -> list[tuple[str, str]]:
+    def figures(self) -> Sequence[tuple[str | Opens, str]]:
         """For the top of the report, after the accuracy."""
 
     @abstractmethod
@@ -213,6 +213,10 @@ class RowScorecard(Scorecard):
             "outcome": np.where(self.correct, "right", "wrong"),
         }
         return columns, ()
+
+    def viewed_titles(self) -> dict[str, str]:
+        """For those of the viewer's columns whose name says too little."""
+        return {}
 
     def thresholds(self) -> dict[str, np.ndarray]:
         """For each least confidence: the share of the inputs that reach it, and their accuracy."""

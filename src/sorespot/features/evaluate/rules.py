@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +16,7 @@ from sorespot.core.errors import InputError, count, first_few
 from sorespot.core.runs.junit import Case
 from sorespot.core.runs.options import number
 from sorespot.core.runs.report import Opens, Section, Table
+from sorespot.core.runs.report.charts import Where
 from sorespot.core.runs.report.gallery import metadata_key
 from sorespot.core.stats.rates import Rate
 from sorespot.features.evaluate.measures import EVERY, NAMED, Measure, measure_named
@@ -34,7 +35,7 @@ class Outcome:
     value: float
     """The worst, where the rule is about several classes or groups. NaN where no row could test it."""
     finding: str
-    where: Mapping[str, str] = field(default_factory=dict)
+    where: Where = field(default_factory=dict)
     """The inputs that it is about, for the viewer."""
 
     @property
@@ -57,6 +58,15 @@ def gate_words(outcomes: Sequence[Outcome]) -> str:
     if broken := sum(not outcome.passed for outcome in outcomes):
         return f"The gate fails on {broken} of {count(len(outcomes), 'rule')}. "
     return f"The gate holds, with {count(len(outcomes), 'rule')}. " if outcomes else ""
+
+
+@dataclass(frozen=True)
+class Place:
+    """One class in one group. The class is empty where a rule is about only one, or about none."""
+
+    label: str
+    group: str
+    name: str
 
 
 @dataclass(frozen=True)
@@ -89,15 +99,15 @@ class Rule:
         part = parts.get(self.measure.group or "", scorecard)
         return scorecard.costs.dear_among(part.absent_classes, part.class_names)
 
-    @property
-    def _where(self) -> dict[str, str]:
-        where = (
-            {metadata_key(self.measure.column): self.measure.group or ""}
-            if self.measure.column and self.measure.group not in (None, EVERY)
-            else {}
-        )
-        named = "predicted" if self.measure.name == "precision" else "label"
-        return where | ({named: self.measure.label} if self.measure.label and self.measure.label != EVERY else {})
+    def _where(self, named: Sequence[Place]) -> Where:
+        """The inputs of the classes and groups that its finding names."""
+        where = {}
+        if self.measure.column:
+            where[metadata_key(self.measure.column)] = list(dict.fromkeys(place.group for place in named))
+        if self.measure.label:
+            labels = dict.fromkeys(place.label or self.measure.label for place in named)
+            where["predicted" if self.measure.name == "precision" else "label"] = list(labels)
+        return where
 
     def _of(self, rate: Rate) -> float:
         return np.nan if np.isnan(rate.value) else float(getattr(rate, self.end or "value"))
@@ -117,13 +127,16 @@ class Rule:
         tested = {name: value for (name, value), rows in zip(found.items(), counted) if rows}
         return {name: value for name, value in tested.items() if self.measure.label in (EVERY, name)}
 
-    def _values(self, scorecard: Scorecard) -> dict[str, tuple[float, int]]:
-        """By the name of each class and group that it is about."""
+    def _values(self, scorecard: Scorecard) -> dict[Place, tuple[float, int]]:
+        """For each class and group that it is about."""
         parts = split_by(scorecard, self.measure.column) if self.measure.column else [("", scorecard)]
-        found, absent = dict[str, tuple[float, int]](), []
+        found = {}
+        absent = []
         for group, part in ((group, part) for group, part in parts if self.measure.group in (None, EVERY, group)):
-            where, values = [group or "(empty)"] * (self.measure.group == EVERY), self._in(part)
-            found |= {" in ".join(filter(None, [name, *where])): value for name, value in values.items()}
+            where = [group or "(empty)"] * (self.measure.group == EVERY)
+            values = self._in(part)
+            for label, value in values.items():
+                found[Place(label, group, " in ".join(filter(None, [label, *where])))] = value
             if self.measure.label and EVERY in (self.measure.label, self.measure.group):
                 wanted = part.class_names if self.measure.label == EVERY else [self.measure.label]
                 absent += [" in ".join([name, *where]) for name in wanted if name not in values]
@@ -156,13 +169,13 @@ class Rule:
         values, side = {name: value for name, (value, _) in found.items()}, 1 if self._is_floor else -1
         worst = sorted(values, key=lambda name: np.nan_to_num(side * values[name], nan=-np.inf))
         broken = [name for name in worst if not _SIGNS[self.sign](values[name], self.bound)]
-        finding = first_few([self._shown(name, values[name]) for name in broken or worst[:1]], 5)
+        finding = first_few([self._shown(place.name, values[place]) for place in broken or worst[:1]], 5)
         if not broken and (dear := self._untested_costs(scorecard)):
             return Outcome(
                 self.text, False, values[worst[0]], f"the data cannot test it: it has no {first_few(dear, 3)}"
             )
         fewest = self._fewest(scorecard.costs)
-        untested = [] if broken else [name for name in worst if found[name][1] < fewest]
+        untested = [] if broken else [place.name for place in worst if found[place][1] < fewest]
         needs = f"that limit takes {fewest:,} distinct {scorecard.NOUN}s"
         if len(untested) == len(found):
             most = max(size for _, size in found.values())
@@ -171,7 +184,8 @@ class Rule:
             notices.skip(
                 f"{self.text}, on small ones", f"{needs}, and {len(untested):,} have fewer ({first_few(untested, 3)})"
             )
-        return Outcome(self.text, not broken and len(untested) < len(found), values[worst[0]], finding, self._where)
+        holds = not broken and len(untested) < len(found)
+        return Outcome(self.text, holds, values[worst[0]], finding, self._where(broken or worst[:1]))
 
 
 def _check_open(rule: Rule, classes: int, dearest: float, where: str) -> None:

@@ -23,8 +23,9 @@ from sorespot.core.encoders import Embedded, Pretrained
 from sorespot.core.errors import count, first_few
 from sorespot.core.medium import Preview
 from sorespot.core.runs.folder import Files
+from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Bar, Next, Opens, Report, Section, Table, Tile
-from sorespot.core.runs.report.gallery import Gallery
+from sorespot.core.runs.report.gallery import Gallery, Why
 from sorespot.core.search.spaces import Bound
 from sorespot.features.generate.campaign import Suite
 from sorespot.features.generate.causes import Cause, Undone
@@ -33,6 +34,8 @@ from sorespot.features.generate.recognition import UNRECOGNISED, Recognition
 from sorespot.features.generate.weaknesses import simplest_first, sizes, weaknesses
 
 _EMBEDDED_AT_ONCE = 16
+_MOST_WITH_SEEDS = 500  # tests, in the viewer
+_BROKEN = "one test of each seed that broke"
 
 
 def _are_causes(checks: Sequence[Undone]) -> str:
@@ -204,11 +207,10 @@ class Tests:
         if not broken:
             return Report(f"No failure found from {searched}. That is no proof of robustness.", "note", notes)
         seeds = "seeds" if suite.unlabelled else "correctly classified seeds"
-        kinds, figures = self.failures()
-        notes[:0], figures[:0] = (
-            kinds,
-            [(f"{broken / suite.searched:.0%}", f"of {suite.searched:,} {seeds} broke {where}")],
-        )
+        kinds, counts = self.failures()
+        notes[:0] = kinds
+        share = Opens(f"{broken / suite.searched:.0%}", {"_set": _BROKEN})
+        figures: list[tuple[str | Opens, str]] = [(share, f"of {suite.searched:,} {seeds} broke {where}"), *counts]
         verdict = f"Broke {broken:,} of {searched}, with {count(len(suite), 'failing test')}."
         notes += self.recognition.notes()
         actions = [Opens(f"Look at the {count(len(suite), 'test')}", {}).link]
@@ -241,14 +243,29 @@ class Tests:
         if self.recognition.sources:
             columns["unrecognised"] = self.recognition.cells()
         sets = {f"group {number}": cause.members for number, cause in enumerate(self.causes, 1)}
-        return Gallery(source, np.arange(len(self.ids)), columns, sets, ["needs"])
+        simplest = simplest_first(self.suite) if self.bound.kind == "natural" else np.arange(len(self.ids))
+        sets[_BROKEN] = self._one_for_each_seed(simplest)
+        for weakness in weaknesses(self.suite) if self.bound.kind == "natural" else ():
+            needs = [weakness.change in parts.split() for parts in tests["parts"][simplest]]
+            sets[f"{_BROKEN} with {weakness.change}"] = self._one_for_each_seed(simplest[needs])
+        return Gallery(source, np.arange(len(self.ids)), columns, sets, ["needs"], self._seeds_beside)
+
+    def _one_for_each_seed(self, tests: np.ndarray) -> np.ndarray:
+        return np.asarray(tests[np.unique(self.suite.tests["row"][tests], return_index=True)[1]])
+
+    def _seeds_beside(self) -> dict[int, Why]:
+        """Each test's seed as the model was given it, so that only the change differs."""
+        rows = self.seeds.inputs_of(self.suite.tests["row"])[:_MOST_WITH_SEEDS, -1]
+        distinct = np.unique(rows)
+        shown = dict(zip(distinct.tolist(), previews(self.seeds.inputs, distinct)))
+        return {test: Why((), None, seed=shown[row]) for test, row in enumerate(rows.tolist())}
 
     def _changes(self) -> Section:
         searched = self.suite.searched
         rows = [
             [
                 w.change,
-                Bar(w.seeds / searched, f"{w.seeds:,}", {"needs": w.change}),
+                Bar(w.seeds / searched, f"{w.seeds:,}", {"_set": f"{_BROKEN} with {w.change}"}),
                 Bar(w.alone / searched, f"{w.alone:,}"),
                 w.mildest,
             ]

@@ -12,6 +12,7 @@ from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
 from sorespot.core.runs.folder import Run, read_run
 from sorespot.core.runs.model_folder import tell_if_tied
+from sorespot.core.runs.next_step import word_for
 from sorespot.core.runs.options import (
     Common,
     Data,
@@ -183,7 +184,7 @@ def repair(
         }
         return session.finish(
             Repair,
-            repaired.report(),
+            repaired.report(word_for(data, "DATA")),
             summary,
             options,
             repaired.files,

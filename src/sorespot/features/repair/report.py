@@ -34,7 +34,6 @@ _MEANINGS = {
 @dataclass(frozen=True, kw_only=True)
 class Repaired:
     _UNIT: ClassVar = "Inputs"
-    _NEXT: ClassVar = "scan"
 
     subject: Subject
     measured: Mapping[str, Paired | Rates]
@@ -171,7 +170,7 @@ class Repaired:
         notes += [f"  {stage.name}: {'kept' if stage.kept else 'left alone'} ({stage.reason})" for stage in self.stages]
         return notes
 
-    def report(self) -> Report:
+    def report(self, data: str | InRun) -> Report:
         notes = self._notes()
         figures = [
             (f"{size:,}", name.replace("_", " ") if "_" in name else f"inputs trained on, from the {name}")
@@ -197,6 +196,7 @@ class Repaired:
         sections += self.pictures
         if self.proof and self.to_label:
             sections.insert(0, self.proof.section())
-            return Report(self._verdict(), "warning", notes, figures, sections, self.proof.step, self.proof.links()[:1])
-        step = Next("test it afresh, on data that it has not seen", [self._NEXT, InRun("model.toml"), "NEW_DATA"])
+            to_do = self.proof.step, self.proof.links()[:1]
+            return Report(self._verdict(), "warning", notes, figures, sections, *to_do, outcome="Not passed yet")
+        step = Next("measure it on the inputs that it did not train on", ["evaluate", InRun("model.toml"), data])
         return Report(self._verdict(), "fine" if self.passed else "warning", notes, figures, sections, step)

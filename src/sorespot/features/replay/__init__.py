@@ -75,6 +75,7 @@ def replay(
     baseline: Saved | None = None,
     max_failures: int | str | None = None,
     junit: PathLike | None = None,
+    markdown: PathLike | None = None,
     allow_chance: bool = False,
     trials: TrialList | None = None,
     **common: Unpack[Common],
@@ -129,6 +130,7 @@ def replay(
             "baseline": before and before.folder,
             "max_failures": max_failures,
             "junit": junit,
+            "markdown": markdown,
             "trials": path_of(trials),
             "allow_chance": allow_chance,
         }

@@ -6,7 +6,16 @@ from typing import Any, Unpack
 
 from sorespot.core import notices
 from sorespot.core.errors import InputError
-from sorespot.core.runs.options import Common, Data, Encoders, Model, encoder_option, positive, with_common_options
+from sorespot.core.runs.options import (
+    Common,
+    Data,
+    Encoders,
+    Model,
+    PathLike,
+    encoder_option,
+    positive,
+    with_common_options,
+)
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -40,6 +49,7 @@ def scan(
     train: Data | None = None,
     effort: float = 1,
     encoder: Encoders | None = None,
+    markdown: PathLike | None = None,
     **common: Unpack[Common],
 ) -> Scan:
     """Check, evaluate, drift, select, estimate, explain, generate and diagnose, at an effort to suit the model.
@@ -83,7 +93,7 @@ def scan(
             "findings": findings,
         }
         report = scan_report(steps, not_run, _remedy(session, steps, data, train))
-        options = {"effort": effort, "encoder": encoder_option(encoder)}
+        options = {"effort": effort, "encoder": encoder_option(encoder), "markdown": markdown}
         return session.finish(Scan, report, summary, options, parts=steps, steps=steps, not_run=not_run)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from sorespot.core.errors import count
-from sorespot.core.runs.report import LEVELS, Next, Report, Section
+from sorespot.core.runs.report import LEVELS, Next, Opens, Report, Section
 from sorespot.core.runs.result import Result
 
 _TILES = 6
@@ -35,7 +35,9 @@ def _sections(name: str, report: Report) -> list[Section]:
     links = [("Full report", f"{name}/report.html"), *((text, f"{name}/{target}") for text, target in report.actions)]
     part = name if report.gallery else ""
     if name == "diagnose" and len(report.sections) > 1 and report.sections[0].level in ("problem", "warning"):
-        found = [replace(s, level=s.level or "warning", links=links, part=part) for s in report.sections[:-1]]
+        found = [
+            replace(s, level=s.level or "warning", links=links, part=part, next=None) for s in report.sections[:-1]
+        ]
         return [*found, replace(report.sections[-1], level="note")]
     text = " ".join([report.verdict, *(note for note in report.notes if not note.startswith("  "))])
     lead = Section(_TITLES[name], text, report.level, links=links, part=part)
@@ -80,10 +82,13 @@ def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
     if not fits_its_data(steps):
         return "The card or the data looks wrong. Mend that first: every other result depends on it."
     question = [steps["explain"]._output.report.verdict] if _has_suspects(steps) else []
+    measured = [steps["evaluate"]._output.report.verdict] if "evaluate" in steps else []
     if problems := [section.title[0].lower() + section.title[1:] for section in sections if section.level == "problem"]:
-        return " ".join([f"Found {count(len(problems), 'problem')}: {'; '.join(problems)}.", *question])
-    sentences = [steps[name]._output.report.verdict for name in ("diagnose", "evaluate") if name in steps][:1]
-    sentences += ["No diagnosis was made."] * ("diagnose" not in steps)
+        return " ".join([f"Found {count(len(problems), 'problem')}: {'; '.join(problems)}.", *question, *measured])
+    sentences = [
+        *measured,
+        steps["diagnose"]._output.report.verdict if "diagnose" in steps else "No diagnosis was made.",
+    ]
     has_drifted = "drift" in steps and steps["drift"].summary["drifted"]
     sentences[:0] = ["The pool has drifted."] * has_drifted + _pool_against_reference(steps)
     if "generate" in steps and (searched := steps["generate"].summary["searched_seeds"]):
@@ -94,6 +99,12 @@ def _verdict(steps: Mapping[str, Result], sections: list[Section]) -> str:
     return " ".join([*question, *sentences])
 
 
+def _first_figure(step: str, report: Report) -> tuple[str | Opens, str]:
+    value, meaning = report.figures[0]
+    where = value.where if isinstance(value, Opens) else {}
+    return Opens(str(value), where, step) if report.gallery else value, meaning
+
+
 def scan_report(steps: Mapping[str, Result], not_run: Mapping[str, str], step: Next | None) -> Report:
     reports = {name: result._output.report for name, result in steps.items()}
     sections = [section for name, report in reports.items() for section in _sections(name, report)]
@@ -102,7 +113,9 @@ def scan_report(steps: Mapping[str, Result], not_run: Mapping[str, str], step: N
     sections.sort(key=lambda section: LEVELS.index(section.level or "note"))
     notes = [f"  {name}: {report.verdict}" for name, report in reports.items()]
     notes += [f"  {problem}" for problem in getattr(steps.get("check"), "problems", ())]
-    figures = [(str(report.figures[0][0]), report.figures[0][1]) for report in reports.values() if report.figures]
+    # A check's accuracy is that of a sample, and an evaluation has the whole.
+    figured = (name for name in reports if reports[name].figures and (name != "check" or "evaluate" not in reports))
+    figures = [_first_figure(name, reports[name]) for name in figured]
     verdict = _verdict(steps, sections)
     notes[:0] = [note for note in _pool_against_reference(steps) if note not in verdict]
     return Report(verdict, sections[0].level or "note", notes, figures, sections, _first_step(steps, step))

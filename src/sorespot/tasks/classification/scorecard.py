@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -34,6 +34,7 @@ _PICTURED = 6  # of those
 _EACH = 4  # pictures of each
 _LOSS_WITHOUT_AN_ANSWER = -np.log(np.finfo(float).eps)
 """That of a probability of zero, as scikit-learn clips it."""
+_RANK = "rank_of_the_label"
 
 
 class ClassScorecard(RowScorecard):
@@ -207,10 +208,17 @@ class ClassScorecard(RowScorecard):
             **(self._rejection.summary() if self._rejection else {}),
         }
 
-    def figures(self) -> list[tuple[str, str]]:
-        figures = [
-            (percent(self.top(k)[0]), "top-{} ({:.1%} to {:.1%})".format(k, *self.top(k)[1:])) for k in self._ks()
-        ]
+    def viewed(self) -> tuple[dict[str, Any], Sequence[str]]:
+        columns, lists = super().viewed()
+        if self._ks():  # past the last where the model has no such class, or no answer
+            columns[_RANK] = np.nan_to_num(self.records["rank"].astype(float), nan=self.classes + 1)
+        return columns, lists
+
+    def figures(self) -> list[tuple[str | Opens, str]]:
+        figures: list[tuple[str | Opens, str]] = []
+        for k in self._ks():
+            value, low, high = self.top(k)
+            figures.append((Opens(percent(value), {_RANK: f"{k + 1}.."}), f"top-{k} ({low:.1%} to {high:.1%})"))
         if self._has_two_classes and not np.isnan(auroc := self.measure("auroc")):
             figures.append((f"{auroc:.3f}", "area under the ROC curve"))
         return [*figures, (percent(self.measure("balanced_accuracy")), "mean recall of the classes")]

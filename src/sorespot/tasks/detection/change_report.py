@@ -170,11 +170,12 @@ class BoxDetails(Details):
         return Gallery(self._photos, boxes.photo[places], columns, overlay=self._marks.overlay("changes", places))
 
     def _caption(self, at: int) -> str:
-        old, new = ("none" if np.isnan(score) else f"{score:.2f}" for score in self.changes.scores[at])
+        old, new = ("no match" if np.isnan(score) else f"{score:.2f}" for score in self.changes.scores[at])
         return f"{self._marks.names[self._marks.boxes.label[at]]}: {old} → {new}"
 
     def sections(self, by_class: list[Section]) -> list[Section]:
-        text = f"Below each: the old score → the new one. {pictures.legend(self._marks.meanings)}"
+        text = "Below each: the old score → the new one. A box that overlaps too little is no match. "
+        text += f"{pictures.legend(self._marks.meanings)}"
         pictured = [
             Section(
                 outcome.capitalize(),

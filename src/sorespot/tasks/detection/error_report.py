@@ -212,9 +212,7 @@ class BoxErrors(Errors):
             ]
             for one, s in ((one, one.found) for one in self.found)
         ]
-        text = (
-            "Each was found on one half of the photos and confirmed on the other, with the number of tries allowed for."
-        )
+        text = "Each was found on one half of the photos and confirmed on the other."
         yield Section(
             "Weak slices", text, "warning", Table(["Slice", "Size", "Error (95%)", "Its classes explain"], rows)
         )
@@ -256,6 +254,13 @@ class BoxErrors(Errors):
         value, low, high = card.main_rate
         size = f"{count(len(card.matched.objects), 'object')} in {count(len(card), 'photo')}"
         return f"mAP50 is {value:.1%} (95%: {low:.1%} to {high:.1%}), on {size}."
+
+    def weakness(self) -> str:
+        if not self.found:
+            return ""
+        worst = self.found[0]
+        fault = "are missed" if worst.of_objects else "are false"
+        return f"In its weakest slice, {worst.found.error:.0%} {fault}: {worst.named.title}."
 
     def notes(self) -> list[str]:
         card = self.scorecard

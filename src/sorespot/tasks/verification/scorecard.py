@@ -17,6 +17,7 @@ from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.labelling import previews
 from sorespot.core.runs.report import Opens, Section, Table, Tile
 from sorespot.core.runs.report.charts import Curves, Line
+from sorespot.core.runs.report.gallery import metadata_key
 from sorespot.core.stats.equal_errors import ScoredTrials
 from sorespot.core.stats.rates import Rate
 from sorespot.core.stats.thresholds import TARGET_PRIOR, Sweep
@@ -35,6 +36,15 @@ _TILES = 6  # of each kind of error
 
 def _fine(rate: float, low: float, high: float) -> str:
     return "–" if np.isnan(rate) else f"{rate:.2%} ({low:.2%} to {high:.2%})"
+
+
+def _error_cells(choice: Mapping[str, Any], group: dict[str, str]) -> list[Opens]:
+    """The false accepts and the false rejects at one threshold."""
+    threshold = choice["threshold"]
+    return [
+        Opens(_fine(**choice["false_accepts"]), group | {"label": "different", "cosine": f"{threshold}.."}),
+        Opens(_fine(**choice["false_rejects"]), group | {"label": "same", "cosine": f"..{threshold}"}),
+    ]
 
 
 @dataclass(frozen=True)
@@ -118,6 +128,9 @@ class TrialScorecard(RowScorecard):
         columns = super().viewed()[0]
         return {name: columns[name] for name in ("label", "predicted", "outcome")} | {"cosine": self.matches.score}, ()
 
+    def viewed_titles(self) -> dict[str, str]:
+        return {name: f"{name} at {self.threshold:g}" for name in ("predicted", "outcome")}
+
     def thresholds(self) -> dict[str, np.ndarray]:
         sweep = self.sweep
         between = np.array([sweep.between(at) for at in range(len(sweep.hits))])
@@ -128,16 +141,13 @@ class TrialScorecard(RowScorecard):
         }
 
     def group_sections(self, column: str, parts: Mapping[str, Self]) -> list[Section]:
-        shown = {name or "(empty)": part for name, part in list(parts.items())[:_MOST_GROUPS]}
         rows = []
         for choice in self.choices[:1] + [one for one in self.choices if one["for"].startswith("false")]:
-            for name, part in shown.items():
+            for name, part in list(parts.items())[:_MOST_GROUPS]:
                 own = {one["for"]: one["threshold"] for one in part.choices[1:]}.get(choice["for"])
-                rates = part._at("", choice["threshold"])
-                errors = _fine(**rates["false_accepts"]), _fine(**rates["false_rejects"])
-                rows.append(
-                    [f"{choice['threshold']:g}, {choice['for']}", name, *errors, "–" if own is None else f"{own:g}"]
-                )
+                errors = _error_cells(part._at("", choice["threshold"]), {metadata_key(column): name})
+                aim = f"{choice['threshold']:g}, {choice['for']}"
+                rows.append([aim, name or "(empty)", *errors, "–" if own is None else f"{own:g}"])
         text = "One threshold gives each group its own rates. The last column would meet the aim in that group alone."
         text += f" The first {_MOST_GROUPS} groups are shown." * (len(parts) > _MOST_GROUPS)
         table = Table(["Threshold", column, "False accepts", "False rejects", "Its own threshold"], rows)
@@ -259,15 +269,7 @@ class TrialScorecard(RowScorecard):
                 yield Tile.of(self.source.ids[self.rows[place]], view, f"{caption}: {self.scored.scores[place]:.2f}")
 
     def sections(self) -> list[Section]:
-        rows = [
-            [
-                c["for"],
-                f"{c['threshold']:g}",
-                Opens(_fine(**c["false_accepts"]), {"label": "different", "cosine": f"{c['threshold']}.."}),
-                Opens(_fine(**c["false_rejects"]), {"label": "same", "cosine": f"..{c['threshold']}"}),
-            ]
-            for c in self.choices
-        ]
+        rows = [[choice["for"], f"{choice['threshold']:g}", *_error_cells(choice, {})] for choice in self.choices]
         text = (
             "A trial is accepted where its cosine is above the threshold. Set `threshold` in the card, and every "
             "command obeys it. Intervals are at 95%, and allow for shared speakers. The least cost is minDCF's, where "

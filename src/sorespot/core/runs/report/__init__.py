@@ -19,7 +19,13 @@ from sorespot.core.runs.report.charts import Chart, Where, chart_uri
 
 Level = Literal["problem", "warning", "fine", "note"]
 LEVELS: tuple[Level, ...] = ("problem", "warning", "note", "fine")
+PASSED = "Passed"
+FAILED = "Failed"
 _MEDIA_BYTES = 8_000_000
+
+
+def _query(where: Where) -> str:
+    return urlencode(where, doseq=True, errors="replace")
 
 
 def command_line(words: Sequence[str]) -> str:
@@ -54,13 +60,15 @@ class Opens:
 
     text: str
     where: Where
+    part: str = ""
+    """The folder of the step whose viewer it opens, if not the run's own."""
 
     def __str__(self) -> str:
         return self.text
 
     @property
     def link(self) -> tuple[str, str]:
-        return self.text, f"viewer.html#{urlencode(self.where, errors='replace')}"
+        return self.text, f"viewer.html#{_query(self.where)}"
 
 
 @dataclass(frozen=True)
@@ -149,6 +157,8 @@ class Report:
     gallery: Callable[[], Viewable] | None = None
     ticked: Next | None = None
     """The start of a command, which is shown once a section's box is ticked."""
+    outcome: str = ""
+    """Of its gate. The session fills it in, unless the command has a word of its own."""
 
     def lines(self, not_checked: Mapping[str, str]) -> list[str]:
         """As a terminal shows it."""
@@ -190,7 +200,7 @@ def templates() -> jinja2.Environment:
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["with_code"] = _with_code
     environment.filters["chart_uri"] = chart_uri
-    environment.filters["urlencode"] = lambda where: urlencode(where, errors="replace")
+    environment.filters["urlencode"] = _query
     return environment
 
 
@@ -207,9 +217,9 @@ def _within(tiles: Iterable[Tile], room: int) -> Iterable[Tile]:
 
 
 def render(report: Report, summary: Mapping[str, Any], place: Place) -> str:
-    def viewer_of(section: Section | None) -> str | None:
-        if place.has_links and section and section.part:
-            return f"{section.part}/viewer.html"
+    def viewer_of(block: Section | Opens) -> str | None:
+        if place.has_links and block.part:
+            return f"{block.part}/viewer.html"
         return "viewer.html" if place.has_links and report.gallery else None
 
     room = _room_of_a_section(report)

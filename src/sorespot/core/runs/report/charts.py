@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Numbers = Sequence[float] | np.ndarray
-Scale = Literal["percent", "linear", "probit"]
-Where = Mapping[str, str]
-"""A choice of inputs in the viewer: for some of its columns, a value or a range such as "0.9..1"; or a "_set"."""
+Scale = Literal["percent", "linear", "whole", "probit"]
+Where = Mapping[str, str | Sequence[str]]
+"""A choice of inputs in the viewer: a "_set"; or for some columns a value, several, or a range such as "0.9..1"."""
 
 _MOST_POINTS = 400
 _GREY = "#8a909b"
@@ -45,6 +45,8 @@ class Line:
     band: tuple[Numbers, Numbers] | None = None
     is_guide: bool = False
     """Dashed and grey: chance, or the ideal."""
+    marker: str = ""
+    """For points that are singled out, and not joined."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,9 @@ class Curves:
             kept = np.unique(np.linspace(0, len(line.x) - 1, _MOST_POINTS).round().astype(int))
             x, y = np.asarray(line.x)[kept], np.asarray(line.y)[kept]
             style = "--" if line.is_guide else "o" if len(x) == 1 else ".-" if len(x) < 20 else "-"
-            (drawn,) = axes.plot(x, y, style, label=line.name, color=_GREY if line.is_guide else None)
+            looks: dict[str, Any] = {"fillstyle": "none", "markersize": 9} if line.marker else {}
+            colour = _GREY if line.is_guide else None
+            (drawn,) = axes.plot(x, y, line.marker or style, label=line.name, color=colour, **looks)
             if line.band:
                 low, high = (np.asarray(side)[kept] for side in line.band)
                 axes.fill_between(x, low, high, color=drawn.get_color(), alpha=0.18, linewidth=0, label="95% interval")
@@ -130,7 +134,9 @@ def _scale(axes: "Axes", side: str, scale: Scale) -> None:
         getattr(axes, f"set_{side}scale")("function", functions=(lambda p: ndtri(np.clip(p, 1e-7, 1 - 1e-7)), ndtr))
         axis.set_ticks(_PROBIT_TICKS)
         axes.set(**{f"{side}lim": (_PROBIT_TICKS[0], _PROBIT_TICKS[-1])})
-    if scale != "linear":
+    if scale == "whole":
+        axis.get_major_locator().set_params(integer=True)
+    elif scale != "linear":
         axis.set_major_formatter(lambda share, _: f"{round(100 * share, 6):g}%")
 
 

@@ -40,6 +40,8 @@ class Why:
     heat: Preview | None
     concepts: Sequence[tuple[str, Preview]] = ()
     """Where it shows the concepts of its answer, each with a caption."""
+    seed: Preview | None = None
+    """For a test: the input that it was made from."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ class Gallery:
     reasons: Callable[[], Mapping[int, Why]] = dict
     """By row, for the inputs that the report leads with."""
     overlay: Overlay | None = None
+    neighbours: Callable[[np.ndarray], Mapping[int, Sequence[int]]] | None = None
+    """From the rows that have pictures to the nearest of those, for each error that `reasons` leaves out."""
+    titles: Mapping[str, str] = field(default_factory=dict)
+    """What to call a column, if not by its name."""
 
     def _columns(self, rows: np.ndarray) -> Iterator[dict[str, Any]]:
         for name, values in self.columns.items():
@@ -104,7 +110,11 @@ class Gallery:
         yield _script(f"pictures-{len(starts) - 1}", shard)
         place_of = dict(zip(rows.tolist(), range(len(rows))))
         yield _script("reasons", {place_of[row]: asdict(why) for row, why in self.reasons().items() if row in place_of})
+        near = self.neighbours(inputs[order][:count]) if self.neighbours and parts.shape[1] == 1 else {}
+        yield _script("neighbours", {place_of[row]: [place_of[one] for one in own] for row, own in near.items()})
         items = {
+            "titles": self.titles,
+            "has_neighbours": self.neighbours is not None and parts.shape[1] == 1,
             "ids": [self.source.ids[row] for row in rows.tolist()],
             "total": len(self.rows),
             "columns": list(self._columns(rows)),

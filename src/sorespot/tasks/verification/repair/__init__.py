@@ -40,7 +40,6 @@ _CANNOT = {
 @dataclass(frozen=True, kw_only=True)
 class RepairedEmbedder(Repaired):
     _UNIT: ClassVar = "Trials"
-    _NEXT: ClassVar = "evaluate"
 
     speakers: tuple[int, int]
     """Trained on, and held out."""

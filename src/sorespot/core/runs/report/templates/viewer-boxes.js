@@ -8,12 +8,23 @@ function shape(tag, attributes, ...children) {
 
 const touches = (a, b) => [0, 1].every((axis) => a[axis] < b[axis] + b[axis + 2] && b[axis] < a[axis] + a[axis + 2]);
 
+const ZOOM = 3;
+
+function toggleZoom(canvas, width, height, event) {
+  const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(canvas.getScreenCTM().inverse());
+  const start = (centre, size) => Math.max(0, Math.min(centre - size / ZOOM / 2, size - size / ZOOM));
+  const zoomed = [start(at.x, width), start(at.y, height), width / ZOOM, height / ZOOM];
+  canvas.setAttribute("viewBox", (canvas.classList.toggle("zoomed") ? zoomed : [0, 0, width, height]).join(" "));
+}
+
 function withBoxes(item, preview, isLarge) {
   if (!items.drawn || !preview) return null;
   const [[width, height], boxes] = items.drawn[items.parts?.[item][0] ?? item];
   const [own, letter] = [boxes[items.focus?.[item]], Math.max(width, height) / 36];
   const canvas = shape("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "The photo, with its boxes" });
   canvas.append(shape("image", { href: preview[0], width, height, preserveAspectRatio: "none" }));
+  canvas.style.setProperty("--zoomed-letter", `${letter / ZOOM}px`);
+  if (isLarge) canvas.onclick = (event) => toggleZoom(canvas, width, height, event);
   for (const box of [...boxes.filter((one) => one !== own), ...(own ? [own] : [])]) {
     const [[x, y, across, down, tone, caption], isNear] = [box, !own || touches(own, box) || box === own];
     if (!isNear && !isLarge) continue;

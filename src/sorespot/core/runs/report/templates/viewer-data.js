@@ -81,13 +81,16 @@ function orderBy(sort) {
 }
 
 // A filter that this run does not have chooses nothing: showing everything would pass for an answer.
+// Several values of one column are alternatives.
 function chosenBy(view) {
   const tests = [];
-  for (const [key, wanted] of view) {
+  for (const key of new Set(view.keys())) {
     const column = items.columns.find((one) => one.name === key);
+    const wanted = view.get(key);
+    const anyOf = (some) => (item) => some.some((test) => test(item));
     if (key === "_search") tests.push(...folded(wanted).split(/\s+/).filter(Boolean).map(searchFor));
     else if (key === "_set") tests.push(Set.prototype.has.bind(new Set(items.sets.find(([name]) => name === wanted)?.[1])));
-    else if (key !== "_sort" && key !== "_open") tests.push(column ? testOf(column, wanted) : () => false);
+    else if (key !== "_sort" && key !== "_open") tests.push(anyOf(column ? view.getAll(key).map((value) => testOf(column, value)) : []));
   }
   return orderBy(view.get("_sort") ?? "").filter((item) => tests.every((test) => test(item)));
 }

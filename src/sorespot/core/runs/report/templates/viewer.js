@@ -3,6 +3,7 @@ const $ = (id) => document.getElementById(id);
 const AT_ONCE = 60;
 const MOST_CHOICES = 2000;
 const CAPTION_LINES = 4;
+const MOST_TALLIED = 8;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -11,7 +12,7 @@ function element(tag, properties, ...children) {
 }
 
 const number = (value) => value.toLocaleString("en");
-const titleOf = (name) => ({ _set: "group", _search: "search" })[name.startsWith("_") && name] ?? name.replace(/:$/, "").replaceAll("_", " ");
+const titleOf = (name) => new Map([["_set", "group"], ["_search", "search"], ...Object.entries(items.titles)]).get(name) ?? name.replace(/:$/, "").replaceAll("_", " ");
 const shownAs = (value) => (value === "" ? "(empty)" : value);
 
 let view = new URLSearchParams();
@@ -28,8 +29,19 @@ function openItem() {
 function change(key, value, replace = false) {
   if (value === null) view.delete(key);
   else view.set(key, value);
-  history[replace ? "replaceState" : "pushState"](null, "", `#${view}`);
+  try {
+    history[replace ? "replaceState" : "pushState"](replace ? history.state : { isEnlarged: key === "_open" && value !== null }, "", `#${view}`);
+  } catch {
+    // Safari allows a hundred of these in half a minute. Only the address falls behind.
+  }
   show();
+}
+
+// Where enlarging added a step to the browser's history, closing takes that step back.
+function onClosed() {
+  if (!view.has("_open") || $("large").open) return;
+  if (history.state?.isEnlarged) history.back();
+  else change("_open", null, true);
 }
 
 function figureOf(preview, caption, withSound) {
@@ -57,11 +69,24 @@ function showMore() {
   $("further").textContent = `Show more (${number(left)} left)`;
 }
 
+// For one class, what the model takes it for; for one answer, what those inputs are.
+function showTally() {
+  const [name, words] = view.has("label") ? ["predicted", "Taken for: "] : ["label", "They are: "];
+  const column = view.has("label") !== view.has("predicted") && items.columns.find((one) => one.name === name && one.values);
+  const sizes = new Map();
+  for (const item of column ? chosen : []) sizes.set(textOf(column, item), (sizes.get(textOf(column, item)) ?? 0) + 1);
+  const commonest = [...sizes].sort((a, b) => b[1] - a[1]).slice(0, MOST_TALLIED);
+  $("tally").replaceChildren(words, ...commonest.map(([value, size]) => element("button", { onclick: () => change(name, value) }, `${shownAs(value)} ${number(size)}`)));
+  $("tally").hidden = !sizes.size;
+}
+
 function showChoice() {
-  const filters = [...view].filter(([key]) => key !== "_sort" && key !== "_open");
+  const keys = [...new Set(view.keys())].filter((key) => key !== "_sort" && key !== "_open");
+  const filters = keys.map((key) => [key, view.getAll(key).map(shownAs).join(" or ")]);
+  showTally();
   $("count").textContent = `${number(chosen.length)} of ${number(items.ids.length)} ${items.noun}`;
   $("chosen").replaceChildren(...filters.map(([key, value]) => (
-    element("button", { title: "Remove this filter", onclick: () => change(key, null) }, `${titleOf(key)}: ${shownAs(value)} ×`)
+    element("button", { title: "Remove this filter", onclick: () => change(key, null) }, `${titleOf(key)}: ${value} ×`)
   )));
   $("clear").hidden = !filters.length;
   $("copy").disabled = $("save").disabled = !chosen.length;
@@ -71,18 +96,29 @@ function showChoice() {
   showMore();
 }
 
-async function showReasons(item) {
-  const why = (await load("reasons"))?.[item];
-  if (!why || view.get("_open") !== items.keys[item]) return;
-  const pictured = (preview, caption) => figureOf([preview.picture, preview.sound], caption, true);
+// They are items of this page, so their pictures are here already.
+async function listedNeighbours(item) {
+  const labels = items.columns.find((column) => column.name === "label");
+  const near = (await load("neighbours"))?.[item] ?? [];
+  const previews = await Promise.all(near.map(previewsOf));
+  return near.flatMap((other, at) => (previews[at][0] ? [[textOf(labels, other), { picture: previews[at][0][0], sound: previews[at][0][1] }]] : []));
+}
+
+const pictured = (preview, caption) => figureOf([preview.picture, preview.sound], caption, true);
+
+function reasonsOf(item, why, neighbours) {
   const captioned = ([caption, preview]) => element("div", {}, pictured(preview, ""), element("small", {}, caption));
   const row = (title, pictures) => (pictures.length ? [element("h3", {}, title), element("div", { className: "neighbours" }, ...pictures.map(captioned))] : []);
   const parts = [
-    ...row("The concepts behind its answer", why.concepts),
-    ...row("The labelled inputs that the model sees most alike", why.neighbours),
+    ...row("The concepts behind its answer", why?.concepts ?? []),
+    ...row("The labelled inputs that the model sees most alike", neighbours),
   ];
-  if (why.heat) parts.push(element("h3", {}, "Where the neurons behind its answer look"), pictured(why.heat, "The input, bright where they look"));
-  $("why").replaceChildren(...parts);
+  const isWrong = items.columns.some((column) => column.name === "outcome" && textOf(column, item) === "wrong");
+  if (items.has_neighbours && isWrong && !neighbours.length) {
+    parts.push(element("p", { className: "soft" }, "It has no neighbours here. They take a model with neurons to read, inputs of other scenes, and a place among the errors that the run had time for."));
+  }
+  if (why?.heat) parts.push(element("h3", {}, "Where the neurons behind its answer look"), pictured(why.heat, "The input, bright where they look"));
+  return parts;
 }
 
 async function showLarge() {
@@ -95,10 +131,17 @@ async function showLarge() {
   const facts = items.columns.filter((column) => textOf(column, item));
   $("facts").replaceChildren(...facts.flatMap((column) => [element("dt", {}, titleOf(column.name)), element("dd", {}, textOf(column, item))]));
   if (!$("large").open) $("large").showModal();
-  showReasons(item);
   const previews = await previewsOf(item);
   if (openItem() !== item) return;
   $("large-views").replaceChildren(...previews.map((preview) => withBoxes(item, preview, true) ?? figureOf(preview, "The input", true)));
+  const why = (await load("reasons"))?.[item];
+  const neighbours = why?.neighbours.length ? why.neighbours : await listedNeighbours(item);
+  if (openItem() !== item) return;
+  $("why").replaceChildren(...reasonsOf(item, why, neighbours));
+  if (why?.seed && $("large-views").children.length === 1) {
+    const sides = { seed: pictured(why.seed, "Its seed"), test: $("large-views").firstChild };
+    $("large-views").replaceChildren(...Object.entries(sides).map(([name, figure]) => element("div", {}, element("small", {}, name), figure)));
+  }
 }
 
 function show() {
@@ -175,7 +218,7 @@ function listen() {
   $("previous").onclick = () => step(-1);
   $("following").onclick = () => step(1);
   $("close").onclick = () => $("large").close();
-  $("large").onclose = () => view.has("_open") && !$("large").open && change("_open", null, true);
+  $("large").onclose = onClosed;
   $("large").onkeydown = (event) => {
     const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (by && !event.altKey && !event.target.matches("audio")) step(by);
@@ -206,6 +249,7 @@ load("items").then((found) => {
   items.keys = items.focus ? items.ids.map((id, item) => `${id} #${items.focus[item] + 1}`) : items.ids;
   items.columns.forEach(prepare);
   showLegend();
+  $("box-controls").hidden = !items.drawn;
   buildControls();
   tellWhatIsLeftOut();
   listen();
