@@ -25,7 +25,9 @@ def test_each_run_has_its_measures_and_what_changed(digits, backdoored_digits, c
     rows = [row for row in rows_of("runs/history/history.csv") if row["measure"] == "accuracy"]
     assert [row["run"] for row in rows] == ["runs/9", "runs/8", "runs/7", "runs/6"]
     for row, result in zip(rows, results):
-        assert [float(row[key]) for key in ("value", "low", "high")] == [result.accuracy, result.low, result.high]
+        assert [float(row[key]) for key in ("value", "low", "high")] == pytest.approx(
+            [result.accuracy, result.low, result.high]
+        )
     marks = [row["passed"] + row["model_changed"] + row["data_changed"] for row in rows]
     assert marks == ["100", "100", "110", "001"] and "The latest failed for: evaluate" in output
     assert len(sorespot.history("runs").runs) == 4

@@ -19,7 +19,7 @@ def test_any_text_is_shown_as_it_is(text):
     for frame, blocks in (
         ("{}", "paragraph"),
         ("- {}", "bullet_list list_item paragraph"),
-        ("|{}|\n|-|", "table thead tr th"),
+        ("| {} |\n|-|", "table thead tr th"),
     ):
         tokens = PARSER.parse(frame.format(plain(text)))
         assert [one.type.removesuffix("_open") for one in tokens if one.nesting == 1] == blocks.split()

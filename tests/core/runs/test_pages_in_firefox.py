@@ -77,3 +77,13 @@ def test_answers_outlast_a_reload_and_a_second_tab(firefox, tmp_path):
     firefox.find_element("id", "next").click()
     wait.until(lambda _: firefox.current_url.endswith("audit-001.html"))
     wait.until(lambda _: saves()[1:] == [["cat", "cat", "dög", "_unsure"]])
+
+
+def test_a_short_clip_plays_at_the_first_press(firefox, voices, tmp_path):
+    sorespot.select(voices.card, voices.x[:20] / 50, budget=2, method="gini", out="run")
+    firefox.get((tmp_path / "run/label/selection-001.html").as_uri())
+    ActionChains(firefox).send_keys(" ").perform()
+    state = (
+        "const clip = document.getElementById('sound'); return clip.error ? 'error' : clip.played.length && 'played'"
+    )
+    assert WebDriverWait(firefox, 20, 0.05).until(lambda _: firefox.execute_script(state)) == "played"

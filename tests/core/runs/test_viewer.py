@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from axe_playwright_python.sync_playwright import Axe
-from blocks import Blocks, written
+from blocks import Blocks, export, written
 from helpers import opened, predictions, rows_of, subject_for
 from playwright.sync_api import expect
 from scripted import giving, numbered, saying
@@ -273,3 +273,86 @@ def test_a_detectors_boxes_are_drawn_and_each_count_opens_its_own(browser, viewp
     own = page.locator("#large-views rect").last
     assert [float(own.get_attribute(side)) for side in ("x", "y", "width", "height")] == drawn.boxes[1][0][1:]
     assert MARKUP in page.text_content("#large-views") and not page.locator("img[src=x]").count()
+
+
+@pytest.mark.parametrize("viewport", [*WIDTHS, {"width": 844, "height": 390}])
+def test_the_first_screen_says_passed_or_failed_and_what_to_do(browser, run, digits, viewport):
+    sorespot.diff(digits.card, digits.card, digits.folder / "reference.npz", cluster="none", out="same")
+    for folder, word, colour in ((run.copy, "Failed", "184, 42, 42"), (Path("same"), "Passed", "28, 116, 68")):
+        page = opened(browser, folder / "report.html", viewport=viewport)
+        expect(page.locator("#outcome")).to_have_text(word)
+        expect(page.locator("#outcome")).to_have_css("background-color", f"rgb({colour})")
+        expect(page.locator("header pre")).to_be_in_viewport()
+
+
+def test_every_error_has_its_neighbours(browser, run):
+    page = opened(browser, run.copy / "viewer.html", "#outcome=wrong")
+    assert shown(page) > 60
+    page.evaluate("change('_open', items.keys[chosen.at(-1)])")
+    expect(page.locator("#why .neighbours img")).to_have_count(4)
+
+
+def test_a_broken_rule_and_top_3_open_exactly_their_own_inputs(browser, digits):
+    x, y = digits.pool
+    result = sorespot.evaluate(digits.net, (x, y), require="recall[*]>=0.7", cluster="none", out="run")
+    low = [int(name) for name, recall in result.recall.items() if recall < 0.7]
+    page = opened(browser, Path("run/report.html"))
+    page.click("section:has-text('Rules') td a")
+    assert 1 < len(low) < 10 and ids_saved(page) == set(np.flatnonzero(np.isin(y, low)))
+    page.go_back()
+    page.click(".figures div:has-text('top-3') a")
+    top = digits.net(torch.tensor(x)[:, None] / 255).topk(3).indices.numpy()
+    assert ids_saved(page) == set(np.flatnonzero((top != y[:, None]).all(1)))
+
+
+def test_a_class_has_a_tally_and_enlarging_leaves_no_dead_step(browser, run, digits):
+    page = opened(browser, run.copy / "report.html")
+    page.click(".ranges a >> nth=-1")
+    size = shown(page)
+    assert sum(int(text.split()[-1]) for text in page.locator("#tally button").all_inner_texts()) == size
+    for _ in range(2):
+        page.click(".tile")
+        page.keyboard.press("Escape")
+        page.wait_for_function("!location.hash.includes('_open')")
+    page.go_back()
+    assert page.url.endswith("report.html")
+
+
+def test_a_test_is_enlarged_beside_its_seed_and_a_count_of_seeds_opens_as_many(browser, digits):
+    sorespot.generate(digits.card, digits.reference, natural=True, limit=12, out="run")
+    page = opened(browser, Path("run/report.html"))
+    link = page.locator("section:has-text('Which changes') .bar a").first
+    seeds = int(link.inner_text())
+    link.click()
+    assert shown(page) == seeds
+    page.click(".tile")
+    expect(page.locator("#large-views small")).to_have_text(["seed", "test"])
+
+
+def test_a_picture_keeps_its_group_when_it_is_enlarged(browser, digits, backdoored_digits):
+    result = sorespot.diff(digits.card, backdoored_digits.card, digits.pool, out="run")
+    page = opened(browser, Path("run/report.html"))
+    page.click("section:has-text('What broke') figure a")
+    expect(page.locator("#large-id")).to_contain_text(f" of {len(result.regressed)})")
+
+
+def test_a_short_clip_plays_at_the_first_press(browser, voices):
+    sorespot.evaluate(voices.card, voices.folder / "reference", out="run")
+    page = opened(browser, Path("run/viewer.html"))
+    page.click(".tile")
+    played = "clip => new Promise(done => { clip.onended = clip.onerror = event => done(event.type); clip.play() })"
+    assert page.locator("#large-views audio").evaluate(played) == "ended"
+
+
+def test_a_detectors_photo_zooms_and_loses_its_captions(browser, tmp_path):
+    labels = written(tmp_path / "labels.json", Blocks.drawn(tmp_path).coco())
+    sorespot.evaluate(export(tmp_path / "blocks.onnx"), labels, out="run")
+    page = opened(browser, Path("run/viewer.html"))
+    page.click(".tile")
+    photo = page.locator("#large-views svg")
+    whole = float(photo.get_attribute("viewBox").split()[2])
+    photo.click()
+    assert float(photo.get_attribute("viewBox").split()[2]) == pytest.approx(whole / 3)
+    assert photo.locator("text").count()
+    page.uncheck("#captions")
+    expect(photo.locator("text").first).to_be_hidden()

@@ -95,6 +95,10 @@ def check(
         messages = [problem.message for problem in problems]
         tried_on = None if first.score is None else data
         step = session.next(*inspection.next, tried_on, pool=pool if "scan" in inspection.next else None)
+        if problems:
+            step = session.next(
+                "mend that, and check again", "check", *([] if data is None else [data]), reference=reference, pool=pool
+            )
         summary: dict[str, Any] = {
             "passed": not problems,
             "problems": [{"kind": problem.kind, "message": problem.message} for problem in problems],
