@@ -20,6 +20,7 @@ QUIET = {
     "datareporting.policy.dataSubmissionEnabled": False,
     "dom.push.connection.enabled": False,
     "extensions.update.enabled": False,
+    "media.cubeb.force_mock_context": True,  # a test machine has no loudspeaker
     "media.gmp-manager.updateEnabled": False,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
@@ -83,7 +84,5 @@ def test_a_short_clip_plays_at_the_first_press(firefox, voices, tmp_path):
     sorespot.select(voices.card, voices.x[:20] / 50, budget=2, method="gini", out="run")
     firefox.get((tmp_path / "run/label/selection-001.html").as_uri())
     ActionChains(firefox).send_keys(" ").perform()
-    state = (
-        "const clip = document.getElementById('sound'); return clip.error ? 'error' : clip.played.length && 'played'"
-    )
+    state = "const clip = document.getElementById('sound'); return clip.error ? clip.error.message : clip.played.length && 'played'"
     assert WebDriverWait(firefox, 20, 0.05).until(lambda _: firefox.execute_script(state)) == "played"

@@ -89,7 +89,7 @@ def test_filters_sorting_and_an_address_that_can_be_sent(browser, run):
     assert ids_saved(page) == set(np.flatnonzero((y == 0) & (age >= 10)))
     page.click(".tile")
     again = opened(browser, run.copy / "viewer.html", "#" + page.url.partition("#")[2])
-    assert shown(again) == shown(page) and again.inner_text("#facts dd >> nth=4") == str(age[y == 0].max())
+    assert shown(again) == shown(page) and again.inner_text("#facts dd >> nth=5") == str(age[y == 0].max())
     assert MARKUP in again.inner_text("#large-id") and not again.locator("img[src=x]").count()
     page.go_back()
     expect(page.locator("#large")).to_be_hidden()
@@ -307,7 +307,7 @@ def test_a_broken_rule_and_top_3_open_exactly_their_own_inputs(browser, digits):
 
 def test_a_class_has_a_tally_and_enlarging_leaves_no_dead_step(browser, run, digits):
     page = opened(browser, run.copy / "report.html")
-    page.click(".ranges a >> nth=-1")
+    page.click(".ranges a >> nth=0")
     size = shown(page)
     assert sum(int(text.split()[-1]) for text in page.locator("#tally button").all_inner_texts()) == size
     for _ in range(2):

@@ -161,7 +161,7 @@ def test_scan_hands_the_encoder_to_its_steps(digits, monkeypatch):
 
         return refuse
 
-    for name in ("check", "evaluate", "drift", "select", "estimate", "generate", "diagnose"):
+    for name in ("check", "evaluate", "drift", "select", "estimate", "explain", "generate", "diagnose"):
         monkeypatch.setattr(sys.modules["sorespot.features.scan"], name, step(name))
     with pytest.raises(InputError, match="not now"):
         scan(digits.subject, digits.reference, pool=digits.pool[0], encoder="auto")

@@ -27,7 +27,7 @@ def card(blocks, keys, name="model.toml"):
     return written(name, f"model = '{blocks.model}'\n{keys}")
 
 
-@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - WORKING - {"demo"}))
+@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - WORKING - {"demo", "history"}))
 def test_the_other_commands_are_refused_by_name(blocks, command):
     needed = {"drift": {"reference": "x"}, "coverage": {"reference": "x"}, "repair": {"from_": "x"}}
     assert command in any_task_named("detection").cannot

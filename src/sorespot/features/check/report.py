@@ -37,5 +37,5 @@ def check_report(
     figures += inspection.figures()
     sections = inspection.sections(checked)
     if problems:
-        return Report(verdict, "problem", [*inspection.notes(), *problems], figures, sections)
+        return Report(verdict, "problem", [*inspection.notes(), *problems], figures, sections, step)
     return Report(verdict, "fine", inspection.notes(), figures, sections, step)

@@ -100,8 +100,8 @@ def _second_session(session: Session, old: Any, new: Any, data: Any, common: Com
     return other
 
 
-def _after_a_verdict(new: Session, source: Source, data: Any, trials: Any, passed: bool) -> Next:
-    if not new.task.is_labelled(new.model, source):
+def _after_a_verdict(new: Session, data: Any, trials: Any, is_labelled: bool, passed: bool) -> Next:
+    if not is_labelled:
         return new.next("label the new model's likely errors", "select", data, trials=trials)
     if passed:
         return new.next("record a baseline, to catch regressions in later models", "replay", data, trials=trials)
@@ -277,7 +277,7 @@ def diff(
         for side in sides:
             summary[side.role] = _about(side) | summary[side.role]
         chosen = {"budget": budget, "tolerance": tolerance, "measure": measure, "cluster": cluster}
-        step = _after_a_verdict(other, source, data, trials, gate.passed)
+        step = _after_a_verdict(other, data, trials, session.task.is_labelled(session.model, source), gate.passed)
         if len(details.asked):
             aim = "to reach a verdict" if gate.verdict == "undecided" else "to narrow the interval"
             step = session.next(

@@ -44,8 +44,8 @@ def explain(
     Examples
     --------
     >>> result = sorespot.explain("model.toml", "reference.npz")
-    >>> result.concepts[0].number, 0 < result.concepts[0].share <= 1
-    (1, True)
+    >>> [concept.number for concept in result.concepts if concept.suspect]
+    []
     """
     with session_for("explain", model, data, common, encoder) as session:
         parts = [session.labelled(data, "data")]

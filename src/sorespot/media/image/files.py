@@ -2,12 +2,13 @@
 
 import io
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps, JpegImagePlugin, TiffImagePlugin
@@ -24,8 +25,20 @@ WHITES = (255, 4095, 65535)
 _FORMATS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _LARGE_PIXELS = 2**24  # larger images are decoded one at a time
 _STRIP_PIXELS = 2**20  # converted at a time
+_LIMIT_LIFTED = threading.Lock()
 
 T = TypeVar("T")
+
+
+def _open_jpeg(stream: IO[bytes]) -> Image.Image:
+    """Pillow's limit is below a phone's photo. It is the caller's setting, so it is lifted only to read the header."""
+    with _LIMIT_LIFTED:
+        callers = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = None
+        try:
+            return JpegImagePlugin.JpegImageFile(stream)
+        finally:
+            Image.MAX_IMAGE_PIXELS = callers
 
 
 @contextmanager
@@ -38,8 +51,7 @@ def open_image(file: Path | bytes) -> Iterator[Image.Image]:
             stream.seek(0)
             Image.init()
             formats = [name for name in _FORMATS if name in Image.OPEN]
-            # `Image.open` would hold a JPEG to Pillow's limit, which is the caller's setting and below a phone's photo.
-            image = JpegImagePlugin.JpegImageFile(stream) if is_jpeg else Image.open(stream, formats=formats)
+            image = _open_jpeg(stream) if is_jpeg else Image.open(stream, formats=formats)
             if image.width * image.height > (limit := MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS):
                 raise UnreadableError(f"over the limit of {limit:,} pixels. Scale it down.")
             yield image
