@@ -84,5 +84,6 @@ def test_a_short_clip_plays_at_the_first_press(firefox, voices, tmp_path):
     sorespot.select(voices.card, voices.x[:20] / 50, budget=2, method="gini", out="run")
     firefox.get((tmp_path / "run/label/selection-001.html").as_uri())
     ActionChains(firefox).send_keys(" ").perform()
-    state = "const clip = document.getElementById('sound'); return clip.error ? clip.error.message : clip.played.length && 'played'"
+    state = "const clip = document.getElementById('sound');"
+    state += "return clip.error ? clip.error.message : clip.played.length && 'played'"
     assert WebDriverWait(firefox, 20, 0.05).until(lambda _: firefox.execute_script(state)) == "played"
