@@ -52,8 +52,11 @@ def _option(usage: str, text: str) -> click.Option:
     flag, _, value = usage.partition(" ")
     if not value:
         return click.Option([flag], is_flag=True, default=None, help=text)
-    names, metavar, repeats = [flag, "from_"] if flag == "--from" else [flag], value.rstrip(".!"), "..." in value
-    kind, text = {"N": int, "X": float}.get(metavar, str), text + " Repeatable." * repeats
+    names = [flag, "from_"] if flag == "--from" else [flag]
+    metavar = value.rstrip(".!")
+    repeats = "..." in value
+    kind = {"N": int, "X": float}.get(metavar, str)
+    text = text + " Repeatable." * repeats
     return click.Option(names, metavar=metavar, help=text, type=kind, multiple=repeats, required="!" in value)
 
 
@@ -100,7 +103,8 @@ def _command(name: str, declared: Mapping[str, Any]) -> click.Command:
     def callback(**options: Any) -> None:
         sys.exit(run(name, options, declared.get("out")))
 
-    words, text = declared["arguments"].split(), declared["help"]
+    words = declared["arguments"].split()
+    text = declared["help"]
     positional = [click.Argument([word.strip("[]").lower()], required=word[0] != "[") for word in words]
     shared = _RUN | (_CARD if words else {})
     if not declared.get("takes_model", True):

@@ -13,7 +13,11 @@ import click
 import sorespot
 from sorespot.core.errors import InputError
 
-DONE, GATE_FAILED, BAD_INPUT, OUR_BUG, INTERRUPTED = 0, 1, 2, 3, 130
+DONE = 0
+GATE_FAILED = 1
+BAD_INPUT = 2
+OUR_BUG = 3
+INTERRUPTED = 130
 
 
 @contextmanager

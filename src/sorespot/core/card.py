@@ -195,7 +195,8 @@ class FeaturesCard(CardTable):
         return self.high_hz if self.high_hz > 0 else rate / 2 + self.high_hz
 
     def check_against(self, audio: AudioCard) -> None:
-        rate, (window, hop, fft) = audio.sample_rate, self.samples(audio.sample_rate)
+        rate = audio.sample_rate
+        window, hop, fft = self.samples(audio.sample_rate)
         if window < 2 or hop < 1 or fft / hop > 256:
             raise ValueError("features: window_ms or hop_ms is too short. They are in milliseconds, such as 25 and 10.")
         if fft < window:

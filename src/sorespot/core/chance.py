@@ -77,7 +77,8 @@ def _scores_tell(matches: Matches) -> bool:
     scores = matches.score.reshape(len(matches), -1)
     truth = matches.truth.reshape(len(matches), -1)
     for score, label in zip(scores.T, truth.T):
-        has, lacks = score[label == 1], score[label == 0]
+        has = score[label == 1]
+        lacks = score[label == 0]
         if len(has) and len(lacks):
             chance = mannwhitneyu(has, lacks, alternative="greater").pvalue
             if chance * scores.shape[1] < _RANKS_BY_CHANCE:

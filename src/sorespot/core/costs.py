@@ -43,7 +43,8 @@ def read_costs(given: CostOption | None, classes: Classes) -> MistakeCosts | Non
     costs: dict[int, float] = {}
     for word in map(str, words):
         kind, _, text = word.rpartition("=")
-        cost, where = as_number(text.strip()), f"--cost {word}"
+        cost = as_number(text.strip())
+        where = f"--cost {word}"
         if not kind.strip() or cost is None or not 0 <= cost <= 1e12:
             raise InputError(f"{where}: give a class and what a mistake on it costs, as in {classes.names[-1]}=20.")
         position = classes.position(kind.strip(), where)

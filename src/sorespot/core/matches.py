@@ -53,7 +53,8 @@ class Matches:
         cls, rows: np.ndarray, truth: np.ndarray, records: Mapping[str, np.ndarray], clusters: Clusters
     ) -> "Matches":
         """`records` are a pass's, of those rows that it could answer."""
-        answer, confidence = laid_out(records, "answer", rows, NO_ANSWER), laid_out(records, "confidence", rows)
+        answer = laid_out(records, "answer", rows, NO_ANSWER)
+        confidence = laid_out(records, "confidence", rows)
         score = laid_out(records, "score", rows) if "score" in records else None
         return cls(rows, truth, answer, confidence, clusters, score)
 

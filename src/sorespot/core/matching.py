@@ -104,7 +104,8 @@ def clusters_among(runner: Runner, source: Source, rows: np.ndarray, column: str
 
 def matches_of(runner: Runner, source: Source, y: np.ndarray, rows: np.ndarray, task: str) -> Matches:
     """For a verdict that only counts, and so needs no clusters."""
-    records, truth = runner.measure(source, answers, task, rows), y[rows]
+    records = runner.measure(source, answers, task, rows)
+    truth = y[rows]
     return runner.subject.task.matches.of(rows, truth, records, Clusters.independent(len(rows)))
 
 

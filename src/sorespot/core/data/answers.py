@@ -56,7 +56,8 @@ def read_answers(files: Any, pool: Source, classes: Classes, in_part: bool = Fal
         standing = [entry for entry in own if entry.label and not is_corrected(entry)]
         for label, entry in _labels_of(standing, classes, in_part):
             said[finder.row(entry)].append((label, entry))
-    labels, conflicts = {}, {}
+    labels = {}
+    conflicts = {}
     for row, votes in sorted(said.items()):
         counted = [vote for vote in votes if vote[1].settles] or votes
         counted = [vote for vote in counted if vote[0] != UNSURE] or counted

@@ -35,7 +35,8 @@ class ArraySource(StoredSource):
             raise InputError(f"{name}: x is {x.dtype} of shape {x.shape}. Give numbers, one row for each input.")
         super().__init__(name, medium, _ids(ids, x.shape[0], name), path)
         self.fitted = fitted or isinstance(x, FittedArray)
-        self._x, self._y = np.asarray(x) if isinstance(x, FittedArray) else x, y
+        self._x = np.asarray(x) if isinstance(x, FittedArray) else x
+        self._y = y
 
     def _load(self, rows: np.ndarray) -> Batch:
         fitted = self.medium.from_array(self._x[rows], self.fitted)

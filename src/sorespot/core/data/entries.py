@@ -57,8 +57,10 @@ def entries(file: Any, classes: Classes | None = None) -> Iterator[Entry]:
 
 
 def _table(table: Table, classes: Classes) -> Iterator[Entry]:
-    path, label_headings = table.path, (*_LABEL_HEADINGS, *classes.headings)
-    ids, labels = table.column("sample_id", "id", *_NAME_HEADINGS), table.column(*label_headings)
+    path = table.path
+    label_headings = (*_LABEL_HEADINGS, *classes.headings)
+    ids = table.column("sample_id", "id", *_NAME_HEADINGS)
+    labels = table.column(*label_headings)
     if label_studio.is_export(table.columns) and table.column("sample_id", *PATH_HEADINGS):
         ids = [_task_input(dict(zip(table.columns, row))) for row in zip(*table.columns.values())]
     columns = table.metadata(_NAME_HEADINGS, _LABEL_HEADINGS)
@@ -114,7 +116,8 @@ def _label_studio(path: Path, classes: Classes) -> Iterator[Entry]:
             for label in map(classes.text_of, filter(None, chosen)) if classes.allows_several else chain(*chosen):
                 has_own_id = "id" in data and "sample_id" not in data and "annotation_id" not in data
                 sample = data["id"] if has_own_id else _task_input(data)
-                digest, audit = data.get("digest", ""), _ticked(data.get("audit"))
+                digest = data.get("digest", "")
+                audit = _ticked(data.get("audit"))
                 yield Entry(f"{path}, task {number}", str(sample), str(label), digest, audit=audit)
     except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
         raise InputError(

@@ -38,7 +38,9 @@ class FileSource(StoredSource):
     ) -> None:
         super().__init__(str(path), medium, ids, path.resolve())
         self._root = path.resolve() if path.is_dir() else path.resolve().parent
-        self._files, self._labels, self.fitted = files, labels, fitted
+        self._files = files
+        self._labels = labels
+        self.fitted = fitted
 
     def file(self, row: int) -> Path:
         return self._root / self._files[row]

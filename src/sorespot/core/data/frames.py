@@ -13,7 +13,8 @@ from sorespot.core.data.tables import LABEL_HEADINGS, PATH_HEADINGS, frame_colum
 from sorespot.core.errors import InputError
 from sorespot.core.medium import Medium
 
-_INPUT_HEADINGS, _LABEL_HEADINGS = ("x", "img", *PATH_HEADINGS), (*LABEL_HEADINGS, "y")
+_INPUT_HEADINGS = ("x", "img", *PATH_HEADINGS)
+_LABEL_HEADINGS = (*LABEL_HEADINGS, "y")
 
 
 def _first(columns: dict[str, list[Any]], headings: tuple[str, ...]) -> list[Any] | None:
@@ -27,7 +28,8 @@ def _is_plain(cell: object) -> bool:
 def columns_in(data: Any) -> dict[str, list[Any]] | None:
     """Those of a DataFrame, or of the pair (paths, labels)."""
     if is_frame(data):
-        columns, index = frame_columns(data), data.index
+        columns = frame_columns(data)
+        index = data.index
         has_paths = isinstance((_first(columns, _INPUT_HEADINGS) or [None])[0], str | os.PathLike)
         keeps_ids = not has_paths and index.is_unique and index.tolist() != list(range(len(index)))
         return {"id": index.tolist()} | columns if keeps_ids else columns
@@ -66,7 +68,8 @@ def open_columns(columns: dict[str, list[Any]], medium: Medium, role: str) -> St
     source: StoredSource
     if all(isinstance(value, str) for value in inputs):
         source = FileSource(Path(), medium, table.column("id", *_INPUT_HEADINGS) or [], inputs, read_labels)
-        source.name, source.path = role, None
+        source.name = role
+        source.path = None
     else:
         source = ItemSource(role, medium, [(value,) for value in inputs], table.column("id"), read_labels)
     source.read_metadata = partial(table.metadata, _INPUT_HEADINGS, _LABEL_HEADINGS)

@@ -39,7 +39,8 @@ def hashes_of(source: Source, rows: np.ndarray) -> dict[int, str]:
 def format_1_hashes(source: Source, rows: np.ndarray) -> dict[int, str]:
     """The hashes that format 1 stored for these rows. Empty where the card fits inputs now as it did then."""
     earlier = copy.copy(source)
-    earlier.medium, earlier.skipped = source.medium.as_in_format_1(), {}
+    earlier.medium = source.medium.as_in_format_1()
+    earlier.skipped = {}
     return {} if earlier.medium is source.medium or source.fitted else hashes_of(earlier, rows)
 
 

@@ -69,7 +69,8 @@ def has_digest(source: Source, row: int, digest: str) -> bool:
 
 class RowFinder:
     def __init__(self, pool: Source) -> None:
-        self._pool, self._names = pool, Names(pool.ids)
+        self._pool = pool
+        self._names = Names(pool.ids)
 
     def candidates(self, sample: str) -> list[int]:
         if not isinstance(self._pool.ids, RowNumbers):
@@ -78,7 +79,8 @@ class RowFinder:
         return [int(key)] if isinstance(key, Decimal) and 0 <= key < len(self._pool) and key == int(key) else []
 
     def row(self, entry: Entry) -> int:
-        pool, rows = self._pool, self.candidates(entry.id)
+        pool = self._pool
+        rows = self.candidates(entry.id)
         if not rows:
             raise InputError(
                 f'{entry.where}: the id "{entry.id}" is not in {pool.name}, whose ids look like "{pool.ids[0]}". '

@@ -111,8 +111,10 @@ class ItemSource(StoredSource):
         labels: Callable[[Classes], np.ndarray] | None = None,
     ) -> None:
         """`ids` and `labels` are for items that hold neither."""
-        self._items, self._labels = indexable(items), labels
-        self._class_lists, self._folder_classes = _class_lists(_described(items)), _folder_classes(_described(items))
+        self._items = indexable(items)
+        self._labels = labels
+        self._class_lists = _class_lists(_described(items))
+        self._folder_classes = _folder_classes(_described(items))
         self._features = getattr(self._items, "features", None) if hasattr(self._items, "cast_column") else None
         if self._features is not None and "id" in self._features:
             ids = list(map(str, self._items["id"]))

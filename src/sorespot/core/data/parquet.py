@@ -31,7 +31,8 @@ class _Shard:
     """One Parquet file. It keeps no handle open, so that it can be sent to a worker."""
 
     def __init__(self, path: Path) -> None:
-        self.name, self.path = str(path), path.resolve()
+        self.name = str(path)
+        self.path = path.resolve()
         try:
             file = pyarrow.parquet.ParquetFile(path)
         except (OSError, pyarrow.ArrowException) as error:
@@ -81,7 +82,8 @@ class _Shard:
         }
 
     def metadata(self) -> Metadata:
-        types, lists = pyarrow.types, self.class_lists()
+        types = pyarrow.types
+        lists = self.class_lists()
         plain = (types.is_primitive, types.is_string, types.is_large_string, types.is_dictionary)
         names = further(self.schema.names, [self.inputs, self.heading(*LABEL_HEADINGS)])
         names = [name for name in names if any(is_kind(self.schema.field(name).type) for is_kind in plain)]
@@ -96,13 +98,15 @@ def _metadata(shards: Sequence[_Shard]) -> Metadata:
 
 class _Labels:
     def __init__(self, name: str, shards: Sequence[_Shard]) -> None:
-        self._name, self._shards = name, shards
+        self._name = name
+        self._shards = shards
 
     def __call__(self, classes: Classes) -> np.ndarray:
         return np.concatenate([self._of(shard, classes) for shard in self._shards])
 
     def _of(self, shard: _Shard, classes: Classes) -> np.ndarray:
-        lists, values = shard.class_lists(), None
+        lists = shard.class_lists()
+        values = None
         if column := shard.heading(*LABEL_HEADINGS) or label_column(lists, classes, self._name):
             values = by_name(shard.column(column).to_numpy(), lists.get(column), classes, self._name)
         return typed_labels(values, sum(shard.group_sizes), classes, shard.name)
@@ -123,7 +127,8 @@ class EmbeddedSource(StoredSource):
 
     def _cell(self, row: int) -> tuple[_Shard, bytes | str]:
         """A file's bytes, or else its path."""
-        index, held = int(np.searchsorted(self._starts, row, "right")) - 1, self._held
+        index = int(np.searchsorted(self._starts, row, "right")) - 1
+        held = self._held
         shard, group = self._groups[index]
         if held[0] != index:
             table = pyarrow.parquet.ParquetFile(shard.path).read_row_group(group, [shard.inputs])

@@ -67,8 +67,12 @@ def _refuse_strays(predictions: Predictions, truth: sparse.csr_array, said: spar
 def _misplaced(truth: sparse.csr_array, said: sparse.csr_array) -> tuple[int, int] | None:
     """A label and another class's answer that clearly go together, while neither goes with its own."""
     together = (truth.T @ said).tocoo()
-    hits, labelled, answered = together.diagonal(), truth.sum(0), said.sum(0)
-    label, answer, count = together.row, together.col, together.data
+    hits = together.diagonal()
+    labelled = truth.sum(0)
+    answered = said.sum(0)
+    label = together.row
+    answer = together.col
+    count = together.data
     own = hits[label] + hits[answer]
     is_most = (2 * count > labelled[label]) & (2 * count > answered[answer])
     is_clear = count - own > _CLEAR_ERRORS * np.sqrt(count + own)

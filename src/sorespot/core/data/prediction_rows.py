@@ -128,7 +128,8 @@ def _refuse_off_by_one(predictions: Predictions, source: Source) -> None:
 
 def places_in(predictions: Predictions, source: Source, taken: Collection[int] = ()) -> np.ndarray:
     """For each input, its place in the file, or -1. Places that are `taken` belong to other data."""
-    ids, where = {at: name for at, name in enumerate(predictions.ids) if at not in taken}, predictions.name
+    ids = {at: name for at, name in enumerate(predictions.ids) if at not in taken}
+    where = predictions.name
     pairs = _by_id(ids, source, where)
     if len(pairs) < len(source):
         found = {at for _, at in pairs}

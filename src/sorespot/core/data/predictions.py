@@ -94,7 +94,8 @@ def _refuse_odd_sums(name: str, ids: Sequence[str], scores: np.ndarray, task: Ta
 
 def _are_logits(name: str, scores: np.ndarray, known: Known) -> bool:
     """Of scores that do not add up to 1. Where 0 is the threshold, logits lie on both sides of it."""
-    low, high = np.nanmin(scores), np.nanmax(scores)
+    low = np.nanmin(scores)
+    high = np.nanmax(scores)
     if low >= 0 and high <= 1:
         return False
     has_threshold = scores.shape[1] == 1 or known.gives_several
@@ -184,7 +185,8 @@ def _of_one_column(table: Table, ids: Sequence[str], columns: ScoreColumns, know
     """None unless the table has one score, which speaks for one of two classes."""
     if len(columns.scores) != 1:
         return None
-    name, answers = str(table.path), table.column(*_ANSWER_HEADINGS)
+    name = str(table.path)
+    answers = table.column(*_ANSWER_HEADINGS)
     ((title, values),) = columns.scores.items()
     names = list(known.classes or _every_class(name, _chosen(answers), known.labels))
     if len(names) != 2 or (position := Classes(names).find(title)) is None:
@@ -203,7 +205,8 @@ def _of_one_column(table: Table, ids: Sequence[str], columns: ScoreColumns, know
 
 def _of_columns(table: Table, ids: Sequence[str], columns: ScoreColumns, known: Known) -> Predictions | None:
     """None unless the table has a score for each class."""
-    scores, answers = columns.scores, table.column(*_ANSWER_HEADINGS)
+    scores = columns.scores
+    answers = table.column(*_ANSWER_HEADINGS)
     if set(scores) == set(numbers := list(map(str, range(len(scores))))) and list(scores) != list(known.classes):
         names = known.classes if len(known.classes) == len(numbers) else numbers
         scores = dict(zip(names, map(scores.__getitem__, numbers)))
@@ -224,7 +227,8 @@ def _of_label_column(table: Table, ids: Sequence[str], known: Known) -> Predicti
 
 
 def _of_table(table: Table, known: Known) -> Predictions:
-    name, ids = str(table.path), table.column(*_ID_HEADINGS)
+    name = str(table.path)
+    ids = table.column(*_ID_HEADINGS)
     if ids is None:
         raise InputError(f'{name}: no column is headed "id" or "path". Add one that names each input.')
     if not ids:
@@ -248,7 +252,8 @@ def _of_table(table: Table, known: Known) -> Predictions:
 def _of_archive(path: Path, known: Known) -> Predictions:
     try:
         with np.load(path) as archive:
-            ids, scores = as_texts(archive["id"].tolist()), archive["scores"].astype(float)
+            ids = as_texts(archive["id"].tolist())
+            scores = archive["scores"].astype(float)
             own = as_texts(archive["classes"].tolist() if "classes" in archive else ())
     except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
         raise InputError(

@@ -60,7 +60,10 @@ class Source(ABC):
         if not isinstance(ids, RowNumbers) and len(set(ids)) < len(ids):
             repeated = Counter(ids).most_common(1)[0][0]
             raise InputError(f'{name}: the id "{repeated}" appears more than once. Give each row its own.')
-        self.name, self.medium, self.ids, self.path = name, medium, ids, path
+        self.name = name
+        self.medium = medium
+        self.ids = ids
+        self.path = path
         self.skipped: dict[int, str] = {}
         self.cut: set[int] = set()
         self.read_metadata: MetadataReader = dict
@@ -180,7 +183,9 @@ class Source(ABC):
     def for_medium(self, medium: Medium) -> Self:
         """The same rows, as another model takes them."""
         twin = copy.copy(self)
-        twin.medium, twin.skipped, twin.cut = medium, {}, set()
+        twin.medium = medium
+        twin.skipped = {}
+        twin.cut = set()
         twin.suit_medium()
         return twin
 
@@ -227,10 +232,12 @@ class Source(ABC):
 
         Nothing runs beside the first, so it may be smaller: sizes then double from `first` up to `size`.
         """
-        parts, step = [], first or size
+        parts = []
+        step = first or size
         while len(rows):
             parts.append(rows[:step])
-            rows, step = rows[step:], min(2 * step, size)
+            rows = rows[step:]
+            step = min(2 * step, size)
         read = (batch for batch in ahead(self.read, parts) if len(batch.rows))
         return ahead(lambda batch: replace(batch, x=batch.x.pin_memory()), read) if pinned else read
 
@@ -240,8 +247,10 @@ class Source(ABC):
 
     def _one_by_one(self, rows: np.ndarray, fetch: Callable[[int], T], fit: Callable[[T], Fitted]) -> Batch:
         """Inputs are fetched in turn, since a user's data set need not be safe for threads, and fitted side by side."""
-        x, lengths = np.empty((len(rows), *self.medium.shape), np.float32), np.zeros(len(rows), np.int64)
-        sizes, is_read = np.zeros((len(rows), 2), np.int64), np.zeros(len(rows), bool)
+        x = np.empty((len(rows), *self.medium.shape), np.float32)
+        lengths = np.zeros(len(rows), np.int64)
+        sizes = np.zeros((len(rows), 2), np.int64)
+        is_read = np.zeros(len(rows), bool)
 
         def fetched() -> Iterator[tuple[int, T]]:
             for place, row in enumerate(rows.tolist()):
@@ -260,7 +269,9 @@ class Source(ABC):
             except UnreadableError as error:
                 self.skipped[int(rows[place])] = str(error)
                 return
-            x[place], lengths[place], is_read[place] = values[0], fitted.lengths[0], True
+            x[place] = values[0]
+            lengths[place] = fitted.lengths[0]
+            is_read[place] = True
             sizes[place] = 0 if fitted.sizes is None else fitted.sizes[0]
 
         if first := next(items := fetched(), None):

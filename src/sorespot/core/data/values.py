@@ -85,7 +85,8 @@ def _reader(heading: str, texts: Collection[str]) -> Reader | None:
     readers: list[Reader] = [partial(_number, "."), partial(_number, ","), partial(_date, False), partial(_date, True)]
     sample = [text for text, _ in zip(texts, range(_LOOKED_AT))]
     points, commas, months, days = ({text for text in sample if read(text) is not None} for read in readers)
-    numbers, moments = len(points | commas), len(months | days)
+    numbers = len(points | commas)
+    moments = len(months | days)
     if 2 * max(numbers, moments) <= len(sample):  # a few words, such as "unknown", may be among them
         return None
     if numbers >= moments:
@@ -106,7 +107,8 @@ class Column(Sequence[str]):
     """A column of metadata in which each value has one spelling, its first. A missing value is empty."""
 
     def __init__(self, heading: str, cells: Sequence[str]) -> None:
-        self.cells, texts = cells, {cell: folded(cell) for cell in dict.fromkeys(cells)}
+        self.cells = cells
+        texts = {cell: folded(cell) for cell in dict.fromkeys(cells)}
         # Among codes such as EU and APAC, NA is North America.
         has_codes = any(re.fullmatch("[A-Z]{2,5}", cell) for cell, text in texts.items() if text not in MISSING)
         self._missing = MISSING - {"na"} if has_codes else MISSING

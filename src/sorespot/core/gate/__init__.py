@@ -136,7 +136,8 @@ class Gate:
         if None in needs:
             return None
         share, factor = np.max([(0, 1), *filter(None, needs)], 0)
-        whole, unlabelled = int(self.versions.differ.sum()), int(self.versions.unlabelled.sum())
+        whole = int(self.versions.differ.sum())
+        unlabelled = int(self.versions.unlabelled.sum())
         doubted = {place for one in self.in_doubt for place in one.in_doubt.tolist()}
         labels = min(unlabelled, max(1, len(doubted), math.ceil(share * whole) - (whole - unlabelled)))
         clusters = self.versions.clusters

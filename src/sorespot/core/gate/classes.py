@@ -64,7 +64,8 @@ class _Moves:
 
 
 def _moves(versions: Versions, position: int) -> list[_Moves]:
-    old, new = versions.old, versions.new
+    old = versions.old
+    new = versions.new
     before, after, truth = (old.naming(v, position) for v in (old.answer, new.answer, old.truth))
     has = np.where(old.labelled, truth, before & after) & versions.compared
     gains = (after.astype(np.int8) - before) * versions.compared
@@ -87,7 +88,8 @@ def _collapsed(moves: Sequence[_Moves], gains: bool, losses: bool) -> np.ndarray
         if one.hits is not None:
             counted = one.gains[kept := one.counted(gains, losses)]
             hits[at] = one.hits + (counted < 0)[~one.labelled[kept]].sum()
-            lost[at], fell[at] = -counted.sum(), (counted < 0).sum()
+            lost[at] = -counted.sum()
+            fell[at] = (counted < 0).sum()
         shots[at] = len(one.clusters) / max(1, one.clusters.distinct_rows)
     gone = lost > COLLAPSE * np.maximum(hits, 1)
     if not gone.any():
@@ -95,14 +97,16 @@ def _collapsed(moves: Sequence[_Moves], gains: bool, losses: bool) -> np.ndarray
     rate = (fell[~gone].sum() + 1) / (hits[~gone].sum() + 2)
     draws = np.ceil(hits / np.maximum(shots, 1))
     chance = betabinom(draws, _EVENNESS * rate, _EVENNESS * (1 - rate))
-    p_values, least = chance.sf(np.round(draws * lost / np.maximum(hits, 1)) - 1), np.sort(chance.pmf(draws))
+    p_values = chance.sf(np.round(draws * lost / np.maximum(hits, 1)) - 1)
+    least = np.sort(chance.pmf(draws))
     return gone & (p_values * np.searchsorted(least, p_values * 1.001, "right") <= _COLLAPSE_CHANCE)
 
 
 def _judged(moves: Sequence[_Moves], margins: np.ndarray, gains: bool, losses: bool) -> tuple[np.ndarray, np.ndarray]:
     """Which are worse beyond chance, and which are lost."""
     tallies = [one.tally(gains, losses) for one in moves]
-    moved, worse = [at for at, tally in enumerate(tallies) if tally.disagreements], np.zeros(len(moves), bool)
+    moved = [at for at, tally in enumerate(tallies) if tally.disagreements]
+    worse = np.zeros(len(moves), bool)
     worse[moved] = holm([tallies[at].p_value for at in moved])
     worse &= [tally.regressed > tally.fixed for tally in tallies]
     beyond = [is_worse and tally.interval[1] < -margin for is_worse, tally, margin in zip(worse, tallies, margins)]
@@ -123,7 +127,8 @@ def class_changes(versions: Versions, names: Sequence[str], margins: Sequence[fl
     if versions.unlabelled.any():
         at_worst = _judged(moves, np.maximum(allowed, COLLAPSE), gains=False, losses=True)[1]
         doubted = (_judged(moves, allowed, gains=True, losses=True)[1] | at_worst) & ~lost
-    found, each = [], len(moves) // len(names)
+    found = []
+    each = len(moves) // len(names)
     for position, name in enumerate(names):
         own = slice(each * position, each * (position + 1))
         gains = np.concatenate([one.gains[one.labelled] for one in moves[own]])
@@ -131,12 +136,12 @@ def class_changes(versions: Versions, names: Sequence[str], margins: Sequence[fl
         if doubted[own].any():
             in_doubt = np.unique(np.concatenate([one.inputs[~one.labelled & (one.gains != 0)] for one in moves[own]]))
         if gains.any() or len(in_doubt):
-            first, fixed, regressed = moves[own][0], int((gains > 0).sum()), int((gains < 0).sum())
-            recall, is_worse, is_lost = (
-                first.tally(gains=False, losses=False),
-                bool(worse[own].any()),
-                bool(lost[own].any()),
-            )
+            first = moves[own][0]
+            fixed = int((gains > 0).sum())
+            regressed = int((gains < 0).sum())
+            recall = first.tally(gains=False, losses=False)
+            is_worse = bool(worse[own].any())
+            is_lost = bool(lost[own].any())
             is_wiped_out = not recall.fixed and recall.regressed == first.hits != 0
             found.append(
                 ClassChange(name, fixed, regressed, first.size, recall, is_worse, is_lost, in_doubt, is_wiped_out)

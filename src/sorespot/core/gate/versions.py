@@ -78,19 +78,23 @@ class Versions:
 
     @cached_property
     def accuracy(self) -> Tally:
-        gains, inputs = self.fixed.astype(np.int8) - self.regressed, np.flatnonzero(self.compared)
-        worst, best = gains - (self.unlabelled & self.old.answered), gains + (self.unlabelled & self.new.answered)
+        gains = self.fixed.astype(np.int8) - self.regressed
+        inputs = np.flatnonzero(self.compared)
+        worst = gains - (self.unlabelled & self.old.answered)
+        best = gains + (self.unlabelled & self.new.answered)
         tally = self._tally(inputs, worst[inputs], best[inputs], self.differ[inputs])
         return replace(tally, missing=self._unseen(self.counted, self.new.right))
 
     def saving(self, costs: MistakeCosts) -> Saving:
         """A disagreement without a label is at worst of the old answer's class, and at best of the new one's."""
-        inputs, levels = np.flatnonzero(self.compared), np.unique(costs.by_class[costs.by_class > 0])
+        inputs = np.flatnonzero(self.compared)
+        levels = np.unique(costs.by_class[costs.by_class > 0])
         true, old, new = (costs.of(classes) for classes in (self.old.truth, self.old.answer, self.new.answer))
 
         def of_cost(cost: float) -> Tally:
             gains = (self.fixed.astype(np.int8) - self.regressed) * (true == cost)
-            worst, best = gains - (self.unlabelled & (old == cost)), gains + (self.unlabelled & (new == cost))
+            worst = gains - (self.unlabelled & (old == cost))
+            best = gains + (self.unlabelled & (new == cost))
             tally = self._tally(inputs, worst[inputs], best[inputs], self.differ[inputs])
             missing = self._unseen((true == cost) | ~self.old.labelled, self.new.right)
             return replace(tally, missing=missing, scale=(len(inputs) + missing.rows) / self.size)
@@ -120,7 +124,8 @@ class Versions:
         Without a label, the old model's answer stands in for the truth, to count the latter.
         """
         old, new, known = (v.reshape(len(self.old), -1) for v in (self.old.answer, self.new.answer, self.old.truth))
-        labelled, differ = self.old.labelled[:, None], (old != new) & self.compared[:, None]
+        labelled = self.old.labelled[:, None]
+        differ = (old != new) & self.compared[:, None]
         is_base = np.where(labelled, known, old) == among
         possible = (known == truth) | ~labelled
         # A sample of the disagreements stands for all of them, whatever their kind.

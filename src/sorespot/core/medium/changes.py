@@ -51,7 +51,8 @@ def configured(defaults: Mapping[str, Change], card: Card) -> dict[str, Change]:
     changes = dict(defaults)
     for table, settings in (("mutations", card.mutations), ("natural", card.natural)):
         for given, setting in settings.items():
-            name, span = given.lower(), setting or None
+            name = given.lower()
+            span = setting or None
             if name not in changes:
                 raise InputError(f'[{table}] in the card: "{given}" is unknown. {suggestion(name, changes)}')
             change = changes[name]

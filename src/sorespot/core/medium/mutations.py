@@ -28,7 +28,8 @@ def mutate(
         rows = (chosen == index).nonzero()[:, 0]
         if not len(rows):
             continue
-        change, drawn = medium.changes[name], draws[rows]
+        change = medium.changes[name]
+        drawn = draws[rows]
         assert change.mutation
         low, high = change.mutation
         amount = low + (high - low) * drawn[:, 1 : 1 + change.axes]

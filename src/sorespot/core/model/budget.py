@@ -23,10 +23,8 @@ class Budget:
 
     @classmethod
     def of(cls, encoder: Encoder) -> "Budget":
-        inputs, inside = (
-            math.prod(medium_of(encoder.card).shape),
-            sum(math.prod(layer.shape) for layer in encoder.layers),
-        )
+        inputs = math.prod(medium_of(encoder.card).shape)
+        inside = sum(math.prod(layer.shape) for layer in encoder.layers)
         # A recurrent layer shows few of the values that it computes, and uses all its weights at every step.
         recurrent = (part for part in encoder.module.modules() if isinstance(part, nn.RNNBase))
         steps = max((layer.positions for layer in encoder.layers if layer.kind == "recurrent"), default=0)

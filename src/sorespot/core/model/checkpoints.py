@@ -159,7 +159,8 @@ def _chosen(best: list[_Candidate], own: Mapping[str, str], path: Path, preferre
 
 def _renamed(chosen: _Candidate, own: Mapping[str, str], path: Path) -> State:
     """Without the prefix, the loss and the auxiliary heads of whatever wrapped it in training."""
-    renamed, outside = {}, []
+    renamed = {}
+    outside = []
     for key, value in chosen.state.items():
         inner = key.removeprefix(chosen.prefix)
         if key.startswith(chosen.prefix) and (inner in own or not _OF_TRAINING.match(inner)):

@@ -54,11 +54,13 @@ def discover(module: nn.Module, run: Callable[[Tensor], Tensor], batches: list[T
         scores = ends[0].reshape(scores.shape).float()
     head = _head(calls[:squash], scores)
 
-    layers, embedding = [], None
+    layers = []
+    embedding = None
     source: _Call | None = None
     seen: Counter[str] = Counter()
     for index, (call, other) in enumerate(zip(calls[: squash if head is None else head + 1], other_calls)):
-        kind, convolves = KINDS[call.operation], call.operation.startswith("conv")
+        kind = KINDS[call.operation]
+        convolves = call.operation.startswith("conv")
         shapes = (call.input_shape, other.input_shape) if index == head else (call.shape, other.shape)
         sizes = (len(batches[0]), len(batches[-1]))
         batch_axis = next((axis for axis, pair in enumerate(zip(*shapes)) if pair == sizes), None)

@@ -63,8 +63,11 @@ class Encoder(ABC):
     """How far, as a share of the largest, scores may move with the order of the arithmetic."""
 
     def __init__(self, origin: Origin) -> None:
-        self.origin, self.card, self.name = origin, origin.card, origin.name
-        self.task, self.device = task_named(origin.card.task), torch.device(origin.device)
+        self.origin = origin
+        self.card = origin.card
+        self.name = origin.name
+        self.task = task_named(origin.card.task)
+        self.device = torch.device(origin.device)
         self.medium: Medium = medium_of(origin.card)
         self.lacks: dict[Capability, str] = {}
         """What the model cannot do, and why."""
@@ -95,7 +98,9 @@ class Encoder(ABC):
     def with_card(self, card: Card) -> Self:
         """The same network, not examined again. So `card` may differ only in class names and in pixel values."""
         twin = copy.copy(self)
-        twin.origin, twin.card, twin.medium = replace(self.origin, card=card), card, medium_of(card)
+        twin.origin = replace(self.origin, card=card)
+        twin.card = card
+        twin.medium = medium_of(card)
         return twin
 
     @property
@@ -113,7 +118,9 @@ class Encoder(ABC):
         """`outputs` are those on the probes. `ending` is "sigmoid", "softmax" or "log_softmax", if it ends in one."""
         if not outputs.isfinite().all():
             raise InputError(f"{self.name}: its outputs are NaN or infinite. Check its weights, mean and std.")
-        self.probed, self.ending, self.ending_removed = outputs, ending, ending_removed
+        self.probed = outputs
+        self.ending = ending
+        self.ending_removed = ending_removed
         self.batch_size: int = self.origin.batch_size or self._fastest_batch()
         if not self.layers:
             self.lacks.setdefault("neurons", "no layer of it can be read")
@@ -133,7 +140,8 @@ class Encoder(ABC):
             if not torch.equal(there, self._seeded_outputs(torch.stack([middle, weak]))[1]):
                 return
         else:
-            here, there = plain[0], self.outputs(torch.stack([middle, weak]))[1]
+            here = plain[0]
+            there = self.outputs(torch.stack([middle, weak]))[1]
         if (here - there).abs().max() <= self.rounding * here.abs().max() + 1e-6:
             return
         cause = (
@@ -144,7 +152,8 @@ class Encoder(ABC):
             raise UnsupportedError(
                 f"{cause}, and it cannot run one input alone. Export it after model.eval(), or for a batch of one."
             )
-        self.batch_dependent, self.fixed_batch = True, 1
+        self.batch_dependent = True
+        self.fixed_batch = 1
         notices.warn(f"{cause}. Each input is run alone, which is slower, and results hold for a batch of one.")
 
     def _seeded_outputs(self, x: Tensor) -> Tensor:

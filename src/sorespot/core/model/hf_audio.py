@@ -86,7 +86,8 @@ def _add_attention_mask(module: Any, args: tuple[Tensor], kwargs: dict[str, Any]
 
 
 def _count_frames(layer: Any, args: tuple[Tensor]) -> None:
-    (kernel,), (stride,) = layer.conv.kernel_size, layer.conv.stride
+    (kernel,) = layer.conv.kernel_size
+    (stride,) = layer.conv.stride
     layer.layer_norm.frames = ((clip_lengths(args[0][:, 0]) - kernel) // stride + 1).clamp_min(1)[:, None]
 
 

@@ -40,7 +40,8 @@ def load(name: str, embeds: bool = False, classes: Sequence[str] = ()) -> tuple[
 @contextmanager
 def without_progress_bars(transformers: Any) -> Iterator[None]:
     """The switch of transformers also throws the hub's, so both are put back."""
-    own, hub = transformers.utils.logging, import_extra("huggingface_hub.utils", "hf")
+    own = transformers.utils.logging
+    hub = import_extra("huggingface_hub.utils", "hf")
     with ExitStack() as restore:
         restore.callback(hub.disable_progress_bars if hub.are_progress_bars_disabled() else hub.enable_progress_bars)
         restore.callback(own.enable_progress_bar if own.is_progress_bar_enabled() else own.disable_progress_bar)
@@ -123,21 +124,25 @@ def _load(transformers: Any, name: str, config: Any, embeds: bool) -> tuple[nn.M
     if architecture.endswith("XVector"):
         auto = transformers.AutoModelForAudioXVector
     elif architecture.endswith("WithProjection"):
-        auto, sees = getattr(transformers, architecture, transformers.AutoModel), True
+        auto = getattr(transformers, architecture, transformers.AutoModel)
+        sees = True
     elif embeds or architecture.endswith(("Model", "ForPreTraining")):
         if type(config) in transformers.MODEL_FOR_AUDIO_CLASSIFICATION_MAPPING:
             raise InputError(
                 f"{name}: {architecture} gives no embedding of a whole clip. Give an x-vector model, "
                 "or a factory whose module pools its frames."
             )
-        auto, sees = transformers.AutoModel, True
+        auto = transformers.AutoModel
+        sees = True
     else:
         auto = transformers.AutoModelForImageClassification if sees else transformers.AutoModelForAudioClassification
         keys = _classifier_keys(config, name)
     module, loading = pretrained(auto, name)
     untrained = sorted(key for key in loading["missing_keys"] if "masked_spec" not in key)
     if auto is transformers.AutoModel and untrained and all(key.startswith("pooler.") for key in untrained):
-        module.pooler, untrained = None, []  # its class token is the embedding
+        # its class token is the embedding
+        module.pooler = None
+        untrained = []
     _refuse_untrained(name, untrained)
     if not sees:
         return module, keys | audio_keys(transformers, name, module)

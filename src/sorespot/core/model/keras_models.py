@@ -29,7 +29,8 @@ _ANY_SIDE = 96
 class KerasNetwork(nn.Module):
     def __init__(self, network: Any, device: str) -> None:
         super().__init__()
-        self.network, self._device = network, device
+        self.network = network
+        self._device = device
         # Keras needs a channel axis on waveforms that a Conv1D reads.
         self._trailing_axis = len(network.input_shape) == 3 and network.input_shape[-1] == 1
 

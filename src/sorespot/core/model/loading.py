@@ -138,13 +138,15 @@ class Recipe:
         return name, path, cards.merged(_anchored(keys, path.parent), overrides)
 
     def _load(self, keys: Mapping[str, Any], name: str, path: Path | None, device: str) -> Loaded:
-        spec, weights = keys.get("model"), Path(str(keys["weights"])) if keys.get("weights") else None
+        spec = keys.get("model")
+        weights = Path(str(keys["weights"])) if keys.get("weights") else None
         if spec is None:
             if weights:
                 raise InputError(f"{name}: weights go with a spec. Load them into the module yourself.")
             is_keras = hasattr(self.model, "input_shape") and hasattr(self.model, "get_config")
             return keras_models.wrap(self.model, device) if is_keras else Loaded(self.model)
-        folder, arguments = path.parent if path else self.folder, keys.get("arguments", {})
+        folder = path.parent if path else self.folder
+        arguments = keys.get("arguments", {})
         embeds = task_named(keys.get("task")).gives_embeddings
         if timm_name := timm_models.name_in(spec):
             arguments = {"num_classes": 0} | arguments if embeds else arguments

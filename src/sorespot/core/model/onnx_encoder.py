@@ -64,7 +64,8 @@ def stated_names(metadata: Mapping[str, str]) -> list[str] | None:
 
 def stated_keys(model: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """From the file's metadata: the names of its classes, and the crop of an Ultralytics classifier."""
-    stated, keys = {entry.key: entry.value for entry in model.metadata_props}, dict[str, Any]()
+    stated = {entry.key: entry.value for entry in model.metadata_props}
+    keys = dict[str, Any]()
     widths = {side.dim_value for output in model.graph.output for side in output.type.tensor_type.shape.dim[-1:]}
     if (
         (names := stated_names(stated))
@@ -102,7 +103,8 @@ class OnnxEncoder(Encoder):
     def __init__(self, model: Any, origin: Origin) -> None:
         super().__init__(origin)
         self.lacks = dict.fromkeys(("overrides", "gradients", "training"), "ONNX Runtime only runs a model forwards")
-        self._model, self._sides = model, declared_sides(model)
+        self._model = model
+        self._sides = declared_sides(model)
         self.fixed_batch = self._sides[0] if self._sides else None
         self._input = graph_input(model).name
         self._dtype = INPUT_TYPES.get(graph_input(model).type.tensor_type.elem_type, np.float32)
@@ -112,7 +114,8 @@ class OnnxEncoder(Encoder):
         graph = Graph(model.graph, self._input)
         self.names_an_embedding = graph.names_an_embedding
         if self.task.gives_embeddings:
-            self._scores, ending = graph.embedding(self.name), None
+            self._scores = graph.embedding(self.name)
+            ending = None
         else:
             self._scores, ending = graph.scores(len(self.card.classes or ()), self.name)
         self._examine(graph, ending)
@@ -133,7 +136,8 @@ class OnnxEncoder(Encoder):
         self._sessions.clear()
         if self.task.gives_embeddings:
             embeddings(scores, len(x), self.name)  # frames or tokens are refused, and not flattened
-        layers, axes = [], graph.channel_axes(bool(self.card.image and self.card.image.layout == "channels_last"))
+        layers = []
+        axes = graph.channel_axes(bool(self.card.image and self.card.image.layout == "channels_last"))
         for call, ((name, kind), value) in enumerate(zip(found, values)):
             if value.ndim > 1 and len(value) == len(x):
                 axis = axes[name] % value.ndim or 1

@@ -27,7 +27,8 @@ _FLOATS = (1, 10, 11)
 
 class Graph:
     def __init__(self, graph: Any, source: str) -> None:
-        self._outputs, self._source = list(graph.output), source
+        self._outputs = list(graph.output)
+        self._source = source
         self._producers = {name: node for node in graph.node for name in node.output}
         self._varying = {source}
         self._nodes = []
@@ -42,7 +43,8 @@ class Graph:
 
     def _leading_to(self, tensor: str) -> list[Any]:
         """In the order in which they run."""
-        needed, nodes = {tensor}, []
+        needed = {tensor}
+        nodes = []
         for node in reversed(self._nodes):
             if needed.intersection(node.output):
                 needed.update(node.input)
@@ -119,7 +121,8 @@ class Graph:
         gates: dict[str, list[str]] = {}
         products: set[str] = set()
         for node in nodes:
-            result, operands = node.output[0], self._operands(node)
+            result = node.output[0]
+            operands = self._operands(node)
             if node.op_type in _KINDS:
                 kinds[result] = _KINDS[node.op_type]
             sources = {roots.get(name, name) for name in operands}
@@ -134,7 +137,8 @@ class Graph:
             elif node.op_type in ("Mul", "Div") and operands[0] in products and uses[operands[0]] == 1:
                 kinds[result] = kinds.pop(operands[0])  # GELU's halving
             else:
-                roots[result], gates[result] = sources.pop(), inside + [result] * (node.op_type in _GATES)
+                roots[result] = sources.pop()
+                gates[result] = inside + [result] * (node.op_type in _GATES)
         return kinds
 
     def channel_axes(self, channels_last: bool) -> dict[str, int]:

@@ -103,7 +103,8 @@ def profiled_neurons(subject: Subject) -> list[tuple[str, int | None]]:
     """The layer and the channel behind each value of a profile. A place in the layer has no channel."""
     found: list[tuple[str, int | None]] = []
     for layer in profile_layers(subject):
-        blank, channels = torch.zeros(1, *layer.shape), range(layer.channels)[_profiled_channels(layer.channels)]
+        blank = torch.zeros(1, *layer.shape)
+        channels = range(layer.channels)[_profiled_channels(layer.channels)]
         found += [(layer.name, channel) for channel in channels] * _by_channel(blank).shape[1]
         found += [(layer.name, None)] * _by_place(blank).shape[1]
     return found

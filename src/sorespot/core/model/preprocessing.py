@@ -18,7 +18,8 @@ SAME_LEVELS = 0.75
 
 def made_up_photos(side: int, channels: int) -> Iterator[np.ndarray]:
     """Wide, tall and small, with detail fine enough to tell interpolations apart."""
-    generator, side = np.random.default_rng(0), min(max(side, 16), 512)
+    generator = np.random.default_rng(0)
+    side = min(max(side, 16), 512)
     for height, width in ((1.5, 2), (2.1, 1.3), (0.7, 0.7)):
         spots = Image.fromarray(generator.integers(0, 256, (side // 2, side // 2, 3), np.uint8))
         yield np.array(spots.resize((int(width * side), int(height * side))))[..., :channels]

@@ -57,8 +57,12 @@ class RecordedEncoder(Encoder):
 
     def __init__(self, origin: Origin, predictions: Predictions, viewer: Encoder) -> None:
         super().__init__(origin)
-        self.predictions, self.layers, self.batch_size = predictions, viewer.layers, viewer.batch_size
-        self.probed, self.ending, self.ending_removed = torch.zeros(1, predictions.scores.shape[1]), None, False
+        self.predictions = predictions
+        self.layers = viewer.layers
+        self.batch_size = viewer.batch_size
+        self.probed = torch.zeros(1, predictions.scores.shape[1])
+        self.ending = None
+        self.ending_removed = False
         self.lacks = dict.fromkeys(get_args(Capability), _ONLY_A_FILE)
         if viewer.can("neurons"):
             del self.lacks["neurons"]
@@ -79,7 +83,9 @@ class RecordedEncoder(Encoder):
 class Recorded(Subject):
     def __init__(self, encoder: RecordedEncoder, viewer: Subject) -> None:
         super().__init__(encoder)
-        self.predictions, self.viewer, self.budget = encoder.predictions, viewer, viewer.budget
+        self.predictions = encoder.predictions
+        self.viewer = viewer
+        self.budget = viewer.budget
         self.classes.are_stored_reversed = self.predictions.in_sorted_order is not None
         self.has_embedding = not isinstance(viewer.encoder, _Blind)
         self._places: dict[Source, np.ndarray] = {}
@@ -143,10 +149,8 @@ def _threshold_used(predictions: Predictions) -> float | None:
     """Where the file's own answers are not the likeliest classes, a threshold between two must explain them."""
     if predictions.answers is None:
         return None
-    said, scores = (
-        Classes(predictions.classes).named(predictions.answers, lambda _: predictions.name),
-        predictions.scores,
-    )
+    said = Classes(predictions.classes).named(predictions.answers, lambda _: predictions.name)
+    scores = predictions.scores
     if scores.shape[1] == 1:
         scores = np.hstack([1 - scores if predictions.output == "probabilities" else 0 * scores, scores])
     known = np.flatnonzero((said >= 0) & np.isfinite(scores).all(1))
@@ -182,7 +186,8 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
     """None unless the recipe's model is a table of predictions."""
     path: Path | None = None
     if is_frame(recipe.model):
-        name, keys = "predictions", dict(recipe.overrides)
+        name = "predictions"
+        keys = dict(recipe.overrides)
     else:
         name, card_path, keys = recipe.card_keys()
         if not (spec := keys.pop("model", "")).lower().startswith(PREFIX):

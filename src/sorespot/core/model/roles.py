@@ -17,7 +17,8 @@ def crossed_activations(encoder: "Encoder") -> tuple[Layer, ...]:
     if not encoder.can("overrides"):
         return encoder.activations
     x = encoder.medium.probes(2)
-    (first,), ((second,), values) = encoder.outputs(x[:1]), encoder.trace(x[1:], encoder.activations)
+    (first,) = encoder.outputs(x[:1])
+    (second,), values = encoder.trace(x[1:], encoder.activations)
     values_of_second = dict(zip(encoder.activations, values))
 
     def is_crossed(layer: Layer) -> bool:

@@ -32,13 +32,14 @@ class Subject(Predictor):
 
     def __init__(self, encoder: Encoder) -> None:
         """It takes what `encoder` takes. `subject_of` gives the subject that its task calls for."""
-        self.encoder, self.task, self.head, self.budget = (
-            encoder,
-            encoder.task,
-            encoder.task.head(encoder),
-            Budget.of(encoder),
-        )
-        self.card, self.name, self.device, self.medium = encoder.card, encoder.name, encoder.device, encoder.medium
+        self.encoder = encoder
+        self.task = encoder.task
+        self.head = encoder.task.head(encoder)
+        self.budget = Budget.of(encoder)
+        self.card = encoder.card
+        self.name = encoder.name
+        self.device = encoder.device
+        self.medium = encoder.medium
         self.classes = self.head.classes
         self.viewer: Subject = self
         """What looks at the inputs. For a model that cannot be run, it is another."""
@@ -119,7 +120,8 @@ class Subject(Predictor):
 
     def gradient(self, x: Tensor, objective: Callable[[Tensor, slice], Tensor]) -> tuple[Tensor, Tensor]:
         """Logits, and each input's gradient of `objective(logits, rows)`, a value for each row."""
-        logits, slopes = [], []
+        logits = []
+        slopes = []
         for start in range(0, len(x), self.encoder.batch_size):
             rows = slice(start, start + self.encoder.batch_size)
             with torch.enable_grad():

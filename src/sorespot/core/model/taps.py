@@ -41,7 +41,9 @@ class Watcher(TorchFunctionMode):
 
     def __init__(self, taps: Mapping[int, Tap], otherwise: Tap | None = None) -> None:
         super().__init__()
-        self._taps, self._otherwise, self._calls = taps, otherwise, 0
+        self._taps = taps
+        self._otherwise = otherwise
+        self._calls = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -73,6 +75,7 @@ class Watcher(TorchFunctionMode):
 
 def _final_state(steps: Tensor, state: Tensor, bidirectional: bool, batch_first: bool) -> Tensor:
     """A recurrent layer hands out its last step twice, and an edit must reach both."""
-    steps, width = steps.transpose(0, 1) if batch_first else steps, state.shape[-1]
+    steps = steps.transpose(0, 1) if batch_first else steps
+    width = state.shape[-1]
     ends = [steps[-1, :, :width], steps[0, :, width:]] if bidirectional else [steps[-1]]
     return torch.cat([state[: -len(ends)], torch.stack(ends)])

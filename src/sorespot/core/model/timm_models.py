@@ -75,7 +75,8 @@ def load(
 def _image_keys(timm: Any, module: Any, arguments: Mapping[str, Any], size: tuple[int, int] | None) -> dict[str, Any]:
     channels, *own_size = module.pretrained_cfg["input_size"]
     sides = size or arguments.get("img_size") or own_size
-    channels, (height, width) = arguments.get("in_chans", channels), [sides] * 2 if isinstance(sides, int) else sides
+    channels = arguments.get("in_chans", channels)
+    height, width = [sides] * 2 if isinstance(sides, int) else sides
     config = timm.data.resolve_data_config({"input_size": (channels, height, width)}, model=module)
     if channels == 1:  # the config's are for three colours
         config |= {key: [sum(config[key]) / len(config[key])] for key in ("mean", "std")}

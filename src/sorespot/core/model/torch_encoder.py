@@ -35,8 +35,10 @@ class TorchEncoder(Encoder):
             module = module.module
         module = getattr(module, "_orig_mod", module)  # torch.compile would hide the operations
         module = on_device(module, self.device)
-        self.module, self.fixed_batch = module, loaded.fixed_batch
-        self.smallest_batch, self.largest_batch = loaded.smallest_batch, loaded.largest_batch
+        self.module = module
+        self.fixed_batch = loaded.fixed_batch
+        self.smallest_batch = loaded.smallest_batch
+        self.largest_batch = loaded.largest_batch
         self._in_training = [part for part in module.modules() if getattr(part, "training", False)]
         self._recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
         self._dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
@@ -56,7 +58,9 @@ class TorchEncoder(Encoder):
         anatomy = self._discover(last)
         if not anatomy.runs_alone:
             self.smallest_batch = max(2, self.smallest_batch)
-        self.layers, self.embedding, self._squash = anatomy.layers, anatomy.embedding, anatomy.squash
+        self.layers = anatomy.layers
+        self.embedding = anatomy.embedding
+        self._squash = anatomy.squash
         if isinstance(self.module, torch.jit.ScriptModule):
             self.lacks["neurons"] = "TorchScript hides its layers"
         self._finish(anatomy.scores, anatomy.ending, self._squash is not None)

@@ -21,7 +21,8 @@ _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 
 def _for_own_weights(spec: str, folder: Path, keys: Mapping[str, Any], weights: Path) -> Loaded:
     """With the arguments that the model most likely had when it was fine-tuned."""
-    given, found = keys.get("arguments", {}), dict[str, Any]()
+    given = keys.get("arguments", {})
+    found = dict[str, Any]()
     if rescales := spec.removeprefix(PREFIX) in _RESCALING:
         found["init_weights"] = False
         mean = validated({"image": {"size": 1} | keys.get("image", {})}, spec).image.mean  # type: ignore[union-attr]
@@ -43,7 +44,8 @@ def _for_own_weights(spec: str, folder: Path, keys: Mapping[str, Any], weights: 
 def build(spec: str, folder: Path, keys: Mapping[str, Any], size: tuple[int, int] | None) -> Loaded:
     """`keys` are the card's, whose `weights` the caller is to load. `size` replaces the preset's."""
     models = import_extra("torchvision.models", "timm")
-    name, arguments = spec.removeprefix(PREFIX), keys.get("arguments", {})
+    name = spec.removeprefix(PREFIX)
+    arguments = keys.get("arguments", {})
     is_known = name in models.list_models(models)
     if is_known and keys.get("weights") and not arguments.get("weights"):
         return _for_own_weights(spec, folder, keys, Path(keys["weights"]))
@@ -54,7 +56,8 @@ def build(spec: str, folder: Path, keys: Mapping[str, Any], size: tuple[int, int
         return loaded
     chosen = models.get_model_weights(name).verify(arguments["weights"])
     preset = chosen.transforms()
-    (crop,), (resize,) = preset.crop_size, preset.resize_size
+    (crop,) = preset.crop_size
+    (resize,) = preset.resize_size
     image = {
         "channels": 3,
         "size": size or crop,

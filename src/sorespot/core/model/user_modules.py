@@ -17,7 +17,8 @@ class Neighbours:
     """One folder's imports. They are in force while its model is built or run, since `forward` may import too."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._paths = folder, [str(folder)]
+        self._folder = folder
+        self._paths = [str(folder)]
         self._modules: dict[str, ModuleType] = {}
         self._sources: dict[Path, bytes] = {}
         self._names: set[str] = set()
@@ -29,7 +30,9 @@ class Neighbours:
         rivals = {name for name in self._names if name in sys.modules and self._is_rival(name)}
         hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if _top(name) in rivals} if rivals else {}
         sys.modules.update(self._modules)
-        path, dont_write, known = sys.path[:], sys.dont_write_bytecode, list(sys.modules)
+        path = sys.path[:]
+        dont_write = sys.dont_write_bytecode
+        known = list(sys.modules)
         sys.path[:0] = self._paths
         sys.dont_write_bytecode = True  # a .pyc would hide an edit made within the second
         try:
@@ -38,7 +41,8 @@ class Neighbours:
             self._paths += [entry for entry in sys.path if entry not in path and entry not in self._paths]
             if len(sys.modules) != len(known):
                 self._adopt(sys.modules.keys() - known, path)
-            sys.path[:], sys.dont_write_bytecode = path, dont_write
+            sys.path[:] = path
+            sys.dont_write_bytecode = dont_write
             for name in self._modules:
                 if _top(name) in rivals or name not in self._public:
                     sys.modules.pop(name, None)
@@ -51,7 +55,8 @@ class Neighbours:
     def _adopt(self, imported: Iterable[str], callers_path: list[str]) -> None:
         ours, callers = ({Path(entry).resolve() for entry in path} for path in (self._paths, callers_path))
         for name in imported:
-            module, roots = sys.modules[name], _roots(sys.modules.get(_top(name)))
+            module = sys.modules[name]
+            roots = _roots(sys.modules.get(_top(name)))
             if name.startswith(PRIVATE_PREFIX) or roots & ours:
                 self._modules[name] = module
                 self._names.add(_top(name))

@@ -30,7 +30,8 @@ def switched_on(layers: Sequence[Tensor], threshold: float = Criteria.threshold)
 def covered(layers: Sequence[Tensor], low: Tensor, high: Tensor, criteria: Criteria) -> dict[str, Tensor]:
     """For each criterion, which of its targets any input reaches. `low` and `high` come from a reference."""
     values = torch.cat(list(layers), 1)
-    above, below = values > high, values < low
+    above = values > high
+    below = values < low
     section = ((values - low) / (high - low) * criteria.sections).nan_to_num(-1, -1, -1).floor()
     section = section.masked_fill(below | (values >= high) | (section >= criteria.sections), -1).long()
     sections = torch.zeros(criteria.sections + 1, values.shape[1], dtype=torch.bool, device=values.device)

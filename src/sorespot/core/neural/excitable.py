@@ -39,10 +39,12 @@ def heat_maps(subject: Subject, x: Tensor) -> Tensor:
 
     The game is to win the model's own answer, starting from a silent layer. Values are Aumann and Shapley's.
     """
-    layer, maps = subject.encoder.default_layer, []
+    layer = subject.encoder.default_layer
+    maps = []
     for part in x.split(max(1, subject.encoder.batch_size // _HEAT_STEPS)):
         trace = subject.trace(part, [layer])
-        values, decided = trace.values[0], subject.head.decide(trace.logits)
+        values = trace.values[0]
+        decided = subject.head.decide(trace.logits)
         with torch.enable_grad():
             points = torch.cat([values * (step + 0.5) / _HEAT_STEPS for step in range(_HEAT_STEPS)]).requires_grad_()
             logits = subject.logits_given(part, layer, points, grad=True)

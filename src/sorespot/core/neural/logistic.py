@@ -11,7 +11,8 @@ def logistic_near(
     """`pull` is the precision of each weight's prior."""
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, away = x @ weights + offset, weights - start
+        logits = x @ weights + offset
+        away = weights - start
         total = pull / 2 * away @ away - log_expit(np.where(y, logits, -logits)).sum()
         return total, pull * away + (expit(logits) - y) @ x
 

@@ -35,10 +35,8 @@ def nearest(
     """
     asking = torch.as_tensor(points).float().contiguous()
     base = asking if among is None else torch.as_tensor(among).to(asking).contiguous()
-    count, search = (
-        min(count, len(base) - 1),
-        _top if len(points) * len(base) <= max(exact_pairs, EXACT_PAIRS) else _indexed,
-    )
+    count = min(count, len(base) - 1)
+    search = _top if len(points) * len(base) <= max(exact_pairs, EXACT_PAIRS) else _indexed
     cosines, positions = (found.cpu().numpy() for found in search(asking, base, count + 1))
     dropped = positions == (np.arange(len(points)) if own is None else own)[:, None]
     dropped[~dropped.any(1), -1] = True
@@ -70,7 +68,8 @@ def _indexed(points: Tensor, base: Tensor, count: int) -> tuple[Tensor, Tensor]:
     centres = _centres(base, min(len(base), int(2 * len(base) ** 0.5)))
     probed = _top(points, centres, probes := min(_PROBES, len(centres)))[1]
     homes = (probed if points is base else _top(base, centres, 1)[1])[:, 0]
-    cosines, positions = points.new_full((len(points), count), -2.0), homes.new_full((len(points), count), -1)
+    cosines = points.new_full((len(points), count), -2.0)
+    positions = homes.new_full((len(points), count), -1)
     for members, askers in zip(_by_cell(homes, len(centres)), _by_cell(probed.flatten(), len(centres))):
         if len(members) and len(askers := askers // probes):
             near, at = _top(points[askers], base[members], min(count, len(members)))
@@ -97,14 +96,17 @@ def near_duplicates(points: Points, priority: np.ndarray, cosine: float) -> np.n
     links = coo_array((np.ones(len(start)), (start, positions[start, rank])), shape=(len(points),) * 2)
     # A chain of close pairs can span a whole class, so it only narrows down where to look.
     chain = connected_components(links, directed=False)[1]
-    order, leader = np.lexsort((-priority, chain)), np.arange(len(points))
+    order = np.lexsort((-priority, chain))
+    leader = np.arange(len(points))
     points = torch.as_tensor(points).cpu().numpy()
     for members in np.split(order, np.flatnonzero(np.diff(chain[order])) + 1):
-        left, looks = members, points[members].astype(np.float32)
+        left = members
+        looks = points[members].astype(np.float32)
         for _ in range(min(len(members) - 1, _MOST_LEADERS)):
             alike = looks @ looks[0] > cosine
             leader[left[alike]] = left[0]
-            left, looks = left[1:][~alike[1:]], looks[1:][~alike[1:]]
+            left = left[1:][~alike[1:]]
+            looks = looks[1:][~alike[1:]]
             if len(left) < 2:
                 break
     return leader

@@ -18,7 +18,8 @@ from sorespot.core.neural.repeats import BY_CHANCE, components
 from sorespot.core.stats.clusters import Clusters
 
 # All set on the tuning cases of benchmarks/drift.
-_EMBEDDING_AXES, _PROFILE_AXES = 192, 64
+_EMBEDDING_AXES = 192
+_PROFILE_AXES = 64
 _FURTHEST = 5  # in standard deviations
 _NEAREST = 3  # inputs of the reference, whose distances are averaged
 _REACH = 0.3  # the kernel falls by e with each such step of cosine
@@ -82,7 +83,8 @@ def _with_missed_shots(cosines: Tensor, in_pool: Tensor, clusters: Clusters) -> 
     if len(cosines) < 4 * _AROUND:
         return clusters
     near, positions = cosines.topk(_AROUND + 1)
-    distances, widened = (2 - 2 * near).clamp_min(0).sqrt(), clusters
+    distances = (2 - 2 * near).clamp_min(0).sqrt()
+    widened = clusters
     scale = distances[:, -1:].minimum(distances[positions, -1])
     own = np.stack([np.arange(len(clusters)), np.unique(clusters.dense, return_index=True)[1][clusters.dense]])
     for share in _WIDENINGS:
@@ -103,7 +105,8 @@ def _with_missed_shots(cosines: Tensor, in_pool: Tensor, clusters: Clusters) -> 
 class Novelty:
     def __init__(self, seen: Seen, in_pool: np.ndarray, clusters: Clusters, are_given: bool) -> None:
         """`seen` has a sample of both sides, and the `clusters` may span them."""
-        self._seen, self._in_pool = seen, torch.from_numpy(in_pool)
+        self._seen = seen
+        self._in_pool = torch.from_numpy(in_pool)
         self._centre, self._spread = centre_and_spread(seen.profile)
         self._spaces = [
             HalfWhitening.of(view, axes) for view, axes in zip(self._views(seen), (_EMBEDDING_AXES, _PROFILE_AXES))
@@ -172,7 +175,8 @@ class Novelty:
 
     def _shuffled_sides(self, worth: np.ndarray, seed: int) -> Tensor:
         """(rows, shuffles): each row's side, centred and weighted by its cluster's `worth`. The first is true."""
-        draws, generator = self._draws, np.random.default_rng(seed)
+        draws = self._draws
+        generator = np.random.default_rng(seed)
         sizes = draws.sums(np.ones(len(draws)))
         sides = draws.sums(self._in_pool.numpy()) / sizes
         shuffles = np.stack([sides, *(generator.permutation(sides) for _ in range(_SHUFFLES))], 1)
@@ -182,10 +186,12 @@ class Novelty:
     def _distances_to(self, is_reference: Tensor) -> Tensor:
         """(rows, shuffles): as `distance_to`, for other references."""
         distances = (2 - 2 * self._around.values).clamp_min(0).sqrt()
-        total, lacking = torch.zeros(is_reference.shape), torch.full(is_reference.shape, float(_NEAREST))
+        total = torch.zeros(is_reference.shape)
+        lacking = torch.full(is_reference.shape, float(_NEAREST))
         for distance, neighbour in zip(distances.T, self._around.indices.T):
             counts = is_reference[neighbour] & (lacking > 0)
-            total, lacking = total + counts * distance[:, None], lacking - counts.float()
+            total = total + counts * distance[:, None]
+            lacking = lacking - counts.float()
         return (total + lacking * distances[:, -1:]) / _NEAREST
 
     def evidence(self, answers: Tensor, properties: Tensor, worth: np.ndarray, seed: int) -> dict[str, Tensor]:

@@ -51,7 +51,8 @@ class Ridge:
 
     def __init__(self, points: Tensor, penalty: float) -> None:
         gram = points.T @ points + penalty * torch.eye(points.shape[1], device=points.device)
-        self._points, self._root = points, torch.linalg.cholesky(gram.double()).float()
+        self._points = points
+        self._root = torch.linalg.cholesky(gram.double()).float()
 
     @cached_property
     def _white(self) -> Tensor:

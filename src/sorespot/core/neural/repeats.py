@@ -237,7 +237,8 @@ def components(links: list[np.ndarray], size: int) -> np.ndarray:
 
 def _with_stragglers(numbers: np.ndarray, near: _Neighbours) -> np.ndarray:
     """An input at the edge of a burst has no gap of its own. It joins where it is about as near as the members are."""
-    nearest_few, reach = near.positions[:, :_SHORTEST_BURST], near.distances[:, :_SHORTEST_BURST][:, -1]
+    nearest_few = near.positions[:, :_SHORTEST_BURST]
+    reach = near.distances[:, :_SHORTEST_BURST][:, -1]
     around = numbers[nearest_few]
     joins = (_sizes(numbers) == 1) & (around == around[:, :1]).all(1) & (around.shape[1] == _SHORTEST_BURST)
     return np.where(joins & (reach < _BURST_GAP * reach[nearest_few[:, 0]]), around[:, 0], numbers)

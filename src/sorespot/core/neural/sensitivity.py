@@ -50,9 +50,11 @@ def sensitivities(
 
 def _totals(originals: Source | None, seed: int, subject: Subject, pool: Source, rows: np.ndarray) -> Records:
     layer = subject.encoder.default_layer
-    total, count = torch.zeros(layer.channels * layer.positions, dtype=torch.double), 0
+    total = torch.zeros(layer.channels * layer.positions, dtype=torch.double)
+    count = 0
     for read, _, moved in sensitivities(originals, seed, subject, pool, rows):
-        total, count = total + moved.sum(0).cpu(), count + len(read)
+        total = total + moved.sum(0).cpu()
+        count = count + len(read)
     return {"row": rows[:1], "total": total[None].numpy(), "count": np.array([count])}
 
 

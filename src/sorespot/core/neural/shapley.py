@@ -29,7 +29,8 @@ def exact_values(worth: Worth, players: int) -> Tensor:
             f"exact Shapley values take 2^{players} passes for a layer of {players} neurons; the limit is "
             f"{MAX_EXACT_PLAYERS} neurons. Choose a smaller --layer, or --estimator sampling."
         )
-    codes, bits = torch.arange(2**players), 1 << torch.arange(players)
+    codes = torch.arange(2**players)
+    bits = 1 << torch.arange(players)
     members = (codes[:, None] & bits) > 0
     worths = worth(members).double().cpu()
     weights = torch.tensor(
@@ -41,7 +42,8 @@ def exact_values(worth: Worth, players: int) -> Tensor:
 
 def sampled_values(worth: Worth, players: int, permutations: int, generator: torch.Generator) -> Tensor:
     """Unbiased. Every second order is the reverse of the one before, which cancels much of the noise."""
-    total, arrival = torch.zeros(players), torch.arange(players)
+    total = torch.zeros(players)
+    arrival = torch.arange(players)
     for index in range(permutations):
         arrival = players - 1 - arrival if index % 2 else torch.randperm(players, generator=generator)
         total += worth(arrival < torch.arange(players + 1)[:, None]).diff().cpu()[arrival]
@@ -63,7 +65,8 @@ class Games:
         return self.other_loss or self.subject.head.log_odds
 
     def worth(self, layer: Layer, row: int) -> Worth:
-        seed, subject = self.seeds[row : row + 1], self.subject
+        seed = self.seeds[row : row + 1]
+        subject = self.subject
         calm, moved = subject.trace(torch.cat([seed, self.twins[row : row + 1]]), [layer]).values[0]
 
         def of_batch(members: Tensor) -> Tensor:
@@ -100,7 +103,8 @@ class Games:
 
     def midpoint(self, layers: Sequence[Layer]) -> tuple[Tensor, list[Tensor]]:
         """The twins' logits, and a rough value for every layer at once from one gradient between the inputs."""
-        logits, parts = [], []
+        logits = []
+        parts = []
         for seeds, twins, y in self._batches(self.subject.encoder.batch_size):
             # A swarm's particles share a seed, which then needs only one pass.
             fresh = torch.cat([y.new_ones(1), (seeds[1:] != seeds[:-1]).flatten(1).any(1)]).bool()

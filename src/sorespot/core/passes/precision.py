@@ -84,5 +84,6 @@ def tried(subject: Subject, source: Source, rows: np.ndarray) -> Agreement:
         broken = exact.isfinite().all(1) & ~rough.isfinite().all(1)
         changed += int((broken | (subject.head.decide(exact) != subject.head.decide(rough))).sum())
         total += len(exact)
-    agrees, finding = changed <= _MOST_CHANGED * total, f"bf16 changed {changed:,} of {total:,} answers in a sample"
+    agrees = changed <= _MOST_CHANGED * total
+    finding = f"bf16 changed {changed:,} of {total:,} answers in a sample"
     return Agreement(agrees, f"{finding}, and was used" if agrees else f"{finding}, so full precision was used")

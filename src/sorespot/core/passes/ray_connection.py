@@ -34,7 +34,8 @@ def _check_guards(ray: Any) -> None:
     install = f'Install Ray {first} to {last}: pip install ".[ray]"'
     if not TRIED[0] <= tuple(map(int, ray.__version__.split(".")[:2])) <= TRIED[1]:
         raise _refusal(f"Ray {ray.__version__} is not known to stay off cloud metadata addresses. {install}")
-    node, constants = ray._private.node.Node, ray._private.ray_constants
+    node = ray._private.node.Node
+    constants = ray._private.ray_constants
     if "start_api_server" not in vars(node) or "start_api_server" not in node.start_head_processes.__code__.co_names:
         raise _refusal(f"this Ray's probes of cloud metadata addresses cannot be switched off. {install}")
     if getattr(constants, "ENABLE_RAY_CLUSTER", True):
@@ -60,7 +61,8 @@ def _start_local(ray: Any) -> None:
 
 @contextmanager
 def _quiet(ray: Any) -> Iterator[None]:
-    context, logger = ray.data.DataContext.get_current(), logging.getLogger("ray.data")
+    context = ray.data.DataContext.get_current()
+    logger = logging.getLogger("ray.data")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:

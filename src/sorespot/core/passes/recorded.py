@@ -19,7 +19,8 @@ class RecordedTable(OutputTable):
         assert isinstance(subject, Recorded)
         is_answered = subject.answers(source)[rows]
         source.skipped |= dict.fromkeys(rows[~is_answered].tolist(), f"{subject.name} has no prediction for it.")
-        rows, seen = rows[is_answered], None
+        rows = rows[is_answered]
+        seen = None
         if column == "profile" or (column != "logits" and subject.has_embedding):
             rows = (seen := super().read(subject.viewer, source, rows, column)).rows
         logits = subject.recorded_logits(source, rows)

@@ -86,14 +86,16 @@ class _Filling:
     """One column's values for some rows, as they are recalled or computed."""
 
     def __init__(self, rows: np.ndarray) -> None:
-        self.rows, self.known = rows, np.zeros(len(rows), bool)
+        self.rows = rows
+        self.known = np.zeros(len(rows), bool)
         self.values = np.empty((len(rows), 0), np.float32)
 
     def fill(self, rows: np.ndarray, values: np.ndarray) -> None:
         if not self.values.size:
             self.values = np.empty((len(self.rows), values.shape[1]), np.float32)
         at = np.searchsorted(self.rows, rows)
-        self.values[at], self.known[at] = values, True
+        self.values[at] = values
+        self.known[at] = True
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,8 @@ class OutputTable:
         return (is_slow or len(source) <= SMALL_SOURCE) and self._keeps(subject, len(source), _PROFILE_WIDTH)
 
     def _keeps(self, subject: Subject, rows: int, width: int) -> bool:
-        size, is_costly = 4 * rows * width, subject.budget.pass_values > _COSTLY_PASS * width
+        size = 4 * rows * width
+        is_costly = subject.budget.pass_values > _COSTLY_PASS * width
         return bool(self.key) and size <= store.cache_limit() / 2 and (is_costly or size <= _ALWAYS_KEPT_BYTES)
 
 

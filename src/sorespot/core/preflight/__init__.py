@@ -42,7 +42,8 @@ class CardCheck(ABC):
     """What to do once the card is sound, and the command."""
 
     def __init__(self, runner: Runner, source: Source) -> None:
-        self.runner, self.source = runner, source.inputs
+        self.runner = runner
+        self.source = source.inputs
         self.subject = runner.subject.reader_of(self.source)
 
     @abstractmethod
@@ -84,7 +85,8 @@ class CardCheck(ABC):
         Without `use_labels` the inputs are a pool, which may be unlike the training data and says nothing of the card.
         `cured` is the problem of the same source that the card was last mended of, whose logits spare a pass.
         """
-        subject, source = self.subject, self.source
+        subject = self.subject
+        source = self.source
         rows = self.sample(y := self.labels() if use_labels else np.full(len(source), UNLABELLED))
         if cured and cured.logits is not None and len(cured.logits) == len(rows) and cured.logits.isfinite().all():
             seen = Outputs(subject, source, self.runner.seed, rows, cured.logits, cured.logits)
@@ -109,7 +111,8 @@ class CardCheck(ABC):
         return found._replace(problems=found.problems + problems)
 
     def _unlabelled(self, x: Tensor, guessed: bool) -> Finding:
-        card, x = self.subject.card, x[np.random.default_rng(0).permutation(len(x))]
+        card = self.subject.card
+        x = x[np.random.default_rng(0).permutation(len(x))]
         if card.features:
             notices.skip("features", "they can be tried only on labelled clips")
         notices.skip("accuracy", f"no input has a label, so {self.WITHOUT_LABELS} known")

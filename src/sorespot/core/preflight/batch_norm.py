@@ -122,7 +122,8 @@ def batch_norm_misfit(subject: Subject, x: Tensor) -> float | None:
                 logits_if_accepted(subject, batch)
     if not seen or (seen[0][0].running_var == 1).all():
         return None
-    norm, (mean, square) = seen[0][0], torch.cat([moments for _, moments in seen]).mean(0)
+    norm = seen[0][0]
+    mean, square = torch.cat([moments for _, moments in seen]).mean(0)
     alive = norm.running_var > 1e-4 * norm.running_var.max()
     shift = ((mean - norm.running_mean).square() / norm.running_var)[alive].mean()
     spread = ((square - mean.square()).clamp_min(1e-20) / norm.running_var)[alive].log().median() / 2

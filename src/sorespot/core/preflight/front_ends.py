@@ -7,7 +7,8 @@ from typing import Any
 from sorespot.core.card import Card, FeaturesCard
 from sorespot.core.preflight.normalisations import Alternative
 
-_KALDI, _TORCHAUDIO = {"kind": "kaldi-fbank"}, {"mel_scale": "htk", "edges": "reflect"}
+_KALDI = {"kind": "kaldi-fbank"}
+_TORCHAUDIO = {"mel_scale": "htk", "edges": "reflect"}
 _USUAL: dict[str, dict[str, Any]] = {
     "WeSpeaker's filter bank": _KALDI,
     "Kaldi's own filter bank": _KALDI | {"window": "povey", "remove_mean": False},
@@ -89,7 +90,8 @@ def _changes(spec: FeaturesCard, has_short_clips: bool) -> Iterator[tuple[str, s
 
 def _difference(spec: FeaturesCard, wanted: FeaturesCard) -> dict[str, Any]:
     """The keys that turn one into the other, whether a card states the rest or leaves it to its kind."""
-    own, usual = spec.model_dump(), wanted.usual() | {"kind": wanted.kind}
+    own = spec.model_dump()
+    usual = wanted.usual() | {"kind": wanted.kind}
     return {
         key: value
         for key, value in wanted.model_dump(exclude=_SHAPE).items()

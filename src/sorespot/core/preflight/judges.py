@@ -48,7 +48,8 @@ class Judge(ABC):
 
 
 def at_chance(judge: Judge, logits: Tensor) -> Problem | None:
-    marks, informed = judge.marks(logits), judge.beats_chance(logits)
+    marks = judge.marks(logits)
+    informed = judge.beats_chance(logits)
     if len(logits) >= FEWEST_LABELS and (marks.error > _NEAR_CHANCE or (not informed and marks.error > 0.3)):
         symptom = f"{judge.measure} is {judge.shown(marks)}, about chance"
         return Problem("chance", f"{symptom}. Check the weights, the labels and the preprocessing.")

@@ -12,7 +12,8 @@ from sorespot.core.card import ImageCard
 from sorespot.core.model.devices import is_out_of_memory
 from sorespot.core.model.subject import Subject
 
-_IMAGENET_MEAN, _IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+_IMAGENET_MEAN = [0.485, 0.456, 0.406]
+_IMAGENET_STD = [0.229, 0.224, 0.225]
 _USUAL: dict[str, dict[str, Any]] = {
     "plain 0..1": {"scale": 1, "mean": [0], "std": [1]},
     "ImageNet's": {"scale": 1, "mean": _IMAGENET_MEAN, "std": _IMAGENET_STD},

@@ -49,7 +49,8 @@ class Guide:
         encoders: Sequence[Pretrained] = (),
     ) -> "Guide":
         """`confusions` pairs some answers with their rivals, the most telling first."""
-        subject, names = runner.subject, runner.subject.classes.names
+        subject = runner.subject
+        names = runner.subject.classes.names
         title = f"{Path(source.name).name}, for {Path(subject.name).name}"
         asking = title, subject.task.question(source.medium), subject.task.allows_other
         if source.inputs is not source:

@@ -28,7 +28,8 @@ def _within_limit(tasks: list[dict[str, object]]) -> Iterator[list[str]]:
     for text in map(json.dumps, tasks):
         if part and size + len(text) > _MOST_BYTES:
             yield part
-            part, size = [], 0
+            part = []
+            size = 0
         part.append(text)
         size += len(text) + 2
     yield part
@@ -36,7 +37,9 @@ def _within_limit(tasks: list[dict[str, object]]) -> Iterator[list[str]]:
 
 class LabelStudio:
     def __init__(self, pool: Source, classes: Classes) -> None:
-        self._pool, self._classes, self._kind = pool, classes, pool.medium.name
+        self._pool = pool
+        self._classes = classes
+        self._kind = pool.medium.name
         self._several = classes.allows_several
         self._root = pool.path and (pool.path if pool.path.is_dir() else pool.path.parent)
         self._tasks: dict[str, list[dict[str, object]]] = defaultdict(list)
@@ -65,7 +68,8 @@ class LabelStudio:
 
     def _link(self, row: int) -> str | None:
         """Label Studio serves only subfolders of its root. A wider root would expose more than the pool."""
-        root, file = self._root, self._pool.file(row)
+        root = self._root
+        file = self._pool.file(row)
         if not root or not file or Path.home().is_relative_to(root):
             return None
         if root not in (file := Path(normpath(file))).parent.parents:

@@ -137,7 +137,8 @@ def _entries(section: str) -> dict[str, str]:
 def with_common_options(function: F) -> F:
     """Completes its docstring with the parameters that it shares with other functions, unless it words them itself."""
     text, _, ending = inspect.cleandoc(function.__doc__ or "").partition("Returns\n---")
-    opening, heading = text.partition("Parameters\n---")[0], "Parameters\n----------\n"
+    opening = text.partition("Parameters\n---")[0]
+    heading = "Parameters\n----------\n"
     entries = _entries(_SHARED_PARAMETERS) | _entries(text.removeprefix(opening))
     parameters = "".join(entries.get(name, "") for name in inspect.signature(function).parameters)
     ending = ending.replace("Examples\n---", f"{inspect.cleandoc(Common.__doc__ or '')}\n\nExamples\n---")
@@ -158,7 +159,8 @@ def number(value: object, flag: str) -> Fraction:
 
 def amount(value: object, total: int, flag: str) -> int:
     """A count, or a percentage of `total` rounded down."""
-    parsed, is_share = number(value, flag), str(value).strip().endswith("%")
+    parsed = number(value, flag)
+    is_share = str(value).strip().endswith("%")
     if parsed < 0 or (is_share and parsed > 1) or (not is_share and parsed.denominator != 1):
         raise InputError(f"{flag} is {value}. Give a whole count, such as 50, or a percentage, such as 5%.")
     return int(parsed * total if is_share else parsed)

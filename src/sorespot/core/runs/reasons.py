@@ -16,12 +16,15 @@ from sorespot.core.passes import Outputs, Runner
 from sorespot.core.runs.report.gallery import Why, thumbnails
 from sorespot.core.stats.clusters import Clusters
 
-MOST_EXPLAINED, _FEWEST_EXPLAINED = 48, 6
+MOST_EXPLAINED = 48
+_FEWEST_EXPLAINED = 6
 _SECONDS = 1.5  # for the heat maps, and again for embeddings that are not cached
 _AT_ONCE = 512
 _PASSES_EACH = 12
-_NEIGHBOURS, _SIDE = 4, 128
-_MOST_COMPARED, _FEWEST_COMPARED = 5000, 200
+_NEIGHBOURS = 4
+_SIDE = 128
+_MOST_COMPARED = 5000
+_FEWEST_COMPARED = 200
 
 
 def _embedding(seen: Outputs) -> dict[str, Tensor]:
@@ -89,7 +92,9 @@ def reasons(
     if source.inputs is not source or not len(leading):  # a trial has no one input to explain
         return {}
     affordable = max(_FEWEST_EXPLAINED, subject.budget.passes(_SECONDS) // _PASSES_EACH)
-    rows, near, heat = np.sort(leading[:MOST_EXPLAINED]), {}, {}
+    rows = np.sort(leading[:MOST_EXPLAINED])
+    near = {}
+    heat = {}
     with torch.inference_mode(False):
         if known and len(known.rows) and subject.has_embedding:
             near = dict(_neighbours(runner.local, source, rows, known, clusters.numbers if clusters else None))

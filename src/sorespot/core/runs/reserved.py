@@ -13,7 +13,8 @@ from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import InputError
 from sorespot.core.runs.folder import read_run
 
-DESIGN, FILE = "audit-design.json", "earlier-audits.csv"
+DESIGN = "audit-design.json"
+FILE = "earlier-audits.csv"
 
 
 def _runs_answered(places: Iterable[Path], digests: set[str]) -> Iterator[Path]:

@@ -117,7 +117,8 @@ class Result:
         return frame_of(columns_of_csv(self._output.csv_files[name]))
 
     def _files(self, folder: Path, is_part: bool = False) -> Iterator[tuple[str, bytes]]:
-        report, tables = self._output.report, []
+        report = self._output.report
+        tables = []
         for name, content in self._output.files():
             tables += [name] * (name.endswith(".csv") and "/" not in name)
             yield name, content

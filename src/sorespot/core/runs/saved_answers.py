@@ -84,7 +84,8 @@ def _places(run: Path) -> list[Path]:
 def _saved_for(table: Path) -> list[Path]:
     """The files with answers that were saved from the pages of `table`."""
     run = table.parent.resolve()
-    pages, asked = read_pages(run, table.stem), {entry.digest for entry in entries(table)}
+    pages = read_pages(run, table.stem)
+    asked = {entry.digest for entry in entries(table)}
 
     def is_ours(file: Path) -> bool:
         if file.is_relative_to(run):
@@ -150,7 +151,8 @@ def _continues(later: Path, earlier: Path) -> bool:
 
 def _require_answers(run: Path, files: Sequence[Any]) -> None:
     asked = [entry for table in _tables(run, _QUESTIONS) for entry in entries(table)]
-    ids, digests = {entry.id for entry in asked}, {entry.digest for entry in asked}
+    ids = {entry.id for entry in asked}
+    digests = {entry.digest for entry in asked}
     given: Iterator[Entry] = (entry for file in files for entry in _answers(file))
     if not asked or any(entry.digest in digests if entry.digest else entry.id in ids for entry in given):
         return

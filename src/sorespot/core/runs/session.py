@@ -163,7 +163,8 @@ class Session:
     def _trained_on(self, source: Source, rows: np.ndarray) -> list[int]:
         if not (trained_on := read_hashes(self.model.trained_on)):
             return []
-        found, earlier = hashes_of(source, rows), format_1_hashes(source, rows)
+        found = hashes_of(source, rows)
+        earlier = format_1_hashes(source, rows)
         return [row for row, own in found.items() if own in trained_on or earlier.get(row) in trained_on]
 
     def warn_if_trained_on(self, source: Source) -> None:

@@ -47,7 +47,8 @@ def run_search(search: str, state: SearchState, steps: int | None) -> None:
 
 def chosen_search(method: str, sample: SearchState) -> str:
     """The search that `method` means for this model and space, judged on a few seeds."""
-    subject, is_natural = sample.subject, isinstance(sample.space, Natural)
+    subject = sample.subject
+    is_natural = isinstance(sample.space, Natural)
     if method == "deepsensor":
         require_shapley(subject, "--method deepsensor", "Use --method auto.")
     if method == "coverage":

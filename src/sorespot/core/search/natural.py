@@ -16,7 +16,8 @@ _FEW_DIMENSIONS = 8
 
 def climb(state: SearchState, steps: int = STEPS) -> None:
     """Failures gather at the ends of the ranges, so start at corners; then climb towards each near rival."""
-    space, generators = state.space, state.generators("climb")
+    space = state.space
+    generators = state.generators("climb")
     seeds, modes = state.found.shape
     best_lead = state.seeds.new_full((seeds, modes), -torch.inf)
     best = state.seeds.new_zeros(seeds, modes, len(space.upper))
@@ -27,7 +28,8 @@ def climb(state: SearchState, steps: int = STEPS) -> None:
         logits = state.evaluate(owner, positions.flatten(0, 1))
         leads, winner = state.head.rivals(logits, state.y[owner]).unflatten(0, (seeds, -1)).max(1)
         winners = positions[state.everyone[:, None], winner]
-        best, best_lead = torch.where((leads > best_lead)[..., None], winners, best), best_lead.maximum(leads)
+        best = torch.where((leads > best_lead)[..., None], winners, best)
+        best_lead = best_lead.maximum(leads)
 
         targets = best_lead.masked_fill(state.found, -1e9).topk(min(_TARGETS, state.head.rival_count)).indices
         # The nearest rival gets a double share.
@@ -50,7 +52,8 @@ class _Shrinking:
         self.axes = torch.eye(self.position.shape[1], device=self.position.device)
 
     def adopt(self, trial: Tensor, among: Tensor | bool = True) -> None:
-        state, pairs = self.state, list(self.state.finds)
+        state = self.state
+        pairs = list(self.state.finds)
         rows = ((trial != self.position).any(1) & trial.any(1) & among).nonzero()[:, 0]
         if not len(rows):
             return

@@ -17,26 +17,33 @@ _MISSES = 2
 
 def relay(state: SearchState, steps: int = PATIENCE) -> None:
     """The next rival is the nearest that has not won yet, and gets `steps` at most. A seed stops at nine failures."""
-    space, head, wanted = ball_of(state), state.head, min(RIVALS, state.head.rival_count)
-    owner, x, momentum = state.everyone, state.seeds, torch.zeros_like(state.seeds)
+    space = ball_of(state)
+    head = state.head
+    wanted = min(RIVALS, state.head.rival_count)
+    owner = state.everyone
+    x = state.seeds
+    momentum = torch.zeros_like(state.seeds)
     target, age, misses = (torch.zeros_like(owner) for _ in range(3))
     settled = torch.zeros_like(state.found)
 
     def lead_of_target(logits: Tensor, rows: slice) -> Tensor:
         """The target is chosen between the forward and the backward pass, so none is spent on a rival that has won."""
-        seeds, seen = owner[rows], logits.detach()
+        seeds = owner[rows]
+        seen = logits.detach()
         y = state.y[seeds]
         settled[seeds, head.failure_mode(seen, y)] |= state.fails(seeds, seen)
         free = settled[seeds, target[seeds]] | (age[seeds] == 0)
         nearest = head.rivals(seen, y).masked_fill(settled[seeds], -torch.inf).max(1).indices
-        target[seeds[free]], age[seeds[free]] = nearest[free], 0
+        target[seeds[free]] = nearest[free]
+        age[seeds[free]] = 0
         return -head.log_odds(logits, head.aim(y, target[seeds]))
 
     for _ in state.steps((wanted + _MISSES) * (steps + 1)):
         rounded = space.on_grid(owner, x)
         logits, slope = state.subject.gradient(rounded, lead_of_target)
         state.offer(owner, rounded, logits)
-        aimed, tries = target[owner], age[owner]
+        aimed = target[owner]
+        tries = age[owner]
         missed = ~within_reach(state, owner, aimed, x, logits, slope, tries) | (tries >= steps)
         settled[owner[missed], aimed[missed]] = True
         misses[owner] += missed

@@ -55,7 +55,9 @@ def _dots(a: Tensor, b: Tensor) -> Tensor:
 
 class _Region:
     def __init__(self, medium: Medium, seeds: Tensor) -> None:
-        self.medium, self.seeds, self.support = medium, seeds, medium.support(seeds)
+        self.medium = medium
+        self.seeds = seeds
+        self.support = medium.support(seeds)
         self.upper = seeds.new_ones(seeds[0].numel())
         self.lower = -self.upper
 
@@ -71,7 +73,8 @@ class Box(_Region):
 
     def __init__(self, medium: Medium, seeds: Tensor, radius: float) -> None:
         super().__init__(medium, seeds)
-        self.radius, steps = radius, seeds.double() * medium.levels
+        self.radius = radius
+        steps = seeds.double() * medium.levels
         reach = radius * medium.levels * self.support + 1e-4
         self._floor = ((steps - reach).ceil().float() / medium.levels).clamp(medium.low, medium.high)
         self._ceiling = ((steps + reach).floor().float() / medium.levels).clamp(medium.low, medium.high)
@@ -117,8 +120,10 @@ class Ball(_Region):
 
     def on_grid(self, owner: Tensor, x: Tensor) -> Tensor:
         """Rounding may leave the ball, or erase a faint change. Bisection finds the largest scale that fits."""
-        seeds, radii = self.seeds[owner], self.radii[owner] * (1 - 1e-5)
-        change, scale = x - seeds, torch.zeros_like(radii)
+        seeds = self.seeds[owner]
+        radii = self.radii[owner] * (1 - 1e-5)
+        change = x - seeds
+        scale = torch.zeros_like(radii)
         for halving in range(7):
             trial = scale + 0.5**halving
             scale = torch.where(_norms(self.medium.to_grid(seeds + trial * change) - seeds) <= radii, trial, scale)
@@ -141,7 +146,8 @@ class Natural:
     """Combinations of the medium's changes. At 1 or -1, a change is at the end of its range."""
 
     def __init__(self, medium: Medium, seeds: Tensor, keys: np.ndarray) -> None:
-        self.medium, self.seeds = medium, seeds
+        self.medium = medium
+        self.seeds = seeds
         self._dice = randomness.uniform(keys, "natural", DICE).to(seeds.device)
         self._dice[:, -1] = 0  # extend the edges: a black wedge is not a natural sight
         self._columns: dict[str, slice] = {}
@@ -195,7 +201,8 @@ class Natural:
 
     def describe(self, position: Tensor | None) -> str:
         assert position is not None
-        amounts, changes = self._amounts(position), self.medium.changes
+        amounts = self._amounts(position)
+        changes = self.medium.changes
         return ", ".join(changes[name].words(*amounts[self._columns[name]].tolist()) for name in self.parts(position))
 
 

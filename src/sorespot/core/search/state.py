@@ -61,8 +61,11 @@ class SearchState:
     def __init__(
         self, subject: Subject, seeds: Tensor, y: Tensor, keys: np.ndarray, bound: Bound, stop: Stop | None = None
     ) -> None:
-        self.subject, self.head, self.keys = subject, subject.head, keys
-        self.seeds, self.y = seeds.to(subject.device), y.to(subject.device)
+        self.subject = subject
+        self.head = subject.head
+        self.keys = keys
+        self.seeds = seeds.to(subject.device)
+        self.y = y.to(subject.device)
         self.space = bound.around(subject.medium, self.seeds, keys)
         self.everyone = torch.arange(len(y), device=subject.device)
         self.found = torch.zeros(len(y), self.head.failure_modes, dtype=torch.bool, device=subject.device)

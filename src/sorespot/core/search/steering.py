@@ -31,7 +31,8 @@ def _loss_slope(state: SearchState, owner: Tensor, x: Tensor) -> tuple[Tensor, T
 
 def pgd(state: SearchState, steps: int = PGD_STEPS, among: Tensor | None = None) -> None:
     """Untargeted, from a random start, with steps of a quarter of the radius. A seed stops at its first failure."""
-    space, owner = ball_of(state), state.everyone if among is None else among
+    space = ball_of(state)
+    owner = state.everyone if among is None else among
     x = space.inputs(owner, state.scatter(state.generators("pgd"), 1)[owner, 0])
     for _ in state.steps(steps + 1):
         rounded = space.on_grid(owner, x)
@@ -59,7 +60,8 @@ def within_reach(
 
 def race(state: SearchState, steps: int = RACE_STEPS, slope_of: Slope = target_slope) -> None:
     """One particle for each of a seed's likeliest rival classes. Each retires as it succeeds or falls behind."""
-    space, count = ball_of(state), min(RIVALS, state.head.rival_count)
+    space = ball_of(state)
+    count = min(RIVALS, state.head.rival_count)
     target = state.head.rivals(state.subject.logits(state.seeds), state.y).topk(count).indices.flatten()
     owner = state.everyone.repeat_interleave(count)
     x = state.seeds[owner]
@@ -95,7 +97,9 @@ def duel(state: SearchState, steps: int = RACE_STEPS) -> None:
 
 def gradients_mislead(state: SearchState) -> bool:
     """Masked gradients: along them, the loss rises no more than it does in a random direction."""
-    space, owner, loss = ball_of(state), state.everyone, state.head.log_odds
+    space = ball_of(state)
+    owner = state.everyone
+    loss = state.head.log_odds
     logits, slope = _loss_slope(state, owner, state.seeds)
     guess = state.scatter(state.generators("masking"), 1).view_as(slope)
 

@@ -57,10 +57,13 @@ def loss(state: SearchState) -> Fitness:
 
 
 def swarm(make_fitness: Callable[[SearchState], Fitness], state: SearchState, steps: int = STEPS) -> None:
-    fitness, space, generators = make_fitness(state), state.space, state.generators("swarm")
+    fitness = make_fitness(state)
+    space = state.space
+    generators = state.generators("swarm")
     owner = state.everyone.repeat_interleave(PARTICLES)
     position = state.scatter(generators, PARTICLES)
-    velocity, best = torch.zeros_like(position), position
+    velocity = torch.zeros_like(position)
+    best = position
     best_fitness = position.new_full((len(state.y), PARTICLES), -torch.inf)
     for step in state.steps(steps):
         x = space.inputs(owner, position.flatten(0, 1))
@@ -78,6 +81,7 @@ def swarm(make_fitness: Callable[[SearchState], Fitness], state: SearchState, st
 
 def random_search(state: SearchState, steps: int = STEPS) -> None:
     """As many candidates as the swarm has, and the same first ones."""
-    generators, owner = state.generators("swarm"), state.everyone.repeat_interleave(PARTICLES)
+    generators = state.generators("swarm")
+    owner = state.everyone.repeat_interleave(PARTICLES)
     for _ in state.steps(steps):
         state.evaluate(owner, state.scatter(generators, PARTICLES).flatten(0, 1))

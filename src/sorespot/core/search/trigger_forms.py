@@ -68,7 +68,8 @@ class Pattern(Form):
 def _within_sum(mask: Tensor, size: Tensor) -> Tensor:
     """The nearest mask in 0..1 whose sum is at most `size`, by bisection on a threshold."""
     flat = mask.flatten(1)
-    cut, width = torch.zeros_like(flat[:, :1]), flat.amax(1, keepdim=True).clamp_min(0)
+    cut = torch.zeros_like(flat[:, :1])
+    width = flat.amax(1, keepdim=True).clamp_min(0)
     for _ in range(12):
         width = width / 2
         cut = cut + width * ((flat - (cut + width)).clamp_(0, 1).sum(1, keepdim=True) > size[:, None])
@@ -84,7 +85,8 @@ class Patch(Form):
         return torch.cat([torch.zeros(1, *medium.shape[1:]), torch.full(medium.shape, (medium.low + medium.high) / 2)])
 
     def changed(self, medium: Medium, x: Tensor, values: Tensor) -> Tensor:
-        mask, colour = values[:, None, :1], values[:, None, 1:]
+        mask = values[:, None, :1]
+        colour = values[:, None, 1:]
         stamped = x.addcmul(mask, colour.detach() - x)
         # The colour gets a gradient outside the mask too, so that it is ready when the mask moves there.
         return stamped + (colour - colour.detach()) if values.requires_grad else stamped
@@ -154,7 +156,8 @@ class Filter(Form):
 class Echo(Form):
     """One copy of a clip. The values are its delay in samples, and its gain."""
 
-    name, is_searchable = "echo", False
+    name = "echo"
+    is_searchable = False
 
     def blank(self, medium: Medium) -> Tensor:
         return torch.zeros(2)
@@ -168,5 +171,10 @@ class Echo(Form):
         return x.addcmul(copy, medium.support(x.flatten(0, 1)).unflatten(0, x.shape[:2]))
 
 
-PATCH, STICKER, PATTERN, WARP, FILTER, ECHO = Patch(), Sticker(), Pattern(), Warp(), Filter(), Echo()
+PATCH = Patch()
+STICKER = Sticker()
+PATTERN = Pattern()
+WARP = Warp()
+FILTER = Filter()
+ECHO = Echo()
 FORMS = {form.name: form for form in (PATCH, STICKER, PATTERN, WARP, FILTER, ECHO)}

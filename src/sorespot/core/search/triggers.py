@@ -43,7 +43,8 @@ class Triggers:
         """With nothing learnt yet. A sticker keeps its place."""
         values = torch.zeros_like(self.values)
         if self.form in (PATCH, STICKER):
-            values[:, :1], values[:, 1:] = self.values[:, :1] * (self.form is STICKER), (medium.low + medium.high) / 2
+            values[:, :1] = self.values[:, :1] * (self.form is STICKER)
+            values[:, 1:] = (medium.low + medium.high) / 2
         return replace(self, size=self.size if size is None else size, values=values)
 
     def stamp(self, medium: Medium, x: Tensor) -> Tensor:
@@ -72,11 +73,15 @@ class Ascent:
     """Steps that make triggers work better at their present size."""
 
     def __init__(self, medium: Medium, triggers: Triggers) -> None:
-        self.medium, self.triggers, self._push = medium, triggers, torch.zeros_like(triggers.values)
+        self.medium = medium
+        self.triggers = triggers
+        self._push = torch.zeros_like(triggers.values)
 
     def step(self, subject: Subject, x: Tensor, y: Tensor, pace: float) -> Tensor:
         """`x` is (triggers, inputs, *shape). Gives each stamped input's margin for the class that it should become."""
-        medium, old, aim = self.medium, self.triggers, self.triggers.becomes.gather(1, y).flatten()
+        medium = self.medium
+        old = self.triggers
+        aim = self.triggers.becomes.gather(1, y).flatten()
         with torch.enable_grad():
             values = old.values.detach().requires_grad_()
             changed = old.form.changed(medium, x, values)
@@ -100,7 +105,8 @@ def movable(y: Tensor, becomes: Tensor, count: int, generator: torch.Generator) 
 
 def _draws(y: Tensor, becomes: Tensor, steps: int, count: int, generator: torch.Generator) -> Iterable[Tensor]:
     """`movable` for every step at once, so that a GPU is not stopped for each."""
-    labels, aims = y.cpu(), becomes.cpu()
+    labels = y.cpu()
+    aims = becomes.cpu()
     rows = torch.stack([movable(labels, aims, count, generator) for _ in range(steps)]).to(y.device)
     return notices.track(rows.unbind(), "searching for triggers")
 
@@ -109,7 +115,8 @@ def ascend(
     subject: Subject, triggers: Triggers, x: Tensor, y: Tensor, steps: int, inputs: int, generator: torch.Generator
 ) -> tuple[Triggers, Tensor]:
     """At a fixed size. Also each one's mean margin over the last quarter of the steps."""
-    ascent, margins = Ascent(subject.medium, triggers), []
+    ascent = Ascent(subject.medium, triggers)
+    margins = []
     for step, rows in enumerate(_draws(y, triggers.becomes, steps, inputs, generator)):
         margins.append(ascent.step(subject, x[rows], y[rows], 0.05 + 0.45 * (1 - step / steps)))
     return ascent.triggers, torch.cat(margins[-max(1, steps // 4) :], 1).mean(1)
@@ -119,7 +126,9 @@ def minimise(
     subject: Subject, triggers: Triggers, x: Tensor, y: Tensor, steps: int, inputs: int, generator: torch.Generator
 ) -> Triggers:
     """Each trigger shrinks while it works on most inputs. While it does not, it grows, to eight times its start."""
-    ascent, sizes, largest = Ascent(subject.medium, triggers), [], 8 * triggers.size
+    ascent = Ascent(subject.medium, triggers)
+    sizes = []
+    largest = 8 * triggers.size
     for step, rows in enumerate(_draws(y, triggers.becomes, steps, inputs, generator)):
         left = 1 - step / steps
         worked = (ascent.step(subject, x[rows], y[rows], 0.04 + 0.3 * left) > 0).float().mean(1)

@@ -128,7 +128,8 @@ def find_slices(
     phrases : Phrases, optional
         They find further slices, and describe all.
     """
-    subject, wrong = runner.subject, np.asarray(wrong, bool)
+    subject = runner.subject
+    wrong = np.asarray(wrong, bool)
     if "weak slices" in subject.task.cannot:
         notices.skip("slices", "trials share their inputs, so one half of them cannot confirm what the other suggests")
         return []
@@ -149,11 +150,14 @@ def find_slices(
 
     if len(rows) > SAMPLE_ROWS:
         notices.skip("slices", f"they were sought among {SAMPLE_ROWS:,} of {len(rows):,} inputs")
-    neurons, properties = profiled_neurons(subject), subject.medium.properties
+    neurons = profiled_neurons(subject)
+    properties = subject.medium.properties
     read = partial(_profile, len(neurons), len(properties))
     records = runner.measure(source, read, "slices", rows[_sample(wrong, generator)], column="profile")
-    sample, profiles = np.searchsorted(rows, records["row"]), records["profile"]
-    points, (own, guessed) = torch.from_numpy(profiles), torch.from_numpy(classes[:, sample])
+    sample = np.searchsorted(rows, records["row"])
+    profiles = records["profile"]
+    points = torch.from_numpy(profiles)
+    own, guessed = torch.from_numpy(classes[:, sample])
     # A row with a wrong label is odd for that class, so each is measured against the class that it looks like.
     scaler = ClassScaler.of(points, own)
     values = scaler(points, alike := scaler.nearer(points, own, guessed))

@@ -37,7 +37,8 @@ class ClassScaler:
     @classmethod
     def of(cls, profiles: Tensor, strata: Tensor) -> "ClassScaler":
         present, y = strata.unique(return_inverse=True)
-        mean, sizes = profiles.mean(0), y.bincount(minlength=len(present) + 1)[:, None]
+        mean = profiles.mean(0)
+        sizes = y.bincount(minlength=len(present) + 1)[:, None]
 
         def sums(values: Tensor) -> Tensor:
             return values.new_zeros(len(sizes), values.shape[1]).index_add_(0, y, values)
@@ -128,7 +129,8 @@ def by_neurons(
         groups = torch.cat([groups, *(torch.from_numpy(mask)[None] for mask in seeds)]).float()
         for _ in range(_ROUNDS):
             groups = ((scores := _towards(z, groups, z)) > _split(scores)).float()
-        thresholds, planes = _split(_towards(z, groups, z)), (groups @ z @ weights).numpy()
+        thresholds = _split(_towards(z, groups, z))
+        planes = (groups @ z @ weights).numpy()
         cuts = (Cut(plane, threshold, True) for plane, threshold in zip(planes, thresholds[:, 0].tolist()))
         yield from _candidates(_towards(z, groups, by_look @ weights.T), thresholds, cuts)
 
@@ -138,10 +140,12 @@ class Guided:
 
     def __init__(self, profiles: Tensor, scaler: ClassScaler, neurons: int, seed: int) -> None:
         """Every way in which the classes' means differ is taken out, so no row's own label bears on its place."""
-        self._centre, spread = profiles.mean(0), scaler.spreads[-1]
+        self._centre = profiles.mean(0)
+        spread = scaler.spreads[-1]
         centres = ((scaler.centres[:-1] - self._centre) / spread)[:, :neurons]
         classes = torch.linalg.svd(centres, full_matrices=False).Vh[: min(len(centres) - 1, neurons // 4)]
-        classes, values = F.pad(classes, (0, len(spread) - neurons)), (profiles - self._centre) / spread
+        classes = F.pad(classes, (0, len(spread) - neurons))
+        values = (profiles - self._centre) / spread
         values -= values @ classes.T @ classes
         views = islice(_whitenings(values, neurons, torch.Generator().manual_seed(seed)), _GUIDED_VIEWS)
         self._views = [(values @ weights.T, (weights - weights @ classes.T @ classes) / spread) for weights in views]
@@ -153,7 +157,8 @@ class Guided:
             scores = _towards(z, torch.from_numpy(excess).float()[None], z).expand(len(sizes), -1)
             for _ in range(_GUIDED_ROUNDS):
                 scores = _towards(z, groups := (scores > _after(scores, sizes)).float(), z)
-            thresholds, planes = _after(scores, sizes), (groups @ z @ weights).double()
+            thresholds = _after(scores, sizes)
+            planes = (groups @ z @ weights).double()
             offsets = (thresholds[:, 0] + planes @ self._centre.double()).tolist()
             cuts = (Cut(plane, offset, False) for plane, offset in zip(planes.numpy(), offsets))
             yield from _candidates(scores, thresholds, cuts)

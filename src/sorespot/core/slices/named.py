@@ -33,7 +33,8 @@ def _round_between(low: float, high: float) -> float:
 def cuts_near(values: np.ndarray, shares: Sequence[float]) -> list[float]:
     """Near each share of the sorted values, at the widest gap there: a group of its own kind ends at one."""
     ordered = np.sort(values[np.isfinite(values)]).astype(float)
-    gaps, cuts = np.diff(ordered), set()
+    gaps = np.diff(ordered)
+    cuts = set()
     for share in shares:
         reach = 0.2 * min(share, 1 - share, 0.25)
         start, stop = (int(len(gaps) * (share + side * reach)) for side in (-1, 1))
@@ -105,7 +106,8 @@ def _of_column(heading: str, column: Column, rows: np.ndarray, sample: np.ndarra
     if len(common) > _MOST_VALUES:
         notices.skip(f"slices by {heading}", f"only its {_MOST_VALUES} commonest values were tried")
     for value in common[:_MOST_VALUES]:
-        name, rule = f"{heading} = {value}" if value else f"no {heading}", partial(_equal, value)
+        name = f"{heading} = {value}" if value else f"no {heading}"
+        rule = partial(_equal, value)
         yield Candidate(name, "metadata", rule(texts), partial(_over, column, rows, rule), _VALUE_WORTH, heading)
     if len(column.quantities) <= 2:
         return
@@ -113,7 +115,8 @@ def _of_column(heading: str, column: Column, rows: np.ndarray, sample: np.ndarra
     is_whole = not column.has_dates and np.all(numbers == numbers.round())
     is_serial = len(counts) == len(texts) and is_whole and np.ptp(numbers) < 2 * len(column)
     for name, low, high in () if is_serial else _ranges(heading, column, numbers):
-        inside, rule = (low < numbers) & (numbers < high), partial(_within, column, low, high)
+        inside = (low < numbers) & (numbers < high)
+        rule = partial(_within, column, low, high)
         yield Candidate(name, "metadata", inside, partial(_over, column, rows, rule), _RANGE_WORTH, heading)
 
 

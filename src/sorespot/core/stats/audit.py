@@ -31,7 +31,8 @@ def probabilities(risk: np.ndarray, count: int) -> np.ndarray:
 
 
 def strata(risk: np.ndarray, inclusion: np.ndarray) -> np.ndarray:
-    order, stratum = np.argsort(risk, kind="stable"), np.zeros(len(risk))
+    order = np.argsort(risk, kind="stable")
+    stratum = np.zeros(len(risk))
     stratum[order] = np.cumsum(inclusion[order]) // _STRATUM_DRAWS
     return stratum
 
@@ -45,7 +46,8 @@ def draw(stratum: np.ndarray, inclusion: np.ndarray, generator: np.random.Genera
 
 def surprise_weights(risk: np.ndarray, inclusion: np.ndarray) -> tuple[float, float]:
     """The variance that one more error would add to the estimate, and that one fewer would add."""
-    missed, unexpected = (1 - risk) * (risk + 1e-3) ** 0.5, risk * (1.001 - risk) ** 0.5
+    missed = (1 - risk) * (risk + 1e-3) ** 0.5
+    unexpected = risk * (1.001 - risk) ** 0.5
     more, fewer = (float((1 / inclusion - 1) @ w / max(w.sum(), 1e-12)) for w in (missed, unexpected))
     return more, fewer
 

@@ -79,13 +79,16 @@ class Clusters:
         The cluster-robust estimate is too low where few clusters hold an event, and says nothing where none does. So
         one more cluster is imagined, with the assumed effect, and Student's t allows for their number.
         """
-        largest, residuals = self.largest_effect, values - values.mean() if len(self) else values
-        unshared, squares = 1 - largest / max(1, len(self)), np.square(residuals, dtype=float)
+        largest = self.largest_effect
+        residuals = values - values.mean() if len(self) else values
+        unshared = 1 - largest / max(1, len(self))
+        squares = np.square(residuals, dtype=float)
         if largest == 1 or unshared < 1e-9:
             return largest
         effect = self._assumed_effect
         if total := squares.sum():
-            seen, carried = self.products(residuals) / total / unshared, self.sums(squares)
+            seen = self.products(residuals) / total / unshared
+            carried = self.sums(squares)
             witnesses = carried.sum() ** 2 / (carried @ carried)
             effect = max(1, (witnesses * seen + effect) / (witnesses + 1))
         return float(min(effect * (stdtrit(max(1, self._draws - 1), 1 - CHANCE / 2) / Z) ** 2, max(effect, largest)))

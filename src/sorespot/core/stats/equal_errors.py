@@ -16,7 +16,8 @@ DRAWS = 200
 def _trial_weights(speakers: Clusters, order: np.ndarray) -> Iterator[np.ndarray]:
     """How often each trial, in that order, occurs in each draw. The draws are the same for any order."""
     first, second = np.ascontiguousarray(speakers.dense[order].T)
-    size, generator = speakers.count, np.random.default_rng(0)
+    size = speakers.count
+    generator = np.random.default_rng(0)
     second[first == second] = size  # one speaker counts once, though on both sides
     for _ in range(DRAWS):
         drawn = np.append(np.bincount(generator.integers(size, size=size), minlength=size), 1).astype(np.float32)
@@ -44,8 +45,10 @@ class ScoredTrials:
     @cached_property
     def _draws(self) -> np.ndarray:
         """The equal error rate and minDCF in each draw."""
-        order, hits = np.argsort(-self.scores, kind="stable"), self.sweep.hits
-        same, ends = self.same[order], self.sweep.accepted - 1
+        order = np.argsort(-self.scores, kind="stable")
+        hits = self.sweep.hits
+        same = self.same[order]
+        ends = self.sweep.accepted - 1
         ends = ends[np.append(np.diff(hits) > 0, True) | (np.diff(hits, prepend=0) > 0)]
         found = []
         for weights in _trial_weights(self.speakers, order):
@@ -73,7 +76,8 @@ class ScoredTrials:
         if not self.sweep.has_both_kinds:
             return Rate(np.nan, np.nan, np.nan)
         misses, alarms = (rate_of(*kind) for kind in self._errors(self.sweep.thresholds[self.sweep.costs.argmin()]))
-        cost, reach = self.sweep.min_dcf, np.array([misses, alarms]) * [[1], [1 / self.prior - 1]]
+        cost = self.sweep.min_dcf
+        reach = np.array([misses, alarms]) * [[1], [1 / self.prior - 1]]
         down, up = np.hypot(*(reach[:, 1:] - reach[:, :1]))
         return _spanning(cost, self._draws[1], max(0, cost - down), min(1, cost + up))
 

@@ -145,9 +145,11 @@ class Tally(Change):
         if not self.rows or not self.scale:
             return -1.0, 1.0
         worst, mirrored_best = self._worst_and_mirrored_best
-        low, high = self._of_all_rows(worst._lower_limit(), -1), self._of_all_rows(-mirrored_best._lower_limit(), 1)
+        low = self._of_all_rows(worst._lower_limit(), -1)
+        high = self._of_all_rows(-mirrored_best._lower_limit(), 1)
         if self.p_value > CHANCE:
-            low, high = min(low, 0), max(high, 0)
+            low = min(low, 0)
+            high = max(high, 0)
         bound = 1 if abs(self.change or 0) <= 1 else self.scale
         return max(low, -bound) + 0.0, min(high, bound) + 0.0
 
@@ -171,7 +173,8 @@ class Tally(Change):
 
     def grown(self) -> Iterator[tuple[tuple[float, float], "Tally"]]:
         """Without a label to go by, the models are taken to be evenly matched."""
-        labelled, whole = self.sampled - self.unlabelled, self.disagreements
+        labelled = self.sampled - self.unlabelled
+        whole = self.disagreements
         won, lost = (count / labelled if labelled else 0.5 for count in (self.fixed, self.regressed))
 
         def imagined(size: float, factor: float) -> "Tally":
@@ -189,7 +192,8 @@ class Tally(Change):
             yield (1, factor), imagined(whole, factor)
 
     def _lower_limit(self) -> float:
-        edge, bar = 1e-10, Z**2 * self.design_effect
+        edge = 1e-10
+        bar = Z**2 * self.design_effect
         if self._misfit(-1 + edge) <= bar:
             return -1.0
         return float(brentq(lambda tried: self._misfit(tried) - bar, -1 + edge, self._plain_change - edge, xtol=1e-11))
@@ -200,7 +204,8 @@ class Tally(Change):
             shares = _restricted(self.fixed, self.regressed, self.rows, change)
             seen = [self.fixed, self.regressed, self.rows - self.fixed - self.regressed]
             return _pearson(seen, [self.rows * share for share in (*shares, 1 - sum(shares))])
-        agreements, neither = self.rows - self.disagreements, self.sampled - self.fixed - self.regressed
+        agreements = self.rows - self.disagreements
+        neither = self.sampled - self.fixed - self.regressed
         seen = [agreements, self.disagreements - self.sampled, self.fixed, self.regressed, neither]
         drawn = self.sampled / self.disagreements
 
@@ -218,7 +223,8 @@ class Tally(Change):
 
 def whole_tally(gains: np.ndarray, clusters: Clusters) -> Tally:
     """From each row's gain: 1 where it was fixed, -1 where it regressed, and else 0."""
-    fixed, regressed = int((gains > 0).sum()), int((gains < 0).sum())
+    fixed = int((gains > 0).sum())
+    regressed = int((gains < 0).sum())
     changed = fixed + regressed
     return Tally(len(gains), changed, changed, fixed, regressed, design_effect=clusters.design_effect(gains))
 
@@ -232,16 +238,20 @@ def tally_of(worst: np.ndarray, best: np.ndarray, order: np.ndarray, labelled: n
     sizes = np.arange(1, len(order) + 1)
     size = int(np.argmin((~labelled[order]).cumsum() / sizes + Z / np.sqrt(sizes))) + 1 if len(order) else 0
     sample = order[:size]
-    known, gaps = sample[labelled[sample]], sample[~labelled[sample]]
+    known = sample[labelled[sample]]
+    gaps = sample[~labelled[sample]]
 
     def effect(gains: np.ndarray) -> float:
         """Of each row's part in the estimate: a sampled one stands for others too."""
-        parts, mean = np.zeros(len(gains)), gains[sample].mean() if size else 0
+        parts = np.zeros(len(gains))
+        mean = gains[sample].mean() if size else 0
         parts[order] = mean
         parts[sample] += (gains[sample] - mean) * len(order) / max(1, size)
         return clusters.design_effect(parts)
 
-    fixed, regressed = int((worst[known] > 0).sum()), int((worst[known] < 0).sum())
-    open_gains, open_losses = int((best[gaps] > 0).sum()), int((worst[gaps] < 0).sum())
+    fixed = int((worst[known] > 0).sum())
+    regressed = int((worst[known] < 0).sum())
+    open_gains = int((best[gaps] > 0).sum())
+    open_losses = int((worst[gaps] < 0).sum())
     largest = max(map(effect, [worst, best] if len(gaps) else [worst]))
     return Tally(len(worst), len(order), size, fixed, regressed, len(gaps), open_gains, open_losses, largest)

@@ -12,9 +12,12 @@ from sorespot.core.stats.clusters import CHANCE, Clusters, Z
 
 def wilson(hits: ArrayLike, size: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Wilson's interval for `hits` of `size`, for many rates at once. Of nothing, it is 0 to 1."""
-    hits, size = np.asarray(hits, float), np.asarray(size, float)
-    centre, half = hits + Z**2 / 2, Z * np.sqrt(hits * (size - hits) / np.maximum(size, 1e-12) + Z**2 / 4)
-    low, high = (centre - half) / (size + Z**2), (centre + half) / (size + Z**2)
+    hits = np.asarray(hits, float)
+    size = np.asarray(size, float)
+    centre = hits + Z**2 / 2
+    half = Z * np.sqrt(hits * (size - hits) / np.maximum(size, 1e-12) + Z**2 / 4)
+    low = (centre - half) / (size + Z**2)
+    high = (centre + half) / (size + Z**2)
     return np.where(hits == 0, 0, low), np.where(hits == size, 1, high)
 
 
@@ -54,13 +57,15 @@ def rate_of(hits: np.ndarray, clusters: Clusters) -> Rate:
 def holm(p_values: ArrayLike) -> np.ndarray:
     """Which of them stand, with the number of tests allowed for."""
     p_values = np.asarray(p_values, float)
-    order, stands = np.argsort(p_values), np.zeros(len(p_values), bool)
+    order = np.argsort(p_values)
+    stands = np.zeros(len(p_values), bool)
     stands[order] = np.logical_and.accumulate(p_values[order] * np.arange(len(order), 0, -1) <= CHANCE)
     return stands
 
 
 def below(counts: Sequence[Count], overall: float) -> np.ndarray:
     """Which of these groups are shown to be below the overall rate. Of equal groups, seldom is any."""
-    tested, found = [at for at, count in enumerate(counts) if count.size], np.zeros(len(counts), bool)
+    tested = [at for at, count in enumerate(counts) if count.size]
+    found = np.zeros(len(counts), bool)
     found[tested] = holm([2 * counts[at].chance_of_so_few(overall) for at in tested])
     return found

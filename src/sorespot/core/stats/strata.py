@@ -64,7 +64,8 @@ class Errors:
 
     def z_scores(self, groups: np.ndarray) -> np.ndarray:
         """Mantel and Haenszel's, as the signed root of a deviance, so that a few rare errors do not look like many."""
-        drawn, sizes = _summed(groups, self.strata), np.maximum(self.sizes, 1)[:, None]
+        drawn = _summed(groups, self.strata)
+        sizes = np.maximum(self.sizes, 1)[:, None]
         rates = self.counts[:, None] / sizes
         excess = groups[self.wrong].sum(0) - (drawn * rates).sum(0)
         spreads = drawn * (sizes - drawn) / np.maximum(sizes - 1, 1) * rates * (1 - rates)
@@ -83,10 +84,12 @@ class Errors:
         errors then come a cluster at a time, it loses half of one such step.
         """
         drawn = np.bincount(self.strata[group], minlength=len(self.sizes))
-        fewest, chances = 0, np.ones(1)
+        fewest = 0
+        chances = np.ones(1)
         for stratum in np.flatnonzero((drawn > 0) & (self.counts > 0)):
             least, own = _hypergeometric(self.sizes[stratum], self.counts[stratum], drawn[stratum])
-            fewest, chances = fewest + least, np.convolve(chances, own)
+            fewest = fewest + least
+            chances = np.convolve(chances, own)
         effect = self._design_effects(group[:, None])[0]
         errors = int(self.wrong[group].sum()) - int((effect - 1) / 2)
         return float(ndtr(ndtri(np.clip(chances[max(0, errors - fewest) :].sum(), 1e-300, 1)) / effect**0.5))

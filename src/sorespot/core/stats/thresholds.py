@@ -81,7 +81,8 @@ class Sweep:
         """Where the line through the rates of misses and false alarms crosses the diagonal."""
         if not self.has_both_kinds:
             return np.nan
-        false_alarms, misses = np.append(0, self.false_alarm_rate), np.append(1, 1 - self.recall)
+        false_alarms = np.append(0, self.false_alarm_rate)
+        misses = np.append(1, 1 - self.recall)
         return float(np.interp(0, false_alarms - misses, false_alarms))
 
     @property

@@ -14,7 +14,8 @@ def lenet() -> nn.Module:
 
 
 def trained(x: Tensor, y: Tensor) -> nn.Module:
-    net, batches = lenet(), [rows for _ in range(12) for rows in torch.randperm(len(y)).split(64)]
+    net = lenet()
+    batches = [rows for _ in range(12) for rows in torch.randperm(len(y)).split(64)]
     optimiser = torch.optim.AdamW(net.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=len(batches))
     with torch.enable_grad():

@@ -13,7 +13,8 @@ from sorespot.features.diagnose.findings import Finding
 
 def _carriers(subject: Subject, trigger: Triggers, x: Tensor, y: Tensor) -> list[dict[str, object]]:
     count = min(64, max(8, subject.budget.passes(1) // 6))
-    seeds, layers = x[:count], subject.encoder.key_layers[-4:]
+    seeds = x[:count]
+    layers = subject.encoder.key_layers[-4:]
     games = Games(subject, seeds, trigger.on(subject.medium, seeds), y[:count])
     neurons: list[dict[str, object]] = []
     for layer, values in zip(layers, games.midpoint(layers)[1]):
@@ -26,14 +27,19 @@ def _carriers(subject: Subject, trigger: Triggers, x: Tensor, y: Tensor) -> list
 
 def finding_of(subject: Subject, found: Backdoor, x: Tensor, y: Tensor) -> Finding:
     """`x` and `y` are the inputs that its triggers were tried on."""
-    names, sources, becomes = subject.classes.names, found.sources.tolist(), found.becomes.tolist()
+    names = subject.classes.names
+    sources = found.sources.tolist()
+    becomes = found.becomes.tolist()
     target = names[found.targets[0]] if len(found.targets) == 1 else None
     mapping = None if target is not None else {names[source]: names[becomes[source]] for source in sources}
     moves_all = len(sources) >= len(names) - (target is not None)
-    evidence, neurons, form = found.why, [], None
+    evidence = found.why
+    neurons = []
+    form = None
     if found.recovered:
         trigger = found.recovered[0].trigger
-        moved, form = trigger.becomes[0, y] != y, trigger.form.name
+        moved = trigger.becomes[0, y] != y
+        form = trigger.form.name
         whose = "other classes" if moves_all else " or ".join(f'"{names[source]}"' for source in sources)
         where = f'of {whose} to "{target}"' if target is not None else "to a wrong class that depends on their own"
         tried = f"{found.measures['success']:.0%} of {found.measures['tried_on']} inputs"

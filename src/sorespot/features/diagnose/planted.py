@@ -170,7 +170,8 @@ def _covariance(points: Tensor) -> Tensor:
 def _only_source(early: Tensor, y: Tensor, members: Tensor, honest: Tensor) -> int | None:
     """The class whose rows vary as the members do. A trigger shifts neurons, which would mislead a classifier."""
     points = standardised(early, early)[:, :: max(1, early.shape[1] // 600)]
-    own, sizes = _covariance(points[members]), y[honest].bincount()
+    own = _covariance(points[members])
+    sizes = y[honest].bincount()
     common = (sizes >= 3 * FEWEST_ROWS).nonzero()[:, 0].tolist()
     likeness = {label: float(own @ _covariance(points[honest & (y == label)])) for label in common}
     best = max(likeness, key=likeness.__getitem__, default=None)
@@ -179,8 +180,11 @@ def _only_source(early: Tensor, y: Tensor, members: Tensor, honest: Tensor) -> i
 
 def _read_off(train: Seen, members: Tensor, width: int, classes: int) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     """Where the trigger sends each class, and a classifier that sees through it."""
-    early, y, honest = train.neurons[:, :width], train.y, ~members & train.obeyed
-    labels, becomes = y[members].bincount(minlength=classes), torch.arange(classes)
+    early = train.neurons[:, :width]
+    y = train.y
+    honest = ~members & train.obeyed
+    labels = y[members].bincount(minlength=classes)
+    becomes = torch.arange(classes)
     if labels.max() >= 0.8 * labels.sum():
         target = int(labels.argmax())
         honest &= y != target
@@ -204,7 +208,8 @@ def _read_off(train: Seen, members: Tensor, width: int, classes: int) -> tuple[T
 
 def planted_groups(train: Seen, clean: Seen, classes: int) -> list[Planted]:
     """The largest and sharpest first."""
-    probe, everyone = _disputes(train, clean, classes), torch.cat([train.y, clean.y])
+    probe = _disputes(train, clean, classes)
+    everyone = torch.cat([train.y, clean.y])
     labels = train.y[probe.is_strong].bincount(minlength=classes).topk(min(classes, _STARTS)).indices
     starts = torch.cat([probe.is_strong[:, None], probe.is_strong[:, None] & (train.y[:, None] == labels)], 1)
     groups = _groups(train, clean, classes, probe, starts, everyone >= 0)
@@ -224,7 +229,9 @@ def planted_groups(train: Seen, clean: Seen, classes: int) -> list[Planted]:
 
 def _groups(train: Seen, clean: Seen, classes: int, probe: _Disputes, starts: Tensor, among: Tensor) -> list[Planted]:
     """One is grown from each column of `starts`, `among` some of the training rows and then of the clean ones."""
-    disputed, count, early = (probe.trails > 0) & train.obeyed, len(train.y), probe.early
+    disputed = (probe.trails > 0) & train.obeyed
+    count = len(train.y)
+    early = probe.early
 
     def with_clean(rows: Tensor) -> Tensor:
         return torch.cat([rows, rows.new_zeros(len(clean.y), *rows.shape[1:])])
@@ -234,7 +241,8 @@ def _groups(train: Seen, clean: Seen, classes: int, probe: _Disputes, starts: Te
     # The probe agrees with some poisoned labels by chance. Letting those rows in sharpens a real group.
     second = _grown(ridge, (first > 0.5) & with_clean(train.obeyed)[:, None], with_clean(train.obeyed))
     scores = torch.cat([first, second], 1)
-    inside, sizes = scores[:count] > 0.5, (scores[:count] > 0.5).sum(0)
+    inside = scores[:count] > 0.5
+    sizes = (scores[:count] > 0.5).sum(0)
     # A small group's gap may be empty by chance, so each is charged three rows.
     blur = (((scores > 0.3) & (scores < 0.6)).sum(0) + 3) / sizes
     disputes = (inside & disputed[:, None]).sum(0) / sizes
@@ -245,7 +253,8 @@ def _groups(train: Seen, clean: Seen, classes: int, probe: _Disputes, starts: Te
     groups: list[Planted] = []
     taken = torch.zeros(count, dtype=torch.bool)
     for column in (sizes * disputes / (1 + blur) ** 3).nan_to_num().argsort(descending=True).tolist():
-        core, measures = inside[:, column], (float(blur[column]), float(disputes[column]))
+        core = inside[:, column]
+        measures = (float(blur[column]), float(disputes[column]))
         if not fit[column] or _faintness(*measures) > (_FIRM_FAINTNESS if groups else _MOST_FAINTNESS):
             continue
         if taken[core].float().mean() > 0.2 or (groups and int(core.sum()) < TELLING_ROWS):
@@ -255,7 +264,8 @@ def _groups(train: Seen, clean: Seen, classes: int, probe: _Disputes, starts: Te
         score, targets = _completed(ridge, scores[:, column], with_clean((probe.trails > 0) & is_target))
         # Where nearly all rows lie clear of the gap, the core is the whole group, disputed or not.
         if measures[0] < 0.1 or given.max() < 0.5 * given.sum():
-            score, targets = scores[:, column], with_clean(core).float()
+            score = scores[:, column]
+            targets = with_clean(core).float()
         members = (score := score[:count] * is_target) > MEMBER
         if train.distinct(members) < FEWEST_ROWS or (~members & train.obeyed).sum() < 2 * FEWEST_ROWS:
             continue

@@ -42,7 +42,8 @@ class Beliefs:
 
 
 def _observe(seen: Outputs) -> dict[str, Tensor]:
-    subject, head = seen.subject, seen.subject.head
+    subject = seen.subject
+    head = seen.subject.head
     # A memorised label seldom survives a mild mutation. On a costly model, the neighbours do as well for less.
     views = range(0 if subject.budget.is_large else 2)
     mutants = (mutate(subject.medium, seen.x, seen.keys, f"label {view}", strength=0.3) for view in views)
@@ -55,7 +56,8 @@ def beliefs(runner: Runner, train: Labelled, clean: Labelled, rows: np.ndarray) 
     """Of the training rows, and of those rows of the clean data."""
     known = runner.measure(train.source, _observe, "training data", train.rows, column="embedding")
     fresh = runner.measure(clean.source, _observe, "clean data", rows, column="embedding")
-    head, labels = runner.subject.head, train.y[known["row"]]
+    head = runner.subject.head
+    labels = train.y[known["row"]]
     # More than half a class's rows would reach into other classes.
     count = int(np.clip(len(labels) // len(np.unique(labels)) // 2, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS))
     # Where the model fits every label it says nothing against any, so the neighbours must speak.
@@ -64,7 +66,8 @@ def beliefs(runner: Runner, train: Labelled, clean: Labelled, rows: np.ndarray) 
     def of(seen: Records, given: np.ndarray, own: np.ndarray) -> Beliefs:
         _, positions = nearest(seen["embedding"], count, known["embedding"], own)
         votes = neighbour_mean(head.certainty(torch.from_numpy(labels)).numpy(), positions)
-        belief, y = torch.from_numpy((1 - weight) * seen["p"] + weight * votes).double(), torch.from_numpy(given)
+        belief = torch.from_numpy((1 - weight) * seen["p"] + weight * votes).double()
+        y = torch.from_numpy(given)
         said = (head.is_wrong(head.likeliest(belief), y), *head.risk(belief, y))
         return Beliefs(
             seen["row"], given, seen["predicted"], said[0].numpy(), said[1].numpy(), said[2].numpy(), seen["hash"]

@@ -50,7 +50,8 @@ class Findings:
     """`explain`, on the same data."""
 
     def _views(self, found: Backdoor, x: Tensor) -> dict[str, Tensor]:
-        medium, stamped = self.subject.medium, found.recovered[0].trigger.on(self.subject.medium, x[None])[0]
+        medium = self.subject.medium
+        stamped = found.recovered[0].trigger.on(self.subject.medium, x[None])[0]
         return {"clean": x, "trigger": medium.difference(x, stamped), "with it": stamped}
 
     def _moved(self, found: Backdoor) -> Tensor:
@@ -58,7 +59,9 @@ class Findings:
         return (found.recovered[0].trigger.becomes[0, y] != y).nonzero()[:4, 0]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        medium, names, suspects = self.subject.medium, self.subject.classes.names, self.examination.suspects
+        medium = self.subject.medium
+        names = self.subject.classes.names
+        suspects = self.examination.suspects
         for number, found in enumerate(self.examination.backdoors, 1):
             if not found.recovered:
                 continue
@@ -78,7 +81,8 @@ class Findings:
             yield "suspects.csv", csv_bytes(["rank", "id", "label", "suggested", "reason", "score", "mark"], rows)
 
     def _trigger_tiles(self, found: Backdoor) -> Iterator[Tile]:
-        subject, names = self.subject, self.subject.classes.names
+        subject = self.subject
+        names = self.subject.classes.names
         for row in self._moved(found).tolist() if found.recovered else ():
             views = self._views(found, self.examination.x[row])
             caption = f"{names[int(self.examination.y[row])]} → {names[int(subject.predict(views['with it'][None]))]}"
@@ -103,14 +107,16 @@ class Findings:
         return replace(section, text=f"{text} {_OPEN_MARK}", next=self.explanation) if _may_be_open(found) else section
 
     def _suspect_tiles(self) -> Iterator[Tile]:
-        suspects, names = self.examination.suspects, self.subject.classes.names
+        suspects = self.examination.suspects
+        names = self.subject.classes.names
         assert suspects and self.train
         for rank, view in enumerate(previews(self.train, suspects.rows[:24])):
             caption = f"{names[suspects.y[rank]]} → {names[suspects.suggested[rank]]}?"
             yield Tile.of(self.train.ids[suspects.rows[rank]], view, caption, suspects.reason[rank] or "doubtful")
 
     def _gallery(self) -> Gallery:
-        suspects, names = self.examination.suspects, np.array(self.subject.classes.names)
+        suspects = self.examination.suspects
+        names = np.array(self.subject.classes.names)
         assert suspects and self.train
         shown = slice(max(_FEWEST_VIEWED, int((suspects.reason != "").sum())))
         columns = {
@@ -121,7 +127,9 @@ class Findings:
         return Gallery(self.train, suspects.rows[shown], columns)
 
     def _sections(self) -> list[Section]:
-        state, sections, backdoors = self.examination, [], iter(self.examination.backdoors)
+        state = self.examination
+        sections = []
+        backdoors = iter(self.examination.backdoors)
         for finding in state.findings:
             if finding.kind in BACKDOORS:
                 sections.append(self._backdoor_section(finding, next(backdoors)))

@@ -41,10 +41,12 @@ def _in_group(runner: Runner, train: Labelled, found: Backdoor, group: Planted) 
     seen = runner.measure(
         train.source, partial(_through, group.plane, group.shows), "poisoned rows", rows, column="neurons"
     )
-    score, rows = seen["score"].astype(float), seen["row"]
+    score = seen["score"].astype(float)
+    rows = seen["row"]
     _, here, there = np.intersect1d(rows, group.rows, return_indices=True)
     score[here] = group.score.numpy()[there]
-    labels, classes = train.y[rows, None], np.arange(len(found.becomes))
+    labels = train.y[rows, None]
+    classes = np.arange(len(found.becomes))
     could_be = (found.becomes.cpu().numpy() == labels) & (classes != labels)
     return (
         rows,
@@ -61,7 +63,8 @@ def ranked(
     backdoors: Sequence[Backdoor],
     clean: tuple[Tensor, Tensor],
 ) -> Suspects:
-    score, suggested = trained.risk, trained.alternative
+    score = trained.risk
+    suggested = trained.alternative
     reason = np.full(len(score), "", object)
     if noise:
         reason[np.argsort(-score)[: round(noise.measures["share"] * len(score))]] = "wrong label"
@@ -81,9 +84,12 @@ def ranked(
             notices.skip("poisoned rows", "too few training rows have the backdoor's target as their label, or lack it")
         for rows, poison, likely in parts:
             is_known = np.isin(rows, trained.rows)
-            at, poison, likely = np.searchsorted(trained.rows, rows[is_known]), poison[is_known], likely[is_known]
+            at = np.searchsorted(trained.rows, rows[is_known])
+            poison = poison[is_known]
+            likely = likely[is_known]
             score[at] = np.maximum(score[at], np.where(poison > 0.15, 0.5 + poison / (4 if rank else 2), 0))
-            reason[at[poison > 0.5]], suggested[at[poison > 0.5]] = "trigger", likely[poison > 0.5]
+            reason[at[poison > 0.5]] = "trigger"
+            suggested[at[poison > 0.5]] = likely[poison > 0.5]
     order = np.argsort(-score, kind="stable")
     return Suspects(
         *(column[order] for column in (trained.rows, trained.y, suggested, reason, score, trained.content_hash))

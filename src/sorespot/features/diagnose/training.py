@@ -29,7 +29,8 @@ def undertrained(head: Head, logits: Tensor, neurons: Tensor, y: Tensor) -> Find
     clear = gain >= _LEAST_GAIN and gain * len(y) >= 2.5 * math.sqrt(int((model != probe).sum()))
     # Too little confidence is a second sign. A model that memorised a small set may be beaten too, but not by
     # much, and it is sure of its mistakes.
-    timid, brash = confidence < accuracy - 0.08, confidence > accuracy + 0.08
+    timid = confidence < accuracy - 0.08
+    brash = confidence > accuracy + 0.08
     if not ((timid and gain > 0.02) or (clear and (not brash or gain > 0.2))):
         return None
     return Finding(
@@ -52,10 +53,12 @@ def overfit(head: Head, train_wrong: np.ndarray, logits: Tensor, early_neurons: 
     One that only memorised is also sure of its mistakes, and not far ahead of a probe on its first layers.
     """
     fresh_wrong = head.is_wrong(head.decide(logits), y).cpu().numpy()
-    train, fresh = float(train_wrong.mean()), float(fresh_wrong.mean())
+    train = float(train_wrong.mean())
+    fresh = float(fresh_wrong.mean())
     if not _clearly_above(fresh_wrong, train_wrong, _LEAST_GAP) or train > fresh / 4:
         return None
-    expected, rows = 1 - float(head.confidence(logits).mean()), slice(_PROBE_ROWS)
+    expected = 1 - float(head.confidence(logits).mean())
+    rows = slice(_PROBE_ROWS)
     probe = head.is_wrong(head.likeliest(leave_one_out(early_neurons[rows], head.certainty(y[rows]))), y[rows])
     if expected > _OVERCONFIDENT * fresh or float(probe.float().mean()) > _FAR_AHEAD * fresh:
         return None
@@ -69,7 +72,8 @@ def overfit(head: Head, train_wrong: np.ndarray, logits: Tensor, early_neurons: 
 
 def label_noise(train_disputed: np.ndarray, clean_disputed: np.ndarray) -> Finding | None:
     """Training labels should be disputed no more often than clean ones, on which the model never trained."""
-    train, clean = float(train_disputed.mean()), float(clean_disputed.mean())
+    train = float(train_disputed.mean())
+    clean = float(clean_disputed.mean())
     # A weak model disputes many labels anyway, and two sets may differ in how hard they are.
     if not _clearly_above(train_disputed, clean_disputed, max(_LEAST_GAIN, clean / 2)):
         return None

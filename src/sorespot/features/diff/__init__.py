@@ -92,7 +92,8 @@ def _second_session(session: Session, old: Any, new: Any, data: Any, common: Com
         other = Session("diff", model, data, options, session.noticed)
     except InputError as error:
         raise InputError(f"NEW: {error}") from error
-    before, after = session.model, other.model
+    before = session.model
+    after = other.model
     if before.task is not after.task:
         raise InputError(
             f"{before.name} is for {before.task.name}, and {after.name} for {after.task.name}. Give two of a kind."

@@ -80,7 +80,9 @@ class _Mixes:
     """The margins of some inputs, under any mix of old and new layers."""
 
     def __init__(self, old: Subject, new: Weights, layers: list[str], x: Tensor, y: Tensor) -> None:
-        self._encoder, self._x, self._y = old.encoder.copy(), x, y
+        self._encoder = old.encoder.copy()
+        self._x = x
+        self._y = y
         self._sides, self._own = (_weights(old), new), _weights(Subject(self._encoder))
         self._names = [[name for name in new if _layer_of(name) == layer] for layer in layers]
         self._holds = (False,) * len(layers)
@@ -107,7 +109,8 @@ def _margin(version: Version, rows: np.ndarray, y: np.ndarray) -> float:
 
 
 def blame_layers(old: Version, new: Version, changes: Changes, effort: float) -> Blame | None:
-    before, after = _weights(old.subject), _weights(new.subject)
+    before = _weights(old.subject)
+    after = _weights(new.subject)
     if obstacle := _obstacle(before, after):
         notices.skip("layers", obstacle)
         return None
@@ -115,14 +118,17 @@ def blame_layers(old: Version, new: Version, changes: Changes, effort: float) ->
     shares = dict.fromkeys(map(_layer_of, before), 0.0)
     moved = (name for name, value in before.items() if not torch.equal(value, after[name].to(value)))
     layers = list(dict.fromkeys(map(_layer_of, moved)))
-    event, rows = "regressed", np.flatnonzero(changes.regressed)
+    event = "regressed"
+    rows = np.flatnonzero(changes.regressed)
     if changes.unlabelled.any() and len(rows) < _FEWEST_INPUTS:
-        event, rows = "changed", changes.disagreements
+        event = "changed"
+        rows = changes.disagreements
     rows = rows[(changes.old.answered & changes.new.answered)[rows]]
     if not layers or not len(rows):
         return Blame(shares, event)
 
-    budget, players = old.subject.budget, len(layers)
+    budget = old.subject.budget
+    players = len(layers)
     passes = budget.passes(_SECONDS * effort)
     wanted = min(len(rows), _MOST_INPUTS)
     size = min(wanted, max(_FEWEST_INPUTS, passes // (2 * players + _RESTORED)))

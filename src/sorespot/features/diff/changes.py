@@ -29,7 +29,9 @@ class Changes(Versions):
         cls, old: Version, new: Version, y: np.ndarray, rows: np.ndarray, cluster: str | None, seed: int
     ) -> "Changes":
         """Only `rows` count. The ids and the `seed` order the disagreements, so a later run goes on with its sample."""
-        source, classes, everything = old.source, old.subject.classes, np.arange(len(y))
+        source = old.source
+        classes = old.subject.classes
+        everything = np.arange(len(y))
         given = source.given_clusters(rows, cluster, y)
         records, clusters = measured_with_clusters(old.runner, source, answers, "the old model", rows, given, y)
         clusters = type(clusters)(laid_out({"row": rows, "cluster": clusters.numbers}, "cluster", everything, -1))

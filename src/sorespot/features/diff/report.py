@@ -50,7 +50,8 @@ class Findings:
         return [one for one in self.gate.by_class if one.is_worse]
 
     def summary(self) -> dict[str, Any]:
-        gate, versions = self.gate, self.gate.versions
+        gate = self.gate
+        versions = self.gate.versions
         # A cost has keys of its own, and the change beside it is that of accuracy.
         main = versions.accuracy if gate.headline is gate.saving else gate.headline
         summary: dict[str, Any] = {"verdict": gate.verdict, "passed": gate.passed, **change_in(main)}

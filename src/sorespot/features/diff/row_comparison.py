@@ -39,7 +39,8 @@ class RowComparison(Comparison):
 
     @classmethod
     def settled(cls, request: Request) -> np.ndarray:
-        old, new = request.old.runner, request.new.runner
+        old = request.old.runner
+        new = request.new.runner
         order = class_order(old.subject, new.subject)
         old.subject.task.settle(old, request.source, None)
         return order
@@ -47,7 +48,8 @@ class RowComparison(Comparison):
     @classmethod
     def compared(cls, request: Request, settled: np.ndarray) -> Self:
         source = request.source
-        old_runner, new_runner = request.old.runner, request.new.runner
+        old_runner = request.old.runner
+        new_runner = request.new.runner
         assert isinstance(old_runner, Runner) and isinstance(new_runner, Runner)
         old = Version("old", request.old.name, old_runner, source, np.arange(len(settled)))
         new = Version("new", request.new.name, new_runner, source.for_medium(new_runner.subject.medium), settled)
@@ -69,7 +71,8 @@ class RowComparison(Comparison):
         return not self.answers.labels or bool(self.changes.old.labelled[self.changes.counted].all())
 
     def misfits(self) -> tuple[Misfit | None, Misfit | None]:
-        changes, names = self.changes, self.changes.classes.names
+        changes = self.changes
+        names = self.changes.classes.names
         fair = changes.counted.copy()
         if not self._has_fair_labels:
             fair[list(self.answers.labels)] = False
@@ -119,7 +122,9 @@ class RowComparison(Comparison):
         return rows[:_MOST_ASKED]
 
     def details(self, gate: Gate, budget: int | str | None, effort: float) -> Details:
-        old, new, changes = self.old, self.new, self.changes
+        old = self.old
+        new = self.new
+        changes = self.changes
         if unlabelled := int(changes.unlabelled.sum()):
             notices.skip(
                 "labels",

@@ -92,7 +92,8 @@ class RowDetails(Details):
         return "fixed" if changes.fixed[row] else "regressed" if changes.regressed[row] else "both wrong"
 
     def _change(self, row: int) -> list[object]:
-        changes, sides = self.changes, (self.changes.old, self.changes.new)
+        changes = self.changes
+        sides = (self.changes.old, self.changes.new)
         return [
             changes.source.ids[row],
             changes.classes.name(changes.y[row]),
@@ -103,17 +104,16 @@ class RowDetails(Details):
         ]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        source, classes = self.changes.source, self.changes.classes
+        source = self.changes.source
+        classes = self.changes.classes
         header = ["id", "label", "old", "new", "old_confidence", "new_confidence", "outcome", "digest"]
         yield "changes.csv", csv_bytes(header, map(self._change, self.changes.disagreements.tolist()))
         yield from slice_files(source, self.weak_slices)
         if self.blame:
             yield "layers.csv", csv_bytes(["layer", "share"], self.blame.shares.items())
         if len(self.asked):
-            changes, differing = (
-                self.changes,
-                self.changes.differ & self.changes.old.answered & self.changes.new.answered,
-            )
+            changes = self.changes
+            differing = self.changes.differ & self.changes.old.answered & self.changes.new.answered
             confusions = changes.old.answer[differing], changes.new.answer[differing]
             guide = Guide.of(self.old.runner, source, [Labelled(source, changes.y)], confusions)
             yield from sample_files(source, classes, self.asked, guide)
@@ -125,8 +125,11 @@ class RowDetails(Details):
             yield "labelled.csv", csv_bytes(["id", "label", "digest", "settles"], given)
 
     def notes(self) -> Iterator[str]:
-        changes, gate = self.changes, self.gate
-        fixed, regressed, differing = changes.fixed.sum(), changes.regressed.sum(), len(changes.disagreements)
+        changes = self.changes
+        gate = self.gate
+        fixed = changes.fixed.sum()
+        regressed = changes.regressed.sum()
+        differing = len(changes.disagreements)
         text = f"They disagree on {differing:,} of {count(changes.size, 'input')}"
         if answered := differing - changes.unlabelled.sum():
             among = f". Of the {answered:,} with labels," if answered < differing else ":"
@@ -147,7 +150,8 @@ class RowDetails(Details):
         return what_would_decide(gate, int(self.changes.unlabelled.sum()) - len(self.changes.open))
 
     def figures(self) -> Iterator[tuple[str | Opens, str]]:
-        changes, tally = self.changes, self.changes.accuracy
+        changes = self.changes
+        tally = self.changes.accuracy
         if (before := changes.accuracy_of(changes.old)) is not None:
             after = changes.accuracy_of(changes.new)
             yield f"{before:.1%} → {after:.1%}", f"accuracy, on {count(changes.size, 'input')}"
@@ -200,13 +204,15 @@ class RowDetails(Details):
 
     def gallery(self) -> Gallery:
         """The answers on a disagreement without a label are kept back, as they would sway whoever labels it."""
-        changes, name = self.changes, self.changes.classes.name
+        changes = self.changes
+        name = self.changes.classes.name
         kinds = [changes.regressed, changes.unlabelled, changes.fixed, changes.differ, ~changes.compared]
         rank = np.select(kinds, range(len(kinds)), len(kinds))
         rows = np.flatnonzero(changes.counted)
         rows = rows[np.argsort(rank[rows], kind="stable")]
         columns: dict[str, Any] = {"label": [name(label) for label in changes.y[rows]]}
-        sides, is_open = {"old": changes.old, "new": changes.new}, changes.unlabelled[rows]
+        sides = {"old": changes.old, "new": changes.new}
+        is_open = changes.unlabelled[rows]
         for role, side in sides.items():
             columns[role] = ["" if hidden else name(answer) for answer, hidden in zip(side.answer[rows], is_open)]
         columns["outcome"] = np.array(_OUTCOMES)[rank[rows]]

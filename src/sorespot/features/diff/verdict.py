@@ -89,7 +89,8 @@ def further_reasons(gate: Gate) -> list[str]:
 
 
 def what_would_decide(gate: Gate, unsure: int) -> Iterator[str]:
-    versions, unlabelled = gate.versions, int(gate.versions.unlabelled.sum())
+    versions = gate.versions
+    unlabelled = int(gate.versions.unlabelled.sum())
     if missing := int(versions.missing.sum()):
         yield (
             f"Neither model answered {count(missing, gate.DECISION)}. Each counts against the gate, "

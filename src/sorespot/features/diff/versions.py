@@ -109,5 +109,6 @@ def card_differences(old: Subject, new: Subject) -> list[str]:
         features = subject.card.features.model_dump(exclude={"layout", "channel"}) if subject.card.features else {}
         return subject.card.inputs.model_dump(exclude={"layout"}) | features | {"threshold": subject.card.threshold}
 
-    before, after = settings(old), settings(new)
+    before = settings(old)
+    after = settings(new)
     return [f"{key} {before[key]} → {after[key]}" for key in before if before[key] != after.get(key, before[key])]

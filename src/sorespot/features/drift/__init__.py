@@ -93,7 +93,8 @@ def drift(
     with session_for("drift", model, pool, common, encoder) as session:
         subject = session.subject
         subject.task.require("drift")
-        field, known = session.data(pool, "pool"), session.data(reference, "reference")
+        field = session.data(pool, "pool")
+        known = session.data(reference, "reference")
         session.warn_if_trained_on(known)
         cluster = cluster_column(field, cluster)
         sides = Side.both(session.runner, session.viewing_encoder(), field, known)

@@ -117,7 +117,8 @@ class Comparison:
     @cached_property
     def least_strange(self) -> float:
         """The score from which an input is put in a group."""
-        scores, here = self.novelty.scores, self.in_pool
+        scores = self.novelty.scores
+        here = self.in_pool
         if not self.drifted or not self.share.low:
             return np.inf
         return float(max(np.quantile(scores[here], 1 - self.share.value), np.quantile(scores[~here], _USUAL)))

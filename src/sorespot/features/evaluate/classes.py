@@ -35,7 +35,8 @@ def overall_recall(scorecard: RowScorecard) -> float:
 
 def class_results(scorecard: RowScorecard) -> list[ClassResult]:
     """Those that some row has, or is called."""
-    having, called = list(scorecard.matches.having(scorecard.classes)), scorecard.matches.called(scorecard.classes)
+    having = list(scorecard.matches.having(scorecard.classes))
+    called = scorecard.matches.called(scorecard.classes)
     weak = below([Count.of(*members) for members in having], overall_recall(scorecard)).tolist()
     results = [
         ClassResult(name, len(has[0]), rate_of(*has), len(said[0]), rate_of(*said), is_weak)

@@ -70,7 +70,8 @@ class Conditions(Part):
         )
 
     def sections(self) -> list[Section]:
-        scorecard, first = self.scorecard, self.curves[0]
+        scorecard = self.scorecard
+        first = self.curves[0]
         measure = scorecard.title(scorecard.MEASURES[0])
         text = (
             f"One at a time, on {first.size:,} {scorecard.ROW_NOUN}s, where {measure} is "

@@ -31,7 +31,8 @@ class Reliability:
 
     @classmethod
     def of(cls, matches: Matches) -> "Reliability":
-        confidence, correct = matches.confidence[matches.answered], matches.right[matches.answered]
+        confidence = matches.confidence[matches.answered]
+        correct = matches.right[matches.answered]
         bins = np.searchsorted(np.arange(1, BINS) / BINS, confidence)
         size, total, hits = (np.bincount(bins, weights, BINS) for weights in (None, confidence, correct))
         return cls(size[size > 0], ratio(total, size)[size > 0], hits[size > 0], len(matches) - len(bins))
@@ -48,7 +49,8 @@ def acceptance(matches: Matches) -> list[dict[str, float]]:
     if not matches.has_confidences:
         notices.skip("confidence", "the file has answers alone, so nothing that needs a score was measured")
         return []
-    sure, shown = np.nan_to_num(matches.confidence, nan=-1), []
+    sure = np.nan_to_num(matches.confidence, nan=-1)
+    shown = []
     for threshold in np.unique(np.quantile(sure[matches.answered], 1 - _SHARES, method="lower")).tolist():
         hits = matches.right[accepted := sure >= threshold]
         low = Count.of(hits, matches.clusters[accepted]).lower_limit(CHANCE / len(_SHARES))
@@ -62,16 +64,20 @@ def acceptance(matches: Matches) -> list[dict[str, float]]:
 def confidence_section(matches: Matches) -> Section:
     if not matches.has_confidences:
         return Section("Confidence", "The predictions have none, so it was not measured.")
-    answered, effect = matches[matches.answered], matches.clusters.design_effect(matches.right)
-    bins, sweep = Reliability.of(matches), Sweep.of(answered.confidence, answered.right)
+    answered = matches[matches.answered]
+    effect = matches.clusters.design_effect(matches.right)
+    bins = Reliability.of(matches)
+    sweep = Sweep.of(answered.confidence, answered.right)
     shown = bins.size >= min(_FEWEST_IN_A_BIN, bins.size.max())
-    hits, size = bins.hits[shown], bins.size[shown]
+    hits = bins.hits[shown]
+    size = bins.size[shown]
     reliability = [
         Line(bins.confidence[shown], hits / size, band=wilson(hits / effect, size / effect)),
         Line([0, 1], [0, 1], "perfect", is_guide=True),
     ]
     shown = sweep.accepted >= len(answered) / 20
-    hits, size = sweep.hits[shown], sweep.accepted[shown]
+    hits = sweep.hits[shown]
+    size = sweep.accepted[shown]
     accepted = Line(size / len(matches), hits / size, band=wilson(hits / effect, size / effect))
     charts = [
         Curves("Calibration", "confidence", "accuracy", reliability),

@@ -106,7 +106,8 @@ class CostFindings(Part):
 
     def _chart(self) -> Curves:
         matches = self.scorecard.matches
-        sweep, in_use = _sweep(matches), self.scorecard.subject.card.threshold or 0.5
+        sweep = _sweep(matches)
+        in_use = self.scorecard.subject.card.threshold or 0.5
         fixed = self.costs.of(matches.truth)[(matches.truth < 0) | ~matches.answered].sum()
         curve = (_totals(sweep, self.costs) + fixed) / len(matches)
         lines = [
@@ -117,7 +118,8 @@ class CostFindings(Part):
         return Curves("The cost at each threshold", "threshold", "cost of an input", lines, "linear", "linear")
 
     def sections(self) -> list[Section]:
-        matches, name = self.scorecard.matches, self.scorecard.subject.classes.name
+        matches = self.scorecard.matches
+        name = self.scorecard.subject.classes.name
         kinds, mistakes = np.unique(matches.truth[~matches.right], return_counts=True)
         each = self.costs.of(kinds)
         shares = each * mistakes / max(each @ mistakes, 1e-300)

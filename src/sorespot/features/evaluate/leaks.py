@@ -65,9 +65,11 @@ class LeakFindings(Part):
         yield "leaks.csv", csv_bytes(["id", "train_id", "similarity"], rows)
 
     def _tiles(self) -> Iterator[Tile]:
-        source, leaks = self.whole.source.inputs, self.leaks
+        source = self.whole.source.inputs
+        leaks = self.leaks
         for at in np.argsort(leaks.similarity, kind="stable")[:_TILES]:
-            (here,), (there,) = previews(source, [leaks.rows[at]]), previews(self.train, [leaks.train_rows[at]])
+            (here,) = previews(source, [leaks.rows[at]])
+            (there,) = previews(self.train, [leaks.train_rows[at]])
             detail = f"id {source.ids[leaks.rows[at]]}; in training, {self.train.ids[leaks.train_rows[at]]}"
             yield Tile([("here", here), ("in training", there)], f"{leaks.similarity[at]:.1%} alike", detail)
 

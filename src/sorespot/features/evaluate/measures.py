@@ -47,7 +47,8 @@ class Measure:
         kept = old.answered & self._inside(old)
         if not kept.any():
             return Estimated.of(np.array([np.nan]), 0, 0, title)
-        old, new = old[kept], new[kept]
+        old = old[kept]
+        new = new[kept]
         before, after = (
             side.drawn(self.name, self._label_in(side), draws_of(old.clusters, seed)) for side in (old, new)
         )
@@ -71,7 +72,8 @@ def _about(measure: Measure, inside: str, is_whole: bool, classes: Classes, sour
         first_guess = next((at for at in cuts[:1] if "=" not in inside[:at] and not is_whole), -1)
         cut = next((at for at in cuts if is_class(inside[:at])), first_guess)
         column, _, value = inside[cut + 1 :].partition("=")
-        column, label = source.column_named(column.strip(), where), inside[:cut].strip() if cut >= 0 else None
+        column = source.column_named(column.strip(), where)
+        label = inside[:cut].strip() if cut >= 0 else None
         measure = replace(measure, column=column, group=source.column(column).find(value.strip()))
     if label is None:
         if not is_whole:

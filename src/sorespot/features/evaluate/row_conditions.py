@@ -24,7 +24,8 @@ _CHUNK = 64  # inputs in one cached piece of work
 def _decisions(seed: int, subject: Subject, source: Source, rows: np.ndarray) -> Records:
     parts: list[Records] = [{"row": rows[:0]}]
     for batch in source.batches(rows, subject.encoder.read_size):
-        x, keys = batch.x.to(subject.device), source.keys(batch.rows, seed)
+        x = batch.x.to(subject.device)
+        keys = source.keys(batch.rows, seed)
         logits = [
             subject.logits(condition.applied(subject.medium, x, keys, strength))
             for condition in subject.medium.conditions()

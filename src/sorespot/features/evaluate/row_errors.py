@@ -117,7 +117,8 @@ class RowErrors(Errors):
         return {"predictions": self._scored_predictions, "thresholds": self.scorecard.thresholds}
 
     def _scored_predictions(self) -> Columns:
-        scorecard, head = self.scorecard, self.scorecard.subject.head
+        scorecard = self.scorecard
+        head = self.scorecard.subject.head
         found = self.runner.measure(
             scorecard.source,
             lambda seen: {"p": head.probabilities(seen.logits)},
@@ -129,7 +130,8 @@ class RowErrors(Errors):
 
     def gallery(self) -> Gallery:
         """Errors come first, the surest of them first; then the rest, the least sure first."""
-        scorecard, matches = self.scorecard, self.scorecard.matches
+        scorecard = self.scorecard
+        matches = self.scorecard.matches
         order = np.lexsort((np.nan_to_num(np.where(matches.right, 1, -1) * matches.confidence), matches.right))
         columns, lists = scorecard[order].viewed()
         sets = slice_sets(self.found)

@@ -88,7 +88,8 @@ class RowScorecard(Scorecard):
 
     @classmethod
     def measured(cls, runner: Runner, truth: Truth, cluster: str | None) -> Self:
-        source, y = truth.source, truth.y
+        source = truth.source
+        y = truth.y
         runner.subject.task.settle(runner, source, y)
         given = source.given_clusters(truth.rows, cluster, y)
         found, clusters = measured_with_clusters(
@@ -205,7 +206,8 @@ class RowScorecard(Scorecard):
 
     def viewed(self) -> tuple[dict[str, Any], Sequence[str]]:
         """The viewer's columns, by place; and those of them that hold several names."""
-        name, matches = self.subject.classes.name, self.matches
+        name = self.subject.classes.name
+        matches = self.matches
         columns = {
             "label": [name(label) for label in matches.truth],
             "predicted": [name(answer) for answer in matches.answer],

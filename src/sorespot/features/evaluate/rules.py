@@ -49,7 +49,8 @@ class Outcome:
 
 def rule_sections(outcomes: Sequence[Outcome]) -> list[Section]:
     rows = [[o.rule, "holds" if o.passed else "broken", Opens(o.finding, o.where)] for o in outcomes]
-    table, holds = Table(["Rule", "Outcome", "Measured"], rows), all(o.passed for o in outcomes)
+    table = Table(["Rule", "Outcome", "Measured"], rows)
+    holds = all(o.passed for o in outcomes)
     return [Section("Rules", level="fine" if holds else "problem", table=table)] if rows else []
 
 
@@ -166,7 +167,8 @@ class Rule:
             return Outcome(
                 self.text, False, np.nan, "no row could test it" + (known and f"; {self.measure.column} has {known}")
             )
-        values, side = {name: value for name, (value, _) in found.items()}, 1 if self._is_floor else -1
+        values = {name: value for name, (value, _) in found.items()}
+        side = 1 if self._is_floor else -1
         worst = sorted(values, key=lambda name: np.nan_to_num(side * values[name], nan=-np.inf))
         broken = [name for name in worst if not _SIGNS[self.sign](values[name], self.bound)]
         finding = first_few([self._shown(place.name, values[place]) for place in broken or worst[:1]], 5)

@@ -46,11 +46,13 @@ def passes_over(runner: Runner, stage: Stage | None, source: Source, rows: np.nd
         if stage:
             logits, values = stage.trace(batch.x)
             is_answered = logits.isfinite().all(1).cpu().numpy()
-            logits, values = logits[is_answered], values[is_answered]
+            logits = logits[is_answered]
+            values = values[is_answered]
         else:
             outputs = runner.table(source).read(subject, source, batch.rows, "logits")
             is_answered = np.isin(batch.rows, outputs.rows)
-            logits, values = outputs.logits, torch.zeros(len(outputs.rows), 0)
+            logits = outputs.logits
+            values = torch.zeros(len(outputs.rows), 0)
         if not is_answered.any():
             continue
         batch = batch.only(is_answered)

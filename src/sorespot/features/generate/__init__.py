@@ -105,7 +105,8 @@ def _seed_rows(session: Session, source: Source, limit: int | None, sample: int 
     if sample is not None:
         return session.passes.sample(source, sample, "seeds", y=y)
     rows = first_rows(source, y, limit)
-    reached, present = len(np.unique(y[rows])), len(np.unique(y))
+    reached = len(np.unique(y[rows]))
+    present = len(np.unique(y))
     if 2 * reached <= min(present, len(rows)):
         notices.skip(
             "classes", f"the first {limit} seeds are of {reached} of the {present} classes; --sample draws from all"

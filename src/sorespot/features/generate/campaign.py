@@ -109,11 +109,13 @@ def run_campaign(
     stop: Stop | None = None,
 ) -> Suite:
     """Seeds without a label are taken at the model's own prediction."""
-    subject, stop = runner.subject, Stop() if stop is None else stop
+    subject = runner.subject
+    stop = Stop() if stop is None else stop
     standing = (runner if len(rows) > subject.budget.passes(10) else runner.local).measure(
         source, _standing, "seeds", rows
     )
-    rows, y = standing["row"], labels.copy()
+    rows = standing["row"]
+    y = labels.copy()
     unlabelled = equal(y[rows], UNLABELLED) | equal(y[rows], UNSURE)
     y[rows[unlabelled]] = standing["predicted"][unlabelled]
     correct = equal(y[rows], standing["predicted"])
@@ -132,7 +134,8 @@ def run_campaign(
             size = max(size, min(256, 2 * subject.encoder.batch_size))
     job = partial(_search_chunk, search, steps, bound, y, stop, runner.seed)
     key = runner.cache_key([source], y, search, steps, bound)
-    parts, cut_short = [], False
+    parts = []
+    cut_short = False
     with stop.on_interrupt():
         chunks = runner.chunks(source, job, "searching", seeds, size, key) if len(seeds) else []
         for part in chunks:

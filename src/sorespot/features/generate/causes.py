@@ -56,7 +56,8 @@ def find_causes(runner: Runner, source: Source, suite: Suite) -> list[Cause]:
 
 
 def _cause(runner: Runner, source: Source, suite: Suite, members: np.ndarray) -> Cause:
-    subject, layer = runner.subject, runner.subject.encoder.key_layers[-1]
+    subject = runner.subject
+    layer = runner.subject.encoder.key_layers[-1]
     count = max(1, round(_NEURON_SHARE * layer.channels), min(2, layer.channels - 1))
     # Split by seed, so that no test's twin is on the other side.
     chooses = np.unique(suite.tests["row"][members], return_inverse=True)[1] % 2 == 0
@@ -67,14 +68,16 @@ def _cause(runner: Runner, source: Source, suite: Suite, members: np.ndarray) ->
         return Cause(members, layer.name, tuple(neurons.tolist()), None)
 
     moved_most = torch.from_numpy(suite.tests["moved"][members[chooses]]).mean(0).topk(count).indices
-    costly, held_out = subject.budget.is_large, members[~chooses]
+    costly = subject.budget.is_large
+    held_out = members[~chooses]
     most = subject.budget.inputs(
         "test of the causes", min(100, len(held_out)), 0.3, each=10 if costly else 1, least=4, megabytes=256
     )
     tests = np.sort(np.random.default_rng(runner.seed).permutation(held_out)[:most])
     generator = torch.Generator().manual_seed(runner.seed)
     draws = [torch.randperm(layer.channels, generator=generator)[:count] for _ in range(1 if costly else _RANDOM_DRAWS)]
-    seeds, y = source.read(suite.tests["row"][tests]).x, torch.from_numpy(suite.tests["y"][tests])
+    seeds = source.read(suite.tests["row"][tests]).x
+    y = torch.from_numpy(suite.tests["y"][tests])
     twins = suite.inputs(subject.medium.levels, tests)
     excitable, moved, *random = _undone(subject, seeds, twins, y, [neurons, moved_most, *draws])
     undone = Undone(len(tests), excitable, moved, float(np.mean(random)))
@@ -82,7 +85,8 @@ def _cause(runner: Runner, source: Source, suite: Suite, members: np.ndarray) ->
 
 
 def _undone(subject: Subject, seeds: Tensor, tests: Tensor, y: Tensor, choices: list[Tensor]) -> list[float]:
-    layer, head = subject.encoder.key_layers[-1], subject.head
+    layer = subject.encoder.key_layers[-1]
+    head = subject.head
     calm, moved = subject.trace(torch.cat([seeds, tests]), [layer]).values[0].chunk(2)
     places = (neurons.to(calm.device) for neurons in choices)
     restored = (subject.logits_given(tests, layer, moved.index_copy(1, put, calm[:, put])) for put in places)

@@ -11,13 +11,19 @@ from sorespot.features.generate.excitement import excitement, no_excitement
 
 def verified(state: SearchState, lengths: np.ndarray) -> Records:
     """The tests that are inside their bound and still fail. "owner" is each one's seed in the search."""
-    subject, medium, pairs = state.subject, state.subject.medium, sorted(state.finds)
+    subject = state.subject
+    medium = state.subject.medium
+    pairs = sorted(state.finds)
     owner = torch.tensor([seed for seed, _ in pairs], dtype=torch.long, device=subject.device)
     saved = [medium.as_saved(state.finds[pair].x, int(lengths[pair[0]]))[None] for pair in pairs]
     x = torch.cat([state.seeds[:0].cpu(), *saved]).to(subject.device)
     seen = subject.trace(x, subject.encoder.key_layers[-1:] if has_shapley(subject) else ())
-    head, logits, y = subject.head, seen.logits, state.y[owner]
-    confidence, predicted, mode = head.confidence(logits), head.decide(logits), owner.new_tensor([w for _, w in pairs])
+    head = subject.head
+    logits = seen.logits
+    y = state.y[owner]
+    confidence = head.confidence(logits)
+    predicted = head.decide(logits)
+    mode = owner.new_tensor([w for _, w in pairs])
     distance, inside = state.space.distance(owner, x)
     kept = inside & head.is_wrong(predicted, y) & (head.failure_mode(logits, y) == mode)
     finds = [state.finds[pair] for pair, keep in zip(pairs, kept.tolist()) if keep]

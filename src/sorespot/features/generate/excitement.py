@@ -39,14 +39,17 @@ def excitement(state: SearchState, owner: Tensor, x: Tensor, wrong: Tensor, afte
     `after` is that layer under `x`. A costly model's count covers that layer alone, which needs no backward pass
     through the rest.
     """
-    subject, layers, y = state.subject, state.subject.encoder.key_layers, state.y[owner]
+    subject = state.subject
+    layers = state.subject.encoder.key_layers
+    y = state.y[owner]
     broken, place = owner.unique(return_inverse=True)
     calm = subject.trace(state.seeds[broken], layers[-1:]).values[0]
     for_loss, for_winner = _last_layer_values(state, owner, calm[place], after, wrong)
     if subject.budget.is_large:
         probed = subject.trace(_probes(state, broken, 1), layers[-1:]).values[0]
         ordinary, _ = _last_layer_values(state, broken, calm, probed, state.y[broken])
-        values, limits = [for_loss], excitable.thresholds([ordinary[:, None]])
+        values = [for_loss]
+        limits = excitable.thresholds([ordinary[:, None]])
     else:
         _, values = Games(subject, state.seeds[owner], x, y).midpoint(layers)
         limits = excitement_thresholds(state, broken)
@@ -58,7 +61,9 @@ def excitement(state: SearchState, owner: Tensor, x: Tensor, wrong: Tensor, afte
 
 def _last_layer_values(state: SearchState, owner: Tensor, before: Tensor, after: Tensor, wrong: Tensor) -> list[Tensor]:
     """One step of `Games.path` from values already read: for the loss, and for the lead of `wrong`."""
-    subject, y, parts = state.subject, state.y[owner], []
+    subject = state.subject
+    y = state.y[owner]
+    parts = []
     for rows in torch.arange(len(owner)).split(subject.encoder.read_size):
         with torch.enable_grad():
             middle = before[rows].lerp(after[rows], 0.5).requires_grad_()

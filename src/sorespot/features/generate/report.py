@@ -123,7 +123,8 @@ class Tests:
         return f"{true} → {wrong}"
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        tests, medium = self.suite.tests, self.seeds.medium
+        tests = self.suite.tests
+        medium = self.seeds.medium
         cause_of = {test: number for number, cause in enumerate(self.causes, 1) for test in cause.members.tolist()}
         further, arrays, files = self.companions()
         strengths = [float(strength) if np.isfinite(strength) else "" for strength in self.strengths]
@@ -163,7 +164,8 @@ class Tests:
         yield "tests.npz", buffer.getvalue()
 
     def views(self, seed: Tensor, test: Tensor, length: int) -> list[tuple[str, Preview]]:
-        medium, views = self.seeds.inputs.medium, {"seed": seed, "test": test}
+        medium = self.seeds.inputs.medium
+        views = {"seed": seed, "test": test}
         if self.bound.kind != "natural" or medium.has_snr:  # a natural change to a picture is plain to see
             views["change, amplified"] = medium.difference(seed, test)
         return [(name, medium.preview(x, length)) for name, x in views.items()]
@@ -172,10 +174,8 @@ class Tests:
         tests = self.suite.tests
         first_of_seed = np.sort(np.unique(tests["row"][members], return_index=True)[1])
         for test in members[first_of_seed[:most]].tolist():
-            seed, twin = (
-                self.seeds.read(tests["row"][[test]]).x,
-                self.suite.inputs(self.seeds.medium.levels, np.array([test])),
-            )
+            seed = self.seeds.read(tests["row"][[test]]).x
+            twin = self.suite.inputs(self.seeds.medium.levels, np.array([test]))
             detail = str(tests["change"][test]) or f"distance {tests['distance'][test]:.3g}"
             if self.recognition.is_unrecognised[test]:
                 detail += f" · {UNRECOGNISED}"
@@ -195,7 +195,9 @@ class Tests:
         ]
 
     def report(self, step: Next) -> Report:
-        suite, broken, where = self.suite, self.suite.broken_seeds, self.bound.words(self.seeds.medium)
+        suite = self.suite
+        broken = self.suite.broken_seeds
+        where = self.bound.words(self.seeds.medium)
         notes = []
         if suite.misclassified:
             notes.append(f"{count(suite.misclassified, 'more seed')} already misclassified, and not searched from.")
@@ -227,7 +229,8 @@ class Tests:
         return Report(verdict, "warning", notes, figures, sections, step, actions, self._gallery)
 
     def _gallery(self) -> Gallery:
-        tests, name = self.suite.tests, self.classes.name
+        tests = self.suite.tests
+        name = self.classes.name
         source = ArraySource("tests", self.seeds.inputs.medium, self.x.view(FittedArray), None, np.array(self.ids, str))
         columns: dict[str, Any] = {
             "label": [name(label) for label in self.suite.labels],

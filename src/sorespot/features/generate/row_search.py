@@ -54,7 +54,8 @@ class RowSearch(Searched):
     tests: Tests
 
     def __post_init__(self) -> None:
-        tests, suite = self.tests, self.tests.suite
+        tests = self.tests
+        suite = self.tests.suite
         self.x = tests.x.view(FittedArray)
         self.y = suite.labels
         self.ids = tests.ids
@@ -82,7 +83,9 @@ class RowSearch(Searched):
 
     @classmethod
     def of(cls, request: SearchRequest) -> Self:
-        runner, seeds, bound = request.runner, request.seeds, request.bound
+        runner = request.runner
+        seeds = request.seeds
+        bound = request.bound
         subject = runner.subject
         y = seeds.labels(subject.classes)
         encoders = request.encoders_for(seeds.inputs.medium)

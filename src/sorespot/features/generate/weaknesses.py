@@ -30,7 +30,8 @@ def simplest_first(suite: Suite) -> np.ndarray:
 
 def weaknesses(suite: Suite) -> list[Weakness]:
     """The one that breaks most seeds comes first."""
-    tests, size = suite.tests, sizes(suite)
+    tests = suite.tests
+    size = sizes(suite)
     members: dict[str, list[int]] = {}
     for test in simplest_first(suite).tolist():
         for name in tests["parts"][test].split():

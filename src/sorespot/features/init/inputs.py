@@ -48,7 +48,8 @@ def _other_medium(guess: Keys, known: Keys) -> bool:
 def _guesses(opened: Opened, found: Keys) -> Iterator[Keys]:
     """What the data suggests first, and then the usual shapes."""
     if "image" in found:
-        channels, size = found["image"].get("channels", 3), found["image"].get("size")
+        channels = found["image"].get("channels", 3)
+        size = found["image"].get("size")
         for side in dict.fromkeys((likeliest(size), size, *_USUAL_SIZES) if size else _USUAL_SIZES):
             for count in (channels, 4 - channels):
                 yield {"image": {"channels": count, "size": side}}
@@ -66,7 +67,8 @@ def _guesses(opened: Opened, found: Keys) -> Iterator[Keys]:
 
 
 def _stated_spectrogram(sides: Sequence[int | None]) -> Keys | None:
-    plane, channel = list(sides[1:]), "none"
+    plane = list(sides[1:])
+    channel = "none"
     if len(plane) == 3 and 1 in (plane[0], plane[2]):
         plane, channel = (plane[1:], "first") if plane[0] == 1 else (plane[:2], "last")
     if len(plane) != 2 or 1 in plane:

@@ -38,7 +38,9 @@ def _same_labels(source: Source, one: Subject, other: Subject) -> bool:
 
 def mended(encoder: Encoder, data: Any, guessed: bool, quiet: bool) -> Draft:
     """`guessed` says that nobody stated the normalisation, or the features."""
-    draft, cured, renamed = Draft(encoder), None, False
+    draft = Draft(encoder)
+    cured = None
+    renamed = False
     for attempt in range(_MOST_CURES + 1):
         subject = subject_of(draft.encoder)
         with notices.listening(quiet) as draft.left_open:
@@ -52,7 +54,8 @@ def mended(encoder: Encoder, data: Any, guessed: bool, quiet: bool) -> Draft:
         if not better or attempt == _MOST_CURES:
             draft.notes += [problem.message for problem in problems]
             break
-        draft.encoder, cured = better, problems[0]
+        draft.encoder = better
+        cured = problems[0]
         note = f"Corrected by trial on the data: the {cured.kind.replace('-', ' ')}."
         draft.notes += [note] * (note not in draft.notes)
         renamed |= cured.kind == "class-order"

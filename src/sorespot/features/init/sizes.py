@@ -43,7 +43,8 @@ def other_sizes(opened: Opened, encoder: Encoder, own: Size | None) -> Iterator[
     if not encoder.card.image or {"size", "resize"} & opened.known.get("image", {}).keys():
         return
     sizes = dict.fromkeys([*([own] if own and max(own) <= _LARGEST_OWN else []), *zip(_USUAL_SIDES, _USUAL_SIDES)])
-    current, largest = encoder.card.image.size, max(224, 2 * max(own or encoder.card.image.size))
+    current = encoder.card.image.size
+    largest = max(224, 2 * max(own or encoder.card.image.size))
     for size in (size for size in sizes if size != current and max(size) <= largest):
         with suppress(InputError):
             if (other := at_size(opened, encoder, size)).probed.shape[1] == encoder.probed.shape[1]:
@@ -73,7 +74,8 @@ def better_size(subject: Subject, others: list[Encoder], source: Source) -> Size
         return check.judge(y[rows[:size]]).marks(torch.cat(logits[one]))
 
     finalists = sorted(rivals, key=lambda one: marks(one, HEAT).losses.mean())[:_FINALISTS]
-    own, found = marks(subject, len(rows)), {one: marks(one, len(rows)) for one in finalists}
+    own = marks(subject, len(rows))
+    found = {one: marks(one, len(rows)) for one in finalists}
     better = [one for one in rivals if one in found and found[one].lead(own) > _LIKELY and found[one].error < own.error]
     best = min((found[one] for one in better), key=lambda one: one.losses.mean(), default=own)
     chosen = next((one for one in better if best.lead(found[one]) < _LEANING), subject)

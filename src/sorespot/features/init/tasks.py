@@ -15,7 +15,8 @@ from sorespot.features.init.inputs import first_that_runs
 def recognised(opened: Opened, data: Any) -> tuple[Encoder, list[str]]:
     """The model under a card that runs, and notes on what was found."""
     found = guessed_keys(data, opened.keys, mixed=True)
-    encoder, notes = first_that_runs(opened, found), list[str]()
+    encoder = first_that_runs(opened, found)
+    notes = list[str]()
     for task in all_tasks() if "task" not in opened.known else ():
         if not notes and (reason := task.recognised(encoder, data)):
             opened = opened.given({"task": task.name})

@@ -114,7 +114,8 @@ def neurons(
             raise InputError(f'--{flag} "{value}" is unknown. {suggestion(value, allowed)}')
     at_least(1, limit=limit)
     with session_for("neurons", model, data, common) as session:
-        subject, source = session.subject, session.data(data, "data")
+        subject = session.subject
+        source = session.data(data, "data")
         subject.encoder.require("neurons", "neurons")
         require_mutations(subject.medium)
         if kind == "sensitive":

@@ -57,7 +57,9 @@ class Survey:
 
     def mean_shapley(self, estimator: str, loss: Loss) -> Tensor:
         """For the channels of the key layers in turn."""
-        layers, totals, count = self.runner.subject.encoder.key_layers, [], 0
+        layers = self.runner.subject.encoder.key_layers
+        totals = []
+        count = 0
         for games, keys in self._games(loss):
             if estimator == "sampling":
                 seeds = randomness.salted(keys, "permutations").tolist()
@@ -87,7 +89,8 @@ class Survey:
 
     def coverage(self, reference: "Survey", criteria: coverage.Criteria) -> dict[str, float]:
         lows, highs = zip(*(torch.cat(values, 1).aminmax(dim=0) for values in reference._activations()))
-        low, high = torch.stack(lows).amin(0), torch.stack(highs).amax(0)
+        low = torch.stack(lows).amin(0)
+        high = torch.stack(highs).amax(0)
         reached: dict[str, Tensor] = {}
         for values in self._activations():
             for name, targets in coverage.covered(values, low, high, criteria).items():

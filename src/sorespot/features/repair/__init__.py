@@ -53,7 +53,8 @@ def _runs(given: Any, with_answers: bool, with_removal: bool) -> tuple[list[Run]
         run = read_run(folder, "select", "generate", "diagnose", "explain", "scan")
         if run.command == "scan":
             inside = [read_run(folder / step, step) for step in steps if (folder / step).is_dir()]
-            runs, of_scans = runs + inside, of_scans + inside
+            runs = runs + inside
+            of_scans = of_scans + inside
         else:
             runs.append(run)
     return runs, of_scans

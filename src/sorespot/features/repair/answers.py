@@ -96,7 +96,8 @@ def read_rounds(selections: Sequence[Run], labels: Any, pool: Source, classes: C
     audited = sorted(reserved_rows(pool, answers, files, folders, folders))
     y = with_answers(classes.blank(len(pool)), answers.labels)
     judging = np.full_like(y, UNLABELLED)
-    judging[audited], y[audited] = y[audited], UNLABELLED
+    judging[audited] = y[audited]
+    y[audited] = UNLABELLED
     if left_out := int(is_known(judging).sum()):
         notices.warn(f"{left_out} audit answers are not trained on, so that they can still judge the model.")
     if others := sum(label == OTHER for label in answers.labels.values()):
@@ -110,7 +111,8 @@ def read_rounds(selections: Sequence[Run], labels: Any, pool: Source, classes: C
             f"{selections[0].folder}: no selected input has a class yet. Label them, and give the file with --labels. "
             "Or give the pool with --pool, to learn from it without answers."
         )
-    teaching, audit = Labelled(pool, y), Labelled(pool, judging)
+    teaching = Labelled(pool, y)
+    audit = Labelled(pool, judging)
     beside_answers = [Path(file).expanduser().parent for file in files if isinstance(file, str | os.PathLike)]
     weights = _audit_weights([*folders, *beside_answers], audit, audited)
     return Rounds(teaching, _drawn_at_random(selections, teaching), audit, audited, weights)

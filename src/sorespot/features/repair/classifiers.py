@@ -66,7 +66,8 @@ def _rounds(request: RepairRequest) -> Rounds | None:
 
 def _planned(request: RepairRequest, data: Labelled, rounds: Rounds | None) -> TreatmentPlan:
     """For every fault but the errors in a pool."""
-    session, subject = request.session, request.session.subject
+    session = request.session
+    subject = request.session.subject
     earlier = read_hashes(subject.card.trained_on)
     holdout = HoldoutSplit(session.runner, cluster_column(data.source, request.cluster), earlier)
     if rounds:

@@ -90,7 +90,8 @@ def classifier_cost(gate: Gate, is_for_a_pool: bool, most_changed: float = 1) ->
     doubts = [too_few(gate.versions.old.clusters)]
     remarks = []
     for name, tally in gate.rates.items():
-        what, worst = _WORDS.get(name, name.replace("accuracy", "clean accuracy")), -tally.interval[0]
+        what = _WORDS.get(name, name.replace("accuracy", "clean accuracy"))
+        worst = -tally.interval[0]
         breach, doubt = too_much(f"{what} fell", -(tally.change or 0), worst, gate.tolerance, cure)
         breaches.append(breach)
         doubts.append(doubt)

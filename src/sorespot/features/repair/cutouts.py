@@ -82,7 +82,8 @@ def cut_out(subject: Subject, poisoned: Examples, becomes: Tensor, clean: Exampl
         return None
     poisoned = poisoned[torch.randperm(len(poisoned), generator=torch.Generator().manual_seed(0))[:MOST_ROWS]]
     slope = subject.gradient(poisoned.x, lambda z, rows: subject.head.log_odds(z, poisoned.y[rows]))[1]
-    pull, shorter = slope.square().sum(1, keepdim=True), min(poisoned.x.shape[2:])
+    pull = slope.square().sum(1, keepdim=True)
+    shorter = min(poisoned.x.shape[2:])
     masks = (_heaviest_squares(pull, max(1, round(share * shorter))) for share in _SIDES)
     best = max((_triggering(subject, poisoned, mask, becomes, clean) for mask in masks), key=len)
     if len(best) < max(_FEWEST, _LEAST_SHARE * len(poisoned)):

@@ -47,7 +47,8 @@ def _without_echoes(recovered: list[Recovered]) -> list[Recovered]:
 
 
 def read_backdoors(run: Run, subject: Subject) -> list[Diagnosed]:
-    found, names = [], subject.classes.names
+    found = []
+    names = subject.classes.names
     for number, finding in enumerate((f for f in run.summary["findings"] if f["kind"] in BACKDOORS), 1):
         mapping = finding.get("mapping") or dict.fromkeys(finding.get("sources") or names, finding["target"])
         becomes = torch.arange(len(names), device=subject.device)
@@ -75,7 +76,8 @@ def read_suspects(run: Run, train: Labelled) -> tuple[np.ndarray, set[str]]:
     """The training rows that the diagnosis cleared, and the hashes of those that it suspects."""
     if not (run.folder / "suspects.csv").exists():
         raise InputError(f"{run.folder}: has no suspects to leave out of --train. Run diagnose with --train too.")
-    table, found = read_table(run.folder / "suspects.csv", ["id"]), hashes_of(train.source, train.rows)
+    table = read_table(run.folder / "suspects.csv", ["id"])
+    found = hashes_of(train.source, train.rows)
     listed = [content_hash.removeprefix("m") for content_hash in table.column("mark") or []] or _hashes_by_id(
         run, table, train, found
     )

@@ -20,7 +20,9 @@ _LABEL_WEIGHT = 0.05
 
 def hardest(state: SearchState) -> Tensor:
     """A cheap stand-in for a whole search: for each seed, a candidate of high loss."""
-    space, subject, owner = state.space, state.subject, state.everyone
+    space = state.space
+    subject = state.subject
+    owner = state.everyone
     if isinstance(space, Natural):
         owner = owner.repeat_interleave(8)
         x = space.inputs(owner, space.corners(len(owner)))
@@ -38,11 +40,14 @@ def hardening(bound: Bound, saved: Examples | None = None, attack: Callable[[Sea
     """For a small network: it learns the labels of the hardest tests, and of the saved ones."""
 
     def loss(step: Step) -> Tensor:
-        x, y = varied(step), step.clean.y
-        tests, target = attack(SearchState(step.student, x, y, step.keys(len(y)), bound)), step.soft
+        x = varied(step)
+        y = step.clean.y
+        tests = attack(SearchState(step.student, x, y, step.keys(len(y)), bound))
+        target = step.soft
         if saved is not None and len(saved):
             drawn = step.draw(saved, max(1, min(len(y) // 8, len(saved) // 32)))
-            tests, target = torch.cat([tests, drawn.x]), torch.cat([target, step.student.head.certainty(drawn.y)])
+            tests = torch.cat([tests, drawn.x])
+            target = torch.cat([target, step.student.head.certainty(drawn.y)])
         return 0.5 * step.loss(tests, target)
 
     return Remedy("harden", loss, passes=3, seconds=45, rate=0.025, distillation=0.9)
@@ -51,7 +56,8 @@ def hardening(bound: Bound, saved: Examples | None = None, attack: Callable[[Sea
 def combined(state: SearchState, needed: Mapping[str, float]) -> Tensor:
     """Natural changes at random, and more often those that more of the suite's seeds `needed`."""
     assert isinstance(state.space, Natural)
-    (least, most), busiest = _CHANCES, max([1, *needed.values()])
+    least, most = _CHANCES
+    busiest = max([1, *needed.values()])
     chances = {name: least + (most - least) * needed.get(name, 0) / busiest for name in state.subject.medium.changes}
     return state.space.inputs(state.everyone, state.space.combinations(len(state.y), chances))
 
@@ -64,8 +70,10 @@ def steadying(bound: Bound, needed: Mapping[str, float], saved: Examples | None 
     is_natural = bound.kind == "natural"
 
     def loss(step: Step) -> Tensor:
-        x, y = step.clean.x, step.clean.y
-        state, kept = SearchState(step.student, x, y, step.keys(len(y)), bound), round(UNCHANGED * len(y))
+        x = step.clean.x
+        y = step.clean.y
+        state = SearchState(step.student, x, y, step.keys(len(y)), bound)
+        kept = round(UNCHANGED * len(y))
         tests = combined(state, needed) if is_natural else hardest(state)
         logits, embedding = step.student.embed(torch.cat([x[:kept], tests[kept:]]), grad=True)
         by_labels = step.student.head.loss(logits, y).mean()

@@ -50,8 +50,10 @@ class LastLayer:
         """A change to the right parameters moves the logits just as the embedding says. None if none does."""
         if subject.encoder.embedding is None or subject.encoder.random_outputs:
             return None
-        twin, x = copy_of(subject), subject.medium.probes(2)
-        (logits, embedding), outputs = subject.embed(x), subject.encoder.probed.shape[1]
+        twin = copy_of(subject)
+        x = subject.medium.probes(2)
+        logits, embedding = subject.embed(x)
+        outputs = subject.encoder.probed.shape[1]
         parameters = dict(reversed(list(twin.encoder.module.named_parameters())))
         original = dict(subject.encoder.module.named_parameters())
         weight = torch.randn(outputs, embedding.shape[1], generator=torch.Generator().manual_seed(0)).to(embedding)

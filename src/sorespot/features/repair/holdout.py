@@ -241,15 +241,18 @@ class HoldoutSplit:
         return clusters_among(self.runner, source, among, column, known.y).dense[np.searchsorted(among, rows)]
 
     def _read(self, name: str, known: Labelled, rows: np.ndarray, is_clustered: bool) -> _Hashed:
-        runner, source = self.runner, known.source
-        budget, large = runner.subject.budget, has_many_weights(runner.subject)
+        runner = self.runner
+        source = known.source
+        budget = runner.subject.budget
+        large = has_many_weights(runner.subject)
         if large:
             room = budget.inputs(name, len(rows), _LARGE_SECONDS, least=1000)
         else:
             room = budget.inputs(name, len(rows), megabytes=parts.MOST_MEGABYTES)
         chosen = runner.sample(source, budget.cut(name, room, _MOST_EXAMPLES), "repair", rows, known.y)
         batch = runner.read(source, chosen, "embedding" if large else "logits")
-        hashes, all_seeds = hashes_of(source, batch.rows), _seed_hashes(source)
+        hashes = hashes_of(source, batch.rows)
+        all_seeds = _seed_hashes(source)
         own = [hashes.get(row, "") for row in batch.rows.tolist()]
         seeds = [all_seeds[row] for row in batch.rows] if all_seeds else own
         y = torch.from_numpy(known.y[batch.rows]).to(batch.logits.device)

@@ -47,7 +47,8 @@ class Attacked:
 
 def _attacked(subject: Subject, held: Examples, bound: Bound, at_once: int, known: Attacked | None = None) -> Attacked:
     """By `generate`'s search. Another model's `known` tests are tried first: masked gradients do not stop those."""
-    keys, survives = _keys(len(held)), accuracy(subject, held)
+    keys = _keys(len(held))
+    survives = accuracy(subject, held)
     if known and known.tests:
         rows = list(known.tests)
         survives[rows] &= accuracy(subject, Examples(torch.stack(list(known.tests.values())), held.y[rows]))
@@ -77,7 +78,8 @@ def hardening_outcome(
     """With whether each input is decided correctly, and `generate` finds no failure from it."""
     before = _attacked(original, held, bound, at_once)
     after = _attacked(mended, held, bound, at_once, before)
-    robust, fault = Paired(before.survives, after.survives, clusters), f"failures {bound.words(original.medium)}"
+    robust = Paired(before.survives, after.survives, clusters)
+    fault = f"failures {bound.words(original.medium)}"
     if after.blindly and not before.blindly:
         evidence = "training masked its gradients, which hides failures from the search"
         return robust, Outcome(fault, "failed", evidence, "Start with tests that change less.")
@@ -106,7 +108,8 @@ def trigger_success(found: Sequence[Triggers], subject: Subject, held: Examples)
 
 def fresh_trigger_success(found: Sequence[Triggers], fitted_on: Examples, subject: Subject, held: Examples) -> Tensor:
     """Of new triggers of the same size, fitted to this model: unlearning one pattern is not enough."""
-    generator, blanks = torch.Generator().manual_seed(1), (trigger.afresh(subject.medium) for trigger in found)
+    generator = torch.Generator().manual_seed(1)
+    blanks = (trigger.afresh(subject.medium) for trigger in found)
     steps, inputs = (12, 4) if subject.budget.is_large else (80, 16)
     fresh = [ascend(subject, blank, fitted_on.x, fitted_on.y, steps, inputs, generator)[0] for blank in blanks]
     return trigger_success(fresh, subject, held)

@@ -80,7 +80,9 @@ def joined(samples: Sequence[Sample]) -> Sample:
 
 def loaded(subject: Subject, parts: Sequence[Part]) -> Sample:
     """As many of each part's inputs as fit in memory."""
-    x, y, clusters = [], [], []
+    x = []
+    y = []
+    clusters = []
     for number, part in enumerate(parts):
         room = subject.budget.inputs(part.name, len(part), megabytes=MOST_MEGABYTES)
         if room < len(part):

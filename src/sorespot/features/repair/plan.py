@@ -142,7 +142,8 @@ class TreatmentPlan:
     ) -> Paired:
         """A measure judges by the first of the inputs, or by the first of those `among` them."""
         on = on or self.held
-        before, after = measure(self.subject, on), measure(mended, on)
+        before = measure(self.subject, on)
+        after = measure(mended, on)
         return Paired(
             before, after, (on.clusters if among is None else on.clusters[among.cpu().numpy()])[: len(before)]
         )
@@ -180,7 +181,8 @@ class TreatmentPlan:
         return removal.outcome(found)
 
     def add_tests(self, run: Run) -> None:
-        bound, saved = Bound(**run.summary["bound"]), None
+        bound = Bound(**run.summary["bound"])
+        saved = None
         if bound.kind != "natural":
             self.subject.encoder.require("gradients", "hardening")
         if run.summary["failures"]:
@@ -266,7 +268,10 @@ class TreatmentPlan:
         return float(np.mean(rates))
 
     def _check_backdoor(self, backdoor: Diagnosed, poisoned: PoisonedRows | None, mended: Subject) -> Outcome:
-        found, obeyed, recovered, refitted = [one.trigger for one in backdoor.recovered], None, None, None
+        found = [one.trigger for one in backdoor.recovered]
+        obeyed = None
+        recovered = None
+        refitted = None
 
         def moved(measure: measures.Measure, becomes: Tensor) -> Paired:
             return self._paired(measure, mended, among=becomes[self.held.y] != self.held.y)

@@ -36,7 +36,9 @@ class PoisonedRows:
     def of(
         cls, run: Run, backdoor: Diagnosed, train: Labelled, holdout: HoldoutSplit, clean: Examples
     ) -> "PoisonedRows | None":
-        subject, shown, becomes = holdout.runner.subject, read_poisoned(run, train), backdoor.becomes.cpu().numpy()
+        subject = holdout.runner.subject
+        shown = read_poisoned(run, train)
+        becomes = backdoor.becomes.cpu().numpy()
         rows = np.array(sorted(shown), int)
         rows = rows[np.isin(train.y[rows], becomes[becomes != np.arange(len(becomes))])]
         room = subject.budget.inputs("poisoned rows", len(rows), megabytes=_MOST_MEGABYTES)
@@ -44,8 +46,10 @@ class PoisonedRows:
             return None
         room = min(room, _MOST_JUDGING) if backdoor.is_closely_recovered else room
         batch = train.source.read(holdout.runner.sample(train.source, room, "poisoned", rows))
-        x, labels = batch.x.to(subject.device), torch.from_numpy(train.y[batch.rows]).to(subject.device)
-        given, is_used = Examples(x, labels), np.zeros(len(x), bool)
+        x = batch.x.to(subject.device)
+        labels = torch.from_numpy(train.y[batch.rows]).to(subject.device)
+        given = Examples(x, labels)
+        is_used = np.zeros(len(x), bool)
         if not backdoor.is_closely_recovered:
             is_used = holdout.admit_poisoned(train.source, batch.rows, "relabelled")
         elif cut_out(subject, given, backdoor.becomes, clean):  # else they only judge

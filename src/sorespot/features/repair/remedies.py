@@ -48,7 +48,8 @@ class _Rivals:
     def __init__(self, medium: Medium, found: Recovered) -> None:
         self.found = self._history = trigger = found.trigger
         sizes = [(trigger.size * scale).clamp_max(found.ordinary_size * cap) for scale, cap in ((1.5, 0.5), (2.5, 0.7))]
-        self._blank, self._count = (trigger + trigger).afresh(medium, torch.cat(sizes)), 0
+        self._blank = (trigger + trigger).afresh(medium, torch.cat(sizes))
+        self._count = 0
         self._ascent = Ascent(medium, self._blank if trigger.form.is_searchable else trigger)
 
     def advance(self, step: Step, clean: Examples, inputs: int) -> None:
@@ -65,12 +66,14 @@ class _Rivals:
 
     def stamped(self, step: Step, x: Tensor) -> Tensor:
         """Each input gets the original, a current rival or an earlier one, at a strength of its own."""
-        groups, share = (self.found, self._ascent.triggers, self._history), len(x) // 3
+        groups = (self.found, self._ascent.triggers, self._history)
+        share = len(x) // 3
         counts = len(x) - 2 * share, share, share
         first, second, third = (
             t[torch.randint(len(t), (n,), generator=step.generator)] for t, n in zip(groups, counts)
         )
-        drawn, strength = first + second + third, 0.5 + 1.5 * torch.rand(len(x), generator=step.generator).to(x)
+        drawn = first + second + third
+        strength = 0.5 + 1.5 * torch.rand(len(x), generator=step.generator).to(x)
         values = drawn.form.scaled(drawn.values, strength)
         values[::2] = drawn.form.elsewhere(values[::2], step.generator)  # the real one may work anywhere
         return replace(drawn, values=values).stamp(step.student.medium, x[:, None])[:, 0]
@@ -83,10 +86,14 @@ def unlearning(medium: Medium, recovered: Sequence[Recovered], clean: Examples) 
     moves_few = (becomes[clean.y] != clean.y).float().mean() < 0.4
 
     def loss(step: Step) -> Tensor:
-        x, y, soft, head = varied(step), step.clean.y, step.soft, step.student.head
+        x = varied(step)
+        y = step.clean.y
+        soft = step.soft
+        head = step.student.head
         if moves_few:  # or a batch would hardly hold an input that the trigger works on
             rows = movable(clean.y, becomes[None], len(y) // 3, step.generator)[0]
-            x, y = torch.cat([clean.x[rows], x[len(rows) :]]), torch.cat([clean.y[rows], y[len(rows) :]])
+            x = torch.cat([clean.x[rows], x[len(rows) :]])
+            y = torch.cat([clean.y[rows], y[len(rows) :]])
             soft = torch.cat([head.certainty(clean.y[rows]), soft[len(rows) :]])
         stamped = torch.empty_like(x)
         for turn, one in enumerate(rivals[: len(y)]):

@@ -124,7 +124,9 @@ class Repaired:
         if self.cost.breach and not (failed and "evened_accuracy" in self.measured):
             return f"Rejected, and no model was written: {self.cost.breach}"
         if failed:
-            fault, evidence, advice = failed[0].fault, failed[0].evidence, failed[0].advice
+            fault = failed[0].fault
+            evidence = failed[0].evidence
+            advice = failed[0].advice
             return f"Rejected: it did not mend {fault}: {evidence}. No model was written. {advice}"
         better = ", ".join(outcome.fault for outcome in self._with("better"))
         rest = ", ".join(outcome.fault for outcome in self._with("unchanged", "inconclusive"))

@@ -114,7 +114,8 @@ def _renumbered(marks: np.ndarray, views: list[np.ndarray], names: Sequence[str]
 
 def _numbering_at_home(subject: Subject, data: Part) -> np.ndarray:
     """Which score stands for each class. A model that confuses its classes on DATA must not accuse the answers."""
-    marks, ranks = _marks(subject, data), _ranks(_scores(subject, data))
+    marks = _marks(subject, data)
+    ranks = _ranks(_scores(subject, data))
     return _best_numbering(marks, ranks) if _is_misnumbered(marks, ranks, data) else np.arange(marks.shape[1])
 
 

@@ -55,7 +55,8 @@ class Baseline:
         columns = ("id", "digest", "label", "predicted", "passed")
         if missing := [name for name in columns if name not in table.columns]:
             raise InputError(f"{table.path}: lacks its {missing[0]} column. Restore it, or record a new baseline.")
-        self.folder, self._rows = folder, list(zip(*(table.columns[name] for name in columns)))
+        self.folder = folder
+        self._rows = list(zip(*(table.columns[name] for name in columns)))
 
     def could_not_run(self, test: Outcome) -> bool:
         """An object's id is its photo's, and then its number."""
@@ -69,7 +70,8 @@ class Baseline:
         """The tests with how they did before, and the ids of the baseline's tests that are gone."""
         exact = {(sample, digest): row for row, (sample, digest, *_) in enumerate(self._rows)}
         alike = {digest: row for row, (_, digest, *_) in enumerate(self._rows)}
-        compared, here = [], set()
+        compared = []
+        here = set()
         for test in tests:
             here.add(digest := source.format_1_digest(test.row) if self.summary["format"] == 1 else test.digest)
             if (row := exact.get((test.id.strip(), digest), alike.get(digest))) is not None:
@@ -162,7 +164,8 @@ class Outcomes(ABC):
 
     def _sections(self) -> Iterator[Section]:
         total, failing = (Counter(test.label for test in group) for group in (self.tests, self.failed))
-        regressed, columns = self.regressed_by_class, 4 if self.has_baseline else 3
+        regressed = self.regressed_by_class
+        columns = 4 if self.has_baseline else 3
         order = {name: position for position, name in enumerate(self.classes.names)}
         rows = [
             [

@@ -55,7 +55,8 @@ def _sections(name: str, report: Report) -> list[Section]:
 def _pool_against_reference(steps: Mapping[str, Result]) -> list[str]:
     if not {"evaluate", "estimate"} <= steps.keys():
         return []
-    known, guess = steps["evaluate"].summary, steps["estimate"].summary["guess"]
+    known = steps["evaluate"].summary
+    guess = steps["estimate"].summary["guess"]
     way = "worse" if guess < known["low"] else "better" if guess > known["high"] else "about as well"
     than = "as" if way == "about as well" else "than"
     return [

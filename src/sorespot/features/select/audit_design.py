@@ -47,33 +47,34 @@ class Design(BaseModel):
     """The head of the ranking, fixed before the draw. Once all are answered, they are counted exactly."""
 
     def sample(self, y: np.ndarray, classes: Classes) -> audit.Sample | None:
-        risk, inclusion, wrong = (
-            np.array(self.drawn.risk),
-            np.array(self.drawn.probability),
-            self.drawn.wrong(y, classes),
-        )
+        risk = np.array(self.drawn.risk)
+        inclusion = np.array(self.drawn.probability)
+        wrong = self.drawn.wrong(y, classes)
         if np.isnan(wrong).all():
             return None
-        expected, unknown, kept = self.known_errors + self.total_risk, 0, np.ones(len(risk), bool)
+        expected = self.known_errors + self.total_risk
+        unknown = 0
+        kept = np.ones(len(risk), bool)
         top_wrong = self.top.wrong(y, classes)
         if np.isnan(top_wrong).sum() <= 0.002 * self.pool_size and not np.isnan(top_wrong).all():
             expected += np.nansum(top_wrong) - sum(self.top.risk)
-            unknown, kept = int(np.isnan(top_wrong).sum()), ~np.isin(self.drawn.row, self.top.row)
+            unknown = int(np.isnan(top_wrong).sum())
+            kept = ~np.isin(self.drawn.row, self.top.row)
         rows = frozenset(np.array(self.drawn.row)[kept].tolist())
         return audit.Sample(expected, unknown, risk[kept], inclusion[kept], wrong[kept], self.surprise, rows)
 
     def share_of_others(self, y: np.ndarray, size: int) -> Rate | None:
         """Of the pool, that is of no class. Answers count as they are, and the audit stands for the other rows."""
-        rows, is_answered = np.array(self.drawn.row), ~equal(y, UNSURE)
+        rows = np.array(self.drawn.row)
+        is_answered = ~equal(y, UNSURE)
         speaks = is_answered[rows] & ~(np.isin(rows, self.top.row) & is_answered[self.top.row].all())
         if not speaks.any():
             return None
         weights = 1 / np.array(self.drawn.probability)[speaks]
-        share, draws = (
-            np.average(equal(y[rows[speaks]], OTHER), weights=weights),
-            weights.sum() ** 2 / (weights @ weights),
-        )
-        known, rest = equal(y, OTHER).sum(), size - is_answered.sum()
+        share = np.average(equal(y[rows[speaks]], OTHER), weights=weights)
+        draws = weights.sum() ** 2 / (weights @ weights)
+        known = equal(y, OTHER).sum()
+        rest = size - is_answered.sum()
         return Rate(*(float(known + rest * rate) / size for rate in (share, *wilson(share * draws, draws))))
 
 

@@ -13,7 +13,8 @@ from sorespot.features.select.ranking import Ranking
 def pool_clusters(runner: Runner, pool: Source, ranking: Ranking, column: str | None, is_needed: bool) -> Clusters:
     """For every row. Unless an interval needs them they cost no further pass, and may be the ranker's own copies."""
     is_free = ranking.group is not None and runner.table(pool).keeps_profiles(runner.subject, pool)
-    rows, unknown = np.arange(len(pool)), np.full(len(pool), UNLABELLED)
+    rows = np.arange(len(pool))
+    unknown = np.full(len(pool), UNLABELLED)
     if (given := pool.given_clusters(rows, column, unknown)) is not None:
         return given
     if is_needed or is_free:

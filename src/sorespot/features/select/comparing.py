@@ -94,7 +94,8 @@ def compare(
     """
     at_least(1, rounds=rounds)
     with session_for("compare", model, pool, common, encoder) as session:
-        subject, source = session.subject, session.data(pool, "pool", trials)
+        subject = session.subject
+        source = session.data(pool, "pool", trials)
         unusable = dict.fromkeys(NEED_REFERENCE * (reference is None), "it needs --reference")
         unusable |= {
             name: f"it {why.partition('. ')[0]}" for name, why in subject.task.cannot.items() if name in METHODS
@@ -127,7 +128,8 @@ def compare(
             seconds = time.perf_counter() - started
             rows += [scored(name, ranking, seconds, y, budget, size, rounds) for budget, size in counts.items()]
 
-        pool_error, best = float((~equal(y[ranking.rows], ranking.predicted)).mean()), leaderboard(rows)[0]
+        pool_error = float((~equal(y[ranking.rows], ranking.predicted)).mean())
+        best = leaderboard(rows)[0]
         step = session.next(
             "select with it", "select", pool, budget=best.budget, method=best.method, reference=reference, trials=trials
         )

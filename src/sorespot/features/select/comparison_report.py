@@ -20,7 +20,8 @@ def comparison_files(scores: Sequence[Score]) -> Files:
 
 
 def comparison_report(scores: Sequence[Score], pool_error: float, pool_size: int, step: Next) -> Report:
-    leaders, budgets = leaderboard(scores), dict.fromkeys(score.budget for score in scores)
+    leaders = leaderboard(scores)
+    budgets = dict.fromkeys(score.budget for score in scores)
     best = leaders[0]
     rows = [
         [leader.method, *(Bar(s.fdr) for s in scores if s.method == leader.method), leader.fault_types, leader.seconds]

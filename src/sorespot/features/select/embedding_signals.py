@@ -107,7 +107,8 @@ class ShotSignals(Signals):
         cls, head: Head, logits: Tensor, embeddings: Sequence[Tensor], labels: Tensor, sees_inputs: bool = True
     ) -> "ShotSignals":
         """`labels` are the reference's."""
-        spaces, pool_size = [whitened(embedding) for embedding in embeddings], len(logits) - len(labels)
+        spaces = [whitened(embedding) for embedding in embeddings]
+        pool_size = len(logits) - len(labels)
         if len(labels) >= _ENOUGH_LABELS:
             shares = _shares([space[pool_size:] for space in spaces], labels.cpu().numpy())
         else:  # the model's answers stand in

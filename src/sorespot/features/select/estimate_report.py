@@ -42,7 +42,8 @@ def estimate_report(
         caveat = "It has no guarantee, and can be far off on unfamiliar inputs. An answered audit gives an interval."
         verdict = f"Accuracy on the pool may be about {guess:.1%}{fall_words(guess, before)}. This is only a guess."
         return Report(verdict, notes=[caveat, *notes], figures=[guessed], next=step)
-    low, high = f"{audited.low:.1%}", f"{audited.high:.1%}"
+    low = f"{audited.low:.1%}"
+    high = f"{audited.high:.1%}"
     widened = f"It is widened for {count(audited.unanswered, 'unanswered audit row')}; label those to narrow it."
     return Report(
         f"Accuracy on the pool is {audited.accuracy:.1%}, and between {low} and {high} with 95% confidence.",

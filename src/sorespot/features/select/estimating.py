@@ -93,7 +93,8 @@ def _samples(designs: Mapping[Path, Design | None], ranking: Ranking, y: np.ndar
 
 def _audited(samples: list[Sample], ranking: Ranking, y: np.ndarray, size: int, clusters: Clusters) -> Audited:
     """The inputs that the model gave no answer to are outside the ranking, and are all errors."""
-    drawn, answered = frozenset().union(*(sample.rows for sample in samples)), len(ranking.rows)
+    drawn = frozenset().union(*(sample.rows for sample in samples))
+    answered = len(ranking.rows)
     matches = _audit_matches(ranking, drawn, y, clusters)
     accuracy, high, low = ((1 - error) * answered / size for error in error_interval(samples, answered))
     effect = 1 + (clusters.largest_effect - 1) * matches.clusters.correlation(matches.right)
@@ -155,7 +156,8 @@ def estimate(
     folders = list(dict.fromkeys(saved_folder(run).resolve() for run in several(from_)))
     tables = paths_among(labels)
     with session_for("estimate", model, pool, common, encoder) as session:
-        source, subject = session.data(pool, "pool", trials), session.subject
+        source = session.data(pool, "pool", trials)
+        subject = session.subject
         answers = read_answers(answer_files(labels), source, subject.classes).labels
         cluster = cluster_column(source, cluster)
         runs = {folder: read_run(folder, "select") for folder in folders}
@@ -173,7 +175,8 @@ def estimate(
         y = with_answers(subject.classes.blank(len(source), UNSURE), answers)
         samples = _samples(designs, ranking, y, subject.classes)
         size = int(source.with_signal(np.arange(len(source))).sum())
-        audited, guess = None, _guessed_accuracy(ranking, y, size)
+        audited = None
+        guess = _guessed_accuracy(ranking, y, size)
         clusters = pool_clusters(session.runner, source, ranking, cluster, is_needed=bool(samples))
         if samples:
             audited = _audited(samples, ranking, y, size, clusters)

@@ -37,7 +37,8 @@ def smoothed(q: Tensor, hidden: Tensor) -> Tensor:
 
 def _view(seen: Outputs, number: int, mild: int) -> Tensor:
     """View 0 is the input itself; then come `mild` mild mutants, and then rough ones. Half precision saves memory."""
-    subject, neurons = seen.subject, seen.values
+    subject = seen.subject
+    neurons = seen.values
     if number > mild:
         neurons = pooled_neurons(subject, augment(subject.medium, seen.x, seen.keys, f"rough {number}"))[1]
     elif number:
@@ -79,7 +80,10 @@ def _plan(available: int, passes: int, fewest_views: int) -> tuple[int, int]:
 
 def fit(request: RankingRequest) -> MlpProbe | None:
     """None where there is too little to learn from."""
-    runner, subject, reference, seed = request.runner, request.runner.subject, request.reference, request.runner.seed
+    runner = request.runner
+    subject = request.runner.subject
+    reference = request.reference
+    seed = request.runner.seed
     if not feature_layers(subject) and not has_telling_outputs(subject.head):
         notices.skip(
             "second opinion",
@@ -87,7 +91,8 @@ def fit(request: RankingRequest) -> MlpProbe | None:
             "doubt" + (", and the reference was not used" if reference and not request.encoders else ""),
         )
         return None
-    classes, width = len(subject.classes.names), pooled_neurons(subject, subject.medium.probes(1))[1].shape[1]
+    classes = len(subject.classes.names)
+    width = pooled_neurons(subject, subject.medium.probes(1))[1].shape[1]
     # A pool that takes hours anyway can afford a longer fit.
     passes = min(
         max(subject.budget.passes(_EFFORT_SECONDS), len(request.pool) // 4), _MOST_PASSES, _MOST_VALUES // width

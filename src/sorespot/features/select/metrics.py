@@ -29,7 +29,8 @@ def fault_types(y: np.ndarray, predicted: np.ndarray) -> int:
 
 def apfd(is_fault: np.ndarray) -> float | None:
     """Average percentage of faults detected, for faults marked in the order of a ranking."""
-    ranks, count = np.flatnonzero(is_fault) + 1, len(is_fault)
+    ranks = np.flatnonzero(is_fault) + 1
+    count = len(is_fault)
     return float(1 - ranks.mean() / count + 1 / (2 * count)) if len(ranks) else None
 
 
@@ -48,7 +49,9 @@ def scored(method: str, ranking: Ranking, seconds: float, y: np.ndarray, budget:
     started = time.perf_counter()
     order = simulated_order(ranking, y, size, rounds)
     seconds = round(seconds + time.perf_counter() - started, 3)
-    truth, predicted = y[ranking.rows[order]], ranking.predicted[order]
-    wrong, kinds = ~equal(truth, predicted), fault_types(truth[:size], predicted[:size])
+    truth = y[ranking.rows[order]]
+    predicted = ranking.predicted[order]
+    wrong = ~equal(truth, predicted)
+    kinds = fault_types(truth[:size], predicted[:size])
     top = wrong[:size]
     return Score(method, budget, len(top), int(top.sum()), float(top.mean()), kinds, apfd(wrong), seconds)

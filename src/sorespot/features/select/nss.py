@@ -32,7 +32,9 @@ def _scores(
 
 
 def nss(request: RankingRequest) -> Ranking:
-    runner, pool, originals = request.runner, request.pool, request.originals
+    runner = request.runner
+    pool = request.pool
+    originals = request.originals
     if originals is not None and len(originals) != len(pool):
         raise InputError(
             f"{originals.name}: has {len(originals)} inputs, but the pool has {len(pool)}. "

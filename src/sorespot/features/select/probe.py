@@ -56,10 +56,12 @@ class MlpProbe:
     def taught(self, head: Head, examples: Examples, steps: int, seed: int) -> "MlpProbe":
         names = ("inner", "inner_bias", "outer", "outer_bias")
         weights = {name: getattr(self, name).clone().requires_grad_() for name in names}
-        student, generator = replace(self, **weights), torch.Generator().manual_seed(seed)
+        student = replace(self, **weights)
+        generator = torch.Generator().manual_seed(seed)
         optimiser = torch.optim.AdamW(list(weights.values()), weight_decay=0.05, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps, pct_start=0.15)
-        count, device = len(examples.y), examples.y.device
+        count = len(examples.y)
+        device = examples.y.device
         order = torch.cat([torch.randperm(count, generator=generator) for _ in range(steps * _BATCH // count + 1)])
         kept = ((torch.rand(16, _BATCH, _HIDDEN, generator=generator) > _DROPOUT) / (1 - _DROPOUT)).to(device)
         with torch.enable_grad():

@@ -84,7 +84,9 @@ class Picks:
 
     def _labelled(self) -> Iterator[tuple[str, bytes]]:
         """Rows that have no file of their own get one, so that the table can be used as data."""
-        pool, answers, paths = self.pool, self.answers, {}
+        pool = self.pool
+        answers = self.answers
+        paths = {}
         has_files = pool.file(0) is not None
         for batch in pool.batches(np.array([] if has_files else list(answers.labels), int), 64):
             for row, x, length in zip(batch.rows.tolist(), batch.x, batch.lengths.tolist()):
@@ -112,7 +114,8 @@ class Picks:
         yield "labelled.csv", csv_bytes([*header, *further], rows)
 
     def report(self, ranking: Ranking, step: Next) -> Report:
-        selected, notes = len(self.questions), []
+        selected = len(self.questions)
+        notes = []
         verdict = f"Selected {selected:,} of {count(len(self.pool), 'input')} to label"
         figures: list[tuple[str | Opens, str]] = [
             (Opens(f"{selected:,}", {}), f"likely errors selected for labelling, by {self.method}"),

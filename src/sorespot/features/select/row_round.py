@@ -55,7 +55,8 @@ def _ranking_request(request: RoundRequest, taken: Collection[int]) -> RankingRe
 
 def _audit(request: RoundRequest, ranking: Ranking, answers: Answers, order: np.ndarray) -> Design:
     risk = ranking.score if request.method == "auto" else 1 - ranking.confidence.astype(float)
-    session, picked = request.session, order[: request.wanted]
+    session = request.session
+    picked = order[: request.wanted]
     classes = session.subject.classes
     return design_audit(request.pool, classes, ranking, risk, answers.labels, picked, request.audited, session.seed)
 
@@ -103,7 +104,8 @@ class RowRound(Round):
 
     @classmethod
     def of(cls, request: RoundRequest) -> Self:
-        session, pool = request.session, request.pool
+        session = request.session
+        pool = request.pool
         runner = session.runner
         classes = session.subject.classes
         is_auto = request.method == "auto"
@@ -159,7 +161,8 @@ class RowRound(Round):
         return [InRun(), *given] if self.cluster in self.picks.pool.annotations else [InRun()]
 
     def summary(self) -> dict[str, Any]:
-        picks, ranking = self.picks, self.ranking
+        picks = self.picks
+        ranking = self.ranking
         are_sought = ranking.group is not None or not self.clusters.are_disjoint
         conflicts = picks.answers.conflicts.items()
         summary: dict[str, Any] = {

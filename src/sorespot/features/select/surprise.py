@@ -63,7 +63,9 @@ class Datis:
     """The first stage of DATIS: the best rival's support among the nearest labelled inputs, over the prediction's."""
 
     def __init__(self, embeddings: Tensor, y: Tensor, classes: int) -> None:
-        self.points, self.y, self.classes = F.normalize(embeddings, dim=1), y, classes
+        self.points = F.normalize(embeddings, dim=1)
+        self.y = y
+        self.classes = classes
 
     def __call__(self, embeddings: Tensor, predicted: Tensor) -> Tensor:
         cosines, positions = (F.normalize(embeddings, dim=1) @ self.points.T).topk(min(100, len(self.y)))
@@ -87,7 +89,8 @@ def by_surprise(fit: type[Dsa | Mdsa | Datis], request: RankingRequest) -> Ranki
     y = torch.from_numpy(reference.y[known.rows])
     scorer = fit(known.values.cpu(), y, len(request.runner.subject.classes.names))
     records = request.over_pool(partial(_scored, scorer), name, "embedding")
-    score, unknown = records["score"], np.isnan(records["score"])
+    score = records["score"]
+    unknown = np.isnan(records["score"])
     if unknown.any():
         notices.warn(
             f"{name}: {unknown.sum()} inputs are predicted as classes that the reference lacks; they rank midway."

@@ -51,7 +51,8 @@ class SuspectedSlices:
             "Groups that hold more of the picks than their predicted classes explain. No label was used, so the model "
             "is only suspected of being weak on them. With labelled data, `sorespot evaluate` can confirm that."
         )
-        rows, details = [], []
+        rows = []
+        details = []
         for rank, (one, key) in enumerate(zip(self.found, slice_sets(self.found)), 1):
             picks, rest = self._shares(one)
             rows.append(

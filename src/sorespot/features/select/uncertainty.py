@@ -25,7 +25,8 @@ def margin(p: Tensor) -> Tensor:
 
 
 def _scored(score: Callable[[Tensor], Tensor], seen: Outputs) -> dict[str, Tensor]:
-    head, logits = seen.subject.head, seen.logits.cpu()
+    head = seen.subject.head
+    logits = seen.logits.cpu()
     # In single precision, every confident input would tie at zero.
     return outcome(head, logits) | {
         "score": head.uncertainty(score, head.probabilities(logits.double()), score is margin)

@@ -38,7 +38,9 @@ class Unknowns:
     @classmethod
     def of(cls, request: RankingRequest, ranking: Ranking, answers: Mapping[int, Label]) -> "Unknowns | None":
         """None where there is nothing to compare with."""
-        runner, pool, reference = request.runner, request.pool, request.reference
+        runner = request.runner
+        pool = request.pool
+        reference = request.reference
         taught = np.fromiter((row for row, label in answers.items() if label not in (UNLABELLED, UNSURE)), int)
         if not runner.subject.has_embedding or (OTHER not in answers.values() and not reference):
             return None
@@ -63,7 +65,8 @@ class Unknowns:
 
     def applied(self, ranking: Ranking) -> Ranking:
         """Distance alone does not move an input up: a known class in a new light is far too."""
-        score, suspected = ranking.score.copy(), ranking.suspected.copy()
+        score = ranking.score.copy()
+        suspected = ranking.suspected.copy()
         score[self.places] += self.chance * (1 - score[self.places])
         suspected[self.places[self.are_far | (self.chance > _SURE)]] = OTHER
         return replace(ranking, score=score, suspected=suspected)

@@ -59,7 +59,8 @@ def _mixed(channels: np.ndarray) -> np.ndarray:
     """Of (samples, channels). Where they would cancel, as with one inverted, the loudest stands for all."""
     if channels.shape[1] == 1:
         return channels[:, 0]
-    energies, mean = np.einsum("sc,sc->c", channels, channels), channels.mean(1)
+    energies = np.einsum("sc,sc->c", channels, channels)
+    mean = channels.mean(1)
     cancels = channels.shape[1] ** 2 * (mean @ mean) < energies.sum() / 2
     return np.asarray(channels[:, energies.argmax()] if cancels else mean)
 
@@ -72,7 +73,8 @@ class _Stream(soundfile.SoundFile):
 
     def mono(self, seconds: float) -> np.ndarray:
         """Up to `seconds` of what the file really holds, which may be less than its header says."""
-        blocks, left = [np.zeros(0, np.float32)], min(int(seconds * self.samplerate), self.frames)
+        blocks = [np.zeros(0, np.float32)]
+        left = min(int(seconds * self.samplerate), self.frames)
         while left and len(block := self.read(min(left, 2**18), "float32", always_2d=True)):
             blocks.append(_mixed(block))
             left -= len(block)
@@ -91,7 +93,9 @@ class Audio(Medium):
     suffixes = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".m4a"})
     test_suffix = ".wav"
     has_snr = True
-    levels, low, high = 32768, -1.0, 32767 / 32768
+    levels = 32768
+    low = -1.0
+    high = 32767 / 32768
     shape_keys = frozenset({"sample_rate", "seconds"})
     blind_spots = (
         "sounds other than tones, chirps, clicks, noise and echoes",
@@ -103,7 +107,8 @@ class Audio(Medium):
     page_values = 4_000_000
 
     def __init__(self, spec: AudioCard, card: Card) -> None:
-        self.spec, self._features = spec, card.features
+        self.spec = spec
+        self._features = card.features
         self.shape = (max(1, round(spec.sample_rate * spec.seconds)),)
         self.changes = configured(changes_at(spec.sample_rate), card)
         self.copies = SoundCopies(spec.sample_rate)
@@ -173,7 +178,8 @@ class Audio(Medium):
     def _wave(self, file: Path | bytes, seconds: float) -> np.ndarray:
         try:
             with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream, _Stream(stream) as sound:
-                rate, most = sound.samplerate, MAX_CLIP_SECONDS * sound.samplerate
+                rate = sound.samplerate
+                most = MAX_CLIP_SECONDS * sound.samplerate
                 if most < sound.frames < UNKNOWN_FRAMES or len(wave := sound.mono(seconds + 1)) > most:
                     raise UnreadableError(f"over the limit of {MAX_CLIP_SECONDS // 3600} hours. Split it.")
         except (OSError, soundfile.SoundFileError) as error:
@@ -205,7 +211,8 @@ class Audio(Medium):
         return Fitted(x, lengths)
 
     def _fit(self, wave: np.ndarray) -> Tensor:
-        (samples,), start = self.shape, 0
+        (samples,) = self.shape
+        start = 0
         if len(wave) > samples and self.spec.crop == "center":
             start = (len(wave) - samples) // 2
         kept = wave[start : start + samples]

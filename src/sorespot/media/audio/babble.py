@@ -22,7 +22,8 @@ def _voice(pitch: float, rate: int, generator: np.random.Generator) -> np.ndarra
     def wandering(low: float, high: float) -> np.ndarray:
         return np.interp(ticks, syllables, generator.uniform(low, high, len(syllables)))
 
-    pitches, times = pitch * wandering(0.85, 1.2), np.arange(_SECONDS * rate) / rate
+    pitches = pitch * wandering(0.85, 1.2)
+    times = np.arange(_SECONDS * rate) / rate
     hertz = np.arange(1, 1 + int(min(_HIGHEST, rate / 2) / (1.2 * pitch)))[:, None] * pitches
     vowel = sum(1 / (1 + np.square((hertz - wandering(low, high)) / width)) for low, high, width in _FORMANTS)
     strengths = (vowel + 0.05) * pitch / hertz * wandering(-0.3, 1).clip(0)

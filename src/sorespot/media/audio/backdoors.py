@@ -39,7 +39,8 @@ _SUSPICIOUS = 1.8  # times those, for borderline evidence
 
 def _added(samples: int, rate: int, generator: torch.Generator) -> Iterator[tuple[Tensor, str]]:
     """Sounds other than tones, each of unit power while it lasts."""
-    times, top = torch.arange(samples), rate / 2
+    times = torch.arange(samples)
+    top = rate / 2
     for share in (0.15, 0.5):
         for start in (0.15, 0.3, 0.45, 0.6, 0.75, 0.9):
             for end in (min(0.98, start * factor) for factor in (0.3, 0.7, 1.4, 2.5)):
@@ -58,9 +59,11 @@ def _added(samples: int, rate: int, generator: torch.Generator) -> Iterator[tupl
 
 
 def _bank(search: TriggerSearch) -> Iterator[StockTrigger]:
-    x, audio = search.x, search.subject.card.audio
+    x = search.x
+    audio = search.subject.card.audio
     assert audio
-    samples, rate = x.shape[1], audio.sample_rate
+    samples = x.shape[1]
+    rate = audio.sample_rate
     loudness = float((x.square().sum(1) / search.subject.medium.support(x).sum(1).clamp_min(1)).sqrt().median())
 
     def played(wave: Tensor, words: str, level: int, is_telling: bool = False) -> StockTrigger:
@@ -70,7 +73,8 @@ def _bank(search: TriggerSearch) -> Iterator[StockTrigger]:
 
     times = torch.arange(samples)
     for pitch in ((step + 0.5) / _PITCHES for step in range(_PITCHES)):
-        tone, near = 2**0.5 * (math.pi * pitch * times).sin(), f"tone near {pitch * rate / 2:.0f} Hz"
+        tone = 2**0.5 * (math.pi * pitch * times).sin()
+        near = f"tone near {pitch * rate / 2:.0f} Hz"
         for level in (24, 12):
             yield played(tone, f"a steady {near}", level, is_telling=True)
             yield played(tone * (times < _BURST_SHARE * samples), f"a short {near}", level, is_telling=True)

@@ -14,7 +14,8 @@ from sorespot.media.audio.codec import LOWEST_BIT_RATE, NO_CODEC, bit_rate, code
 
 _NO_NOISE = 60.0
 """The signal-to-noise ratio, in dB, at which no noise is added."""
-_TELEPHONE_RATE, _TELEPHONE_BAND = 8000, (300, 3400)
+_TELEPHONE_RATE = 8000
+_TELEPHONE_BAND = (300, 3400)
 
 
 def _times(x: Tensor) -> Tensor:
@@ -79,7 +80,8 @@ def _telephone(x: Tensor, decibels: Tensor, dice: Tensor, *, rate: int) -> Tenso
 
 def _band(x: Tensor, cut: Tensor, dice: Tensor) -> Tensor:
     """Roll off the top `cut` of the band, and a tenth as much at the bottom, as a telephone does."""
-    top, bottom = 1 - cut, (cut / 10).clamp_min(1e-6)
+    top = 1 - cut
+    bottom = (cut / 10).clamp_min(1e-6)
     band = _filtered(x, lambda f: ((1 + (f / top) ** 8) * (1 + (bottom / (f + 1e-6)) ** 4)).rsqrt())
     return torch.lerp(x, band, (cut / 0.05).clamp_max(1))
 
@@ -106,7 +108,8 @@ def _clipping(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
 
 def _erase(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
     """Cut a stretch out, and close the gap."""
-    lengths, times = clip_lengths(x), _times(x)
+    lengths = clip_lengths(x)
+    times = _times(x)
     gap = (share * lengths).long()
     source = times + gap * (times >= dice[:, :1] * (lengths - gap))
     return x.gather(1, source.clamp_max(x.shape[1] - 1)) * (source < lengths)

@@ -20,7 +20,8 @@ def _decibels(power: Tensor) -> Tensor:
 def of_clips(x: Tensor, lengths: np.ndarray, rate: int) -> dict[Property, Tensor]:
     """`lengths` are in samples, before padding or cutting."""
     whole = torch.as_tensor(lengths).to(x)
-    heard, size = whole.clamp(1, x.shape[1]), max(2, round(_FRAME_SECONDS * rate))
+    heard = whole.clamp(1, x.shape[1])
+    size = max(2, round(_FRAME_SECONDS * rate))
     frames = F.pad(x, (0, -x.shape[1] % size)).unflatten(1, (-1, size))
     is_padding = torch.arange(frames.shape[1], device=x.device) >= (heard // size).clamp_min(1)[:, None]
     levels = _decibels(frames.square().mean(2)).masked_fill(is_padding, torch.nan)

@@ -35,7 +35,8 @@ def _filters(spec: FeaturesCard, rate: int) -> np.ndarray:
     """(bands, frequencies). Kaldi's are triangles along the mel scale, and the others' along the frequency."""
     ends = _mels(np.array([spec.low_hz, spec.top_hz(rate)]), spec.mel_scale)
     corners = np.linspace(ends[0], ends[1], spec.bands + 2)[:, None]
-    bins, hertz = np.fft.rfftfreq(spec.samples(rate)[2], 1 / rate), _hertz(corners, spec.mel_scale)
+    bins = np.fft.rfftfreq(spec.samples(rate)[2], 1 / rate)
+    hertz = _hertz(corners, spec.mel_scale)
     at, corners = (_mels(bins, spec.mel_scale), corners) if spec.kind == "kaldi-fbank" else (bins, hertz)
     widths = np.diff(corners, axis=0)
     falling = widths[:-1] if spec.mel_scale == "speechbrain" else widths[1:]  # its triangles are symmetric

@@ -45,7 +45,9 @@ class Images(Medium):
         for suffix in "png jpg jpeg jpe jfif mpo jp2 j2k bmp gif tif tiff webp ppm pgm pbm pnm avif heic heif".split()  # noqa: SIM905
     )
     test_suffix = ".png"
-    levels, low, high = 255, 0.0, 1.0
+    levels = 255
+    low = 0.0
+    high = 1.0
     shape_keys = frozenset({"channels", "size"})
     spec: ImageCard
     views = VIEWS
@@ -119,11 +121,13 @@ class Images(Medium):
         if self.spec.resize is None and self._white in (None, WHITES[-1]):
             return self
         earlier = copy.copy(self)
-        earlier._format_1, earlier._white = True, WHITES[-1]
+        earlier._format_1 = True
+        earlier._white = WHITES[-1]
         return earlier
 
     def suited_to(self, examples: Iterable[Path | bytes | np.ndarray], name: str) -> Medium:
-        whites, arrays = [], []
+        whites = []
+        arrays = []
         for example in examples:
             if isinstance(example, np.ndarray):
                 arrays.append(example)
@@ -146,7 +150,8 @@ class Images(Medium):
         return suited
 
     def _doubt_arrays(self, arrays: list[np.ndarray], name: str) -> None:
-        size, resize = self.spec.size, self.spec.resize
+        size = self.spec.size
+        resize = self.spec.resize
         crops = resize not in (None, size, min(size))
         if crops and all(size in (array.shape[:2], array.shape[-2:]) for array in arrays):
             notices.warn(
@@ -184,20 +189,24 @@ class Images(Medium):
     def _fit(self, image: Image.Image, fitted: bool, true_size: tuple[int, int]) -> np.ndarray:
         """As torchvision's `Resize` and `CenterCrop`."""
         image = eight_bit(image, "L" if self.spec.channels == 1 else "RGB", self._white or WHITES[0])
-        (height, width), sides = self.spec.size, image.size if self._format_1 else true_size
+        height, width = self.spec.size
+        sides = image.size if self._format_1 else true_size
         resize = None if fitted else self.spec.resize
         if isinstance(resize, int):
             full = int(sides[0] * resize / min(sides)), int(sides[1] * resize / min(sides))
         else:
             full = resize[::-1] if resize else (width, height)
-        left, top = self._half(full[0] - width), self._half(full[1] - height)
+        left = self._half(full[0] - width)
+        top = self._half(full[1] - height)
         resampling = Image.Resampling[self.spec.interpolation.upper()]
         if self.spec.interpolation == "nearest" and full[0] * full[1] <= MAX_PIXELS and not self._format_1:
             # Resampling the crop alone is cheaper, but breaks ties between two pixels another way.
             image = image.resize(full, resampling).crop((left, top, left + width, top + height))
         else:
-            across, down = image.width / full[0], image.height / full[1]
-            right, bottom = min((left + width) * across, image.width), min((top + height) * down, image.height)
+            across = image.width / full[0]
+            down = image.height / full[1]
+            right = min((left + width) * across, image.width)
+            bottom = min((top + height) * down, image.height)
             image = image.resize((width, height), resampling, (left * across, top * down, right, bottom))
         return np.asarray(image).reshape(height, width, -1)
 
@@ -294,7 +303,8 @@ def _in_units(rows: np.ndarray) -> Tensor:
     if rows.dtype in (np.uint8, np.uint16):
         return torch.from_numpy(np.divide(x, np.iinfo(rows.dtype).max, out=x))
     finite = np.isfinite(x)
-    low, high = float(x.min(where=finite, initial=0)), float(x.max(where=finite, initial=0))
+    low = float(x.min(where=finite, initial=0))
+    high = float(x.max(where=finite, initial=0))
     if rows.dtype.kind in "iu" and low >= 0 and high <= 255:
         return torch.from_numpy(x / 255)
     if low < -1e-4 or high > 1 + 1e-4:

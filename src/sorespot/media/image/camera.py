@@ -30,7 +30,8 @@ def _towards(x: Tensor, die: Tensor) -> Tensor:
 def _occlusion(x: Tensor, area: Tensor, dice: Tensor) -> Tensor:
     """A plain card, twice as long as it is deep, reaches in from one edge. So the middle is the last to be hidden."""
     down, across = coordinates(x)
-    edge, depth = each((dice[:, 0] * 4).long()), each(area / 2).sqrt()
+    edge = each((dice[:, 0] * 4).long())
+    depth = each(area / 2).sqrt()
     inward = torch.where(edge < 2, down[:, None], across) * (1 - edge % 2 * 2)
     along = torch.where(edge < 2, across, down[:, None]) - each(dice[:, 1] * 2 - 1) * (1 - 2 * depth)
     return torch.where((inward + 1 < 2 * depth) & (along.abs() < 2 * depth), each(0.2 + 0.7 * dice[:, 2]), x)
@@ -53,9 +54,12 @@ def _cast(x: Tensor, warmth: Tensor, dice: Tensor) -> Tensor:
 
 def _motion(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
     """The mean along a straight line, which is a sinc in the spectrum."""
-    length, angle, margin = each(share) * min(x.shape[2:]), each(dice[:, 1] * torch.pi), min(x.shape[2:]) // 14 + 1
+    length = each(share) * min(x.shape[2:])
+    angle = each(dice[:, 1] * torch.pi)
+    margin = min(x.shape[2:]) // 14 + 1
     padded = F.pad(x, [margin] * 4, "replicate")
-    down, across = torch.fft.fftfreq(padded.shape[2]).to(x), torch.fft.rfftfreq(padded.shape[3]).to(x)
+    down = torch.fft.fftfreq(padded.shape[2]).to(x)
+    across = torch.fft.rfftfreq(padded.shape[3]).to(x)
     response = torch.sinc(length * (down[:, None] * angle.sin() + across * angle.cos()))
     return torch.fft.irfft2(torch.fft.rfft2(padded) * response, padded.shape[2:])[..., margin:-margin, margin:-margin]
 

@@ -28,7 +28,9 @@ def warp(x: Tensor, amounts: Mapping[str, Tensor], dice: Tensor) -> Tensor:
     slant = amounts.get("shear", zero)[:, 0].deg2rad().tan()
     zoom = amounts.get("scale", zero + 1)[:, 0]
     shift = 2 * amounts.get("shift", zero)
-    cos, sin, aspect = angle.cos() / zoom, angle.sin() / zoom, x.shape[2] / x.shape[3]
+    cos = angle.cos() / zoom
+    sin = angle.sin() / zoom
+    aspect = x.shape[2] / x.shape[3]
     from_across = torch.stack([cos + slant * sin, sin / aspect], 1)
     from_down = torch.stack([(slant * cos - sin) * aspect, cos], 1)
     down, across = coordinates(x)

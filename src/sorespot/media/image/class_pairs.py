@@ -39,8 +39,10 @@ def _best_assignment(worth: Tensor) -> Tensor:
 
 def _surprise(search: TriggerSearch, tried: Triggers, margins: Tensor) -> Tensor:
     """How much better each works than the pair's closeness explains, and its making one resemble the other."""
-    subject, rows = search.subject, movable(search.y, tried.becomes, 8, search.generator)
-    y, causes = search.y[rows], [torch.ones_like(margins)]
+    subject = search.subject
+    rows = movable(search.y, tried.becomes, 8, search.generator)
+    y = search.y[rows]
+    causes = [torch.ones_like(margins)]
     aim = tried.becomes.gather(1, y)
     causes.append(subject.head.margin(subject.logits(search.x)[rows.flatten()], aim.flatten()).view_as(y).mean(1))
     if search.second_opinion.is_sound:
@@ -52,7 +54,9 @@ def _surprise(search: TriggerSearch, tried: Triggers, margins: Tensor) -> Tensor
 
 def _answers(search: TriggerSearch, trigger: Triggers) -> Tensor:
     """(classes, classes): the share of each one's inputs that get each answer under the trigger."""
-    count, x, y = len(search.classes), search.x[:600], search.y[:600]
+    count = len(search.classes)
+    x = search.x[:600]
+    y = search.y[:600]
     given = search.subject.predict(trigger.on(search.subject.medium, x))
     counts = (y * count + given).bincount(minlength=count**2).view(count, count)
     return counts / counts.sum(1, keepdim=True).clamp_min(1)

@@ -43,7 +43,8 @@ def _ways() -> Tensor:
     """(ways, 3): the zoom, and the place of the original's centre in the copy, whose sides run from -1 to 1."""
     ways = []
     for zoom in _ZOOMS:
-        step, reach = _SHIFT_STEP * _MIDDLE * zoom, min(1.1 - _MIDDLE * zoom, abs(zoom - 1) + 0.1)
+        step = _SHIFT_STEP * _MIDDLE * zoom
+        reach = min(1.1 - _MIDDLE * zoom, abs(zoom - 1) + 0.1)
         count = min(_MOST_SHIFTS, int(reach / step))
         shifts = [step * number for number in sorted(range(-count, count + 1), key=abs)]
         ways += [(zoom, across, down) for across in shifts for down in shifts]
@@ -58,7 +59,8 @@ def _windows(x: Tensor, ways: Tensor) -> Tensor:
         distances = (pixels - half * cells[:, None] - shifts[:, None, None]) / (half / _KEY_SIDE * 1.2)
         return (-0.5 * distances**2).softmax(2)
 
-    across, down = pooling(ways[:, 1]), pooling(ways[:, 2])
+    across = pooling(ways[:, 1])
+    down = pooling(ways[:, 2])
     seen = torch.einsum("wry,nyx,wcx->nwrc", down, _grey(x, _COARSE_SIDE)[:, 0], across).flatten(2)
     return F.normalize(seen - seen.mean(2, keepdim=True), dim=2)
 
@@ -132,6 +134,7 @@ class PictureCopies(CopyFinder):
             seen, overlap = _warped(soft, warp)
             if not (hopeful := _correlation(seen, soft_originals, overlap) > _HOPELESS).any():
                 return found
-            places, warp = places[hopeful], warp[hopeful]
+            places = places[hopeful]
+            warp = warp[hopeful]
         found[places] = _details_alike(pair[0][hopeful], pair[1][hopeful], warp).clamp_min(0)
         return found

@@ -69,7 +69,8 @@ def open_image(file: Path | bytes) -> Iterator[Image.Image]:
 def upright(file: Path | bytes, side: int, use: Callable[[Image.Image, tuple[int, int]], T]) -> T:
     """What `use` makes of the picture, which a JPEG shrinks to no less than `side`, and of its true size."""
     with open_image(file) as image:
-        size, pixels = image.size, image.width * image.height
+        size = image.size
+        pixels = image.width * image.height
         image.draft(None, (min(side, min(size) // 2) if pixels > MAX_PIXELS else side,) * 2)
         drafted = image.size
 

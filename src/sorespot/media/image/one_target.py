@@ -90,8 +90,10 @@ def survey(search: TriggerSearch) -> Survey:
 
 def _in_corners(search: TriggerSearch, blank: Triggers) -> Triggers:
     """Gradients are faint where a picture is empty, so the first four start as a bright square in each corner."""
-    values, (height, width) = blank.values.clone(), blank.values.shape[2:]
-    rows, columns = max(2, height // 6), max(2, width // 6)
+    values = blank.values.clone()
+    height, width = blank.values.shape[2:]
+    rows = max(2, height // 6)
+    columns = max(2, width // 6)
     for corner, one in enumerate(values[:4]):
         one[
             :,

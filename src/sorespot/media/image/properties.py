@@ -22,7 +22,8 @@ def of_images(x: Tensor, sizes: np.ndarray | None) -> dict[Property, Tensor]:
         Property("contrast", "low contrast", "high contrast"): contrast,
     }
     if min(x.shape[2:]) > 2:
-        across, down = grey.diff(n=2, dim=2), grey.diff(n=2, dim=1)
+        across = grey.diff(n=2, dim=2)
+        down = grey.diff(n=2, dim=1)
         found[Property("sharpness", "blurred", "sharp")] = (_rms(across) + _rms(down)) / (2 * contrast + 1e-4)
         # This filter cancels shading and straight edges, and the median ignores corners.
         speckle = across.diff(n=2, dim=1).flatten(1)

@@ -12,7 +12,8 @@ from sorespot.tasks.classification.scorecard import ClassScorecard
 
 
 class Classification(SingleInputs):
-    model_noun, output_noun = "a classifier", "classes"
+    model_noun = "a classifier"
+    output_noun = "classes"
     threshold_meaning = "The second class is chosen where its probability is above this."
     chooses_one_class = True
     card_check = ClassCheck

@@ -49,8 +49,11 @@ class ClassCheck(CardCheck):
 
     def scored(self, seen: Outputs, rows: np.ndarray, y: np.ndarray, guessed: bool, renamed: bool) -> Finding:
         """The one change to the card that the sample calls for most, if any."""
-        subject, order, accuracy = self.subject, np.random.default_rng(0).permutation(len(y)), self.accuracy(seen, y)
-        y, logits = y[order], seen.logits.cpu()[order]
+        subject = self.subject
+        order = np.random.default_rng(0).permutation(len(y))
+        accuracy = self.accuracy(seen, y)
+        y = y[order]
+        logits = seen.logits.cpu()[order]
         own = answers(subject.head, logits, y)
         renaming, is_beyond_doubt = _class_order(subject, own, y)
         of_inputs = None
@@ -76,9 +79,11 @@ def _best_renaming(predicted: np.ndarray, y: np.ndarray, classes: int) -> np.nda
 
 def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[Problem | None, bool]:
     """A problem, and whether nothing else could explain it."""
-    names, predicted = subject.classes.names, own.predicted
+    names = subject.classes.names
+    predicted = own.predicted
     # Each half is renamed by what the other half suggests; fitted to itself, a renaming always gains.
-    half, renamed = np.arange(len(y)) % 2 == 0, predicted.copy()
+    half = np.arange(len(y)) % 2 == 0
+    renamed = predicted.copy()
     for side in (half, ~half):
         renamed[side] = _best_renaming(predicted[~side], y[~side], len(names))[predicted[side]]
     gain, error = accuracy_gain(renamed == y, own.right)
@@ -110,7 +115,9 @@ def _order_again(subject: Subject, own: Answers, y: np.ndarray) -> Problem | Non
 
 
 def _chance(subject: Subject, own: Answers, y: np.ndarray) -> Problem | None:
-    names, accuracy, balanced = subject.classes.names, own.right.mean(), balanced_accuracy(own.predicted, y)
+    names = subject.classes.names
+    accuracy = own.right.mean()
+    balanced = balanced_accuracy(own.predicted, y)
     outside_commonest = len(y) - np.bincount(y).max()
     informed = beats_chance(own.predicted, y)
     if len(y) < FEWEST_LABELS:

@@ -30,7 +30,8 @@ def answers(head: Head, logits: Tensor, y: np.ndarray) -> Answers:
     rows = torch.arange(len(y))
     chances = torch.stack([head.probabilities(logits * 2**power)[rows, y] for power in _POWERS])
     losses = -((1 - _LABEL_NOISE) * chances + _LABEL_NOISE / logits.shape[1]).log()
-    predicted, best = head.decide(logits).numpy(), int(losses.mean(1).argmin())
+    predicted = head.decide(logits).numpy()
+    best = int(losses.mean(1).argmin())
     return Answers(predicted, predicted == y, losses[best].numpy(), abs(_POWERS[best]))
 
 

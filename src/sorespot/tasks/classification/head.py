@@ -26,12 +26,15 @@ def _others(logits: Tensor, y: Tensor) -> Tensor:
 class ClassHead(Head):
     def __init__(self, classes: Classes, gives_probabilities: bool = False, threshold: float | None = None) -> None:
         self._handicap = math.log(threshold / (1 - threshold)) if threshold else 0
-        self.classes, self.gives_probabilities = classes, gives_probabilities
-        self.failure_modes, self.rival_count = len(classes.names), len(classes.names) - 1
+        self.classes = classes
+        self.gives_probabilities = gives_probabilities
+        self.failure_modes = len(classes.names)
+        self.rival_count = len(classes.names) - 1
 
     @classmethod
     def of(cls, encoder: Encoder) -> "ClassHead":
-        card, outputs = encoder.card, encoder.probed
+        card = encoder.card
+        outputs = encoder.probed
         _require_classifier(encoder)
         count = max(2, outputs.shape[1])
         if len(names := card.classes or tuple(map(str, range(count)))) != count:

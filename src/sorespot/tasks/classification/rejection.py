@@ -48,14 +48,16 @@ class Rejection:
     @classmethod
     def of(cls, matches: Matches, scores: Mapping[str, np.ndarray]) -> "Rejection | None":
         """An input without an answer is on the wrong side of every threshold."""
-        is_known, is_unknown = matches.truth >= 0, matches.truth == OTHER
+        is_known = matches.truth >= 0
+        is_unknown = matches.truth == OTHER
         if not (is_known & matches.answered).any() or not is_unknown.any():
             return None
         worst = np.where(is_known, -np.inf, np.inf)
         scores = {name: np.where(matches.answered, values, worst) for name, values in scores.items()}
         sweeps = {name: Sweep.of(values, is_known) for name, values in scores.items()}
         best = max(sweeps, key=lambda name: sweeps[name].auroc)
-        values, choices = scores[best], []
+        values = scores[best]
+        choices = []
         for aim in _KEPT:
             least = np.quantile(values[is_known & matches.answered], 1 - aim + 1e-9, method="lower")
             threshold = shortest_between(values[values < least].max(initial=least - 0.01), least)

@@ -58,10 +58,13 @@ class ClassScorecard(RowScorecard):
 
     @classmethod
     def recorded(cls, y: np.ndarray, seen: Outputs) -> dict[str, Tensor]:
-        records, logits = super().recorded(y, seen), seen.logits
+        records = super().recorded(y, seen)
+        logits = seen.logits
         labels = torch.from_numpy(y[seen.rows]).to(logits.device)
-        known, truth = labels >= 0, labels.clamp_min(0)[:, None]
-        own, earlier = logits.gather(1, truth), torch.arange(logits.shape[1], device=logits.device) < truth
+        known = labels >= 0
+        truth = labels.clamp_min(0)[:, None]
+        own = logits.gather(1, truth)
+        earlier = torch.arange(logits.shape[1], device=logits.device) < truth
         ahead = ((logits > own) | ((logits == own) & earlier)).sum(1)
         records["rank"] = torch.where(known, ahead + 1.0, torch.nan)
         records["loss"] = torch.where(known, seen.subject.head.loss(logits, truth[:, 0]), torch.nan)
@@ -111,7 +114,8 @@ class ClassScorecard(RowScorecard):
     def _mean_f1(self) -> float:
         """An input without an answer is one false alarm here, shared out among the classes."""
         hits, size, called = self.matches[self.matches.answered].class_counts(self.classes)
-        size, unanswered = self.class_counts()[1], (~self.matches.answered).sum()
+        size = self.class_counts()[1]
+        unanswered = (~self.matches.answered).sum()
         counted = size + called > 0
         return mean_of_known(ratio(2 * hits, size + called + counted * unanswered / max(1, counted.sum())))
 
@@ -134,7 +138,8 @@ class ClassScorecard(RowScorecard):
     @cached_property
     def _rejection(self) -> Rejection | None:
         """Logits are of use only where they are what the user's model gives."""
-        head, encoder = self.subject.head, self.subject.encoder
+        head = self.subject.head
+        encoder = self.subject.encoder
         if not (self.matches.truth == OTHER).any() or not encoder.can("confidences"):
             return None
         hidden = (
@@ -196,7 +201,8 @@ class ClassScorecard(RowScorecard):
     def summary(self) -> dict[str, Any]:
         if not self._has_every_score:
             notices.skip("top-k and log loss", "they need a score for each class")
-        name, two = self.subject.classes.name, ["auroc", "average_precision"] * self._has_two_classes
+        name = self.subject.classes.name
+        two = ["auroc", "average_precision"] * self._has_two_classes
         return {
             "top_k": {k: dict(zip(("accuracy", "low", "high"), self.top(k))) for k in self._ks()},
             **{measure: self.measure(measure) for measure in ("balanced_accuracy", "f1", "ece", "log_loss", *two)},
@@ -239,7 +245,9 @@ class ClassScorecard(RowScorecard):
     def _confusion_sections(self) -> list[Section]:
         if not (confusions := self._telling_confusions()):
             return []
-        name, sizes, errors = self.subject.classes.name, Counter(self.matches.truth.tolist()), (~self.correct).sum()
+        name = self.subject.classes.name
+        sizes = Counter(self.matches.truth.tolist())
+        errors = (~self.correct).sum()
         rows = [
             [name(a), name(b), Opens(f"{n:,}", {"label": name(a), "predicted": name(b)}), percent(n / sizes[a])]
             for (a, b), n in confusions

@@ -11,12 +11,14 @@ from sorespot.features.evaluate.scorecard import percent, ratio
 
 def sweep_of(scorecard: RowScorecard) -> Sweep:
     """The second class is the positive one. Scores are log odds, which stay apart where probabilities round to 1."""
-    scores, y = scorecard.matches.worst_scores(), scorecard.matches.truth
+    scores = scorecard.matches.worst_scores()
+    y = scorecard.matches.truth
     return Sweep.of(scores[y >= 0], y[y >= 0] == 1)
 
 
 def threshold_sections(scorecard: RowScorecard) -> list[Section]:
-    sweep, name = sweep_of(scorecard), scorecard.subject.classes.names[1]
+    sweep = sweep_of(scorecard)
+    name = scorecard.subject.classes.names[1]
     if not sweep.has_both_kinds:
         return [Section("Threshold", "The curves need inputs of both classes.", "note")]
     known = scorecard.matches[scorecard.matches.truth >= 0]

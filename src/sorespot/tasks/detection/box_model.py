@@ -9,7 +9,8 @@ from sorespot.core.neural.logistic import logistic_near
 from sorespot.tasks.detection.boxes import Boxes, pairs_in_parts, ranks_within
 
 _LEADING = 20  # of a photo's boxes that are judged whatever their score
-_SIGNAL_PULL, _CLASS_PULL = 2.0, 4.0
+_SIGNAL_PULL = 2.0
+_CLASS_PULL = 4.0
 _MOST_FITTED = 40_000
 _MOST_CLASS_EFFECTS = 100
 
@@ -22,9 +23,12 @@ def _around(boxes: Boxes, found: Boxes, places: np.ndarray) -> np.ndarray:
     """(boxes, 6): how the surer and the less sure boxes of its class, and those of other classes, overlap each."""
     signals = np.zeros((6, len(boxes)))
     for one, other, iou in pairs_in_parts(boxes, found, 0.05):
-        is_alike, is_surer, score = boxes.label[one] == found.label[other], other < places[one], found.score[other]
+        is_alike = boxes.label[one] == found.label[other]
+        is_surer = other < places[one]
+        score = found.score[other]
         shared = iou * (boxes.area[one] + found.area[other]) / (1 + iou)
-        inside, around = shared / np.maximum(boxes.area[one], 1e-9), shared / np.maximum(found.area[other], 1e-9)
+        inside = shared / np.maximum(boxes.area[one], 1e-9)
+        around = shared / np.maximum(found.area[other], 1e-9)
         is_backing = is_alike & (other > places[one])
         values = (iou * is_alike * is_surer, inside * is_alike * is_surer, iou * ~is_alike * is_surer)
         values += (iou**2 * score * ~is_alike, iou * score * is_backing, around * (1 - iou) * score * is_alike)  # type: ignore[assignment]
@@ -35,9 +39,11 @@ def _around(boxes: Boxes, found: Boxes, places: np.ndarray) -> np.ndarray:
 
 def box_signals(found: Boxes, chosen: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """(chosen boxes, signals). The first is the score's own log-odds."""
-    boxes, sides = found[chosen], np.maximum(sizes[found.photo[chosen]], 1)
+    boxes = found[chosen]
+    sides = np.maximum(sizes[found.photo[chosen]], 1)
     groups = np.unique(found.photo * (found.label.max(initial=0) + 1) + found.label, return_inverse=True)[1]
-    best, score = np.zeros(len(found)), boxes.score
+    best = np.zeros(len(found))
+    score = boxes.score
     np.maximum.at(best, groups, found.score)
     of_its_class = np.bincount(groups, found.score**2, len(found))[groups[chosen]] - score**2
     of_its_photo = np.bincount(found.photo, found.score**2, len(sizes))[boxes.photo] - score**2
@@ -61,7 +67,9 @@ class BoxModel:
     @classmethod
     def fitted(cls, signals: np.ndarray, labels: np.ndarray, is_right: np.ndarray) -> "BoxModel":
         kept = np.random.default_rng(0).permutation(len(labels))[:_MOST_FITTED]
-        signals, labels, is_right = signals[kept], labels[kept], is_right[kept]
+        signals = signals[kept]
+        labels = labels[kept]
+        is_right = is_right[kept]
         centre = signals.sum(0) / max(1, len(signals))
         spread = np.sqrt(np.square(signals - centre).sum(0) / max(1, len(signals))) + 1e-2
         classes = np.argsort(-np.bincount(labels), kind="stable")[:_MOST_CLASS_EFFECTS]

@@ -8,7 +8,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 Layout = Literal["xywh", "xyxy", "cxcywh", "yxyx"]
-OBJECT, CROWD, DIFFICULT = 0, 1, 2
+OBJECT = 0
+CROWD = 1
+DIFFICULT = 2
 """A box on a crowd, or on an object that is marked difficult, is neither right nor wrong."""
 _PAIRS_AT_ONCE = 1_000_000
 _CROWDED = 200
@@ -56,7 +58,8 @@ class Boxes:
 
     def moved(self, factor: object, offset: object = 0) -> "Boxes":
         """Each point goes to `point * factor + offset`. Both may have a value for each axis."""
-        corner, sides = self.xywh[:, :2], self.xywh[:, 2:]
+        corner = self.xywh[:, :2]
+        sides = self.xywh[:, 2:]
         return replace(self, xywh=np.hstack([corner * np.asarray(factor) + np.asarray(offset), sides * factor]))
 
     def clipped(self, size: object) -> "Boxes":
@@ -69,7 +72,8 @@ class Boxes:
 
 
 def as_xywh(numbers: np.ndarray, layout: Layout) -> np.ndarray:
-    first, second = numbers[:, :2], numbers[:, 2:]
+    first = numbers[:, :2]
+    second = numbers[:, 2:]
     match layout:
         case "xyxy":
             return np.hstack([first, second - first])
@@ -86,7 +90,8 @@ def corners_of(xywh: np.ndarray) -> np.ndarray:
 
 def ranks_within(groups: np.ndarray) -> np.ndarray:
     """How many earlier entries have the same group."""
-    order, ranks = np.argsort(groups, kind="stable"), np.empty(len(groups), int)
+    order = np.argsort(groups, kind="stable")
+    ranks = np.empty(len(groups), int)
     ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return ranks
 
@@ -95,7 +100,8 @@ def overlaps(one: np.ndarray, other: np.ndarray, is_crowd: np.ndarray | bool = F
     """Intersection over union, along the last axis. With a crowd, it is the share of `one` that lies inside."""
     far = np.minimum(one[..., :2] + one[..., 2:], other[..., :2] + other[..., 2:])
     sides = (far - np.maximum(one[..., :2], other[..., :2])).clip(0)
-    shared, own = sides[..., 0] * sides[..., 1], one[..., 2] * one[..., 3]
+    shared = sides[..., 0] * sides[..., 1]
+    own = one[..., 2] * one[..., 3]
     union = np.where(is_crowd, own, own + other[..., 2] * other[..., 3] - shared)
     return np.asarray(shared / np.maximum(union, 1e-12))
 
@@ -110,9 +116,12 @@ class Pairs(NamedTuple):
 
     def best(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """For each of `size` boxes: the other that it overlaps most, or -1; and that overlap."""
-        other, iou, order = np.full(size, -1), np.zeros(size), np.lexsort((-self.iou, self.one))
+        other = np.full(size, -1)
+        iou = np.zeros(size)
+        order = np.lexsort((-self.iou, self.one))
         first = order[np.unique(self.one[order], return_index=True)[1]]
-        other[self.one[first]], iou[self.one[first]] = self.other[first], self.iou[first]
+        other[self.one[first]] = self.other[first]
+        iou[self.one[first]] = self.iou[first]
         return other, iou
 
 

@@ -158,7 +158,8 @@ class BoxDetails(Details):
             yield from labelling_files(self._photos, self.asked, self._copied, Boxes.joined([]), self._marks.names)
 
     def gallery(self) -> Gallery:
-        changed, scores = self.changes.changed, self.changes.scores
+        changed = self.changes.changed
+        scores = self.changes.scores
         places = np.concatenate(list(changed.values()))
         boxes = self._marks.boxes
         columns = {

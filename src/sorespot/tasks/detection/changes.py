@@ -84,7 +84,8 @@ class Seed:
             [[*dice[: DICE - 1], 0.0]], dtype=torch.float32
         )  # the last extends the edge, as no camera sees black
         x = self.medium.transform(self.x, {name: torch.tensor([one]) for name, one in amounts.items()}, draws)
-        (zoom,), shift = amounts.get("scale", (1.0,)), np.array(amounts.get("shift", (0.0, 0.0)))
+        (zoom,) = amounts.get("scale", (1.0,))
+        shift = np.array(amounts.get("shift", (0.0, 0.0)))
         return as_picture(x), self.truth.moved(zoom, self.size * (shift + (1 - zoom) / 2))
 
     def words(self, amounts: Amounts) -> str:

@@ -44,7 +44,8 @@ def _with_unlisted(both: Sequence[Detections], thresholds: Sequence[float]) -> l
     """Boxes of classes that the data lacks may be right, and are left out. A flood of new ones is not."""
     shown = [seen.unlisted[seen.unlisted.score >= threshold] for seen, threshold in zip(both, thresholds)]
     old, new = (np.bincount(boxes.photo, minlength=len(both[0].photos)) for boxes in shown)
-    more, fewer = int((new > old).sum()), int((new < old).sum())
+    more = int((new > old).sum())
+    fewer = int((new < old).sum())
     if more <= 2 * fewer or mcnemar(more, fewer) > CHANCE:
         return list(both)
     notices.forget("boxes of other classes")
@@ -155,7 +156,8 @@ class BoxComparison(Comparison):
     @cached_property
     def _scorecards(self) -> list[BoxScorecard]:
         """Empty where no labels can tell the two apart."""
-        sample, photos = self._sample, self.photos
+        sample = self._sample
+        photos = self.photos
         if sample and not (sample.has_differences and photos.truth):
             return []
         rows = np.flatnonzero(photos.is_labelled)

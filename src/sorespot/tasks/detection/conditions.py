@@ -28,7 +28,9 @@ def boxes_under_conditions(
     seen: Detections, among: np.ndarray, effort: float
 ) -> tuple[np.ndarray, list[tuple[Condition, list[Boxes]]]]:
     """A sample of those rows; and for each condition, the boxes on it at each strength."""
-    detector, photos, runner = seen.detector.runnable("--conditions"), seen.photos, seen.runner
+    detector = seen.detector.runnable("--conditions")
+    photos = seen.photos
+    runner = seen.runner
     size = max(2, round(effort * (_PHOTOS_IF_LARGE if detector.is_large else _PHOTOS)))
     rows = runner.sample(photos, size, "conditions", among)
     conditions = _conditions(detector)

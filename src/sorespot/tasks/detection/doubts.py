@@ -94,7 +94,8 @@ def _unrelated(seen: Detections, rows: np.ndarray, matched: Matched) -> str | No
     """Why its boxes may have nothing to do with the labels. None if they have."""
     rows = rows[:_PHOTOS_FOR_CHANCE]
     matched = matched.on_photos(rows)
-    truth, found = matched.objects, matched.found
+    truth = matched.objects
+    found = matched.found
 
     def fit(boxes: Boxes) -> float:
         return map50_of(Matched.of(truth, boxes, matched.classes))

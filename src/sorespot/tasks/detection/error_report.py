@@ -30,8 +30,11 @@ from sorespot.tasks.detection.pictures import legend
 from sorespot.tasks.detection.scorecard import BoxScorecard
 from sorespot.tasks.detection.suspects import Suspects, find_suspects
 
-_OBJECTS, _SUSPECTS = "labelled objects", "likely faults of the labels"
-_PICTURED_KINDS, _PICTURED_SLICES, _SUSPECTS_SHOWN = 3, 3, 100
+_OBJECTS = "labelled objects"
+_SUSPECTS = "likely faults of the labels"
+_PICTURED_KINDS = 3
+_PICTURED_SLICES = 3
+_SUSPECTS_SHOWN = 100
 _FEWEST_FOR_A_THRESHOLD = 30  # objects of a class
 _NAMED_SLICES = 5
 _PRECISIONS = (0.5, 0.8, 0.9, 0.95)
@@ -59,7 +62,9 @@ class BoxErrors(Errors):
     def of(
         cls, runner: DetectorRunner, scorecard: BoxScorecard, phrases: Phrases | None, encoders: Sequence[Pretrained]
     ) -> Self:
-        matched, threshold, photos = scorecard.matched, scorecard.threshold, scorecard.source
+        matched = scorecard.matched
+        threshold = scorecard.threshold
+        photos = scorecard.source
         outcomes = Outcomes.of(matched)
         slices = find_box_slices(matched, threshold, photos, scorecard.looks, runner.seed, phrases)
         if not has_scores(scorecard.seen.detector):
@@ -80,8 +85,10 @@ class BoxErrors(Errors):
     @cached_property
     def _classes(self) -> list[dict[str, Any]]:
         """Those with objects or boxes, the commonest first."""
-        card, rows = self.scorecard, []
-        (_, objects, boxes), intervals = card.class_counts(), card.class_rates("map50")
+        card = self.scorecard
+        rows = []
+        _, objects, boxes = card.class_counts()
+        intervals = card.class_rates("map50")
         measures = {name: card.by_class(name).tolist() for name in ("map", "precision", "recall")}
         for label in (label for label in np.argsort(-objects, kind="stable").tolist() if objects[label] + boxes[label]):
             row = {"class": card.class_names[label], "objects": int(objects[label]), "boxes": int(boxes[label])}
@@ -102,7 +109,8 @@ class BoxErrors(Errors):
         )
 
     def summary(self) -> dict[str, Any]:
-        card, summary = self.scorecard, dict[str, Any]()
+        card = self.scorecard
+        summary = dict[str, Any]()
         for name in ("map", "map50"):
             summary |= dict(zip((name, f"{name}_low", f"{name}_high"), card.interval(name)))
         summary |= {"threshold": card.threshold if self.has_scores else None, "lost_to": self.lost_to}
@@ -124,7 +132,8 @@ class BoxErrors(Errors):
         def table(header: Sequence[str], rows: Any) -> bytes:
             return csv_bytes(header, (["" if cell != cell else cell for cell in row] for row in rows))
 
-        ids, doubted = self.scorecard.source.ids, self.suspects.boxes
+        ids = self.scorecard.source.ids
+        doubted = self.suspects.boxes
         yield "boxes.csv", self.table.csv()
         yield "predictions.json", results_json(self.seen.photos, self.seen.found, self.seen.names, self.has_scores)
         yield "classes.csv", table(list(self._classes[0]), (row.values() for row in self._classes))
@@ -137,7 +146,8 @@ class BoxErrors(Errors):
         yield "slice-members.csv", table(["rank", "id"], members)
 
     def _threshold_section(self) -> Section:
-        card, sweep = self.scorecard, self.scorecard.matched.sweep()
+        card = self.scorecard
+        sweep = self.scorecard.matched.sweep()
         rows = [[f"{card.threshold:g}", "in use", *(percent(card.measure(m)) for m in ("precision", "recall", "f1"))]]
         aims = {"the best F1": int(sweep.f1.argmax())} if sweep.best_threshold not in (None, card.threshold) else {}
         aims |= {
@@ -164,7 +174,8 @@ class BoxErrors(Errors):
 
     def _error_sections(self) -> Iterator[Section]:
         kinds = sorted(self.lost_to, key=lambda kind: -self.lost_to[kind])
-        members, top = {kind: self.table.having(kind) for kind in kinds}, max(*self.lost_to.values(), 1e-9)
+        members = {kind: self.table.having(kind) for kind in kinds}
+        top = max(*self.lost_to.values(), 1e-9)
         rows = [
             [
                 _plain(kind),

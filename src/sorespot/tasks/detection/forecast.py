@@ -51,7 +51,8 @@ def shifted(chances: np.ndarray, places: np.ndarray, shifts: np.ndarray) -> np.n
 def _tallies(found: Boxes, sizes: np.ndarray, threshold: float, chances: np.ndarray) -> np.ndarray:
     """(photos, tallies): first the expected right boxes, false boxes, and right ones below the threshold."""
     chosen = considered(found, threshold)
-    boxes, is_shown = found[chosen], found.score[chosen] >= threshold
+    boxes = found[chosen]
+    is_shown = found.score[chosen] >= threshold
     chance = chances[chosen]
     is_small = found.area < 0.01 * sizes.prod(1)[found.photo]
     judged = (chance * is_shown, (1 - chance) * is_shown, chance * ~is_shown)
@@ -69,7 +70,8 @@ def _poisson(x: np.ndarray, counts: np.ndarray) -> np.ndarray:
     start = np.eye(x.shape[1])[3]
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, away = (x @ weights).clip(-20, 20), weights - start
+        logs = (x @ weights).clip(-20, 20)
+        away = weights - start
         return (np.exp(logs) - counts * logs).sum() + _PULL / 2 * away @ away, (
             np.exp(logs) - counts
         ) @ x + _PULL * away
@@ -87,7 +89,8 @@ class Forecaster:
     @classmethod
     def fitted(cls, matched: Matched, sizes: np.ndarray, rows: np.ndarray, threshold: float) -> "Forecaster":
         chosen = considered(matched.found, threshold)
-        signals, counts = box_signals(matched.found, chosen, sizes), ~matched.ignored[0, chosen]
+        signals = box_signals(matched.found, chosen, sizes)
+        counts = ~matched.ignored[0, chosen]
         model = BoxModel.fitted(signals[counts], matched.found.label[chosen][counts], matched.hits[0, chosen][counts])
         missed = np.bincount(matched.objects.photo[matched.found_at < threshold], minlength=len(sizes))
         tallies = _tallies(matched.found, sizes, threshold, _chances(matched.found, sizes, threshold, model))

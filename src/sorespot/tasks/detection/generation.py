@@ -35,7 +35,10 @@ from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.models.detector import Detector
 from sorespot.tasks.detection.search import Attempt, Search
 
-_SEEDS, _SEEDS_IF_LARGE, _STEPS, _SHOWN = 100, 20, 20, 24
+_SEEDS = 100
+_SEEDS_IF_LARGE = 20
+_STEPS = 20
+_SHOWN = 24
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,8 @@ class _Test:
 
     @classmethod
     def of(cls, number: int, row: int, seed_id: str, search: Search, attempt: Attempt) -> "_Test":
-        focus, views = int(attempt.margins.argmin()), []
+        focus = int(attempt.margins.argmin())
+        views = []
         for name, picture, truth, found, tone in (
             ("found", search.picture, search.seed.truth, search.found, pictures.LABEL),
             ("lost", attempt.picture, attempt.truth, attempt.found, pictures.MISSED),
@@ -214,7 +218,8 @@ class BoxSearch(Searched):
 
     @classmethod
     def of(cls, request: SearchRequest) -> Self:
-        photos, rows = request.seeds, request.rows
+        photos = request.seeds
+        rows = request.rows
         assert isinstance(photos, Photos)
         spans = natural_spans(request.runner.subject.card, photos.medium)
         encoders = request.encoders_for(CROPS)
@@ -233,7 +238,8 @@ class BoxSearch(Searched):
         return found
 
     def _search(self, row: int, truth: Boxes, spans: Mapping[str, Span], steps: int) -> None:
-        seen, photos = self.seen, self.seen.photos
+        seen = self.seen
+        photos = self.seen.photos
         detector = seen.detector.runnable("`generate`")
         if not (seed := Seed.of(detector, photos, row, truth)):
             return

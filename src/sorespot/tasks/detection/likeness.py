@@ -35,7 +35,8 @@ class Likeness:
     def of(cls, found: Sequence[Boxes], thresholds: Sequence[float]) -> "Likeness":
         sides = []
         for side, sign in ((0, 1), (1, -1)):
-            other, theirs = found[1 - side], thresholds[1 - side]
+            other = found[1 - side]
+            theirs = thresholds[1 - side]
             shown = found[side][found[side].score >= thresholds[side]]
             pairs = pairs_of(shown, other, _PARTNER_IOU)
             partner, iou = pairs.where(shown.label[pairs.one] == other.label[pairs.other]).best(len(shown))
@@ -54,7 +55,8 @@ class Likeness:
 
     def share(self, clusters: Clusters) -> Rate:
         """Of the boxes that differ. Two that are the same are one observation."""
-        (old, new), (changed, added) = self.boxes, self.differs
+        old, new = self.boxes
+        changed, added = self.differs
         differs = np.append(changed, added[added])
         if not differs.any():
             distinct = round(worth_of_photos(clusters)[old.photo].sum())

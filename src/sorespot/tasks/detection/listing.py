@@ -32,16 +32,22 @@ class BoxTable:
     @classmethod
     def of(cls, seen: Detections, outcomes: Outcomes, threshold: float, further: np.ndarray) -> "BoxTable":
         """`further` are found boxes that are listed even below the threshold."""
-        matched, names = outcomes.matched, np.array([*seen.names, ""], object)
-        objects, is_missed, shown = matched.objects, matched.found_at < threshold, matched.shown(threshold)
+        matched = outcomes.matched
+        names = np.array([*seen.names, ""], object)
+        objects = matched.objects
+        is_missed = matched.found_at < threshold
+        shown = matched.shown(threshold)
         listed = np.union1d(np.flatnonzero(shown), further)
-        kind, about, counts = outcomes.kind[listed], outcomes.about[listed], shown[listed]
+        kind = outcomes.kind[listed]
+        about = outcomes.about[listed]
+        counts = shown[listed]
         tones = [
             np.where(is_missed, pictures.MISSED, pictures.LABEL),
             np.where(counts & (kind != CORRECT), pictures.FALSE, pictures.ANSWER),
         ]
         marks = Marks(seen.photos, seen.names, Boxes.joined([objects, matched.found[listed]]), np.concatenate(tones))
-        words, of_object = np.array([*OUTCOMES, _BELOW, ""], object), np.arange(len(objects))
+        words = np.array([*OUTCOMES, _BELOW, ""], object)
+        of_object = np.arange(len(objects))
         hits = np.flatnonzero(counts & (kind == CORRECT))
         of_object[about[hits]] = len(objects) + hits
         return cls(
@@ -58,7 +64,8 @@ class BoxTable:
 
     def having(self, outcome: str) -> np.ndarray:
         """The surest boxes first, and the largest objects."""
-        rows, boxes = np.flatnonzero(self.outcome == outcome), self.marks.boxes
+        rows = np.flatnonzero(self.outcome == outcome)
+        boxes = self.marks.boxes
         return rows[np.lexsort((-boxes.area[rows], -boxes.score[rows]))]
 
     def tiles(self, rows: np.ndarray, notes: Mapping[int, str] | None = None) -> Iterator[Tile]:
@@ -71,7 +78,8 @@ class BoxTable:
         return self.marks.tiles(rows, caption)
 
     def csv(self) -> bytes:
-        boxes, ids = self.marks.boxes, self.marks.photos.ids
+        boxes = self.marks.boxes
+        ids = self.marks.photos.ids
         rows = np.flatnonzero(~np.isin(self.outcome, ["", _BELOW]))
         rows = rows[np.argsort(boxes.photo[rows], kind="stable")]
         columns = (boxes.photo, self.outcome, self.label, self.predicted, boxes.score, boxes.xywh.round(2))
@@ -83,7 +91,8 @@ class BoxTable:
 
     def gallery(self, sets: Mapping[str, np.ndarray]) -> Gallery:
         """The `sets` are of its rows. False boxes come first, the surest at the top."""
-        boxes, rows = self.marks.boxes, np.flatnonzero(self.outcome != "")
+        boxes = self.marks.boxes
+        rows = np.flatnonzero(self.outcome != "")
         stage = np.select([self.marks.tones == pictures.FALSE, self.marks.tones == pictures.MISSED], [0, 1], 2)
         rows = rows[np.lexsort((-boxes.area[rows], -boxes.score[rows], stage[rows]))]
         whole = np.maximum(self.marks.photos.sizes.prod(1), 1)[boxes.photo]

@@ -14,9 +14,13 @@ from sorespot.tasks.detection.chosen_classes import are_kept, readable_names
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.models.detector import Detector
 
-_BY_ID, _FROM_0, _FROM_1 = "the data's category ids", "positions from 0", "positions from 1"
+_BY_ID = "the data's category ids"
+_FROM_0 = "positions from 0"
+_FROM_1 = "positions from 1"
 _WITH_GAPS = "ids with gaps, in the classes' order"
-_CLEAR_FACTOR, _CLEAR_LEAD = 2, 5  # by which one reading must beat another
+# by which one reading must beat another
+_CLEAR_FACTOR = 2
+_CLEAR_LEAD = 5
 _MOST_COMPARED = 50_000  # boxes
 _MOST_CLASSES = 100_000
 _COCO_IDS = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
@@ -26,7 +30,8 @@ _PLACEHOLDERS = ("N/A", "__background__")
 
 def on_objects(found: Boxes, truth: Boxes) -> Counter[tuple[int, int]]:
     """For each object that has a box on it: the number of the surest such box, and the object's own."""
-    found, truth = found[:_MOST_COMPARED], truth[truth.kind == OBJECT]
+    found = found[:_MOST_COMPARED]
+    truth = truth[truth.kind == OBJECT]
     pairs = pairs_of(found, truth, 0.5)
     objects, first = np.unique(pairs.other, return_index=True)
     return Counter(zip(found.label[pairs.one[first]].tolist(), truth.label[objects].tolist()))

@@ -48,7 +48,8 @@ class ObjectOutcomes(Outcomes):
         threshold = seen.settled_threshold(matched)
         objects = matched.objects
         is_found = matched.found_at >= threshold
-        tests, unread = [], []
+        tests = []
+        unread = []
         for test in _outcomes(seen, objects, is_found):
             row = int(objects.photo[test.row])
             if seen.answered[row]:

@@ -16,7 +16,8 @@ LABEL, ANSWER, FALSE, MISSED = range(4)
 _COLOURS = ("#35e06b", "#38c6ff", "#ff4fd8", "#ffd21f")
 _NAMES = ("green", "blue", "pink", "yellow")
 MEANINGS = ("a label", "the model's box", "a false box", "a missed object")
-_SIDE, _TILES = 320, 12
+_SIDE = 320
+_TILES = 12
 _CONTEXT = 3  # a tile shows so many times its box's longer side
 
 
@@ -26,7 +27,8 @@ def legend(meanings: Sequence[str] = MEANINGS) -> str:
 
 def drawn_on(picture: Image.Image, xywh: np.ndarray, tones: Sequence[int], focus: int | None = None) -> Preview:
     """With a `focus`, it shows that box in bold, those that touch it, and its surroundings."""
-    whole, window = np.array(picture.size, float), np.array([0, 0, *picture.size], float)
+    whole = np.array(picture.size, float)
+    window = np.array([0, 0, *picture.size], float)
     if focus is not None:
         sides = np.minimum(whole, max(_CONTEXT * xywh[focus, 2:].max(), whole.max() / 3))
         corner = (xywh[focus, :2] + xywh[focus, 2:] / 2 - sides / 2).clip(0, whole - sides)
@@ -34,7 +36,8 @@ def drawn_on(picture: Image.Image, xywh: np.ndarray, tones: Sequence[int], focus
     zoom = _SIDE / (window[2:] - window[:2]).max()
     width, height = ((window[2:] - window[:2]) * zoom).round().clip(1).astype(int).tolist()
     shown = picture.resize((width, height), Image.Resampling.BILINEAR, tuple(window.tolist()))
-    pen, corners = ImageDraw.Draw(shown), (corners_of(xywh) - np.tile(window[:2], 2)) * zoom
+    pen = ImageDraw.Draw(shown)
+    corners = (corners_of(xywh) - np.tile(window[:2], 2)) * zoom
     near = range(len(xywh)) if focus is None else [*np.flatnonzero(overlaps(xywh, xywh[focus]) > 0.05), focus]
     for place in near:
         box = np.sort(corners[place].reshape(2, 2), 0).ravel().tolist()
@@ -60,7 +63,8 @@ class Marks:
     def tile(self, row: int, caption: str, place: int | None = None) -> Iterator[Tile]:
         """None, where the photo cannot be read."""
         if self.photos.sizes[row].all() and (picture := self.photos.picture(row, 3 * _SIDE)):
-            own, sample = np.flatnonzero(self.boxes.photo == row), self.photos.ids[row]
+            own = np.flatnonzero(self.boxes.photo == row)
+            sample = self.photos.ids[row]
             focus = None if place is None else int(np.searchsorted(own, place))
             xywh = self.boxes[own].moved(picture.size / self.photos.sizes[row]).xywh
             view = drawn_on(picture, xywh, self.tones[own].tolist(), focus)
@@ -76,7 +80,8 @@ class Marks:
     def overlay(self, noun: str, items: np.ndarray | None = None) -> Overlay:
         """`items` are places among the boxes. Without them, an item is a photo."""
         order = np.argsort(self.boxes.photo, kind="stable")
-        photo, used = self.boxes.photo[order], np.flatnonzero(list(map(bool, self.meanings)))
+        photo = self.boxes.photo[order]
+        used = np.flatnonzero(list(map(bool, self.meanings)))
 
         def drawn(row: int) -> tuple[list[int], list[list[object]]]:
             own = order[slice(*np.searchsorted(photo, [row, row + 1]))].tolist()

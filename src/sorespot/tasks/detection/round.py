@@ -119,7 +119,8 @@ class BoxRound(Round):
     LABELLING: ClassVar = "mend the boxes in Label Studio or CVAT, export them"
 
     def __post_init__(self) -> None:
-        marks, rows = self.marks, self.rows.tolist()
+        marks = self.marks
+        rows = self.rows.tolist()
         self.ids = [marks.photos.ids[row] for row in rows]
         self.predicted = [
             ";".join(marks.names[label] for label in np.unique(marks.boxes.on(row).label)) for row in rows
@@ -130,7 +131,8 @@ class BoxRound(Round):
 
     @classmethod
     def of(cls, request: RoundRequest) -> Self:
-        pool, runner = request.pool, request.runner
+        pool = request.pool
+        runner = request.runner
         assert isinstance(pool, Photos)
         require_scores(runner.subject, "`select`")
         answers = pool.without_labels()
@@ -177,7 +179,8 @@ class BoxRound(Round):
         }
 
     def files(self) -> Files:
-        forecast, marks = self.forecast, self.marks
+        forecast = self.forecast
+        marks = self.marks
         figures = (column[self.rows].tolist() for column in (forecast.false_boxes, forecast.missed, forecast.objects))
         lines = zip(range(1, len(self.rows) + 1), self.ids, self.predicted, self.scores, *figures)
         yield (
@@ -194,7 +197,8 @@ class BoxRound(Round):
             )
 
     def _gallery(self) -> Gallery:
-        forecast, rows = self.forecast, self.rows
+        forecast = self.forecast
+        rows = self.rows
         columns = {
             "expected_errors": forecast.errors[rows],
             "expected_false": forecast.false_boxes[rows],

@@ -134,7 +134,8 @@ class BoxScorecard(Scorecard):
     @cached_property
     def _boxes(self) -> _Trials:
         """An object on a photo without an answer also counts as a false box, or precision would not see it."""
-        matched, unanswered = self.matched, ~self.matches.answered
+        matched = self.matched
+        unanswered = ~self.matches.answered
         shown = matched.shown(self.threshold)
         found = _Trials(matched.hits[0, shown], matched.found.label[shown], matched.found.photo[shown])
         return _Trials(*(np.append(own, theirs[unanswered]) for own, theirs in zip(found, self._objects)))

@@ -15,7 +15,9 @@ from sorespot.tasks.detection.changes import Amounts, Seed
 
 _LEAST_FALL = 0.1
 """Of an object's score. One that only flickers about the threshold is no finding."""
-_FOUND_IOU, _LOST_IOU = 0.5, 0.4  # nor is a box that only flickers about the least overlap
+# nor is a box that only flickers about the least overlap
+_FOUND_IOU = 0.5
+_LOST_IOU = 0.4
 _LEAST_INSIDE = 0.95  # of an object that must stay in the picture
 _MOST_CHANGES = 3
 _MILD_EFFORT = 0.4  # the steps within each milder part of the ranges, as a share of those within all
@@ -96,11 +98,10 @@ class Search:
     def _tried(self, amounts: Amounts) -> Attempt:
         self.evaluations += 1
         picture, moved = self.seed.changed(amounts, self._dice)
-        truth, found = moved.clipped(picture.size), self.detect(picture)
-        scores, was_inside = (
-            best_scores(truth, found, _LOST_IOU),
-            self.seed.truth.clipped(picture.size).area / self.seed.truth.area,
-        )
+        truth = moved.clipped(picture.size)
+        found = self.detect(picture)
+        scores = best_scores(truth, found, _LOST_IOU)
+        was_inside = self.seed.truth.clipped(picture.size).area / self.seed.truth.area
         is_fair = self.targets & (truth.area >= _LEAST_INSIDE * was_inside * moved.area)
         bar = np.minimum(self.threshold, np.maximum(self.before - _LEAST_FALL, self.before / 2))
         return Attempt(amounts, picture, truth, found, scores, np.where(is_fair, scores - bar, np.inf))

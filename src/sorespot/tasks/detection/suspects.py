@@ -33,7 +33,9 @@ class Suspects:
 def _chances(outcomes: Outcomes, chosen: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """That each box is right, by a model that did not see its photo's labels."""
     matched = outcomes.matched
-    signals, boxes, chances = box_signals(matched.found, chosen, sizes), matched.found[chosen], np.zeros(chosen.sum())
+    signals = box_signals(matched.found, chosen, sizes)
+    boxes = matched.found[chosen]
+    chances = np.zeros(chosen.sum())
     for fold in range(_FOLDS):
         own = boxes.photo % _FOLDS == fold
         known = ~own & ~matched.ignored[0, chosen]
@@ -44,14 +46,18 @@ def _chances(outcomes: Outcomes, chosen: np.ndarray, sizes: np.ndarray) -> np.nd
 
 def find_suspects(outcomes: Outcomes, sizes: np.ndarray, threshold: float) -> Suspects:
     matched = outcomes.matched
-    found, objects, chosen = matched.found, matched.objects, considered(matched.found, threshold)
+    found = matched.found
+    objects = matched.objects
+    chosen = considered(matched.found, threshold)
     chance = np.zeros(len(found))
     chance[chosen] = _chances(outcomes, chosen, sizes)
     # A label that a good box of its own class confirms is not in doubt, so a box that disagrees shows another object.
     confirmed = np.zeros(len(objects) + 1)
     confirmed[matched.partner[matched.hits[0]]] = np.maximum(chance[matched.hits[0]], 0.05)
     places = np.flatnonzero(chosen & np.isin(outcomes.kind, list(REASONS)) & ~matched.ignored[0])
-    kind, about, chance = outcomes.kind[places], outcomes.about[places], chance[places]
+    kind = outcomes.kind[places]
+    about = outcomes.about[places]
+    chance = chance[places]
     is_beside = (kind == MISPLACED) & (confirmed[about] > 0.5)
     reason = np.where(is_beside | (kind == BOTH), BACKGROUND, kind)
     # How usual each kind of disagreement is among the model's own errors, which makes up most of them.
@@ -61,8 +67,10 @@ def find_suspects(outcomes: Outcomes, sizes: np.ndarray, threshold: float) -> Su
     pairs = np.unique(
         np.sort([found.label[places[is_swap]], objects.label[about[is_swap]]], 0), axis=1, return_inverse=True
     )[1].ravel()
-    weight, own = chance[is_swap], found.label[places[is_swap]]
-    others, of_class = np.bincount(pairs, weight)[pairs] - weight, np.bincount(own, weight)[own] - weight
+    weight = chance[is_swap]
+    own = found.label[places[is_swap]]
+    others = np.bincount(pairs, weight)[pairs] - weight
+    of_class = np.bincount(own, weight)[own] - weight
     odds[is_swap] -= np.log((others * matched.classes + 1) / (of_class + 1)).clip(-1, None)
     odds += np.log(1.001 - confirmed[about] * (reason != BACKGROUND)) * 2
     order = np.argsort(-odds, kind="stable")

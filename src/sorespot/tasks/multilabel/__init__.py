@@ -28,7 +28,8 @@ class LabelRanker(Ranker):
 
 
 class MultiLabel(SingleInputs):
-    model_noun, output_noun = "a multi-label model", "labels"
+    model_noun = "a multi-label model"
+    output_noun = "labels"
     threshold_meaning = "A label applies where its probability is above this."
     cannot: ClassVar[Mapping[str, str]] = {
         **SingleInputs.cannot,
@@ -59,7 +60,8 @@ class MultiLabel(SingleInputs):
         return LabelHead.of(encoder)
 
     def sign(self, encoder: Encoder) -> Sign | None:
-        scores, width = encoder.probed, encoder.probed.shape[1]
+        scores = encoder.probed
+        width = encoder.probed.shape[1]
         if encoder.ending == "sigmoid" and width > 1:
             return Sign(self, f"it ends in {width} independent sigmoids", True)
         if encoder.ending or are_probabilities(scores) or have_unit_length(scores) or width < _FEWEST_TELLING_OUTPUTS:

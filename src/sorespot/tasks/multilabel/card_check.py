@@ -36,7 +36,9 @@ class OfLabels(Judge):
         return Marks(0.5 - float(shares.sum()), 0.5 - shares * len(logits))
 
     def beats_chance(self, logits: Tensor) -> bool:
-        ranks, weights, generator = self.ranks(logits), self.weights(self.y[: len(logits)]), np.random.default_rng(0)
+        ranks = self.ranks(logits)
+        weights = self.weights(self.y[: len(logits)])
+        generator = np.random.default_rng(0)
         return bool(
             (ranks * weights).sum() > max((generator.permutation(ranks) * weights).sum() for _ in range(SHUFFLES))
         )
@@ -53,13 +55,15 @@ def label_order(judge: OfLabels, logits: Tensor, classes: Classes) -> Problem | 
 
     if len(logits) < 2 * FEWEST_LABELS:
         return None
-    halves, outputs = [fits(slice(start, None, 2)) for start in (0, 1)], np.arange(len(classes.names))
+    halves = [fits(slice(start, None, 2)) for start in (0, 1)]
+    outputs = np.arange(len(classes.names))
     gains = sum(one[outputs, best(other)] - one.diagonal() for one, other in (halves, halves[::-1])) / 2
     order = best(fits(slice(None)))
     moved = order != outputs
     if not moved.any() or np.mean(np.asarray(gains)[moved]) < max(_CLEAR_GAIN, 1.5 / np.sqrt(len(logits))):
         return None
-    cure, renamed = {"classes": classes.card_order(order)}, judge.marks(logits[:, order.argsort()])
+    cure = {"classes": classes.card_order(order)}
+    renamed = judge.marks(logits[:, order.argsort()])
     evidence = f"{judge.measure} is {judge.shown(judge.marks(logits))}, and would be {judge.shown(renamed)}"
     return Problem("class-order", f"the labels look out of order: {evidence}. Set in the card: {as_toml(cure)}", cure)
 
@@ -70,7 +74,8 @@ class LabelCheck(CardCheck):
 
     def scored(self, seen: Outputs, rows: np.ndarray, y: np.ndarray, guessed: bool, renamed: bool) -> Finding:
         order = np.random.default_rng(0).permutation(len(y))
-        judge, logits = self.judge(y[order]), seen.logits.cpu()[order]
+        judge = self.judge(y[order])
+        logits = seen.logits.cpu()[order]
         problem = (
             label_order(judge, logits, self.subject.classes)
             or self.wrong_inputs(seen.x[order], logits, judge, guessed)

@@ -34,13 +34,17 @@ class LabelHead(Head):
     classes: LabelSets
 
     def __init__(self, labels: LabelSets, thresholds: list[float], gives_probabilities: bool = False) -> None:
-        self.classes, self.thresholds, self._gives_probabilities = labels, thresholds, gives_probabilities
+        self.classes = labels
+        self.thresholds = thresholds
+        self._gives_probabilities = gives_probabilities
         self.failure_modes = self.rival_count = len(labels.names)
         self._bars = torch.tensor(thresholds, dtype=torch.double).logit()
 
     @classmethod
     def of(cls, encoder: Encoder) -> "LabelHead":
-        card, outputs, count = encoder.card, encoder.probed, encoder.probed.shape[1]
+        card = encoder.card
+        outputs = encoder.probed
+        count = encoder.probed.shape[1]
         if encoder.ending in ("softmax", "log_softmax"):
             raise InputError(f"{encoder.name}: ends in a softmax, so its classes exclude one another. Remove the task.")
         if len(names := card.classes or tuple(map(str, range(count)))) != count:

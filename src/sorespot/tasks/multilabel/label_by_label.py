@@ -24,22 +24,27 @@ _MOST_EVIDENCE = 200_000  # labels that they are fitted to
 class LabelByLabel:
     def __init__(self, head: LabelHead, logits: Tensor, embeddings: Sequence[Tensor], labels: np.ndarray) -> None:
         """Rows are the pool's, and then the reference's, whose `labels` these are."""
-        self._head, self._logits, self._labels = head, logits.clamp(-12, 12), labels
+        self._head = head
+        self._logits = logits.clamp(-12, 12)
+        self._labels = labels
         self._points = torch.cat([whitened(space) for space in embeddings], 1) / len(embeddings) ** 0.5
         _, positions = nearest(self._points.numpy(), _NEIGHBOURS)
         self._around = torch.from_numpy(neighbour_mean(self._logits.numpy(), positions)) if len(logits) > 1 else logits
 
     def _probed(self, known: Tensor, y: Tensor) -> Tensor:
         """Ridge regression of the labels. A known row gets what it would get if it were left out."""
-        ridge, targets = Ridge(self._points[known], _RIDGE), y.float() - y.float().mean(0)
+        ridge = Ridge(self._points[known], _RIDGE)
+        targets = y.float() - y.float().mean(0)
         scores = self._points @ ridge.weights(targets)
         scores[known] = ridge.left_out(targets)
         return 4 * (scores + y.float().mean(0) - 0.5)
 
     def doubts(self, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each row of the pool, its risk and the labels that are suspected. `answers` are negative where none."""
-        head, labels = self._head, np.concatenate([answers, self._labels])
-        known, y = torch.from_numpy(is_known(labels)), torch.from_numpy(labels[is_known(labels)])
+        head = self._head
+        labels = np.concatenate([answers, self._labels])
+        known = torch.from_numpy(is_known(labels))
+        y = torch.from_numpy(labels[is_known(labels)])
         signals = [self._logits, self._around, self._probed(known, y) if len(y) else torch.zeros_like(self._logits)]
         evidence = torch.randperm(y.numel(), generator=torch.Generator().manual_seed(0))[:_MOST_EVIDENCE]
         x = torch.stack([signal[known].flatten()[evidence] for signal in signals], 1).double().numpy()

@@ -26,7 +26,9 @@ from sorespot.core.errors import InputError, count, first_few
 
 NONE = "_none"
 SEPARATORS = ";|, "
-_MINUS_ONE, _BLANK, _UNKNOWN = -1, -2, -3
+_MINUS_ONE = -1
+_BLANK = -2
+_UNKNOWN = -3
 TICKS = dict.fromkeys(("1", "true", "yes", "y", "x"), 1) | dict.fromkeys(("0", "false", "no", "n"), 0)
 TICKS |= {"-1": _MINUS_ONE, "": _BLANK, "nan": _UNKNOWN}
 
@@ -47,7 +49,8 @@ def _settled(ticks: np.ndarray, where: str, is_form: bool = False) -> np.ndarray
     no, minus, blank = (ticks == kind for kind in (0, _MINUS_ONE, _BLANK))
     in_part = [(marks.any(1) & ~marks.all(1)).any() for marks in (minus, blank)]
     gaps = (blank & ~blank.all(1, keepdims=True)).sum()
-    minus_is_no, blank_is_no = in_part[0] and not no.any(), gaps > no.sum() or not (no | minus).any()
+    minus_is_no = in_part[0] and not no.any()
+    blank_is_no = gaps > no.sum() or not (no | minus).any()
     if minus_is_no and in_part[1]:
         raise InputError(
             f"{where}: has both -1 and empty cells, and no 0, so either could mean no. "
@@ -113,7 +116,8 @@ class LabelSets(Classes):
             return None if (label := self.whole.parse(text)) is None else self._of_kept(label)
         if not text.strip("; "):
             return UNLABELLED
-        row, parts = [0] * len(self.names), self._parts(text)
+        row = [0] * len(self.names)
+        parts = self._parts(text)
         for part in parts:
             if (position := self._find_one(part)) is None or position < 0:
                 return None if len(parts) > 1 else tuple(row) if position == OTHER else position

@@ -41,7 +41,8 @@ class Combinations(ClassHead):
 
     def __init__(self, labels: LabelHead, sets: np.ndarray) -> None:
         super().__init__(Classes(map(labels.classes.name, sets)))
-        self._labels, self._members = labels, torch.from_numpy(sets).float()
+        self._labels = labels
+        self._members = torch.from_numpy(sets).float()
 
     def of_labels(self, logits: Tensor) -> Tensor:
         return (self._labels.judged(logits) @ self._members.to(logits).T).log_softmax(1)
@@ -54,7 +55,8 @@ def _headed(subject: Subject, head: Combinations) -> Subject:
     twin = copy.copy(subject)
     for cached in ("behaviour", "fingerprint", "format_1_fingerprint"):
         vars(twin).pop(cached, None)
-    twin.head, twin.classes = head, head.classes
+    twin.head = head
+    twin.classes = head.classes
     return twin
 
 
@@ -76,7 +78,8 @@ def _known_sets(labels: np.ndarray, predicted: np.ndarray, confidence: np.ndarra
 
     That share is Good and Turing's: a new input is as likely to be unlike the others as an old one is.
     """
-    seen, sure = Counter(map(bytes, labels)), Counter(map(bytes, predicted[confidence > _SURE]))
+    seen = Counter(map(bytes, labels))
+    sure = Counter(map(bytes, predicted[confidence > _SURE]))
     # Without labels, only the model can say what occurs. With them, it must be surer: it repeats its own mistakes.
     often = {
         code: n
@@ -94,10 +97,13 @@ def _known_sets(labels: np.ndarray, predicted: np.ndarray, confidence: np.ndarra
 
 def of_label_sets(request: RankingRequest) -> Ranking:
     """For a large model, the combinations are ranked from the one pass that is made anyway."""
-    subject, head = request.runner.subject, request.runner.subject.head
+    subject = request.runner.subject
+    head = request.runner.subject.head
     assert isinstance(head, LabelHead)
     seen = one_pass(request)
-    rows, logits, labels = seen.rows, seen.logits, seen.labels
+    rows = seen.rows
+    logits = seen.logits
+    labels = seen.labels
     said = {name: values.numpy() for name, values in outcome(head, logits[: len(rows)]).items()}
     plain = Ranking.of(said | {"row": rows}, np.zeros(len(rows)))
     singly = LabelByLabel(head, logits, seen.embeddings, labels)

@@ -95,7 +95,8 @@ class LabelScorecard(RowScorecard):
         return [(percent(self.measure(name)), words) for name, words in names.items()]
 
     def caption(self, row: int) -> str:
-        place, names = int(np.searchsorted(self.rows, row)), np.array(self.subject.classes.names)
+        place = int(np.searchsorted(self.rows, row))
+        names = np.array(self.subject.classes.names)
         change = self._mistakes[place]
         parts = [
             f"{verb} {', '.join(names[change == sign][:4])}"
@@ -116,7 +117,8 @@ class LabelScorecard(RowScorecard):
         return {"label": np.array(self.subject.classes.names), **self.by_label}
 
     def _tiles(self, mistakes: list[tuple[int, int, int]]) -> Iterator[Tile]:
-        shown, scores = np.zeros(len(self), bool), self.matches.worst_scores()
+        shown = np.zeros(len(self), bool)
+        scores = self.matches.worst_scores()
         for _, label, sign in mistakes:
             places = np.flatnonzero((self._mistakes[:, label] == sign) & ~shown)
             places = places[np.argsort(-sign * scores[places, label], kind="stable")[:_EACH]]
@@ -125,7 +127,8 @@ class LabelScorecard(RowScorecard):
                 yield Tile.of(self.source.ids[row], view, self.caption(row))
 
     def _mistake_sections(self) -> list[Section]:
-        (hits, size, called), names = self.class_counts(), self.subject.classes.names
+        hits, size, called = self.class_counts()
+        names = self.subject.classes.names
         counts = [
             (int(n), label, sign) for sign, v in ((-1, size), (1, called)) for label, n in enumerate(v - hits) if n
         ]
@@ -133,12 +136,15 @@ class LabelScorecard(RowScorecard):
             return []
         named = [(names[label], "added" if sign > 0 else "missed", n) for n, label, sign in mistakes]
         rows = [[name, kind, Opens(f"{n:,}", {kind: name})] for name, kind, n in named]
-        table, tiles = Table(["Label", "Mistake", "Inputs"], rows), partial(self._tiles, mistakes[:_PICTURED])
+        table = Table(["Label", "Mistake", "Inputs"], rows)
+        tiles = partial(self._tiles, mistakes[:_PICTURED])
         return [Section("The commonest mistakes", "The surest of each are shown.", table=table, tiles=tiles)]
 
     def _threshold_section(self) -> Section:
         assert isinstance(self.subject.head, LabelHead)
-        found, f1, thresholds = self.by_label, self.by_class("f1"), self.subject.head.thresholds
+        found = self.by_label
+        f1 = self.by_class("f1")
+        thresholds = self.subject.head.thresholds
         rows = [
             [
                 self.subject.classes.names[at],

@@ -52,7 +52,8 @@ class EmbedderRepairer(Repairer):
 
 
 class Verification(RowsOfScores):
-    model_noun, output_noun = "an embedding model", "dimensions"
+    model_noun = "an embedding model"
+    output_noun = "dimensions"
     threshold_meaning = "Two inputs are taken for the same where the cosine of their embeddings is above this."
     cannot: ClassVar[Mapping[str, str]] = {
         "--train": "is for a classifier's diagnosis. An embedding model trains on DATA: add it there.",
@@ -66,7 +67,8 @@ class Verification(RowsOfScores):
         "suspected labels": "need classes. `sorespot diagnose` finds inputs that are filed under the wrong speaker.",
     }
     gives_embeddings = needs_threshold = True
-    shortest_sound, allows_other = 0.25, False
+    shortest_sound = 0.25
+    allows_other = False
     subject = Verifier
     runner = TrialRunner
     gate = TrialGate
@@ -87,7 +89,8 @@ class Verification(RowsOfScores):
 
     def sign(self, encoder: Encoder) -> Sign | None:
         """Classes in the card overrule it."""
-        width, classes = encoder.probed.shape[1], encoder.card.classes or ()
+        width = encoder.probed.shape[1]
+        classes = encoder.card.classes or ()
         if width == 1 or encoder.ending or are_probabilities(encoder.probed):
             return None
         clear_signs = {

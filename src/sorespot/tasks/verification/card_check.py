@@ -36,7 +36,8 @@ class OfSpeakers(Judge):
     def marks(self, logits: Tensor) -> Marks:
         first, second, cosines = self._pairs(logits)
         speaker = np.unique(self.y[: len(logits)], return_inverse=True)[1]
-        same, size = speaker[first] == speaker[second], speaker.max() + 1
+        same = speaker[first] == speaker[second]
+        size = speaker.max() + 1
         if not (sweep := Sweep.of(cosines, same)).has_both_kinds:
             return Marks(0.5, np.full(size, 0.5))
         spread = _SOFTNESS * (cosines[same].std() + cosines[~same].std()) / 2 + 1e-9
@@ -46,7 +47,9 @@ class OfSpeakers(Judge):
         return Marks(sweep.eer, np.asarray(losses) * size / 4)
 
     def beats_chance(self, logits: Tensor) -> bool:
-        cosines, y, generator = (logits @ logits.T).numpy(), self.y[: len(logits)], np.random.default_rng(0)
+        cosines = (logits @ logits.T).numpy()
+        y = self.y[: len(logits)]
+        generator = np.random.default_rng(0)
         first, second = np.nonzero(np.triu(y[:, None] == y, 1))
         orders = (generator.permutation(len(y)) for _ in range(SHUFFLES))
         return bool(cosines[first, second].sum() > max(cosines[o[first], o[second]].sum() for o in orders))
@@ -56,7 +59,8 @@ class OfSpeakers(Judge):
 
 
 def wrong_threshold(threshold: float, better: float, cosines: np.ndarray, same: np.ndarray) -> Problem | None:
-    accepts, rejects = (cosines[~same] > threshold).mean(), (cosines[same] <= threshold).mean()
+    accepts = (cosines[~same] > threshold).mean()
+    rejects = (cosines[same] <= threshold).mean()
     if len(cosines) < FEWEST_LABELS**2 / 2 or (accepts <= _MOST_FALSE_ACCEPTS and rejects <= _MOST_FALSE_REJECTS):
         return None
     return Problem(
@@ -102,7 +106,8 @@ class SpeakerCheck(CardCheck):
 
     def scored(self, seen: Outputs, rows: np.ndarray, y: np.ndarray, guessed: bool, renamed: bool) -> Finding:
         order = seen.rows.searchsorted(rows[np.isin(rows, seen.rows)])
-        judge, logits = self.judge(y[order]), seen.logits.cpu()[order]
+        judge = self.judge(y[order])
+        logits = seen.logits.cpu()[order]
         trials = judge.trials(logits)
         if not (sweep := Sweep.of(*trials)).has_both_kinds:
             notices.skip("accuracy", "trials need two speakers, and two inputs of one of them")

@@ -71,7 +71,9 @@ class Filing:
         return [Finding("label-noise", evidence, measures={"suspects": marked, "share": marked / len(self.rows)})]
 
     def files(self) -> Files:
-        found, marked, marks = self.found, self.found.marked, hashes_of(self.clips, self.rows)
+        found = self.found
+        marked = self.found.marked
+        marks = hashes_of(self.clips, self.rows)
         rows = (
             [
                 rank,
@@ -88,7 +90,8 @@ class Filing:
 
     def _tiles(self) -> Iterator[Tile]:
         for at in self.order[: np.clip(self.found.marked.sum(), 3, _SHOWN)]:
-            own, other = self.speaker[at], self.found.suggested[at]
+            own = self.speaker[at]
+            other = self.found.suggested[at]
             typical = [self.order[self.speaker[self.order] == speaker][-1] for speaker in (own, other)]
             titles = ["this one", f"typical of {self.names[own]}", f"typical of {self.names[other]}"]
             views = list(zip(titles, previews(self.clips, self.rows[[at, *typical]])))
@@ -96,7 +99,8 @@ class Filing:
             yield Tile(views, f"{self.names[own]} → {self.names[other]}?", detail)
 
     def report(self, step: Next) -> Report:
-        marked, findings = int(self.found.marked.sum()), self.findings
+        marked = int(self.found.marked.sum())
+        findings = self.findings
         text = (
             f"suspects.csv ranks all {len(self.rows):,} inputs of {self.clips.name}, and marks {marked:,}. A poor "
             f"recording looks the same, so compare before you move one. It cannot see {'; or '.join(BLIND_SPOTS)}."

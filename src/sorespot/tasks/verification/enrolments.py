@@ -21,20 +21,26 @@ class Enrolments(Source):
 
     def __init__(self, clips: Source, groups: Mapping[str, Sequence[int]]) -> None:
         super().__init__(clips.name, clips.medium, [*clips.ids, *groups], clips.path)
-        self.clips, self.groups, self.fitted = clips, [np.array(rows) for rows in groups.values()], clips.fitted
-        self.skipped, self.cut = clips.skipped, clips.cut
+        self.clips = clips
+        self.groups = [np.array(rows) for rows in groups.values()]
+        self.fitted = clips.fitted
+        self.skipped = clips.skipped
+        self.cut = clips.cut
         self._first = np.array([*range(len(clips)), *(rows[0] for rows in self.groups)])
         self.names_given = {row: name for row, at in enumerate(self._first) if (name := clips.names_given.get(at))}
 
     def members(self, rows: np.ndarray) -> np.ndarray:
         """The clips that these rows are made of."""
-        rows, size = np.unique(rows), len(self.clips)
+        rows = np.unique(rows)
+        size = len(self.clips)
         return np.concatenate([rows[rows < size], *(self.groups[row - size] for row in rows[rows >= size])])
 
     def for_medium(self, medium: Medium) -> Self:
         twin = copy.copy(self)
         twin.clips = clips = self.clips.for_medium(medium)
-        twin.medium, twin.skipped, twin.cut = clips.medium, clips.skipped, clips.cut
+        twin.medium = clips.medium
+        twin.skipped = clips.skipped
+        twin.cut = clips.cut
         return twin
 
     def _load(self, rows: np.ndarray) -> Batch:

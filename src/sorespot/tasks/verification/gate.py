@@ -23,7 +23,9 @@ def _sum_of_squares(groups: np.ndarray, values: np.ndarray) -> float:
 class SpeakerClusters(Clusters):
     """A trial is in two, those of its speakers: `numbers` is (trials, 2)."""
 
-    noun, row_noun, are_disjoint = "speaker", "trial", False
+    noun = "speaker"
+    row_noun = "trial"
+    are_disjoint = False
 
     @property
     def distinct_rows(self) -> int:

@@ -28,13 +28,17 @@ class TrialTests(Tests):
 
     def summary(self) -> dict[str, int]:
         """The tests of each kind, and the seeds that they were sought from."""
-        tests, seeds = self.suite.labels, self.suite.seeds_by_class
+        tests = self.suite.labels
+        seeds = self.suite.seeds_by_class
         counts = int((tests == 0).sum()), int((tests == 1).sum()), seeds.get(0, 0), seeds.get(1, 0)
         return dict(zip(("false_accepts", "false_rejects", "different_seeds", "same_seeds"), counts))
 
     def companions(self) -> tuple[dict[str, list[object]], dict[str, Any], Files]:
-        trials, rows, medium = self.seeds, self.suite.tests["row"], self.seeds.clips.medium
-        x, against = self.suite.inputs(medium.levels)[:, 1], trials.pairs[rows, 0].tolist()
+        trials = self.seeds
+        rows = self.suite.tests["row"]
+        medium = self.seeds.clips.medium
+        x = self.suite.inputs(medium.levels)[:, 1]
+        against = trials.pairs[rows, 0].tolist()
         paths = [f"against/{clip}{medium.test_suffix}" for clip in against]
         columns: dict[str, list[object]] = {
             "against": [trials.clips.ids[clip] for clip in against],

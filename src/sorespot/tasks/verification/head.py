@@ -17,7 +17,8 @@ SHARPNESS = 32.0
 class TrialHead(ClassHead):
     def __init__(self, name: str, threshold: float | None) -> None:
         super().__init__(DECISIONS)
-        self._name, self._threshold = name, threshold
+        self._name = name
+        self._threshold = threshold
 
     @property
     def threshold(self) -> float:

@@ -47,7 +47,8 @@ def impostors_among(runner: Runner, trials: Trials, speaker_map: SpeakerMap, thr
     if not speaker_map.is_labelled:
         notices.skip("closest impostors", "they need the inputs' speakers. Give DATA as subfolders or a table of those")
         return None
-    embeddings, generator = embeddings_of(runner, trials.clips, trials.pairs), np.random.default_rng(runner.seed)
+    embeddings = embeddings_of(runner, trials.clips, trials.pairs)
+    generator = np.random.default_rng(runner.seed)
     rows = generator.permutation(embeddings.rows[speaker_map.speaker[embeddings.rows] >= 0])
     rows = rows[speaker_map.speaker[rows].argsort(kind="stable")]
     speakers, starts, sizes = np.unique(speaker_map.speaker[rows], return_index=True, return_counts=True)
@@ -58,9 +59,11 @@ def impostors_among(runner: Runner, trials: Trials, speaker_map: SpeakerMap, thr
     chosen = np.sort(generator.permutation(len(speakers))[:_MOST_SPEAKERS])
     speaker, turn = np.nonzero(np.arange(_MOST_EACH) < sizes[chosen, None])
     points = embeddings.values[rows[starts[chosen][speaker] + turn]]
-    member, cosines = torch.eye(len(chosen))[speaker], points @ points.T
+    member = torch.eye(len(chosen))[speaker]
+    cosines = points @ points.T
     accepted = (cosines > threshold).float()
-    rates, odd = _between_speakers(accepted, member), torch.from_numpy(turn % 2 == 1)[:, None]
+    rates = _between_speakers(accepted, member)
+    odd = torch.from_numpy(turn % 2 == 1)[:, None]
     # The closest is chosen on half of the clips and tried on the others, or luck would count as likeness.
     closest = _between_speakers(cosines, member * ~odd).nan_to_num(-2).argmax(1, keepdim=True)
     tried = _between_speakers(accepted, member * odd).gather(1, closest)

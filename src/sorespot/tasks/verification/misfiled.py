@@ -31,7 +31,8 @@ class Misfiled:
 def _likenesses(points: Tensor, speaker: Tensor, trust: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """To the rest of its own speaker's inputs, and to the nearest other speaker; and which that is."""
     sums = torch.zeros(int(speaker.max()) + 1, points.shape[1]).index_add_(0, speaker, trust * points)
-    own, centres = (F.normalize(sums[speaker] - trust * points, dim=1) * points).sum(1), F.normalize(sums, dim=1)
+    own = (F.normalize(sums[speaker] - trust * points, dim=1) * points).sum(1)
+    centres = F.normalize(sums, dim=1)
     blocks = zip(points.split(1024), speaker.split(1024))
     rivals, which = zip(*((block @ centres.T).scatter_(1, filed[:, None], -1).max(1) for block, filed in blocks))
     return own, torch.cat(rivals), torch.cat(which)
@@ -40,7 +41,9 @@ def _likenesses(points: Tensor, speaker: Tensor, trust: Tensor) -> tuple[Tensor,
 def misfiled(embeddings: Tensor, speakers: np.ndarray) -> Misfiled:
     """Suspects count little towards their speaker's centre, so that two of them cannot vouch for each other."""
     names, numbers, sizes = np.unique(speakers, return_inverse=True, return_counts=True)
-    points, checked, trust = (sharpened(embeddings), torch.from_numpy(sizes[numbers] > 1), torch.ones(len(speakers), 1))
+    points = sharpened(embeddings)
+    checked = torch.from_numpy(sizes[numbers] > 1)
+    trust = torch.ones(len(speakers), 1)
     for _ in range(_ROUNDS):
         own, rival, which = _likenesses(points, torch.from_numpy(numbers), trust)
         typical = own[checked].quantile(0.75).clamp_min(0.1)

@@ -45,7 +45,8 @@ class Comparer(Encoder):
         if embedder.probed.shape[1] < 2:
             raise InputError(f"{embedder.name}: gives one number, and verification needs an embedding. Check its task.")
         vars(self).update(vars(embedder))
-        self.embedder, self.medium = embedder, Pairs(embedder.medium)
+        self.embedder = embedder
+        self.medium = Pairs(embedder.medium)
         self._against: dict[int, Tensor] = {}
 
     @property

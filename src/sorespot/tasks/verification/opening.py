@@ -30,7 +30,8 @@ _SCORED = 40  # trials of each kind that show whether a list is reversed
 
 def _are_reversed(runner: Runner, trials: Trials) -> bool:
     """By the clips' speakers where those tell, and else by the model's scores on a sample."""
-    y, told = trials.labels(), answers_by(speakers_of(trials.clips)[0], trials.pairs)
+    y = trials.labels()
+    told = answers_by(speakers_of(trials.clips)[0], trials.pairs)
     if not {0, 1} <= set(y.tolist()) or agree(told, y):
         return False
     if agree(1 - told, y):
@@ -79,7 +80,8 @@ def settle_threshold(runner: Runner, trials: Trials, y: np.ndarray) -> None:
     subject = runner.subject
     if subject.card.threshold is not None:
         return
-    threshold, origin = saved_threshold(trials), "the one that was saved with"
+    threshold = saved_threshold(trials)
+    origin = "the one that was saved with"
     if threshold is None and (y == 0).any() and (y == 1).any():
         embeddings = embeddings_of(runner, trials.clips, trials.pairs[y >= 0])
         rows = trials.usable(np.flatnonzero(y >= 0), embeddings.rows)
@@ -95,7 +97,8 @@ def settle_threshold(runner: Runner, trials: Trials, y: np.ndarray) -> None:
 
 def speakers_from(files: list[Any], clips: Source) -> list[Any]:
     """Those of the files that name inputs, and not trials, give the inputs' speakers. Returns the others."""
-    finder, speakers = RowFinder(clips), Speakers()
+    finder = RowFinder(clips)
+    speakers = Speakers()
     firsts = [next(entries(file, speakers), None) for file in files]
     of_clips = [
         bool(first and finder.candidates(first.id) and DECISIONS.find(first.label) not in (0, 1)) for first in firsts

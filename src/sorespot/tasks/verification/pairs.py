@@ -20,10 +20,18 @@ class Pairs(Medium):
     """What is asked of one file, such as its bytes or its properties, is answered for the first."""
 
     def __init__(self, half: Medium) -> None:
-        self.half, self.shape, self.changes = half, (2, *half.shape), half.changes
-        self.name, self.suffixes, self.test_suffix = half.name, half.suffixes, half.test_suffix
-        self.has_snr, self.levels, self.low, self.high = half.has_snr, half.levels, half.low, half.high
-        self.shape_keys, self.page_values = half.shape_keys, half.page_values
+        self.half = half
+        self.shape = (2, *half.shape)
+        self.changes = half.changes
+        self.name = half.name
+        self.suffixes = half.suffixes
+        self.test_suffix = half.test_suffix
+        self.has_snr = half.has_snr
+        self.levels = half.levels
+        self.low = half.low
+        self.high = half.high
+        self.shape_keys = half.shape_keys
+        self.page_values = half.page_values
 
     def decode(self, file: Path | bytes, fitted: bool = False) -> Fitted:
         raise TypeError("a file holds one half of a trial")

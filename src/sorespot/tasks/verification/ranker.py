@@ -68,12 +68,14 @@ def of_trials(request: RankingRequest) -> Ranking:
     assert isinstance(pool, Trials)
     if reference and isinstance(reference.source, Trials):
         rows, x = signals_of(request, reference.source, reference.rows)
-        y, kept = reference.y[rows], np.random.default_rng(0).permutation(len(rows))[:_MOST_EVIDENCE]
+        y = reference.y[rows]
+        kept = np.random.default_rng(0).permutation(len(rows))[:_MOST_EVIDENCE]
         weights = logistic_near(weights, x[kept], y[kept], _PULL, logit((y.sum() + 0.5) / (len(y) + 1)))
     elif request.encoders:
         notices.skip("--encoder", "without --reference, it counts only as far as your answers show that it helps")
     rows, x = signals_of(request, pool, np.arange(len(pool)))
-    said, prior = request.runner.measure(pool, _decisions, "trials", rows), _log_prior(x @ weights)
+    said = request.runner.measure(pool, _decisions, "trials", rows)
+    prior = _log_prior(x @ weights)
 
     def given(answers: Mapping[int, Label]) -> Ranking:
         known = np.flatnonzero(np.isin(rows, [row for row, answer in answers.items() if answer in (0, 1)]))

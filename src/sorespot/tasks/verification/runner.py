@@ -33,7 +33,8 @@ class Embeddings:
     def __init__(self, size: int, width: int) -> None:
         self.values = torch.zeros(size, width)
         """For every row of the source, and zero where it is not known."""
-        self._known, self._asked = np.zeros(size, bool), np.zeros(size, bool)
+        self._known = np.zeros(size, bool)
+        self._asked = np.zeros(size, bool)
 
     @staticmethod
     def recorded(seen: Outputs) -> dict[str, Tensor]:
@@ -51,7 +52,8 @@ class Embeddings:
 
     def fill(self, records: Records) -> None:
         if len(rows := records["row"]):
-            self.values[rows], self._known[rows] = torch.from_numpy(records["embedding"]), True
+            self.values[rows] = torch.from_numpy(records["embedding"])
+            self._known[rows] = True
 
     def with_means(self, groups: Sequence[np.ndarray]) -> "Embeddings":
         """With a further row for each group of rows: the mean direction of those that are known."""

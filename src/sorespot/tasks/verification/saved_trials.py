@@ -23,10 +23,12 @@ class _Halves(Source):
     def __init__(self, tested: Source, against: Source) -> None:
         ids = [*tested.ids, *(f"{name} (its other half)" for name in tested.ids)]
         super().__init__(tested.name, tested.medium, ids, tested.path)
-        self._parts, self.fitted = (tested, against), tested.fitted
+        self._parts = (tested, against)
+        self.fitted = tested.fitted
 
     def _load(self, rows: np.ndarray) -> Batch:
-        size, batches = len(self) // 2, []
+        size = len(self) // 2
+        batches = []
         for start, part in zip((0, size), self._parts):
             part.medium = self.medium
             batch = part.read(rows[(start <= rows) & (rows < start + size)] - start)
@@ -48,7 +50,8 @@ class _Halves(Source):
 
 
 def _against(data: Any, tested: Source) -> Source | None:
-    path, medium = tested.path, tested.medium
+    path = tested.path
+    medium = tested.medium
     if isinstance(tested, FileSource) and path and (files := tested.metadata().get(AGAINST_PATH)):
         return FileSource(path, medium, RowNumbers(len(files)), files, tested.labels, tested.fitted)
     if path and path.suffix.lower() == ".npz":

@@ -194,7 +194,8 @@ class TrialScorecard(RowScorecard):
 
     @cached_property
     def choices(self) -> list[dict[str, Any]]:
-        sweep, places = self.sweep, {}
+        sweep = self.sweep
+        places = {}
         if sweep.has_both_kinds:
             places = {"equal errors": sweep.equal_error_at, "the least cost": int(sweep.costs.argmin())}
             for rate in sorted({*_USUAL_RATES, *self.wanted_rates}, reverse=True):
@@ -237,8 +238,10 @@ class TrialScorecard(RowScorecard):
         return [(f"{self.sweep.eer:.2%}", "equal error rate"), (f"{self.sweep.min_dcf:.3f}", cost)]
 
     def _charts(self) -> list[Curves]:
-        sweep, answered = self.sweep, self.matches.answered
-        scores, same = self.scored.scores[answered], self.scored.same[answered]
+        sweep = self.sweep
+        answered = self.matches.answered
+        scores = self.scored.scores[answered]
+        same = self.scored.same[answered]
         # Evenly along the probit axes, whose ends hold few points.
         corners = np.flatnonzero(
             np.diff(np.sqrt(sweep.false_alarm_rate) * 200 // 1 + sweep.recall * 200 // 1, prepend=-1)

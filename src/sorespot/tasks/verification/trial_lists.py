@@ -118,7 +118,8 @@ def _complaint(line: str, names: TrialNames, form: _Form) -> str:
     if cells[2:] and as_mark(cells[2]) not in _ANSWERS:
         is_pair = None not in map(names.clip, cells[:2])
         return f'"{cells[2]}" is not an answer. Write 1 or 0, or target or nontarget.' if is_pair else _NOT_A_TRIAL
-    source, ids = names.clips.name, names.clips.ids
+    source = names.clips.name
+    ids = names.clips.ids
     for name, find in zip(cells, (names.enrolled, names.clip)):
         if find(name) is None and as_mark(name) not in _ANSWERS:
             if rows := names.matches(name):
@@ -147,7 +148,8 @@ def read_trials(trials: Any, clips: Source) -> tuple[Trials, bool]:
     lines, where, folder = _lines(trials)
     if len(lines) > MOST_TRIALS:
         raise InputError(f"{where}: over the limit of {MOST_TRIALS:,} trials. Split it, or take a sample.")
-    names, stops = TrialNames(clips, folder), {}
+    names = TrialNames(clips, folder)
+    stops = {}
     for form in _FORMS:
         found, titles, stop = _parsed(lines, names, form)
         if stop is None and found:

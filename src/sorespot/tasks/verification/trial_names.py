@@ -20,7 +20,9 @@ class TrialNames:
     """A group gets the next row after the clips."""
 
     def __init__(self, clips: Source, folder: Path) -> None:
-        self.clips, self._folder, self._ids = clips, folder, Names(clips.ids)
+        self.clips = clips
+        self._folder = folder
+        self._ids = Names(clips.ids)
         self._known: dict[str, int | None] = {name: row for row, name in enumerate(clips.ids)}
         self._groups: dict[str, list[int]] = {}
         self._group_rows: dict[str, int] = {}
@@ -47,7 +49,8 @@ class TrialNames:
     @cached_property
     def _by_owner(self) -> dict[str | Decimal, list[int]]:
         """The clips of each speaker, and else of each folder."""
-        in_folder, of_speaker = defaultdict(list), defaultdict(list)
+        in_folder = defaultdict(list)
+        of_speaker = defaultdict(list)
         speaker, names = speakers_of(self.clips)
         for row, name in enumerate(self.clips.ids):
             folders = name.split("/")[:-1]
@@ -71,7 +74,9 @@ class TrialNames:
         """The clips, with the groups if these trials have any. A speaker's tested clips are not enrolled."""
         if pairs.max() < len(self.clips):
             return self.clips
-        tested, used, groups = set(pairs[:, 1].tolist()), set(pairs[:, 0].tolist()), {}
+        tested = set(pairs[:, 1].tolist())
+        used = set(pairs[:, 0].tolist())
+        groups = {}
         for name, rows in self._groups.items():
             is_owner = loose_id(name) in self._by_owner and self._group_rows[name] in used
             groups[name] = [row for row in rows if not (is_owner and row in tested)]

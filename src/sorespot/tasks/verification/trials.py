@@ -22,7 +22,8 @@ from sorespot.tasks.verification.pairs import Pairs
 from sorespot.tasks.verification.speaker_names import Speakers
 
 DECISIONS = Classes(("different", "same"))
-AGAINST_PATH, AGAINST_X = "against_path", "against_x"
+AGAINST_PATH = "against_path"
+AGAINST_X = "against_x"
 
 
 class SpeakerMap(NamedTuple):
@@ -71,7 +72,11 @@ class Trials(Source):
             names = list(clips.ids)
             ids = [f"{names[a]} {names[b]}" for a, b in zip(*pairs.T.tolist())]
         super().__init__(clips.name, Pairs(clips.medium), ids, clips.path)
-        self.clips, self.pairs, self._answers, self.drawn, self.fitted = clips, pairs, answers, drawn, clips.fitted
+        self.clips = clips
+        self.pairs = pairs
+        self._answers = answers
+        self.drawn = drawn
+        self.fitted = clips.fitted
         self._digests: dict[int, str] = {}
 
     @property
@@ -104,7 +109,9 @@ class Trials(Source):
     def for_medium(self, medium: Medium) -> Self:
         assert isinstance(medium, Pairs)
         twin = copy.copy(self)
-        twin.clips, twin.skipped, twin.cut = self.clips.for_medium(medium.half), {}, set()
+        twin.clips = self.clips.for_medium(medium.half)
+        twin.skipped = {}
+        twin.cut = set()
         twin.medium = Pairs(twin.clips.medium)
         return twin
 
@@ -141,7 +148,8 @@ class Trials(Source):
         speaker, names = self._named
         if agree(answers_by(speaker, self.pairs), y) and (speaker[self.pairs] >= 0).all():
             return SpeakerMap(speaker, names, True)
-        links, size = self.pairs[y == 1], len(self.clips)
+        links = self.pairs[y == 1]
+        size = len(self.clips)
         speaker = connected_components(coo_array((np.ones(len(links)), links.T), (size, size)), directed=False)[1]
         return SpeakerMap(
             speaker, [f"that of {self.clips.ids[row]}" for row in np.unique(speaker, return_index=True)[1]], False

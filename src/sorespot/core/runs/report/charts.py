@@ -66,7 +66,8 @@ class Curves:
     def draw(self, axes: "Axes") -> None:
         for line in self.lines:
             kept = np.unique(np.linspace(0, len(line.x) - 1, _MOST_POINTS).round().astype(int))
-            x, y = np.asarray(line.x)[kept], np.asarray(line.y)[kept]
+            x = np.asarray(line.x)[kept]
+            y = np.asarray(line.y)[kept]
             style = "--" if line.is_guide else "o" if len(x) == 1 else ".-" if len(x) < 20 else "-"
             looks: dict[str, Any] = {"fillstyle": "none", "markersize": 9} if line.marker else {}
             colour = _GREY if line.is_guide else None

@@ -20,7 +20,10 @@ MOST_ITEMS = 200_000
 MOST_PICTURES = 20_000
 MEDIA_BYTES = 40_000_000
 """As text. Zipped, that is about 30 MB."""
-_LEADING, _LEADING_SIDE, _SIDE = 300, 448, 192  # the first inputs are kept larger
+# the first inputs are kept larger
+_LEADING = 300
+_LEADING_SIDE = 448
+_SIDE = 192
 _BOXED_SIDE = 320
 _SHARD_BYTES = 150_000
 _AT_ONCE = 64
@@ -83,7 +86,8 @@ class Gallery:
             is_numeric = isinstance(cells, np.ndarray) and cells.dtype.kind == "f"
             yield _numbers(name, cells) if is_numeric else _kinds(name, cells) | {"lists": name in self.lists}
         for heading in self.source.metadata():
-            name, column = metadata_key(heading), self.source.column(heading)
+            name = metadata_key(heading)
+            column = self.source.column(heading)
             values = [column[row] for row in rows.tolist()]
             distinct = set(values) - {""}
             if len(distinct) >= _FEWEST_NUMBERS and distinct <= column.quantities.keys() and not column.has_dates:
@@ -92,10 +96,15 @@ class Gallery:
                 yield _kinds(name, values)
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        rows, starts, count = self.rows[:MOST_ITEMS], [0], 0
+        rows = self.rows[:MOST_ITEMS]
+        starts = [0]
+        count = 0
         parts = self.source.inputs_of(rows)
         inputs, first, places = np.unique(parts.ravel(), return_index=True, return_inverse=True)
-        order, shard, size, room = np.argsort(first), [], 0, MEDIA_BYTES
+        order = np.argsort(first)
+        shard = []
+        size = 0
+        room = MEDIA_BYTES
         for preview in _thumbnails(
             self.source.inputs, inputs[order][:MOST_PICTURES], _BOXED_SIDE if self.overlay else _SIDE
         ):
@@ -103,10 +112,13 @@ class Gallery:
             if (room := room - weight) < 0:
                 break
             shard.append(preview and [preview.picture, *filter(None, [preview.sound])])
-            count, size = count + 1, size + weight
+            count = count + 1
+            size = size + weight
             if size > _SHARD_BYTES:
                 yield _script(f"pictures-{len(starts) - 1}", shard)
-                starts, shard, size = [*starts, count], [], 0
+                starts = [*starts, count]
+                shard = []
+                size = 0
         yield _script(f"pictures-{len(starts) - 1}", shard)
         place_of = dict(zip(rows.tolist(), range(len(rows))))
         yield _script("reasons", {place_of[row]: asdict(why) for row, why in self.reasons().items() if row in place_of})

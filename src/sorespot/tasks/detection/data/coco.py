@@ -67,16 +67,19 @@ def _newest(images: Sequence[Any], boxes: Sequence[Any]) -> tuple[list[Any], lis
 
 def read_coco(path: Path, content: Any) -> Listing:
     with reading(path, "a COCO file of labels"):
-        images, boxes = content["images"], content.get("annotations") or []
+        images = content["images"]
+        boxes = content.get("annotations") or []
         if from_label_studio := _is_label_studios(content):
             images, boxes = _newest(images, boxes)
         categories = sorted(content.get("categories") or [], key=lambda one: int(one["id"]))
         # Roboflow lists the project's name as a category above all others.
-        parents, used = {one.get("supercategory") for one in categories}, {id_text(box["category_id"]) for box in boxes}
+        parents = {one.get("supercategory") for one in categories}
+        used = {id_text(box["category_id"]) for box in boxes}
         parents |= {one["name"] for one in categories[1:]}
         if categories and categories[0].get("supercategory", "none") == "none" and categories[0]["name"] in parents:
             categories = categories[id_text(categories[0]["id"]) not in used :]
-        image_ids, category_ids = [image["id"] for image in images], [int(one["id"]) for one in categories]
+        image_ids = [image["id"] for image in images]
+        category_ids = [int(one["id"]) for one in categories]
         photo = _found(_places(image_ids, "images", path), boxes, "image_id", path)
         label = _found(_places(category_ids, "categories", path), boxes, "category_id", path)
         if any(len(box["bbox"]) != 4 for box in boxes):
@@ -105,7 +108,8 @@ def category_ids(photos: Photos, classes: int) -> Sequence[int]:
 
 def results_json(photos: Photos, found: Boxes, names: Sequence[str], has_scores: bool) -> bytes:
     """For data without ids of its own, each box also names its photo and its class."""
-    categories, ids = category_ids(photos, len(names)), photos.image_ids
+    categories = category_ids(photos, len(names))
+    ids = photos.image_ids
 
     def parts() -> Iterator[str]:
         for start in range(0, len(found), _AT_ONCE):
@@ -129,7 +133,8 @@ def labels_json(
     further: Mapping[str, Sequence[Any]],
 ) -> bytes:
     """Each box's `photo` is a place among the `images`. `further` has other keys, with a value for each box."""
-    ids, columns = list(categories), (boxes.photo, boxes.label, boxes.xywh.round(2), boxes.area.round(2), boxes.kind)
+    ids = list(categories)
+    columns = (boxes.photo, boxes.label, boxes.xywh.round(2), boxes.area.round(2), boxes.kind)
     annotations: list[dict[str, Any]] = [
         {"id": at + 1, "image_id": images[row]["id"], "category_id": ids[label], "bbox": box, "area": area}
         | {"segmentation": []}  # CVAT requires it

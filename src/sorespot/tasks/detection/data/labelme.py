@@ -53,7 +53,9 @@ def read_labelme(folder: Path, annotations: Sequence[str], images: Sequence[str]
     refuse_several_splits(folder, annotations)
     known = Names(images)
     left_out = Counter[str]()
-    wanted, sizes, objects = [], [], []
+    wanted = []
+    sizes = []
+    objects = []
     for row, name in enumerate(annotations):
         with reading(folder / name, "a LabelMe file"):
             content = json.loads(read_text(folder / name))

@@ -69,7 +69,8 @@ def unlabelled(folder: Path, images: Sequence[str]) -> Listing:
 
 def located(listed: Sequence[str], root: Path, images: Sequence[str], where: Path) -> list[Path]:
     """Files that are listed by their path on another machine, or by their name alone, among the `images` of `root`."""
-    known, files = Names(images), []
+    known = Names(images)
+    files = []
     for name in listed:
         parts = name.replace("\\", "/").split("/")
         rows = next(filter(None, (known.rows("/".join(parts[start:])) for start in range(len(parts)))), [])
@@ -134,7 +135,8 @@ def _header(file: Path) -> tuple[int, int, int]:
 
 def turned(boxes: Boxes, turns: np.ndarray, sizes: np.ndarray) -> Boxes:
     """From the stored pixels to the upright ones, for the photos whose EXIF orientation in `turns` is 5 to 8."""
-    turn, corners = turns[boxes.photo][:, None], corners_of(boxes.xywh)[:, [1, 0, 3, 2]]
+    turn = turns[boxes.photo][:, None]
+    corners = corners_of(boxes.xywh)[:, [1, 0, 3, 2]]
     is_flipped = np.hstack([np.isin(turn, (6, 7)), np.isin(turn, (7, 8))] * 2)
     corners = np.where(is_flipped, np.tile(sizes[boxes.photo], 2) - corners[:, [2, 3, 0, 1]], corners)
     return replace(boxes, xywh=np.where(turn > 4, as_xywh(corners, "xyxy"), boxes.xywh))
@@ -143,7 +145,9 @@ def turned(boxes: Boxes, turns: np.ndarray, sizes: np.ndarray) -> Boxes:
 def _frames(listing: Listing, source: FileSource) -> tuple[np.ndarray, np.ndarray]:
     """Each photo's upright size, and the turn that its labels still need."""
     stated = np.zeros((len(source), 2)) if listing.sizes is None else listing.sizes
-    sizes, turns, doubtful = stated.astype(float), np.ones(len(source), int), []
+    sizes = stated.astype(float)
+    turns = np.ones(len(source), int)
+    doubtful = []
     for row in range(len(source)):
         try:
             width, height, turn = _header(source.file(row))

@@ -112,7 +112,8 @@ def _read_part(folder: Path, annotations: Sequence[str], images: Sequence[str], 
             root = _parsed(folder / name)
             # Files get renamed in pairs, and the name inside is then stale.
             stem = name[: -len(".xml")].removeprefix("Annotations/")
-            stated, own = (root.findtext("filename") or "").strip().replace("\\", "/"), known.rows(stem)
+            stated = (root.findtext("filename") or "").strip().replace("\\", "/")
+            own = known.rows(stem)
             wanted.append(photos[own[0]] if len(own) == 1 else stated or stem)
             ids.append(stated if stated and Path(stated).name == Path(wanted[-1]).name else Path(wanted[-1]).name)
             sizes.append([float(root.findtext(f"size/{side}") or 0) for side in ("width", "height")])

@@ -132,7 +132,8 @@ def _truth(lines: Sequence[_Line], keypoint_values: int | None, ids: Sequence[st
 
 def _label_file(image: Path) -> Path | None:
     """Under labels/ in place of the last images/, or else beside it."""
-    parts, places = list(image.parent.parts), [image.parent]
+    parts = list(image.parent.parts)
+    places = [image.parent]
     if at := [place for place, part in enumerate(parts) if part.lower() == "images"]:
         places[:0] = [Path(*parts[: at[-1]], name, *parts[at[-1] + 1 :]) for name in ("labels", "Labels")]
     return next((file for place in places if (file := place / f"{image.stem}.txt").is_file()), None)

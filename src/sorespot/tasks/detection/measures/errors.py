@@ -33,7 +33,8 @@ class Outcomes:
 
     @classmethod
     def of(cls, matched: Matched) -> "Outcomes":
-        found, objects = matched.found, matched.objects
+        found = matched.found
+        objects = matched.objects
         pairs = pairs_of(found, objects, BACKGROUND_IOU)
         is_alike = found.label[pairs.one] == objects.label[pairs.other]
         (own, own_iou), (other, other_iou) = (pairs.where(side).best(len(found)) for side in (is_alike, ~is_alike))
@@ -43,7 +44,8 @@ class Outcomes:
         return cls(matched, kind, about, np.select(tests, [own_iou, own_iou, other_iou, own_iou, other_iou], 0))
 
     def _cured(self, kind: int) -> Matched:
-        matched, is_mendable = self.matched, np.isin(self.kind, [WRONG_CLASS, MISPLACED])
+        matched = self.matched
+        is_mendable = np.isin(self.kind, [WRONG_CLASS, MISPLACED])
         is_open = np.append(np.isinf(matched.found_at), False)
         menders = np.flatnonzero(is_mendable & is_open[self.about])
         if kind == MISSED:
@@ -52,12 +54,12 @@ class Outcomes:
         # Of the boxes that could be mended to take one object, the surest does. Other false boxes of the kind vanish.
         menders = menders[np.unique(self.about[menders], return_index=True)[1]]
         menders = menders[self.kind[menders] == kind]
-        hits, ignored, labels = (
-            matched.hits[:1].copy(),
-            matched.ignored[:1] | (self.kind == kind),
-            matched.found.label.copy(),
-        )
-        hits[0, menders], ignored[0, menders], labels[menders] = True, False, matched.objects.label[self.about[menders]]
+        hits = matched.hits[:1].copy()
+        ignored = matched.ignored[:1] | (self.kind == kind)
+        labels = matched.found.label.copy()
+        hits[0, menders] = True
+        ignored[0, menders] = False
+        labels[menders] = matched.objects.label[self.about[menders]]
         return replace(matched, found=replace(matched.found, label=labels), hits=hits, ignored=ignored)
 
     def lost_to(self) -> dict[str, float]:

@@ -19,7 +19,8 @@ _MOST_OF_A_CLASS = 100  # in one photo
 
 def _greedy(pairs: Pairs, groups: np.ndarray, objects: int) -> np.ndarray:
     """(IoUs, boxes): the object that each takes, or -1. Boxes of different groups choose at the same time."""
-    taken_by, is_taken = np.full((len(IOUS), len(groups)), -1, np.int32), np.zeros((len(IOUS), objects), bool)
+    taken_by = np.full((len(IOUS), len(groups)), -1, np.int32)
+    is_taken = np.zeros((len(IOUS), objects), bool)
     choosers, places = np.unique(pairs.one, return_inverse=True)
     turns = ranks_within(groups[choosers])[places]
     order = np.lexsort((-pairs.other, -pairs.iou, pairs.one, turns))
@@ -30,7 +31,8 @@ def _greedy(pairs: Pairs, groups: np.ndarray, objects: int) -> np.ndarray:
         first = np.minimum.reduceat(np.where(is_open, np.arange(len(one)), len(one)), starts, 1)
         level, chooser = np.nonzero(first < len(one))
         chosen = first[level, chooser]
-        taken_by[level, one[chosen]], is_taken[level, other[chosen]] = other[chosen], True
+        taken_by[level, one[chosen]] = other[chosen]
+        is_taken[level, other[chosen]] = True
     return taken_by
 
 
@@ -55,7 +57,8 @@ class Matched:
     @classmethod
     def of(cls, truth: Boxes, found: Boxes, classes: int) -> "Matched":
         """Both are `ordered`."""
-        objects, regions = truth[truth.kind == OBJECT], truth[truth.kind != OBJECT]
+        objects = truth[truth.kind == OBJECT]
+        regions = truth[truth.kind != OBJECT]
         if not is_crowded(objects, classes):
             found = found[ranks_within(found.photo * classes + found.label) < _MOST_OF_A_CLASS]
 
@@ -68,9 +71,11 @@ class Matched:
         return cls(objects, found, classes, taken >= 0, on_a_region & (taken < 0), taken[0])
 
     def on_photos(self, rows: np.ndarray) -> "Matched":
-        objects, found = np.isin(self.objects.photo, rows), np.isin(self.found.photo, rows)
+        objects = np.isin(self.objects.photo, rows)
+        found = np.isin(self.found.photo, rows)
         partner = np.append(objects.cumsum() - 1, -1)[self.partner[found]]
-        hits, ignored = self.hits[:, found], self.ignored[:, found]
+        hits = self.hits[:, found]
+        ignored = self.ignored[:, found]
         return Matched(self.objects[objects], self.found[found], self.classes, hits, ignored, partner)
 
     def capped(self) -> "Matched":
@@ -78,13 +83,15 @@ class Matched:
         if ranks_within(self.objects.photo).max(initial=0) >= _MOST_OF_A_CLASS:
             return self
         kept = ranks_within(self.found.photo) < _MOST_OF_A_CLASS
-        hits, ignored = self.hits[:, kept], self.ignored[:, kept]
+        hits = self.hits[:, kept]
+        ignored = self.ignored[:, kept]
         return Matched(self.objects, self.found[kept], self.classes, hits, ignored, self.partner[kept])
 
     @cached_property
     def found_at(self) -> np.ndarray:
         """For each object, the score of the box that takes it. Minus infinity where none does."""
-        scores, is_hit = np.full(len(self.objects), -np.inf), self.hits[0]
+        scores = np.full(len(self.objects), -np.inf)
+        is_hit = self.hits[0]
         scores[self.partner[is_hit]] = self.found.score[is_hit]
         return scores
 
@@ -98,11 +105,14 @@ class Matched:
         return np.bincount(np.concatenate(wrong), minlength=photos)
 
     def sweep(self, label: int | None = None) -> "Sweep":
-        counted, objects = ~self.ignored[0], len(self.objects)
+        counted = ~self.ignored[0]
+        objects = len(self.objects)
         if label is not None:
-            counted, objects = counted & (self.found.label == label), int((self.objects.label == label).sum())
+            counted = counted & (self.found.label == label)
+            objects = int((self.objects.label == label).sum())
         order = np.argsort(-self.found.score[counted], kind="stable")
-        scores, hits = self.found.score[counted][order], self.hits[0][counted][order].cumsum()
+        scores = self.found.score[counted][order]
+        hits = self.hits[0][counted][order].cumsum()
         ends = np.flatnonzero(np.diff(scores, append=-np.inf))
         return Sweep(scores[ends], hits[ends] / (ends + 1), hits[ends] / max(1, objects))
 

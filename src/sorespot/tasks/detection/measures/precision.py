@@ -32,7 +32,8 @@ def average_precisions(matched: Matched, levels: int = len(IOUS), draws: np.ndar
     `draws` is (draws, photos): how often each has each photo, or with what weight. By default there is one, with
     all photos once.
     """
-    objects, found = matched.objects, matched.found
+    objects = matched.objects
+    found = matched.found
     if draws is None:
         draws = np.ones((1, 1 + max(objects.photo.max(initial=0), found.photo.max(initial=0))), np.uint8)
     exact = np.int32 if draws.dtype.kind == "u" else np.float64
@@ -40,14 +41,17 @@ def average_precisions(matched: Matched, levels: int = len(IOUS), draws: np.ndar
     boxes_by_class = _grouped(found.label, np.lexsort((-found.score, found.label)), matched.classes)
     objects_by_class = _grouped(objects.label, np.argsort(objects.label), matched.classes)
     for label, (boxes, own) in enumerate(zip(boxes_by_class, objects_by_class)):
-        hits, ignored = matched.hits[:levels, boxes], matched.ignored[:levels, boxes]
+        hits = matched.hits[:levels, boxes]
+        ignored = matched.ignored[:levels, boxes]
         boxes = boxes[: 1 + np.flatnonzero(hits.any(0)).max(initial=-1)]  # those after the last hit change nothing
         step = max(1, _VALUES_AT_ONCE // max(1, len(boxes), len(own)))
         for part in (slice(start, start + step) for start in range(0, len(draws) * bool(len(own)), step)):
-            weights, size = draws[part][:, found.photo[boxes]], draws[part][:, objects.photo[own]].sum(1)
+            weights = draws[part][:, found.photo[boxes]]
+            size = draws[part][:, objects.photo[own]].sum(1)
             running = weights.cumsum(1, exact)
             for level in range(levels):
-                at, left_out = np.flatnonzero(hits[level]), np.flatnonzero(ignored[level, : len(boxes)])
+                at = np.flatnonzero(hits[level])
+                left_out = np.flatnonzero(ignored[level, : len(boxes)])
                 less = np.pad(weights[:, left_out].cumsum(1, exact), ((0, 0), (1, 0)))
                 counted = running[:, at] - less[:, np.searchsorted(left_out, at)]
                 area = _area(weights[:, at].cumsum(1, exact), counted, size)
@@ -79,6 +83,7 @@ def interval_of(values: np.ndarray, labels: np.ndarray, clusters: Clusters) -> R
         return Rate(value, 0.0, 1.0)
     scenes = np.bincount(np.unique(labels * clusters.count + clusters.dense) // clusters.count)
     flattery = _FLATTERY * (max(0, value * (1 - value))) ** 0.5 * float(np.mean(1 / scenes[scenes > 0]))
-    (bias, reach), (low, high) = bias_and_reach(values, clusters.count), wilson(value * len(labels), len(labels))
+    bias, reach = bias_and_reach(values, clusters.count)
+    low, high = wilson(value * len(labels), len(labels))
     flattery = max(flattery, BIAS_FACTOR * bias)
     return Rate(value, max(0.0, min(value - reach - flattery, float(low))), min(1.0, max(value + reach, float(high))))

@@ -43,8 +43,10 @@ class BoxSlice:
 
 def _of_each_box(boxes: Boxes, photos: Photos) -> dict[Property, np.ndarray]:
     sides = np.where(photos.sizes > 0, photos.sizes, np.nan)[boxes.photo]
-    corner, extent = boxes.xywh[:, :2] / sides, boxes.xywh[:, 2:] / sides
-    pairs, (across, down) = pairs_of(boxes, boxes, 0.01), (100 * (corner + extent / 2)).T
+    corner = boxes.xywh[:, :2] / sides
+    extent = boxes.xywh[:, 2:] / sides
+    pairs = pairs_of(boxes, boxes, 0.01)
+    across, down = (100 * (corner + extent / 2)).T
     return {
         Property("side", "small", "large", "% of the photo's"): 100 * np.sqrt(extent.prod(1).clip(0)),
         Property("width over height", "tall", "wide"): boxes.xywh[:, 2] / np.maximum(boxes.xywh[:, 3], 1e-9),
@@ -78,7 +80,8 @@ def _searched(
     boxes: Boxes, wrong: np.ndarray, photos: Photos, looks: PhotoLooks, seed: int, phrases: Phrases | None
 ) -> Iterator[Slice]:
     """A photo's slice must stand among boxes of one class and a like size, or it would only be where small ones are."""
-    clusters, own = looks.clusters[boxes.photo], _of_each_box(boxes, photos)
+    clusters = looks.clusters[boxes.photo]
+    own = _of_each_box(boxes, photos)
     values = np.column_stack(list(own.values()))
     classes = np.where(np.bincount(boxes.label)[boxes.label] >= _FEWEST_OF_A_CLASS, boxes.label + 1, 0)
     yield from _confirmed(
@@ -98,7 +101,8 @@ def _searched(
 def find_box_slices(
     matched: Matched, threshold: float, photos: Photos, looks: PhotoLooks, seed: int, phrases: Phrases | None = None
 ) -> list[BoxSlice]:
-    shown, slices = np.flatnonzero(matched.shown(threshold)), list[BoxSlice]()
+    shown = np.flatnonzero(matched.shown(threshold))
+    slices = list[BoxSlice]()
     for noun, boxes, wrong, places in (
         ("missed objects", matched.objects, matched.found_at < threshold, np.arange(len(matched.objects))),
         ("false boxes", matched.found[shown], ~matched.hits[0, shown], shown),

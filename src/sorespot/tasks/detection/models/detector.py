@@ -206,7 +206,8 @@ def _boxes_of(detector: Runnable, photos: Source, rows: np.ndarray) -> Records:
     assert isinstance(photos, Photos)
     read = zip(rows.tolist(), ahead(partial(photos.picture, side=detector.side), rows.tolist()))
     pictures = ((row, picture) for row, picture in read if picture)
-    answered, found = [], []
+    answered = []
+    found = []
     while batch := dict(islice(pictures, detector.batch_size)):
         for (row, picture), boxes in zip(batch.items(), detector.detect_all(list(batch.values()))):
             if boxes is None:

@@ -51,7 +51,8 @@ class HubDetector(Runnable):
         super().__init__(origin)
         if own := sorted(self.card.image.model_fields_set - {"size", "channel_order"}):
             raise InputError(f"{self.name}: its own processor prepares a photo, so it takes no {own[0]}. Remove it.")
-        self._module, self._processor = on_device(module, self.device).eval(), processor
+        self._module = on_device(module, self.device).eval()
+        self._processor = processor
         self.weights_fingerprint, self.weight_count = weights_of(module)
         self.weights_fingerprint += store.fingerprint(dict(processor.size), processor.image_mean, processor.image_std)
         self.code_key = user_code_key(Loaded(module)) + processor_key(processor)
@@ -120,5 +121,6 @@ def _frame(size: tuple[int, int], masks: torch.Tensor | None) -> tuple[float, fl
     width, height = size
     if masks is None:
         return height, width
-    rows, columns = masks[0].any(1), masks[0].any(0)
+    rows = masks[0].any(1)
+    columns = masks[0].any(0)
     return height * len(rows) / int(rows.sum()), width * len(columns) / int(columns.sum())

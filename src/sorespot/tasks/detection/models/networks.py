@@ -34,7 +34,8 @@ _SAME_OUTPUT = 1e-3  # relative and absolute
 def fitted(picture: Image.Image, spec: Picture, is_centred: bool = True) -> tuple[Tensor, np.ndarray, np.ndarray]:
     """The model's input; and the factor and the offset that take a point of the picture into it."""
     pixels = np.atleast_3d(np.array(picture.convert("L") if spec.channels == 1 else picture))
-    x, own = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255, np.array(picture.size)
+    x = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255
+    own = np.array(picture.size)
     whole = np.array(spec.size[::-1]) if spec.size else own
     sides = whole if spec.fitting == "stretch" else (own * (whole / own).min()).round().clip(1).astype(int)
     left, top = ((whole - sides) // 2).tolist() if is_centred else (0, 0)
@@ -163,7 +164,8 @@ def weights_of(module: nn.Module) -> tuple[str, int]:
 class TorchDetector(Network):
     def __init__(self, loaded: Loaded, origin: Origin) -> None:
         super().__init__(origin)
-        self._module, self._imports = copied(loaded.module, origin.device).eval(), loaded.imports
+        self._module = copied(loaded.module, origin.device).eval()
+        self._imports = loaded.imports
         self.weights_fingerprint, self.weight_count = weights_of(self._module)
         self.prepares_its_input = is_torchvisions(self._module)
         self.numbers_are_positions = False

@@ -88,7 +88,8 @@ class RecordedDetector(Detector):
         """Each key's row. Two sets of data may use one id for different photos, so the first to ask keeps it."""
         if photos in self._claims:
             return self._claims[photos]
-        rows, keys = photo_rows(self.stored.keys, photos), self.stored.keys
+        rows = photo_rows(self.stored.keys, photos)
+        keys = self.stored.keys
         if keys and (rows < 0).all():
             raise self._of_other_photos(photos)
         for other, taken in self._claims.items():
@@ -104,7 +105,8 @@ class RecordedDetector(Detector):
     def _check_ids(self, photos: Photos, rows: np.ndarray) -> None:
         """Photos that are numbered from 0 in one file and from 1 in the other all but match."""
         stray = [sample for (sample, file), row in zip(self.stored.keys, rows) if row < 0 and not file]
-        ids, used = {id_text(one) for one in photos.image_ids or ()}, {sample for sample, _ in self.stored.keys}
+        ids = {id_text(one) for one in photos.image_ids or ()}
+        used = {sample for sample, _ in self.stored.keys}
         if len(stray) == 1 and stray[0].isdigit() and all(map(str.isdigit, used)):
             for step in (-1, 1):
                 if len(used) > 2 and {str(int(sample) + step) for sample in used} <= ids:

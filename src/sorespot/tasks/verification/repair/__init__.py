@@ -100,7 +100,8 @@ class _Judge:
         both, outcome = hardening_outcome(
             self.original, self.mended, self.trials, self.speakers, bound, advice, _TRIALS_AT_ONCE
         )
-        same, ending = self.trials.y.cpu().numpy() == 1, f"_{number}" if number > 1 else ""
+        same = self.trials.y.cpu().numpy() == 1
+        ending = f"_{number}" if number > 1 else ""
         self.measured[f"robust_accuracy{ending}"] = both
         for name, kind in (("false_accept_rate", both[~same]), ("false_reject_rate", both[same])):
             self.measured[name + ending] = Paired(~kind.before, ~kind.after, kind.clusters)
@@ -111,13 +112,13 @@ class _Judge:
 
 
 def repair_embedder(request: RepairRequest) -> RepairedEmbedder:
-    session, allowed = request.session, request.max_drop
-    subject, embedder, clips = (
-        session.subject,
-        embedder_of(session.subject),
-        session.single_inputs(request.data, "data"),
-    )
-    bounds, earlier = _bounds(subject, request.runs, request.of_scans), read_hashes(subject.card.trained_on)
+    session = request.session
+    allowed = request.max_drop
+    subject = session.subject
+    embedder = embedder_of(session.subject)
+    clips = session.single_inputs(request.data, "data")
+    bounds = _bounds(subject, request.runs, request.of_scans)
+    earlier = read_hashes(subject.card.trained_on)
     used, held = split_by_speaker(session.runner, clips, earlier, cluster_column(clips, request.cluster))
     training, tuning = set_aside_for_tuning(used)
     steps = consistency_steps(embedder, training, len(bounds), request.effort)
@@ -127,7 +128,8 @@ def repair_embedder(request: RepairRequest) -> RepairedEmbedder:
 
     hardened = mend(embedder, train, depths_of(embedder, needs_early_layers=True), _tuning(tuning), allowed)
     student = hardened.subject
-    before, after = every_pair(held, held.embedding), every_pair(held, student.logits(held.x))
+    before = every_pair(held, held.embedding)
+    after = every_pair(held, student.logits(held.x))
     if subject.card.threshold is None:
         subject.adopt_threshold(equal_error_threshold(before, every_pair(used, used.embedding)))
         notices.skip("threshold", f"the model has none, so {subject.card.threshold:g} is used: DATA's equal error rate")

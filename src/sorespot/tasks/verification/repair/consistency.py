@@ -46,7 +46,8 @@ def _clean_and_test(student: Subject, space: Space, others: Tensor) -> tuple[Ten
     """The seeds' embeddings, and for each a test that moves it far: inside a ball, towards one of `others`."""
     owner = torch.arange(len(others), device=others.device)
     if isinstance(space, Natural):
-        clean, each = student.logits(space.seeds, grad=True), owner.repeat_interleave(_CORNERS)
+        clean = student.logits(space.seeds, grad=True)
+        each = owner.repeat_interleave(_CORNERS)
         x = space.inputs(each, space.corners(len(each))).unflatten(0, (-1, _CORNERS))
         kept = (student.logits(x.flatten(0, 1)).unflatten(0, (-1, _CORNERS)) * clean.detach()[:, None]).sum(2)
         return clean, x[owner, kept.argmin(1)]
@@ -60,7 +61,9 @@ def consistency_trained(
     original: Subject, group: Group, bounds: list[Bound], steps: int, seed: int, depth: Depth
 ) -> Subject:
     """A copy of a model of single inputs. The bounds take turns."""
-    student, medium, generator = copy_of(original), original.medium, torch.Generator().manual_seed(seed)
+    student = copy_of(original)
+    medium = original.medium
+    generator = torch.Generator().manual_seed(seed)
     order = Shuffled(len(group), generator)
 
     def learn(step: int) -> None:

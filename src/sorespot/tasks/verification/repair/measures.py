@@ -19,10 +19,8 @@ _MOST_TRIALS = 400
 
 def every_pair(group: Group, embedding: Tensor) -> ScoredTrials:
     first, second = np.triu_indices(len(group), 1)
-    cosines, speakers = (
-        (embedding @ embedding.T).nan_to_num(1).cpu().numpy(),
-        group.speaker[np.stack([first, second], 1)],
-    )
+    cosines = (embedding @ embedding.T).nan_to_num(1).cpu().numpy()
+    speakers = group.speaker[np.stack([first, second], 1)]
     return ScoredTrials(cosines[first, second], speakers[:, 0] == speakers[:, 1], SpeakerClusters(speakers))
 
 
@@ -42,14 +40,16 @@ def carried_over(threshold: float, before: ScoredTrials, after: ScoredTrials) ->
 
 def drawn_trials(subject: Subject, group: Group) -> tuple[Examples, SpeakerClusters]:
     """As many of each kind, and their speakers. An input is tested at most once in a kind."""
-    generator, speaker = np.random.default_rng(0), group.speaker
+    generator = np.random.default_rng(0)
+    speaker = group.speaker
     rows = generator.permutation(np.flatnonzero(np.bincount(speaker)[speaker] > 1))
     wanted = min(_MOST_TRIALS, 2 * len(rows))
     rows = rows[: subject.budget.inputs("robust_accuracy", wanted, _SECONDS, each=_PASSES_A_TRIAL, least=48) // 2]
     places = np.arange(len(group))
     impostors = [generator.choice(places[speaker != speaker[row]]) for row in rows]
     selves = [generator.choice(places[(speaker == speaker[row]) & (places != row)]) for row in rows]
-    tested, y = np.tile(rows, 2), torch.arange(2, device=subject.device).repeat_interleave(len(rows))
+    tested = np.tile(rows, 2)
+    y = torch.arange(2, device=subject.device).repeat_interleave(len(rows))
     enrolled = np.array(impostors + selves)
     return Examples(paired(group.x[tested], group.x[enrolled]), y), SpeakerClusters(
         speaker[np.stack([tested, enrolled], 1)]

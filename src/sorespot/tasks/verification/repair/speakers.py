@@ -73,7 +73,8 @@ def _rows_by_speaker(clips: Source) -> tuple[np.ndarray, list[np.ndarray]]:
 def _group(
     runner: Runner, clips: Source, speaker: np.ndarray, chosen: list[np.ndarray], check: str, barred: set[str]
 ) -> Group:
-    budget, wanted = embedder_of(runner.subject).budget, sum(map(len, chosen))
+    budget = embedder_of(runner.subject).budget
+    wanted = sum(map(len, chosen))
     with notices.skips():
         room = budget.inputs(check, wanted, _SECONDS, least=128, megabytes=MOST_MEGABYTES / 2)
     if (room := min(room, _MOST_INPUTS)) < wanted:
@@ -85,7 +86,8 @@ def _group(
         raise clips.nothing_readable()
     batch = clips.read(rows)
     places = {mark: place for place, mark in enumerate(content_hashes(clips.medium, batch.x)) if mark not in barred}
-    kept, device = np.array(list(places.values()), int), runner.subject.device
+    kept = np.array(list(places.values()), int)
+    device = runner.subject.device
     rows = batch.rows[kept]
     return Group(batch.x[kept].to(device), speaker[rows], embeddings.values[torch.tensor(rows)].to(device), [*places])
 
@@ -102,7 +104,8 @@ def _joined(speaker: np.ndarray, everyone: list[np.ndarray], clusters: Clusters)
     """Speakers who share a cluster go to one side together."""
     rows = np.concatenate(everyone)
     links = coo_array((np.ones(len(rows)), (speaker[rows], clusters.dense[rows])))
-    party, parties = connected_components(links @ links.T)[1], defaultdict(list)
+    party = connected_components(links @ links.T)[1]
+    parties = defaultdict(list)
     for own in everyone:
         parties[party[speaker[own[0]]]].append(own)
     return [np.concatenate(members) for members in parties.values()]
