@@ -5,6 +5,7 @@ import inspect
 import re
 import shutil
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import grimp
 import pytest
@@ -13,6 +14,12 @@ from released import project
 import sorespot
 from sorespot.core.runs.options import Common
 from sorespot.features import COMMANDS
+from sorespot.features.select.methods import METHODS, Method
+
+
+def documented_in(thing):
+    entries = re.findall(r"^([\w, ]+) : ", inspect.getdoc(thing), re.M)
+    return [name for entry in entries for name in entry.split(", ")]
 
 
 def test_every_command_and_its_result_are_public():
@@ -32,12 +39,33 @@ def test_the_core_imports_no_feature_even_for_its_types():
 def test_every_parameter_is_typed_and_documented(name):
     function = getattr(sorespot, name)
     parameters = {key: value for key, value in inspect.signature(function).parameters.items() if key != "common"}
-    documented = ", ".join(re.findall(r"^([\w, ]+) : ", function.__doc__, re.M)).split(", ")
-    assert sorted(documented) == sorted([*parameters, *Common.__annotations__])
+    assert documented_in(function) == list(parameters)
+    assert "**common" in function.__doc__
     assert not [key for key, value in parameters.items() if str(value.annotation) == "typing.Any"]
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "demo")) for n in COMMANDS])
+def test_every_common_option_is_documented():
+    page = (Path(__file__).parents[2] / "docs/reference/python.md").read_text("utf-8")
+    assert sorted(documented_in(Common)) == sorted(Common.__annotations__)
+    assert not [name for name in Common.__annotations__ if f"`{name}`" not in page]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_help_and_the_docstring_name_every_choice_of_a_literal(name):
+    function = getattr(sorespot, name)
+    helps = {usage.split()[0]: text for usage, text in COMMANDS[name].get("flags", {}).items()}
+    for key, parameter in inspect.signature(function).parameters.items():
+        if get_origin(parameter.annotation) is Literal:
+            for choice in get_args(parameter.annotation):
+                assert choice in re.findall(r"[\w-]+", helps[f"--{key}"])
+                assert f'"{choice}"' in function.__doc__
+
+
+def test_every_selection_method_has_a_function():
+    assert tuple(METHODS) == get_args(Method)
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) if n == "demo" else n for n in COMMANDS])
 def test_the_example_runs(name, tmp_path):
     shutil.copytree(Path(project.__file__).with_name("format-1"), tmp_path, dirs_exist_ok=True)
     project.write_data()

@@ -5,6 +5,7 @@ Nothing else runs in it: searches, gradients, training and the verification of t
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -15,7 +16,8 @@ from sorespot.core.errors import InputError, first_line, suggestion
 from sorespot.core.model import Subject
 from sorespot.core.model.torch_encoder import TorchEncoder
 
-PRECISIONS = ("fp32", "bf16")
+Precision = Literal["fp32", "bf16"]
+PRECISIONS = get_args(Precision)
 _MOST_CHANGED = 0.02
 """The share of a sample's answers. Rounding alone flips a near tie or two; more would show in an accuracy."""
 _FEWEST_TRIED = 100  # inputs; fewer could not show that share

@@ -1,12 +1,10 @@
 """The options that every function takes, and reading the values that people type."""
 
-import inspect
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from numbers import Integral
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -15,6 +13,7 @@ from torch.utils.data import Dataset
 from sorespot.core.data import Source
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError
+from sorespot.core.passes.precision import Precision
 from sorespot.core.predictor import Predictor
 from sorespot.core.runs.result import Result
 
@@ -26,12 +25,13 @@ TrialList = PathLike | Iterable[Sequence[object]]
 Saved = PathLike | Result
 Runs = Saved | Sequence[Saved]
 Labels = Saved | Mapping[Any, object] | Sequence[Saved | Mapping[Any, object]]
-F = TypeVar("F", bound=Callable[..., Result])
 
 
 class Common(TypedDict, total=False):
-    """Other Parameters
-    ----------------
+    """The options that every function takes as `**common`.
+
+    Parameters
+    ----------
     out : str or path, optional
         Where to save the run folder. By default nothing is saved.
     overwrite : bool, default False
@@ -77,7 +77,7 @@ class Common(TypedDict, total=False):
     seed: int
     device: str | torch.device | None
     batch_size: int | None
-    precision: str | None
+    precision: Precision | None
     quiet: bool
     out: PathLike | None
     overwrite: bool
@@ -89,61 +89,6 @@ _RUN_OPTIONS = ("card", "seed", "device", "batch_size", "quiet", "out", "overwri
 def card_flags(common: Common) -> dict[str, Any]:
     """The options that are given, and that describe the model."""
     return {key: value for key, value in common.items() if key not in _RUN_OPTIONS and value is not None}
-
-
-_SHARED_PARAMETERS = """
-model : str, path or torch.nn.Module
-    A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module. Functions that only read its outputs
-    also take "predictions:FILE", or a DataFrame of them.
-labels : path, saved Selection, dict, or a list of these, optional
-    Answers: tables, Label Studio exports, labelled runs, or dicts from id to class.
-trials : path or list of (answer, a, b), optional
-    For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
-cluster : str, optional
-    A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
-    copies and repeated shots are found. "none" says that the rows are independent.
-cost : str, list of str or dict, optional
-    What a mistake costs, by the input's true class, as in "defect=20" or ``{"defect": 20}``. Others cost 1.
-allow_chance : bool, default False
-    Judge a model that is no better than chance. By default that is refused, as the model or the data is most often
-    misread.
-junit : str or path, optional
-    Also write JUnit XML to this file.
-markdown : str or path, optional
-    Also append the verdict and its main table to this file, for a pull request or a job summary.
-ray : str, optional
-    Run the passes on Ray: "local", or the address of a cluster.
-pool : path, array, (x, y), dict or dataset
-    Inputs from the field. Their own labels, if any, are not read.
-reference : path, array, (x, y), dict or dataset, optional
-    Labelled inputs that the model was not trained on.
-originals : path, array, (x, y), dict or dataset, optional
-    For "nss": the unmutated original of each row of the pool, in order.
-encoder : str, path, torch.nn.Module or a list of these, optional
-    Pretrained encoders for a second opinion, such as "hf:facebook/dinov2-small", or "auto" for the recommended ones,
-    which are downloaded. One also looks at the inputs for a model that is known only by its predictions.
-train : path, array, (x, y), dict or dataset, optional
-    The labelled inputs that the model was trained on.
-**common
-    The options that every function takes, under Other Parameters.
-"""
-
-
-def _entries(section: str) -> dict[str, str]:
-    """Of a docstring's parameters, by the first name that each gives."""
-    return {entry[2]: entry[1] for entry in re.finditer(r"(?m)^(\**(\w+).*\n(?:    .*\n)+)", section)}
-
-
-def with_common_options(function: F) -> F:
-    """Completes its docstring with the parameters that it shares with other functions, unless it words them itself."""
-    text, _, ending = inspect.cleandoc(function.__doc__ or "").partition("Returns\n---")
-    opening = text.partition("Parameters\n---")[0]
-    heading = "Parameters\n----------\n"
-    entries = _entries(_SHARED_PARAMETERS) | _entries(text.removeprefix(opening))
-    parameters = "".join(entries.get(name, "") for name in inspect.signature(function).parameters)
-    ending = ending.replace("Examples\n---", f"{inspect.cleandoc(Common.__doc__ or '')}\n\nExamples\n---")
-    function.__doc__ = f"{opening}{heading}{parameters}\nReturns\n---{ending}"
-    return function
 
 
 def number(value: object, flag: str) -> Fraction:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from math import ceil
+from typing import Literal, get_args
 
 from sorespot.core import notices
 from sorespot.core.errors import InputError, suggestion
@@ -24,7 +25,8 @@ SEARCHES: dict[str, Callable[..., None]] = {
     "pgd": steering.pgd,
     "random": swarm.random_search,
 }
-METHODS = ("auto", "deepsensor", "pgd", "random", "swarm", "coverage")
+SearchMethod = Literal["auto", "deepsensor", "pgd", "random", "swarm", "coverage"]
+METHODS = get_args(SearchMethod)
 
 
 def check_method(method: str) -> None:

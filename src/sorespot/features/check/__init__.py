@@ -9,7 +9,7 @@ from sorespot.core.data.hashing import hashes_of
 from sorespot.core.errors import count
 from sorespot.core.preflight import Finding
 from sorespot.core.preflight.problems import Problem
-from sorespot.core.runs.options import Common, Data, Model, with_common_options
+from sorespot.core.runs.options import Common, Data, Model
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.features.check.inspection import CheckedData, Inspection
@@ -43,7 +43,6 @@ def _overlap(session: Session, first: Source, second: Source) -> list[Problem]:
     return []
 
 
-@with_common_options
 def check(
     model: Model,
     data: Data | None = None,
@@ -56,10 +55,18 @@ def check(
 
     Parameters
     ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset, optional
         Inputs to try the card on, best with labels.
     pool : path, array, (x, y), dict or dataset, optional
         Inputs from the field, which are checked for overlap with the others.
+    reference : path, array, (x, y), dict or dataset, optional
+        Labelled inputs that the model was not trained on, which are checked for overlap with the others.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

@@ -25,7 +25,7 @@ from sorespot.core.model.encoder import Origin
 from sorespot.core.model.torch_encoder import TorchEncoder
 from sorespot.core.runs.cards import card_bytes
 from sorespot.core.runs.folder import check_free
-from sorespot.core.runs.options import Common, with_common_options
+from sorespot.core.runs.options import Common
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, working
@@ -69,9 +69,14 @@ def _npz(x: np.ndarray, y: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
-@with_common_options
 def demo(**common: Unpack[Common]) -> Demo:
     """Train a LeNet on MNIST digits, some of them poisoned; then scan it and repair it. Card keys are ignored.
+
+    Parameters
+    ----------
+    **common
+        The options that all functions share, such as `out` (the folder to save the run in), `seed`, `device` and
+        `quiet`. For the full list, see `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

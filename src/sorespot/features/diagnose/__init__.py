@@ -5,7 +5,7 @@ from typing import Unpack
 
 from sorespot.core.errors import InputError
 from sorespot.core.preflight import card_check
-from sorespot.core.runs.options import Common, Data, Model, cluster_column, positive, with_common_options
+from sorespot.core.runs.options import Common, Data, Model, cluster_column, positive
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -27,7 +27,6 @@ class Diagnosis(Result):
     """The ids of all training rows, worst first. Empty without `train`."""
 
 
-@with_common_options
 def diagnose(
     model: Model,
     data: Data,
@@ -43,12 +42,20 @@ def diagnose(
 
     Parameters
     ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         A few hundred clean labelled inputs that the model was not trained on.
+    train : path, array, (x, y), dict or dataset, optional
+        The labelled inputs that the model was trained on, which are searched for poisoned rows and wrong labels.
     effort : float, default 1
         The search for backdoors may take this many times ten minutes. What does not fit is screened or left out.
     cluster : str, optional
         Rows with one value in this column, such as a scene, count once. By default, repeated shots are found.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

@@ -36,7 +36,6 @@ from sorespot.core.runs.options import (
     path_of,
     paths_among,
     positive,
-    with_common_options,
 )
 from sorespot.core.runs.phrase_options import phrases_for
 from sorespot.core.runs.proof import Proof
@@ -44,6 +43,7 @@ from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import Session, session_for
 from sorespot.core.runs.suites import is_chosen_to_fail, run_around
+from sorespot.core.stats.paired import Verdict
 from sorespot.features.diff.comparison import Comparison, Request, Side
 from sorespot.features.diff.report import Findings
 from sorespot.features.diff.versions import new_model
@@ -54,7 +54,7 @@ from sorespot.features.evaluate import Measure, Scorecard, read_measure
 class Diff(Result):
     """`change` is the new value of the `measure` minus the old, and None until a disagreement has a label."""
 
-    verdict: str
+    verdict: Verdict
     measure: str
     change: float | None
     low: float
@@ -168,7 +168,6 @@ def _ids(source: Source, rows: np.ndarray) -> tuple[str, ...]:
     return tuple(source.ids[row] for row in rows.tolist())
 
 
-@with_common_options
 def diff(
     old: Model,
     new: Model,
@@ -210,12 +209,33 @@ def diff(
         input in a hundred.
     measure : str, optional
         Judge this alone: any measure that a rule can name, such as "auroc" or "recall[defect]".
+    cost : str, list of str or dict, optional
+        Judge the cost of the mistakes, by the input's true class, as in "defect=20" or ``{"defect": 20}``. A mistake on
+        any other class costs 1.
+    cluster : str, optional
+        A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
+        copies and repeated shots are found. "none" says that the rows are independent.
     effort : float, default 1
         Spend this many times as long on finding the layer to blame, and on the search by phrases.
+    allow_chance : bool, default False
+        Compare with an `old` that is no better than chance. By default that is refused, as the model or the data is
+        most often misread.
+    encoder : str, path, torch.nn.Module or a list of these, optional
+        Pretrained encoders, such as "hf:facebook/dinov2-small", or "auto", which downloads the recommended ones. They
+        guess which model is ahead without labels, and one that reads texts finds slices in words. For a model that is
+        known only by its predictions, they also find repeated shots.
+    junit : str or path, optional
+        Also write JUnit XML to this file.
+    markdown : str or path, optional
+        Also append the verdict and its main table to this file, for a pull request or a job summary.
+    ray : str, optional
+        Run the passes on Ray: "local", or the address of a cluster.
     trials : path or list of (answer, a, b), optional
         For verification models: a VoxCeleb or Kaldi list of trials. By default they are drawn.
     **common
-        The options that every function takes, under Other Parameters. `weights` and `layer` are the old model's.
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `classes`, `size`, `mean` and `std`. `weights` and `layer` are the old model's.
+        For the full list, see `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

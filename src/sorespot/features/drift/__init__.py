@@ -8,16 +8,7 @@ from sorespot.core.data import Source
 from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import InputError
 from sorespot.core.runs.junit import withdraw
-from sorespot.core.runs.options import (
-    Common,
-    Data,
-    Encoders,
-    Model,
-    PathLike,
-    cluster_column,
-    encoder_option,
-    with_common_options,
-)
+from sorespot.core.runs.options import Common, Data, Encoders, Model, PathLike, cluster_column, encoder_option
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.core.slices import Phrases
@@ -54,7 +45,6 @@ def _guess(session: Session, pool: Source, reference: Source, encoder: Encoders 
     return guessed
 
 
-@with_common_options
 def drift(
     model: Model,
     pool: Data,
@@ -70,11 +60,27 @@ def drift(
 
     Parameters
     ----------
+    model : str, path, torch.nn.Module or DataFrame
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module. For a model that cannot be run,
+        "predictions:FILE" or a DataFrame of its predictions.
+    pool : path, array, (x, y), dict or dataset
+        Inputs from the field. Their own labels, if any, are not read.
     reference : path, array, (x, y), dict or dataset
         Inputs like those that the model was made for, but not trained on. Labels are optional.
+    cluster : str, optional
+        A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
+        copies and repeated shots are found. "none" says that the rows are independent.
     encoder : str, path or torch.nn.Module, optional
         A pretrained encoder that looks at the inputs in the model's stead, such as "hf:facebook/dinov2-small".
         One that reads texts also describes the groups of strange inputs.
+    junit : str or path, optional
+        Also write JUnit XML to this file.
+    markdown : str or path, optional
+        Also append the verdict and its main table to this file, for a pull request or a job summary.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

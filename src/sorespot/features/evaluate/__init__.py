@@ -27,7 +27,6 @@ from sorespot.core.runs.options import (
     path_of,
     paths_among,
     positive,
-    with_common_options,
 )
 from sorespot.core.runs.phrase_options import attributes_of, phrases_for
 from sorespot.core.runs.report import Next
@@ -125,7 +124,6 @@ def _misfit(session: Session, scorecard: Scorecard, may_judge: bool) -> str | No
     return misfit.words(session.model.name) if misfit else None
 
 
-@with_common_options
 def evaluate(
     model: Model,
     data: Data,
@@ -153,30 +151,53 @@ def evaluate(
 
     Parameters
     ----------
+    model : str, path, torch.nn.Module or DataFrame
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module. For a model that cannot be run,
+        "predictions:FILE" or a DataFrame of its predictions.
     data : path, array, (x, y), dict or dataset
         Labelled inputs that the model was not trained on.
     labels : path, saved Selection, dict or list of them, optional
         Labels for the inputs, or their speakers. They win over the data's own.
+    trials : path or list of (answer, a, b), optional
+        For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
     far : float, str or list of them, optional
         For a verification model: also give the threshold for this rate of false accepts, such as "0.5%".
     target_prior : float or str, optional
         For a verification model: the share of true trials that minDCF assumes. By default 0.01; VoxSRC's is 0.05.
     by : str or list of str, optional
         Columns of the data's table. Each value gets its own accuracy.
+    cluster : str, optional
+        A column of the data's table, such as a scene or a patient. Rows with one value count as one draw. By default,
+        copies and repeated shots are found. "none" says that the rows are independent.
     train : path, array, (x, y), dict or dataset, optional
         The inputs that the model was trained on. Copies of them are listed, and left out of every measure.
+    cost : str, list of str or dict, optional
+        What a mistake costs, by the input's true class, as in "defect=20" or ``{"defect": 20}``. Others cost 1.
     conditions : bool, default False
         Also measure accuracy under blur, darkness, noise and the like, at five strengths.
     effort : float, default 1
         Scales the samples for `conditions` and for the search by phrases.
     require : str or list of str, optional
         Rules, such as "accuracy>=0.9", "recall[*]>=50%", "low(recall[defect,type=mono])>=0.8" or "cost<=0.3".
+    allow_chance : bool, default False
+        Judge a model that is no better than chance. By default that is refused, as the model or the data is most often
+        misread.
+    encoder : str, path, torch.nn.Module or a list of these, optional
+        Pretrained encoders, such as "hf:facebook/dinov2-small", or "auto", which downloads the recommended ones. They
+        help to find wrong labels, and one that reads texts finds slices in words. For a model that is known only by its
+        predictions, they also find repeated shots.
     attribute : str or list of str, optional
         Phrases of your own to try as slices, such as "held in a hand". They need an `encoder` that reads texts.
     junit : str or path, optional
         Also write the rules' outcomes to this file, as JUnit XML.
+    markdown : str or path, optional
+        Also append the verdict and its main table to this file, for a pull request or a job summary.
     ray : str, optional
         Run on Ray: "local", or the address of a cluster.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from sorespot.core.runs.options import Common, Data, Encoders, Model, encoder_option, with_common_options
+from sorespot.core.runs.options import Common, Data, Encoders, Model, encoder_option
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import session_for
@@ -19,7 +19,6 @@ class Explanation(Result):
     """The classes that matter most come first, and a class's concepts by their share."""
 
 
-@with_common_options
 def explain(
     model: Model, data: Data, *, train: Data | None = None, encoder: Encoders | None = None, **common: Unpack[Common]
 ) -> Explanation:
@@ -27,6 +26,8 @@ def explain(
 
     Parameters
     ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         A few hundred labelled inputs, like those that the model was trained on.
     train : path, array, (x, y), dict or dataset, optional
@@ -34,6 +35,10 @@ def explain(
     encoder : str, path, torch.nn.Module or a list of these, optional
         Pretrained encoders, or "auto", which downloads the recommended ones. They give a second opinion on each
         concept, and one that reads texts names them.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

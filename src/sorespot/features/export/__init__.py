@@ -11,7 +11,7 @@ from sorespot.core.data import Source
 from sorespot.core.errors import UnsupportedError, import_extra
 from sorespot.core.model import Subject
 from sorespot.core.model.torch_encoder import TorchEncoder
-from sorespot.core.runs.options import Common, Data, Model, path_of, with_common_options
+from sorespot.core.runs.options import Common, Data, Model, path_of
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, working
 from sorespot.features.export.agreement import Reference
@@ -55,7 +55,6 @@ def _rows_to_check(session: Session, source: Source) -> np.ndarray:
     return rows
 
 
-@with_common_options
 def export(model: Model, data: Data, **common: Unpack[Common]) -> Export:
     """Convert a model to ONNX, and check that its outputs match. `out` is the .onnx file, and not a folder.
 
@@ -63,8 +62,14 @@ def export(model: Model, data: Data, **common: Unpack[Common]) -> Export:
 
     Parameters
     ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         Inputs on which the two are compared. They need no labels.
+    **common
+        The options that all functions share. The most used are `out` (the .onnx file), `overwrite`, and card keys such
+        as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see `sorespot.core.runs.options.Common` or
+        docs/reference/python.md.
 
     Returns
     -------

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Unpack
+from typing import Literal, Unpack, get_args
 
 import numpy as np
 
@@ -24,16 +24,17 @@ from sorespot.core.runs.options import (
     number,
     path_of,
     positive,
-    with_common_options,
 )
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
-from sorespot.core.search.methods import check_method
+from sorespot.core.search.methods import SearchMethod, check_method
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import Stop
 from sorespot.core.stats.rates import Rate
 from sorespot.features.generate.searching import Searched, SearchRequest
+
+Norm = Literal["linf", "l2"]
 
 __all__ = ["Generation", "Searched", "generate"]
 
@@ -60,11 +61,11 @@ class Generation(Result):
 
 
 def bound_of(
-    medium: Medium, eps: object = None, snr: object = None, natural: bool = False, norm: str = "linf"
+    medium: Medium, eps: object = None, snr: object = None, natural: bool = False, norm: Norm = "linf"
 ) -> Bound:
     if (eps is not None) + (snr is not None) + natural > 1:
         raise InputError("--eps, --snr and --natural are three different searches. Give one of them.")
-    if norm not in ("linf", "l2") or (norm == "l2" and eps is None):
+    if norm not in get_args(Norm) or (norm == "l2" and eps is None):
         raise InputError(f'--norm is "{norm}". Give linf or l2, together with --eps.')
     if natural:
         return Bound("natural")
@@ -114,7 +115,6 @@ def _seed_rows(session: Session, source: Source, limit: int | None, sample: int 
     return rows
 
 
-@with_common_options
 def generate(
     model: Model,
     seeds: Data,
@@ -122,8 +122,8 @@ def generate(
     eps: float | str | None = None,
     snr: float | None = None,
     natural: bool = False,
-    norm: str = "linf",
-    method: str = "auto",
+    norm: Norm = "linf",
+    method: SearchMethod = "auto",
     limit: int | None = None,
     sample: int | None = None,
     steps: int | None = None,
@@ -138,6 +138,8 @@ def generate(
 
     Parameters
     ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     seeds : path, array, (x, y), dict or dataset
         Inputs to start from. One without a label is taken at the model's prediction.
     eps : float or str, optional
@@ -149,8 +151,8 @@ def generate(
         camera does, such as glare and motion blur. A quarter and a half of the ranges are searched too.
     norm : {"linf", "l2"}, default "linf"
         What `eps` measures.
-    method : str, default "auto"
-        Or "deepsensor", "pgd", "random", "swarm" or "coverage".
+    method : {"auto", "deepsensor", "pgd", "random", "swarm", "coverage"}, default "auto"
+        How to search. "auto" chooses by the model and the bound.
     limit : int, optional
         Use the first so many seeds; of a labelled folder, an even spread over the classes. Trials are half
         of each kind.
@@ -160,9 +162,20 @@ def generate(
         Search longer or shorter than the method does by default.
     time_limit : float, optional
         Stop after this many seconds, and keep what was found.
+    ray : str, optional
+        Run the search on Ray: "local", or the address of a cluster.
+    trials : path or list of (answer, a, b), optional
+        For a verification model: a VoxCeleb or Kaldi list of trials. By default they are drawn.
     encoder : str, path, torch.nn.Module or a list of these, optional
         Pretrained encoders, or "auto" for the recommended ones, which are downloaded. A test is marked where one
         recognises its seed, and no longer recognises the test.
+    cluster : str, optional
+        For `natural`: a column of the seeds' table, such as a scene. Seeds with one value count as one draw. By
+        default, repeated shots are found.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

@@ -6,7 +6,7 @@ from typing import Unpack
 
 from sorespot.core.errors import InputError
 from sorespot.core.runs.folder import RUNS
-from sorespot.core.runs.options import Common, PathLike, with_common_options
+from sorespot.core.runs.options import Common, PathLike
 from sorespot.core.runs.result import Output, Result
 from sorespot.core.runs.session import check_out, working
 from sorespot.core.runs.summary import opening
@@ -20,7 +20,6 @@ class History(Result):
     """The oldest first."""
 
 
-@with_common_options
 def history(folder: PathLike | None = None, **common: Unpack[Common]) -> History:
     """List the runs under a folder, with each measure and its interval. Only `out` and `overwrite` apply.
 
@@ -28,6 +27,8 @@ def history(folder: PathLike | None = None, **common: Unpack[Common]) -> History
     ----------
     folder : str or path, optional
         It is searched at any depth. By default, the current folder.
+    **common
+        `out` is the folder to save the run in, and `overwrite` replaces an earlier run there.
 
     Returns
     -------

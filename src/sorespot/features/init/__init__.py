@@ -8,7 +8,7 @@ from typing import Unpack
 from sorespot.core.errors import InputError, capitalised
 from sorespot.core.runs.cards import is_sealed, sealed
 from sorespot.core.runs.folder import write_file
-from sorespot.core.runs.options import Common, Data, PathLike, with_common_options
+from sorespot.core.runs.options import Common, Data, PathLike
 from sorespot.core.runs.report import Report, command_line
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, recipe_of, task_in, working
@@ -32,7 +32,6 @@ def _check_card_path(path: Path, overwrite: bool) -> None:
             raise InputError(f"{path}: was edited by hand, so it is not replaced. Choose another --out.")
 
 
-@with_common_options
 def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> Initialisation:
     """Make a card, from what can be found of a model's input, task and classes. `out` is its file, and not a folder.
 
@@ -42,6 +41,10 @@ def init(spec: PathLike, data: Data | None = None, **common: Unpack[Common]) -> 
         Such as "net.py:Net", "timm:NAME", "hf:ORG/NAME" or "model.onnx".
     data : path, array, (x, y), dict or dataset, optional
         Inputs that show the shape. With labels, mistakes in the card are corrected by trial.
+    **common
+        The options that all functions share. The most used are `out` (the .toml file), `overwrite`, and card keys that
+        are known already, such as `weights`, `task`, `classes` and `size`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

@@ -1,7 +1,7 @@
 """`neurons` and `coverage`: a model's neurons over a set of inputs."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack, get_args
 
 from sorespot.core import notices
 from sorespot.core.data import Source
@@ -10,13 +10,17 @@ from sorespot.core.medium.mutations import require_mutations
 from sorespot.core.neural.coverage import Criteria
 from sorespot.core.neural.excitable import has_shapley, require_shapley
 from sorespot.core.neural.sensitivity import mean_sensitivity
-from sorespot.core.runs.options import Common, Data, Model, at_least, with_common_options
+from sorespot.core.runs.options import Common, Data, Model, at_least
 from sorespot.core.runs.report import Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.features.neurons.favourites import Favourites, Site
 from sorespot.features.neurons.report import PICTURED, Neuron, coverage_report, neurons_files, neurons_report
-from sorespot.features.neurons.survey import ESTIMATORS, Survey, shapley_passes
+from sorespot.features.neurons.survey import Estimator, Survey, shapley_passes
+
+NeuronKind = Literal["sensitive", "excitable"]
+LossName = Literal["log-odds", "cross-entropy"]
+Criterion = Literal["excitable", "nc", "kmnc", "nbc", "snac", "tknc"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -27,7 +31,7 @@ class Neurons(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Coverage(Result):
-    coverage: dict[str, float]
+    coverage: dict[Criterion, float]
 
 
 def _survey(session: Session, source: Source, limit: int | None = None, use_labels: bool = False) -> Survey:
@@ -48,7 +52,7 @@ def _sensitive(session: Session, source: Source, limit: int | None) -> tuple[Sur
 
 
 def _excitable(
-    session: Session, source: Source, limit: int | None, estimator: str, loss: str
+    session: Session, source: Source, limit: int | None, estimator: Estimator, loss: LossName
 ) -> tuple[Survey, list[tuple[Neuron, Site]]]:
     """Each channel of the key layers is a neuron."""
     subject = session.subject
@@ -68,14 +72,13 @@ def _then_generate(session: Session, data: Any) -> Next:
     return session.next("find inputs that break the model", "generate", data, natural=True, sample=100)
 
 
-@with_common_options
 def neurons(
     model: Model,
     data: Data,
     *,
-    kind: str = "sensitive",
-    estimator: str = "path",
-    loss: str = "log-odds",
+    kind: NeuronKind = "sensitive",
+    estimator: Estimator = "path",
+    loss: LossName = "log-odds",
     limit: int | None = None,
     **common: Unpack[Common],
 ) -> Neurons:
@@ -83,6 +86,8 @@ def neurons(
 
     Parameters
     ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         Inputs, with or without labels.
     kind : {"sensitive", "excitable"}, default "sensitive"
@@ -93,6 +98,10 @@ def neurons(
         What Shapley values share out.
     limit : int, optional
         The size of the sample. By default it follows the model's cost.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------
@@ -105,9 +114,9 @@ def neurons(
     '2:relu:1'
     """
     choices = {
-        "kind": (kind, ("sensitive", "excitable")),
-        "estimator": (estimator, ESTIMATORS),
-        "loss": (loss, ("log-odds", "cross-entropy")),
+        "kind": (kind, get_args(NeuronKind)),
+        "estimator": (estimator, get_args(Estimator)),
+        "loss": (loss, get_args(LossName)),
     }
     for flag, (value, allowed) in choices.items():
         if value not in allowed:
@@ -135,7 +144,6 @@ def neurons(
         )
 
 
-@with_common_options
 def coverage(
     model: Model,
     data: Data,
@@ -150,6 +158,8 @@ def coverage(
 
     Parameters
     ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         The inputs to judge.
     reference : path, array, (x, y), dict or dataset
@@ -160,6 +170,10 @@ def coverage(
         For KMNC: into how many sections each range is cut.
     top : int, default 1
         For TKNC: how many neurons lead a layer.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -16,13 +17,13 @@ from sorespot.core.neural import coverage
 from sorespot.core.neural.shapley import Games, Loss
 from sorespot.core.passes import Outputs, Runner
 
-ESTIMATORS = ("path", "sampling", "exact")
+Estimator = Literal["path", "sampling", "exact"]
 _MILD = 0.3  # the strength of a mutant
 _PERMUTATIONS = 16  # for each input, where values are sampled
 _EXCITED_QUANTILE = 0.99
 
 
-def shapley_passes(subject: Subject, estimator: str) -> int:
+def shapley_passes(subject: Subject, estimator: Estimator) -> int:
     """For one input's values in every key layer."""
 
     def passes(players: int) -> int:
@@ -55,7 +56,7 @@ class Survey:
                 seen.keys,
             )
 
-    def mean_shapley(self, estimator: str, loss: Loss) -> Tensor:
+    def mean_shapley(self, estimator: Estimator, loss: Loss) -> Tensor:
         """For the channels of the key layers in turn."""
         layers = self.runner.subject.encoder.key_layers
         totals = []

@@ -24,7 +24,6 @@ from sorespot.core.runs.options import (
     number,
     paths_among,
     positive,
-    with_common_options,
 )
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import Session, session_for
@@ -82,7 +81,6 @@ def _tell_limits(repaired: Repaired) -> None:
         tell_if_tied(repaired.subject)
 
 
-@with_common_options
 def repair(
     model: Model,
     data: Data,
@@ -107,15 +105,25 @@ def repair(
 
     Parameters
     ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         Clean labelled inputs. A part is held out to judge by.
     pool : path, array, (x, y), dict or dataset, optional
         Inputs from the field, to learn from with or without answers. Its own labels are not read. By default it is
         the pool of the selections in `from_`.
+    encoder : str, path, torch.nn.Module or a list of these, optional
+        Pretrained encoders, such as "hf:facebook/dinov2-small", or "auto", which downloads the recommended ones. They
+        teach the copy on the pool.
     from_ : path, saved result, or a list of these, optional
         Runs of `select`, `generate`, `diagnose`, `explain` or `scan`.
+    labels : path, saved Selection, dict, or a list of these, optional
+        Answers for inputs of the pool: tables, Label Studio exports, labelled runs, or dicts from id to class.
     train : path, array, (x, y), dict or dataset, optional
         What the model was trained on. The copy trains on it, and `data` only tunes and judges.
+    cost : str, list of str or dict, optional
+        Lower the cost of the mistakes, by the input's true class, as in "defect=20" or ``{"defect": 20}``. A mistake on
+        any other class costs 1.
     remove : int or list of int, optional
         The numbers of concepts that the copy must ignore, from a run of `explain` in `from_`. It is judged on inputs
         with and without them, evenly weighted, so its accuracy on `data` as it stands may fall.
@@ -131,6 +139,10 @@ def repair(
         default, copies and repeated shots are found.
     effort : float, default 1
         Train this many times as long. Above 1, a large network is also trained below its last stage.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

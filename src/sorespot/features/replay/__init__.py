@@ -6,17 +6,7 @@ from typing import Unpack
 from sorespot.core import notices
 from sorespot.core.errors import InputError, first_few
 from sorespot.core.runs.junit import withdraw
-from sorespot.core.runs.options import (
-    Common,
-    Data,
-    Model,
-    PathLike,
-    Saved,
-    TrialList,
-    amount,
-    path_of,
-    with_common_options,
-)
+from sorespot.core.runs.options import Common, Data, Model, PathLike, Saved, TrialList, amount, path_of
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import session_for
@@ -67,7 +57,6 @@ def _gated(outcomes: Outcomes, max_failures: int | str) -> Outcomes:
     return replace(outcomes, allowed=allowed)
 
 
-@with_common_options
 def replay(
     model: Model,
     data: Data | Saved,
@@ -84,12 +73,28 @@ def replay(
 
     Parameters
     ----------
+    model : str, path, torch.nn.Module or DataFrame
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module. For a model that cannot be run,
+        "predictions:FILE" or a DataFrame of its predictions.
     data : saved Generation, path, array, (x, y), dict or dataset
         A suite, or any labelled inputs.
     baseline : path or saved Replay, optional
         An earlier replay. The gate then counts only regressions.
     max_failures : int or str, optional
         The gate: a count, or a percentage of the tests.
+    junit : str or path, optional
+        Also write JUnit XML to this file.
+    markdown : str or path, optional
+        Also append the verdict and its main table to this file, for a pull request or a job summary.
+    allow_chance : bool, default False
+        Replay a model that is no better than chance. By default that is refused, as the model or the data is most often
+        misread.
+    trials : path or list of (answer, a, b), optional
+        For a verification model: a VoxCeleb or Kaldi list of trials. A suite needs none.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

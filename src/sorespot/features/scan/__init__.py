@@ -6,16 +6,7 @@ from typing import Any, Unpack
 
 from sorespot.core import notices
 from sorespot.core.errors import InputError
-from sorespot.core.runs.options import (
-    Common,
-    Data,
-    Encoders,
-    Model,
-    PathLike,
-    encoder_option,
-    positive,
-    with_common_options,
-)
+from sorespot.core.runs.options import Common, Data, Encoders, Model, PathLike, encoder_option, positive
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
@@ -40,7 +31,6 @@ class Scan(Result):
     not_run: dict[str, str]
 
 
-@with_common_options
 def scan(
     model: Model,
     data: Data,
@@ -56,12 +46,25 @@ def scan(
 
     Parameters
     ----------
+    model : str, path or torch.nn.Module
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module.
     data : path, array, (x, y), dict or dataset
         Clean labelled inputs that the model was not trained on.
     pool : path, array, (x, y), dict or dataset, optional
         Unlabelled inputs from the field, for `drift`, `select` and `estimate`.
+    train : path, array, (x, y), dict or dataset, optional
+        The labelled inputs that the model was trained on.
     effort : float, default 1
         Scales the searches for natural changes and for backdoors.
+    encoder : str, path, torch.nn.Module or a list of these, optional
+        Pretrained encoders, such as "hf:facebook/dinov2-small", or "auto", which downloads the recommended ones. They
+        go to each step that takes a second opinion.
+    markdown : str or path, optional
+        Also append the verdict and its main table to this file, for a pull request or a job summary.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

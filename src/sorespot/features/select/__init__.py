@@ -20,7 +20,6 @@ from sorespot.core.runs.options import (
     encoder_option,
     path_of,
     paths_among,
-    with_common_options,
 )
 from sorespot.core.runs.report import InRun
 from sorespot.core.runs.result import Result
@@ -30,7 +29,7 @@ from sorespot.features.select.comparing import Comparison, compare
 from sorespot.features.select.estimate_report import fall_words
 from sorespot.features.select.estimating import Estimate, estimate
 from sorespot.features.select.label_doubts import LabelledRows, mislabelled
-from sorespot.features.select.methods import method_named
+from sorespot.features.select.methods import Method, method_named
 from sorespot.features.select.opinion_on_rows import second_opinion
 from sorespot.features.select.ranker import auto
 from sorespot.features.select.ranking import EncoderUse, Ranking, RankingRequest
@@ -67,7 +66,6 @@ class Selection(Result):
     audit_ids: tuple[str, ...]
 
 
-@with_common_options
 def select(
     model: Model,
     pool: Data,
@@ -75,7 +73,7 @@ def select(
     budget: int | str = "5%",
     reference: Data | None = None,
     labels: Labels | None = None,
-    method: str = "auto",
+    method: Method = "auto",
     audit: int | str = 0,
     originals: Data | None = None,
     ray: str | None = None,
@@ -88,16 +86,38 @@ def select(
 
     Parameters
     ----------
+    model : str, path, torch.nn.Module or DataFrame
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module. For a model that cannot be run,
+        "predictions:FILE" or a DataFrame of its predictions.
+    pool : path, array, (x, y), dict or dataset
+        Inputs from the field. Their own labels, if any, are not read.
     budget : int or str, default "5%"
         How many to choose: a count, or a percentage of the pool.
+    reference : path, array, (x, y), dict or dataset, optional
+        Labelled inputs that the model was not trained on, which the ranking learns from.
+    labels : path, saved Selection, dict, or a list of these, optional
+        The answers so far, which the ranking learns from: tables, Label Studio exports, labelled runs, or dicts from id
+        to class.
     method : str, default "auto"
-        Or "nss", "gini", "margin", "entropy", "nns", "datis", "dsa", "mdsa" or "random".
+        "auto" combines several signals. The published methods are "nss", "gini", "margin", "entropy", "nns", "datis",
+        "dsa" and "mdsa", and "random" is a baseline.
     audit : int or str, default 0
         Also draw this many other rows, from whose answers `estimate` gives an interval.
+    originals : path, array, (x, y), dict or dataset, optional
+        For "nss": the unmutated original of each row of the pool, in order.
+    ray : str, optional
+        Run the passes on Ray: "local", or the address of a cluster.
+    encoder : str, path, torch.nn.Module or a list of these, optional
+        Pretrained encoders, such as "hf:facebook/dinov2-small", or "auto", which downloads the recommended ones. They
+        give a second opinion on each input.
     trials : path or list of (a, b), optional
         For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
     cluster : str, optional
         A column of the pool's table, such as a scene or a patient. Each value gets one pick before any gets a second.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

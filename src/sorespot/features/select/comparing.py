@@ -24,13 +24,12 @@ from sorespot.core.runs.options import (
     budget_of,
     listed,
     path_of,
-    with_common_options,
 )
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.saved_answers import answer_files
 from sorespot.core.runs.session import session_for
 from sorespot.features.select.comparison_report import comparison_files, comparison_report, leaderboard
-from sorespot.features.select.methods import METHODS, NEED_REFERENCE, method_named
+from sorespot.features.select.methods import METHODS, NEED_REFERENCE, Method, method_named
 from sorespot.features.select.metrics import Score, scored
 from sorespot.features.select.ranking import RankingRequest
 
@@ -51,12 +50,11 @@ def _all_labels(pool: Source, labels: Any, classes: Classes) -> np.ndarray:
     return y
 
 
-@with_common_options
 def compare(
     model: Model,
     pool: Data,
     *,
-    methods: str | Sequence[str] | None = None,
+    methods: str | Sequence[Method] | None = None,
     budgets: int | str | Sequence[int | str] = "5%,10%,15%,20%",
     reference: Data | None = None,
     rounds: int = 1,
@@ -70,16 +68,33 @@ def compare(
 
     Parameters
     ----------
+    model : str, path, torch.nn.Module or DataFrame
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module. For a model that cannot be run,
+        "predictions:FILE" or a DataFrame of its predictions.
     pool : path, array, (x, y), dict or dataset
         Inputs with labels of their own, or from `labels`. No method sees those.
     methods : str or list of str, optional
         By default, all that can run.
     budgets : int, str or a list of these, default "5%,10%,15%,20%"
         Counts, or percentages of the pool.
+    reference : path, array, (x, y), dict or dataset, optional
+        Labelled inputs that the model was not trained on. "datis", "dsa" and "mdsa" need them.
     rounds : int, default 1
         Spend each budget in this many rounds, each of which learns from those before.
+    originals : path, array, (x, y), dict or dataset, optional
+        For "nss": the unmutated original of each row of the pool, in order.
+    labels : path, saved Selection, dict, or a list of these, optional
+        The pool's labels, where it has none of its own: tables, Label Studio exports, labelled runs, or dicts from id
+        to class.
+    encoder : str, path, torch.nn.Module or a list of these, optional
+        Pretrained encoders, such as "hf:facebook/dinov2-small", or "auto", which downloads the recommended ones. They
+        give the method "auto" a second opinion.
     trials : path or list of (a, b), optional
         For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

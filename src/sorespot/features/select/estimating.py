@@ -31,7 +31,6 @@ from sorespot.core.runs.options import (
     encoder_option,
     path_of,
     paths_among,
-    with_common_options,
 )
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.saved_answers import answer_files
@@ -116,7 +115,6 @@ def _accuracy_on(runner: Runner, reference: Labelled | None) -> float | None:
     return float(equal(reference.y[found["row"]], found["answer"]).mean())
 
 
-@with_common_options
 def estimate(
     model: Model,
     pool: Data,
@@ -133,13 +131,30 @@ def estimate(
 
     Parameters
     ----------
+    model : str, path, torch.nn.Module or DataFrame
+        A model card, a spec such as "net.py:Net" or "hf:ORG/NAME", or a module. For a model that cannot be run,
+        "predictions:FILE" or a DataFrame of its predictions.
+    pool : path, array, (x, y), dict or dataset
+        Inputs from the field. Their own labels, if any, are not read.
+    reference : path, array, (x, y), dict or dataset, optional
+        Labelled inputs that the model was not trained on, which the guess learns from.
+    labels : path, saved Selection, dict, or a list of these, optional
+        The answers to the audit, and any others: tables, Label Studio exports, labelled runs, or dicts from id to
+        class.
     from_ : path, saved Selection, or a list of these, optional
         The selections that drew an audit.
+    encoder : str, path, torch.nn.Module or a list of these, optional
+        Pretrained encoders, such as "hf:facebook/dinov2-small", or "auto", which downloads the recommended ones. Their
+        second opinion improves the guess.
     trials : path or list of (a, b), optional
         For a verification model: a VoxCeleb or Kaldi list of the pool's trials.
     cluster : str, optional
         A column of the pool's table, such as a scene or a patient. Rows with one value count as one draw. By default,
         copies and repeated shots are found.
+    **common
+        The options that all functions share. The most used are `out` (the folder to save the run in), `seed`, `device`,
+        `quiet`, and card keys such as `weights`, `classes`, `size`, `mean` and `std`. For the full list, see
+        `sorespot.core.runs.options.Common` or docs/reference/python.md.
 
     Returns
     -------

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 from sorespot.core.errors import InputError, suggestion
 from sorespot.features.select import nss, ranker, surprise, uncertainty
 from sorespot.features.select.ranking import Ranking, RankingRequest
 
-METHODS: dict[str, Callable[[RankingRequest], Ranking]] = {
+Method = Literal["auto", "nss", "gini", "margin", "entropy", "nns", "datis", "dsa", "mdsa", "random"]
+METHODS: dict[Method, Callable[[RankingRequest], Ranking]] = {
     "auto": ranker.auto,
     "nss": nss.nss,
     "gini": partial(uncertainty.by_probabilities, uncertainty.gini),
