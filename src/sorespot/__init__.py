@@ -45,7 +45,10 @@ _HOMES = {"Result": "sorespot.core.runs.result"} | {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'sorespot' has no attribute '{name}'")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    from sorespot.core.runs.options import naming_parameters  # not at the top, since it imports torch
+
+    found = getattr(importlib.import_module(_HOMES[name]), name)
+    return globals().setdefault(name, naming_parameters(found) if name in COMMANDS else found)
 
 
 def __dir__() -> list[str]:

@@ -32,7 +32,7 @@ def test_a_driver_that_is_too_old_is_never_started(digits, monkeypatch):
 
 
 def test_mps_is_refused_by_name(digits):
-    with pytest.raises(sorespot.InputError, match=r'"mps" is not supported.*--device cpu'):
+    with pytest.raises(sorespot.InputError, match=r'"mps" is not supported.*`device` cpu'):
         sorespot.check(digits.card, device="mps")
 
 

@@ -63,7 +63,7 @@ def test_precision_is_untested_where_nothing_is_known_to_lack_a_label():
 def test_a_gate_that_fails_says_why_and_one_that_would_hold_is_refused():
     y = (np.arange(1000) % 20 == 0).astype(int)
     model, data = saying(0 * y, 2), (numbered(1000), y)
-    with pytest.raises(sorespot.InputError, match=r"one answer.*--allow-chance"):
+    with pytest.raises(sorespot.InputError, match=r"one answer.*`allow_chance`"):
         sorespot.evaluate(model, data, require="accuracy>=0.9")
     failed = sorespot.evaluate(model, data, require="recall[1]>=0.5")
     assert not failed.passed and failed.summary["at_chance"] and "one answer" in str(failed)

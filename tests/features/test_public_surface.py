@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import pickle
 import re
 import shutil
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 from released import project
 
 import sorespot
-from sorespot.core.runs.options import Common
+from sorespot.core.runs.options import Common, naming_parameters
 from sorespot.features import COMMANDS
 from sorespot.features.select.methods import METHODS, Method
 
@@ -59,6 +60,34 @@ def test_the_help_and_the_docstring_name_every_choice_of_a_literal(name):
             for choice in get_args(parameter.annotation):
                 assert choice in re.findall(r"[\w-]+", helps[f"--{key}"])
                 assert f'"{choice}"' in function.__doc__
+
+
+def test_an_error_names_the_parameter_in_python_and_the_flag_in_the_shell(cli):
+    with pytest.raises(sorespot.InputError, match=r"^`max_failures` is -1\."):
+        sorespot.replay("model.toml", "suite", max_failures=-1)
+    assert "error: --max-failures is -1." in cli("replay", "model.toml", "suite", "--max-failures=-1", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("Give --from, or (--batch-size).", "Give `from_`, or (`batch_size`)."),
+        ("Run `select --seed 1`, with --seed.", "Run `select --seed 1`, with `seed`."),
+        ('models--out/--seed has "--out"', 'models--out/--seed has "--out"'),
+        ("Use tf2onnx, as --out-file", "Use tf2onnx, as --out-file"),
+    ],
+)
+def test_only_a_commands_own_flags_become_parameters(written, shown):
+    def command(from_=None):
+        raise sorespot.InputError(written)
+
+    with pytest.raises(sorespot.InputError) as raised:
+        naming_parameters(command)()
+    assert str(raised.value) == shown
+
+
+def test_a_public_function_can_be_pickled():
+    assert pickle.loads(pickle.dumps(sorespot.select)) is sorespot.select
 
 
 def test_every_selection_method_has_a_function():

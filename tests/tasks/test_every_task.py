@@ -71,7 +71,8 @@ def test_an_option_that_it_lists_is_refused_by_name(case):
         "dsa": lambda: sorespot.select(case.card, case.data, reference=case.data, method="dsa"),
     }
     for option in calls.keys() & task_named(case.name).cannot.keys():
-        with pytest.raises(UnsupportedError, match=f"^{option} "):
+        name = f"`{option[2:].replace('-', '_')}`" if option.startswith("--") else option
+        with pytest.raises(UnsupportedError, match=f"^{name} "):
             calls[option]()
 
 

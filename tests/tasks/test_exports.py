@@ -123,5 +123,5 @@ def test_a_classifiers_table_with_two_annotations_of_one_photo():
 
 
 def test_class_folders_that_match_no_class_are_named():
-    with pytest.raises(InputError, match=rf"subfolders \({', '.join(CLASSES)}\).*classes \(cat, dog\).*--classes"):
+    with pytest.raises(InputError, match=rf"subfolders \({', '.join(CLASSES)}\).*classes \(cat, dog\).*`classes`"):
         sorespot.evaluate(data="shades", **two_shades() | {"classes": ["cat", "dog"]})

@@ -92,7 +92,7 @@ def test_a_model_that_cannot_run_there(kind, digits, few, on_the_gpu):
     result = on_the_gpu("evaluate", model, few, allow_chance=True)
     assert result.summary["options"]["device"] == "cpu" and len(reasons(result)) == 1
     assert result.accuracy == sorespot.evaluate(model, few, allow_chance=True, device="cpu").accuracy
-    with pytest.raises(sorespot.InputError, match=rf'cannot run on "{GPU}.*Use --device cpu'):
+    with pytest.raises(sorespot.InputError, match=rf'cannot run on "{GPU}.*Use `device` cpu'):
         on_the_gpu("evaluate", model, few, device=GPU)
     assert all(weight.is_cpu for weight in digits.net.parameters())
 

@@ -56,7 +56,8 @@ def _option(usage: str, text: str) -> click.Option:
     metavar = value.rstrip(".!")
     repeats = "..." in value
     kind = {"N": int, "X": float}.get(metavar, str)
-    text = text + " Repeatable." * repeats
+    if repeats:
+        text += " Repeatable."
     return click.Option(names, metavar=metavar, help=text, type=kind, multiple=repeats, required="!" in value)
 
 

@@ -1,5 +1,6 @@
 """Calling a function, and turning what happens into output and an exit status."""
 
+import inspect
 import json
 import sys
 import traceback
@@ -44,9 +45,10 @@ def run(command: str, options: dict[str, Any], default_out: str | None) -> int:
             from sorespot.core.runs.folder import new_folder
 
             keep_freed_memory()
+            function = inspect.unwrap(getattr(sorespot, command))  # so that its errors name flags, not parameters
             given.setdefault("out", default_out or new_folder(command))
             with _noting_if_written(Path(given["out"]).expanduser()):
-                result = getattr(sorespot, command)(**given)
+                result = function(**given)
     except InputError as error:
         click.echo(f"error: {error}", err=True)
         return BAD_INPUT

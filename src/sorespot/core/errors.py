@@ -7,7 +7,10 @@ from types import ModuleType
 
 
 class InputError(ValueError):
-    """Bad usage or input. The message names the file, the cause and the cure."""
+    """Bad usage or input. The message names the file, the cause and the cure.
+
+    Write an option as its flag. For a caller in Python, `naming_parameters` turns that into the parameter's name.
+    """
 
 
 class UnsupportedError(InputError):

@@ -63,7 +63,7 @@ def test_a_habit_changes_no_logit_gradient_or_shapley_value(habit, rows):
 
 def test_an_unusual_fixed_batch_is_given_as_the_batch_size():
     net = Small(lambda body, x: body(x).view(7, 16))
-    with pytest.raises(sorespot.InputError, match="--batch-size"):
+    with pytest.raises(sorespot.InputError, match="`batch_size`"):
         sorespot.select(net, X)
     found = sorespot.select(net, X, budget=5, method="gini", batch_size=7)
     assert found.ids == sorespot.select(Small(), X, budget=5, method="gini").ids

@@ -47,7 +47,7 @@ def test_a_card_without_kernels_is_left_by_default_and_refused_if_asked_for(digi
     summary = sorespot.evaluate(digits.card, few).summary
     assert summary["options"]["device"] == "cpu"
     assert summary["not_checked"]["the GPU"].endswith(NO_KERNEL)
-    with pytest.raises(sorespot.InputError, match=rf"{NO_KERNEL}\)\. Use --device cpu"):
+    with pytest.raises(sorespot.InputError, match=rf"{NO_KERNEL}\)\. Use `device` cpu"):
         sorespot.evaluate(digits.card, few, device="cuda")
 
 
@@ -61,7 +61,7 @@ def test_a_model_that_fails_on_the_default_gpu_gets_the_cpus_results_and_the_rea
 
 
 def test_a_device_that_was_asked_for_is_never_left(digits, few, useless_gpu):
-    with pytest.raises(sorespot.InputError, match=r'LeNet: cannot run on "meta" \(.+\)\. Use --device cpu'):
+    with pytest.raises(sorespot.InputError, match=r'LeNet: cannot run on "meta" \(.+\)\. Use `device` cpu'):
         sorespot.evaluate(digits.net, few, device="meta")
 
 

@@ -175,7 +175,7 @@ def test_an_encoder_that_reads_no_texts_is_told_and_cannot_serve_an_attribute(di
     ]
     assert "reads texts" in told[f"--encoder {digits.card} in `evaluate`"]
     for encoder in (None, digits.card):
-        with pytest.raises(InputError, match="--attribute needs an encoder that reads texts"):
+        with pytest.raises(InputError, match="`attribute` needs an encoder that reads texts"):
             sorespot.evaluate(digits.subject, data, encoder=encoder, attribute="at night")
-    with pytest.raises(InputError, match="--attribute is a phrase"):
+    with pytest.raises(InputError, match="`attribute` is a phrase"):
         sorespot.evaluate(digits.subject, data, encoder=reader(), attribute=" ")

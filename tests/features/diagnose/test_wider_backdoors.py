@@ -40,7 +40,7 @@ def test_the_rows_alone_betray_a_trigger_and_serve_to_unlearn_it(digits):
     result = sorespot.diagnose(made.net, digits.reference, train=made.train, effort=NO_SEARCH, out="run")
     assert [(f.kind, f.target, f.sources) for f in result.findings] == [("backdoor", "6", None)]
     assert precision(result, made.rows) > 0.95 and "backdoor" in result.summary["not_checked"]
-    with pytest.raises(sorespot.InputError, match="Give those with --train"):
+    with pytest.raises(sorespot.InputError, match="Give those with `train`"):
         sorespot.repair(made.net, digits.reference, from_="run")
     mended = sorespot.repair(made.net, digits.reference, from_="run", train=made.train, effort=0.3, max_drop=4).model
     before, after = ((predictions(net, speckled(x[y != 6])) == 6).mean() for net in (made.net, mended))

@@ -117,7 +117,7 @@ def test_many_classes_have_a_cost_but_no_threshold():
         saying([0, 0, 0, -1, 1], 3), (numbered(5), ["0", "1", "2", "2", "_other"]), cost=["2=5", "_other=0"]
     )
     assert (result.summary["cost"], result.summary["best_threshold"]) == (11 / 5, None)
-    with pytest.raises(UnsupportedError, match="--cost needs one class"):
+    with pytest.raises(UnsupportedError, match="`cost` needs one class"):
         sorespot.evaluate(tagging(np.eye(3)), (numbered(3), np.eye(3)), cost="0=2")
 
 

@@ -37,7 +37,7 @@ def test_the_other_commands_are_refused_by_name(blocks, command):
 
 def test_an_option_that_would_be_ignored_is_refused_by_name(blocks):
     for command, option in (("evaluate", "cost"), ("generate", "eps"), ("select", "method"), ("select", "audit")):
-        with pytest.raises(UnsupportedError, match=f"^--{option} "):
+        with pytest.raises(UnsupportedError, match=f"^`{option}` "):
             getattr(sorespot, command)(blocks.model, blocks.labels, **{option: "1"})
 
 

@@ -1,7 +1,10 @@
 """The options that every function takes, and reading the values that people type."""
 
+import functools
+import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 from numbers import Integral
 from typing import Any, TypedDict
@@ -89,6 +92,31 @@ _RUN_OPTIONS = ("card", "seed", "device", "batch_size", "quiet", "out", "overwri
 def card_flags(common: Common) -> dict[str, Any]:
     """The options that are given, and that describe the model."""
     return {key: value for key, value in common.items() if key not in _RUN_OPTIONS and value is not None}
+
+
+_QUOTED_COMMAND_OR_FLAG = re.compile(r"`[^`]*`|(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)")
+
+
+def _with_parameter_names(message: str, parameters: Collection[str]) -> str:
+    """The message with `max_failures` for --max-failures. A command in backticks, or any other flag, stays as it is."""
+    by_flag = {name.rstrip("_").replace("_", "-"): f"`{name}`" for name in parameters}
+    return _QUOTED_COMMAND_OR_FLAG.sub(lambda found: by_flag.get(found["flag"], found[0]), message)
+
+
+def naming_parameters(command: Callable[..., Result]) -> Callable[..., Result]:
+    """The command as Python callers get it. Errors are written with flags, and these name its parameters instead."""
+    parameters = {*inspect.signature(command).parameters, *Common.__annotations__}
+
+    @functools.wraps(command)
+    def public(*arguments: Any, **options: Any) -> Result:
+        try:
+            return command(*arguments, **options)
+        except InputError as error:
+            error.args = (_with_parameter_names(str(error), parameters),)
+            raise
+
+    public.__module__ = "sorespot"  # where pickle finds it
+    return public
 
 
 def number(value: object, flag: str) -> Fraction:
