@@ -1,24 +1,20 @@
 """`diff`: whether a new model may replace an old one."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from sorespot.core import notices
-from sorespot.core.costs import CostOption, read_costs
+from sorespot.core.costs import CostOption, MistakeCosts, read_costs
 from sorespot.core.data import Source
 from sorespot.core.data.entries import several
-from sorespot.core.errors import InputError, count, first_few
-from sorespot.core.gate import Gate
-from sorespot.core.matching import cluster_notes
+from sorespot.core.errors import InputError
 from sorespot.core.passes import ChunkRunner
 from sorespot.core.passes.cluster import on_cluster
-from sorespot.core.predictor import Predictor
 from sorespot.core.runs.folder import Run, read_run
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import (
@@ -42,10 +38,11 @@ from sorespot.core.runs.proof import Proof
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.session import Session, session_for
-from sorespot.core.runs.suites import is_chosen_to_fail, run_around
+from sorespot.core.runs.suites import run_around
 from sorespot.core.stats.paired import Verdict
 from sorespot.features.diff.comparison import Comparison, Request, Side
-from sorespot.features.diff.report import Findings
+from sorespot.features.diff.judging import judged
+from sorespot.features.diff.report import DiffFindings
 from sorespot.features.diff.versions import new_model
 from sorespot.features.evaluate import Measure, Scorecard, read_measure
 
@@ -67,6 +64,7 @@ class Diff(Result):
 
 
 def _tolerance_of(tolerance: float | str | None) -> float:
+    """The tolerance as a share, from points."""
     points = 1 if tolerance is None else number(str(tolerance).strip().removesuffix("%"), "--tolerance")
     if not 0 <= points <= 100:
         raise InputError(f"--tolerance is {tolerance}. Give points, from 0 to 100.")
@@ -86,32 +84,40 @@ def _resumed(data: Any, labels: Any, from_: Saved | None) -> tuple[Any, Sequence
     return data, several(labels), None
 
 
-def _second_session(session: Session, old: Any, new: Any, data: Any, common: Common) -> Session:
+def _sample_seed(earlier: Run) -> int:
+    """The seed that ordered an earlier run's sample."""
+    return int(earlier.summary.get("sample_seed", earlier.summary["options"]["seed"]))
+
+
+def _session_of_new(session: Session, old: Any, new: Any, data: Any, common: Common) -> Session:
+    """Load the new model, which must have the old one's task."""
     model, options = new_model(old, new, common)
     try:
-        other = Session("diff", model, data, options, session.noticed)
+        new_session = Session("diff", model, data, options, session.noticed)
     except InputError as error:
         raise InputError(f"NEW: {error}") from error
     before = session.model
-    after = other.model
+    after = new_session.model
     if before.task is not after.task:
         raise InputError(
             f"{before.name} is for {before.task.name}, and {after.name} for {after.task.name}. Give two of a kind."
         )
-    return other
+    return new_session
 
 
-def _after_a_verdict(new: Session, data: Any, trials: Any, is_labelled: bool, passed: bool) -> Next:
-    if not is_labelled:
-        return new.next("label the new model's likely errors", "select", data, trials=trials)
-    if passed:
-        return new.next("record a baseline, to catch regressions in later models", "replay", data, trials=trials)
-    return new.next("see where the new model is weak", "evaluate", data, trials=trials, allow_chance=True)
-
-
-def _warn_if_same(old: Predictor, new: Predictor) -> None:
-    if old.behaviour == new.behaviour and old.threshold == new.threshold:
-        notices.warn("OLD and NEW have the same weights, code and settings. Unless that is meant, check their paths.")
+def _costs_and_measure(
+    session: Session, source: Source, cost: CostOption | None, measure: str | None
+) -> tuple[MistakeCosts | None, Measure | None]:
+    """Read `--cost` and `--measure`, which must agree."""
+    kind = session.task.part(Scorecard)
+    classes = kind.classes_of(session.model, source)
+    costs = read_costs(cost, classes)
+    if measure is None:
+        return costs, None
+    sole_measure = read_measure(measure, kind, classes, source)
+    if (sole_measure.name == "cost") != bool(costs):
+        raise InputError("--cost and --measure cost go together. Give both, or --cost alone, or another measure alone.")
+    return costs, sole_measure
 
 
 def _side(role: str, given: Any, session: Session, runner: ChunkRunner[Any]) -> Side:
@@ -119,53 +125,70 @@ def _side(role: str, given: Any, session: Session, runner: ChunkRunner[Any]) -> 
     return Side(role, name, runner, session.new_rows)
 
 
-def _about(side: Side) -> dict[str, Any]:
-    model = side.runner.subject
-    return {"name": side.name, "fingerprint": model.fingerprint, "threshold": model.threshold}
+def _step_after_a_verdict(session: Session, findings: DiffFindings, data: Any, trials: Any) -> Next:
+    """What to run next on the new model, whose session this is."""
+    request = findings.request
+    if not session.task.is_labelled(request.old.model, request.source):
+        return session.next("label the new model's likely errors", "select", data, trials=trials)
+    if findings.gate.passed:
+        return session.next("record a baseline, to catch regressions in later models", "replay", data, trials=trials)
+    return session.next("see where the new model is weak", "evaluate", data, trials=trials, allow_chance=True)
 
 
-def _gate_on(measure: Measure | None, comparison: Comparison, kind: type[Scorecard]) -> Gate:
-    gate = comparison.gate()
-    if absent := gate.absent:
-        classes = count(len(absent), "class", "classes")
-        notices.skip(
-            "classes", f"no {gate.DECISION} here is of {classes}, so a loss would not show ({first_few(absent, 3)})"
-        )
-    if measure is None or measure == Measure("cost"):
-        return gate
-    name = measure.name + measure.about
-    change = gate.rates[name] if name in gate.rates else comparison.change_in(measure)
-    if not change.scale:
-        raise InputError(f"--measure {name}: these models and this data do not give it. `evaluate` shows what they do.")
-    judges_classes = measure.name not in kind.WITHOUT_THRESHOLD
-    unjudged = "other measures" if judges_classes else "other measures, and lost classes"
-    notices.skip(unjudged, f"--measure asks only for {kind.title(measure.name)}{measure.about}")
-    return replace(gate, measured={name: change}, judges_classes=judges_classes)
+def _step_to_label(
+    session: Session,
+    findings: DiffFindings,
+    new: Any,
+    data: Any,
+    label_paths: list[str],
+    repeated: Mapping[str, Any],
+    *,
+    encoder: Any,
+    trials: Any,
+) -> Next:
+    """The diff that goes on from this one, once its sample is labelled."""
+    aim = "to reach a verdict" if findings.gate.verdict == "undecided" else "to narrow the interval"
+    costs = findings.request.costs
+    return session.next(
+        f"{aim}, {findings.details.LABELLING}, then go on",
+        "diff",
+        new if isinstance(new, str | os.PathLike) else "NEW",
+        data,
+        from_=InRun(),
+        **repeated,
+        cost=costs and list(costs.words),
+        encoder=encoder,
+        trials=trials,
+        labels=findings.details.labels_to_give(label_paths),
+    )
 
 
-def _judged(
-    comparison: Comparison, measure: Measure | None, kind: type[Scorecard], allow_chance: bool
-) -> tuple[Gate, list[str]]:
-    """The gate, and notes on a model that is at chance. No verdict may rest on OLD being so, and no such NEW passes."""
-    request = comparison.request
-    old, new = (None, None) if is_chosen_to_fail(request.source) else comparison.misfits()
-    if old and not allow_chance:
-        raise old.refusal(f"OLD ({request.old.name}){', like NEW,' if new else ''}")
-    gate = _gate_on(measure, comparison, kind)
-    if new and gate.passed and not allow_chance:
-        raise new.refusal(f"NEW ({request.new.name})")
-    return gate, [misfit.words(role) for role, misfit in (("OLD", old), ("NEW", new)) if misfit]
+def _result(
+    session: Session, findings: DiffFindings, proof: Proof | None, step: Next, options: Mapping[str, Any]
+) -> Diff:
+    def ids(rows: np.ndarray) -> tuple[str, ...]:
+        return tuple(findings.request.source.ids[row] for row in rows.tolist())
 
-
-def _threshold_note(threshold: object, gate: Gate, kind: type[Scorecard]) -> str:
-    note = f"NEW has no threshold of its own, so it is judged at OLD's, {threshold:g}."
-    if gate.passed or gate.headline.change is None:
-        return note
-    return f"{note} If it will run at another, put that in its card. --measure {kind.WITHOUT_THRESHOLD[0]} needs none."
-
-
-def _ids(source: Source, rows: np.ndarray) -> tuple[str, ...]:
-    return tuple(source.ids[row] for row in rows.tolist())
+    summary = findings.summary()
+    versions = findings.gate.versions
+    details = findings.details
+    return session.finish(
+        Diff,
+        findings.report(step),
+        summary,
+        options,
+        files=lambda: chain(details.files(), proof.files() if proof else ()),
+        cases=findings.cases,
+        verdict=summary["verdict"],
+        measure=summary["measure"],
+        change=summary["change"],
+        low=summary["low"],
+        high=summary["high"],
+        fixed=ids(np.unique(versions.old.rows[versions.fixed])),
+        regressed=ids(np.unique(versions.old.rows[versions.regressed])),
+        to_label=ids(details.asked),
+        layers=dict(details.layers),
+    )
 
 
 def diff(
@@ -193,8 +216,9 @@ def diff(
 
     Parameters
     ----------
-    old, new : str, path or torch.nn.Module
-        Cards, specs or modules with the same class names. `new` may also be a .safetensors file for the old card.
+    old, new : str, path, torch.nn.Module or DataFrame
+        Cards, specs, modules or predictions, with the same class names. `new` may also be a .safetensors file for the
+        old card.
     data : path, array, (x, y), dict or dataset
         Inputs that neither was trained on. Only those on which they disagree need labels.
     labels : path, saved Diff, dict, or a list of these, optional
@@ -251,72 +275,52 @@ def diff(
     (True, True)
     """
     withdraw(junit)
-    share = _tolerance_of(tolerance)
-    amount(budget or 0, 0, "--budget")
+    tolerated_share = _tolerance_of(tolerance)
+    amount(budget or 0, 0, "--budget")  # a bad value is refused before any model loads
     positive(effort=effort)
-    data, given, earlier = _resumed(data, labels, from_)
+    data, given_labels, earlier = _resumed(data, labels, from_)
     proof = Proof.of(earlier) if earlier else None
     if proof:
         cost = cost or proof.cost
         cluster = cluster or proof.cluster
+
     with session_for("diff", old, data, common, encoder) as session:
-        session.task.require_options(cost=cost or None)
-        other = _second_session(session, old, new, data, common)
-        source, files = session.data_and_answers(data, trials, [*given, *several(earlier and earlier.folder)])
-        phrases = phrases_for(session, source, encoder, effort, no_slices=session.task.part(Comparison).NO_SLICES)
-        kind = session.task.part(Scorecard)
-        classes = kind.classes_of(session.model, source)
-        costs = read_costs(cost, classes)
-        wanted = None if measure is None else read_measure(measure, kind, classes, source)
-        if wanted and (wanted.name == "cost") != bool(costs):
-            raise InputError(
-                "--cost and --measure cost go together. Give both, or --cost alone, or another measure alone."
-            )
-        seed = earlier.summary.get("sample_seed", earlier.summary["options"]["seed"]) if earlier else session.seed
-        borrows_threshold = session.task.needs_threshold and other.model.threshold is None
+        task = session.task
+        task.require_options(cost=cost or None)
+        new_session = _session_of_new(session, old, new, data, common)
+        answers = [*given_labels, earlier.folder] if earlier else list(given_labels)
+        source, answer_files = session.data_and_answers(data, trials, answers)
+        phrases = phrases_for(session, source, encoder, effort, no_slices=task.part(Comparison).NO_SLICES)
+        costs, sole_measure = _costs_and_measure(session, source, cost, measure)
 
-        with on_cluster(session.passes, session.recipe, ray) as one, on_cluster(other.passes, other.recipe, ray) as two:
-            sides = _side("old", old, session, one), _side("new", new, other, two)
-            encoders = session.encoders_for(source.inputs.medium)
-            rows = proof.rows_in(source) if proof else np.arange(len(source))
-            request = Request(*sides, source, files, cluster, seed, share, costs, phrases, encoders, rows)
-            comparison = session.task.part(Comparison).of(request)
-            _warn_if_same(session.model, other.model)
-            gate, notes = _judged(comparison, wanted, kind, allow_chance)
-            if proof:
-                gate = replace(gate, wants_gain=True, objections=proof.objections_to(session.model, other.model))
-                notes.append(f"Only the {count(len(rows), 'input')} that the repair held out are compared.")
-            details = comparison.details(gate, budget, effort)
-
-        if borrows_threshold and other.model.threshold is not None and gate.judges_classes:
-            notes.append(_threshold_note(other.model.threshold, gate, kind))
-        cluster = comparison.request.cluster
-        findings = Findings(gate, details, [*notes, *cluster_notes(comparison.clusters, cluster)])
-        summary: dict[str, Any] = {"guess": None, "probably_ahead": None, **findings.summary()}
-        summary["measure"] = wanted.name + wanted.about if wanted and not costs else kind.MEASURES[0]
-        summary["sample_seed"] = seed
-        for side in sides:
-            summary[side.role] = _about(side) | summary[side.role]
-        chosen = {"budget": budget, "tolerance": tolerance, "measure": measure, "cluster": cluster}
-        step = _after_a_verdict(other, data, trials, session.task.is_labelled(session.model, source), gate.passed)
-        if len(details.asked):
-            aim = "to reach a verdict" if gate.verdict == "undecided" else "to narrow the interval"
-            step = session.next(
-                f"{aim}, {details.LABELLING}, then go on",
-                "diff",
-                new if isinstance(new, str | os.PathLike) else "NEW",
-                data,
-                from_=InRun(),
-                **chosen,
-                cost=costs and list(costs.words),
-                encoder=encoder,
-                trials=trials,
-                labels=details.labels_to_give(paths_among(given)),
+        with (
+            on_cluster(session.passes, session.recipe, ray) as old_runner,
+            on_cluster(new_session.passes, new_session.recipe, ray) as new_runner,
+        ):
+            request = Request(
+                old=_side("old", old, session, old_runner),
+                new=_side("new", new, new_session, new_runner),
+                source=source,
+                files=answer_files,
+                cluster=cluster,
+                seed=_sample_seed(earlier) if earlier else session.seed,
+                tolerance=tolerated_share,
+                costs=costs,
+                phrases=phrases,
+                encoders=session.encoders_for(source.inputs.medium),
+                rows=proof.rows_in(source) if proof else np.arange(len(source)),
             )
+            findings = judged(request, sole_measure, proof, allow_chance=allow_chance, budget=budget, effort=effort)
+
+        label_paths = paths_among(given_labels)
+        repeated = {"budget": budget, "tolerance": tolerance, "measure": measure, "cluster": findings.request.cluster}
+        step = _step_after_a_verdict(new_session, findings, data, trials)
+        if len(findings.details.asked):
+            step = _step_to_label(session, findings, new, data, label_paths, repeated, encoder=encoder, trials=trials)
         options = {
-            "labels": paths_among(given),
+            "labels": label_paths,
             "from": earlier and earlier.folder,
-            **chosen,
+            **repeated,
             "cost": costs and costs.words,
             "encoder": encoder_option(encoder),
             "effort": effort,
@@ -326,17 +330,4 @@ def diff(
             "trials": path_of(trials),
             "allow_chance": allow_chance,
         }
-        versions = gate.versions
-        return session.finish(
-            Diff,
-            findings.report(step),
-            summary,
-            options,
-            lambda: chain(details.files(), proof.files() if proof else ()),
-            cases=findings.cases,
-            **{name: summary[name] for name in ("verdict", "measure", "change", "low", "high")},
-            fixed=_ids(source, np.unique(versions.old.rows[versions.fixed])),
-            regressed=_ids(source, np.unique(versions.old.rows[versions.regressed])),
-            to_label=_ids(source, details.asked),
-            layers=dict(details.layers),
-        )
+        return _result(session, findings, proof, step, options)

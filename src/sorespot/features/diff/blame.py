@@ -45,7 +45,7 @@ class Blame:
 
 
 def _weights(subject: Subject) -> Weights:
-    """A tensor that several layers share belongs to the first."""
+    """The weights by name. A tensor that several layers share belongs to the first."""
     state = subject.encoder.module.state_dict(keep_vars=True)
     first = {id(value): name for name, value in reversed(state.items())}
     return {
@@ -56,10 +56,13 @@ def _weights(subject: Subject) -> Weights:
 
 
 def _layer_of(name: str) -> str:
-    return name.partition(".parametrizations.")[0] if ".parametrizations." in name else name.rpartition(".")[0] or name
+    if ".parametrizations." in name:
+        return name.partition(".parametrizations.")[0]
+    return name.rpartition(".")[0] or name
 
 
 def _obstacle(old: Weights, new: Weights) -> str | None:
+    """Why the two sets of weights cannot be mixed, if they cannot."""
     if not old or not new:
         return "the format of a model hides its layers' weights"
     if not all(isinstance(value, Tensor) and not value.is_quantized for value in [*old.values(), *new.values()]):
@@ -70,7 +73,7 @@ def _obstacle(old: Weights, new: Weights) -> str | None:
 
 
 def _in_old_order(weights: Weights, order: np.ndarray) -> Weights:
-    """The last layer that has a row for each class is taken for the one that names them."""
+    """The weights with the output layer, the last that has a row for each class, in the old order of classes."""
     by_class = [name for name, value in weights.items() if value.shape[:1] == order.shape]
     last = [name for name in by_class if _layer_of(name) == _layer_of(by_class[-1])]
     return {name: value[np.argsort(order).tolist()] if name in last else value for name, value in weights.items()}
@@ -83,17 +86,25 @@ class _Mixes:
         self._encoder = old.encoder.copy()
         self._x = x
         self._y = y
-        self._sides, self._own = (_weights(old), new), _weights(Subject(self._encoder))
+        self._old = _weights(old)
+        self._new = new
+        self._mixed = _weights(Subject(self._encoder))
         self._names = [[name for name in new if _layer_of(name) == layer] for layer in layers]
-        self._holds = (False,) * len(layers)
+        self._loaded = (False,) * len(layers)
         self.seen: dict[tuple[bool, ...], Tensor] = {}
+
+    def _load(self, members: tuple[bool, ...]) -> None:
+        """Give the members their new weights, and the rest their old ones. Only layers that differ are copied."""
+        for names, is_member, was_member in zip(self._names, members, self._loaded):
+            if is_member != was_member:
+                weights = self._new if is_member else self._old
+                for name in names:
+                    self._mixed[name].copy_(weights[name])
+        self._loaded = members
 
     def margins(self, members: tuple[bool, ...]) -> Tensor:
         if members not in self.seen:
-            for names, wanted, held in zip(self._names, members, self._holds):
-                for name in names if wanted != held else ():
-                    self._own[name].copy_(self._sides[wanted][name])
-            self._holds = members
+            self._load(members)
             mix = subject_of(self._encoder)  # afresh, as one that compares remembers its embeddings
             self.seen[members] = mix.head.margin(mix.logits(self._x), self._y).cpu()
         return self.seen[members]
@@ -103,60 +114,84 @@ class _Mixes:
         return torch.stack([-self.margins(tuple(one)).mean() for one in members])
 
 
-def _margin(version: Version, rows: np.ndarray, y: np.ndarray) -> float:
+def _mean_margin(version: Version, rows: np.ndarray, y: np.ndarray) -> float:
     subject = version.subject
     return float(subject.head.margin(subject.logits(version.source.read(rows).x), version.own(y)).mean())
 
 
-def blame_layers(old: Version, new: Version, changes: Changes, effort: float) -> Blame | None:
-    before = _weights(old.subject)
-    after = _weights(new.subject)
-    if obstacle := _obstacle(before, after):
-        notices.skip("layers", obstacle)
-        return None
-    after = _in_old_order(after, new.order)
-    shares = dict.fromkeys(map(_layer_of, before), 0.0)
-    moved = (name for name, value in before.items() if not torch.equal(value, after[name].to(value)))
-    layers = list(dict.fromkeys(map(_layer_of, moved)))
+def _changed_layers(old: Weights, new: Weights) -> list[str]:
+    changed = (name for name, value in old.items() if not torch.equal(value, new[name].to(value)))
+    return list(dict.fromkeys(map(_layer_of, changed)))
+
+
+def _rows_to_explain(changes: Changes) -> tuple[str, np.ndarray]:
+    """What happened, and to which rows: the regressions, or all disagreements while labels show too few of those."""
     event = "regressed"
     rows = np.flatnonzero(changes.regressed)
     if changes.unlabelled.any() and len(rows) < _FEWEST_INPUTS:
         event = "changed"
         rows = changes.disagreements
-    rows = rows[(changes.old.answered & changes.new.answered)[rows]]
+    both_answered = changes.old.answered & changes.new.answered
+    return event, rows[both_answered[rows]]
+
+
+def _sample_size(available: int, players: int, passes: int, event: str) -> int:
+    """How many inputs fit in the passes, with two orders of the layers and the layers that are put back."""
+    wanted = min(available, _MOST_INPUTS)
+    size = min(wanted, max(_FEWEST_INPUTS, passes // (2 * players + _RESTORED)))
+    if size < wanted:
+        notices.skip("layers", f"they were weighed on {size} of {available:,} {event} inputs; --effort allows more")
+    return size
+
+
+def _shapley_values(mixes: _Mixes, players: int, affordable: int, seed: int) -> tuple[Tensor, int | None]:
+    """Each layer's value from about `affordable` mixes, and how many orders were sampled: None if it is exact."""
+    if players <= _MOST_EXACT and 2**players <= max(affordable, 2 * players):
+        return exact_values(mixes.worth, players), None
+    orders = min(_MOST_ORDERS, 2 * max(1, affordable // (2 * players)))
+    return sampled_values(mixes.worth, players, orders, torch.Generator().manual_seed(seed)), orders
+
+
+def _recovered_without(layer: str, layers: list[str], mixes: _Mixes) -> int:
+    """How many inputs the new model gets back with that layer's old weights."""
+    all_others = tuple(other != layer for other in layers)
+    return int((mixes.margins(all_others) > 0).sum())
+
+
+def blame_layers(old: Version, new: Version, changes: Changes, effort: float) -> Blame | None:
+    """Share the lost margin out among the layers. None where the two models' weights cannot be mixed."""
+    old_weights = _weights(old.subject)
+    new_weights = _weights(new.subject)
+    if obstacle := _obstacle(old_weights, new_weights):
+        notices.skip("layers", obstacle)
+        return None
+    new_weights = _in_old_order(new_weights, new.order)
+    shares = dict.fromkeys(map(_layer_of, old_weights), 0.0)
+    layers = _changed_layers(old_weights, new_weights)
+    event, rows = _rows_to_explain(changes)
     if not layers or not len(rows):
         return Blame(shares, event)
 
-    budget = old.subject.budget
-    players = len(layers)
-    passes = budget.passes(_SECONDS * effort)
-    wanted = min(len(rows), _MOST_INPUTS)
-    size = min(wanted, max(_FEWEST_INPUTS, passes // (2 * players + _RESTORED)))
-    if size < wanted:
-        notices.skip("layers", f"they were weighed on {size} of {len(rows):,} {event} inputs; --effort allows more")
+    passes = old.subject.budget.passes(_SECONDS * effort)
+    size = _sample_size(len(rows), len(layers), passes, event)
     rows = old.runner.sample(old.source, size, "layers", rows)
     y = changes.old.answer[rows]  # on a regression, that is the label
-    mixes = _Mixes(old.subject, after, layers, old.source.read(rows).x, old.own(y))
-    orders = None
-    if players <= _MOST_EXACT and 2**players <= max(passes // size, 2 * players):
-        values = exact_values(mixes.worth, players)
-    else:
-        orders = min(_MOST_ORDERS, 2 * max(1, passes // (2 * size * players)))
-        values = sampled_values(mixes.worth, players, orders, torch.Generator().manual_seed(old.runner.seed))
-    start = float(mixes.margins((False,) * players).mean())
-    lost = max(start - _margin(new, rows, y), 1e-12)
+    mixes = _Mixes(old.subject, new_weights, layers, old.source.read(rows).x, old.own(y))
+    values, orders = _shapley_values(mixes, len(layers), passes // size, old.runner.seed)
     if not values.isfinite().all():
         notices.skip("layers", "a mix of old and new layers gives NaN or infinite outputs")
         return None
-    shares |= dict(zip(layers, (values / lost).tolist()))
+
+    old_margin = float(mixes.margins((False,) * len(layers)).mean())
+    lost_margin = max(old_margin - _mean_margin(new, rows, y), 1e-12)
+    shares |= dict(zip(layers, (values / lost_margin).tolist()))
     shares = dict(sorted(shares.items(), key=lambda item: -item[1]))
-    is_tangled = max(start - float(margins.mean()) for margins in mixes.seen.values()) > _TANGLED * lost
+    worst_margin = min(float(margins.mean()) for margins in mixes.seen.values())
+    is_tangled = old_margin - worst_margin > _TANGLED * lost_margin
     if is_tangled:
         notices.skip(
             "layer shares", "they say little, since mixes of old and new layers do far worse than either model"
         )
-    undone = {
-        layer: int((mixes.margins(tuple(other != layer for other in layers)) > 0).sum())
-        for layer in [layer for layer in shares if layer in layers][:_RESTORED]
-    }
+    most_to_blame = [layer for layer in shares if layer in layers][:_RESTORED]
+    undone = {layer: _recovered_without(layer, layers, mixes) for layer in most_to_blame}
     return Blame(shares, event, size, orders, undone, is_tangled)

@@ -56,7 +56,7 @@ class Changes(Versions):
         rows = self.disagreements[np.argsort(self.turns[self.disagreements], kind="stable")]
         return rows[equal(self.y[rows], UNLABELLED)]
 
-    def said(self, side: Matches, row: int) -> str:
+    def answer_name(self, side: Matches, row: int) -> str:
         return self.classes.name(side.answer[row])
 
     @cached_property

@@ -13,6 +13,7 @@ from sorespot.core.data import Source
 from sorespot.core.encoders import Pretrained
 from sorespot.core.gate import Gate
 from sorespot.core.passes import ChunkRunner
+from sorespot.core.predictor import Predictor
 from sorespot.core.runs.folder import Files
 from sorespot.core.runs.report import InRun, Opens, Section
 from sorespot.core.runs.report.gallery import Gallery
@@ -25,11 +26,18 @@ from sorespot.features.evaluate import Measure
 
 @dataclass(frozen=True)
 class Side:
+    """The old model or the new one."""
+
     role: str
     name: str
     runner: ChunkRunner[Any]
     new_rows: Callable[[Source, np.ndarray], np.ndarray]
     """Of some rows, those that no repair of it trained on."""
+
+    @property
+    def model(self) -> Predictor:
+        model: Predictor = self.runner.subject
+        return model
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ def _probabilities(side: Version, rows: np.ndarray) -> Tensor:
 def _impartial(old: Version, new: Version, rows: np.ndarray, answers: Tensor) -> Tensor:
     """The mean of both models' probabilities, with their two answers level: the bolder one is not the better."""
     mean = (_probabilities(old, rows) + _probabilities(new, rows)) / 2
-    return mean.scatter(1, answers, mean.gather(1, answers).mean(1, keepdim=True).expand(-1, 2)).clamp_min(1e-9).log()
+    level = mean.gather(1, answers).mean(1, keepdim=True)
+    return mean.scatter(1, answers, level.expand(-1, 2)).clamp_min(1e-9).log()
 
 
 def _leads(
@@ -60,11 +61,14 @@ def _leads(
     believed = second_opinion(encoders, old.subject.head, old.source, rows, _impartial(old, new, rows, answers), y)
     if believed is None:
         return None
-    return believed.exp().gather(1, answers[y < 0]).diff()[torch.from_numpy(np.isin(rows[y < 0], asked)), 0]
+    is_unlabelled = y < 0
+    of_old, of_new = believed.exp().gather(1, answers[is_unlabelled]).unbind(1)
+    is_asked = np.isin(rows[is_unlabelled], asked)
+    return (of_new - of_old)[torch.from_numpy(is_asked)]
 
 
 def guessed(old: Version, new: Version, changes: Changes, encoders: Sequence[Pretrained]) -> Guess | None:
-    """None without encoders, as each model speaks for its own answer; and where the labels leave nothing to guess."""
+    """The encoders' guess at the change in accuracy. None without encoders, or where the labels leave nothing open."""
     is_open = changes.unlabelled & changes.old.answered & changes.new.answered
     if not encoders or not is_open.any():
         return None
@@ -80,4 +84,5 @@ def guessed(old: Version, new: Version, changes: Changes, encoders: Sequence[Pre
     gain = known + is_open.sum() * float(leads.mean())
     error = is_open.sum() / len(leads) ** 0.5
     is_clear = abs(gain) > max(_CLEAR_ERRORS * error, _CLEAR_LEAD * is_open.sum())
-    return Guess(float(gain / changes.size), ("new" if gain > 0 else "old") if is_clear else None)
+    leader = "new" if gain > 0 else "old"
+    return Guess(float(gain / changes.size), leader if is_clear else None)

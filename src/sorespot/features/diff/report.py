@@ -10,7 +10,7 @@ from sorespot.core.runs.junit import Case
 from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table
 from sorespot.core.runs.report.charts import Ranges
 from sorespot.core.stats.paired import Change
-from sorespot.features.diff.comparison import Details
+from sorespot.features.diff.comparison import Details, Request, Side
 from sorespot.features.diff.verdict import further_reasons, headline
 
 _CHARTED = 16  # classes
@@ -19,6 +19,10 @@ _CHARTED_GAINS = 4  # of those
 
 def change_in(rate: Change) -> dict[str, Any]:
     return dict(zip(("change", "low", "high"), rate.in_own_units()))
+
+
+def _identity(side: Side) -> dict[str, Any]:
+    return {"name": side.name, "fingerprint": side.model.fingerprint, "threshold": side.model.threshold}
 
 
 def _class_chart(classes: Sequence[ClassChange]) -> Ranges:
@@ -39,7 +43,10 @@ def _class_chart(classes: Sequence[ClassChange]) -> Ranges:
 
 
 @dataclass(frozen=True)
-class Findings:
+class DiffFindings:
+    request: Request
+    measure: str
+    """The name of the measure whose change the summary leads with."""
     gate: Gate
     details: Details
     notes: Sequence[str]
@@ -51,17 +58,18 @@ class Findings:
 
     def summary(self) -> dict[str, Any]:
         gate = self.gate
-        versions = self.gate.versions
+        versions = gate.versions
         # A cost has keys of its own, and the change beside it is that of accuracy.
         main = versions.accuracy if gate.headline is gate.saving else gate.headline
-        summary: dict[str, Any] = {"verdict": gate.verdict, "passed": gate.passed, **change_in(main)}
+        summary: dict[str, Any] = {"guess": None, "probably_ahead": None}  # the details may fill these in
+        summary |= {"verdict": gate.verdict, "passed": gate.passed, **change_in(main)}
         if gate.saving:
             summary |= dict(zip(("cost_change", "cost_low", "cost_high"), gate.saving.in_own_units()))
         summary["rates"] = {
             name: self._rate_summary(rate) | {"verdict": rate.verdict(gate.tolerance)}
             for name, rate in gate.rates.items()
         }
-        return summary | {
+        summary |= {
             "labels_needed": gate.needs and sum(gate.needs) if gate.verdict == "undecided" else 0,
             "fixed": versions.fixed.sum(),
             "regressed": versions.regressed.sum(),
@@ -70,7 +78,12 @@ class Findings:
             "worse_classes": [one.name for one in self.harmed],
             "lost_classes": [one.name for one in gate.lost],
             **self.details.summary(),
+            "measure": self.measure,
+            "sample_seed": self.request.seed,
         }
+        for side in (self.request.old, self.request.new):
+            summary[side.role] = _identity(side) | summary[side.role]
+        return summary
 
     def _rate_summary(self, rate: Change) -> dict[str, Any]:
         if rate is self.gate.saving:  # as its name says, it counts what is saved
@@ -83,12 +96,12 @@ class Findings:
         yield from self.details.notes()
         if self.harmed:
             named = [f"{one.name} ({one.fixed} fixed, {one.regressed} regressed)" for one in self.harmed]
-            yield f"Worse beyond chance: {first_few(named, 5)}."
+            yield f"Significantly worse: {first_few(named, 5)}."
         if self.gate.verdict == "undecided":
             yield from self.details.advice(self.gate)
 
     def cases(self) -> list[Case]:
-        """One test, the gate. A single regression is no failure: harmless rounding makes some."""
+        """One JUnit case, for the gate. A single regression is no failure: harmless rounding makes some."""
         name = "cost" if self.gate.headline is self.gate.saving else next(iter(self.gate.rates))
         message = " ".join([headline(self.gate), *self._notes()])
         return [Case(name, "diff", "passed" if self.gate.passed else "failure", message)]
@@ -99,7 +112,11 @@ class Findings:
             Bar(size / most, str(size), {"outcome": outcome} | where)
             for outcome, size in zip(self.details.OUTCOMES, (one.fixed, one.regressed))
         ]
-        remark = ", lost" if one.is_lost else ", beyond chance" if one.is_worse else ""
+        remark = ""
+        if one.is_lost:
+            remark = ", lost"
+        elif one.is_worse:
+            remark = ", significant"
         return [one.name, *bars, f"{one.fixed - one.regressed:+}{remark}", f"{one.size:,}"]
 
     def _by_class(self) -> list[Section]:
@@ -113,8 +130,8 @@ class Findings:
             header.append(f"{gate.DECISION.capitalize()}s")
         table = Table(header, [self._class_row(one, most)[: len(header)] for one in classes])
         text = (
-            "The greatest loss first. A fall beyond chance passes McNemar's test, corrected for the number of "
-            "classes. A class is lost where that fall is large, or takes most of it."
+            "The greatest loss comes first. A significant fall passes McNemar's test, corrected for the number of "
+            "classes. A class is lost where such a fall is large, or takes most of its right answers."
         )
         sized = [one for one in classes if one.size]
         charts = [_class_chart(sized)] if has_sizes and sized else []
@@ -123,12 +140,16 @@ class Findings:
         if is_folded and not charts and losses:
             text += f" So far: {first_few(losses, 6)}"
         folded = f"All {count(len(classes), 'class', 'classes')} with a change" if is_folded else ""
-        level: Level | None = "problem" if gate.lost else "warning" if self.harmed else None
+        level: Level | None = "warning" if self.harmed else None
+        if gate.lost:
+            level = "problem"
         return [Section("By class", text, level, table, charts=charts, folded=folded)]
 
     def report(self, step: Next | None) -> Report:
         details = self.details
-        level: Level = "problem" if not self.gate.passed else "warning" if self.harmed else "fine"
+        level: Level = "warning" if self.harmed else "fine"
+        if not self.gate.passed:
+            level = "problem"
         return Report(
             headline(self.gate),
             level,

@@ -67,7 +67,7 @@ class RowComparison(Comparison):
 
     @property
     def _has_fair_labels(self) -> bool:
-        """Answers to a `diff` or a `select` are of chosen inputs, on which a sound model does badly."""
+        """Whether the labels stand for the data. Answers to a `diff` or a `select` are of hard inputs, and do not."""
         return not self.answers.labels or bool(self.changes.old.labelled[self.changes.counted].all())
 
     def misfits(self) -> tuple[Misfit | None, Misfit | None]:
@@ -76,7 +76,8 @@ class RowComparison(Comparison):
         fair = changes.counted.copy()
         if not self._has_fair_labels:
             fair[list(self.answers.labels)] = False
-        if changes.old.labelled[fair & ~changes.differ].sum() < (fair & ~changes.differ).sum() / 2:
+        agreements = fair & ~changes.differ
+        if changes.old.labelled[agreements].sum() < agreements.sum() / 2:
             return None, None  # only the disagreements were labelled
         old, new = (
             misfit_among(side.runner, side.source, side.in_own_order(changes.y), matches[fair], names)
@@ -110,7 +111,7 @@ class RowComparison(Comparison):
         return measure.change(old, new, self.changes, self.request.seed)
 
     def _asked(self, gate: Gate, budget: int | str | None) -> np.ndarray:
-        """In their random order. Where only a class is in doubt, its rows come first."""
+        """The rows to label, in their random order. Where only a class is in doubt, its rows come first."""
         rows = self.changes.open
         if gate.in_doubt and not gate.rates_that_are("undecided"):
             is_telling = np.isin(rows, np.concatenate([one.in_doubt for one in gate.in_doubt]))

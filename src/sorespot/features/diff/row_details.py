@@ -31,6 +31,7 @@ from sorespot.features.diff.verdict import what_would_decide
 from sorespot.features.diff.versions import Version, card_differences
 
 _TILES = 24  # pictures in a section
+_LEAST_BLAME = 0.005  # a smaller share would be shown as 0%
 _OPEN = "to be labelled"
 _OUTCOMES = ("regressed", _OPEN, "fixed", "both wrong", "no old answer", "same answer")
 
@@ -56,7 +57,7 @@ class RowDetails(Details):
         return self.blame.shares if self.blame else {}
 
     def labels_to_give(self, given: list[str]) -> list[str | InRun]:
-        """The run keeps their answers, but not their other columns."""
+        """The given files, if their other columns are needed. The run keeps only their answers."""
         source = self.changes.source
         return [*given] if self.cluster in source.annotations or source.inputs.names_given else []
 
@@ -89,19 +90,28 @@ class RowDetails(Details):
         changes = self.changes
         if not changes.old.labelled[row]:
             return ""
-        return "fixed" if changes.fixed[row] else "regressed" if changes.regressed[row] else "both wrong"
+        if changes.fixed[row]:
+            return "fixed"
+        return "regressed" if changes.regressed[row] else "both wrong"
 
     def _change(self, row: int) -> list[object]:
         changes = self.changes
-        sides = (self.changes.old, self.changes.new)
+        sides = (changes.old, changes.new)
         return [
             changes.source.ids[row],
             changes.classes.name(changes.y[row]),
-            *(changes.said(said, row) for said in sides),
-            *("" if np.isnan(said.confidence[row]) else float(said.confidence[row]) for said in sides),
+            *(changes.answer_name(side, row) for side in sides),
+            *("" if np.isnan(side.confidence[row]) else float(side.confidence[row]) for side in sides),
             self._outcome(row),
             changes.source.digest(row),
         ]
+
+    def _guide(self) -> Guide:
+        """Examples for whoever labels, of the classes that the two models disagree about."""
+        changes = self.changes
+        differing = changes.differ & changes.old.answered & changes.new.answered
+        confusions = changes.old.answer[differing], changes.new.answer[differing]
+        return Guide.of(self.old.runner, changes.source, [Labelled(changes.source, changes.y)], confusions)
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         source = self.changes.source
@@ -112,38 +122,38 @@ class RowDetails(Details):
         if self.blame:
             yield "layers.csv", csv_bytes(["layer", "share"], self.blame.shares.items())
         if len(self.asked):
-            changes = self.changes
-            differing = self.changes.differ & self.changes.old.answered & self.changes.new.answered
-            confusions = changes.old.answer[differing], changes.new.answer[differing]
-            guide = Guide.of(self.old.runner, source, [Labelled(source, changes.y)], confusions)
-            yield from sample_files(source, classes, self.asked, guide)
+            yield from sample_files(source, classes, self.asked, self._guide())
         if self.answers.labels:
+            settled = self.answers.settled
             given = (
-                [source.ids[row], classes.name(label), source.digest(row), "yes" * (row in self.answers.settled)]
+                [source.ids[row], classes.name(label), source.digest(row), "yes" if row in settled else ""]
                 for row, label in self.answers.labels.items()
             )
             yield "labelled.csv", csv_bytes(["id", "label", "digest", "settles"], given)
 
-    def notes(self) -> Iterator[str]:
+    def _disagreement_note(self) -> str:
         changes = self.changes
-        gate = self.gate
+        differing = len(changes.disagreements)
+        opening = f"They disagree on {differing:,} of {count(changes.size, 'input')}"
+        labelled = differing - changes.unlabelled.sum()
+        if not labelled:
+            return f"{opening}."
         fixed = changes.fixed.sum()
         regressed = changes.regressed.sum()
-        differing = len(changes.disagreements)
-        text = f"They disagree on {differing:,} of {count(changes.size, 'input')}"
-        if answered := differing - changes.unlabelled.sum():
-            among = f". Of the {answered:,} with labels," if answered < differing else ":"
-            text += (
-                f"{among} {fixed:,} fixed, {regressed:,} regressed, and {answered - fixed - regressed:,} wrong in both"
-            )
-        yield f"{text}."
+        outcomes = f"{fixed:,} fixed, {regressed:,} regressed, and {labelled - fixed - regressed:,} wrong in both"
+        if labelled < differing:
+            return f"{opening}. Of the {labelled:,} with labels, {outcomes}."
+        return f"{opening}: {outcomes}."
+
+    def notes(self) -> Iterator[str]:
+        yield self._disagreement_note()
         if self.guess:
             yield self.guess.words()
         if differences := card_differences(self.old.subject, self.new.subject):
             yield f"Their cards differ: {'; '.join(differences)}."
-        if not gate.passed and self.blame and self.blame.inputs and not self.blame.is_tangled:
+        if not self.gate.passed and self.blame and self.blame.inputs and not self.blame.is_tangled:
             layer, share = next(iter(self.blame.shares.items()))
-            if share > 0.005:
+            if share > _LEAST_BLAME:
                 yield f"The layer most to blame for the {self.blame.event} inputs is `{layer}`, with {share:.0%}."
 
     def advice(self, gate: Gate) -> Iterator[str]:
@@ -151,7 +161,7 @@ class RowDetails(Details):
 
     def figures(self) -> Iterator[tuple[str | Opens, str]]:
         changes = self.changes
-        tally = self.changes.accuracy
+        accuracy = self.changes.accuracy
         if (before := changes.accuracy_of(changes.old)) is not None:
             after = changes.accuracy_of(changes.new)
             yield f"{before:.1%} → {after:.1%}", f"accuracy, on {count(changes.size, 'input')}"
@@ -167,8 +177,8 @@ class RowDetails(Details):
                 Opens(f"{changes.regressed.sum() / changes.size:.1%}", {"outcome": "regressed"}),
                 "were right and are now wrong: the negative flip rate",
             )
-        if tally.fixed + tally.regressed:
-            p_value = "< 0.001" if tally.p_value < 0.001 else f"{tally.p_value:.2g}"
+        if accuracy.fixed + accuracy.regressed:
+            p_value = "< 0.001" if accuracy.p_value < 0.001 else f"{accuracy.p_value:.2g}"
             yield p_value, "McNemar's p-value, for the change in accuracy"
         if not self.costs:
             return
@@ -185,11 +195,11 @@ class RowDetails(Details):
     def _answer(self, side: Matches, row: int) -> str:
         if not side.answered[row]:
             return "no answer"
-        said = self.changes.said(side, row)
-        return f"{said} ({side.confidence[row]:.0%})" if side.has_confidences else said
+        answer = self.changes.answer_name(side, row)
+        return f"{answer} ({side.confidence[row]:.0%})" if side.has_confidences else answer
 
     def _tiles(self, rows: np.ndarray) -> Iterator[Tile]:
-        """Spread over the classes, and then with the largest swings first."""
+        """Pictures of a sample across the classes, the most confident changes first."""
         changes = self.changes
         rows = rows[stratified_order(changes.old.answer[rows], np.random.default_rng(0))[:_TILES]]
         rows = rows[np.argsort(-(changes.old.confidence + changes.new.confidence)[rows], kind="stable")]
@@ -198,12 +208,13 @@ class RowDetails(Details):
 
     def _pictures(self, title: str, rows: np.ndarray, text: str, outcome: str) -> Iterator[Section]:
         if len(rows):
-            text += " Below each: the old answer → the new one, with their confidences." * (outcome != _OPEN)
+            if outcome != _OPEN:
+                text += " Below each: the old answer → the new one, with their confidences."
             shows = Opens(f"See all {len(rows):,}", {"outcome": outcome})
             yield Section(title, text, tiles=partial(self._tiles, rows), shows=shows)
 
     def gallery(self) -> Gallery:
-        """The answers on a disagreement without a label are kept back, as they would sway whoever labels it."""
+        """Every input, by outcome. Answers on unlabelled disagreements are hidden, as they would sway the labels."""
         changes = self.changes
         name = self.changes.classes.name
         kinds = [changes.regressed, changes.unlabelled, changes.fixed, changes.differ, ~changes.compared]
@@ -229,7 +240,7 @@ class RowDetails(Details):
             np.flatnonzero(changes.regressed & changes.new.answered),
             None,
         )
-        lists = ("label", "old", "new") * changes.classes.allows_several
+        lists = ("label", "old", "new") if changes.classes.allows_several else ()
         return Gallery(changes.source, rows, columns, sets, lists, why)
 
     def _to_label(self) -> Iterator[Section]:
@@ -250,14 +261,16 @@ class RowDetails(Details):
             title = f"Slices where more inputs {'were fixed' if event == 'fixed' else event}"
             level: Level | None = "warning" if event == "regressed" else None
             text = (
-                "Groups with more of that than their classes explain. Each was confirmed on another half of the data."
+                "In these groups it happened more often than their classes explain. Each was found in one half of the "
+                "data, and confirmed in the other."
             )
             first, *rest = slice_sections(changes.source, slices, self._caption, event, title, text, level)
             if slices and first.table and not changes.unlabelled.any():
                 both = (f"{changes.fixed[s.rows].sum():,} / {changes.regressed[s.rows].sum():,}" for s in slices)
                 rows = [[*row, cell] for row, cell in zip(first.table.rows, both)]
                 first = replace(first, table=Table([*first.table.header, "Fixed / regressed"], rows))
-            yield from [first, *rest[: 1 if event == "fixed" else None]]
+            yield first
+            yield from rest[:1] if event == "fixed" else rest
 
     def sections(self, by_class: list[Section]) -> list[Section]:
         changes = self.changes

@@ -9,6 +9,8 @@ from sorespot.core.stats.paired import PASSING, Change, Verdict
 from sorespot.core.stats.resampling import Estimated
 from sorespot.core.stats.weighted import Saving
 
+_STRONG_DESIGN_EFFECT = 2  # above it, more inputs from the same clusters add little
+
 
 def points_of(change: float, decimals: int = 2) -> str:
     return f"{100 * change:+z.{decimals}f}".replace("-", "−")
@@ -21,16 +23,16 @@ def _cost_words(saving: Saving) -> str:
     return f"the cost of an input changes by {change} (95%: {low} to {high})"
 
 
-def change_words(name: str, tally: Change) -> str:
-    if isinstance(tally, Saving):
-        return _cost_words(tally)
-    if isinstance(tally, Estimated):
-        if tally.words:
-            return tally.words
-        name = tally.title
-    change, *ends = tally.in_own_units()
+def change_words(name: str, rate: Change) -> str:
+    if isinstance(rate, Saving):
+        return _cost_words(rate)
+    if isinstance(rate, Estimated):
+        if rate.words:
+            return rate.words
+        name = rate.title
+    change, *ends = rate.in_own_units()
     low, high = map(points_of, ends)
-    if not tally.scale:
+    if not rate.scale:
         return f"no input here shows {name}"
     if change is None:
         return f"without labels, {name} changes by between {low} and {high} points"
@@ -38,16 +40,18 @@ def change_words(name: str, tally: Change) -> str:
 
 
 def _reasons(gate: Gate) -> list[str]:
-    """The one that decides comes first."""
+    """The reasons for the verdict, the deciding one first."""
     deciding = {} if gate.verdict in PASSING else gate.rates_that_are(gate.verdict)
-    reasons = [change_words(*rate) for rate in deciding.items()] + [gate.loss_words()] * bool(gate.lost)
+    reasons = [change_words(*rate) for rate in deciding.items()]
+    if gate.lost:
+        reasons.append(gate.loss_words())
     if doubted := [*(one.name for one in gate.in_doubt), *gate.unproven]:
         reasons.append(f"it may have lost {first_few(doubted, 5)}")
     if gate.untested_costs:
         reasons.append(f"the data has no {first_few(gate.untested_costs, 5)}, so the cost is untested")
     if gate.verdict == "undecided" and gate.versions.clusters.are_too_few:
         reasons.append("the data has too few clusters to tell")
-    reasons += [change_words(name, tally) for name, tally in gate.rates.items() if name not in deciding]
+    reasons += [change_words(name, rate) for name, rate in gate.rates.items() if name not in deciding]
     if gate.headline is gate.saving:
         reasons.append(f"{change_words('accuracy', gate.versions.accuracy)}, which is not judged")
     named = {*doubted, *(one.name for one in gate.lost)}
@@ -60,7 +64,7 @@ def _reasons(gate: Gate) -> list[str]:
 
 
 def verdict_words(verdict: Verdict, tolerance: float, in_words: str = "") -> str:
-    points = in_words or f"{100 * tolerance:g} point{'s' * (tolerance != 0.01)}"
+    points = in_words or ("1 point" if tolerance == 0.01 else f"{100 * tolerance:g} points")
     return {
         "better": "The new model is better",
         "worse": "The new model is worse",
@@ -89,8 +93,9 @@ def further_reasons(gate: Gate) -> list[str]:
 
 
 def what_would_decide(gate: Gate, unsure: int) -> Iterator[str]:
+    """Advice for an undecided gate. `unsure` is the number of answers of `_unsure`."""
     versions = gate.versions
-    unlabelled = int(gate.versions.unlabelled.sum())
+    unlabelled = int(versions.unlabelled.sum())
     if missing := int(versions.missing.sum()):
         yield (
             f"Neither model answered {count(missing, gate.DECISION)}. Each counts against the gate, "
@@ -110,7 +115,7 @@ def what_would_decide(gate: Gate, unsure: int) -> Iterator[str]:
         if labels:
             parts.append(f"{count(labels, 'more label')}, of the {unlabelled:,} disagreements without one")
         if inputs:
-            where = " from other clusters" if versions.clusters.largest_effect > 2 else ""
+            where = " from other clusters" if versions.clusters.largest_effect > _STRONG_DESIGN_EFFECT else ""
             parts.append(count(inputs, f"more labelled {gate.DECISION}") + where)
         assumed = "the two are evenly matched" if gate.headline.change is None else "the rates hold"
         yield f"If {assumed}, deciding takes about {', and '.join(parts)}."
