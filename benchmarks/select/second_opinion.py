@@ -144,8 +144,8 @@ def tuning(folders):
         evidence = case.stack().evidence
         if evidence.new_scenes == 1:
             before = stacked(evidence.parts, (), evidence.known({})).logits
-            places = evidence.looks[0].places
-            x = torch.stack([before[places], *(look.values for look in evidence.looks)], 2)
+            places = evidence.partial_signals[0].places
+            x = torch.stack([before[places], *(one.values for one in evidence.partial_signals)], 2)
             cases.append((x, torch.from_numpy(case.data.y[case.pool])[places], evidence.logits.argmax(1)[places]))
     print([round(weight, 2) for weight in photos.fitted(cases, (1.0, 0.3, 0.3, 0.0))])
 

@@ -34,7 +34,7 @@ def test_a_later_round_skips_answers_and_reads_the_cache(digits, tmp_path, monke
     options = {"budget": 30, "reference": digits.reference}
     first = sorespot.select(digits.card, digits.pool[0], out="first", **options)
     fill_in(tmp_path / "first/selection.csv", lambda sample: digits.pool[1][int(sample)])
-    monkeypatch.setattr(with_mutants, "_looked", lambda *_: pytest.fail("it looked again"))
+    monkeypatch.setattr(with_mutants, "_measured", lambda *_: pytest.fail("it looked again"))
     second = sorespot.select(digits.card, digits.pool[0], labels="first/selection.csv", out="second", **options)
     assert len(set(first.ids + second.ids)) == 60
     assert sorespot.replay(digits.card, "second/labelled.csv").summary["failed"] == faults(digits, first)

@@ -1,8 +1,9 @@
 """`select`: which inputs to label."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from sorespot.core import notices
 from sorespot.core.data.entries import several
@@ -21,7 +22,7 @@ from sorespot.core.runs.options import (
     path_of,
     paths_among,
 )
-from sorespot.core.runs.report import InRun
+from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import session_for
 from sorespot.features.select.belief import Belief
@@ -62,8 +63,38 @@ class Selection(Result):
     predicted: tuple[str, ...]
     suspected: tuple[str, ...]
     scores: tuple[float, ...]
-    """Higher is more likely wrong. For `auto`, the number of errors to expect: a probability, but for a detector."""
+    """Higher is more likely wrong. For "auto", the probability of an error, or a detector's expected errors."""
     audit_ids: tuple[str, ...]
+
+
+def _check_method_options(method: Method, originals: Data | None, encoder: Encoders | None) -> None:
+    if originals is not None and method != "nss":
+        raise InputError("--originals is for --method nss. Add that, or leave it out.")
+    if several(encoder) and method != "auto":
+        raise InputError("--encoder is for --method auto. Leave one of them out.")
+
+
+def _result(request: RoundRequest, picks: Round, step: Next, options: Mapping[str, Any]) -> Selection:
+    report = picks.report(step)
+    summary = {
+        "method": request.method,
+        "pool_size": len(request.pool),
+        "selected": len(picks.ids),
+        "audited": len(picks.audit_ids),
+        **picks.summary(),
+    }
+    return request.session.finish(
+        Selection,
+        report,
+        summary,
+        options,
+        picks.files,
+        ids=tuple(picks.ids),
+        predicted=tuple(picks.predicted),
+        suspected=tuple(picks.suspected),
+        scores=tuple(picks.scores),
+        audit_ids=tuple(picks.audit_ids),
+    )
 
 
 def select(
@@ -130,43 +161,43 @@ def select(
     >>> len(picks.ids)
     6
     """
-    if originals is not None and method != "nss":
-        raise InputError("--originals is for --method nss. Add that, or leave it out.")
-    if several(encoder) and method != "auto":
-        raise InputError("--encoder is for --method auto. Leave one of them out.")
+    _check_method_options(method, originals, encoder)
+    chosen_method = None if method == "auto" else method
     with session_for("select", model, pool, common, encoder) as session:
-        session.task.require_options(method=None if method == "auto" else method, audit=audit or None)
-        method_named(method)
+        session.task.require_options(method=chosen_method, audit=audit or None)
+        method_named(method)  # an unknown one is refused before the pool is opened
         source = session.data(pool, "pool", trials)
         wanted = budget_of(budget, len(source))
         audited = amount(audit, len(source), "--audit")
-        out = None if (folder := common.get("out")) is None else Path(folder).expanduser()
+        out = common.get("out")
+
         with on_cluster(session.passes, session.recipe, ray) as runner:
             request = RoundRequest(
-                session, runner, source, wanted, audited, method, reference, originals, labels, cluster, out
+                session=session,
+                runner=runner,
+                pool=source,
+                wanted=wanted,
+                audited=audited,
+                method=method,
+                reference=reference,
+                originals=originals,
+                labels=labels,
+                cluster=cluster,
+                out=None if out is None else Path(out).expanduser(),
             )
             picks = session.task.part(Round).of(request)
         if len(picks.ids) < wanted:
             notices.warn(f"only {len(picks.ids)} inputs are left to select, and the budget was {wanted}.")
 
-        same = {"encoder": encoder, "trials": trials, "cluster": picks.cluster}
-        answered = picks.labels_to_give(paths_among(labels))
+        answers = picks.labels_to_give(paths_among(labels))
+        repeated = {"encoder": encoder, "trials": trials, "cluster": picks.cluster, "labels": answers}
         if audited:
             purpose = "label both tables (or use the pages in the report), then estimate the accuracy"
-            step = session.next(purpose, "estimate", pool, reference=reference, **same, labels=answered, from_=InRun())
+            step = session.next(purpose, "estimate", pool, reference=reference, **repeated, from_=InRun())
         else:
-            step = session.next(
-                f"{picks.LABELLING}, then select another round",
-                "select",
-                pool,
-                budget=budget,
-                reference=reference,
-                originals=originals,
-                method=None if method == "auto" else method,
-                **same,
-                labels=answered,
-            )
-        sizes = {"pool_size": len(source), "selected": len(picks.ids), "audited": len(picks.audit_ids)}
+            purpose = f"{picks.LABELLING}, then select another round"
+            of_a_round = {"budget": budget, "reference": reference, "originals": originals, "method": chosen_method}
+            step = session.next(purpose, "select", pool, **of_a_round, **repeated)
         options = {
             "budget": budget,
             "method": method,
@@ -177,15 +208,4 @@ def select(
             "trials": path_of(trials),
             "encoder": encoder_option(encoder),
         }
-        return session.finish(
-            Selection,
-            picks.report(step),
-            {"method": method, **sizes, **picks.summary()},
-            options,
-            picks.files,
-            ids=tuple(picks.ids),
-            predicted=tuple(picks.predicted),
-            suspected=tuple(picks.suspected),
-            scores=tuple(picks.scores),
-            audit_ids=tuple(picks.audit_ids),
-        )
+        return _result(request, picks, step, options)

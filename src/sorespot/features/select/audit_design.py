@@ -29,7 +29,7 @@ class Rows(BaseModel):
 
     def wrong(self, y: np.ndarray, classes: Classes) -> np.ndarray:
         """`y` holds the answers for the whole pool. NaN where a row has none."""
-        differ = [label != said for label, said in zip(classes.as_numbers(y[self.row]), self.predicted)]
+        differ = [label != answer for label, answer in zip(classes.as_numbers(y[self.row]), self.predicted)]
         return np.where(equal(y[self.row], UNSURE), np.nan, differ)
 
 

@@ -27,7 +27,7 @@ from sorespot.core.runs.options import (
 )
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.saved_answers import answer_files
-from sorespot.core.runs.session import session_for
+from sorespot.core.runs.session import Session, session_for
 from sorespot.features.select.comparison_report import comparison_files, comparison_report, leaderboard
 from sorespot.features.select.methods import METHODS, NEED_REFERENCE, Method, method_named
 from sorespot.features.select.metrics import Score, scored
@@ -41,6 +41,7 @@ class Comparison(Result):
 
 
 def _all_labels(pool: Source, labels: Any, classes: Classes) -> np.ndarray:
+    """A label for every row of the pool, from the data itself or from `labels`."""
     y = with_answers(pool.labels(classes), read_answers(answer_files(labels), pool, classes).labels)
     if len(missing := np.flatnonzero(equal(y, UNLABELLED) | equal(y, UNSURE))):
         raise InputError(
@@ -48,6 +49,24 @@ def _all_labels(pool: Source, labels: Any, classes: Classes) -> np.ndarray:
             "compare needs them all: in the data itself, or in a table given with --labels."
         )
     return y
+
+
+def _unusable_methods(session: Session, reference: Data | None) -> dict[str, str]:
+    """The methods that cannot run on this model with this reference, each with the reason."""
+    subject = session.subject
+    unusable: dict[str, str] = {}
+    if reference is None:
+        unusable |= dict.fromkeys(NEED_REFERENCE, "it needs --reference")
+    for name, refusal in subject.task.cannot.items():
+        if name in METHODS:
+            first_sentence = refusal.partition(". ")[0]
+            unusable[name] = f"it {first_sentence}"
+    lacks = subject.encoder.lacks
+    if lack := lacks.get("neurons") or lacks.get("new inputs"):
+        unusable["nss"] = lack
+    if reference is not None and not subject.answers(session.data(reference, "reference")).any():
+        unusable |= dict.fromkeys(NEED_REFERENCE, "it needs predictions for the reference")
+    return unusable
 
 
 def compare(
@@ -111,31 +130,29 @@ def compare(
     with session_for("compare", model, pool, common, encoder) as session:
         subject = session.subject
         source = session.data(pool, "pool", trials)
-        unusable = dict.fromkeys(NEED_REFERENCE * (reference is None), "it needs --reference")
-        unusable |= {
-            name: f"it {why.partition('. ')[0]}" for name, why in subject.task.cannot.items() if name in METHODS
-        }
-        lacks = subject.encoder.lacks
-        unusable |= {"nss": lack} if (lack := lacks.get("neurons") or lacks.get("new inputs")) else {}
-        if reference is not None and not subject.answers(session.data(reference, "reference")).any():
-            unusable |= dict.fromkeys(NEED_REFERENCE, "it needs predictions for the reference")
-        names = listed(methods) if methods else [name for name in METHODS if name not in unusable]
-        for name in () if methods else unusable:
-            notices.skip(name, unusable[name])
+        unusable = _unusable_methods(session, reference)
+        if methods:
+            names = listed(methods)
+        else:
+            names = [name for name in METHODS if name not in unusable]
+            for name, reason in unusable.items():
+                notices.skip(name, reason)
         rankers = {name: method_named(name) for name in names}
         counts = {str(budget): budget_of(budget, len(source), "--budgets") for budget in listed(budgets) or [""]}
         y = _all_labels(source, labels, subject.classes)
+
         request = RankingRequest(
             replace(session.runner, cached=False),  # a cached pass would make the times meaningless
             source,
-            None if reference is None else session.unseen(reference, "reference"),
-            None if originals is None else session.data(originals, "originals"),
+            reference=None if reference is None else session.unseen(reference, "reference"),
+            originals=None if originals is None else session.data(originals, "originals"),
             needed=max(counts.values()),
             encoders=session.encoders,
         )
         subject.task.settle(session.runner, source, y)
         for name in rankers.keys() & NEED_REFERENCE:
             request.require_reference(name)
+
         rows = []
         for name, rank in notices.track(rankers.items(), "methods"):
             started = time.perf_counter()

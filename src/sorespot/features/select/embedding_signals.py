@@ -18,7 +18,7 @@ from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.model.head import Head
 from sorespot.core.neural.neighbours import nearest
 from sorespot.core.neural.probes import Ridge, half_whitened, softened
-from sorespot.features.select.signals import LEAST_LOG, Signals, has_telling_outputs, log_probabilities
+from sorespot.features.select.signals import LEAST_LOG, Signals, has_telling_outputs, label_targets, log_probabilities
 
 # All tuned on half of the photo panel.
 _AXES = 192  # of an embedding that are kept
@@ -33,6 +33,10 @@ _STAND_INS = 4
 _ENOUGH_LABELS = 50  # to compare embeddings by
 _MOST_COMPARED = 2000
 _FREE_HITS = 3.0  # that each embedding starts with
+_NEARLY_BEST = 0.7  # of the best embedding's hits, from which another gets an equal share
+_SHARE_POWER = 3  # below that, its share falls off steeply
+_MIX_PRIOR = 3  # labels added to each class of the reference
+_LEAST_EXPECTED = 0.01  # inputs of a class, so that its offset is finite
 _SCENE_COSINES = (0.5, 0.65)
 """With its nearest input, a typical one has at most the first among new scenes, and at least the second among shots."""
 _SHARPENING = 2  # of the model's probabilities, where they stand in for labels
@@ -53,13 +57,13 @@ def closeness(points: Tensor, members: Tensor) -> Tensor:
 
 
 def _shares(spaces: Sequence[Tensor], labels: np.ndarray) -> list[float]:
-    """Equal, unless one embedding is clearly worse at placing an input next to one of its class."""
+    """Each embedding's share: equal, unless one is clearly worse at placing an input next to one of its class."""
     hits = np.ones(len(spaces))
     if len(spaces) > 1 and len(labels) > 1:
         by_chance = np.square(np.unique(labels, return_counts=True)[1]).sum() / len(labels)
         found = np.array([(labels[nearest(space, 1)[1][:, 0]] == labels).sum() for space in spaces])
         hits = (found - by_chance).clip(0) + _FREE_HITS
-    weights = np.minimum(1, hits / (0.7 * hits.max())) ** 3
+    weights = np.minimum(1, hits / (_NEARLY_BEST * hits.max())) ** _SHARE_POWER
     return [float(weight) for weight in weights / weights.sum()]
 
 
@@ -140,10 +144,10 @@ class ShotSignals(Signals):
 
     def given(self, y: Tensor) -> list[Tensor]:
         known = (y >= 0) | (y == OTHER)
-        targets = self.head.certainty(y.clamp_min(0)) * (y >= 0)[:, None]
+        targets = label_targets(self.head, y)
         answered = known & (torch.arange(len(y), device=y.device) < self.pool_size)
         model = self._spread(self.log_p, answered, (1 - targets) * LEAST_LOG / 2)
-        stand_ins = self._stand_ins(model, ~targets.any(0)) * ~known[:, None]
+        stand_ins = self._stand_ins(model, ~targets.any(0)).masked_fill(known[:, None], 0)
         taught = known | stand_ins.any(1)
         probe = self.points @ Ridge(self.points[taught], _RIDGE).weights((targets + stand_ins)[taught])
         mix = self._class_mix(probe, targets[self.pool_size :].sum(0)).expand_as(probe)
@@ -161,10 +165,11 @@ class ShotSignals(Signals):
 
     def _stand_ins(self, model: Tensor, absent: Tensor) -> Tensor:
         """For a class without labels, the pool rows that the model and their neighbours are surest of."""
-        said = self.head.certainty(self.head.likeliest(self.log_p)) * absent
-        said[self.pool_size :] = 0
-        sureness = (model + self.log_p).masked_fill(said == 0, -torch.inf)
-        return said * (sureness >= sureness.topk(min(_STAND_INS, len(said)), 0).values[-1])
+        candidates = self.head.certainty(self.head.likeliest(self.log_p)).masked_fill(~absent, 0)
+        candidates[self.pool_size :] = 0
+        confidence = (model + self.log_p).masked_fill(candidates == 0, -torch.inf)
+        least_kept = confidence.topk(min(_STAND_INS, len(candidates)), 0).values[-1]
+        return candidates.where(confidence >= least_kept, 0)
 
     def _class_mix(self, probe: Tensor, labelled: Tensor) -> Tensor:
         """What to add to each class's logit so that the model leans to none: Sinkhorn's scaling.
@@ -175,8 +180,11 @@ class ShotSignals(Signals):
         log_p = self.log_p[: self.pool_size]
         likeliest = self.head.likeliest
         agree = likeliest(probe[: self.pool_size]) == likeliest(log_p)
-        usual = torch.where(labelled > 0, (labelled + 3) / (labelled + 3).sum(), log_p.exp().mean(0))
-        expected = self.head.certainty(likeliest(log_p)[agree]).sum(0) + (~agree).sum() * usual / usual.sum() + 0.01
+        counts = labelled + _MIX_PRIOR
+        usual = torch.where(labelled > 0, counts / counts.sum(), log_p.exp().mean(0))
+        among_agreed = self.head.certainty(likeliest(log_p)[agree]).sum(0)
+        among_the_rest = (~agree).sum() * usual / usual.sum()
+        expected = among_agreed + among_the_rest + _LEAST_EXPECTED
         offset = log_p.new_zeros(log_p.shape[1])
         for _ in range(_ROUNDS):
             offset += (expected / self.head.probabilities(log_p + offset).sum(0)).log()
@@ -193,7 +201,7 @@ class SceneSignals(ShotSignals):
 
     def given(self, y: Tensor) -> list[Tensor]:
         known = (y >= 0) | (y == OTHER)
-        targets = self.head.certainty(y.clamp_min(0)) * (y >= 0)[:, None]
+        targets = label_targets(self.head, y)
         members = torch.where(known[:, None], targets, self.head.probabilities(_SHARPENING * self.log_p))
         mistakes = (targets - self.log_p.exp())[known]
         correction = self.points @ Ridge(self.points[known], _CORRECTION_RIDGE).weights(mistakes)

@@ -1,22 +1,24 @@
 """`estimate`: the model's accuracy on a pool."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
 from sorespot.core import notices
+from sorespot.core.data import Source
 from sorespot.core.data.answers import read_answers, with_answers
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.entries import several
-from sorespot.core.data.label_arrays import OTHER, UNSURE, equal
+from sorespot.core.data.label_arrays import OTHER, UNSURE, Label, equal
 from sorespot.core.data.labelled import Labelled
 from sorespot.core.errors import InputError
 from sorespot.core.matches import Matches
 from sorespot.core.matching import answers as answers_of
 from sorespot.core.matching import cluster_notes
+from sorespot.core.model import Subject
 from sorespot.core.passes import Runner
 from sorespot.core.runs.folder import read_run
 from sorespot.core.runs.options import (
@@ -34,7 +36,7 @@ from sorespot.core.runs.options import (
 )
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.saved_answers import answer_files
-from sorespot.core.runs.session import session_for
+from sorespot.core.runs.session import Session, session_for
 from sorespot.core.stats.audit import Sample, beyond_the_pool, error_interval
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.rates import Rate
@@ -45,6 +47,8 @@ from sorespot.features.select.ranker import auto
 from sorespot.features.select.ranking import Ranking, RankingRequest
 
 _MOST_REFERENCE_ROWS = 5000
+_FLIPPED_BY_ROUNDING = 0.02  # the share of close calls that another device or batch size may change
+_AUDIT_SIZE = 200  # suggested in the next step
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -59,55 +63,97 @@ class Estimate(Result):
     """What the guess may have fallen from."""
 
 
+def _audit_designs(folders: Sequence[Path], pool: Source, subject: Subject) -> dict[Path, Design | None]:
+    """How each selection drew its audit, if it drew one. A model without a threshold takes the first one's."""
+    runs = {folder: read_run(folder, "select") for folder in folders}
+    if runs and subject.task.needs_threshold and subject.card.threshold is None:
+        # An audit measures the decisions that were made when it was drawn.
+        subject.adopt_threshold(runs[folders[0]].summary.get("threshold_in_use", 0))
+    return {folder: read_design(run, pool, subject) for folder, run in runs.items()}
+
+
+def _ranked(session: Session, pool: Source, reference: Labelled | None, answers: Mapping[int, Label]) -> Ranking:
+    """The risk of every input of the pool, given the answers."""
+    request = RankingRequest(
+        session.runner, pool, reference, encoders=session.encoders, needed=len(answers), wants_all=True
+    )
+    ranking = auto(request).given(answers)
+    if ranking.advice:
+        ranking.advice.tell()
+    return ranking
+
+
 def _check_predictions(design: Design, ranking: Ranking, classes: Classes, folder: Path) -> None:
-    """Other code can run the same weights, and no fingerprint sees that. Rounding may flip a close call or two."""
-    drawn = np.isin(ranking.rows, design.drawn.row)
-    now = dict(zip(ranking.rows[drawn].tolist(), classes.as_numbers(ranking.predicted[drawn])))
+    """Refuse an audit whose rows the model now answers differently. No fingerprint sees all changes of its code."""
+    is_drawn = np.isin(ranking.rows, design.drawn.row)
+    now = dict(zip(ranking.rows[is_drawn].tolist(), classes.as_numbers(ranking.predicted[is_drawn])))
     changed = sum(now.get(row) != then for row, then in zip(design.drawn.row, design.drawn.predicted))
-    if changed > 1 + 0.02 * len(design.drawn.row):
-        cause = f"this one answers {changed} of its {len(design.drawn.row)} rows differently"
-        if read_run(folder, "select").summary["format"] > 1:
-            raise InputError(f"{folder}: its audit was drawn for another model: {cause}. Give that, or draw a new one.")
-        # Format 1 cropped and batched some inputs otherwise, and its runs must still open.
-        notices.skip("this model", f"the accuracy is that of the model as {folder} ran it, and {cause}")
+    if changed <= 1 + _FLIPPED_BY_ROUNDING * len(design.drawn.row):
+        return
+    cause = f"this one answers {changed} of its {len(design.drawn.row)} rows differently"
+    if read_run(folder, "select").summary["format"] > 1:
+        raise InputError(f"{folder}: its audit was drawn for another model: {cause}. Give that, or draw a new one.")
+    # Format 1 cropped and batched some inputs otherwise, and its runs must still open.
+    notices.skip("this model", f"the accuracy is that of the model as {folder} ran it, and {cause}")
 
 
-def _audit_matches(ranking: Ranking, drawn: frozenset[int], y: np.ndarray, clusters: Clusters) -> Matches:
-    """Of the audit's rows that have an answer."""
-    at = np.flatnonzero(np.isin(ranking.rows, list(drawn)) & ~equal(y[ranking.rows], UNSURE))
-    rows = ranking.rows[at]
-    return Matches(rows, y[rows], ranking.predicted[at], ranking.confidence[at], clusters[rows])
-
-
-def _samples(designs: Mapping[Path, Design | None], ranking: Ranking, y: np.ndarray, classes: Classes) -> list[Sample]:
+def _answered_audits(
+    designs: Mapping[Path, Design | None], ranking: Ranking, y: np.ndarray, classes: Classes
+) -> list[Sample]:
+    """A sample for each audit that has answers, and a warning for each other run."""
     samples = []
     for folder, design in designs.items():
-        if design and (sample := design.sample(y, classes)):
+        if design is None:
+            notices.warn(f"{folder}: has no audit.")
+        elif sample := design.sample(y, classes):
             _check_predictions(design, ranking, classes, folder)
             samples.append(sample)
         else:
-            notices.warn(f"{folder}: {'none of its audit is answered in --labels' if design else 'has no audit'}.")
+            notices.warn(f"{folder}: none of its audit is answered in --labels.")
     return samples
 
 
-def _audited(samples: list[Sample], ranking: Ranking, y: np.ndarray, size: int, clusters: Clusters) -> Audited:
-    """The inputs that the model gave no answer to are outside the ranking, and are all errors."""
+def _audit_matches(ranking: Ranking, drawn: frozenset[int], y: np.ndarray, clusters: Clusters) -> Matches:
+    """The truth and the model's answer for each labelled row of the audit."""
+    places = np.flatnonzero(np.isin(ranking.rows, list(drawn)) & ~equal(y[ranking.rows], UNSURE))
+    rows = ranking.rows[places]
+    return Matches(rows, y[rows], ranking.predicted[places], ranking.confidence[places], clusters[rows])
+
+
+def _audited(samples: list[Sample], ranking: Ranking, y: np.ndarray, size: int, clusters: Clusters) -> Audited | None:
+    """The audits' measure of the accuracy on `size` inputs. Those outside the ranking got no answer, so are errors."""
+    if not samples:
+        notices.skip("accuracy on the pool", "measuring it needs an answered audit, from `select --audit`")
+        return None
     drawn = frozenset().union(*(sample.rows for sample in samples))
-    answered = len(ranking.rows)
+    ranked = len(ranking.rows)
     matches = _audit_matches(ranking, drawn, y, clusters)
-    accuracy, high, low = ((1 - error) * answered / size for error in error_interval(samples, answered))
-    effect = 1 + (clusters.largest_effect - 1) * matches.clusters.correlation(matches.right)
-    return Audited(*beyond_the_pool(Rate(accuracy, low, high), size, effect), len(matches), len(drawn) - len(matches))
+    accuracy, high, low = ((1 - error) * ranked / size for error in error_interval(samples, ranked))
+    design_effect = 1 + (clusters.largest_effect - 1) * matches.clusters.correlation(matches.right)
+    widened = beyond_the_pool(Rate(accuracy, low, high), size, design_effect)
+    return Audited(*widened, answered=len(matches), unanswered=len(drawn) - len(matches))
+
+
+def _share_of_others(designs: Iterable[Design | None], y: np.ndarray, size: int) -> Rate | None:
+    """The share of the pool that is of no class, by the audit that gives the narrowest interval."""
+    shares = (design.share_of_others(y, size) for design in designs if design)
+    return min(filter(None, shares), key=lambda rate: rate.high - rate.low, default=None)
+
+
+def _others_summary(others: int, share: Rate | None) -> dict[str, Any]:
+    value, low, high = share or (None, None, None)
+    return {"other_answers": others, "other_share": value, "other_share_low": low, "other_share_high": high}
 
 
 def _guessed_accuracy(ranking: Ranking, y: np.ndarray, size: int) -> float:
-    """Answered inputs count as what they are, and the rest at their risk."""
+    """The accuracy if each labelled input counts as what it is, and each other at its risk."""
     given = y[ranking.rows]
-    return float((1 - np.where(equal(given, UNSURE), ranking.score, ~equal(given, ranking.predicted))).sum() / size)
+    risk = np.where(equal(given, UNSURE), ranking.score, ~equal(given, ranking.predicted))
+    return float((1 - risk).sum() / size)
 
 
 def _accuracy_on(runner: Runner, reference: Labelled | None) -> float | None:
-    """Of up to a few thousand of its rows. None where the model has not answered it."""
+    """The accuracy on a sample of the reference. None where the model has not answered it."""
     if reference is None or not runner.subject.answers(reference.source)[reference.rows].all():
         return None
     rows = runner.sample(reference.source, _MOST_REFERENCE_ROWS, "accuracy", reference.rows)
@@ -169,88 +215,58 @@ def estimate(
     True
     """
     folders = list(dict.fromkeys(saved_folder(run).resolve() for run in several(from_)))
-    tables = paths_among(labels)
+    label_paths = paths_among(labels)
     with session_for("estimate", model, pool, common, encoder) as session:
         source = session.data(pool, "pool", trials)
-        subject = session.subject
-        answers = read_answers(answer_files(labels), source, subject.classes).labels
+        classes = session.subject.classes
+        answers = read_answers(answer_files(labels), source, classes).labels
+        y = with_answers(classes.blank(len(source), UNSURE), answers)
         cluster = cluster_column(source, cluster)
-        runs = {folder: read_run(folder, "select") for folder in folders}
-        if (
-            subject.task.needs_threshold and subject.card.threshold is None and runs
-        ):  # an audit is of the decisions that it saw
-            subject.adopt_threshold(runs[folders[0]].summary.get("threshold_in_use", 0))
-        designs = {folder: read_design(run, source, subject) for folder, run in runs.items()}
+        designs = _audit_designs(folders, source, session.subject)
         known = None if reference is None else session.unseen(reference, "reference")
-        request = RankingRequest(session.runner, source, known, encoders=session.encoders, needed=len(answers))
-        ranking = auto(replace(request, wants_all=True)).given(answers)
-        if ranking.advice:
-            ranking.advice.tell()
-        before = _accuracy_on(session.runner, known)
-        y = with_answers(subject.classes.blank(len(source), UNSURE), answers)
-        samples = _samples(designs, ranking, y, subject.classes)
+
+        ranking = _ranked(session, source, known, answers)
+        reference_accuracy = _accuracy_on(session.runner, known)
+        samples = _answered_audits(designs, ranking, y, classes)
         size = int(source.with_signal(np.arange(len(source))).sum())
-        audited = None
         guess = _guessed_accuracy(ranking, y, size)
         clusters = pool_clusters(session.runner, source, ranking, cluster, is_needed=bool(samples))
-        if samples:
-            audited = _audited(samples, ranking, y, size, clusters)
-        else:
-            notices.skip("accuracy on the pool", "measuring it needs an answered audit, from `select --audit`")
+        audited = _audited(samples, ranking, y, size, clusters)
 
-        values: dict[str, Any] = {
-            "accuracy": None,
-            "low": None,
-            "high": None,
+        fields: dict[str, Any] = {
+            "accuracy": audited and audited.accuracy,
+            "low": audited and audited.low,
+            "high": audited and audited.high,
             "guess": guess,
-            "reference_accuracy": before,
+            "reference_accuracy": reference_accuracy,
         }
-        summary: dict[str, Any] = {
+        summary = {
+            **fields,
             "pool_size": len(source),
             "clusters": clusters.count,
-            "audit_answered": 0,
-            "audit_unanswered": 0,
+            "audit_answered": audited.answered if audited else 0,
+            "audit_unanswered": audited.unanswered if audited else 0,
         }
         notes = cluster_notes(clusters, cluster) if audited else []
         if others := int(equal(y, OTHER).sum()):
-            shares = (design.share_of_others(y, size) for design in designs.values() if design)
-            share = min(filter(None, shares), key=lambda rate: rate.high - rate.low, default=None)
-            summary |= {"other_answers": others}
-            summary |= dict(zip(("other_share", "other_share_low", "other_share_high"), share or (None,) * 3))
+            share = _share_of_others(designs.values(), y, size)
+            summary |= _others_summary(others, share)
             notes.insert(0, others_note(others, len(answers), share))
-        if audited:
-            values |= {"accuracy": audited.accuracy, "low": audited.low, "high": audited.high}
-            summary |= {"audit_answered": audited.answered, "audit_unanswered": audited.unanswered}
-            step = (
-                session.next("see where it errs", "evaluate", pool, trials=trials, labels=tables)
-                if "repair from answers" in subject.task.cannot
-                else session.next(
-                    "learn from the answers", "repair", reference, from_=folders, labels=tables, encoder=encoder
-                )
-            )
+
+        if not audited:
+            repeated = {"reference": reference, "encoder": encoder, "trials": trials, "cluster": cluster}
+            step = session.next("draw an audit, and label it", "select", pool, budget=1, audit=_AUDIT_SIZE, **repeated)
+        elif "repair from answers" in session.task.cannot:
+            step = session.next("see where it errs", "evaluate", pool, trials=trials, labels=label_paths)
         else:
-            step = session.next(
-                "draw an audit, and label it",
-                "select",
-                pool,
-                budget=1,
-                audit=200,
-                reference=reference,
-                encoder=encoder,
-                trials=trials,
-                cluster=cluster,
-            )
-        report = estimate_report(guess, before, len(source), audited, step, notes)
-        return session.finish(
-            Estimate,
-            report,
-            values | summary,
-            {
-                "labels": tables,
-                "from": folders,
-                "trials": path_of(trials),
-                "cluster": cluster,
-                "encoder": encoder_option(encoder),
-            },
-            **values,
-        )
+            purpose = "learn from the answers"
+            step = session.next(purpose, "repair", reference, from_=folders, labels=label_paths, encoder=encoder)
+        options = {
+            "labels": label_paths,
+            "from": folders,
+            "trials": path_of(trials),
+            "cluster": cluster,
+            "encoder": encoder_option(encoder),
+        }
+        report = estimate_report(guess, reference_accuracy, len(source), audited, step, notes)
+        return session.finish(Estimate, report, summary, options, **fields)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sorespot.core.data.label_arrays import UNLABELLED, Label
 from sorespot.core.model.head import Head
-from sorespot.features.select.signals import Look, Signals
+from sorespot.features.select.signals import PartialSignal, Signals
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Evidence:
     """Of those."""
     parts: Sequence[tuple[Signals, float]]
     """Each with its share of the belief."""
-    looks: Sequence[Look]
+    partial_signals: Sequence[PartialSignal]
     duplicates: Callable[[np.ndarray], np.ndarray]
     """From each row's risk to a number that near-duplicates share."""
     new_scenes: float = 0

@@ -25,4 +25,4 @@ def second_opinion(
     opinions = [opinion_of(one, head.classes, one.embedded(source, rows).values[sorted_at]) for one in encoders]
     consulted = Consulted(places[:size], torch.ones(size), places[size:], opinions)
     believed = advised(head, Stacked(logits.cpu()[order], {}), torch.from_numpy(y[order]), size, consulted)
-    return None if len(believed.flat) == len(believed.sureness) else believed.logits[:size].log_softmax(1)
+    return None if len(believed.flat) == len(believed.sharpness) else believed.logits[:size].log_softmax(1)

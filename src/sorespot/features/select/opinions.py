@@ -2,6 +2,9 @@
 
 Each is first scaled by how well it tells the labels apart, so that a useless one is flat and does no harm. Labels from
 the reference say nothing of a model in a changed field. There the names do, as no encoder was trained on the reference.
+
+Two kinds of noise are fitted: `slips` is the share of the names' opinions that are random, and `astray` is the share of
+the model's answers that are.
 """
 
 import math
@@ -14,7 +17,7 @@ from torch import Tensor
 
 from sorespot.core.model.head import Head
 from sorespot.features.select.embedding_signals import closeness, whitened
-from sorespot.features.select.signals import Look, Signals
+from sorespot.features.select.signals import PartialSignal, Signals
 from sorespot.features.select.stacking import Stacked, fitted_weights, stacked
 
 NAMES = "class names"
@@ -22,7 +25,7 @@ NAMES = "class names"
 # Set on the tuning pairs of the photo panel, as they are and spoilt.
 NAMES_WEIGHT = 0.47
 CENTRE_WEIGHT = 0.38
-YIELD = 0.4
+_CEDED_WEIGHT = 0.4
 """How much of their weight the model's own signals lose to a sure opinion."""
 
 _BELIEF_ROWS = 10  # labels that the belief about the pool is worth, in scaling an opinion
@@ -90,12 +93,12 @@ class _Shown:
         return float((_BELIEF_ROWS * of_pool - of_labels.clamp_min(1e-9).log().sum()) / (self.labels + _BELIEF_ROWS))
 
     def is_clear(self, gain: float) -> bool:
-        """Of a gain in that loss over a flat opinion."""
+        """Whether a gain in that loss over a flat opinion is more than luck."""
         return gain > _LEAST_GAIN + _LUCK / (self.labels + _BELIEF_ROWS)
 
 
 def _with_slips(q: Tensor, slips: float, classes: int) -> Tensor:
-    """A name that means something else to the encoder is wrong however sure it is."""
+    """`q` with a share of noise. A name that means something else to the encoder is wrong however sure it is."""
     return (1 - slips) * q + slips / classes
 
 
@@ -105,9 +108,9 @@ def _names_setting(shown: _Shown, names: Tensor, most_astray: float) -> tuple[fl
     Some of those may be astray, and contradict even the surest names. The scale is zero for names that say nothing.
     """
     classes = names.shape[1]
-    sureness, likeliest = shown.log_p[: shown.pool_size].exp().max(1)
+    confidence, likeliest = shown.log_p[: shown.pool_size].exp().max(1)
     astray = _ASTRAY[min(most_astray, _MOST_ASTRAY_UNCHECKED) >= _ASTRAY, None]
-    right = (1 - astray) * sureness + astray / classes
+    right = (1 - astray) * confidence + astray / classes
     losses = {}
     for scale in _NAME_SCALES:
         q = (scale * names).softmax(1)
@@ -123,31 +126,32 @@ def _names_setting(shown: _Shown, names: Tensor, most_astray: float) -> tuple[fl
 
 
 def _by_names(shown: _Shown, names: Tensor, most_astray: float) -> Tensor:
-    """Log probabilities. A name that it is too fond of, or too shy of, gets an offset from the reference."""
+    """Log probabilities by the names, each offset so that it is given as often as the reference's labels say."""
     scale, slips = _names_setting(shown, names, most_astray)
     log_q = _with_slips((scale * names).softmax(1), slips, names.shape[1]).log()
     labelled = shown.pool_size + (shown.y[shown.pool_size :] >= 0).nonzero()[:, 0]
     counts = torch.bincount(shown.y[labelled], minlength=names.shape[1])
     offset = ((counts + _MIX_PRIOR) / (log_q[labelled].exp().sum(0) + _MIX_PRIOR)).log()
-    return (log_q + _sureness(log_q) ** 0.5 * offset).log_softmax(1)
+    return (log_q + _sharpness(log_q) ** 0.5 * offset).log_softmax(1)
 
 
 def _share_astray(log_p: Tensor, log_q: Tensor) -> float:
-    """Of the answers: the share that has nothing to do with the truth, if the names' opinion is calibrated."""
+    """The share of the answers that have nothing to do with the truth, if the names' opinion is calibrated."""
     fit = (log_p + log_q).exp().sum(1) * log_p.shape[1]
     likelihood = ((1 - _ASTRAY[:, None]) * fit + _ASTRAY[:, None]).clamp_min(1e-9).log().sum(1)
     return float(_ASTRAY[(likelihood - _ASTRAY_COST * _ASTRAY).argmax()])
 
 
 def _excess_astray(shown: _Shown, log_q: Tensor) -> float:
-    """Beyond what the reference shows, where the two differ for other reasons."""
+    """The pool's share astray, less the reference's, where the model and the names differ for other reasons."""
     size = shown.pool_size
     return max(0.0, _share_astray(shown.log_p[:size], log_q[:size]) - _share_astray(shown.log_p[size:], log_q[size:]))
 
 
 def _most_astray(shown: _Shown, spaces: Sequence[Tensor]) -> float:
-    """Without labels, names that are wrong in a regular way look like a model gone astray. Unlike such names, a model
-    that is astray also gives unlike answers to like inputs.
+    """An upper bound on the share astray: the share of answers that differ from those to similar inputs.
+
+    Without labels, names that are wrong in a regular way look like a model gone astray, and only this tells them apart.
     """
     if shown.labels >= _FEWEST_LABELS:
         return 1.0
@@ -168,11 +172,13 @@ def _by_centres(shown: _Shown, points: Tensor, believed: Tensor) -> Tensor:
         return shown.loss(shown.of_labels(log_q.exp()), -(believed * log_q)[: shown.pool_size].sum(1) @ shown.worth)
 
     scale = min(_CENTRE_SCALES, key=loss)
-    return ((scale if shown.is_clear(loss(0) - loss(scale)) else 0) * cosines).log_softmax(1)
+    if not shown.is_clear(loss(0) - loss(scale)):
+        scale = 0
+    return (scale * cosines).log_softmax(1)
 
 
-def _sureness(log_q: Tensor) -> float:
-    """From 0 for an opinion that is flat, to 1."""
+def _sharpness(log_q: Tensor) -> float:
+    """One minus the mean normalised entropy: 0 for an opinion that is flat, and 1 for one that is certain."""
     entropy = float(-(log_q.exp() * log_q).sum(1).mean())
     return max(0.0, 1 - entropy / math.log(log_q.shape[1]))
 
@@ -200,9 +206,9 @@ class Advice:
     log_p: Tensor
     """The belief without them, for all rows, with the doubt that they have cast on the pool as a whole."""
     astray: float
-    looks: Sequence[Look]
+    partial_signals: Sequence[PartialSignal]
     """For the rows that they were shown."""
-    sureness: dict[str, float]
+    sharpness: dict[str, float]
 
     @classmethod
     def of(cls, logits: Tensor, y: Tensor, pool_size: int, consulted: Consulted) -> "Advice":
@@ -219,11 +225,15 @@ class Advice:
         believed = (log_p[places] + by_names).softmax(1)
         by_centres = torch.stack([_by_centres(shown, points, believed) for points in spaces]).mean(0)
         everywhere = torch.arange(len(places))
-        looks = [Look("encoders' class centres", everywhere, by_centres.clamp_min(_LEAST_LOG), CENTRE_WEIGHT)]
+        partial_signals = [
+            PartialSignal("encoders' class centres", everywhere, by_centres.clamp_min(_LEAST_LOG), CENTRE_WEIGHT)
+        ]
         if named:
-            looks.append(Look(NAMES, everywhere, by_names.clamp_min(_LEAST_LOG), NAMES_WEIGHT))
-        sureness = {look.name: _sureness(look.values[: shown.pool_size].log_softmax(1)) for look in looks}
-        return cls(log_p, astray, looks, sureness)
+            partial_signals.append(PartialSignal(NAMES, everywhere, by_names.clamp_min(_LEAST_LOG), NAMES_WEIGHT))
+        sharpness = {
+            signal.name: _sharpness(signal.values[: shown.pool_size].log_softmax(1)) for signal in partial_signals
+        }
+        return cls(log_p, astray, partial_signals, sharpness)
 
 
 def _like_the_sample(head: Head, log_p: Tensor, sampled: Tensor, believed: Tensor) -> Tensor:
@@ -242,11 +252,11 @@ def advised(head: Head, own: Stacked, y: Tensor, pool_size: int, consulted: Cons
         head=head,
         log_p=advice.log_p[places],
         pool_size=len(consulted.pool_places),
-        weight=1 - YIELD * max(advice.sureness.values()),
+        weight=1 - _CEDED_WEIGHT * max(advice.sharpness.values()),
     )
-    joint = stacked([(signals, 1)], advice.looks, y[places])
+    joint = stacked([(signals, 1)], advice.partial_signals, y[places])
     is_sampled = consulted.stands_for > 1
     believed = head.probabilities(joint.logits[: len(is_sampled)][is_sampled])
     logits = _like_the_sample(head, advice.log_p, consulted.pool_places[is_sampled], believed)
     weights = own.weights | joint.weights
-    return Stacked(logits.index_copy(0, places, joint.logits).to(own.logits), weights, advice.sureness)
+    return Stacked(logits.index_copy(0, places, joint.logits).to(own.logits), weights, advice.sharpness)

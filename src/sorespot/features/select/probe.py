@@ -11,8 +11,14 @@ from sorespot.core.neural.probes import centre_and_spread
 from sorespot.core.store import Records
 
 _HIDDEN = 256  # neurons
-_BATCH = 256
+BATCH_SIZE = 256
 _DROPOUT = 0.1
+_DROPOUT_MASKS = 16  # drawn once, and used in turn
+_LEARNING_RATE = 3e-3
+_WARM_UP = 0.15  # of the steps
+_WEIGHT_DECAY = 0.05
+_SMOOTHING = 1e-6  # keeps the gradients of sure examples out of the denormal range, where CPUs crawl
+_SAMPLED_ROWS = 8192  # that set each feature's centre and spread
 _MODEL_WEIGHT = 0.5  # of the model's own logits in the probe's
 _SOFTENING = 0.7  # the probe is overconfident on new inputs
 
@@ -30,7 +36,7 @@ class MlpProbe:
 
     @classmethod
     def untaught(cls, features: Tensor, classes: int, seed: int) -> "MlpProbe":
-        sample = features[:: max(1, len(features) // 8192)].float()
+        sample = features[:: max(1, len(features) // _SAMPLED_ROWS)].float()
         inner = torch.randn(sample.shape[1], _HIDDEN, generator=torch.Generator().manual_seed(seed))
         return cls(
             *centre_and_spread(sample),
@@ -54,23 +60,25 @@ class MlpProbe:
         return head.probabilities(_SOFTENING * self.logits(features, hidden)), hidden
 
     def taught(self, head: Head, examples: Examples, steps: int, seed: int) -> "MlpProbe":
+        """A copy that is trained on for so many steps."""
         names = ("inner", "inner_bias", "outer", "outer_bias")
         weights = {name: getattr(self, name).clone().requires_grad_() for name in names}
         student = replace(self, **weights)
         generator = torch.Generator().manual_seed(seed)
-        optimiser = torch.optim.AdamW(list(weights.values()), weight_decay=0.05, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=steps, pct_start=0.15)
+        optimiser = torch.optim.AdamW(list(weights.values()), weight_decay=_WEIGHT_DECAY, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _LEARNING_RATE, total_steps=steps, pct_start=_WARM_UP)
         count = len(examples.y)
         device = examples.y.device
-        order = torch.cat([torch.randperm(count, generator=generator) for _ in range(steps * _BATCH // count + 1)])
-        kept = ((torch.rand(16, _BATCH, _HIDDEN, generator=generator) > _DROPOUT) / (1 - _DROPOUT)).to(device)
+        epochs = steps * BATCH_SIZE // count + 1
+        order = torch.cat([torch.randperm(count, generator=generator) for _ in range(epochs)])
+        is_kept = torch.rand(_DROPOUT_MASKS, BATCH_SIZE, _HIDDEN, generator=generator) > _DROPOUT
+        masks = (is_kept / (1 - _DROPOUT)).to(device)
         with torch.enable_grad():
-            for step, rows in enumerate(order.to(device).split(_BATCH)[:steps]):
+            for step, rows in enumerate(order.to(device).split(BATCH_SIZE)[:steps]):
                 features = examples.x.index_select(0, rows).float()
-                logits = student.logits(features, student.hidden(features) * kept[step % len(kept)])
+                logits = student.logits(features, student.hidden(features) * masks[step % len(masks)])
                 optimiser.zero_grad()
-                # The smoothing keeps the gradients of sure examples out of the denormal range, where CPUs crawl.
-                target = head.certainty(examples.y[rows]) * (1 - 1e-6) + 1e-6 / logits.shape[1]
+                target = head.certainty(examples.y[rows]) * (1 - _SMOOTHING) + _SMOOTHING / logits.shape[1]
                 head.loss(logits, target).mean().backward()
                 optimiser.step()
                 schedule.step()

@@ -16,7 +16,7 @@ from sorespot.features.select.opinions import Consulted, advised
 from sorespot.features.select.ranking import EncoderUse, Ranker, Ranking, RankingRequest, outcome
 from sorespot.features.select.shards import in_parts, part_count
 from sorespot.features.select.stacking import Stacked, stacked
-from sorespot.features.select.views import Viewing, second_looks, viewing_of
+from sorespot.features.select.views import Viewing, view_signals, viewing_of
 from sorespot.features.select.with_mutants import with_mutants
 
 
@@ -26,7 +26,7 @@ class Stack:
     consulted: Consulted | None = None
 
     def _own(self, answers: Mapping[int, Label]) -> Stacked:
-        return stacked(self.evidence.parts, self.evidence.looks, self.evidence.known(answers))
+        return stacked(self.evidence.parts, self.evidence.partial_signals, self.evidence.known(answers))
 
     @cached_property
     def _own_prior(self) -> Stacked:
@@ -50,8 +50,8 @@ class Stack:
     def with_views(self, views: Sequence[str], viewed: Viewing, needed: int) -> "Stack":
         if not views or not self.evidence.new_scenes:
             return self
-        looks = second_looks(self.evidence, views, viewed, self._risk(), needed)
-        return Stack(replace(self.evidence, looks=[*self.evidence.looks, *looks]))
+        partial_signals = view_signals(self.evidence, views, viewed, self._risk(), needed)
+        return Stack(replace(self.evidence, partial_signals=[*self.evidence.partial_signals, *partial_signals]))
 
     def with_encoders(self, show: Showing, needed: int, wants_all: bool) -> "Stack":
         consulting = Consulting(self.evidence, show, self._risk(), needed)
@@ -61,23 +61,23 @@ class Stack:
 
     def ranking(self, answers: Mapping[int, Label] | None = None) -> Ranking:
         evidence = self.evidence
-        said = {name: values.cpu().numpy() for name, values in outcome(evidence.head, evidence.logits).items()}
+        own = {name: values.cpu().numpy() for name, values in outcome(evidence.head, evidence.logits).items()}
         believed = self._believed(answers or {}, self.consulted)
         probabilities, risk, suspected = self._risks(believed)
         return Ranking(
             evidence.rows,
-            said["predicted"],
-            said["confidence"],
+            own["predicted"],
+            own["confidence"],
             risk,
             suspected,
             group=evidence.duplicates(risk),
             revise=self.ranking,
             weights={name: round(weight, 3) for name, weight in believed.weights.items()},
             belief=Belief.of(probabilities),
-            advice=self._account(believed, answers or {}),
+            advice=self._encoder_use(believed, answers or {}),
         )
 
-    def _account(self, believed: Stacked, answers: Mapping[int, Label]) -> EncoderUse | None:
+    def _encoder_use(self, believed: Stacked, answers: Mapping[int, Label]) -> EncoderUse | None:
         if not self.consulted:
             return None
         has_labels = bool(answers) or len(self.consulted.reference_places) > 0
@@ -91,7 +91,7 @@ def auto(request: RankingRequest) -> Ranking:
 
 
 def _stack(request: RankingRequest, rows: np.ndarray) -> Stack:
-    """A cheap model can afford a probe that learns from mutants. A dear one gets other views of its riskiest inputs."""
+    """All the signals: a probe that learns from mutants if the model is cheap, and else one pass and other views."""
     subject = request.runner.subject
     can_run = subject.encoder.can("new inputs")
     if can_run and not subject.budget.is_large:

@@ -19,7 +19,9 @@ class RoundRequest:
     """The session's, or one that works on a cluster."""
     pool: Source
     wanted: int
+    """How many inputs to pick."""
     audited: int
+    """How many more to draw for an audit."""
     method: str
     reference: Any
     originals: Any

@@ -1,6 +1,6 @@
 """A round for a model with a head: rank the pool, draw the audit, and pick."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -27,12 +27,12 @@ from sorespot.features.select.methods import method_named
 from sorespot.features.select.ranking import Ranking, RankingRequest
 from sorespot.features.select.report import Picks
 from sorespot.features.select.round import Round, RoundRequest
-from sorespot.features.select.suspected_slices import suspected_slices
+from sorespot.features.select.suspected_slices import SuspectedSlices, suspected_slices
 from sorespot.features.select.unknowns import Unknowns
 
 
 def _answers(request: RoundRequest) -> tuple[Answers, set[int]]:
-    """With the rows that earlier audits drew, which no round may pick."""
+    """The answers so far, and the rows that earlier audits drew, which no round may pick."""
     pool = request.pool
     files = answer_files(request.labels)
     answers = read_answers(files, pool, request.session.subject.classes)
@@ -53,7 +53,25 @@ def _ranking_request(request: RoundRequest, taken: Collection[int]) -> RankingRe
     )
 
 
+def _ranked(request: RoundRequest, ranking_request: RankingRequest, answers: Answers) -> tuple[Ranking, bool]:
+    """The method's ranking given the answers, and whether it allows for inputs of unknown classes."""
+    rank = method_named(request.method)
+    ranking = rank(replace(ranking_request, runner=request.runner)).given(answers.labels)
+    if ranking.advice:
+        ranking.advice.tell()
+    if request.method != "auto" or "unknown classes" in request.session.task.cannot:
+        return ranking, False
+    unknowns = Unknowns.of(ranking_request, ranking, answers.labels)
+    return (unknowns.applied(ranking), True) if unknowns else (ranking, False)
+
+
+def _without(rows: Sequence[int], order: np.ndarray, ranking: Ranking) -> np.ndarray:
+    """The places of `order`, but for those of these rows of the pool."""
+    return np.asarray(order[~np.isin(ranking.rows[order], rows)])
+
+
 def _audit(request: RoundRequest, ranking: Ranking, answers: Answers, order: np.ndarray) -> Design:
+    """Draw the audit, by the risk where the scores are probabilities, and else by the model's doubt."""
     risk = ranking.score if request.method == "auto" else 1 - ranking.confidence.astype(float)
     session = request.session
     picked = order[: request.wanted]
@@ -64,12 +82,12 @@ def _audit(request: RoundRequest, ranking: Ranking, answers: Answers, order: np.
 def _questions(pool: Source, classes: Classes, ranking: Ranking, chosen: np.ndarray) -> list[Question]:
     columns = (ranking.rows, ranking.predicted, ranking.suspected, ranking.confidence)
     return [
-        Question(row, pool.ids[row], pool.digest(row), classes.name(predicted), classes.name(suspected), sure)
-        for row, predicted, suspected, sure in zip(*(column[chosen].tolist() for column in columns))
+        Question(row, pool.ids[row], pool.digest(row), classes.name(predicted), classes.name(suspected), confidence)
+        for row, predicted, suspected, confidence in zip(*(column[chosen].tolist() for column in columns))
     ]
 
 
-def _own_belief(seen: Outputs) -> dict[str, Tensor]:
+def _likeliest_by_the_model(seen: Outputs) -> dict[str, Tensor]:
     return {"classes": seen.logits.topk(LIKELY).indices}
 
 
@@ -79,8 +97,30 @@ def _likeliest(runner: Runner, pool: Source, ranking: Ranking, chosen: np.ndarra
         return dict(zip(ranking.rows[chosen].tolist(), ranking.belief.classes[chosen, :LIKELY].tolist()))
     if not len(chosen):
         return {}
-    found = runner.local.measure(pool, _own_belief, "likely classes", np.sort(ranking.rows[chosen]))
+    found = runner.local.measure(pool, _likeliest_by_the_model, "likely classes", np.sort(ranking.rows[chosen]))
     return dict(zip(found["row"].tolist(), found["classes"].tolist()))
+
+
+def _slices(request: RoundRequest, ranking: Ranking, clusters: Clusters, order: np.ndarray) -> SuspectedSlices | None:
+    session = request.session
+    if request.method != "auto" or "weak slices" in session.task.cannot:
+        return None
+    chosen = order[: request.wanted]
+    rest = order[request.wanted :]
+    return suspected_slices(session.runner, request.pool, ranking, clusters, chosen, rest, session.encoders)
+
+
+def _lazy_guide(
+    request: RoundRequest, reference: Labelled | None, answers: Answers, ranking: Ranking, order: np.ndarray
+) -> Callable[[], Guide]:
+    """Makes the examples that help whoever labels. Only a run that is saved needs them."""
+    session = request.session
+    pool = request.pool
+    answered = Labelled(pool, with_answers(session.subject.classes.blank(len(pool)), answers.labels))
+    known = [reference, answered] if reference else [answered]
+    confusions = ranking.predicted[order], ranking.suspected[order]
+    likeliest = partial(_likeliest, session.runner, pool, ranking, order[: request.wanted])
+    return partial(Guide.of, session.runner, pool, known, confusions, likeliest, session.encoders)
 
 
 @dataclass
@@ -104,69 +144,52 @@ class RowRound(Round):
 
     @classmethod
     def of(cls, request: RoundRequest) -> Self:
-        session = request.session
         pool = request.pool
-        runner = session.runner
-        classes = session.subject.classes
-        is_auto = request.method == "auto"
-        answers, earlier = _answers(request)
+        answers, earlier_audits = _answers(request)
         cluster = cluster_column(pool, request.cluster)
 
-        asked = _ranking_request(request, answers.labels.keys() | earlier)
-        ranking = method_named(request.method)(replace(asked, runner=request.runner)).given(answers.labels)
-        if ranking.advice:
-            ranking.advice.tell()
-        unknowns = None
-        if is_auto and "unknown classes" not in session.task.cannot:
-            unknowns = Unknowns.of(asked, ranking, answers.labels)
-            ranking = unknowns.applied(ranking) if unknowns else ranking
-        clusters = pool_clusters(runner, pool, ranking, cluster, is_needed=False)
+        ranking_request = _ranking_request(request, taken=answers.labels.keys() | earlier_audits)
+        ranking, knows_unknowns = _ranked(request, ranking_request, answers)
+        clusters = pool_clusters(request.session.runner, pool, ranking, cluster, is_needed=False)
         # Outputs alone cannot show the ranker which inputs are copies.
-        if (cluster or (ranking.group is not None and not asked.sees_inputs)) and clusters.are_disjoint:
+        is_blind_to_copies = ranking.group is not None and not ranking_request.sees_inputs
+        if (cluster or is_blind_to_copies) and clusters.are_disjoint:
             ranking = replace(ranking, group=clusters.numbers[ranking.rows])
 
         order = ranking.order(answers.labels.keys() | answers.conflicts.keys())
-        order = order[~np.isin(ranking.rows[order], list(earlier))]
+        order = _without(list(earlier_audits), order, ranking)
         design = _audit(request, ranking, answers, order) if request.audited else None
         if design:
-            order = order[~np.isin(ranking.rows[order], design.drawn.row)]
+            order = _without(design.drawn.row, order, ranking)
         chosen = order[: request.wanted]
 
-        slices = None
-        if is_auto and "weak slices" not in session.task.cannot:
-            slices = suspected_slices(
-                runner, pool, ranking, clusters, chosen, order[request.wanted :], session.encoders
-            )
-        answered = Labelled(pool, with_answers(classes.blank(len(pool)), answers.labels))
-        known = [asked.reference, answered] if asked.reference else [answered]
-        confusions = ranking.predicted[order], ranking.suspected[order]
-        likeliest = partial(_likeliest, runner, pool, ranking, chosen)
+        classes = request.session.subject.classes
         picks = Picks(
-            pool,
-            classes,
-            _questions(pool, classes, ranking, chosen),
-            ranking.score[chosen].tolist(),
-            request.method,
-            answers,
-            design,
-            slices,
-            runner,
-            asked.reference,
-            partial(Guide.of, runner, pool, known, confusions, likeliest, session.encoders),
+            pool=pool,
+            classes=classes,
+            slices=_slices(request, ranking, clusters, order),
+            questions=_questions(pool, classes, ranking, chosen),
+            scores=ranking.score[chosen].tolist(),
+            method=request.method,
+            answers=answers,
+            design=design,
+            runner=request.session.runner,
+            reference=ranking_request.reference,
+            guide=_lazy_guide(request, ranking_request.reference, answers, ranking, order),
         )
-        return cls(picks, ranking, clusters, cluster, earlier, bool(unknowns))
+        return cls(picks, ranking, clusters, cluster, earlier_audits, knows_unknowns)
 
     def labels_to_give(self, given: list[str]) -> list[str | InRun]:
-        """The run keeps their answers, but not their other columns."""
+        """This run, and the given files if they hold the clusters' column. The run keeps only their answers."""
         return [InRun(), *given] if self.cluster in self.picks.pool.annotations else [InRun()]
 
     def summary(self) -> dict[str, Any]:
         picks = self.picks
         ranking = self.ranking
-        are_sought = ranking.group is not None or not self.clusters.are_disjoint
+        has_clusters = ranking.group is not None or not self.clusters.are_disjoint
         conflicts = picks.answers.conflicts.items()
         summary: dict[str, Any] = {
-            "clusters": self.clusters.count if are_sought else None,
+            "clusters": self.clusters.count if has_clusters else None,
             "answered": len(picks.answers.labels),
             "conflicts": [{"id": picks.pool.ids[row], "answers": sides} for row, sides in conflicts],
         }

@@ -26,9 +26,14 @@ def log_probabilities(head: Head, logits: Tensor) -> Tensor:
     return head.probabilities(logits).log().clamp_min(LEAST_LOG)
 
 
+def label_targets(head: Head, y: Tensor) -> Tensor:
+    """Each label as probabilities. A row whose label is negative, such as `_other`, is all zeros."""
+    return head.certainty(y.clamp_min(0)).masked_fill((y < 0)[:, None], 0)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Signals(ABC):
-    """Those that are worked out together, and that labels may change."""
+    """Signals that are worked out together, and that labels may change."""
 
     head: Head
     log_p: Tensor
@@ -50,7 +55,7 @@ class Signals(ABC):
 
 
 @dataclass(frozen=True)
-class Look:
+class PartialSignal:
     """A signal that costs a further pass, and that only some rows get. It is zero for the others."""
 
     name: str
@@ -63,9 +68,11 @@ class Look:
         return torch.zeros_like(like).index_copy(0, self.places.to(like.device), self.values.to(like))
 
 
-def sensitivity_look(head: Head, places: Tensor, log_p: Tensor, moved: Tensor, weight: float) -> Look:
+def sensitivity_signal(head: Head, places: Tensor, log_p: Tensor, moved: Tensor, weight: float) -> PartialSignal:
     """NSS's idea: how far an input's neurons `moved` under a harmless change speaks against the model's answer."""
     size = (moved + 1e-3 * moved.mean() + 1e-12).log()
     spread, centre = torch.std_mean(size, correction=0)
     against = (centre - size) / spread.clamp_min(1e-3)
-    return Look("neuron sensitivity", places, against[:, None].to(log_p) * head.certainty(head.decide(log_p)), weight)
+    return PartialSignal(
+        "neuron sensitivity", places, against[:, None].to(log_p) * head.certainty(head.decide(log_p)), weight
+    )

@@ -13,13 +13,14 @@ from sorespot.core.data.sampling import stratified_order
 from sorespot.core.passes import Outputs
 from sorespot.features.select.evidence import Evidence
 from sorespot.features.select.ranking import RankingRequest
-from sorespot.features.select.signals import Look, log_probabilities, sensitivity_look
+from sorespot.features.select.signals import PartialSignal, log_probabilities, sensitivity_signal
 
 VIEW_WEIGHTS = {"mirrored": 0.5, "shifted": 0.2}
 """Of the change in the log probabilities. `tuning` in benchmarks/select/second_opinion.py guides them, and the next."""
 SENSITIVITY_WEIGHT = 0.09
 _SHARE = 0.25  # of the pool
 _USUALLY_ENOUGH = 1000
+_HEADROOM = 1.25  # times the picks that are needed, since the views reorder them
 _TRIED = 24  # sure inputs
 _HARMLESS = 0.8  # the share of their answers that a view must keep
 
@@ -28,15 +29,15 @@ Viewing = Callable[[str, np.ndarray], tuple[Tensor, Tensor]]
 
 
 def shortlist(risk: np.ndarray, needed: int) -> np.ndarray:
-    """It grows by doubling, so that later rounds usually find it in the cache."""
+    """The places of the riskiest inputs. Their number doubles as needed, so later rounds usually hit the cache."""
     size = max(1, min(round(_SHARE * len(risk)), _USUALLY_ENOUGH))
-    while size < 1.25 * needed:
+    while size < _HEADROOM * needed:
         size *= 2
     return np.sort(np.argsort(-risk, kind="stable")[:size])
 
 
 def sure_inputs(risk: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """From the safer half, with as many classes as can be: a mirror may harm only some, such as arrows."""
+    """A few places from the safer half, across the classes, since a mirror may harm only some, such as arrows."""
     safer = np.argsort(risk, kind="stable")[: max(1, len(risk) // 2)]
     return np.sort(safer[stratified_order(predicted[safer], np.random.default_rng(0))[:_TRIED]])
 
@@ -60,10 +61,10 @@ def viewing_of(request: RankingRequest, rows: np.ndarray) -> Viewing:
     return viewed
 
 
-def second_looks(
+def view_signals(
     evidence: Evidence, views: Sequence[str], viewed: Viewing, risk: np.ndarray, needed: int
-) -> list[Look]:
-    """In those views that leave the model's sure answers alone."""
+) -> list[PartialSignal]:
+    """A signal for each view that leaves the model's sure answers alone, and one for how far embeddings move."""
     head = evidence.head
     logits = evidence.logits.cpu()
     predicted = head.decide(logits)
@@ -78,9 +79,9 @@ def second_looks(
     log_p = log_probabilities(head, logits[places])
     seen = {name: viewed(name, places) for name in harmless}
     at = torch.from_numpy(places)
-    looks = [
-        Look(name, at, log_probabilities(head, other) - log_p, evidence.new_scenes * VIEW_WEIGHTS[name])
+    partial_signals = [
+        PartialSignal(name, at, log_probabilities(head, other) - log_p, evidence.new_scenes * VIEW_WEIGHTS[name])
         for name, (other, _) in seen.items()
     ]
     moved = torch.stack([moved for _, moved in seen.values()]).mean(0)
-    return [*looks, sensitivity_look(head, at, log_p, moved, evidence.new_scenes * SENSITIVITY_WEIGHT)]
+    return [*partial_signals, sensitivity_signal(head, at, log_p, moved, evidence.new_scenes * SENSITIVITY_WEIGHT)]

@@ -24,14 +24,18 @@ from sorespot.features.select.evidence import Evidence
 from sorespot.features.select.fitting import MILD, NEIGHBOUR_WEIGHT, NEIGHBOURS, fit
 from sorespot.features.select.probe import MlpProbe
 from sorespot.features.select.ranking import RankingRequest
-from sorespot.features.select.signals import LEAST_LOG, Signals, log_probabilities, sensitivity_look
+from sorespot.features.select.signals import LEAST_LOG, Signals, label_targets, log_probabilities, sensitivity_signal
 
 CLOSE_VIEWS = 3
 SHORTLIST_SHARE = 0.1  # of the pool gets a close look
 SHORTLIST_SECONDS = 8  # or as many as fit in this time
-_ANCHORS = 12_000
+_SHORTEST_SHORTLIST = 50
+_HEADROOM = 1.3  # times the picks that are needed, since the close look reorders them
+_ANCHORS = 12_000  # rows among which neighbours are found
 _DUPLICATE_COSINE = 0.98
 _ENOUGH_LABELS = 50  # for each class; with fewer, the probe rests on the model's own answers
+_CONTRADICTED = 0.8  # the probe's risk, above which it contradicts an answer
+_SURE = 0.1  # the model's doubt, below which an answer is sure
 _SURPRISES = (0.003, 0.005)
 """The share of sure answers that the probe contradicts: at most the first in a pool like the training data, and at
 least the second in a changed one."""
@@ -77,7 +81,7 @@ class MutantSignals(Signals):
             cosines = self.hidden[rows].float() @ self.hidden[known].float().T
             return ((cosines - 1) / _REACH).exp() * (predicted[rows, None] == predicted[known])
 
-        targets = self.head.certainty(y[known].clamp_min(0)) * (y[known] >= 0)[:, None]
+        targets = label_targets(self.head, y[known])
         system = likeness(known) + _ANSWER_RIDGE * torch.eye(len(known), device=y.device)
         weights = torch.linalg.solve(system, targets - self.log_q[self.close[known]].exp())
         for rows in torch.arange(len(y), device=y.device).split(1024):
@@ -92,18 +96,18 @@ def _belief(probe: MlpProbe | None, subject: Subject, logits: Tensor, neurons: T
 
 
 def _glance(probe: MlpProbe | None, anchors: float, seen: Outputs) -> dict[str, Tensor]:
-    """A share of the rows are also kept as anchors: an even sample of the pool, among which neighbours are found."""
+    """The probe's belief from one pass. That share of the rows is kept as anchors, to find neighbours among."""
     q, hidden = _belief(probe, seen.subject, seen.logits, seen.values)
     is_anchor = randomness.uniform(seen.keys, "anchor", 1)[:, 0] < anchors
     return {"logits": seen.logits, "q": q, "is_anchor": is_anchor, "anchor_hidden": compact(hidden[is_anchor]).half()}
 
 
 def _appearance(probe: MlpProbe | None, seen: Outputs) -> Tensor:
-    """Near-duplicates must look alike both as inputs and to the model."""
-    looks = [compact(seen.subject.medium.sketch(seen.x))]
+    """A vector that near-duplicates share. They must be alike both as inputs and to the model."""
+    parts = [compact(seen.subject.medium.sketch(seen.x))]
     if probe:
-        looks.append(compact((seen.values - probe.centre.to(seen.values)) / probe.spread.to(seen.values)))
-    return (torch.cat(looks, 1) / len(looks) ** 0.5).half()
+        parts.append(compact((seen.values - probe.centre.to(seen.values)) / probe.spread.to(seen.values)))
+    return (torch.cat(parts, 1) / len(parts) ** 0.5).half()
 
 
 def _close_look(probe: MlpProbe | None, seen: Outputs) -> dict[str, Tensor]:
@@ -122,10 +126,10 @@ def _close_look(probe: MlpProbe | None, seen: Outputs) -> dict[str, Tensor]:
 
 
 def shortlist_size(subject: Subject, pool_size: int, needed: int) -> int:
-    """It grows by doubling, so that later rounds usually find it in the cache."""
+    """How many inputs get a close look. It doubles as needed, so that later rounds usually hit the cache."""
     affordable = min(subject.budget.passes(SHORTLIST_SECONDS) // (1 + CLOSE_VIEWS), _ANCHORS)
-    size = max(int(SHORTLIST_SHARE * pool_size), affordable, 50)
-    while size < 1.3 * needed:
+    size = max(int(SHORTLIST_SHARE * pool_size), affordable, _SHORTEST_SHORTLIST)
+    while size < _HEADROOM * needed:
         size *= 2
     subject.budget.cut("close look at the riskiest", min(pool_size, _ANCHORS), size)
     return min(size, pool_size)
@@ -149,7 +153,7 @@ def _among_neighbours(seen: Records, close: Records, places: np.ndarray) -> np.n
     return np.asarray(close["q"] + NEIGHBOUR_WEIGHT * (neighbour_mean(seen["q"][is_anchor], positions) - close["q"]))
 
 
-def _looked(request: RankingRequest, rows: np.ndarray, size: int) -> Records:
+def _measured(request: RankingRequest, rows: np.ndarray, size: int) -> Records:
     runner = request.runner
     head = runner.subject.head
     probe = _probe(request)
@@ -167,16 +171,17 @@ def _looked(request: RankingRequest, rows: np.ndarray, size: int) -> Records:
 
 
 def _trust(request: RankingRequest, log_p: Tensor, log_q: Tensor) -> float:
-    """Without enough labels, the probe knows more than the model only where the pool holds changed inputs."""
+    """How far to trust the probe, from 0 to 1. With few labels, it beats the model only on changed inputs."""
     head = request.runner.subject.head
     if request.reference and len(request.reference.rows) >= _ENOUGH_LABELS * head.failure_modes:
         return 1.0
     risk, doubt = (head.risk(one.exp(), head.decide(log_p))[0] for one in (log_q, log_p))
-    return float(np.interp(float(((risk > 0.8) & (doubt < 0.1)).float().mean()), _SURPRISES, (0, 1)))
+    is_surprise = (risk > _CONTRADICTED) & (doubt < _SURE)
+    return float(np.interp(float(is_surprise.float().mean()), _SURPRISES, (0, 1)))
 
 
 def _reference(request: RankingRequest) -> Outputs | None:
-    """Only encoders need the model's answers to it, to be weighed against."""
+    """The model's outputs on the reference, if there are encoders to weigh against them."""
     known = request.reference
     return request.runner.read(known.source, known.rows) if known and request.encoders else None
 
@@ -192,7 +197,7 @@ def with_mutants(request: RankingRequest, rows: np.ndarray) -> Evidence:
     head = request.runner.subject.head
     size = shortlist_size(request.runner.subject, len(rows), request.needed)
     found = request.runner.once(
-        request.key("looks", rows, size), partial(_looked, request, rows, size), request.sources
+        request.key("with mutants", rows, size), partial(_measured, request, rows, size), request.sources
     )
     logits, q, moved, hidden, close = (
         torch.from_numpy(found[name]) for name in ("logits", "q", "moved", "hidden", "close")
@@ -211,9 +216,9 @@ def with_mutants(request: RankingRequest, rows: np.ndarray) -> Evidence:
         hidden=hidden,
         trust=_trust(request, log_p, log_q),
     )
-    looks = [sensitivity_look(head, close, log_p[close], moved, _SENSITIVITY_WEIGHT)]
+    partial_signals = [sensitivity_signal(head, close, log_p[close], moved, _SENSITIVITY_WEIGHT)]
     reference_rows = known.rows if known else rows[:0]
     labels = torch.from_numpy(request.reference.y[reference_rows] if request.reference else reference_rows)
     return Evidence(
-        head, found["row"], logits, reference_rows, labels, [(signals, 1)], looks, partial(_duplicates, found)
+        head, found["row"], logits, reference_rows, labels, [(signals, 1)], partial_signals, partial(_duplicates, found)
     )
