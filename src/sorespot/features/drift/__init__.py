@@ -1,20 +1,24 @@
 """`drift`: whether a pool differs from the reference, how much of it is strange, and what that part looks like."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any, Unpack
 
 from sorespot.core import notices
 from sorespot.core.data import Source
+from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import InputError
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import Common, Data, Encoders, Model, PathLike, cluster_column, encoder_option
+from sorespot.core.runs.report import Next
 from sorespot.core.runs.result import Result
 from sorespot.core.runs.session import Session, session_for
 from sorespot.core.slices import Phrases
 from sorespot.features.drift.descriptions import descriptions
+from sorespot.features.drift.outcome import Outcome
 from sorespot.features.drift.passes import Sample, Scored, Side
-from sorespot.features.drift.report import Findings
+from sorespot.features.drift.report import DriftFindings
 from sorespot.features.select import EncoderUse, Estimate, estimate
 
 
@@ -32,17 +36,81 @@ class Drift(Result):
     """0 for an input that is in none."""
 
 
-def _guess(session: Session, pool: Source, reference: Source, encoder: Encoders | None) -> Estimate:
+def _may_do_harm(outcome: Outcome) -> bool:
+    """Whether the accuracy on the pool is worth measuring. An outage is to be mended first."""
+    return outcome.drifted and not outcome.outage.failed
+
+
+def _is_labelled(source: Source, classes: Classes) -> bool:
     try:
-        is_labelled = bool(is_known(reference.labels(session.subject.classes)).any())
+        return bool(is_known(source.labels(classes)).any())
     except InputError:  # its folders need not be classes
-        is_labelled = False
-    known = reference if is_labelled else None
-    guessed = estimate(session.subject, pool, reference=known, encoder=encoder, seed=session.seed, quiet=True)
+        return False
+
+
+def _guess(session: Session, pool: Source, reference: Source, encoder: Encoders | None) -> Estimate:
+    """`estimate`'s guess at the accuracy on the pool."""
+    labelled = reference if _is_labelled(reference, session.subject.classes) else None
+    guessed = estimate(session.subject, pool, reference=labelled, encoder=encoder, seed=session.seed, quiet=True)
     for check, reason in guessed.summary["not_checked"].items():
         if check in EncoderUse.CHECKS:
             notices.skip(check, reason)
     return guessed
+
+
+def _findings(
+    session: Session, pool: Source, reference: Source, cluster: str | None, encoder: Encoders | None
+) -> DriftFindings:
+    """Test a sample of both sides, score the whole pool, and describe its groups of strange inputs."""
+    pool_side, reference_side = Side.both(session.runner, session.viewing_encoder(), pool, reference)
+    sample = Sample.of(pool_side, reference_side, cluster)
+    scored = Scored.of(pool_side, sample)
+    guess = _guess(session, pool, reference, encoder) if _may_do_harm(sample.outcome) else None
+    phrases = Phrases.among(session.encoders, pool.medium, session.seed) if scored.groups.any() else None
+    return DriftFindings(
+        pool=pool,
+        outcome=sample.outcome,
+        compared=sample.compared,
+        scored=scored,
+        classes=session.subject.classes.names,
+        properties=pool_side.viewer.subject.medium.properties,
+        estimate=guess,
+        descriptions=descriptions(phrases, pool, reference, sample, scored),
+    )
+
+
+def _next_step(
+    session: Session, outcome: Outcome, pool: Data, reference: Data, cluster: str | None, encoder: Encoders | None
+) -> Next | None:
+    if outcome.outage.failed:
+        return None
+    if not outcome.drifted:
+        return session.next("label its likely errors", "select", pool, cluster=cluster)
+    purpose = "to see whether it does harm, label an audit"
+    return session.next(
+        purpose, "select", pool, reference=reference, budget=20, audit=100, cluster=cluster, encoder=encoder
+    )
+
+
+def _result(session: Session, findings: DriftFindings, step: Next | None, options: Mapping[str, Any]) -> Drift:
+    outcome = findings.outcome
+    scored = findings.scored
+    return session.finish(
+        Drift,
+        findings.report(step),
+        findings.summary(),
+        options,
+        files=findings.files,
+        cases=findings.cases,
+        drifted=outcome.drifted,
+        p_value=outcome.p_value,
+        novel_share=outcome.share.value,
+        low=outcome.share.low,
+        high=outcome.share.high,
+        ids=tuple(findings.pool.ids[row] for row in scored.rows[findings.order].tolist()),
+        scores=tuple(scored.scores[findings.order].tolist()),
+        groups=tuple(scored.groups[findings.order].tolist()),
+    )
 
 
 def drift(
@@ -97,46 +165,13 @@ def drift(
     """
     withdraw(junit)
     with session_for("drift", model, pool, common, encoder) as session:
-        subject = session.subject
-        subject.task.require("drift")
-        field = session.data(pool, "pool")
-        known = session.data(reference, "reference")
-        session.warn_if_trained_on(known)
-        cluster = cluster_column(field, cluster)
-        sides = Side.both(session.runner, session.viewing_encoder(), field, known)
-        sample = Sample.of(sides[0], sides[1], cluster)
-        outcome = sample.outcome
-        scored = Scored.of(sides[0], sample)
-        is_worth_an_audit = outcome.drifted and not outcome.outage.failed
-        guess = _guess(session, field, known, encoder) if is_worth_an_audit else None
-        properties = sides[0].viewer.subject.medium.properties
-        phrases = Phrases.among(session.encoders, field.medium, session.seed) if scored.groups.any() else None
-        described = descriptions(phrases, field, known, sample, scored)
-        findings = Findings(
-            field, outcome, sample.compared, scored, subject.classes.names, properties, guess, described
-        )
-        step = (
-            session.next("label its likely errors", "select", pool, cluster=cluster)
-            if not outcome.outage.failed
-            else None
-        )
-        if is_worth_an_audit:
-            purpose = "to see whether it does harm, label an audit"
-            same = {"cluster": cluster, "encoder": encoder}
-            step = session.next(purpose, "select", pool, reference=reference, budget=20, audit=100, **same)
-        return session.finish(
-            Drift,
-            findings.report(step),
-            findings.summary(),
-            {"cluster": cluster, "encoder": encoder_option(encoder), "junit": junit, "markdown": markdown},
-            findings.files,
-            cases=findings.cases,
-            drifted=outcome.drifted,
-            p_value=outcome.p_value,
-            novel_share=outcome.share.value,
-            low=outcome.share.low,
-            high=outcome.share.high,
-            ids=tuple(field.ids[row] for row in scored.rows[findings.order].tolist()),
-            scores=tuple(scored.scores[findings.order].tolist()),
-            groups=tuple(scored.groups[findings.order].tolist()),
-        )
+        session.subject.task.require("drift")
+        pool_source = session.data(pool, "pool")
+        reference_source = session.data(reference, "reference")
+        session.warn_if_trained_on(reference_source)
+        cluster = cluster_column(pool_source, cluster)
+        findings = _findings(session, pool_source, reference_source, cluster, encoder)
+
+        step = _next_step(session, findings.outcome, pool, reference, cluster, encoder)
+        options = {"cluster": cluster, "encoder": encoder_option(encoder), "junit": junit, "markdown": markdown}
+        return _result(session, findings, step, options)

@@ -25,11 +25,11 @@ def descriptions(
         places = np.flatnonzero((groups == number) | ~in_pool)
         inside = in_pool[places]
 
-        def look(chosen: np.ndarray) -> np.ndarray:
+        def embedded(chosen: np.ndarray) -> np.ndarray:
             sides = (pool, inside[chosen]), (reference, ~inside[chosen])
             seen = [phrases.look_at(source, rows[places])(chosen[is_own]) for source, is_own in sides]
             return np.concatenate(seen)[np.argsort(~inside[chosen], kind="stable").argsort()]
 
-        return describe(phrases, look, inside, strata[places], comparison.clusters[places])
+        return describe(phrases, embedded, inside, strata[places], comparison.clusters[places])
 
     return {number: description(number) for number in np.unique(groups[groups > 0]).tolist()}

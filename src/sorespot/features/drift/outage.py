@@ -16,11 +16,11 @@ P_VALUE = 0.001
 """A sign counts only if it is at most this likely at the rate that the reference allows."""
 _ALWAYS_ALLOWED = 0.02  # a few broken files, or repeats, are in any data
 _LEAST_UNUSABLE = 0.05  # of the pool
-_LEAST_FROZEN = 0.05  # the share of the pool that is the very same input
-_LEAST_STARING = 0.25  # the share that is shots of one scene
+_LEAST_IDENTICAL = 0.05  # the share of the pool that is the very same input
+_LEAST_OF_ONE_SCENE = 0.25  # the share that is shots of one scene
 _FEWEST_REPEATS = 20
 _OUTSIZED = 10  # times the pool's typical number of repeats
-_SAME_LOOK = 0.05  # a distance between looks that only rounding makes
+_ROUNDING_DISTANCE = 0.05  # a distance between looks that only rounding makes
 
 
 def _is_excess(hits: int, size: int, least_share: float, reference_share: float) -> bool:
@@ -56,11 +56,11 @@ class Stuck:
     @classmethod
     def of(cls, looks: Looks, sample: Tensor, scenes: np.ndarray, in_pool: np.ndarray) -> "Stuck":
         """`scenes` are the repeats that were found among both sides."""
-        staring = _outsized(scenes, in_pool, _LEAST_STARING)
+        of_one_scene = _outsized(scenes, in_pool, _LEAST_OF_ONE_SCENE)
         sketches = np.unique(sample[:, looks.axes :].numpy(), axis=0, return_inverse=True)[1].ravel()
-        frozen = _outsized(sketches, in_pool, _LEAST_FROZEN)
-        taken = np.concatenate([np.zeros(0, int), *staring])
-        return cls(staring + [places for places in frozen if not np.isin(places, taken).any()], looks, sample)
+        identical = _outsized(sketches, in_pool, _LEAST_IDENTICAL)
+        taken = np.concatenate([np.zeros(0, int), *of_one_scene])
+        return cls(of_one_scene + [places for places in identical if not np.isin(places, taken).any()], looks, sample)
 
     @cached_property
     def in_sample(self) -> np.ndarray:
@@ -76,7 +76,7 @@ class Stuck:
         for number, places in enumerate(self.places):
             members = self.sample[places].float()
             centre = members.mean(0)
-            reach = (members - centre).norm(dim=1).max() + _SAME_LOOK
+            reach = (members - centre).norm(dim=1).max() + _ROUNDING_DISTANCE
             numbers[((self.looks(profiles) - centre).norm(dim=1) <= reach).numpy()] = number
         return numbers
 

@@ -24,9 +24,9 @@ from sorespot.features.drift.outage import Outage, Stuck
 from sorespot.features.drift.outcome import Outcome
 
 _MOST_COMPARED = 2000  # of each side
-_WIDEST = 2048
+_WIDEST = 2048  # a wider embedding is projected to this
 _ROWS_AT_ONCE = 4096
-_LEAST_STUCK_SCORE = 9
+_LEAST_STUCK_SCORE = 9  # stuck inputs score above this, and above all others
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,32 @@ class Read:
 
 
 @dataclass(frozen=True)
+class _Column:
+    """One column of a table of outputs, for the rows that have it."""
+
+    rows: np.ndarray
+    values: Tensor
+
+    @classmethod
+    def read(cls, runner: Runner, source: Source, name: Column, rows: np.ndarray) -> "_Column":
+        found = runner.table(source).read(runner.subject, source, rows, name)
+        return cls(found.rows, found.values.nan_to_num(0, 0, 0).cpu())
+
+    def of(self, rows: np.ndarray) -> Tensor:
+        return self.values[torch.from_numpy(np.isin(self.rows, rows))]
+
+
+def _doubt_and_answers(subject: Subject, logits: Tensor) -> tuple[Tensor, Tensor]:
+    """With several labels for an input, the doubt is that of the label nearest to its threshold."""
+    decided = subject.head.decide(logits.to(subject.device))
+    doubt = doubt_of(logits) if decided.ndim == 1 else -logits.abs().amin(1, keepdim=True)
+    return doubt, subject.head.certainty(decided).cpu()
+
+
+@dataclass(frozen=True)
 class Side:
+    """The pool or the reference."""
+
     source: Source
     model: Runner | None
     """None where it has not answered both sides."""
@@ -57,29 +82,24 @@ class Side:
         model = runner if is_answered else None
         return [cls(one, model, viewer, one.for_medium(encoder.medium) if encoder else one) for one in sources]
 
-    def _parts(self, rows: np.ndarray) -> Read:
-        def column(runner: Runner, source: Source, name: Column, rows: np.ndarray) -> tuple[np.ndarray, Tensor]:
-            found = runner.table(source).read(runner.subject, source, rows, name)
-            return found.rows, found.values.nan_to_num(0, 0, 0).cpu()
-
+    def _read(self, rows: np.ndarray) -> Read:
+        """What the test needs of those rows. A row is kept only if every column has it."""
         embedder = self.model if self.model and self.shown is self.source else self.viewer
-        columns = [column(embedder, self.shown, "embedding", rows)]
-        columns.append(column(self.viewer, self.shown, "profile", columns[0][0]))
-        columns += [column(self.model, self.source, "logits", columns[1][0])] if self.model else []
+        embedding = _Column.read(embedder, self.shown, "embedding", rows)
+        profile = _Column.read(self.viewer, self.shown, "profile", embedding.rows)
+        logits = _Column.read(self.model, self.source, "logits", profile.rows) if self.model else None
         self.source.skipped |= self.shown.skipped
-        rows = columns[-1][0]
-        embedding, profile, *logits = (values[torch.from_numpy(np.isin(own, rows))] for own, values in columns)
-        doubt = answers = profile[:, :0]
-        if self.model and len(rows):
-            head = self.model.subject.head
-            answers = head.certainty(decided := head.decide(logits[0].to(self.model.subject.device))).cpu()
-            doubt = doubt_of(logits[0]) if decided.ndim == 1 else -logits[0].abs().amin(1, keepdim=True)
-        return Read(rows, Seen(doubt, projected(embedding, _WIDEST), profile), answers)
+
+        rows = logits.rows if logits else profile.rows
+        doubt = answers = profile.of(rows)[:, :0]
+        if self.model and logits and len(rows):
+            doubt, answers = _doubt_and_answers(self.model.subject, logits.of(rows))
+        return Read(rows, Seen(doubt, projected(embedding.of(rows), _WIDEST), profile.of(rows)), answers)
 
     def reads(self, rows: np.ndarray) -> Iterator[Read]:
         size = min(_ROWS_AT_ONCE, block_rows(self.viewer.subject))
         parts = notices.track(np.split(rows, range(size, len(rows), size)), self.source.name)
-        return (read for read in map(self._parts, parts) if len(read.rows))
+        return (read for read in map(self._read, parts) if len(read.rows))
 
     def sample(self, role: str) -> tuple[list[Read], int]:
         """Those rows of a sample that can be used, and how many were tried."""
@@ -162,7 +182,7 @@ class Sample:
 
 
 def _if_testable(comparison: Comparison, outage: Outage) -> Comparison | None:
-    """Too few clusters are refused, unless an outage already gives the verdict."""
+    """The comparison, if it has enough clusters. Too few are refused, unless an outage already gives the verdict."""
     fewest = min(comparison.on_each_side(comparison.clusters)) if comparison.in_pool.any() else 0
     if fewest >= FEWEST_CLUSTERS:
         return comparison
@@ -198,7 +218,8 @@ class Scored:
         is_strange = is_stuck | (scores >= (comparison.least_strange if comparison else np.inf))
         scores = np.where(is_stuck, scores.max(initial=_LEAST_STUCK_SCORE) + 1, scores)
         group = np.where(is_stuck, stuck, len(sample.stuck.places) + nearest)
-        rank = np.argsort(-np.bincount(group, is_strange), kind="stable").argsort() + 1
+        strange_members = np.bincount(group, is_strange)
+        rank = np.argsort(-strange_members, kind="stable").argsort() + 1
         order = np.argsort(rows)
         return cls(rows[order], scores[order], np.where(is_strange, rank[group], 0)[order], is_stuck[order])
 

@@ -45,7 +45,7 @@ def _title(group: Mapping[str, Any]) -> str:
 
 
 @dataclass(frozen=True)
-class Findings:
+class DriftFindings:
     pool: Source
     outcome: Outcome
     compared: np.ndarray
@@ -86,7 +86,10 @@ class Findings:
                 traits.append(one.high if below > above else one.low)
         shares = comparison.answers.numpy()[places].mean(0)
         called = [self.classes[at] for at in np.argsort(-shares, kind="stable")[:2] if shares[at] >= _OFTEN]
-        return "; ".join(filter(None, [", ".join(traits[:3]), f"often called {' or '.join(called)}" if called else ""]))
+        parts = [", ".join(traits[:3])] if traits else []
+        if called:
+            parts.append(f"often called {' or '.join(called)}")
+        return "; ".join(parts)
 
     @cached_property
     def groups(self) -> list[dict[str, Any]]:
@@ -125,7 +128,7 @@ class Findings:
         return np.argsort(-self.scored.scores, kind="stable")
 
     def files(self) -> Files:
-        """An input that could not be read is the strangest of all."""
+        """novelty.csv, the strangest first. An input that could not be read is the strangest of all."""
         scored = self.scored
         ids = self.pool.ids
         columns = (column[self.order].tolist() for column in (scored.rows, scored.scores.round(3), scored.groups))
@@ -150,12 +153,16 @@ class Findings:
         if named := [f"{group['size']:,} ({_title(group) or 'no trait in common'})" for group in self.groups]:
             yield f"{count(len(named), 'group')} of strange inputs: {first_few(named, 3)}."
         if self.outcome.drifted and not outage.failed:
-            expected = ""
-            if self.estimate:
-                fall = fall_words(self.estimate.guess, self.estimate.reference_accuracy)
-                expected = f" `estimate` guesses an accuracy of {self.estimate.guess:.0%} here{fall}."
-                expected += " It is only a guess, and cannot see unknown classes."
-            yield f"Drift is not harm.{expected} An audit of 100 labels would tell it to within about 10 points."
+            yield self._harm_note()
+
+    def _harm_note(self) -> str:
+        sentences = ["Drift is not harm."]
+        if self.estimate:
+            fall = fall_words(self.estimate.guess, self.estimate.reference_accuracy)
+            sentences.append(f"`estimate` guesses an accuracy of {self.estimate.guess:.0%} here{fall}.")
+            sentences.append("It is only a guess, and cannot see unknown classes.")
+        sentences.append("An audit of 100 labels would measure the accuracy to within about 10 points.")
+        return " ".join(sentences)
 
     def _comparison_notes(self, comparison: Comparison) -> Iterator[str]:
         if comparison.first_clusters.largest_effect > _WORTH_TELLING:
@@ -170,37 +177,41 @@ class Findings:
         for at, view in zip(places, previews(self.pool, self.scored.rows[places])):
             yield Tile.of(self.pool.ids[self.scored.rows[at]], view, f"score {self.scored.scores[at]:.1f}")
 
-    def _sections(self) -> Iterator[Section]:
-        for group in self.groups:
-            members = self.order[self.scored.groups[self.order] == group["group"]]
-            shown = members[np.unique(np.linspace(0, len(members) - 1, _TILES).astype(int))]
-            text = f"{count(len(members), 'input')}, shown from the strangest to the least strange."
-            title = ": ".join(filter(None, [f"Group {group['group']}", _title(group)]))
-            yield Section(
-                title,
-                text,
-                tiles=partial(self._tiles, shown),
-                shows=Opens(f"See all {len(members):,}", {"group": str(group["group"])}),
-            )
-        text = (
-            "Any pool has some. Inputs of the reference score about 0, and seldom above 5. A class that is commoner in "
-            "the pool scores higher."
+    def _group_section(self, group: Mapping[str, Any]) -> Section:
+        members = self.order[self.scored.groups[self.order] == group["group"]]
+        evenly_spread = np.unique(np.linspace(0, len(members) - 1, _TILES).astype(int))
+        return Section(
+            ": ".join(filter(None, [f"Group {group['group']}", _title(group)])),
+            f"{count(len(members), 'input')}, shown from the strangest to the least strange.",
+            tiles=partial(self._tiles, members[evenly_spread]),
+            shows=Opens(f"See all {len(members):,}", {"group": str(group["group"])}),
         )
-        links = [("novelty.csv", "novelty.csv")]
-        yield Section(
+
+    def _strangest_section(self) -> Section:
+        return Section(
             "The strangest inputs",
-            text,
+            "Any pool has some. Inputs of the reference score about 0, and seldom above 5. A class that is commoner in "
+            "the pool scores higher.",
             tiles=partial(self._tiles, self.order[:_TILES]),
-            links=links,
+            links=[("novelty.csv", "novelty.csv")],
             shows=Opens("See the whole pool", {}),
         )
-        if mix := list(self.class_mix.items())[:_CLASSES]:
-            most = max(max(shares.values()) for _, shares in mix)
-            rows = [
-                [name, *(Bar(s[side] / most, f"{s[side]:.1%}") for side in ("reference", "pool"))] for name, s in mix
-            ]
-            text = "The share of each side that the model gives each class, the largest change first."
-            yield Section("The model's answers", text, table=Table(["Class", "Reference", "Pool"], rows))
+
+    def _class_mix_section(self) -> Section:
+        mix = list(self.class_mix.items())[:_CLASSES]
+        largest = max(max(shares.values()) for _, shares in mix)
+        rows = [
+            [name, *(Bar(shares[side] / largest, f"{shares[side]:.1%}") for side in ("reference", "pool"))]
+            for name, shares in mix
+        ]
+        text = "The share of each side that the model gives each class, the largest change first."
+        return Section("The model's answers", text, table=Table(["Class", "Reference", "Pool"], rows))
+
+    def _sections(self) -> Iterator[Section]:
+        yield from map(self._group_section, self.groups)
+        yield self._strangest_section()
+        if self.class_mix:
+            yield self._class_mix_section()
 
     def report(self, step: Next | None) -> Report:
         outcome = self.outcome

@@ -1,11 +1,11 @@
 """`evaluate`: how good a model is on labelled data, where it is weak, and whether that is good enough."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from sorespot.core import notices
-from sorespot.core.costs import CostOption, read_costs
+from sorespot.core.costs import CostOption, MistakeCosts, read_costs
 from sorespot.core.data import Source
 from sorespot.core.data.entries import several
 from sorespot.core.errors import InputError, capitalised, count, first_few
@@ -37,12 +37,12 @@ from sorespot.core.stats.thresholds import TARGET_PRIOR
 from sorespot.features.evaluate.attributes import Attributes
 from sorespot.features.evaluate.conditions import Conditions
 from sorespot.features.evaluate.costs import CostFindings
-from sorespot.features.evaluate.findings import Errors, Findings, Part
+from sorespot.features.evaluate.findings import Errors, EvaluationFindings
 from sorespot.features.evaluate.groups import Groups
 from sorespot.features.evaluate.leaks import LeakFindings
 from sorespot.features.evaluate.measures import Measure, read_measure
 from sorespot.features.evaluate.misfits import misfit_among
-from sorespot.features.evaluate.rules import read_rule
+from sorespot.features.evaluate.rules import Outcome, Rule, read_rule
 from sorespot.features.evaluate.scorecard import Scorecard, Truth
 
 __all__ = ["Evaluation", "Measure", "Scorecard", "Truth", "evaluate", "misfit_among", "read_measure"]
@@ -84,7 +84,7 @@ def _target_prior(given: float | str | None) -> float:
 
 
 def _truth(session: Session, source: Source, files: list[Any]) -> Truth:
-    """Without the rows that a repair trained on."""
+    """The labelled rows, without those that a repair trained on."""
     truth = session.task.part(Scorecard).truth_of(session.model, source, files)
     if unlabelled := len(source) - len(truth.rows):
         notices.skip(
@@ -96,7 +96,7 @@ def _truth(session: Session, source: Source, files: list[Any]) -> Truth:
 
 
 def _absent_notes(scorecard: Scorecard) -> list[str]:
-    """A few absent classes are a gap in the test. Where most are absent, the data is simply about the others."""
+    """A note where the data lacks most classes, and so is about the others. Lacking a few is a gap in the test."""
     absent = scorecard.absent_classes
     words = f"no {scorecard.NOUN} here is of {count(len(absent), 'class', 'classes')} ({first_few(absent, 3)})"
     if 2 * len(absent) > len(scorecard.class_names):
@@ -116,12 +116,48 @@ def _next_step(session: Session, errors: Errors, data: Any, trials: Any, labels:
     return session.next("see what it decides by", "explain", data)
 
 
-def _misfit(session: Session, scorecard: Scorecard, may_judge: bool) -> str | None:
-    """Why the model may be at chance. Unless it `may_judge` such a model, that is a refusal."""
+def _rules(session: Session, source: Source, require: Any, costs: MistakeCosts | None) -> list[Rule]:
+    """Read `--require`. A rule that depends on the threshold fixes that, before the data could move it."""
+    kind = session.task.part(Scorecard)
+    classes = kind.classes_of(session.model, source)
+    rules = [read_rule(text, kind, classes, source, costs) for text in several(require)]
+    for rule in rules:
+        if rule.measure.name not in kind.WITHOUT_THRESHOLD:
+            session.hold_threshold(source, f'--require "{rule.text}"')
+    return rules
+
+
+def _misfit(session: Session, scorecard: Scorecard, outcomes: Sequence[Outcome], may_judge: bool) -> str | None:
+    """Why the model may be at chance. Such a model is refused, unless `may_judge` or the gate fails anyway."""
     misfit = None if is_chosen_to_fail(scorecard.source) else scorecard.misfit()
-    if misfit and not (may_judge or misfit.may_be_meant):
+    if not misfit:
+        return None
+    gate_fails = not all(outcome.passed for outcome in outcomes)
+    if not (may_judge or gate_fails or misfit.may_be_meant):
         raise misfit.refusal(session.model.name)
-    return misfit.words(session.model.name) if misfit else None
+    return misfit.words(session.model.name)
+
+
+def _result(session: Session, findings: EvaluationFindings, step: Next, options: Mapping[str, Any]) -> Evaluation:
+    summary = findings.summary()
+    rate = findings.scorecard.main_rate
+    return session.finish(
+        Evaluation,
+        findings.report(step),
+        summary,
+        options,
+        files=findings.files,
+        tables=findings.errors.tables(),
+        cases=lambda: [outcome.case for outcome in findings.outcomes],
+        measure=findings.scorecard.MEASURES[0],
+        value=rate.value,
+        low=rate.low,
+        high=rate.high,
+        recall=summary["recall"],
+        slices=dict(findings.errors.slices),
+        broken=tuple(outcome.rule for outcome in findings.broken),
+        **{name: summary.get(name) for name in ("accuracy", "map", "map50", "threshold", "lost_to")},
+    )
 
 
 def evaluate(
@@ -214,54 +250,52 @@ def evaluate(
     """
     withdraw(junit)
     positive(effort=effort)
-    rates = _false_accept_rates(far)
+    false_accept_rates = _false_accept_rates(far)
     prior = _target_prior(target_prior)
     attributes = attributes_of(attribute)
     if junit is not None and not require:
         raise InputError('--junit reports on rules, and there is none. Add one, such as --require "recall[*]>=0.9".')
     with session_for("evaluate", model, data, common, encoder) as session:
-        session.task.require_options(far=rates or None, target_prior=target_prior, cost=cost or None)
+        session.task.require_options(far=false_accept_rates or None, target_prior=target_prior, cost=cost or None)
         if conditions:
             session.model.require_running("--conditions")
         kind = session.task.part(Scorecard)
-        source, files = session.data_and_answers(data, trials, labels)
+        source, answer_files = session.data_and_answers(data, trials, labels)
         phrases = phrases_for(session, source, encoder, effort, attributes)
-        truth = _truth(session, source, files)
-        classes = kind.classes_of(session.model, source)
-        costs = read_costs(cost, classes)
+        truth = _truth(session, source, answer_files)
+        costs = read_costs(cost, kind.classes_of(session.model, source))
         columns = list(dict.fromkeys(source.column_named(name, "--by") for name in several(by)))
         cluster = cluster_column(source, cluster)
-        rules = [read_rule(text, kind, classes, source, costs) for text in several(require)]
-        for rule in rules:
-            if rule.measure.name not in kind.WITHOUT_THRESHOLD:
-                session.hold_threshold(source, f'--require "{rule.text}"')
+        rules = _rules(session, source, require, costs)
         trained_on = None if train is None else session.single_inputs(train, "train")
+        # Answers to `select` are errors by choice, so a sound model looks to be at chance on them.
+        are_picks = labels is not None and len(truth.rows) < len(source)
 
         with on_cluster(session.passes, session.recipe, ray) as runner:
             scorecard = kind.measured(runner, truth, cluster)
-            leading: list[Part] = []
-            if trained_on:
-                leading.append(leaks := LeakFindings.of(scorecard, trained_on))
+            leaks = LeakFindings.of(scorecard, trained_on) if trained_on else None
+            if leaks:
                 scorecard = scorecard[leaks.is_kept]
-            scorecard = scorecard.wanting(rates, prior, costs)
-            on_absent = _absent_notes(scorecard)
+            scorecard = scorecard.wanting(false_accept_rates, prior, costs)
+            absent_notes = _absent_notes(scorecard)
             outcomes = [rule.judged(scorecard) for rule in rules]
-            # A gate that fails harms nobody, and answers to `select` are errors by choice.
-            fails = not all(outcome.passed for outcome in outcomes)
-            are_picks = labels is not None and len(truth.rows) < len(source)
-            misfit = _misfit(session, scorecard, allow_chance or fails or are_picks)
-            errors = session.task.part(Errors).of(
-                runner, scorecard, phrases, session.encoders_for(source.inputs.medium)
-            )
-            closing: list[Part] = [Conditions.of(runner, scorecard, effort)] if conditions else []
+            misfit = _misfit(session, scorecard, outcomes, may_judge=allow_chance or are_picks)
+            encoders = session.encoders_for(source.inputs.medium)
+            errors = session.task.part(Errors).of(runner, scorecard, phrases, encoders)
+            under_conditions = Conditions.of(runner, scorecard, effort) if conditions else None
 
-        if costs:
-            leading.append(CostFindings.of(scorecard, costs))
-        groups = [Groups.of(scorecard, columns)] if columns else []
-        closing += [Attributes(attributes, list(errors.slices))] if attributes else []
-        on_clusters = cluster_notes(scorecard.clusters, cluster)
-        findings = Findings(scorecard, errors, outcomes, misfit, [*on_clusters, *on_absent], leading, groups, closing)
-        summary = findings.summary()
+        findings = EvaluationFindings(
+            scorecard=scorecard,
+            errors=errors,
+            outcomes=outcomes,
+            misfit=misfit,
+            leaks=leaks,
+            costs=CostFindings.of(scorecard, costs) if costs else None,
+            groups=Groups.of(scorecard, columns) if columns else None,
+            conditions=under_conditions,
+            attributes=Attributes(attributes, list(errors.slices)) if attributes else None,
+            data_notes=[*cluster_notes(scorecard.clusters, cluster), *absent_notes],
+        )
         options = {
             "labels": paths_among(labels),
             "by": columns,
@@ -272,7 +306,7 @@ def evaluate(
             "markdown": markdown,
             "ray": ray,
             "trials": path_of(trials),
-            "far": rates,
+            "far": false_accept_rates,
             "target_prior": prior,
             "cluster": cluster,
             "cost": costs and costs.words,
@@ -280,18 +314,4 @@ def evaluate(
             "attribute": attributes,
             "allow_chance": allow_chance,
         }
-        return session.finish(
-            Evaluation,
-            findings.report(_next_step(session, errors, data, trials, labels)),
-            summary,
-            options,
-            findings.files,
-            tables=errors.tables(),
-            cases=lambda: [outcome.case for outcome in outcomes],
-            measure=kind.MEASURES[0],
-            **scorecard.main_rate._asdict(),
-            recall=summary["recall"],
-            slices=dict(errors.slices),
-            broken=tuple(outcome.rule for outcome in findings.broken),
-            **{name: summary.get(name) for name in ("accuracy", "map", "map50", "threshold", "lost_to")},
-        )
+        return _result(session, findings, _next_step(session, errors, data, trials, labels), options)

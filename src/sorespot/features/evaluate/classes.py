@@ -15,6 +15,7 @@ FEW_ROWS = 20
 """Below this, an interval is 20 points wide or more."""
 CHARTED = 25  # classes or groups
 LISTED = 1000
+_OPEN_ROWS = 4  # a longer table is folded
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class ClassResult:
     called: int
     precision: Rate
     is_weak: bool
-    """Below the overall recall beyond chance, with the number of classes allowed for."""
+    """Its recall is significantly below the overall recall, corrected for the number of classes."""
 
 
 def overall_recall(scorecard: RowScorecard) -> float:
@@ -34,19 +35,21 @@ def overall_recall(scorecard: RowScorecard) -> float:
 
 
 def class_results(scorecard: RowScorecard) -> list[ClassResult]:
-    """Those that some row has, or is called."""
+    """A result for each class that is some row's label or answer, the lowest recall first."""
     having = list(scorecard.matches.having(scorecard.classes))
     called = scorecard.matches.called(scorecard.classes)
     weak = below([Count.of(*members) for members in having], overall_recall(scorecard)).tolist()
     results = [
-        ClassResult(name, len(has[0]), rate_of(*has), len(said[0]), rate_of(*said), is_weak)
-        for name, has, said, is_weak in zip(scorecard.subject.classes.names, having, called, weak)
+        ClassResult(name, len(has[0]), rate_of(*has), len(is_called[0]), rate_of(*is_called), is_weak)
+        for name, has, is_called, is_weak in zip(scorecard.subject.classes.names, having, called, weak)
     ]
-    return sorted((r for r in results if r.size or r.called), key=lambda r: (r.recall[0] if r.size else 2, -r.size))
+    labelled = [result for result in results if result.size]
+    only_answered = [result for result in results if result.called and not result.size]
+    return sorted(labelled, key=lambda result: (result.recall.value, -result.size)) + only_answered
 
 
 def weak_class_notes(results: Sequence[ClassResult]) -> list[str]:
-    weak = [f"{result.name} {result.recall[0]:.0%}" for result in results if result.is_weak]
+    weak = [f"{result.name} {result.recall.value:.0%}" for result in results if result.is_weak]
     return [f"Lowest recall: {first_few(weak[:3], 3)}."] if weak else []
 
 
@@ -75,9 +78,9 @@ def class_section(scorecard: RowScorecard, results: Sequence[ClassResult]) -> Se
     chart = Ranges(
         "Recall" if shown == tested else f"Recall of the worst {len(shown)}",
         [f"{r.name} ({r.size:,})" for r in shown],
-        [r.recall[0] for r in shown],
-        [r.recall[1] for r in shown],
-        [r.recall[2] for r in shown],
+        [r.recall.value for r in shown],
+        [r.recall.low for r in shown],
+        [r.recall.high for r in shown],
         overall_recall(scorecard),
         [r.size < FEW_ROWS for r in shown],
         [{"label": r.name} for r in shown],
@@ -86,13 +89,13 @@ def class_section(scorecard: RowScorecard, results: Sequence[ClassResult]) -> Se
         [
             r.name,
             Opens(f"{r.size:,}" + (" (uncertain)" if 0 < r.size < FEW_ROWS else ""), {"label": r.name}),
-            Bar(r.recall[0], percent(r.recall[0]), {"label": r.name}) if r.size else "–",
-            f"{percent(r.recall[1])} to {percent(r.recall[2])}" if r.size else "",
+            Bar(r.recall.value, percent(r.recall.value), {"label": r.name}) if r.size else "–",
+            f"{percent(r.recall.low)} to {percent(r.recall.high)}" if r.size else "",
             Opens(with_interval(*r.precision), {"predicted": r.name}),
         ]
         for r in results[:LISTED]
     ]
     table = Table(["Class", "Inputs", "Recall", "95% interval", "Precision"], rows)
-    folded = f"Recall and precision of {count(len(rows), 'class', 'classes')}" if len(rows) > 4 else ""
+    folded = f"Recall and precision of {count(len(rows), 'class', 'classes')}" if len(rows) > _OPEN_ROWS else ""
     links = [("classes.csv", "classes.csv")]
     return Section(title, text, "warning" if weak else None, table, links=links, charts=[chart], folded=folded)

@@ -26,7 +26,7 @@ class Part:
         return []
 
     def weakness(self) -> str:
-        """The one that matters most, if any is confirmed, as a sentence for the verdict."""
+        """A sentence for the verdict on its worst confirmed weakness, or "" if there is none."""
         return ""
 
     def sections(self) -> list[Section]:
@@ -59,24 +59,29 @@ class Errors(Part, ABC):
 
     @abstractmethod
     def tables(self) -> dict[str, Callable[[], Columns]]:
-        """Those that are too wide or too long for the run folder."""
+        """The tables that are too wide or too long for the run folder."""
 
     def actions(self) -> list[tuple[str, str]]:
         return []
 
 
+def _sections_of(*parts: Part | None) -> list[Section]:
+    return [section for part in parts if part is not None for section in part.sections()]
+
+
 @dataclass(frozen=True)
-class Findings:
+class EvaluationFindings:
     scorecard: Scorecard
     errors: Errors
     outcomes: Sequence[Outcome]
     misfit: str | None
     """Why the model may be at chance, where it is judged all the same."""
-    on_the_data: Sequence[str]
-    leading: Sequence[Part]
-    """Those that change how the figures are to be read."""
-    groups: Sequence[Part]
-    closing: Sequence[Part]
+    data_notes: Sequence[str]
+    leaks: Part | None
+    costs: Part | None
+    groups: Part | None
+    conditions: Part | None
+    attributes: Part | None
 
     @property
     def broken(self) -> list[Outcome]:
@@ -84,7 +89,8 @@ class Findings:
 
     @property
     def _parts(self) -> list[Part]:
-        return [*self.leading, self.errors, *self.groups, *self.closing]
+        parts = (self.leaks, self.costs, self.errors, self.groups, self.conditions, self.attributes)
+        return [part for part in parts if part is not None]
 
     def summary(self) -> dict[str, Any]:
         scorecard = self.scorecard
@@ -114,37 +120,46 @@ class Findings:
         if unanswered := int((~self.scorecard.answered).sum()):
             inputs = count(unanswered, self.scorecard.ROW_NOUN)
             notes.append(f"No answer for {inputs}. Each counts against the model in every measure.")
-        notes += self.on_the_data
+        notes += self.data_notes
         return notes + [note for part in self._parts for note in part.notes()]
 
     @property
     def _level(self) -> Level:
         if self.broken or self.misfit:
             return "problem"
-        if self.errors.slices or self.errors.doubts or any(part.weakness() for part in self.groups):
+        if self.errors.slices or self.errors.doubts or (self.groups and self.groups.weakness()):
             return "warning"
         return "fine" if self.outcomes else "note"
 
-    def report(self, step: Next | None) -> Report:
-        opening = gate_words(self.outcomes)
+    def _verdict(self) -> str:
+        gate = gate_words(self.outcomes)
+        headline = self.errors.headline()
         if self.misfit:
-            opening += "The model does not fit this data. "
-        elif self.errors.doubts:
-            opening += "The card looks wrong. "
+            return f"{gate}The model does not fit this data. {headline}"
+        doubt = "The card looks wrong. " if self.errors.doubts else ""
+        weakness = (self.groups and self.groups.weakness()) or self.errors.weakness()
+        return f"{gate}{doubt}{headline} {weakness}" if weakness else f"{gate}{doubt}{headline}"
+
+    def _sections(self) -> list[Section]:
+        """Leaks and costs come before the errors, since they change how the figures are to be read."""
         first, *rest = self.errors.sections()
-        sections = rule_sections(self.outcomes)
-        sections += [section for part in self.leading for section in part.sections()]
-        sections += [first, *(section for part in self.groups for section in part.sections()), *rest]
-        sections += [section for part in self.closing for section in part.sections()]
-        errors = self.errors
-        weaknesses = [words for part in (*self.groups, errors) if (words := part.weakness())]
+        return [
+            *rule_sections(self.outcomes),
+            *_sections_of(self.leaks, self.costs),
+            first,
+            *_sections_of(self.groups),
+            *rest,
+            *_sections_of(self.conditions, self.attributes),
+        ]
+
+    def report(self, step: Next | None) -> Report:
         return Report(
-            " ".join([opening + errors.headline(), *weaknesses[: 0 if self.misfit else 1]]),
+            self._verdict(),
             self._level,
             self._notes(),
-            errors.figures(),
-            sections,
+            self.errors.figures(),
+            self._sections(),
             step,
-            errors.actions(),
-            errors.gallery,
+            self.errors.actions(),
+            self.errors.gallery,
         )

@@ -35,7 +35,7 @@ class Group:
     recall: Mapping[str, tuple[int, Rate]]
     """For each class that it has, with its size there."""
     is_weak: bool
-    """Below all the data beyond chance, with the number of groups allowed for."""
+    """Significantly below the whole data, corrected for the number of groups."""
 
     @classmethod
     def of(cls, column: str, value: str, part: Scorecard, is_weak: bool) -> "Group":
@@ -76,7 +76,7 @@ class Group:
 
 
 def _worst_first(groups: Iterable[Group]) -> list[Group]:
-    """Without those that cannot show the measure."""
+    """The groups that have a value of the measure, the lowest first."""
     measured = (group for group in groups if not np.isnan(group.rate.value))
     return sorted(measured, key=lambda group: (group.rate.value, -group.size, group.value))
 

@@ -56,7 +56,7 @@ class RowErrors(Errors):
         cls, runner: Runner, scorecard: RowScorecard, phrases: Phrases | None, encoders: Sequence[Pretrained]
     ) -> Self:
         suspects = None
-        if scorecard.looks is not None and "suspected labels" not in scorecard.subject.task.cannot:
+        if scorecard.embeddings is not None and "suspected labels" not in scorecard.subject.task.cannot:
             suspects = Suspects.of(scorecard, encoders)
         return cls(scorecard, class_results(scorecard), _slices(runner, scorecard, phrases), suspects, runner.local)
 
@@ -79,7 +79,7 @@ class RowErrors(Errors):
         rows = (
             [
                 scorecard.source.ids[row],
-                *scorecard.said(place),
+                *scorecard.label_and_answer(place),
                 confidence,
                 int(correct),
                 *(v[row] for v in further.values()),
@@ -109,7 +109,7 @@ class RowErrors(Errors):
         if self.found:
             return f"It is wrong on {self.found[0].error:.0%} of one slice: {self.found[0].title}."
         weak = [one for one in self.classes if one.is_weak] if self.scorecard.CLASSES_TITLE else []
-        return f'It finds only {weak[0].recall[0]:.0%} of "{weak[0].name}".' if weak else ""
+        return f'It finds only {weak[0].recall.value:.0%} of "{weak[0].name}".' if weak else ""
 
     def tables(self) -> dict[str, Callable[[], Columns]]:
         if not self.scorecard.matches.has_confidences:
@@ -132,7 +132,8 @@ class RowErrors(Errors):
         """Errors come first, the surest of them first; then the rest, the least sure first."""
         scorecard = self.scorecard
         matches = self.scorecard.matches
-        order = np.lexsort((np.nan_to_num(np.where(matches.right, 1, -1) * matches.confidence), matches.right))
+        signed_confidence = np.nan_to_num(np.where(matches.right, matches.confidence, -matches.confidence))
+        order = np.lexsort((signed_confidence, matches.right))
         columns, lists = scorecard[order].viewed()
         sets = slice_sets(self.found)
         if self.suspects and len(self.suspects.places):

@@ -40,8 +40,8 @@ class RowScorecard(Scorecard):
     records: Records
     """What else its measures need, for each input of the matches. It is NaN where there is no answer."""
     costs: MistakeCosts | None = None
-    looks: np.ndarray | None = None
-    """For each input of the matches: what it looks like to the model."""
+    embeddings: np.ndarray | None = None
+    """For each input of the matches: a short vector of how the model sees it."""
 
     MEASURES: ClassVar[Sequence[str]] = ("accuracy",)
     CLASS_MEASURES: ClassVar[Sequence[str]] = ("recall", "precision", "f1")
@@ -99,8 +99,8 @@ class RowScorecard(Scorecard):
         rows = truth.rows[kept]
         matches = runner.subject.task.matches.of(rows, y[rows], found, clusters[kept])
         records = {name: laid_out(found, name, rows) for name in cls.RECORDS if name in found}
-        looks = laid_out(found, "look", rows) if "look" in found else None
-        return cls(runner.subject, source, matches, records, looks=looks)
+        embeddings = laid_out(found, "look", rows) if "look" in found else None
+        return cls(runner.subject, source, matches, records, embeddings=embeddings)
 
     @property
     def clusters(self) -> Clusters:
@@ -132,11 +132,11 @@ class RowScorecard(Scorecard):
 
     def __getitem__(self, chosen: np.ndarray) -> Self:
         records = {name: values[chosen] for name, values in self.records.items()}
-        looks = None if self.looks is None else self.looks[chosen]
-        return replace(self, matches=self.matches[chosen], records=records, looks=looks)
+        embeddings = None if self.embeddings is None else self.embeddings[chosen]
+        return replace(self, matches=self.matches[chosen], records=records, embeddings=embeddings)
 
     def drawn(self, measure: str, label: int | None, draws: Iterable[np.ndarray]) -> np.ndarray:
-        return Scorecard.drawn(replace(self, looks=None), measure, label, draws)
+        return Scorecard.drawn(replace(self, embeddings=None), measure, label, draws)
 
     def misfit(self) -> Misfit | None:
         return misfit_of(self.matches, self.class_names)
@@ -170,13 +170,13 @@ class RowScorecard(Scorecard):
     def evidence(self, measure: str) -> int:
         return self.matches.clusters.distinct_rows
 
-    def said(self, place: int) -> tuple[str, str]:
+    def label_and_answer(self, place: int) -> tuple[str, str]:
         """A row's label and the model's answer, in words."""
         name = self.subject.classes.name
         return name(self.matches.truth[place]), name(self.matches.answer[place])
 
     def caption(self, row: int) -> str:
-        label, predicted = self.said(place := int(np.searchsorted(self.rows, row)))
+        label, predicted = self.label_and_answer(place := int(np.searchsorted(self.rows, row)))
         return label if self.correct[place] else f"{label}, called {predicted}"
 
     def class_counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

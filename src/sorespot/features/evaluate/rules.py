@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,6 +26,7 @@ _RULE = re.compile(NAMED + r"(>=|<=|≥|≤|>|<)([^<>=\[\]]+)", re.DOTALL)
 _SIGNS = {">=": operator.ge, "≥": operator.ge, "<=": operator.le, "≤": operator.le, ">": operator.gt, "<": operator.lt}
 _END = re.compile(r"(low|high)\s*\((.*)\)(\s*[<>≥≤][^()]*)", re.DOTALL | re.IGNORECASE)
 _NOT_RATES = ("log_loss", "min_dcf", "cost")
+_UNTESTED = "no row could test it"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def rule_sections(outcomes: Sequence[Outcome]) -> list[Section]:
 
 
 def gate_words(outcomes: Sequence[Outcome]) -> str:
-    """They open the verdict."""
+    """The sentence that opens the verdict, or "" without rules."""
     if broken := sum(not outcome.passed for outcome in outcomes):
         return f"The gate fails on {broken} of {count(len(outcomes), 'rule')}. "
     return f"The gate holds, with {count(len(outcomes), 'rule')}. " if outcomes else ""
@@ -84,7 +85,7 @@ class Rule:
         return self.sign[0] in ">≥"
 
     def _fewest(self, costs: MistakeCosts | None) -> int:
-        """With fewer observations, the measure cannot come between the limit and perfection."""
+        """The fewest observations that can test the limit. With fewer, a single error would already break it."""
         allowed = 1 - self.bound if self._is_floor else self.bound
         if self.measure.name == "cost" and costs and not self._is_floor:
             allowed /= costs.cheapest
@@ -93,7 +94,7 @@ class Rule:
         return math.ceil(round(1 / allowed, 2)) if allowed > 0 else 1
 
     def _untested_costs(self, scorecard: Scorecard) -> list[str]:
-        """The dear classes that the rows it is about lack. A cost without them says nothing."""
+        """The costly classes that the rows it is about lack. A cost without them says nothing."""
         if self.measure.name != "cost" or not scorecard.costs:
             return []
         parts = dict(split_by(scorecard, self.measure.column)) if self.measure.column else {}
@@ -124,17 +125,19 @@ class Rule:
         if self.measure.label != EVERY and self.measure.group != EVERY:
             return {"": found[self.measure.label]}
         _, size, called = part.class_counts()
-        counted = size + called * (self.measure.name == "precision")
+        counted = size + called if self.measure.name == "precision" else size
         tested = {name: value for (name, value), rows in zip(found.items(), counted) if rows}
         return {name: value for name, value in tested.items() if self.measure.label in (EVERY, name)}
 
     def _values(self, scorecard: Scorecard) -> dict[Place, tuple[float, int]]:
-        """For each class and group that it is about."""
+        """The measure and the number of observations, for each class and group that the rule is about."""
         parts = split_by(scorecard, self.measure.column) if self.measure.column else [("", scorecard)]
         found = {}
         absent = []
-        for group, part in ((group, part) for group, part in parts if self.measure.group in (None, EVERY, group)):
-            where = [group or "(empty)"] * (self.measure.group == EVERY)
+        for group, part in parts:
+            if self.measure.group not in (None, EVERY, group):
+                continue
+            where = [group or "(empty)"] if self.measure.group == EVERY else []
             values = self._in(part)
             for label, value in values.items():
                 found[Place(label, group, " in ".join(filter(None, [label, *where])))] = value
@@ -148,65 +151,79 @@ class Rule:
         return found
 
     def _shown(self, name: str, value: float) -> str:
-        text = (
-            "no row could test it"
-            if np.isnan(value)
-            else f"{value:.4g}"
-            if self.measure.name in _NOT_RATES
-            else f"{value:.2%}"
-        )
+        if np.isnan(value):
+            text = _UNTESTED
+        elif self.measure.name in _NOT_RATES:
+            text = f"{value:.4g}"
+        else:
+            text = f"{value:.2%}"
         return f"{text} for {name}" if name else text
 
-    def judged(self, scorecard: Scorecard) -> Outcome:
-        if not (found := self._values(scorecard)):
-            known = (
-                first_few(sorted({value for value, _ in split_by(scorecard, self.measure.column)}), 8)
-                if self.measure.column
-                else ""
-            )
-            return Outcome(
-                self.text, False, np.nan, "no row could test it" + (known and f"; {self.measure.column} has {known}")
-            )
-        values = {name: value for name, (value, _) in found.items()}
-        side = 1 if self._is_floor else -1
-        worst = sorted(values, key=lambda name: np.nan_to_num(side * values[name], nan=-np.inf))
-        broken = [name for name in worst if not _SIGNS[self.sign](values[name], self.bound)]
-        finding = first_few([self._shown(place.name, values[place]) for place in broken or worst[:1]], 5)
-        if not broken and (dear := self._untested_costs(scorecard)):
-            return Outcome(
-                self.text, False, values[worst[0]], f"the data cannot test it: it has no {first_few(dear, 3)}"
-            )
+    def _without_rows(self, scorecard: Scorecard) -> Outcome:
+        """The failure of a rule that no row is about, with the groups that the data does have."""
+        finding = _UNTESTED
+        if column := self.measure.column:
+            groups = sorted({value for value, _ in split_by(scorecard, column)})
+            if known := first_few(groups, 8):
+                finding += f"; {column} has {known}"
+        return Outcome(self.text, False, np.nan, finding)
+
+    def _why_too_small(self, sizes: Mapping[Place, int], scorecard: Scorecard) -> str | None:
+        """Why no place has enough observations to test the limit. If only some have too few, they are noted."""
         fewest = self._fewest(scorecard.costs)
-        untested = [] if broken else [place.name for place in worst if found[place][1] < fewest]
+        small = [place.name for place, size in sizes.items() if size < fewest]
         needs = f"that limit takes {fewest:,} distinct {scorecard.NOUN}s"
-        if len(untested) == len(found):
-            most = max(size for _, size in found.values())
-            finding = f"the data cannot test it: {needs}, and it has {'at most ' * (len(found) > 1)}{most:,}"
-        elif untested:
+        if len(small) == len(sizes):
+            at_most = "at most " if len(sizes) > 1 else ""
+            return f"{needs}, and it has {at_most}{max(sizes.values()):,}"
+        if small:
             notices.skip(
-                f"{self.text}, on small ones", f"{needs}, and {len(untested):,} have fewer ({first_few(untested, 3)})"
+                f"{self.text}, on small ones", f"{needs}, and {len(small):,} have fewer ({first_few(small, 3)})"
             )
-        holds = not broken and len(untested) < len(found)
-        return Outcome(self.text, holds, values[worst[0]], finding, self._where(broken or worst[:1]))
+        return None
+
+    def judged(self, scorecard: Scorecard) -> Outcome:
+        """The rule holds if every place meets the limit, and the data is enough to have shown otherwise."""
+        found = self._values(scorecard)
+        if not found:
+            return self._without_rows(scorecard)
+        values = {place: value for place, (value, _) in found.items()}
+        direction = 1 if self._is_floor else -1
+        worst_first = sorted(values, key=lambda place: np.nan_to_num(direction * values[place], nan=-np.inf))
+        worst = worst_first[0]
+
+        if broken := [place for place in worst_first if not _SIGNS[self.sign](values[place], self.bound)]:
+            finding = first_few([self._shown(place.name, values[place]) for place in broken], 5)
+            return Outcome(self.text, False, values[worst], finding, self._where(broken))
+        if costly := self._untested_costs(scorecard):
+            finding = f"the data cannot test it: it has no {first_few(costly, 3)}"
+            return Outcome(self.text, False, values[worst], finding)
+        if reason := self._why_too_small({place: found[place][1] for place in worst_first}, scorecard):
+            return Outcome(self.text, False, values[worst], f"the data cannot test it: {reason}", self._where([worst]))
+        return Outcome(self.text, True, values[worst], self._shown(worst.name, values[worst]), self._where([worst]))
 
 
-def _check_open(rule: Rule, classes: int, dearest: float, where: str) -> None:
-    """Refuses a rule whose outcome no model could change."""
-    least = 1 if rule.measure.name.startswith("top") and int(rule.measure.name[3:]) >= classes and not rule.end else 0
-    most = {"log_loss": np.inf, "cost": dearest}.get(rule.measure.name, 1)
-    outcomes = {_SIGNS[rule.sign](end, rule.bound) for end in (least, most)}
-    if len(outcomes) == 1:
-        cause = f"the model has only {classes} classes" if least else "no value of that measure is beyond the limit"
-        if not (holds := outcomes.pop()) and not least:
-            cause = "no value of that measure is within the limit"
-        raise InputError(
-            f"{where}: it can never {'fail' if holds else 'hold'}, as {cause}. Change it, or leave it out."
-        )
+def _refuse_if_foregone(rule: Rule, classes: int, highest_cost: float, where: str) -> None:
+    """Refuse a rule whose outcome no model could change."""
+    name = rule.measure.name
+    is_always_perfect = name.startswith("top") and int(name[3:]) >= classes and not rule.end
+    least = 1 if is_always_perfect else 0
+    most = {"log_loss": np.inf, "cost": highest_cost}.get(name, 1)
+    meets_limit = _SIGNS[rule.sign]
+    holds = meets_limit(least, rule.bound)
+    if holds != meets_limit(most, rule.bound):
+        return
+    if is_always_perfect:
+        cause = f"the model has only {classes} classes"
+    else:
+        cause = f"no value of that measure is {'beyond' if holds else 'within'} the limit"
+    raise InputError(f"{where}: it can never {'fail' if holds else 'hold'}, as {cause}. Change it, or leave it out.")
 
 
 def read_rule(text: str, kind: type[Scorecard], classes: Classes, source: Source, costs: MistakeCosts | None) -> Rule:
     where = f'--require "{text}"'
-    ended = _END.fullmatch(text := text.strip())
+    text = text.strip()
+    ended = _END.fullmatch(text)
     if not (match := _RULE.fullmatch(ended[2] + ended[3] if ended else text)):
         raise InputError(f'{where}: write a rule like "{kind.MEASURES[0]}>=0.9" or "recall[*]>=50%", with the quotes.')
     typed, inside, sign, limit = match.groups()
@@ -219,5 +236,6 @@ def read_rule(text: str, kind: type[Scorecard], classes: Classes, source: Source
     if not 0 <= bound <= (1e12 if measure.name in _NOT_RATES else 1):
         raise InputError(f"{where}: the limit is out of range. Write a rate like 0.9 or 90%.")
     rule = Rule(text, measure, sign, float(bound), ended[1].lower() if ended else None)
-    _check_open(rule, len(classes.names), max(*costs.by_class, costs.of_other) if costs else 1, where)
+    highest_cost = max(*costs.by_class, costs.of_other) if costs else 1
+    _refuse_if_foregone(rule, len(classes.names), highest_cost, where)
     return rule

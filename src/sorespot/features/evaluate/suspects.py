@@ -35,8 +35,11 @@ def _examined(scorecard: RowScorecard) -> np.ndarray:
 
 
 def _as_seen(scorecard: RowScorecard, places: np.ndarray) -> LabelledRows:
-    """The pass kept each input's likeliest classes, and its label's loss. The other classes share what is left."""
-    assert scorecard.looks is not None
+    """Those inputs with the model's probabilities, rebuilt from what the pass kept.
+
+    It kept the likeliest classes and the label's loss. The other classes share what is left.
+    """
+    assert scorecard.embeddings is not None
     records = {name: torch.from_numpy(values[places]) for name, values in scorecard.records.items()}
     chances = records["chances"]
     y = scorecard.matches.truth[places]
@@ -44,7 +47,7 @@ def _as_seen(scorecard: RowScorecard, places: np.ndarray) -> LabelledRows:
     table = rest.repeat(1, scorecard.classes).scatter(1, records["likeliest"].long(), chances)
     own = (-records["loss"]).exp()
     table[torch.arange(len(y)), y] = own.where(own.isfinite(), table[torch.arange(len(y)), y])
-    embedding = torch.from_numpy(scorecard.looks[places]).float()
+    embedding = torch.from_numpy(scorecard.embeddings[places]).float()
     log_p = table.clamp_min(_LEAST_PROBABILITY).log()
     return LabelledRows(scorecard.rows[places], y, scorecard.clusters.numbers[places], log_p, embedding)
 
@@ -68,7 +71,7 @@ class Suspects:
         order = order[doubts.are_suspect[order]]
         return cls(scorecard, places[order], doubts.chance[order], doubts.likeliest[order])
 
-    def _said(self, rank: int) -> tuple[str, str]:
+    def _label_and_suggestion(self, rank: int) -> tuple[str, str]:
         """A suspect's label, and the class that it seems to be of."""
         name = self.scorecard.subject.classes.name
         return name(self.scorecard.matches.truth[self.places[rank]]), name(self.suggested[rank])
@@ -80,7 +83,8 @@ class Suspects:
     def table(self) -> bytes:
         ids = self.scorecard.source.ids
         rows = (
-            [rank + 1, ids[row], *self._said(rank), float(self.scores[rank])] for rank, row in enumerate(self._rows)
+            [rank + 1, ids[row], *self._label_and_suggestion(rank), float(self.scores[rank])]
+            for rank, row in enumerate(self._rows)
         )
         return csv_bytes(["rank", "id", "label", "suggested", "score"], rows)
 
@@ -89,25 +93,30 @@ class Suspects:
         source = self.scorecard.source
         questions = []
         for rank, row in enumerate(self._rows[:_MOST_TO_MEND]):
-            label, answer = self._said(rank)
+            label, answer = self._label_and_suggestion(rank)
             questions.append(Question(row, source.ids[row], source.digest(row), answer, label=label))
         if questions:
             yield from mending_files(source, self.scorecard.subject.classes, questions)
 
     def notes(self) -> list[str]:
-        return [f"{count(len(self.places), 'label')} may be wrong: see suspects.csv."] * bool(len(self.places))
+        if not len(self.places):
+            return []
+        return [f"{count(len(self.places), 'label')} may be wrong: see suspects.csv."]
 
     def _tiles(self) -> Iterator[Tile]:
         source = self.scorecard.source
         rows = self._rows[:_TILES]
         for rank, view in enumerate(previews(source, rows)):
-            yield Tile.of(source.ids[rows[rank]], view, "labelled {}, looks like {}".format(*self._said(rank)))
+            yield Tile.of(
+                source.ids[rows[rank]], view, "labelled {}, looks like {}".format(*self._label_and_suggestion(rank))
+            )
 
     def sections(self) -> list[Section]:
+        if not len(self.places):
+            return []
         text = (
-            f"For {count(len(self.places), 'input')}, the model and the labels of similar inputs all but "
-            "rule the label "
-            "out. Look at these before you blame the model. The figures still take these labels as right."
+            f"For {count(len(self.places), 'input')}, the model and the labels of similar inputs all but rule the "
+            "label out. Look at these before you blame the model. The figures still take these labels as right."
         )
         section = Section(
             "Suspected labels",
@@ -116,4 +125,4 @@ class Suspects:
             links=[("suspects.csv", "suspects.csv"), ("How to mend them in Label Studio", "label-studio/README.txt")],
             shows=Opens(f"See all {len(self.places):,}", {"_set": "suspected labels"}),
         )
-        return [section] * bool(len(self.places))
+        return [section]

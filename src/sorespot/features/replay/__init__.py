@@ -1,15 +1,16 @@
 """`replay`: run saved tests against a model, and gate on them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Unpack
+from typing import Any, Unpack
 
 from sorespot.core import notices
 from sorespot.core.errors import InputError, first_few
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import Common, Data, Model, PathLike, Saved, TrialList, amount, path_of
-from sorespot.core.runs.report import InRun
+from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result, saved_folder
-from sorespot.core.runs.session import session_for
+from sorespot.core.runs.session import Session, session_for
 from sorespot.core.runs.suites import is_chosen_to_fail
 from sorespot.features.replay.report import Baseline, Outcomes
 
@@ -24,6 +25,7 @@ class Replay(Result):
 
 
 def _compared(baseline: Baseline, outcomes: Outcomes) -> Outcomes:
+    """The outcomes with how each test did in the baseline. Tests that are gone or new are noted."""
     tests, gone = baseline.compared(outcomes.tests, outcomes.source, outcomes.classes)
     unreadable = {sample for sample, _ in outcomes.unread}
     if gone := [sample for sample in gone if sample not in unreadable]:
@@ -43,6 +45,7 @@ def _compared(baseline: Baseline, outcomes: Outcomes) -> Outcomes:
 
 
 def _gated(outcomes: Outcomes, max_failures: int | str) -> Outcomes:
+    """The outcomes with the number of failures allowed. A gate that nothing could fail is refused or noted."""
     size = len(outcomes.tests) + len(outcomes.unread)
     allowed = amount(max_failures, size, "--max-failures")
     if allowed >= size + len(outcomes.gone):
@@ -55,6 +58,20 @@ def _gated(outcomes: Outcomes, max_failures: int | str) -> Outcomes:
             "one on labelled data, or with a model that passes the suite",
         )
     return replace(outcomes, allowed=allowed)
+
+
+def _result(session: Session, outcomes: Outcomes, step: Next, options: Mapping[str, Any]) -> Replay:
+    return session.finish(
+        Replay,
+        outcomes.report(step),
+        outcomes.summary(),
+        options,
+        files=outcomes.files,
+        cases=outcomes.cases,
+        failed=tuple(test.id for test in outcomes.failed),
+        fixed=tuple(test.id for test in outcomes.fixed),
+        regressed=tuple(test.id for test in outcomes.regressed),
+    )
 
 
 def replay(
@@ -109,44 +126,36 @@ def replay(
     """
     withdraw(junit)
     data = saved_folder(data) if isinstance(data, Result) else data
-    before = None if baseline is None else Baseline(saved_folder(baseline))
-    amount(max_failures or 0, 0, "--max-failures")
+    earlier = None if baseline is None else Baseline(saved_folder(baseline))
+    amount(max_failures or 0, 0, "--max-failures")  # a bad value is refused before the model loads
     with session_for("replay", model, data, common) as session:
-        source = session.data_and_answers(data, trials, None)[0]
-        if before:
-            session.model.read_as(before.summary)
+        source, _ = session.data_and_answers(data, trials, None)
+        if earlier:
+            session.model.read_as(earlier.summary)
         if max_failures is not None:
             session.hold_threshold(source, "--max-failures")
         session.warn_if_trained_on(source)
+
         outcomes = session.task.part(Outcomes).of(session.passes, source)
         if is_chosen_to_fail(source):
             outcomes = replace(outcomes, misfit=None)
-        if before:
-            outcomes = _compared(before, outcomes)
+        if earlier:
+            outcomes = _compared(earlier, outcomes)
         if max_failures is not None:
             outcomes = _gated(outcomes, max_failures)
-        # Such a model would make a baseline that any other passes.
-        if outcomes.misfit and outcomes.gate_holds and not (allow_chance or before):
+        # A model at chance would make a baseline that any other passes.
+        if outcomes.misfit and outcomes.gate_holds and not (allow_chance or earlier):
             raise outcomes.misfit.refusal(session.model.name)
+
         step = session.next(
             "gate a later model on regressions", "replay", data, trials=trials, baseline=InRun(), max_failures=0
         )
         options = {
-            "baseline": before and before.folder,
+            "baseline": earlier and earlier.folder,
             "max_failures": max_failures,
             "junit": junit,
             "markdown": markdown,
             "trials": path_of(trials),
             "allow_chance": allow_chance,
         }
-        return session.finish(
-            Replay,
-            outcomes.report(step),
-            outcomes.summary(),
-            options,
-            outcomes.files,
-            cases=outcomes.cases,
-            failed=tuple(test.id for test in outcomes.failed),
-            fixed=tuple(test.id for test in outcomes.fixed),
-            regressed=tuple(test.id for test in outcomes.regressed),
-        )
+        return _result(session, outcomes, step, options)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from sorespot.core.runs.report.gallery import Gallery
 
 _SHOWN = 32  # pictures
 _LISTED = 2000  # classes
+_NOTED = 10  # classes with regressions
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Outcome:
     passed_before: bool | None = None
 
     def case(self) -> Case:
-        """A failure that the baseline had too is no news, so it does not turn CI red."""
+        """The JUnit case. A failure that the baseline had too is skipped, so that it does not turn CI red."""
         if self.passed:
             return Case(self.id, self.label, "passed")
         message = f"predicted {self.predicted}, not {self.label}"
@@ -46,20 +47,37 @@ class Outcome:
         return Case(self.id, self.label, "failure", message)
 
 
+class _BaselineRow(NamedTuple):
+    """A row of results.csv."""
+
+    id: str
+    digest: str
+    label: str
+    predicted: str
+    passed: str
+
+    def passed_with(self, label: str, classes: Classes) -> bool:
+        """Whether the test passed in the baseline. If its label has changed since, the old answer is judged again."""
+        truth = classes.parse(label)
+        answer = classes.parse(self.predicted)
+        if classes.parse(self.label) != truth and answer is not None:
+            return answer == truth
+        return self.passed.lower() == "true"
+
+
 class Baseline:
     """An earlier replay. Its tests are known by their content, so rows may move and files may be renamed."""
 
     def __init__(self, folder: Path) -> None:
         self.summary = read_run(folder, "replay").summary
         table = read_table(folder / "results.csv", ["id"])
-        columns = ("id", "digest", "label", "predicted", "passed")
-        if missing := [name for name in columns if name not in table.columns]:
+        if missing := [name for name in _BaselineRow._fields if name not in table.columns]:
             raise InputError(f"{table.path}: lacks its {missing[0]} column. Restore it, or record a new baseline.")
         self.folder = folder
-        self._rows = list(zip(*(table.columns[name] for name in columns)))
+        self._rows = [_BaselineRow(*cells) for cells in zip(*(table.columns[name] for name in _BaselineRow._fields))]
 
     def could_not_run(self, test: Outcome) -> bool:
-        """An object's id is its photo's, and then its number."""
+        """Whether the baseline skipped the test's input. An object's id is its photo's, and then its number."""
         return test.id in self._skipped or test.id.rpartition(" #")[0] in self._skipped
 
     @cached_property
@@ -68,22 +86,18 @@ class Baseline:
 
     def compared(self, tests: Sequence[Outcome], source: Source, classes: Classes) -> tuple[list[Outcome], list[str]]:
         """The tests with how they did before, and the ids of the baseline's tests that are gone."""
-        exact = {(sample, digest): row for row, (sample, digest, *_) in enumerate(self._rows)}
-        alike = {digest: row for row, (_, digest, *_) in enumerate(self._rows)}
+        by_id_and_digest = {(row.id, row.digest): row for row in self._rows}
+        by_digest = {row.digest: row for row in self._rows}
         compared = []
-        here = set()
+        present = set()
         for test in tests:
-            here.add(digest := source.format_1_digest(test.row) if self.summary["format"] == 1 else test.digest)
-            if (row := exact.get((test.id.strip(), digest), alike.get(digest))) is not None:
-                _, _, label, predicted, passed = self._rows[row]
-                truth = classes.parse(test.label)
-                answer = classes.parse(predicted)
-                is_relabelled = classes.parse(label) != truth and answer is not None
-                test = replace(test, passed_before=answer == truth if is_relabelled else passed.lower() == "true")
-            compared.append(test)
+            digest = source.format_1_digest(test.row) if self.summary["format"] == 1 else test.digest
+            present.add(digest)
+            row = by_id_and_digest.get((test.id.strip(), digest), by_digest.get(digest))
+            compared.append(replace(test, passed_before=row.passed_with(test.label, classes)) if row else test)
         if all(test.passed_before is None for test in compared):
             raise InputError(f"{self.folder}: replayed none of these inputs. Record a baseline on them.")
-        return compared, [sample for sample, digest, *_ in self._rows if digest not in here]
+        return compared, [row.id for row in self._rows if row.digest not in present]
 
 
 @dataclass(frozen=True)
@@ -136,11 +150,12 @@ class Outcomes(ABC):
 
     @property
     def gated(self) -> list[Outcome]:
+        """The failures that the gate counts."""
         return self.regressed if self.has_baseline else self.failed
 
     @property
     def not_run(self) -> int:
-        """A test that is gone, or cannot be read or answered, has not passed."""
+        """How many tests are gone, or cannot be read or answered. They have not passed."""
         return len(self.unread) + len(self.gone)
 
     @property
@@ -162,28 +177,32 @@ class Outcomes(ABC):
         for test, view in zip(shown, previews(self.source, [test.row for test in shown])):
             yield Tile.of(test.id, view, f"{test.label} → {test.predicted}")
 
-    def _sections(self) -> Iterator[Section]:
-        total, failing = (Counter(test.label for test in group) for group in (self.tests, self.failed))
+    def _class_table(self) -> Table:
+        total = Counter(test.label for test in self.tests)
+        failing = Counter(test.label for test in self.failed)
         regressed = self.regressed_by_class
-        columns = 4 if self.has_baseline else 3
-        order = {name: position for position, name in enumerate(self.classes.names)}
-        rows = [
-            [
+        positions = {name: position for position, name in enumerate(self.classes.names)}
+        names = sorted(total, key=lambda name: positions.get(name, len(positions)))
+        rows = []
+        for name in names[:_LISTED]:
+            row: list[object] = [
                 name,
                 Opens(f"{total[name]:,}", {"label": name}),
                 Bar(failing[name] / total[name], where={"label": name, "outcome": "fails"}),
-                Opens(f"{regressed.get(name, 0):,}", {"label": name, "_set": "regressed"}),
-            ][:columns]
-            for name in sorted(total, key=lambda name: order.get(name, len(order)))[:_LISTED]
-        ]
-        yield Section("By class", table=Table(["Class", "Tests", "Failing", "Regressed"][:columns], rows))
+            ]
+            if self.has_baseline:
+                row.append(Opens(f"{regressed.get(name, 0):,}", {"label": name, "_set": "regressed"}))
+            rows.append(row)
+        header = ["Class", "Tests", "Failing"]
+        return Table([*header, "Regressed"] if self.has_baseline else header, rows)
+
+    def _sections(self) -> Iterator[Section]:
+        yield Section("By class", table=self._class_table())
         if self.gated:
-            title, where = (
-                ("Regressions", {"_set": "regressed"}) if self.has_baseline else ("Failures", {"outcome": "fails"})
-            )
-            yield Section(
-                title, "True class → predicted.", tiles=self.tiles, shows=Opens(f"See all {len(self.gated):,}", where)
-            )
+            title = "Regressions" if self.has_baseline else "Failures"
+            where = {"_set": "regressed"} if self.has_baseline else {"outcome": "fails"}
+            shows = Opens(f"See all {len(self.gated):,}", where)
+            yield Section(title, "True class → predicted.", tiles=self.tiles, shows=shows)
 
     def gallery(self) -> Gallery:
         tests = sorted(self.tests, key=lambda test: (test.passed, not test.passed_before))
@@ -193,8 +212,7 @@ class Outcomes(ABC):
         sets = {name: np.array([test.row for test in some], int) for name, some in changed.items()}
         return Gallery(self.source, np.array([test.row for test in tests], int), columns, sets)
 
-    def report(self, step: Next) -> Report:
-        level: Level = "note"
+    def _verdict(self) -> str:
         verdict = f"{len(self.failed):,} of {count(len(self.tests), 'test')} fail"
         if self.has_baseline:
             verdict += f"; since the baseline, {len(self.regressed):,} regressed and {len(self.fixed):,} were fixed"
@@ -204,21 +222,26 @@ class Outcomes(ABC):
             verdict += f"; {self.not_run:,} more could not be run"
         if self.allowed is not None:
             verdict += f". The gate {'holds' if self.gate_holds else 'fails'}: it allows {self.allowed}"
-            level = "fine" if self.gate_holds else "problem"
-        notes = ["Passing old tests is no proof of robustness to new ones: generate afresh for each model."]
+        return f"{verdict}."
+
+    def _notes(self) -> Iterator[str]:
         if self.misfit:
-            notes.insert(0, self.misfit.words("The model"))
-        notes += [f"  regressed in {label}: {size}" for label, size in list(self.regressed_by_class.items())[:10]]
-        figures = [
-            (f"{(len(self.tests) - len(self.failed)) / (len(self.tests) + self.not_run):.1%}", "of the tests pass")
-        ]
-        # A run that failed its gate must not be offered as the next baseline.
+            yield self.misfit.words("The model")
+        yield "Passing old tests is no proof of robustness to new ones: generate afresh for each model."
+        for label, size in list(self.regressed_by_class.items())[:_NOTED]:
+            yield f"  regressed in {label}: {size}"
+
+    def report(self, step: Next) -> Report:
+        level: Level = "note"
+        if self.allowed is not None:
+            level = "fine" if self.gate_holds else "problem"
+        pass_rate = (len(self.tests) - len(self.failed)) / (len(self.tests) + self.not_run)
         return Report(
-            f"{verdict}.",
+            self._verdict(),
             level,
-            notes,
-            figures,
+            list(self._notes()),
+            [(f"{pass_rate:.1%}", "of the tests pass")],
             list(self._sections()),
-            step if self.gate_holds else None,
+            step if self.gate_holds else None,  # a run that failed its gate must not be offered as the next baseline
             gallery=self.gallery,
         )

@@ -103,7 +103,7 @@ class LabelScorecard(RowScorecard):
             for verb, sign in (("misses", -1), ("adds", 1))
             if sign in change
         ]
-        return "; ".join(parts) or self.said(place)[0]
+        return "; ".join(parts) or self.label_and_answer(place)[0]
 
     def viewed(self) -> tuple[dict[str, Any], Sequence[str]]:
         names = np.array(self.subject.classes.names)
