@@ -23,13 +23,14 @@ _USUAL = 0.9
 
 
 def _within_sizes(clusters: Clusters, others: Clusters) -> np.ndarray:
-    """Marks the first rows of each cluster: as many as the one of the `others` has that is of its rank in size."""
+    """A mask that cuts each cluster down to the size of the one among the `others` with the same rank by size."""
     sizes = np.bincount(clusters.dense)
     ranks = (sizes.argsort(kind="stable").argsort() + 0.5) / len(sizes)
     most = np.quantile(np.bincount(others.dense), ranks, method="inverted_cdf")
-    turns = np.empty(len(clusters), int)
-    turns[clusters.dense.argsort(kind="stable")] = np.arange(len(clusters)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    return np.asarray(turns < most[clusters.dense])
+    starts = sizes.cumsum() - sizes
+    place_in_cluster = np.empty(len(clusters), int)
+    place_in_cluster[clusters.dense.argsort(kind="stable")] = np.arange(len(clusters)) - np.repeat(starts, sizes)
+    return np.asarray(place_in_cluster < most[clusters.dense])
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,9 @@ class Comparison:
         distinct = shuffled[np.sort(np.unique(scenes, axis=0, return_index=True)[1])]
         pool = distinct[self.in_pool[distinct]]
         reference = distinct[~self.in_pool[distinct]]
-        sides = [(pool, reference), (reference, pool)]
-        return np.sort(
-            np.concatenate([own[_within_sizes(self.clusters[own], self.clusters[other])] for own, other in sides])
-        )
+        of_pool = pool[_within_sizes(self.clusters[pool], self.clusters[reference])]
+        of_reference = reference[_within_sizes(self.clusters[reference], self.clusters[pool])]
+        return np.sort(np.concatenate([of_pool, of_reference]))
 
     def _worth(self) -> np.ndarray:
         """What each row's cluster counts for. Among bursts, a lone input may be a missed shot, and counts as one."""
@@ -82,7 +82,7 @@ class Comparison:
 
     @cached_property
     def p_values(self) -> tuple[float, dict[str, float]]:
-        """Of any difference, and of each kind."""
+        """The p-value of any difference, and that of each kind."""
         tested = self._tested
         novelty = self.novelty
         if len(tested) < len(self.in_pool):
@@ -97,11 +97,11 @@ class Comparison:
     @cached_property
     def share(self) -> Rate:
         """The part of the pool that is strange, beside a reference with the pool's own mix of classes."""
-        here = self.in_pool
+        in_pool = self.in_pool
 
         def share_by(scores: np.ndarray, weights: np.ndarray | None, chance: float = CHANCE) -> Rate:
             return strange_share(
-                scores[here], self.clusters[here], scores[~here], self.clusters[~here], weights, chance
+                scores[in_pool], self.clusters[in_pool], scores[~in_pool], self.clusters[~in_pool], weights, chance
             )
 
         weights = self.novelty.reference_weights(self.answers)
@@ -118,14 +118,14 @@ class Comparison:
     def least_strange(self) -> float:
         """The score from which an input is put in a group."""
         scores = self.novelty.scores
-        here = self.in_pool
+        in_pool = self.in_pool
         if not self.drifted or not self.share.low:
             return np.inf
-        return float(max(np.quantile(scores[here], 1 - self.share.value), np.quantile(scores[~here], _USUAL)))
+        return float(max(np.quantile(scores[in_pool], 1 - self.share.value), np.quantile(scores[~in_pool], _USUAL)))
 
     @cached_property
     def group_centres(self) -> Tensor:
-        """Of the sample's strange inputs, by Ward's method."""
+        """The centres of the groups of the sample's strange inputs, by Ward's method."""
         points = self.novelty.points[torch.from_numpy(self.in_pool & (self.novelty.scores >= self.least_strange))]
         if (count := min(_MOST_GROUPS, len(points) // _SMALLEST_GROUP)) < 2:
             return points.sum(0, keepdim=True)

@@ -63,6 +63,32 @@ def classes_csv(results: Sequence[ClassResult]) -> bytes:
     return csv_bytes(header, rows)
 
 
+def _recall_chart(results: Sequence[ClassResult], overall: float) -> Ranges:
+    shown = results[:CHARTED]
+    values, low, high = zip(*(result.recall for result in shown))
+    return Ranges(
+        "Recall" if len(results) <= CHARTED else f"Recall of the worst {len(shown)}",
+        [f"{result.name} ({result.size:,})" for result in shown],
+        values,
+        low,
+        high,
+        overall,
+        [result.size < FEW_ROWS for result in shown],
+        [{"label": result.name} for result in shown],
+    )
+
+
+def _table_row(result: ClassResult) -> list[object]:
+    where = {"label": result.name}
+    caveat = " (uncertain)" if 0 < result.size < FEW_ROWS else ""
+    size = Opens(f"{result.size:,}{caveat}", where)
+    precision = Opens(with_interval(*result.precision), {"predicted": result.name})
+    if not result.size:
+        return [result.name, size, "–", "", precision]
+    recall, low, high = result.recall
+    return [result.name, size, Bar(recall, percent(recall), where), f"{percent(low)} to {percent(high)}", precision]
+
+
 def class_section(scorecard: RowScorecard, results: Sequence[ClassResult]) -> Section:
     title = f"{scorecard.CLASSES_TITLE}, worst first"
     weak = [result.name for result in results if result.is_weak]
@@ -71,30 +97,11 @@ def class_section(scorecard: RowScorecard, results: Sequence[ClassResult]) -> Se
         return Section(title, "No row has one of them.")
     text = "Recall is the share of a class that the model finds; precision is how often it is right when it names one. "
     if weak:
-        text += f"Clearly below the overall recall: {first_few(weak, 8)}. "
+        text += f"Significantly below the overall recall (corrected for the number of classes): {first_few(weak, 8)}. "
     if few := sum(result.size < FEW_ROWS for result in tested):
         text += f"Grey marks those with fewer than {FEW_ROWS} inputs, which are uncertain: {few} of {len(tested)}. "
-    shown = tested[:CHARTED]
-    chart = Ranges(
-        "Recall" if shown == tested else f"Recall of the worst {len(shown)}",
-        [f"{r.name} ({r.size:,})" for r in shown],
-        [r.recall.value for r in shown],
-        [r.recall.low for r in shown],
-        [r.recall.high for r in shown],
-        overall_recall(scorecard),
-        [r.size < FEW_ROWS for r in shown],
-        [{"label": r.name} for r in shown],
-    )
-    rows = [
-        [
-            r.name,
-            Opens(f"{r.size:,}" + (" (uncertain)" if 0 < r.size < FEW_ROWS else ""), {"label": r.name}),
-            Bar(r.recall.value, percent(r.recall.value), {"label": r.name}) if r.size else "–",
-            f"{percent(r.recall.low)} to {percent(r.recall.high)}" if r.size else "",
-            Opens(with_interval(*r.precision), {"predicted": r.name}),
-        ]
-        for r in results[:LISTED]
-    ]
+    chart = _recall_chart(tested, overall_recall(scorecard))
+    rows = [_table_row(result) for result in results[:LISTED]]
     table = Table(["Class", "Inputs", "Recall", "95% interval", "Precision"], rows)
     folded = f"Recall and precision of {count(len(rows), 'class', 'classes')}" if len(rows) > _OPEN_ROWS else ""
     links = [("classes.csv", "classes.csv")]

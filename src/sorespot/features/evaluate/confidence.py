@@ -15,8 +15,9 @@ from sorespot.features.evaluate.scorecard import percent, ratio
 
 BINS = 10
 _TARGETS = (0.8, 0.9, 0.95, 0.98, 0.99, 0.999)
-_SHARES = np.append(np.arange(1, 21) / 20, [0.975, 0.99])
-"""Those of the inputs that are tried. More would place a threshold more finely, and ask more of each."""
+_STEPS = 20
+_SHARES = np.append(np.arange(1, _STEPS + 1) / _STEPS, [0.975, 0.99])
+"""The shares of the inputs that acceptance is tried at. More would be finer, but need a larger correction."""
 _FEWEST_IN_A_BIN = 5
 
 
@@ -39,63 +40,73 @@ class Reliability:
 
     @property
     def ece(self) -> float:
-        """An input without an answer has the widest gap there is."""
+        """The expected calibration error. An input without an answer has the widest gap there is."""
         gaps = np.abs(self.hits - self.size * self.confidence).sum()
         return float(ratio(gaps + self.unanswered, self.size.sum() + self.unanswered))
 
 
 def acceptance(matches: Matches) -> list[dict[str, float]]:
-    """For each target, the most that is shown to reach it. The labels have no part in placing the thresholds tried."""
+    """For each target accuracy, the largest share of the most confident inputs that is shown to reach it.
+
+    The thresholds that are tried do not depend on the labels, so correcting for their number is enough.
+    """
     if not matches.has_confidences:
         notices.skip("confidence", "the file has answers alone, so nothing that needs a score was measured")
         return []
-    sure = np.nan_to_num(matches.confidence, nan=-1)
-    shown = []
-    for threshold in np.unique(np.quantile(sure[matches.answered], 1 - _SHARES, method="lower")).tolist():
-        hits = matches.right[accepted := sure >= threshold]
-        low = Count.of(hits, matches.clusters[accepted]).lower_limit(CHANCE / len(_SHARES))
-        shown.append((low, {"share": accepted.mean(), "confidence": threshold, "accuracy": hits.mean()}))
-    most = {target: next((entry for low, entry in shown if low >= target), None) for target in _TARGETS}
-    found = [{"target": target} | entry for target, entry in most.items() if entry]
-    whole = sum(entry is shown[0][1] for entry in most.values())
-    return found[max(0, whole - 1) :]
+    confidence = np.nan_to_num(matches.confidence, nan=-1)
+    thresholds = np.unique(np.quantile(confidence[matches.answered], 1 - _SHARES, method="lower")).tolist()
+    tried = []
+    for threshold in thresholds:
+        is_accepted = confidence >= threshold
+        hits = matches.right[is_accepted]
+        low = Count.of(hits, matches.clusters[is_accepted]).lower_limit(CHANCE / len(_SHARES))
+        tried.append((low, {"share": is_accepted.mean(), "confidence": threshold, "accuracy": hits.mean()}))
+
+    found = []
+    for target in _TARGETS:
+        if entry := next((entry for low, entry in tried if low >= target), None):
+            found.append({"target": target} | entry)
+    # Of the targets that are reached by accepting everything, only the highest is worth showing.
+    reached_by_all = sum(entry["confidence"] == thresholds[0] for entry in found)
+    return found[max(0, reached_by_all - 1) :]
+
+
+def _accuracy_line(x: np.ndarray, hits: np.ndarray, size: np.ndarray, design_effect: float) -> Line:
+    return Line(x, hits / size, band=wilson(hits / design_effect, size / design_effect))
+
+
+def _calibration_chart(bins: Reliability, design_effect: float) -> Curves:
+    shown = bins.size >= min(_FEWEST_IN_A_BIN, bins.size.max())
+    measured = _accuracy_line(bins.confidence[shown], bins.hits[shown], bins.size[shown], design_effect)
+    return Curves("Calibration", "confidence", "accuracy", [measured, Line([0, 1], [0, 1], "perfect", is_guide=True)])
+
+
+def _acceptance_chart(matches: Matches, design_effect: float) -> Curves:
+    answered = matches[matches.answered]
+    sweep = Sweep.of(answered.confidence, answered.right)
+    shown = sweep.accepted >= len(answered) / _STEPS
+    accepted = sweep.accepted[shown]
+    line = _accuracy_line(accepted / len(matches), sweep.hits[shown], accepted, design_effect)
+    return Curves("Accepting only the surest", "share accepted", "accuracy of those", [line])
+
+
+def _acceptance_row(entry: dict[str, float]) -> list[object]:
+    least = f"{entry['confidence']:.6g}"
+    share = Opens(percent(entry["share"]), {"confidence": f"{least}.."})
+    return [f"{100 * entry['target']:g}%", share, least, percent(entry["accuracy"])]
 
 
 def confidence_section(matches: Matches) -> Section:
     if not matches.has_confidences:
         return Section("Confidence", "The predictions have none, so it was not measured.")
-    answered = matches[matches.answered]
-    effect = matches.clusters.design_effect(matches.right)
+    design_effect = matches.clusters.design_effect(matches.right)
     bins = Reliability.of(matches)
-    sweep = Sweep.of(answered.confidence, answered.right)
-    shown = bins.size >= min(_FEWEST_IN_A_BIN, bins.size.max())
-    hits = bins.hits[shown]
-    size = bins.size[shown]
-    reliability = [
-        Line(bins.confidence[shown], hits / size, band=wilson(hits / effect, size / effect)),
-        Line([0, 1], [0, 1], "perfect", is_guide=True),
-    ]
-    shown = sweep.accepted >= len(answered) / 20
-    hits = sweep.hits[shown]
-    size = sweep.accepted[shown]
-    accepted = Line(size / len(matches), hits / size, band=wilson(hits / effect, size / effect))
-    charts = [
-        Curves("Calibration", "confidence", "accuracy", reliability),
-        Curves("Accepting only the surest", "share accepted", "accuracy of those", [accepted]),
-    ]
-    rows = [
-        [
-            f"{100 * e['target']:g}%",
-            Opens(percent(e["share"]), {"confidence": f"{e['confidence']:.6g}.."}),
-            f"{e['confidence']:.6g}",
-            percent(e["accuracy"]),
-        ]
-        for e in acceptance(matches)
-    ]
+    charts = [_calibration_chart(bins, design_effect), _acceptance_chart(matches, design_effect)]
     text = (
-        f"Its mean confidence is {percent(answered.confidence.mean())}, at an accuracy of "
+        f"Its mean confidence is {percent(matches.confidence[matches.answered].mean())}, at an accuracy of "
         f"{percent(matches.right.mean())}. The expected calibration error is {100 * bins.ece:.1f} points. "
     )
+    rows = [_acceptance_row(entry) for entry in acceptance(matches)]
     if not rows:
         text += f"No threshold on confidence is shown to give {_TARGETS[0]:.0%} accuracy on these inputs."
         return Section("Confidence", text, charts=charts)

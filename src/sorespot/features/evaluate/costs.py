@@ -30,7 +30,7 @@ def _in_words(cost: Rate) -> str:
 
 
 def _sweep(matches: Matches) -> Sweep:
-    """It begins with a threshold that accepts nothing, which may be the cheapest."""
+    """The hits and false alarms at each threshold, from one that accepts nothing, which may be the cheapest."""
     usable = matches[(matches.truth >= 0) & matches.answered]
     sweep = Sweep.of(usable.worst_scores().astype(float).clip(max=_FURTHEST_LOG_ODDS - 1), usable.truth == 1)
     above_all = min(sweep.thresholds.max(initial=0) + 1, _FURTHEST_LOG_ODDS)
@@ -38,15 +38,17 @@ def _sweep(matches: Matches) -> Sweep:
 
 
 def _totals(sweep: Sweep, costs: MistakeCosts) -> np.ndarray:
-    return np.asarray(costs.by_class[0] * sweep.false_alarms + costs.by_class[1] * (sweep.hits[-1] - sweep.hits))
+    """The cost of all mistakes at each threshold."""
+    misses = sweep.hits[-1] - sweep.hits
+    return np.asarray(costs.by_class[0] * sweep.false_alarms + costs.by_class[1] * misses)
 
 
 def _cheapest(sweep: Sweep, costs: MistakeCosts) -> float:
     return probability_between(sweep, int(_totals(sweep, costs).argmin()))
 
 
-def _cost_on_other_rows(matches: Matches, costs: MistakeCosts) -> Rate:
-    """Each fifth of the clusters is judged at the threshold that the rest would choose."""
+def _cross_validated_cost(matches: Matches, costs: MistakeCosts) -> Rate:
+    """The cross-validated cost: each fold of the clusters is judged at the threshold that the rest would choose."""
     fold = (np.random.default_rng(0).permutation(matches.clusters.count) % _FOLDS)[matches.clusters.dense]
     thresholds = np.array([_cheapest(_sweep(matches[fold != held]), costs) for held in range(_FOLDS)])
     right = matches.answered & ((matches.worst_scores() > logit(thresholds)[fold]) == matches.truth)
@@ -58,7 +60,7 @@ class CostFindings(Part):
     scorecard: RowScorecard
     costs: MistakeCosts
     best_threshold: float | None = None
-    cost_there: Rate | None = None
+    cost_at_best: Rate | None = None
     """Scored on other rows than those that chose the threshold."""
 
     @classmethod
@@ -70,7 +72,7 @@ class CostFindings(Part):
         elif not (sweep := _sweep(matches)).has_both_kinds or matches.clusters.count < _FOLDS:
             notices.skip("cheapest threshold", f"it takes inputs of both classes, in {_FOLDS} clusters or more")
         else:
-            return cls(scorecard, costs, _cheapest(sweep, costs), _cost_on_other_rows(matches, costs))
+            return cls(scorecard, costs, _cheapest(sweep, costs), _cross_validated_cost(matches, costs))
         return cls(scorecard, costs)
 
     @cached_property
@@ -83,9 +85,10 @@ class CostFindings(Part):
 
     def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"best_threshold": self.best_threshold}
-        summary["threshold_class"] = self.scorecard.class_names[1] if self.cost_there else None
-        summary["best_constant"], summary["best_constant_cost"] = self._best_constant
-        for name, cost in {"cost": self.scorecard.cost(), "best_threshold_cost": self.cost_there}.items():
+        summary["threshold_class"] = self.scorecard.class_names[1] if self.cost_at_best else None
+        constant, its_cost = self._best_constant
+        summary |= {"best_constant": constant, "best_constant_cost": its_cost}
+        for name, cost in {"cost": self.scorecard.cost(), "best_threshold_cost": self.cost_at_best}.items():
             summary |= dict(zip((name, f"{name}_low", f"{name}_high"), cost or (None,) * 3))
         return summary
 
@@ -95,11 +98,12 @@ class CostFindings(Part):
         text = (
             f"Its mistakes cost {_in_words(now)} for each input. Always answering {constant} would cost {its_cost:.3g}."
         )
-        if not self.cost_there:
+        if not self.cost_at_best:
             return [text]
         on = f"on the probability of {self.scorecard.class_names[1]}"
-        if self.cost_there.value < now.value:
-            advice = f"With `threshold = {self.best_threshold}` in the card, {on}, expect {_in_words(self.cost_there)}."
+        if self.cost_at_best.value < now.value:
+            expected = _in_words(self.cost_at_best)
+            advice = f"With `threshold = {self.best_threshold}` in the card, {on}, expect {expected}."
         else:
             advice = f"The cheapest threshold here, {self.best_threshold} {on}, did no better on other rows."
         return [f"{text} {advice}"]
@@ -133,7 +137,7 @@ class CostFindings(Part):
             for at in np.argsort(-shares, kind="stable")[:_LISTED]
         ]
         text = self.notes()[0]
-        if self.cost_there:
-            text += " That threshold was chosen on all rows. Its cost is that of each fifth at the others' choice."
+        if self.cost_at_best:
+            text += " That threshold was chosen on all rows. Its cost is cross-validated, in five folds."
         table = Table(["True class", "Mistakes", "Cost of each", "Share of the cost"], rows) if rows else None
-        return [Section("Cost", text, table=table, charts=[self._chart()] if self.cost_there else [])]
+        return [Section("Cost", text, table=table, charts=[self._chart()] if self.cost_at_best else [])]

@@ -42,7 +42,7 @@ class Measure:
         return None if self.label is None else Classes(scorecard.class_names).find(self.label)
 
     def change(self, old: Scorecard, new: Scorecard, versions: Versions, seed: int) -> Estimated:
-        """Over the rows that the old model answered. The others, which `versions` counts, widen the interval."""
+        """The change on the rows that the old model answered. The others, in `versions`, widen the interval."""
         title = old.title(self.name) + self.about
         kept = old.answered & self._inside(old)
         if not kept.any():
@@ -59,18 +59,26 @@ class Measure:
         return replace(found, is_fall=is_fall, unseen=versions.unseen_shares(len(old.class_names)))
 
 
+def _is_class(text: str, classes: Classes) -> bool:
+    return text.strip() == EVERY or classes.find(text.strip()) is not None
+
+
+def _comma_after_class(inside: str, classes: Classes, needs_class: bool) -> int:
+    """Where "CLASS,COLUMN=VALUE" splits, or -1 if it names no class. Names and values may have commas of their own."""
+    commas = [at for at, letter in enumerate(inside) if letter == "," and "=" in inside[at:]]
+    for at in commas:
+        if _is_class(inside[:at], classes):
+            return at
+    if needs_class and commas and "=" not in inside[: commas[0]]:
+        return commas[0]  # a misspelt class, which the caller reports
+    return -1
+
+
 def _about(measure: Measure, inside: str, is_whole: bool, classes: Classes, source: Source, where: str) -> Measure:
-    """With what stands between its brackets: a class, a group, or a class and then a group."""
-
-    def is_class(text: str) -> bool:
-        return text.strip() == EVERY or classes.find(text.strip()) is not None
-
+    """The measure with what stands between its brackets: a class, a group, or a class and then a group."""
     label: str | None = inside
-    if "=" in inside and not is_class(inside):
-        # Names and values may have commas of their own.
-        cuts = [at for at, letter in enumerate(inside) if letter == "," and "=" in inside[at:]]
-        first_guess = next((at for at in cuts[:1] if "=" not in inside[:at] and not is_whole), -1)
-        cut = next((at for at in cuts if is_class(inside[:at])), first_guess)
+    if "=" in inside and not _is_class(inside, classes):
+        cut = _comma_after_class(inside, classes, needs_class=not is_whole)
         column, _, value = inside[cut + 1 :].partition("=")
         column = source.column_named(column.strip(), where)
         label = inside[:cut].strip() if cut >= 0 else None
@@ -87,7 +95,7 @@ def _about(measure: Measure, inside: str, is_whole: bool, classes: Classes, sour
 def measure_named(
     typed: str, inside: str | None, kind: type[Scorecard], classes: Classes, source: Source, where: str
 ) -> Measure:
-    """From the two groups of `NAMED`."""
+    """The measure that the two groups of `NAMED` stand for."""
     name = re.sub(r"^top_", "top", "_".join(typed.lower().replace("-", " ").split()))
     is_whole = kind.knows(name)
     if not is_whole and name not in kind.CLASS_MEASURES:
@@ -106,7 +114,7 @@ def measure_named(
 
 
 def read_measure(text: str, kind: type[Scorecard], classes: Classes, source: Source) -> Measure:
-    """For `--measure`, which takes one figure."""
+    """Read `--measure`, which must name a single figure."""
     where = f'--measure "{text}"'
     if not (match := re.fullmatch(NAMED, text.strip(), re.DOTALL)):
         raise InputError(f'{where}: name a measure without a limit, such as "{kind.MEASURES[0]}".')

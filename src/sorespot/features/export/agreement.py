@@ -38,14 +38,14 @@ class Agreement:
 
 
 def _batches(source: Source, rows: np.ndarray, size: int, task: str) -> Iterator[Batch]:
-    """The first is one input alone: that is how a model is served, and where a lost batch axis shows."""
+    """The rows in batches. The first is a single input, as in serving, since a lost batch axis shows there."""
     for part in notices.track(np.split(rows, range(1, len(rows), size)), task):
         if len((batch := source.read(part)).rows):
             yield batch
 
 
 def _with_ending(subject: Subject, outputs: Tensor) -> Tensor:
-    """With the softmax or sigmoid that its loader took off."""
+    """The outputs with the softmax or sigmoid that its loader took off."""
     encoder = subject.encoder
     if not (encoder.ending and encoder.ending_removed):
         return outputs
@@ -100,7 +100,7 @@ class Reference:
         )
 
     def _comparable(self, twin: Subject, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits where both loaders find them, since a softmax hides gaps. Else what the two return."""
+        """Both models' logits if both loaders find them, since a softmax hides gaps. Else what the two return."""
         if self.subject.encoder.ending_removed and twin.encoder.ending_removed:
             return self.outputs, outputs
         return _with_ending(self.subject, self.outputs), _with_ending(twin, outputs)
@@ -123,7 +123,7 @@ class Reference:
 
 
 def _cosines(embeddings: Tensor) -> Tensor:
-    """Of each pair, once."""
+    """The cosine of each pair, once."""
     unit = F.normalize(embeddings)
     first, second = torch.triu_indices(len(unit), len(unit), 1)
     return (unit @ unit.T)[first, second]

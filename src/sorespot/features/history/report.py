@@ -20,7 +20,7 @@ _MARKS = ("passed", "model_changed", "data_changed")
 
 
 def _names(run: PastRun) -> list[str]:
-    """Of its measures, without the ends of their intervals."""
+    """The names of its measures, without the ends of their intervals."""
     ends = {f"{name}_{end}" for name in run.measures for end in ENDS}
     return [name for name in run.measures if name not in ends]
 
@@ -35,7 +35,8 @@ def history_csv(runs: Sequence[PastRun]) -> bytes:
     def rows() -> Iterator[list[object]]:
         for run in runs:
             about = [run.time.isoformat(timespec="seconds"), run.folder.as_posix(), run.command, run.model, run.data]
-            marks = [None if (mark := getattr(run, name)) is None else int(mark) for name in _MARKS]
+            states = (getattr(run, name) for name in _MARKS)
+            marks = [None if state is None else int(state) for state in states]
             for name in _names(run) or [""]:
                 yield ["" if cell is None else cell for cell in (*about, name, *_with_interval(run, name), *marks)]
 
@@ -50,15 +51,18 @@ def _main_measures(runs: Sequence[PastRun]) -> list[str]:
 
 def _in_words(run: PastRun, name: str) -> str:
     value, low, high = _with_interval(run, name)
-    form = "{:.4g}" if name in _NOT_RATES else "{:.1%}"
+    form = ".4g" if name in _NOT_RATES else ".1%"
     if value is None:
         return "–"
-    return form.format(value) + ("" if low is None or high is None else f" ({form} to {form})".format(low, high))
+    if low is None or high is None:
+        return f"{value:{form}}"
+    return f"{value:{form}} ({low:{form}} to {high:{form}})"
 
 
 def _changes(run: PastRun) -> str:
+    """What changed since the run before. A question mark says that it may have."""
     states = {"model": run.model_changed, "data": run.data_changed}
-    return ", ".join(name + "?" * (changed is None) for name, changed in states.items() if changed is not False)
+    return ", ".join(name if changed else f"{name}?" for name, changed in states.items() if changed is not False)
 
 
 def _chart(runs: Sequence[PastRun], name: str, first: int) -> Curves:

@@ -1,7 +1,6 @@
 """What a selection keeps about its audit, and how that becomes a sample once it is answered."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -20,6 +19,8 @@ from sorespot.core.stats import audit
 from sorespot.core.stats.rates import Rate, wilson
 from sorespot.features.select.ranking import Ranking
 
+_MOST_UNANSWERED = 0.002  # of the pool; with more of the top unanswered, counting it exactly would widen the interval
+
 
 class Rows(BaseModel):
     row: list[int]
@@ -28,7 +29,7 @@ class Rows(BaseModel):
     probability: list[float]
 
     def wrong(self, y: np.ndarray, classes: Classes) -> np.ndarray:
-        """`y` holds the answers for the whole pool. NaN where a row has none."""
+        """1 where the model erred, 0 where not, and NaN without an answer. `y` is for the whole pool."""
         differ = [label != answer for label, answer in zip(classes.as_numbers(y[self.row]), self.predicted)]
         return np.where(equal(y[self.row], UNSURE), np.nan, differ)
 
@@ -47,6 +48,7 @@ class Design(BaseModel):
     """The head of the ranking, fixed before the draw. Once all are answered, they are counted exactly."""
 
     def sample(self, y: np.ndarray, classes: Classes) -> audit.Sample | None:
+        """The audit with its answers. None where it has none."""
         risk = np.array(self.drawn.risk)
         inclusion = np.array(self.drawn.probability)
         wrong = self.drawn.wrong(y, classes)
@@ -56,26 +58,31 @@ class Design(BaseModel):
         unknown = 0
         kept = np.ones(len(risk), bool)
         top_wrong = self.top.wrong(y, classes)
-        if np.isnan(top_wrong).sum() <= 0.002 * self.pool_size and not np.isnan(top_wrong).all():
+        is_unanswered = np.isnan(top_wrong)
+        if is_unanswered.sum() <= _MOST_UNANSWERED * self.pool_size and not is_unanswered.all():
             expected += np.nansum(top_wrong) - sum(self.top.risk)
-            unknown = int(np.isnan(top_wrong).sum())
+            unknown = int(is_unanswered.sum())
             kept = ~np.isin(self.drawn.row, self.top.row)
         rows = frozenset(np.array(self.drawn.row)[kept].tolist())
         return audit.Sample(expected, unknown, risk[kept], inclusion[kept], wrong[kept], self.surprise, rows)
 
     def share_of_others(self, y: np.ndarray, size: int) -> Rate | None:
-        """Of the pool, that is of no class. Answers count as they are, and the audit stands for the other rows."""
+        """The share of the pool that is of no class. Answers count as they are, and the audit stands for the rest."""
         rows = np.array(self.drawn.row)
         is_answered = ~equal(y, UNSURE)
-        speaks = is_answered[rows] & ~(np.isin(rows, self.top.row) & is_answered[self.top.row].all())
-        if not speaks.any():
+        is_used = is_answered[rows]
+        if is_answered[self.top.row].all():  # then the top is counted exactly, and stands for no other row
+            is_used &= ~np.isin(rows, self.top.row)
+        if not is_used.any():
             return None
-        weights = 1 / np.array(self.drawn.probability)[speaks]
-        share = np.average(equal(y[rows[speaks]], OTHER), weights=weights)
-        draws = weights.sum() ** 2 / (weights @ weights)
+        weights = 1 / np.array(self.drawn.probability)[is_used]
+        share = np.average(equal(y[rows[is_used]], OTHER), weights=weights)
+        effective_size = weights.sum() ** 2 / (weights @ weights)
         known = equal(y, OTHER).sum()
         rest = size - is_answered.sum()
-        return Rate(*(float(known + rest * rate) / size for rate in (share, *wilson(share * draws, draws))))
+        return Rate(
+            *(float(known + rest * rate) / size for rate in (share, *wilson(share * effective_size, effective_size)))
+        )
 
 
 def ids_fingerprint(pool: Source) -> str:
@@ -92,7 +99,7 @@ def design_audit(
     count: int,
     seed: int,
 ) -> Design:
-    """`risk` is for each entry of the ranking, and `top` lists entries."""
+    """Draw `count` unanswered rows by their `risk`. That is for each entry of the ranking, and `top` lists entries."""
     labels = with_answers(classes.blank(len(pool), UNSURE), answers)[ranking.rows]
     known = ~equal(labels, UNSURE)
     frame = np.flatnonzero(~known)
@@ -121,6 +128,7 @@ def design_audit(
 
 
 def read_design(run: Run, pool: Source, subject: Subject) -> Design | None:
+    """The audit that a run drew, if any. One for another model or pool is refused."""
     if not run.summary.get("audited"):
         return None
     try:
@@ -129,9 +137,8 @@ def read_design(run: Run, pool: Source, subject: Subject) -> Design | None:
         raise InputError(f"{run.folder / DESIGN}: is damaged. Restore it, or draw a new audit.") from error
     if not run.is_of(subject):
         raise InputError(f"{run.folder}: its audit was drawn for another model. Give that one, or draw a new audit.")
-    if design.pool_ids != ids_fingerprint(pool) or not all(
-        map(partial(has_digest, pool), design.drawn.row, design.digests)
-    ):
+    are_unchanged = (has_digest(pool, row, digest) for row, digest in zip(design.drawn.row, design.digests))
+    if design.pool_ids != ids_fingerprint(pool) or not all(are_unchanged):
         raise InputError(
             f"{run.folder}: its audit was drawn from other inputs than {pool.name} now holds. "
             "Give the pool as it was, or draw a new audit."

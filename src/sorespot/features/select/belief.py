@@ -36,4 +36,4 @@ class Belief:
 
     def chance_of(self, y: np.ndarray) -> np.ndarray:
         """Of one class for each input. It is 0 for a class that is not among its likeliest."""
-        return np.asarray((self.chances * (self.classes == y[:, None])).sum(1))
+        return np.asarray(np.where(self.classes == y[:, None], self.chances, 0).sum(1))

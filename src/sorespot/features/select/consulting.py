@@ -55,7 +55,7 @@ class Consulting:
     needed: int
 
     def _shown(self, riskiest: int, sample: int) -> Consulted:
-        """So many of the riskiest rows, and those others that are among the first of a random order."""
+        """Show that many of the riskiest rows, a random sample of the others, and some of the reference."""
         size = len(self.risk)
         is_risky = np.isin(np.arange(size), np.argsort(-self.risk, kind="stable")[:riskiest])
         is_sampled = ~is_risky & (np.random.default_rng(0).permutation(size) < sample)
@@ -71,7 +71,7 @@ class Consulting:
         )
 
     def _likely_gain(self, consulted: Consulted, risk: np.ndarray, riskiest: int, more: int) -> float:
-        """From `more` rows: as much as the last so many gave, or as the sample promises."""
+        """What showing `more` rows should add to the picks' mean risk, going by the last so many, or by the sample."""
         count = min(max(1, self.needed), len(risk))
         excess = (risk - np.sort(risk)[-count]).clip(0)
         last = np.argsort(-self.risk, kind="stable")[max(0, riskiest - more) : riskiest]
@@ -80,19 +80,18 @@ class Consulting:
         return float(max(excess[last].sum(), promised) / count)
 
     def for_all(self) -> Consulted:
-        """Where every row's risk matters: all of a small pool, and a large sample of another."""
+        """Show all of a small pool, or a large sample of another, for when every row's risk matters."""
         return self._shown(len(shortlist(self.risk, self.needed)) if self.needed else 0, _SAMPLE_FOR_ALL)
 
     def for_picks(self, risk_after: Callable[[Consulted], np.ndarray]) -> Consulted:
-        """Down the order of risk, for as long as that finds better picks."""
+        """Show the rows in order of risk, for as long as that finds better picks."""
         riskiest = len(shortlist(self.risk, self.needed))
         more = max(1, round(_FURTHER * riskiest))
         consulted = self._shown(riskiest, _SAMPLE)
         for _ in range(_MOST_FURTHER):
-            if (
-                riskiest >= len(self.risk)
-                or self._likely_gain(consulted, risk_after(consulted), riskiest, more) < _WORTH_IT
-            ):
+            if riskiest >= len(self.risk):
+                break
+            if self._likely_gain(consulted, risk_after(consulted), riskiest, more) < _WORTH_IT:
                 break
             riskiest += more
             consulted = self._shown(riskiest, _SAMPLE)

@@ -35,7 +35,7 @@ class LabelledRows:
 
 
 def _left_out(head: Head, seen: LabelledRows) -> Tensor:
-    """Log probabilities. Each fold of the clusters is a pool, and the others are its reference."""
+    """Out-of-fold log probabilities. Each fold of the clusters is a pool, and the others are its reference."""
     clusters = np.unique(seen.clusters, return_inverse=True)[1]
     fold = np.random.default_rng(0).permutation(clusters.max() + 1)[clusters] % _FOLDS
     believed = torch.empty_like(seen.log_p)
@@ -43,40 +43,41 @@ def _left_out(head: Head, seen: LabelledRows) -> Tensor:
         pool = np.flatnonzero(fold == number)
         known = np.flatnonzero(fold != number)
         both = np.append(pool, known)
-        evidence = Pass(pool, known, seen.log_p[both], [seen.embedding[both]], seen.y[known]).evidence(
-            head, torch.device("cpu")
-        )
+        outputs = Pass(pool, known, seen.log_p[both], [seen.embedding[both]], seen.y[known])
+        evidence = outputs.evidence(head, torch.device("cpu"))
         believed[pool] = stacked(evidence.parts, (), evidence.known({})).logits[: len(pool)].log_softmax(1)
     return believed
 
 
-def _ways(believed: Tensor, y: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+def _label_chances(believed: Tensor, y: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
     """The chances of getting each label rightly, and by mistake. A wrong label is any of the other classes."""
     of_label = believed[np.arange(len(y)), y].double().exp().numpy()
     return (1 - share) * of_label, share * (1 - of_label) / (believed.shape[1] - 1)
 
 
 def _without_noise(believed: Tensor, y: np.ndarray) -> tuple[Tensor, float]:
-    """Wrong labels leave a fit unsure of everything. This gives it as sure as it may be, and the share of those."""
+    """The belief sharpened, and the likeliest share of wrong labels. Those leave a fit unsure of everything."""
     likelihoods = {}
     for sharpening in _SHARPENINGS:
         sharper = (sharpening * believed).log_softmax(1)
         for share in _WRONG_SHARES:
-            likelihoods[sharpening, share] = np.log(np.add(*_ways(sharper, y, share))).sum() - _SHARE_COST * share
+            rightly, by_mistake = _label_chances(sharper, y, share)
+            likelihoods[sharpening, share] = np.log(rightly + by_mistake).sum() - _SHARE_COST * share
     sharpening, share = max(likelihoods, key=likelihoods.__getitem__)
     return (sharpening * believed).log_softmax(1), share
 
 
 def _chance_wrong(believed: Tensor, y: np.ndarray, share: float) -> np.ndarray:
-    rightly, by_mistake = _ways(believed, y, share)
+    rightly, by_mistake = _label_chances(believed, y, share)
     return np.asarray(by_mistake / (by_mistake + rightly))
 
 
 def _with_encoders(
     encoders: Sequence[Pretrained], head: Head, source: Source, seen: LabelledRows, believed: Tensor, share: float
 ) -> Tensor:
-    """They see the most doubted inputs, and learn from inputs of other clusters."""
-    doubted = np.argsort(-_chance_wrong(believed, seen.y, share), kind="stable")[: min(_MOST_SHOWN, len(seen.y) // 4)]
+    """The belief with the encoders' opinion of the most doubted inputs. They learn from other clusters' labels."""
+    size = min(_MOST_SHOWN, len(seen.y) // 4)  # most rows must stay, to learn from
+    doubted = np.argsort(-_chance_wrong(believed, seen.y, share), kind="stable")[:size]
     others = np.flatnonzero(~np.isin(seen.clusters, seen.clusters[doubted]))
     shown = np.append(doubted, np.random.default_rng(0).permutation(others)[:_MOST_SHOWN])
     y = np.append(np.full(len(doubted), UNLABELLED), seen.y[shown[len(doubted) :]])
@@ -93,6 +94,7 @@ class Doubts:
 
 
 def mislabelled(head: Head, source: Source, seen: LabelledRows, encoders: Sequence[Pretrained] = ()) -> Doubts:
+    """How likely each label is to be wrong, and which class its input seems to be of."""
     believed, share = _without_noise(_left_out(head, seen), seen.y)
     if encoders:
         believed = _with_encoders(encoders, head, source, seen, believed, share)

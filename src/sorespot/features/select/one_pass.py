@@ -45,7 +45,7 @@ class Pass:
     reference_is_answered: bool = True
 
     def with_reference(self, is_kept: np.ndarray, labels: np.ndarray) -> "Pass":
-        """With other labels, and only some of its rows."""
+        """The same pass with only some rows of the reference, and other labels."""
         kept = torch.from_numpy(np.append(np.ones(len(self.rows), bool), is_kept))
         return replace(
             self,
@@ -75,7 +75,7 @@ class Pass:
 
 
 def _with_guessed_logits(request: RankingRequest, pool: Records, reference: Labelled) -> Records:
-    """For a reference that the model never answered: what it says of similar inputs in the pool stands in."""
+    """Records for a reference that the model never answered, with logits guessed from similar inputs in the pool."""
     notices.skip("the model on the reference", "its predictions are not all given, so the ranker's forecast is rougher")
     seen = request.runner.viewing.measure(reference.source, embedded, "reference", reference.rows, column="embedding")
     points = whitened(torch.from_numpy(np.concatenate([pool["embedding"], seen["embedding"]])))
@@ -97,7 +97,7 @@ def _of_reference(request: RankingRequest, pool: Records) -> Records:
 
 
 def _of_encoders(request: RankingRequest, rows: np.ndarray, reference_rows: np.ndarray) -> list[Tensor]:
-    """One that reads texts is too dear for every input, unless nothing else can see them."""
+    """The encoders' embeddings. One that reads texts is too slow for every input, unless nothing else sees them."""
     plain = [encoder for encoder in request.encoders if not isinstance(encoder, Reader)]
     sides = [(request.pool, rows, "pool")]
     if request.reference and len(reference_rows):

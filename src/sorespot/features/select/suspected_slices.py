@@ -40,7 +40,7 @@ class SuspectedSlices:
         yield "suspected-slices.csv", csv_bytes(["rank", "name", "source", "id", "description"], rows)
 
     def _shares(self, one: Slice) -> tuple[float, float]:
-        """Of the picks, and of the rest. Unlike a rate of picks, they hold however the two were sampled."""
+        """Its share of the picks, and of the rest. Unlike a rate of picks, these do not depend on the sampling."""
         return one.wrong.sum() / self.picks, (~one.wrong).sum() / self.others
 
     def sections(self, caption: Callable[[int], str]) -> list[Section]:
@@ -82,7 +82,7 @@ def suspected_slices(
     others: np.ndarray,
     encoders: Sequence[Pretrained] = (),
 ) -> SuspectedSlices | None:
-    """`picks` and `others` are entries of the ranking. None where they are too few to group."""
+    """Search for slices among those entries of the ranking. None where they are too few to group."""
     size = SAMPLE_ROWS
     if not runner.table(pool).keeps_profiles(runner.subject, pool):  # each row costs a further pass
         size = min(size, max(_FEWEST_ROWS, runner.subject.budget.passes(_SECONDS)))

@@ -21,10 +21,12 @@ _FEWEST_KNOWN = 30
 _UNUSUAL = 2.5
 """How much further from the reference than a typical input, in the reference's standard deviations."""
 _EXCESS = 2  # times the reference's own share of far inputs, so that at least half of those marked are beyond it
-_BY_CHANCE = 0.02
-_ROUNDING = 1e-3
+_BY_CHANCE = 0.02  # the p-value at which that excess counts
+_ROUNDING = 1e-3  # the least typical distance, where the reference is all copies
+_HEADROOM = 3  # times the picks that are needed, since this reorders them
+_ABSTAINING_RANK = 20  # an answer must be about as near as this neighbour to carry a vote
 _REACH = 0.05  # an answer's vote falls by e with each such step of cosine
-_SURE = 0.5
+_SURE = 0.5  # the chance above which `_other` becomes the suspected class
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,11 @@ class Unknowns:
 
     @classmethod
     def of(cls, request: RankingRequest, ranking: Ranking, answers: Mapping[int, Label]) -> "Unknowns | None":
-        """None where there is nothing to compare with."""
+        """Hold the riskiest inputs against the reference and the answers. None where there is neither."""
         runner = request.runner
         pool = request.pool
         reference = request.reference
-        taught = np.fromiter((row for row, label in answers.items() if label not in (UNLABELLED, UNSURE)), int)
+        answered = np.fromiter((row for row, label in answers.items() if label not in (UNLABELLED, UNSURE)), int)
         if not runner.subject.has_embedding or (OTHER not in answers.values() and not reference):
             return None
 
@@ -49,22 +51,22 @@ class Unknowns:
             found = runner.viewing.measure(source, embedded, "unknown classes", rows, column="embedding")
             return found["row"], found["embedding"]
 
-        riskiest = ranking.rows[ranking.order(answers.keys())[: min(3 * request.needed, _MOST_ROWS)]]
+        riskiest = ranking.rows[ranking.order(answers.keys())[: min(_HEADROOM * request.needed, _MOST_ROWS)]]
         if request.needed - len(answers) > _MOST_ROWS:
             notices.skip("unknown classes", f"only the first {_MOST_ROWS:,} picks were compared with the reference")
         sample = runner.sample(pool, _MOST_ROWS, "unknowns", ranking.rows)
-        taught = runner.sample(pool, _MOST_ROWS, "taught", np.intersect1d(taught, ranking.rows))
-        rows, embedding = points_of(pool, np.unique(np.concatenate([riskiest, sample, taught])))
+        answered = runner.sample(pool, _MOST_ROWS, "taught", np.intersect1d(answered, ranking.rows))
+        rows, embedding = points_of(pool, np.unique(np.concatenate([riskiest, sample, answered])))
         if reference:
             known = points_of(reference.source, runner.sample(reference.source, _MOST_ROWS, "known", reference.rows))[1]
             embedding = np.concatenate([embedding, known])
         points = whitened(torch.from_numpy(embedding))
         is_other = np.array([answers.get(row) == OTHER for row in rows.tolist()])
         are_far = _are_far(points[: len(rows)], points[len(rows) :], np.isin(rows, sample))
-        return cls(np.searchsorted(ranking.rows, rows), are_far, _votes(points, np.isin(rows, taught), is_other))
+        return cls(np.searchsorted(ranking.rows, rows), are_far, _votes(points, np.isin(rows, answered), is_other))
 
     def applied(self, ranking: Ranking) -> Ranking:
-        """Distance alone does not move an input up: a known class in a new light is far too."""
+        """The ranking with these suspicions. Distance alone raises no risk: a known class in new light is far too."""
         score = ranking.score.copy()
         suspected = ranking.suspected.copy()
         score[self.places] += self.chance * (1 - score[self.places])
@@ -82,22 +84,26 @@ def _are_far(pool: Tensor, known: Tensor, is_sampled: np.ndarray) -> np.ndarray:
     cut = typical + _UNUSUAL * usual.std()
     # A pool from another place is further off as a whole, and that must not make its edge unknown.
     are_far = far > cut * max(1, np.median(far[is_sampled]) / typical)
-    here = int(are_far[is_sampled].sum())
-    there = int((usual > cut).sum())
-    counts = [[here, is_sampled.sum() - here], [there, len(usual) - there]]
+    far_in_pool = int(are_far[is_sampled].sum())
+    far_in_reference = int((usual > cut).sum())
+    counts = [[far_in_pool, is_sampled.sum() - far_in_pool], [far_in_reference, len(usual) - far_in_reference]]
     is_excess = are_far[is_sampled].mean() >= _EXCESS * (usual > cut).mean()
-    return np.asarray(are_far & (is_excess and fisher_exact(counts, "greater").pvalue <= _BY_CHANCE))
+    if is_excess and fisher_exact(counts, "greater").pvalue <= _BY_CHANCE:
+        return np.asarray(are_far)
+    return np.zeros(len(pool), bool)
 
 
-def _votes(points: Tensor, is_taught: np.ndarray, is_other: np.ndarray) -> np.ndarray:
-    """`points` are the pool's, and then the reference's. An input's own nearest others abstain, so that a far
-    answer decides nothing.
+def _votes(points: Tensor, is_answered: np.ndarray, is_other: np.ndarray) -> np.ndarray:
+    """Each input's chance of being of no class, by a vote of the labelled inputs near it.
+
+    `points` are the pool's, and then the reference's. One neighbour abstains, so that a far answer decides nothing.
     """
-    size = len(is_taught)
+    size = len(is_answered)
     if not is_other.any():
         return np.zeros(size)
     cosines = points[:size] @ points.T
-    around = cosines[:, :size].topk(min(size, 20)).values[:, -1:]
-    voters = torch.from_numpy(np.append(is_taught, np.ones(len(points) - size, bool)))
-    votes = (torch.cat([cosines[:, voters], around], 1) / _REACH).softmax(1)
-    return votes[:, : int(is_taught.sum())][:, torch.from_numpy(is_other[is_taught])].sum(1).double().numpy()
+    abstention = cosines[:, :size].topk(min(size, _ABSTAINING_RANK)).values[:, -1:]
+    voters = torch.from_numpy(np.append(is_answered, np.ones(len(points) - size, bool)))
+    votes = (torch.cat([cosines[:, voters], abstention], 1) / _REACH).softmax(1)
+    of_answers = votes[:, : int(is_answered.sum())]
+    return of_answers[:, torch.from_numpy(is_other[is_answered])].sum(1).double().numpy()

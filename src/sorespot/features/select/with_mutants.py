@@ -79,7 +79,8 @@ class MutantSignals(Signals):
 
         def likeness(rows: Tensor) -> Tensor:
             cosines = self.hidden[rows].float() @ self.hidden[known].float().T
-            return ((cosines - 1) / _REACH).exp() * (predicted[rows, None] == predicted[known])
+            has_same_answer = predicted[rows, None] == predicted[known]
+            return ((cosines - 1) / _REACH).exp().where(has_same_answer, 0)
 
         targets = label_targets(self.head, y[known])
         system = likeness(known) + _ANSWER_RIDGE * torch.eye(len(known), device=y.device)
