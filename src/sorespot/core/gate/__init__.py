@@ -21,6 +21,7 @@ __all__ = ["ClassChange", "Gate", "Versions"]
 
 _FEWEST_TO_WIPE_OUT = 3
 """Among many classes of one or two inputs, any change wipes some out."""
+_GROWTH_IF_UNPROVEN = 2  # the factor on the data that is asked for where a class has too few inputs to judge
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Gate:
         return {"accuracy without the _other rows": among_classes} if among_classes else {}
 
     def margins(self) -> list[float]:
-        """For each class, the fall in its recall that loses it. With costs, a cheap class may pay for a dear one."""
+        """For each class, the fall in its recall that loses it. With costs, a cheap class may pay for a costly one."""
         costs = self.costs.by_class if self.costs else np.ones(len(self.classes.names))
         return [max(COLLAPSE if cost < costs.max() else LOST_RECALL, self.tolerance) for cost in costs]
 
@@ -139,7 +140,11 @@ class Gate:
         whole = int(self.versions.differ.sum())
         unlabelled = int(self.versions.unlabelled.sum())
         doubted = {place for one in self.in_doubt for place in one.in_doubt.tolist()}
-        labels = min(unlabelled, max(1, len(doubted), math.ceil(share * whole) - (whole - unlabelled)))
+        short_of_share = math.ceil(share * whole) - (whole - unlabelled)
+        labels = min(unlabelled, max(1, len(doubted), short_of_share))
         clusters = self.versions.clusters
-        factor = max(factor, FEWEST_CLUSTERS / clusters.count if clusters.are_too_few else 1, 2 if self.unproven else 1)
+        if clusters.are_too_few:
+            factor = max(factor, FEWEST_CLUSTERS / clusters.count)
+        if self.unproven:
+            factor = max(factor, _GROWTH_IF_UNPROVEN)
         return labels, math.ceil((factor - 1) * len(clusters))

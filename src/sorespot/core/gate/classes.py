@@ -17,6 +17,7 @@ COLLAPSE = 0.5  # a small class cannot show that, but can lose this share of its
 _COLLAPSE_CHANCE = 0.02  # that any class seems to collapse where none has
 _EVENNESS = 5
 """Of the beta distribution of classes' rates of regression: the lower, the more they are taken to differ."""
+_TIE_SLACK = 1.001  # chances that differ only by rounding count as equal
 _FEWEST_POSITIVES = 10
 """False additions of a label are a share of the inputs that have it, or of this many."""
 
@@ -64,6 +65,7 @@ class _Moves:
 
 
 def _moves(versions: Versions, position: int) -> list[_Moves]:
+    """The moves of one class: first its recall's, and then, for a label, those of its false additions."""
     old = versions.old
     new = versions.new
     before, after, truth = (old.naming(v, position) for v in (old.answer, new.answer, old.truth))
@@ -83,23 +85,26 @@ def _collapsed(moves: Sequence[_Moves], gains: bool, losses: bool) -> np.ndarray
 
     The number of classes is allowed for by Tarone's rule, which leaves out those too small to show anything.
     """
-    hits, lost, fell, shots = np.zeros((4, len(moves)))
+    hits, net_losses, regressions, rows_per_cluster = np.zeros((4, len(moves)))
     for at, one in enumerate(moves):
         if one.hits is not None:
-            counted = one.gains[kept := one.counted(gains, losses)]
+            kept = one.counted(gains, losses)
+            counted = one.gains[kept]
             hits[at] = one.hits + (counted < 0)[~one.labelled[kept]].sum()
-            lost[at] = -counted.sum()
-            fell[at] = (counted < 0).sum()
-        shots[at] = len(one.clusters) / max(1, one.clusters.distinct_rows)
-    gone = lost > COLLAPSE * np.maximum(hits, 1)
+            net_losses[at] = -counted.sum()
+            regressions[at] = (counted < 0).sum()
+        rows_per_cluster[at] = len(one.clusters) / max(1, one.clusters.distinct_rows)
+    gone = net_losses > COLLAPSE * np.maximum(hits, 1)
     if not gone.any():
         return gone
-    rate = (fell[~gone].sum() + 1) / (hits[~gone].sum() + 2)
-    draws = np.ceil(hits / np.maximum(shots, 1))
-    chance = betabinom(draws, _EVENNESS * rate, _EVENNESS * (1 - rate))
-    p_values = chance.sf(np.round(draws * lost / np.maximum(hits, 1)) - 1)
-    least = np.sort(chance.pmf(draws))
-    return gone & (p_values * np.searchsorted(least, p_values * 1.001, "right") <= _COLLAPSE_CHANCE)
+    usual_rate = (regressions[~gone].sum() + 1) / (hits[~gone].sum() + 2)  # Laplace's rule, so never 0 or 1
+    independent_hits = np.ceil(hits / np.maximum(rows_per_cluster, 1))
+    independent_losses = np.round(independent_hits * net_losses / np.maximum(hits, 1))
+    by_chance = betabinom(independent_hits, _EVENNESS * usual_rate, _EVENNESS * (1 - usual_rate))
+    p_values = by_chance.sf(independent_losses - 1)
+    least_possible = np.sort(by_chance.pmf(independent_hits))
+    testable_classes = np.searchsorted(least_possible, p_values * _TIE_SLACK, "right")
+    return gone & (p_values * testable_classes <= _COLLAPSE_CHANCE)
 
 
 def _judged(moves: Sequence[_Moves], margins: np.ndarray, gains: bool, losses: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -114,6 +119,31 @@ def _judged(moves: Sequence[_Moves], margins: np.ndarray, gains: bool, losses: b
     return worse | lost, lost
 
 
+def _class_change(
+    name: str, moves: Sequence[_Moves], is_worse: bool, is_lost: bool, is_doubted: bool
+) -> ClassChange | None:
+    """One class's change, from its own moves. None where no label shows one and nothing is in doubt."""
+    of_recall = moves[0]
+    gains = np.concatenate([one.gains[one.labelled] for one in moves])
+    in_doubt = of_recall.inputs[:0]
+    if is_doubted:
+        in_doubt = np.unique(np.concatenate([one.inputs[~one.labelled & (one.gains != 0)] for one in moves]))
+    if not gains.any() and not len(in_doubt):
+        return None
+    recall = of_recall.tally(gains=False, losses=False)
+    return ClassChange(
+        name=name,
+        fixed=int((gains > 0).sum()),
+        regressed=int((gains < 0).sum()),
+        size=of_recall.size,
+        recall=recall,
+        is_worse=is_worse,
+        is_lost=is_lost,
+        in_doubt=in_doubt,
+        is_wiped_out=not recall.fixed and recall.regressed == of_recall.hits != 0,
+    )
+
+
 def class_changes(versions: Versions, names: Sequence[str], margins: Sequence[float]) -> list[ClassChange]:
     """The classes with a change, the greatest loss first. Each is lost where its recall falls by over its margin.
 
@@ -125,25 +155,20 @@ def class_changes(versions: Versions, names: Sequence[str], margins: Sequence[fl
     worse, lost = _judged(moves, allowed, gains=True, losses=False)
     doubted = np.zeros(len(moves), bool)
     if versions.unlabelled.any():
-        at_worst = _judged(moves, np.maximum(allowed, COLLAPSE), gains=False, losses=True)[1]
-        doubted = (_judged(moves, allowed, gains=True, losses=True)[1] | at_worst) & ~lost
+        _, gone_at_worst = _judged(moves, np.maximum(allowed, COLLAPSE), gains=False, losses=True)
+        _, lost_as_answered = _judged(moves, allowed, gains=True, losses=True)
+        doubted = (lost_as_answered | gone_at_worst) & ~lost
     found = []
     each = len(moves) // len(names)
     for position, name in enumerate(names):
         own = slice(each * position, each * (position + 1))
-        gains = np.concatenate([one.gains[one.labelled] for one in moves[own]])
-        in_doubt = moves[own][0].inputs[:0]
-        if doubted[own].any():
-            in_doubt = np.unique(np.concatenate([one.inputs[~one.labelled & (one.gains != 0)] for one in moves[own]]))
-        if gains.any() or len(in_doubt):
-            first = moves[own][0]
-            fixed = int((gains > 0).sum())
-            regressed = int((gains < 0).sum())
-            recall = first.tally(gains=False, losses=False)
-            is_worse = bool(worse[own].any())
-            is_lost = bool(lost[own].any())
-            is_wiped_out = not recall.fixed and recall.regressed == first.hits != 0
-            found.append(
-                ClassChange(name, fixed, regressed, first.size, recall, is_worse, is_lost, in_doubt, is_wiped_out)
-            )
+        change = _class_change(
+            name,
+            moves[own],
+            is_worse=bool(worse[own].any()),
+            is_lost=bool(lost[own].any()),
+            is_doubted=bool(doubted[own].any()),
+        )
+        if change:
+            found.append(change)
     return sorted(found, key=lambda one: (one.fixed - one.regressed, -one.regressed))

@@ -15,7 +15,7 @@ from sorespot.core.stats.weighted import Saving
 
 @dataclass(frozen=True)
 class Versions:
-    """Its masks have a bool for each input."""
+    """The matches of an old and a new model on the same inputs. Its masks have a bool for each input."""
 
     old: Matches
     new: Matches
@@ -52,10 +52,11 @@ class Versions:
         return ~equal(self.old.answer, self.new.answer) & self.compared
 
     def _unseen(self, possible: np.ndarray, is_right: np.ndarray) -> Missing:
-        """Of the decisions that may be of some kind, by input. `is_right` marks the new model's."""
+        """The `possible` decisions that the old model left unanswered. `is_right` marks the new model's."""
         missing = int(possible[self.missing].sum())
         lacking = possible[self.lacking]
-        return Missing(missing + int(lacking.sum()), missing + int((lacking & ~is_right[self.lacking]).sum()), missing)
+        lacking_and_wrong = lacking & ~is_right[self.lacking]
+        return Missing(rows=missing + int(lacking.sum()), losses=missing + int(lacking_and_wrong.sum()), gains=missing)
 
     @cached_property
     def unlabelled(self) -> np.ndarray:
@@ -71,7 +72,7 @@ class Versions:
         return self.old.right & ~self.new.right
 
     def _tally(self, inputs: np.ndarray, worst: np.ndarray, best: np.ndarray, differ: np.ndarray) -> Tally:
-        """Over some decisions, each given by its input."""
+        """The tally of some decisions. `inputs` has the input of each."""
         order = np.flatnonzero(differ)
         order = order[np.argsort(self.turns[inputs[order]], kind="stable")]
         return tally_of(worst, best, order, self.old.labelled[inputs], self.old.clusters[inputs])
@@ -86,13 +87,16 @@ class Versions:
         return replace(tally, missing=self._unseen(self.counted, self.new.right))
 
     def saving(self, costs: MistakeCosts) -> Saving:
-        """A disagreement without a label is at worst of the old answer's class, and at best of the new one's."""
+        """The fall in the cost of mistakes.
+
+        A disagreement without a label is at worst of the old answer's class, and at best of the new one's.
+        """
         inputs = np.flatnonzero(self.compared)
         levels = np.unique(costs.by_class[costs.by_class > 0])
         true, old, new = (costs.of(classes) for classes in (self.old.truth, self.old.answer, self.new.answer))
 
         def of_cost(cost: float) -> Tally:
-            gains = (self.fixed.astype(np.int8) - self.regressed) * (true == cost)
+            gains = np.where(true == cost, self.fixed.astype(np.int8) - self.regressed, 0)
             worst = gains - (self.unlabelled & (old == cost))
             best = gains + (self.unlabelled & (new == cost))
             tally = self._tally(inputs, worst[inputs], best[inputs], self.differ[inputs])
@@ -131,9 +135,13 @@ class Versions:
         # A sample of the disagreements stands for all of them, whatever their kind.
         differ &= possible | self.unlabelled.any()
         at = np.nonzero((is_base | differ) & self.compared[:, None])
-        lost, won = ((possible & differ & (said == truth))[at].astype(np.int8) for said in (old, new))
-        is_known = self.old.labelled[at[0]]
-        tally = self._tally(at[0], won * is_known - lost, won - lost * is_known, differ[at])
+        inputs = at[0]
+        lost = (possible & differ & (old == truth))[at].astype(np.int8)
+        won = (possible & differ & (new == truth))[at].astype(np.int8)
+        is_known = self.old.labelled[inputs]
+        worst = np.where(is_known, won - lost, -lost)
+        best = np.where(is_known, won - lost, won)
+        tally = self._tally(inputs, worst, best, differ[at])
         missing = self._unseen(possible & (is_base | ~labelled), new == known)
         base = int(is_base[at].sum()) + missing.rows
         return replace(tally, missing=missing, scale=(tally.rows + missing.rows) / base if base else 0)

@@ -48,15 +48,15 @@ class Clusters:
 
     @property
     def distinct_rows(self) -> int:
-        """A further shot of a scene asks nothing new."""
+        """How many rows are left without repeats. A further shot of a scene asks nothing new."""
         return self.count
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """Over each cluster's rows."""
+        """The sum of the values in each cluster."""
         return np.bincount(self.dense, values, self.count)
 
     def products(self, values: np.ndarray) -> float:
-        """Summed over all pairs of rows with a cluster in common. Of residuals, it is the cluster-robust variance."""
+        """The sum of products over all pairs of rows that share a cluster. Of residuals, it is the robust variance."""
         return float(np.square(self.sums(values)).sum())
 
     @cached_property
@@ -66,7 +66,7 @@ class Clusters:
 
     @cached_property
     def _assumed_effect(self) -> float:
-        """Until errors show otherwise, the shots of one scene are taken as equal."""
+        """The design effect until errors show otherwise: the shots of one scene are taken as equal."""
         return self.largest_effect
 
     @property
@@ -87,11 +87,13 @@ class Clusters:
             return largest
         effect = self._assumed_effect
         if total := squares.sum():
-            seen = self.products(residuals) / total / unshared
-            carried = self.sums(squares)
-            witnesses = carried.sum() ** 2 / (carried @ carried)
-            effect = max(1, (witnesses * seen + effect) / (witnesses + 1))
-        return float(min(effect * (stdtrit(max(1, self._draws - 1), 1 - CHANCE / 2) / Z) ** 2, max(effect, largest)))
+            observed = self.products(residuals) / total / unshared
+            by_cluster = self.sums(squares)
+            informative_clusters = by_cluster.sum() ** 2 / (by_cluster @ by_cluster)  # Kish's effective number
+            effect = max(1, (informative_clusters * observed + effect) / (informative_clusters + 1))
+        student_t = stdtrit(max(1, self._draws - 1), 1 - CHANCE / 2)
+        widened = effect * (student_t / Z) ** 2
+        return float(min(widened, max(effect, largest)))
 
     def correlation(self, values: np.ndarray) -> float:
         """Between the values of two rows of one cluster, from 0 to 1. It is 1 where the rows cannot tell."""

@@ -48,11 +48,14 @@ class ScoredTrials:
         order = np.argsort(-self.scores, kind="stable")
         hits = self.sweep.hits
         same = self.same[order]
-        ends = self.sweep.accepted - 1
-        ends = ends[np.append(np.diff(hits) > 0, True) | (np.diff(hits, prepend=0) > 0)]
+        # Only the thresholds just before and just after a hit are corners of the curve.
+        is_before_hit = np.append(np.diff(hits) > 0, True)
+        is_after_hit = np.diff(hits, prepend=0) > 0
+        ends = (self.sweep.accepted - 1)[is_before_hit | is_after_hit]
         found = []
         for weights in _trial_weights(self.speakers, order):
-            hits, accepted = ((w.cumsum(dtype=float))[ends] for w in (weights * same, weights))
+            hits = (weights * same).cumsum(dtype=float)[ends]
+            accepted = weights.cumsum(dtype=float)[ends]
             drawn = Sweep(ends, hits, accepted - hits, self.prior)
             found.append((drawn.eer, drawn.min_dcf))
         return np.transpose(found)
@@ -75,13 +78,15 @@ class ScoredTrials:
     def min_dcf(self) -> Rate:
         if not self.sweep.has_both_kinds:
             return Rate(np.nan, np.nan, np.nan)
-        misses, alarms = (rate_of(*kind) for kind in self._errors(self.sweep.thresholds[self.sweep.costs.argmin()]))
+        cheapest_threshold = self.sweep.thresholds[self.sweep.costs.argmin()]
+        misses, alarms = (rate_of(*kind) for kind in self._errors(cheapest_threshold))
         cost = self.sweep.min_dcf
-        reach = np.array([misses, alarms]) * [[1], [1 / self.prior - 1]]
-        down, up = np.hypot(*(reach[:, 1:] - reach[:, :1]))
+        alarm_weight = 1 / self.prior - 1
+        parts = np.array([misses, alarms]) * [[1], [alarm_weight]]  # each a value, and its low and high end
+        down, up = np.hypot(*(parts[:, 1:] - parts[:, :1]))
         return _spanning(cost, self._draws[1], max(0, cost - down), min(1, cost + up))
 
     def rise_to(self, other: "ScoredTrials") -> Rate:
-        """In the equal error rate, under another model on the same trials."""
+        """How far the equal error rate rises under another model, on the same trials."""
         rise = other.sweep.eer - self.sweep.eer
         return _spanning(rise, other._draws[0] - self._draws[0], rise, rise)

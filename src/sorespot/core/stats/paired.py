@@ -27,10 +27,12 @@ def growth_factors() -> Iterator[float]:
 
 
 def verdict_of(low: float, high: float, tolerance: float) -> Verdict:
-    """On the interval of a change in a measure that is better when higher."""
+    """The verdict on the interval of a change, in a measure that is better when higher."""
     if low < -tolerance:
         return "worse" if high < 0 else "undecided"
-    return "equivalent" if high <= tolerance else "better" if low > 0 else "no_worse"
+    if high <= tolerance:
+        return "equivalent"
+    return "better" if low > 0 else "no_worse"
 
 
 def mcnemar(fixed: float, regressed: float) -> float:
@@ -51,7 +53,7 @@ def _pearson(seen: list[float], expected: list[float]) -> float:
 
 
 class Change(ABC):
-    """In a measure where higher is better."""
+    """The change between two models in a measure where higher is better."""
 
     scale: float = 1
     """0 where no row shows the measure."""
@@ -93,7 +95,10 @@ class Missing(NamedTuple):
 
 @dataclass(frozen=True)
 class Tally(Change):
-    """The counts from `fixed` to `may_regress` are within a random sample of the disagreements."""
+    """The change in a rate, from counts of the rows that were fixed and that regressed.
+
+    The counts from `fixed` to `may_regress` are within a random sample of the disagreements.
+    """
 
     rows: float
     disagreements: float
@@ -115,7 +120,10 @@ class Tally(Change):
         return self.disagreements * (self.fixed - self.regressed) / (labelled * self.rows) if labelled else 0.0
 
     def _of_all_rows(self, share: float, side: int) -> float:
-        """The missing rows go against the new model for a `side` of -1, and for it for 1."""
+        """A change among the compared rows, as one among all.
+
+        The missing rows go against the new model for a `side` of -1, and for it for 1.
+        """
         unseen = {-1: -self.missing.losses, 0: 0, 1: self.missing.gains}[side]
         return self.scale * (share * self.rows + unseen) / max(1, self.rows + self.missing.rows)
 
@@ -127,6 +135,10 @@ class Tally(Change):
 
     @property
     def _worst_and_mirrored_best(self) -> tuple["Tally", "Tally"]:
+        """The tally with every unlabelled row against the new model, and the one with every such row for it.
+
+        The second has its fixes and regressions exchanged, so that one lower limit serves both ends of the interval.
+        """
         worst = replace(self, regressed=self.regressed + self.may_regress, unlabelled=0)
         return worst, replace(self, fixed=self.regressed, regressed=self.fixed + self.may_be_fixed, unlabelled=0)
 
@@ -151,7 +163,7 @@ class Tally(Change):
             low = min(low, 0)
             high = max(high, 0)
         bound = 1 if abs(self.change or 0) <= 1 else self.scale
-        return max(low, -bound) + 0.0, min(high, bound) + 0.0
+        return max(low, -bound) + 0.0, min(high, bound) + 0.0  # adding zero turns -0.0 into 0.0
 
     @property
     def p_value(self) -> float:
@@ -172,16 +184,22 @@ class Tally(Change):
         return self.direction > 0 and bool(self.fixed - self.regressed - charges.sum() >= Z * spread)
 
     def grown(self) -> Iterator[tuple[tuple[float, float], "Tally"]]:
-        """Without a label to go by, the models are taken to be evenly matched."""
+        """The same with ever more labels, and then more data. With no label yet, the models are taken as even."""
         labelled = self.sampled - self.unlabelled
         whole = self.disagreements
         won, lost = (count / labelled if labelled else 0.5 for count in (self.fixed, self.regressed))
 
         def imagined(size: float, factor: float) -> "Tally":
-            rows, disagreements, size = (factor * n for n in (self.rows, whole, size))
-            missing = Missing(*(factor * n for n in self.missing))
+            sampled = factor * size
             return Tally(
-                rows, disagreements, size, won * size, lost * size, 0, 0, 0, self.design_effect, missing, self.scale
+                rows=factor * self.rows,
+                disagreements=factor * whole,
+                sampled=sampled,
+                fixed=won * sampled,
+                regressed=lost * sampled,
+                design_effect=self.design_effect,
+                missing=Missing(*(factor * n for n in self.missing)),
+                scale=self.scale,
             )
 
         size = labelled
@@ -192,11 +210,14 @@ class Tally(Change):
             yield (1, factor), imagined(whole, factor)
 
     def _lower_limit(self) -> float:
+        """The lowest change that the counts do not refute."""
         edge = 1e-10
-        bar = Z**2 * self.design_effect
-        if self._misfit(-1 + edge) <= bar:
+        critical = Z**2 * self.design_effect
+        if self._misfit(-1 + edge) <= critical:
             return -1.0
-        return float(brentq(lambda tried: self._misfit(tried) - bar, -1 + edge, self._plain_change - edge, xtol=1e-11))
+        return float(
+            brentq(lambda tried: self._misfit(tried) - critical, -1 + edge, self._plain_change - edge, xtol=1e-11)
+        )
 
     def _misfit(self, change: float) -> float:
         """Pearson's statistic for the likeliest population with this change."""
@@ -214,44 +235,60 @@ class Tally(Change):
             parts = [1 - drawn, *(drawn * share for share in (*within, max(0, 1 - sum(within))))]
             return [1 - disagreeing, *(disagreeing * part for part in parts)]
 
-        def surprise(disagreeing: float) -> float:
+        def negative_log_likelihood(disagreeing: float) -> float:
             return -sum(count * math.log(max(share, 1e-300)) for count, share in zip(seen, cells(disagreeing)))
 
-        best = minimize_scalar(surprise, bounds=(abs(change), 1), method="bounded", options={"xatol": 1e-12})
+        best = minimize_scalar(
+            negative_log_likelihood, bounds=(abs(change), 1), method="bounded", options={"xatol": 1e-12}
+        )
         return _pearson(seen, [self.rows * share for share in cells(float(best.x))])
 
 
 def whole_tally(gains: np.ndarray, clusters: Clusters) -> Tally:
-    """From each row's gain: 1 where it was fixed, -1 where it regressed, and else 0."""
+    """The tally of fully labelled rows, from each one's gain: 1 where it was fixed, -1 where it regressed, else 0."""
     fixed = int((gains > 0).sum())
     regressed = int((gains < 0).sum())
     changed = fixed + regressed
     return Tally(len(gains), changed, changed, fixed, regressed, design_effect=clusters.design_effect(gains))
 
 
-def tally_of(worst: np.ndarray, best: np.ndarray, order: np.ndarray, labelled: np.ndarray, clusters: Clusters) -> Tally:
-    """From the least and the most that each row may have gained. `order` has the disagreements, as they are asked.
+def _sample_size(is_labelled: np.ndarray) -> int:
+    """The length of that beginning of the order whose length and gaps promise the narrowest interval."""
+    if not len(is_labelled):
+        return 0
+    sizes = np.arange(1, len(is_labelled) + 1)
+    unlabelled_share = (~is_labelled).cumsum() / sizes
+    sampling_error = Z / np.sqrt(sizes)
+    return int(np.argmin(unlabelled_share + sampling_error)) + 1
 
-    Labels that were chosen in some other way, such as one model's likely errors, would bias the estimate. So the
-    sample is a beginning of that order, gaps and all: the one whose length and gaps promise the narrowest interval.
+
+def tally_of(worst: np.ndarray, best: np.ndarray, order: np.ndarray, labelled: np.ndarray, clusters: Clusters) -> Tally:
+    """The tally of partly labelled rows, from the least and the most that each may have gained.
+
+    `order` has the disagreements, as they are asked. Labels that were chosen in some other way, such as one model's
+    likely errors, would bias the estimate. So the sample is a beginning of that order, gaps and all.
     """
-    sizes = np.arange(1, len(order) + 1)
-    size = int(np.argmin((~labelled[order]).cumsum() / sizes + Z / np.sqrt(sizes))) + 1 if len(order) else 0
+    size = _sample_size(labelled[order])
     sample = order[:size]
     known = sample[labelled[sample]]
     gaps = sample[~labelled[sample]]
 
-    def effect(gains: np.ndarray) -> float:
-        """Of each row's part in the estimate: a sampled one stands for others too."""
+    def design_effect(gains: np.ndarray) -> float:
+        """That of each row's part in the estimate: a sampled one stands for others too."""
         parts = np.zeros(len(gains))
         mean = gains[sample].mean() if size else 0
         parts[order] = mean
         parts[sample] += (gains[sample] - mean) * len(order) / max(1, size)
         return clusters.design_effect(parts)
 
-    fixed = int((worst[known] > 0).sum())
-    regressed = int((worst[known] < 0).sum())
-    open_gains = int((best[gaps] > 0).sum())
-    open_losses = int((worst[gaps] < 0).sum())
-    largest = max(map(effect, [worst, best] if len(gaps) else [worst]))
-    return Tally(len(worst), len(order), size, fixed, regressed, len(gaps), open_gains, open_losses, largest)
+    return Tally(
+        rows=len(worst),
+        disagreements=len(order),
+        sampled=size,
+        fixed=int((worst[known] > 0).sum()),
+        regressed=int((worst[known] < 0).sum()),
+        unlabelled=len(gaps),
+        may_be_fixed=int((best[gaps] > 0).sum()),
+        may_regress=int((worst[gaps] < 0).sum()),
+        design_effect=max(design_effect(worst), design_effect(best)) if len(gaps) else design_effect(worst),
+    )

@@ -9,8 +9,12 @@ from scipy.special import gammaln, ndtr, ndtri, xlogy
 
 from sorespot.core.stats.clusters import Clusters
 
+_NEGLIGIBLE_LOG = 50  # a count whose log chance is this far below the likeliest one's is left out
+_LEAST_SKEW = 0.01  # a Poisson count needs some; with this little it is as good as normal
+
 
 def _summed(values: np.ndarray, by: np.ndarray) -> np.ndarray:
+    """The sums of the rows of `values`, for each number in `by`."""
     return sparse.csr_array((np.ones(len(by), np.float32), (by, np.arange(len(by))))) @ values
 
 
@@ -18,7 +22,7 @@ def _hypergeometric(size: int, errors: int, drawn: int) -> tuple[int, np.ndarray
     """The fewest errors that are worth counting among those drawn, and the chances from there on."""
     k = np.arange(max(0, drawn + errors - size), min(drawn, errors) + 1)
     logs = -gammaln([k + 1, errors - k + 1, drawn - k + 1, size - errors - drawn + k + 1]).sum(0)
-    kept = logs > logs.max() - 50
+    kept = logs > logs.max() - _NEGLIGIBLE_LOG
     chances = np.exp(logs[kept] - logs.max())
     return int(k[kept][0]), chances / chances.sum()
 
@@ -49,13 +53,16 @@ class Errors:
         return self.wrong - (self.counts / np.maximum(self.sizes, 1))[self.strata]
 
     def _design_effects(self, groups: np.ndarray) -> np.ndarray:
-        """Moulton's: it grows with how alike a cluster's errors are, and with how alike its rows' membership is."""
+        """Each group's design effect, by Moulton's formula.
+
+        It grows with how alike a cluster's errors are, and with how alike its rows' membership is.
+        """
         if self.clusters.largest_effect == 1:
             return np.ones(groups.shape[1])
-        contrasts = (
-            groups - (_summed(groups, self.strata) / np.maximum(self.sizes, 1)[:, None]).astype(np.float32)[self.strata]
-        )
-        together = np.square(_summed(contrasts, self.clusters.dense)).sum(0) / (np.square(contrasts).sum(0) + 1e-9)
+        share_of_stratum = _summed(groups, self.strata) / np.maximum(self.sizes, 1)[:, None]
+        contrasts = groups - share_of_stratum.astype(np.float32)[self.strata]
+        by_cluster = _summed(contrasts, self.clusters.dense)
+        together = np.square(by_cluster).sum(0) / (np.square(contrasts).sum(0) + 1e-9)
         return np.maximum(1, 1 + self._correlation * (together - 1))
 
     @cached_property
@@ -63,17 +70,21 @@ class Errors:
         return self.clusters.correlation(self.wrong)
 
     def z_scores(self, groups: np.ndarray) -> np.ndarray:
-        """Mantel and Haenszel's, as the signed root of a deviance, so that a few rare errors do not look like many."""
+        """Each group's excess of errors, in standard errors.
+
+        It is Mantel and Haenszel's, as the signed root of a deviance, so that a few rare errors do not look like many.
+        """
         drawn = _summed(groups, self.strata)
         sizes = np.maximum(self.sizes, 1)[:, None]
         rates = self.counts[:, None] / sizes
         excess = groups[self.wrong].sum(0) - (drawn * rates).sum(0)
         spreads = drawn * (sizes - drawn) / np.maximum(sizes - 1, 1) * rates * (1 - rates)
         variance = spreads.sum(0) + 1e-9
-        lean = np.maximum((spreads * (1 - 2 * rates) * (1 - 2 * drawn / sizes)).sum(0) / variance, 0.01)
+        third_moment = (spreads * (1 - 2 * rates) * (1 - 2 * drawn / sizes)).sum(0)
+        skew = np.maximum(third_moment / variance, _LEAST_SKEW)
         # A Poisson count with the same variance and skew.
-        mean = variance / lean**2
-        seen = np.maximum(mean + excess / lean, 0)
+        mean = variance / skew**2
+        seen = np.maximum(mean + excess / skew, 0)
         deviance = 2 * np.maximum(xlogy(seen, seen / mean) - seen + mean, 0)
         return np.sign(excess) * np.sqrt(deviance / self._design_effects(groups))
 
@@ -92,7 +103,9 @@ class Errors:
             chances = np.convolve(chances, own)
         effect = self._design_effects(group[:, None])[0]
         errors = int(self.wrong[group].sum()) - int((effect - 1) / 2)
-        return float(ndtr(ndtri(np.clip(chances[max(0, errors - fewest) :].sum(), 1e-300, 1)) / effect**0.5))
+        tail = chances[max(0, errors - fewest) :].sum()
+        normal_score = ndtri(np.clip(tail, 1e-300, 1))
+        return float(ndtr(normal_score / effect**0.5))
 
     def expected(self, group: np.ndarray) -> float:
         """The group's error rate, if each of its rows had that of its stratum."""

@@ -1,6 +1,6 @@
 """Rates in which some errors count for more than others.
 
-A normal interval fails here, as the dear errors are few. So each weight has its own score interval, and their
+A normal interval fails here, as the costly errors are few. So each weight has its own score interval, and their
 distances from the estimate are added in squares (MOVER: Zou and Donner, 2008).
 """
 
@@ -16,13 +16,13 @@ from sorespot.core.stats.rates import Rate, rate_of
 
 
 def _sum_between(weights: np.ndarray, least: np.ndarray, most: np.ndarray, ends: np.ndarray) -> tuple[float, float]:
-    """Each part's estimate lies from `least` to `most`, and `ends` has its interval."""
+    """The interval of a weighted sum. Each part's estimate lies from `least` to `most`, and `ends` has its interval."""
     below, above = (np.linalg.norm(weights * distance) for distance in (least - ends[:, 0], ends[:, 1] - most))
     return float(weights @ least - below), float(weights @ most + above)
 
 
 def mean_cost(costs: np.ndarray, wrong: np.ndarray, clusters: Clusters) -> Rate:
-    """For each row, where `costs` is what it costs if it is `wrong`."""
+    """The mean cost of a row, where `costs` is what each costs if it is `wrong`."""
     if not len(costs):
         return Rate(np.nan, 0, np.inf)
     weights = np.unique(costs)
