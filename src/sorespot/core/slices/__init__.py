@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sorespot.core import notices, randomness
 from sorespot.core.data import Source
+from sorespot.core.model import Subject
 from sorespot.core.model.pooled_neurons import profiled_neurons
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.passes.runner import Measure
@@ -42,17 +43,19 @@ __all__ = [
 
 SAMPLE_ROWS = SMALL_SOURCE
 _FEWEST_OF_A_CLASS = 6  # for a class to have an error rate of its own
+_FAVOURED_ERRORS = 0.25  # the share of a sample that is kept for errors, since they may be rare
+_SEED_SHARES = (0.025, 0.06)  # a property's tail of about this size is also a start for a group of neurons
 
 
 def _profile(neurons: int, properties: int, seen: Outputs) -> dict[str, Tensor]:
-    """Without the sketch, which lies between the two."""
+    """Each input's pooled neurons and properties, without the sketch, which lies between the two."""
     return {"profile": torch.cat([seen.values[:, :neurons], seen.values[:, -properties:]], 1).nan_to_num_(0, 0, 0)}
 
 
 def _beyond(
     read: Measure, cuts: Sequence[Cut], scaler: ClassScaler, classes: Tensor, seen: Outputs
 ) -> dict[str, Tensor]:
-    """`classes` are the stratum and the guess of each row of the source."""
+    """Whether each input lies beyond each cut. `classes` are the stratum and the guess of each row of the source."""
     profiles = read(seen)["profile"].cpu()
     views = profiles.double(), scaler(profiles, scaler.nearer(profiles, *classes[:, seen.rows])).double()
     inside = [views[cut.within_class] @ torch.from_numpy(cut.weights).double() > cut.threshold for cut in cuts]
@@ -60,40 +63,109 @@ def _beyond(
 
 
 def _numbered(strata: np.ndarray, guesses: np.ndarray) -> np.ndarray:
-    """(2, rows). Classes too small to have a rate of their own are one stratum, 0."""
+    """The strata and the guesses, renumbered: (2, rows). Classes too small for a rate of their own share number 0."""
     _, both = np.unique(np.concatenate([strata, guesses]), return_inverse=True)
     is_common = np.bincount(both[: len(strata)], minlength=both.max() + 1) >= _FEWEST_OF_A_CLASS
-    return (is_common.cumsum() * is_common)[both].reshape(2, -1)
+    numbers = np.where(is_common, is_common.cumsum(), 0)
+    return numbers[both].reshape(2, -1)
 
 
 def _sample(wrong: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """Places, in order. Errors are favoured up to a quarter of them, since they may be rare. The test allows that."""
+    """The places to search among, in order. Rare errors are favoured, which the test allows."""
     order = generator.permutation(len(wrong))
-    favoured = wrong[order] & (wrong[order].cumsum() <= SAMPLE_ROWS // 4) & (wrong.mean() < 0.25)
-    rest = ~favoured & ~(wrong[order] & favoured.any())
-    return np.sort(np.concatenate([order[favoured], order[rest], order[~favoured & ~rest]])[:SAMPLE_ROWS])
+    is_error = wrong[order]
+    if wrong.mean() < _FAVOURED_ERRORS:
+        errors = order[is_error]
+        favoured = int(_FAVOURED_ERRORS * SAMPLE_ROWS)
+        order = np.concatenate([errors[:favoured], order[~is_error], errors[favoured:]])
+    return np.sort(order[:SAMPLE_ROWS])
 
 
-def _members(
-    runner: Runner,
-    source: Source,
-    rows: np.ndarray,
-    classes: np.ndarray,
-    read: Measure,
-    scaler: ClassScaler,
-    found: Sequence[Candidate],
-) -> list[np.ndarray]:
-    """Each one's mask over all the rows."""
-    cuts = [one.rule for one in found if isinstance(one.rule, Cut)]
-    beyond = np.zeros((len(cuts), len(rows)), bool)
-    if cuts:
-        of_source = torch.zeros(2, len(source), dtype=torch.long)
-        of_source[:, rows] = torch.from_numpy(classes)
-        measure = partial(_beyond, read, cuts, scaler, of_source)
-        records = runner.measure(source, measure, "members of slices", rows, column="profile")
-        beyond[:, np.searchsorted(rows, records["row"])] = records["inside"].T
-    masks = iter(beyond)
-    return [next(masks) if isinstance(one.rule, Cut) else one.rule() for one in found]
+def _can_search(subject: Subject, wrong: np.ndarray, clusters: Clusters) -> bool:
+    """Whether a slice could be confirmed at all. If not, the record of skipped checks says why."""
+    if "weak slices" in subject.task.cannot:
+        notices.skip("slices", "trials share their inputs, so one half of them cannot confirm what the other suggests")
+        return False
+    if not can_confirm(wrong):
+        if wrong.any() and not wrong.all():
+            split = f"{wrong.sum():,} against {(~wrong).sum():,}"
+            notices.skip("slices", f"the {len(wrong):,} inputs split {split}, with too few on one side to confirm any")
+        return False
+    fewest = 2 * FEWEST_CLUSTERS
+    if clusters.count < fewest:
+        notices.skip("slices", f"it takes {fewest} clusters to find one and confirm it, not {clusters.count}")
+        return False
+    return True
+
+
+class _Profiles:
+    """The neurons and properties of a sample of the rows, and the groups that they suggest."""
+
+    def __init__(
+        self, runner: Runner, source: Source, rows: np.ndarray, classes: np.ndarray, sampled: np.ndarray
+    ) -> None:
+        """`classes` are the stratum and the guess of each of `rows`, and `sampled` the places to read."""
+        self._runner = runner
+        self._source = source
+        self._rows = rows
+        self._classes = classes
+        self._neurons = profiled_neurons(runner.subject)
+        self._properties = runner.subject.medium.properties
+        self._read = partial(_profile, len(self._neurons), len(self._properties))
+        records = runner.measure(source, self._read, "slices", rows[sampled], column="profile")
+        self.sample = np.searchsorted(rows, records["row"])
+        self._raw = torch.from_numpy(records["profile"])
+        self._strata, guesses = torch.from_numpy(classes[:, self.sample])
+        self._scaler = ClassScaler.of(self._raw, self._strata)
+        # A row with a wrong label is odd for that class, so each is measured against the class that it looks like.
+        self.apparent_strata = self._scaler.nearer(self._raw, self._strata, guesses)
+        self._scaled = self._scaler(self._raw, self.apparent_strata)
+
+    def candidates(self, within_class: bool, generator: np.random.Generator) -> tuple[list[Candidate], Guided | None]:
+        """Groups by metadata, properties and neurons, and the guide to further ones that start from the errors."""
+        tails = list(by_properties(self._raw.numpy(), self._properties, within_class=False))
+        if within_class:
+            tails += by_properties(self._scaled.numpy(), self._properties, within_class=True)
+        candidates = [*by_metadata(self._source, self._rows, self.sample), *tails]
+        guided = None
+        if not self._neurons:
+            notices.skip("slices by neurons", self._runner.subject.encoder.lacks["neurons"])
+        elif len(self.sample) >= FEWEST_INPUTS:
+            least, most = _SEED_SHARES
+            starts = [one.inside for one in tails if least < one.inside.mean() < most]
+            seed = int(generator.integers(2**31))
+            by_label = self._scaler(self._raw, self._strata)
+            candidates += by_neurons(by_label, self._scaled, len(self._neurons), starts, seed)
+            guided = Guided(self._raw, self._scaler, len(self._neurons), seed)
+        most_rows = len(self.sample) - FEWEST_ROWS
+        return [one for one in candidates if FEWEST_ROWS <= one.inside.sum() <= most_rows], guided
+
+    def members(self, found: Sequence[Candidate]) -> list[np.ndarray]:
+        """Each candidate's mask over all the rows, also those outside the sample."""
+        rows = self._rows
+        if len(self.sample) == len(rows):
+            return [one.inside for one in found]
+        cuts = [one.rule for one in found if isinstance(one.rule, Cut)]
+        beyond = np.zeros((len(cuts), len(rows)), bool)
+        if cuts:
+            classes = torch.zeros(2, len(self._source), dtype=torch.long)
+            classes[:, rows] = torch.from_numpy(self._classes)
+            measure = partial(_beyond, self._read, cuts, self._scaler, classes)
+            records = self._runner.measure(self._source, measure, "members of slices", rows, column="profile")
+            beyond[:, np.searchsorted(rows, records["row"])] = records["inside"].T
+        masks = iter(beyond)
+        return [next(masks) if isinstance(one.rule, Cut) else one.rule() for one in found]
+
+    def slice_of(
+        self, candidate: Candidate, number: int, inside: np.ndarray, confirming: np.ndarray, errors: Errors
+    ) -> Slice:
+        """A confirmed candidate, with a name, contrasting pairs and the neurons that set it apart."""
+        shifts = (self._scaled[candidate.inside].mean(0) - self._scaled[~candidate.inside].mean(0)).numpy()
+        property_shifts = shifts[len(self._neurons) :]
+        name = candidate.name or f"neuron group {number}{likeness(property_shifts, self._properties)}"
+        pairs = self.sample[contrasts(self._scaled.numpy(), candidate.inside, errors[self.sample])]
+        plain = Slice.of(name, candidate.source, inside, confirming, errors, pairs)
+        return replace(plain, neurons=apart(shifts, self._neurons))
 
 
 def find_slices(
@@ -128,20 +200,8 @@ def find_slices(
     phrases : Phrases, optional
         They find further slices, and describe all.
     """
-    subject = runner.subject
     wrong = np.asarray(wrong, bool)
-    if "weak slices" in subject.task.cannot:
-        notices.skip("slices", "trials share their inputs, so one half of them cannot confirm what the other suggests")
-        return []
-    if not can_confirm(wrong):
-        if wrong.any() and not wrong.all():
-            split = f"{wrong.sum():,} against {(~wrong).sum():,}"
-            notices.skip("slices", f"the {len(rows):,} inputs split {split}, with too few on one side to confirm any")
-        return []
-    if clusters.count < 2 * FEWEST_CLUSTERS:
-        notices.skip(
-            "slices", f"it takes {2 * FEWEST_CLUSTERS} clusters to find one and confirm it, not {clusters.count}"
-        )
+    if not _can_search(runner.subject, wrong, clusters):
         return []
     classes = _numbered(strata, strata if guesses is None else guesses)
     errors = Errors(wrong, classes[0], clusters)
@@ -150,42 +210,16 @@ def find_slices(
 
     if len(rows) > SAMPLE_ROWS:
         notices.skip("slices", f"they were sought among {SAMPLE_ROWS:,} of {len(rows):,} inputs")
-    neurons = profiled_neurons(subject)
-    properties = subject.medium.properties
-    read = partial(_profile, len(neurons), len(properties))
-    records = runner.measure(source, read, "slices", rows[_sample(wrong, generator)], column="profile")
-    sample = np.searchsorted(rows, records["row"])
-    profiles = records["profile"]
-    points = torch.from_numpy(profiles)
-    own, guessed = torch.from_numpy(classes[:, sample])
-    # A row with a wrong label is odd for that class, so each is measured against the class that it looks like.
-    scaler = ClassScaler.of(points, own)
-    values = scaler(points, alike := scaler.nearer(points, own, guessed))
-    tails = list(by_properties(profiles, properties, within_class=False))
-    if guesses is not None and np.count_nonzero(errors.sizes) > 1:
-        tails += by_properties(values.numpy(), properties, within_class=True)
-    candidates = [*by_metadata(source, rows, sample), *tails]
-    guided = None
-    if not neurons:
-        notices.skip("slices by neurons", subject.encoder.lacks["neurons"])
-    elif len(sample) >= FEWEST_INPUTS:
-        seeds = [one.inside for one in tails if 0.025 < one.inside.mean() < 0.06]
-        seed = int(generator.integers(2**31))
-        candidates += by_neurons(scaler(points, own), values, len(neurons), seeds, seed)
-        guided = Guided(points, scaler, len(neurons), seed)
-    candidates = [one for one in candidates if FEWEST_ROWS <= one.inside.sum() <= len(sample) - FEWEST_ROWS]
-    chosen = confirmed(
-        candidates, errors[sample], half[sample], alike.numpy(), guided, chance_left(phrases, FALSE_ALARMS)
-    )
-    found = [one for one, _ in chosen]
-    whole = len(sample) == len(rows)
-    masks = [one.inside for one in found] if whole else _members(runner, source, rows, classes, read, scaler, found)
+    profiles = _Profiles(runner, source, rows, classes, _sample(wrong, generator))
+    within_class = guesses is not None and bool(np.count_nonzero(errors.sizes) > 1)
+    candidates, guided = profiles.candidates(within_class, generator)
 
-    slices = []
-    for number, ((one, side), inside) in enumerate(zip(chosen, masks), 1):
-        shifts = (values[one.inside].mean(0) - values[~one.inside].mean(0)).numpy()
-        name = one.name or f"neuron group {number}{likeness(shifts[len(neurons) :], properties)}"
-        pairs = sample[contrasts(values.numpy(), one.inside, errors[sample])]
-        plain = Slice.of(name, one.source, inside, half == side, errors, pairs)
-        slices.append(replace(plain, neurons=apart(shifts, neurons)))
+    sample = profiles.sample
+    chance = chance_left(phrases, FALSE_ALARMS)
+    chosen = confirmed(candidates, errors[sample], half[sample], profiles.apparent_strata.numpy(), guided, chance)
+    masks = profiles.members([one for one, _ in chosen])
+    slices = [
+        profiles.slice_of(one, number, inside, half == side, errors)
+        for number, ((one, side), inside) in enumerate(zip(chosen, masks), 1)
+    ]
     return [one.among(rows) for one in in_words(slices, phrases, source, rows, errors, FALSE_ALARMS)]

@@ -160,7 +160,7 @@ def in_words(
         return list(slices)
     if phrases.most_searched:
         slices = _with_phrases(slices, phrases, source, rows, errors, _SHARE * chance)
-    look = phrases.look_at(source, rows)
+    embed = phrases.look_at(source, rows)
     masks = (np.isin(np.arange(len(rows)), one.rows) for one in slices)
-    texts = (describe(phrases, look, inside, errors.strata, errors.clusters) for inside in masks)
+    texts = (describe(phrases, embed, inside, errors.strata, errors.clusters) for inside in masks)
     return [replace(one, description=text) for one, text in zip(slices, texts)]

@@ -23,6 +23,12 @@ In all of it, the content drowns a faint flaw. On many axes, a strong one falls 
 """
 _LARGEST_SHARE = 0.2  # of the inputs, in one slice
 _PRIOR_ROWS = 20  # a small class's spread leans on the usual one as on so many rows
+_SMALLEST_ONE_IN = 100  # a slice has at least one input in so many
+_NEIGHBOURS_ONE_IN = 30  # and a neighbourhood to start from has one in so many
+_ROWS_PER_AXIS = 6  # with fewer, an axis would be fitted to noise
+_POWER_ITERATIONS = 2  # towards the main axes
+_VARIANCE_FLOOR = 1e-2  # keeps whitening from blowing up an axis that hardly varies
+_NEURONS_PER_CLASS_AXIS = 4  # taking the classes' axes out must leave most of the neurons' space
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,8 @@ class ClassScaler:
         squares = (profiles - centres[y]).square_()
         usual = squares.mean(0)
         spreads = ((sums(squares) + _PRIOR_ROWS * usual) / (sizes + _PRIOR_ROWS)).sqrt()
-        return cls(present, centres, spreads.where(usual.sqrt() > 1e-5 * mean.abs() + 1e-12, torch.inf))
+        varies = usual.sqrt() > 1e-5 * mean.abs() + 1e-12  # by more than rounding; any other value scales to 0
+        return cls(present, centres, spreads.where(varies, torch.inf))
 
     def nearer(self, profiles: Tensor, strata: Tensor, others: Tensor) -> Tensor:
         """For each row, that of its two strata whose mean it is nearer."""
@@ -67,12 +74,12 @@ class ClassScaler:
 
 def _whitening(x: Tensor, axes: int, generator: torch.Generator) -> Tensor:
     """(values, axes): onto the main axes, each of unit variance."""
-    axes = min(axes, x.shape[1], max(2, len(x) // 6))
+    axes = min(axes, x.shape[1], max(2, len(x) // _ROWS_PER_AXIS))
     basis = torch.randn(x.shape[1], axes, generator=generator)
-    for _ in range(2):
+    for _ in range(_POWER_ITERATIONS):
         basis = torch.linalg.qr(x.T @ (x @ basis)).Q
-    variances, turn = torch.linalg.eigh((x @ basis).T.cov(correction=0).reshape(axes, axes))
-    return basis @ turn / (variances.clamp_min(0) + 1e-2).sqrt()
+    variances, rotation = torch.linalg.eigh((x @ basis).T.cov(correction=0).reshape(axes, axes))
+    return basis @ rotation / (variances.clamp_min(0) + _VARIANCE_FLOOR).sqrt()
 
 
 def _split(scores: Tensor) -> Tensor:
@@ -83,8 +90,9 @@ def _split(scores: Tensor) -> Tensor:
     share = count / size
     between = (top[:, :-1].cumsum(1) / count - scores.mean(1, keepdim=True)).square() * share / (1 - share)
     within = (scores.var(1, correction=0, keepdim=True) - between).clamp_min(1e-9)
+    # The log likelihood of two normal groups with one variance, as in minimum-error thresholding.
     fit = -within.log() / 2 + share * share.log() + (1 - share) * (1 - share).log()
-    least = max(FEWEST_ROWS, size // 100) - 1
+    least = max(FEWEST_ROWS, size // _SMALLEST_ONE_IN) - 1
     at = least + fit[:, least:].argmax(1, keepdim=True)
     return (top.gather(1, at) + top.gather(1, at + 1)) / 2
 
@@ -95,7 +103,7 @@ def _after(scores: Tensor, sizes: Tensor) -> Tensor:
 
 
 def _towards(z: Tensor, groups: Tensor, judged: Tensor) -> Tensor:
-    """How far each row lies towards each group. Its own pull is left out, or any group would confirm itself."""
+    """How far each row lies towards each group. Its own part is left out, or any group would confirm itself."""
     return groups @ z @ judged.T - groups * (z * judged).sum(1)
 
 
@@ -113,26 +121,33 @@ def _whitenings(values: Tensor, neurons: int, generator: torch.Generator) -> Ite
         yield torch.zeros(whitening.shape[1], len(places)).index_copy_(1, places[used], whitening.T)
 
 
+def _neighbourhoods(z: Tensor, generator: torch.Generator) -> Tensor:
+    """A mask for each of some random rows: its nearest neighbours, by cosine."""
+    unit = F.normalize(z)
+    cosines = unit[torch.randperm(len(z), generator=generator)[:_SEEDS]] @ unit.T
+    size = max(FEWEST_ROWS, len(z) // _NEIGHBOURS_ONE_IN)
+    return cosines >= cosines.topk(size, 1).values[:, -1:]
+
+
 def by_neurons(
-    by_label: Tensor, by_look: Tensor, neurons: int, seeds: list[np.ndarray], seed: int
+    by_label: Tensor, by_appearance: Tensor, neurons: int, seeds: list[np.ndarray], seed: int
 ) -> Iterator[Candidate]:
-    """From each of the seeds, and from the neighbourhoods of some rows, without a look at the errors.
+    """Groups grown from each of the seeds, and from the neighbourhoods of some rows. The errors play no part.
 
     A faint flaw shows best against each row's own class, so groups grow among the profiles `by_label`. But a wrong
     label looks odd there too. So a row joins a group by how it stands against the class that it looks like.
     """
     generator = torch.Generator().manual_seed(seed)
     for weights in _whitenings(by_label, neurons, generator):
-        unit = F.normalize(z := by_label @ weights.T)
-        near = unit[torch.randperm(len(z), generator=generator)[:_SEEDS]] @ unit.T
-        groups = near >= near.topk(max(FEWEST_ROWS, len(z) // 30), 1).values[:, -1:]
-        groups = torch.cat([groups, *(torch.from_numpy(mask)[None] for mask in seeds)]).float()
+        z = by_label @ weights.T
+        groups = torch.cat([_neighbourhoods(z, generator), *(torch.from_numpy(mask)[None] for mask in seeds)]).float()
         for _ in range(_ROUNDS):
-            groups = ((scores := _towards(z, groups, z)) > _split(scores)).float()
+            scores = _towards(z, groups, z)
+            groups = (scores > _split(scores)).float()
         thresholds = _split(_towards(z, groups, z))
         planes = (groups @ z @ weights).numpy()
         cuts = (Cut(plane, threshold, True) for plane, threshold in zip(planes, thresholds[:, 0].tolist()))
-        yield from _candidates(_towards(z, groups, by_look @ weights.T), thresholds, cuts)
+        yield from _candidates(_towards(z, groups, by_appearance @ weights.T), thresholds, cuts)
 
 
 class Guided:
@@ -143,7 +158,8 @@ class Guided:
         self._centre = profiles.mean(0)
         spread = scaler.spreads[-1]
         centres = ((scaler.centres[:-1] - self._centre) / spread)[:, :neurons]
-        classes = torch.linalg.svd(centres, full_matrices=False).Vh[: min(len(centres) - 1, neurons // 4)]
+        class_axes = min(len(centres) - 1, neurons // _NEURONS_PER_CLASS_AXIS)
+        classes = torch.linalg.svd(centres, full_matrices=False).Vh[:class_axes]
         classes = F.pad(classes, (0, len(spread) - neurons))
         values = (profiles - self._centre) / spread
         values -= values @ classes.T @ classes
@@ -151,12 +167,13 @@ class Guided:
         self._views = [(values @ weights.T, (weights - weights @ classes.T @ classes) / spread) for weights in views]
 
     def __call__(self, excess: np.ndarray) -> Iterator[Candidate]:
-        """Each group keeps its size as it settles, or it would shrink to its part in one class."""
+        """Groups of several sizes. Each keeps its size as it settles, or it would shrink to its part in one class."""
         for z, weights in self._views:
             sizes = (torch.tensor(_GUIDED_SHARES) * len(z)).long().clamp_min(FEWEST_ROWS)[:, None]
             scores = _towards(z, torch.from_numpy(excess).float()[None], z).expand(len(sizes), -1)
             for _ in range(_GUIDED_ROUNDS):
-                scores = _towards(z, groups := (scores > _after(scores, sizes)).float(), z)
+                groups = (scores > _after(scores, sizes)).float()
+                scores = _towards(z, groups, z)
             thresholds = _after(scores, sizes)
             planes = (groups @ z @ weights).double()
             offsets = (thresholds[:, 0] + planes @ self._centre.double()).tolist()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtrc
 
-from sorespot.core.slices.phrases import Look, Phrases, spread_of
+from sorespot.core.slices.phrases import Embed, Phrases, spread_of
 from sorespot.core.stats.clusters import Clusters
 
 ANY_STRATUM = -1
@@ -63,7 +63,7 @@ def _is_confirmed(members: np.ndarray, others: np.ndarray) -> bool:
     return bool(won >= _LEAST_WON * len(members) and bdtrc(won - 1, len(members), 0.5) <= _CHANCE)
 
 
-def describe(phrases: Phrases | None, look: Look, inside: np.ndarray, strata: np.ndarray, clusters: Clusters) -> str:
+def describe(phrases: Phrases | None, embed: Embed, inside: np.ndarray, strata: np.ndarray, clusters: Clusters) -> str:
     """The phrase that sets the inputs `inside` apart from others of their strata, or "" where none is confirmed.
 
     Only the pairs that are compared go through the encoder.
@@ -71,13 +71,13 @@ def describe(phrases: Phrases | None, look: Look, inside: np.ndarray, strata: np
     pairs = list(_pairs(inside, strata, clusters, np.random.default_rng(phrases.seed))) if phrases else []
     if not phrases or len(pairs) < FEWEST_PAIRS:
         return ""
-    scores = phrases.scores(look(np.ravel(pairs))).reshape(len(pairs), 2, -1)
+    scores = phrases.scores(embed(np.ravel(pairs))).reshape(len(pairs), 2, -1)
     members, others = scores[np.isfinite(scores).all((1, 2))].swapaxes(0, 1)
     return confirmed_phrase(phrases, members, others, Standard()) if len(members) >= FEWEST_PAIRS else ""
 
 
 def confirmed_phrase(phrases: Phrases, members: np.ndarray, others: np.ndarray, standard: Standard) -> str:
-    """From the scores of some pairs. Each half of them takes its turn at suggesting."""
+    """The phrase that one half of the pairs suggests and the other confirms, or "". Each half takes its turn."""
     is_even = np.arange(len(members)) % 2 == 0
     confirmed = []
     for suggests in (is_even, ~is_even):

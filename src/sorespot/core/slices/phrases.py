@@ -18,7 +18,7 @@ from sorespot.core.medium import Medium
 MOST_SEARCHED = 1000
 """Inputs that go through the encoder in a search for slices, at an effort of 1."""
 
-Look = Callable[[np.ndarray], np.ndarray]
+Embed = Callable[[np.ndarray], np.ndarray]
 """From some places to their embeddings, (places, width). An input that cannot be read has NaN."""
 
 
@@ -70,10 +70,10 @@ class Phrases:
         """(inputs, phrases), from their embeddings."""
         return np.asarray(seen @ self._directions.T)
 
-    def look_at(self, source: Source, rows: np.ndarray) -> Look:
-        """Its places are among those `rows`, which may repeat. Each input goes through the encoder once."""
+    def look_at(self, source: Source, rows: np.ndarray) -> Embed:
+        """A function that embeds the inputs at some places among `rows`. Rows may repeat, and are encoded once."""
 
-        def look(places: np.ndarray) -> np.ndarray:
+        def embed(places: np.ndarray) -> np.ndarray:
             embedded = self.reader.embedded(source, rows[places], "phrases")
             seen = np.full((len(places), self._directions.shape[1]), np.nan, np.float32)
             is_read = np.isin(rows[places], embedded.rows)
@@ -81,10 +81,10 @@ class Phrases:
                 seen[is_read] = embedded.values.numpy()[np.searchsorted(embedded.rows, rows[places][is_read])]
             return seen
 
-        return look
+        return embed
 
-    def look_at_inputs(self, medium: Medium, x: Tensor | Callable[[np.ndarray], Tensor]) -> Look:
-        """For inputs that are in no source. A function makes those at some places."""
+    def look_at_inputs(self, medium: Medium, x: Tensor | Callable[[np.ndarray], Tensor]) -> Embed:
+        """The same for inputs that are in no source. `x` has them, or makes those at some places."""
         return lambda places: self.reader.embed(
             medium, x(places) if callable(x) else x[torch.from_numpy(places)]
         ).numpy()
