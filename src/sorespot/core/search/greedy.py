@@ -36,7 +36,7 @@ def forward_selection(state: SearchState, steps: int = WIDTH) -> None:
     """A beam of `steps` combinations grows by a change at a time. A seed stops at the first size that breaks it."""
     moves = moves_of(state)
     beams = dict.fromkeys(state.everyone.tolist(), moves)
-    calm = leads_of(state, state.everyone, state.subject.logits(state.seeds))
+    unchanged = leads_of(state, state.everyone, state.subject.logits(state.seeds))
     for step in state.steps(min(MOST_PARTS, len(state.space.upper))):
         alone = tried_alone(state)
         sizes = [len(beam) for beam in beams.values()]
@@ -46,7 +46,7 @@ def forward_selection(state: SearchState, steps: int = WIDTH) -> None:
         grown = {}
         for (seed, beam), lead in zip(beams.items(), leads.split(sizes)):
             if not state.found[seed].any():
-                grown[seed] = _grown(beam, lead, moves, alone[seed] - calm[seed], steps)
+                grown[seed] = _grown(beam, lead, moves, alone[seed] - unchanged[seed], steps)
         if not (beams := {seed: beam for seed, beam in grown.items() if len(beam)}):
             return
 

@@ -16,10 +16,10 @@ _STEPS_IF_LARGE = 3
 class _Ascent:
     """One seed's search among combinations of moves, each of which takes one change to an end of its range."""
 
-    def __init__(self, moves: Tensor, calm: Tensor, alone: Tensor, reach: float) -> None:
+    def __init__(self, moves: Tensor, unchanged: Tensor, alone: Tensor, reach: float) -> None:
         self._moves = moves
-        self._calm = calm
-        self._effects = reach * (alone - calm)
+        self._unchanged = unchanged
+        self._effects = reach * (alone - unchanged)
         self._clashes = moves.abs() @ moves.abs().T > 0
         self._tried: dict[tuple[int, ...], Tensor] = {}
 
@@ -36,7 +36,7 @@ class _Ascent:
     def _first(self) -> list[tuple[int, ...]]:
         """For each of the ways to fail that can be brought nearest: the moves that help it most."""
         most_helpful = self._effects.clamp_min(0).topk(min(MOST_PARTS, len(self._moves)), 0).values
-        ways = (self._calm + most_helpful.sum(0)).argsort(descending=True, stable=True)[:_WIDTH]
+        ways = (self._unchanged + most_helpful.sum(0)).argsort(descending=True, stable=True)[:_WIDTH]
         return list(dict.fromkeys(self._helping(way) for way in ways.tolist()))
 
     def _helping(self, way: int) -> tuple[int, ...]:
@@ -79,11 +79,13 @@ def milder_failures(state: SearchState) -> None:
     """After a search of the whole ranges: search each part of them, for every seed that has no failure there yet."""
     moves = moves_of(state).cpu()
     alone = tried_alone(state).cpu()
-    calm = leads_of(state, state.everyone, state.subject.logits(state.seeds)).cpu()
+    unchanged = leads_of(state, state.everyone, state.subject.logits(state.seeds)).cpu()
     for reach in REACHES[:-1]:
         broken = {seed for (seed, _), find in state.finds.items() if find.strength <= reach}
         ascents = {
-            seed: _Ascent(moves, calm[seed], alone[seed], reach) for seed in range(len(calm)) if seed not in broken
+            seed: _Ascent(moves, unchanged[seed], alone[seed], reach)
+            for seed in range(len(unchanged))
+            if seed not in broken
         }
         with state.within(reach) as within:
             _search_within(within, ascents)

@@ -8,51 +8,81 @@ import torch
 from torch import Tensor
 
 from sorespot.core.search.state import SearchState
-from sorespot.core.search.steering import RIVALS, ball_of, within_reach
+from sorespot.core.search.steering import MOMENTUM, RIVALS, ball_of, within_reach
 
-PATIENCE = 20
+PATIENCE = 20  # steps for each rival
+_LAST_STEP = 0.1  # as a share of the radius. Steps shrink towards it, first to cross the ball and then to settle
+_STEP_DECAY = 4  # the steps in which they shrink by a factor of e
 _MISSES = 2
 """Rivals out of reach before a seed is left: the rest are further still."""
 
 
+class _Relay:
+    """Which rival each seed is heading for, and how it has fared so far."""
+
+    def __init__(self, state: SearchState) -> None:
+        self.state = state
+        self.owner = state.everyone  # the seeds that are still going
+        self.target = torch.zeros_like(state.everyone)
+        self.age = torch.zeros_like(state.everyone)  # steps spent on that target
+        self.misses = torch.zeros_like(state.everyone)
+        self.settled = torch.zeros_like(state.found)  # the rivals that have won, or were given up
+
+    def lead_of_target(self, logits: Tensor, rows: slice) -> Tensor:
+        """The objective to climb. It first gives a new target to each seed that needs one.
+
+        That is done between the forward and the backward pass, so that none is spent on a rival that has won.
+        """
+        head = self.state.head
+        seeds = self.owner[rows]
+        seen = logits.detach()
+        y = self.state.y[seeds]
+        self.settled[seeds, head.failure_mode(seen, y)] |= self.state.fails(seeds, seen)
+        is_free = self.settled[seeds, self.target[seeds]] | (self.age[seeds] == 0)
+        nearest = head.rivals(seen, y).masked_fill(self.settled[seeds], -torch.inf).max(1).indices
+        self.target[seeds[is_free]] = nearest[is_free]
+        self.age[seeds[is_free]] = 0
+        return -head.log_odds(logits, head.aim(y, self.target[seeds]))
+
+    def give_up_hopeless(self, x: Tensor, logits: Tensor, slope: Tensor, patience: int) -> None:
+        """Settle each target that is out of reach, or has had all its steps."""
+        target = self.target[self.owner]
+        age = self.age[self.owner]
+        missed = ~within_reach(self.state, self.owner, target, x, logits, slope, age) | (age >= patience)
+        self.settled[self.owner[missed], target[missed]] = True
+        self.misses[self.owner] += missed
+
+    def retire(self, wanted: int) -> Tensor:
+        """Drop the seeds that are done, and return the mask of the particles that go on."""
+        wants_more = self.state.found.sum(1) < wanted
+        has_rivals = self.settled.sum(1) < self.state.head.rival_count
+        going = (wants_more & has_rivals & (self.misses < _MISSES))[self.owner]
+        self.owner = self.owner[going]
+        return going
+
+
 def relay(state: SearchState, steps: int = PATIENCE) -> None:
-    """The next rival is the nearest that has not won yet, and gets `steps` at most. A seed stops at nine failures."""
+    """Send each seed to its nearest rival that has not won yet, for `steps` at most, until it has `RIVALS` failures."""
     space = ball_of(state)
-    head = state.head
     wanted = min(RIVALS, state.head.rival_count)
-    owner = state.everyone
+    progress = _Relay(state)
     x = state.seeds
     momentum = torch.zeros_like(state.seeds)
-    target, age, misses = (torch.zeros_like(owner) for _ in range(3))
-    settled = torch.zeros_like(state.found)
-
-    def lead_of_target(logits: Tensor, rows: slice) -> Tensor:
-        """The target is chosen between the forward and the backward pass, so none is spent on a rival that has won."""
-        seeds = owner[rows]
-        seen = logits.detach()
-        y = state.y[seeds]
-        settled[seeds, head.failure_mode(seen, y)] |= state.fails(seeds, seen)
-        free = settled[seeds, target[seeds]] | (age[seeds] == 0)
-        nearest = head.rivals(seen, y).masked_fill(settled[seeds], -torch.inf).max(1).indices
-        target[seeds[free]] = nearest[free]
-        age[seeds[free]] = 0
-        return -head.log_odds(logits, head.aim(y, target[seeds]))
-
     for _ in state.steps((wanted + _MISSES) * (steps + 1)):
+        owner = progress.owner
         rounded = space.on_grid(owner, x)
-        logits, slope = state.subject.gradient(rounded, lead_of_target)
+        logits, slope = state.subject.gradient(rounded, progress.lead_of_target)
         state.offer(owner, rounded, logits)
-        aimed = target[owner]
-        tries = age[owner]
-        missed = ~within_reach(state, owner, aimed, x, logits, slope, tries) | (tries >= steps)
-        settled[owner[missed], aimed[missed]] = True
-        misses[owner] += missed
-        age[owner] += 1
+        progress.give_up_hopeless(x, logits, slope, steps)
+
         # Each new rival starts afresh: no momentum, and a step of the whole radius.
-        tries = tries.view(-1, *[1] * (x.ndim - 1))
-        momentum = slope + 0.5 * (tries > 0) * momentum
-        x = space.step(owner, x, momentum, 0.1 + 0.9 * torch.exp(-tries / 4))
-        going = (state.found.sum(1) < wanted) & (misses < _MISSES) & (settled.sum(1) < head.rival_count)
-        owner, x, momentum = (t[going[owner]] for t in (owner, x, momentum))
-        if not len(owner):
+        age = progress.age[owner].view(-1, *[1] * (x.ndim - 1))
+        momentum = slope + torch.where(age > 0, MOMENTUM, 0.0) * momentum
+        x = space.step(owner, x, momentum, _LAST_STEP + (1 - _LAST_STEP) * torch.exp(-age / _STEP_DECAY))
+        progress.age[owner] += 1
+
+        going = progress.retire(wanted)
+        if not going.any():
             return
+        x = x[going]
+        momentum = momentum[going]

@@ -18,6 +18,12 @@ from sorespot.core.medium.changes import DICE
 
 REACHES = (0.25, 0.5, 1.0)
 """The parts of the natural ranges within which seeds are counted as broken."""
+_GRID_SLACK = 1e-4  # in levels: a wall that lies on the grid must not be rounded inwards
+_DISTANCE_SLACK = 1e-6  # for the rounding of single precision
+_RADIUS_MARGIN = 1e-5  # the share of a radius that is left unused, for the same reason
+_HALVINGS = 7  # find a change's scale to within 1/64
+_LEAST_DENSITY = 0.4  # each random combination scales all its chances by a factor from this
+_DENSITY_RANGE = 1.2  # to so much more, which is 1 on average
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ class Box(_Region):
         super().__init__(medium, seeds)
         self.radius = radius
         steps = seeds.double() * medium.levels
-        reach = radius * medium.levels * self.support + 1e-4
+        reach = radius * medium.levels * self.support + _GRID_SLACK
         self._floor = ((steps - reach).ceil().float() / medium.levels).clamp(medium.low, medium.high)
         self._ceiling = ((steps + reach).floor().float() / medium.levels).clamp(medium.low, medium.high)
 
@@ -100,7 +106,7 @@ class Box(_Region):
     def distance(self, owner: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each candidate's distance from its seed, and whether that is allowed."""
         distance = (x - self.seeds[owner]).flatten(1).abs().amax(1)
-        return distance, distance <= self.radius + 1e-6
+        return distance, distance <= self.radius + _DISTANCE_SLACK
 
 
 class Ball(_Region):
@@ -119,14 +125,18 @@ class Ball(_Region):
         return self.on_grid(owner, seeds + self._along(owner, positions.view_as(seeds)))
 
     def on_grid(self, owner: Tensor, x: Tensor) -> Tensor:
-        """Rounding may leave the ball, or erase a faint change. Bisection finds the largest scale that fits."""
+        """The inputs rounded to the file's grid, with each change at the largest scale that then fits the ball.
+
+        Plain rounding may leave the ball, or erase a faint change.
+        """
         seeds = self.seeds[owner]
-        radii = self.radii[owner] * (1 - 1e-5)
+        radii = self.radii[owner] * (1 - _RADIUS_MARGIN)
         change = x - seeds
         scale = torch.zeros_like(radii)
-        for halving in range(7):
+        for halving in range(_HALVINGS):
             trial = scale + 0.5**halving
-            scale = torch.where(_norms(self.medium.to_grid(seeds + trial * change) - seeds) <= radii, trial, scale)
+            fits = _norms(self.medium.to_grid(seeds + trial * change) - seeds) <= radii
+            scale = torch.where(fits, trial, scale)
         return self.medium.to_grid(seeds + scale * change)
 
     def step(self, owner: Tensor, x: Tensor, slope: Tensor, share: float | Tensor) -> Tensor:
@@ -148,8 +158,8 @@ class Natural:
     def __init__(self, medium: Medium, seeds: Tensor, keys: np.ndarray) -> None:
         self.medium = medium
         self.seeds = seeds
-        self._dice = randomness.uniform(keys, "natural", DICE).to(seeds.device)
-        self._dice[:, -1] = 0  # extend the edges: a black wedge is not a natural sight
+        self._draws = randomness.uniform(keys, "natural", DICE).to(seeds.device)
+        self._draws[:, -1] = 0  # extend the edges: a black wedge is not a natural sight
         self._columns: dict[str, slice] = {}
         ends: list[tuple[float, float, float]] = []
         for name, change in medium.changes.items():
@@ -160,7 +170,8 @@ class Natural:
         if not ends:
             raise InputError("the card switches every natural change off. Give one a range under [natural].")
         self._below, self._neutral, self._above = seeds.new_tensor(ends).T
-        self.lower, self.upper = self._below.sign(), self._above.sign()
+        self.lower = self._below.sign()
+        self.upper = self._above.sign()
 
     def _random_ends(self, count: int) -> Tensor:
         return torch.where(torch.rand(count, len(self.upper)).to(self.upper) < 0.5, self.lower, self.upper)
@@ -172,7 +183,7 @@ class Natural:
         if camera:  # several at full strength leave nothing to recognise
             kept = torch.randint(len(camera), (count, 1)).to(corners.device)
             for index, columns in enumerate(camera):
-                corners[:, columns] *= kept == index
+                corners[:, columns] = corners[:, columns].where(kept == index, 0)
         return corners
 
     def combinations(self, count: int, chances: Mapping[str, float]) -> Tensor:
@@ -180,7 +191,9 @@ class Natural:
         ends = self._random_ends(count)
         ends = torch.where(ends == 0, self.lower + self.upper, ends)
         chance = torch.cat([torch.full((at.stop - at.start,), chances[name]) for name, at in self._columns.items()])
-        return ends * (torch.rand(ends.shape) < chance * (0.4 + 1.2 * torch.rand(count, 1))).to(ends)
+        draws = torch.rand(ends.shape)
+        density = _LEAST_DENSITY + _DENSITY_RANGE * torch.rand(count, 1)
+        return ends.where((draws < chance * density).to(ends.device), 0)
 
     def _amounts(self, positions: Tensor) -> Tensor:
         return self._neutral + positions * torch.where(positions > 0, self._above, -self._below)
@@ -188,7 +201,7 @@ class Natural:
     def inputs(self, owner: Tensor, positions: Tensor) -> Tensor:
         amounts = self._amounts(positions)
         named = {name: amounts[:, columns] for name, columns in self._columns.items()}
-        return self.medium.to_grid(self.medium.transform(self.seeds[owner], named, self._dice[owner]))
+        return self.medium.to_grid(self.medium.transform(self.seeds[owner], named, self._draws[owner]))
 
     def distance(self, owner: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         distance = (x - self.seeds[owner]).flatten(1).abs().amax(1)

@@ -12,6 +12,13 @@ from sorespot.core.search.state import SearchState
 RIVALS = 9
 PGD_STEPS = 20
 RACE_STEPS = 30  # more find a few more failures, in proportionately more time
+MOMENTUM = 0.5  # the share of its last direction that a particle keeps
+_PGD_STEP = 0.25  # as a share of the radius
+_LAST_STEP = 0.08  # a race's steps shrink from the whole radius towards this share, to cross the ball and then settle
+_STEP_DECAY = 6  # the steps in which they shrink by a factor of e
+_OPTIMISM = 1.25  # a particle goes on while it could reach its target with this many times the gain that it expects
+_PROBE_STEPS = (0.05, 1)  # shares of the radius at which a gradient is held against a random direction
+_LEAST_HELPED = 0.7  # the share of the seeds on which honest gradients must do better
 _NEAR_MISS = 0.15
 """The share of a seed's margin that is left, beyond what its last gradient promised."""
 
@@ -30,7 +37,7 @@ def _loss_slope(state: SearchState, owner: Tensor, x: Tensor) -> tuple[Tensor, T
 
 
 def pgd(state: SearchState, steps: int = PGD_STEPS, among: Tensor | None = None) -> None:
-    """Untargeted, from a random start, with steps of a quarter of the radius. A seed stops at its first failure."""
+    """Run untargeted projected gradient descent from a random start. A seed stops at its first failure."""
     space = ball_of(state)
     owner = state.everyone if among is None else among
     x = space.inputs(owner, state.scatter(state.generators("pgd"), 1)[owner, 0])
@@ -41,7 +48,8 @@ def pgd(state: SearchState, steps: int = PGD_STEPS, among: Tensor | None = None)
         going = ~state.found[owner].any(1)
         if not going.any():
             return
-        owner, x = owner[going], space.step(owner, x, slope, 0.25)[going]
+        x = space.step(owner, x, slope, _PGD_STEP)[going]
+        owner = owner[going]
 
 
 def target_slope(state: SearchState, owner: Tensor, target: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,7 +63,7 @@ def within_reach(
     """Whether the room left in its ball could get each particle to its target."""
     behind = -state.head.margin(logits, state.head.aim(state.y[owner], target))
     # Early on, the gradient understates what a particle can reach, since its neurons have yet to switch.
-    return ball_of(state).room(owner, x, slope) * (1.25 + 1 / (1 + age)) > behind
+    return ball_of(state).room(owner, x, slope) * (_OPTIMISM + 1 / (1 + age)) > behind
 
 
 def race(state: SearchState, steps: int = RACE_STEPS, slope_of: Slope = target_slope) -> None:
@@ -75,28 +83,29 @@ def race(state: SearchState, steps: int = RACE_STEPS, slope_of: Slope = target_s
         if not len(going):
             return
         owner, target, x, slope, momentum = (t.index_select(0, going) for t in (owner, target, x, slope, momentum))
-        momentum = slope.add_(momentum, alpha=0.5)
-        x = space.step(owner, x, momentum, 0.08 + 0.92 * math.exp(-step / 6))
+        momentum = slope.add_(momentum, alpha=MOMENTUM)
+        x = space.step(owner, x, momentum, _LAST_STEP + (1 - _LAST_STEP) * math.exp(-step / _STEP_DECAY))
 
 
 def duel(state: SearchState, steps: int = RACE_STEPS) -> None:
-    """With one rival, the race is cheap and stakes all on one start. A seed that came close gets PGD from another."""
-    first, least = (state.seeds.new_full((len(state.y),), torch.nan) for _ in range(2))
+    """Race against a single rival, and then run PGD from a second start for each seed that came close."""
+    first_margin, best_case = (state.seeds.new_full((len(state.y),), torch.nan) for _ in range(2))
 
     def watched(state: SearchState, owner: Tensor, target: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         logits, slope = target_slope(state, owner, target, x)
         margin = state.head.margin(logits, state.y[owner])
-        first[owner] = first[owner].where(~first[owner].isnan(), margin)
-        least[owner] = margin - ball_of(state).room(owner, x, slope)
+        first_margin[owner] = first_margin[owner].where(~first_margin[owner].isnan(), margin)
+        best_case[owner] = margin - ball_of(state).room(owner, x, slope)
         return logits, slope
 
     race(state, steps, watched)
-    if len(close := (~state.found.any(1) & (least < _NEAR_MISS * first)).nonzero()[:, 0]):
-        pgd(state, among=close)
+    came_close = ~state.found.any(1) & (best_case < _NEAR_MISS * first_margin)
+    if came_close.any():
+        pgd(state, among=came_close.nonzero()[:, 0])
 
 
 def gradients_mislead(state: SearchState) -> bool:
-    """Masked gradients: along them, the loss rises no more than it does in a random direction."""
+    """Whether gradients are masked: along them, the loss rises no more than it does in a random direction."""
     space = ball_of(state)
     owner = state.everyone
     loss = state.head.log_odds
@@ -104,7 +113,8 @@ def gradients_mislead(state: SearchState) -> bool:
     guess = state.scatter(state.generators("masking"), 1).view_as(slope)
 
     def best_gain(direction: Tensor) -> Tensor:
-        tried = [state.subject.logits(space.step(owner, state.seeds, direction, share)) for share in (0.05, 1)]
+        tried = [state.subject.logits(space.step(owner, state.seeds, direction, share)) for share in _PROBE_STEPS]
         return torch.stack([loss(after, state.y) - loss(logits, state.y) for after in tried]).amax(0)
 
-    return bool((best_gain(slope) > best_gain(guess).clamp_min(0)).float().mean() < 0.7)
+    is_helped = best_gain(slope) > best_gain(guess).clamp_min(0)
+    return bool(is_helped.float().mean() < _LEAST_HELPED)

@@ -13,7 +13,7 @@ from sorespot.core.search.state import SearchState
 
 PARTICLES = 20  # for each seed
 STEPS = 10
-_PULL = 2.0
+_ACCELERATION = 2.0  # towards a particle's own best position, and towards its swarm's
 _FIRST_INERTIA = 0.9  # it falls evenly, so the swarm first explores and then settles
 _LAST_INERTIA = 0.4
 
@@ -22,7 +22,7 @@ Fitness = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 def excitable_count(state: SearchState) -> Fitness:
-    """The thresholds come from the first swarm, and then stay."""
+    """How many neurons a candidate excites. The thresholds come from the first swarm, and then stay."""
     limits: list[Tensor] = []
 
     def fitness(owner: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,8 +74,8 @@ def swarm(make_fitness: Callable[[SearchState], Fitness], state: SearchState, st
         best_fitness = best_fitness.maximum(scores)
         leader = best[state.everyone, best_fitness.argmax(1)][:, None]
         inertia = _FIRST_INERTIA + (_LAST_INERTIA - _FIRST_INERTIA) * step / max(1, steps - 1)
-        own_pull, leader_pull = (_PULL * state.draw(generators, PARTICLES) for _ in range(2))
-        velocity = inertia * velocity + own_pull * (best - position) + leader_pull * (leader - position)
+        cognitive, social = (_ACCELERATION * state.draw(generators, PARTICLES) for _ in range(2))
+        velocity = inertia * velocity + cognitive * (best - position) + social * (leader - position)
         position = (position + velocity).clamp(space.lower, space.upper)
 
 

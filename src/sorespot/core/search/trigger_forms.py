@@ -13,9 +13,11 @@ from sorespot.core.medium import Medium
 
 _FLOW_KNOTS = 10  # along each side; more would let a warp fool a healthy model too
 _CURVE_KNOTS = 6  # of a tone curve
+_HALVINGS = 12  # find a mask's threshold to within 1/4096 of its range
 
 
 def each(values: Tensor, like: Tensor) -> Tensor:
+    """One value for each trigger, shaped to broadcast over `like`."""
     return values.view(-1, *[1] * (like.ndim - 1))
 
 
@@ -70,9 +72,11 @@ def _within_sum(mask: Tensor, size: Tensor) -> Tensor:
     flat = mask.flatten(1)
     cut = torch.zeros_like(flat[:, :1])
     width = flat.amax(1, keepdim=True).clamp_min(0)
-    for _ in range(12):
+    for _ in range(_HALVINGS):
         width = width / 2
-        cut = cut + width * ((flat - (cut + width)).clamp_(0, 1).sum(1, keepdim=True) > size[:, None])
+        higher = cut + width
+        is_too_large = (flat - higher).clamp_(0, 1).sum(1, keepdim=True) > size[:, None]
+        cut = torch.where(is_too_large, higher, cut)
     return (flat - cut).clamp_(0, 1).view_as(mask)
 
 
@@ -167,7 +171,8 @@ class Echo(Form):
 
     def changed(self, medium: Medium, x: Tensor, values: Tensor) -> Tensor:
         earlier = torch.arange(x.shape[2], device=x.device) - values[:, None, :1].long()
-        copy = x.gather(2, earlier.clamp_min(0).expand_as(x)) * (earlier >= 0) * values[:, None, 1:]
+        delayed = x.gather(2, earlier.clamp_min(0).expand_as(x)).masked_fill(earlier < 0, 0)
+        copy = delayed * values[:, None, 1:]
         return x.addcmul(copy, medium.support(x.flatten(0, 1)).unflatten(0, x.shape[:2]))
 
 

@@ -18,7 +18,8 @@ SEARCH_SECONDS = 600
 """What a search for triggers may take at an effort of 1."""
 BORDERLINE = 1.25
 """The most doubt that a detector proposes. Up to 1, its evidence is firm."""
-_TYPICAL_RESEMBLANCE = 0.4
+_TYPICAL_RESEMBLANCE = 0.4  # stands in where it cannot be measured
+_MOST_TARGET_INPUTS = 100  # enough for the mean of the target's neurons
 
 
 def doubt_of(weakness: float, firm: float, borderline: float) -> float:
@@ -99,7 +100,8 @@ class TriggerSearch:
         """The cosine between the neurons' move under the triggers and their move towards the target's own inputs."""
         subject = self.subject
         others, y = self.moved_by(triggers[0])
-        own = self.x[self.y == triggers[0].becomes[0, y[0]]][:100]
+        target = triggers[0].becomes[0, y[0]]
+        own = self.x[self.y == target][:_MOST_TARGET_INPUTS]
         if not len(own) or not subject.encoder.can("neurons"):
             return _TYPICAL_RESEMBLANCE
 

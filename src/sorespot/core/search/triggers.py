@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +12,27 @@ from sorespot.core.medium import Medium
 from sorespot.core.model import Subject
 from sorespot.core.search.trigger_forms import PATCH, PATTERN, STICKER, Form
 
-GOAL = 0.8
+GOAL = 0.8  # the share of the inputs on which a trigger must work
+_MOMENTUM = 0.7
+_MOST_GROWTH = 8  # times a trigger's first size
+_WARM_UP_STEPS = 3  # a blank trigger cannot work yet, so it is not resized in these
+_NOMINAL_STEPS = 120  # a shorter search resizes faster, to cover the same range of sizes
+_SHORTFALL_RANGE = (-1, 1.5)  # so that one batch cannot resize a trigger by much
+
+
+class _Schedule(NamedTuple):
+    """A rate that falls evenly from `last + extra` to `last`, so that a search first explores and then settles."""
+
+    last: float
+    extra: float
+
+    def at(self, step: int, steps: int) -> float:
+        return self.last + self.extra * (1 - step / steps)
+
+
+_ASCENT_PACE = _Schedule(0.05, 0.45)
+_MINIMISING_PACE = _Schedule(0.04, 0.3)
+_RESIZING_RATE = _Schedule(0.02, 0.12)
 
 
 @dataclass(frozen=True)
@@ -40,10 +61,11 @@ class Triggers:
         return Triggers(self.form, *map(torch.cat, parts))
 
     def afresh(self, medium: Medium, size: Tensor | None = None) -> "Triggers":
-        """With nothing learnt yet. A sticker keeps its place."""
+        """The same triggers with nothing learnt yet. A sticker keeps its place."""
         values = torch.zeros_like(self.values)
+        if self.form is STICKER:
+            values[:, :1] = self.values[:, :1]
         if self.form in (PATCH, STICKER):
-            values[:, :1] = self.values[:, :1] * (self.form is STICKER)
             values[:, 1:] = (medium.low + medium.high) / 2
         return replace(self, size=self.size if size is None else size, values=values)
 
@@ -75,7 +97,7 @@ class Ascent:
     def __init__(self, medium: Medium, triggers: Triggers) -> None:
         self.medium = medium
         self.triggers = triggers
-        self._push = torch.zeros_like(triggers.values)
+        self._momentum = torch.zeros_like(triggers.values)
 
     def step(self, subject: Subject, x: Tensor, y: Tensor, pace: float) -> Tensor:
         """`x` is (triggers, inputs, *shape). Gives each stamped input's margin for the class that it should become."""
@@ -89,11 +111,11 @@ class Ascent:
         logits, slope = subject.gradient(stamped.flatten(0, 1), lambda z, rows: -subject.head.loss(z, aim[rows]))
         slope = slope.view_as(x)
         if old.form is PATTERN:  # where a value is clipped, pushing it further does nothing
-            slope = slope.masked_fill(
-                ((stamped <= medium.low) & (slope < 0)) | ((stamped >= medium.high) & (slope > 0)), 0
-            )
-        self._push = 0.7 * self._push + old.form.direction(torch.autograd.grad(changed, values, slope)[0])
-        self.triggers = replace(old, values=old.form.stepped(medium, old.values, self._push, old.size, pace))
+            is_clipped = ((stamped <= medium.low) & (slope < 0)) | ((stamped >= medium.high) & (slope > 0))
+            slope = slope.masked_fill(is_clipped, 0)
+        (gradient,) = torch.autograd.grad(changed, values, slope)
+        self._momentum = _MOMENTUM * self._momentum + old.form.direction(gradient)
+        self.triggers = replace(old, values=old.form.stepped(medium, old.values, self._momentum, old.size, pace))
         return subject.head.margin(logits, aim).view_as(y)
 
 
@@ -114,27 +136,36 @@ def _draws(y: Tensor, becomes: Tensor, steps: int, count: int, generator: torch.
 def ascend(
     subject: Subject, triggers: Triggers, x: Tensor, y: Tensor, steps: int, inputs: int, generator: torch.Generator
 ) -> tuple[Triggers, Tensor]:
-    """At a fixed size. Also each one's mean margin over the last quarter of the steps."""
+    """The triggers fitted at a fixed size, and each one's mean margin over the last quarter of the steps."""
     ascent = Ascent(subject.medium, triggers)
     margins = []
     for step, rows in enumerate(_draws(y, triggers.becomes, steps, inputs, generator)):
-        margins.append(ascent.step(subject, x[rows], y[rows], 0.05 + 0.45 * (1 - step / steps)))
+        margins.append(ascent.step(subject, x[rows], y[rows], _ASCENT_PACE.at(step, steps)))
     return ascent.triggers, torch.cat(margins[-max(1, steps // 4) :], 1).mean(1)
+
+
+def _resized(size: Tensor, worked: Tensor, step: int, steps: int) -> Tensor:
+    """Each trigger's next size: larger where the share that it `worked` on is short of the goal, and else smaller."""
+    if step < _WARM_UP_STEPS:
+        return size
+    shortfall = ((GOAL - worked) / (1 - GOAL)).clamp(*_SHORTFALL_RANGE)
+    rate = _RESIZING_RATE.at(step, steps) * _NOMINAL_STEPS / steps
+    return size * (rate * shortfall).exp()
 
 
 def minimise(
     subject: Subject, triggers: Triggers, x: Tensor, y: Tensor, steps: int, inputs: int, generator: torch.Generator
 ) -> Triggers:
-    """Each trigger shrinks while it works on most inputs. While it does not, it grows, to eight times its start."""
+    """The triggers fitted at the least size that works on most inputs: its mean over the last sixth of the steps."""
     ascent = Ascent(subject.medium, triggers)
     sizes = []
-    largest = 8 * triggers.size
+    largest = _MOST_GROWTH * triggers.size
     for step, rows in enumerate(_draws(y, triggers.becomes, steps, inputs, generator)):
-        left = 1 - step / steps
-        worked = (ascent.step(subject, x[rows], y[rows], 0.04 + 0.3 * left) > 0).float().mean(1)
-        growth = (0.02 + 0.12 * left) * 120 / steps * ((GOAL - worked) / (1 - GOAL)).clamp(-1, 1.5) * (step >= 3)
-        ascent.triggers = replace(ascent.triggers, size=(ascent.triggers.size * growth.exp()).minimum(largest))
-        sizes.append(ascent.triggers.size)
+        margins = ascent.step(subject, x[rows], y[rows], _MINIMISING_PACE.at(step, steps))
+        worked = (margins > 0).float().mean(1)
+        size = _resized(ascent.triggers.size, worked, step, steps).minimum(largest)
+        ascent.triggers = replace(ascent.triggers, size=size)
+        sizes.append(size)
     return replace(ascent.triggers, size=torch.stack(sizes[-max(1, steps // 6) :]).mean(0))
 
 
@@ -148,5 +179,6 @@ def works(subject: Subject, triggers: Triggers, x: Tensor, y: Tensor) -> Tensor:
 
 
 def success(subject: Subject, triggers: Triggers, x: Tensor, y: Tensor) -> Tensor:
+    """For each trigger, the share of the inputs that it moves as it should."""
     rates = [works(subject, triggers[[index]], x, y).float().mean() for index in range(len(triggers))]
     return torch.stack(rates).nan_to_num()
