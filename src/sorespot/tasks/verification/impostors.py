@@ -16,11 +16,16 @@ from sorespot.tasks.verification.trials import SpeakerMap, Trials
 
 _MOST_SPEAKERS = 1000
 _MOST_EACH = 8  # clips of one
+_FEWEST_SPEAKERS = 3  # with two, the closest impostor is the only one
+_PASSES = 0.5  # the share of its attempts at which a speaker is said to pass for another
+_BELOW_ANY_COSINE = -2
 _SHOWN = 8
 
 
 @dataclass(frozen=True)
 class Wolf:
+    """A speaker who passes for many others, as biometrics calls one."""
+
     name: str
     clip: int
     passes_for: int
@@ -43,7 +48,19 @@ def _between_speakers(values: Tensor, member: Tensor) -> Tensor:
     return (member.T @ values @ member / sizes.outer(sizes)).fill_diagonal_(torch.nan)
 
 
+def _closest_impostors_rate(cosines: Tensor, accepted: Tensor, member: Tensor, is_odd: Tensor) -> float:
+    """How often the impostor who is most like a speaker is accepted, on average.
+
+    The closest is chosen on half of the clips and tried on the others, or luck would count as likeness.
+    """
+    choosing = member.masked_fill(is_odd[:, None], 0)
+    trying = member.masked_fill(~is_odd[:, None], 0)
+    closest = _between_speakers(cosines, choosing).nan_to_num(_BELOW_ANY_COSINE).argmax(1, keepdim=True)
+    return float(_between_speakers(accepted, trying).gather(1, closest).nanmean())
+
+
 def impostors_among(runner: Runner, trials: Trials, speaker_map: SpeakerMap, threshold: float) -> Impostors | None:
+    """Try a few clips of each speaker against those of all others. None without speakers, or with too few."""
     if not speaker_map.is_labelled:
         notices.skip("closest impostors", "they need the inputs' speakers. Give DATA as subfolders or a table of those")
         return None
@@ -52,27 +69,35 @@ def impostors_among(runner: Runner, trials: Trials, speaker_map: SpeakerMap, thr
     rows = generator.permutation(embeddings.rows[speaker_map.speaker[embeddings.rows] >= 0])
     rows = rows[speaker_map.speaker[rows].argsort(kind="stable")]
     speakers, starts, sizes = np.unique(speaker_map.speaker[rows], return_index=True, return_counts=True)
-    if len(speakers) < 3:
+    if len(speakers) < _FEWEST_SPEAKERS:
         return None
     if len(speakers) > _MOST_SPEAKERS:
         notices.skip("closest impostors", f"they were sought among {_MOST_SPEAKERS:,} of {len(speakers):,} speakers")
     chosen = np.sort(generator.permutation(len(speakers))[:_MOST_SPEAKERS])
-    speaker, turn = np.nonzero(np.arange(_MOST_EACH) < sizes[chosen, None])
-    points = embeddings.values[rows[starts[chosen][speaker] + turn]]
+
+    # For each clip that is used: its speaker among the chosen, and its place among that speaker's clips.
+    speaker, place = np.nonzero(np.arange(_MOST_EACH) < sizes[chosen, None])
+    points = embeddings.values[rows[starts[chosen][speaker] + place]]
     member = torch.eye(len(chosen))[speaker]
     cosines = points @ points.T
     accepted = (cosines > threshold).float()
     rates = _between_speakers(accepted, member)
-    odd = torch.from_numpy(turn % 2 == 1)[:, None]
-    # The closest is chosen on half of the clips and tried on the others, or luck would count as likeness.
-    closest = _between_speakers(cosines, member * ~odd).nan_to_num(-2).argmax(1, keepdim=True)
-    tried = _between_speakers(accepted, member * odd).gather(1, closest)
-    wolves = [
-        Wolf(speaker_map.names[speakers[at]], int(rows[starts[at]]), int((own >= 0.5).sum()), float(own.nanmean()))
+
+    everyone = [
+        Wolf(
+            name=speaker_map.names[speakers[at]],
+            clip=int(rows[starts[at]]),
+            passes_for=int((own >= _PASSES).sum()),
+            accepted=float(own.nanmean()),
+        )
         for at, own in zip(chosen, rates)
     ]
-    wolves = sorted((wolf for wolf in wolves if wolf.accepted), key=lambda wolf: -wolf.accepted)[:_SHOWN]
-    return Impostors(len(chosen), float(rates.nanmean()), float(tried.nanmean()), wolves)
+    return Impostors(
+        speakers=len(chosen),
+        at_random=float(rates.nanmean()),
+        closest=_closest_impostors_rate(cosines, accepted, member, torch.from_numpy(place % 2 == 1)),
+        wolves=sorted((wolf for wolf in everyone if wolf.accepted), key=lambda wolf: -wolf.accepted)[:_SHOWN],
+    )
 
 
 def impostor_section(found: Impostors, trials: Trials) -> Section:

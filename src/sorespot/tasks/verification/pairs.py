@@ -42,8 +42,8 @@ class Pairs(Medium):
     def normalise(self, x: Tensor) -> Tensor:
         return self.half.normalise(x[:, 0])
 
-    def transform(self, x: Tensor, amounts: Mapping[str, Tensor], dice: Tensor) -> Tensor:
-        return paired(self.half.transform(x[:, 0], amounts, dice), x[:, 1])
+    def transform(self, x: Tensor, amounts: Mapping[str, Tensor], draws: Tensor) -> Tensor:
+        return paired(self.half.transform(x[:, 0], amounts, draws), x[:, 1])
 
     def support(self, x: Tensor) -> Tensor:
         return paired(inside := self.half.support(x[:, 0]), torch.zeros_like(inside))

@@ -20,8 +20,9 @@ from sorespot.tasks.verification.voices import sharpened, with_neighbours
 _WEIGHTS = np.array([13, 1, -4.6])
 """Of the score with neighbours, the score without, and 1: the log likelihood ratio of "same". `tuning` in
 benchmarks/across_commands/voices.py fits them on half of its speakers."""
-_PULL = 0.5  # how firmly the weights stay at their start
+_PENALTY = 0.5  # how firmly the weights stay at their start
 _MOST_EVIDENCE = 5000  # labelled trials that they are fitted to
+_PRIOR_ROUNDS = 30  # of expectation-maximisation
 
 
 def _scores(points: torch.Tensor, pairs: np.ndarray) -> np.ndarray:
@@ -49,11 +50,16 @@ def signals_of(request: RankingRequest, trials: Trials, rows: np.ndarray) -> tup
     return rows, np.hstack(signals)
 
 
+def _log_odds(same: np.ndarray) -> float:
+    """The log odds of "same", from each trial's probability of it. Half a trial of each kind keeps them finite."""
+    return logit((same.sum() + 0.5) / (len(same) + 1))
+
+
 def _log_prior(ratios: np.ndarray) -> float:
     """The log odds of "same" among these trials, by expectation-maximisation: a list may hold half, or one in 200."""
     prior = 0.0
-    for _ in range(30):
-        prior = logit((expit(ratios + prior).sum() + 0.5) / (len(ratios) + 1))
+    for _ in range(_PRIOR_ROUNDS):
+        prior = _log_odds(expit(ratios + prior))
     return prior
 
 
@@ -62,6 +68,7 @@ def _decisions(seen: Outputs) -> dict[str, torch.Tensor]:
 
 
 def of_trials(request: RankingRequest) -> Ranking:
+    """Rank the trials by the probability that the model's decision is wrong. Answers refit the weights."""
     pool = request.pool
     reference = request.reference
     weights = np.append(_WEIGHTS, np.zeros(2 * len(request.encoders)))  # an encoder has to earn its weight
@@ -70,17 +77,17 @@ def of_trials(request: RankingRequest) -> Ranking:
         rows, x = signals_of(request, reference.source, reference.rows)
         y = reference.y[rows]
         kept = np.random.default_rng(0).permutation(len(rows))[:_MOST_EVIDENCE]
-        weights = logistic_near(weights, x[kept], y[kept], _PULL, logit((y.sum() + 0.5) / (len(y) + 1)))
+        weights = logistic_near(weights, x[kept], y[kept], _PENALTY, _log_odds(y))
     elif request.encoders:
         notices.skip("--encoder", "without --reference, it counts only as far as your answers show that it helps")
     rows, x = signals_of(request, pool, np.arange(len(pool)))
-    said = request.runner.measure(pool, _decisions, "trials", rows)
+    decisions = request.runner.measure(pool, _decisions, "trials", rows)
     prior = _log_prior(x @ weights)
 
     def given(answers: Mapping[int, Label]) -> Ranking:
         known = np.flatnonzero(np.isin(rows, [row for row, answer in answers.items() if answer in (0, 1)]))
         y = np.array([answers[row] for row in rows[known].tolist()])
-        same = x @ logistic_near(weights, x[known], y, _PULL, prior) + prior
-        return Ranking.of(said, expit(np.where(said["predicted"] == 1, -same, same)))
+        same = x @ logistic_near(weights, x[known], y, _PENALTY, prior) + prior
+        return Ranking.of(decisions, expit(np.where(decisions["predicted"] == 1, -same, same)))
 
     return replace(given({}), revise=given)

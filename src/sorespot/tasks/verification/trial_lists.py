@@ -20,14 +20,17 @@ from sorespot.tasks.verification.trial_names import TrialNames
 from sorespot.tasks.verification.trials import Trials
 
 MOST_TRIALS = 10_000_000
-_MINUS_ONE = -2
+_MINUS_ONE = -2  # stands for an answer of "-1" until the whole list is read, since -1 itself means unlabelled
 _ANSWERS = dict.fromkeys(["1", "target", "tgt", "same", "true", "yes", "y", "genuine"], 1)
 _ANSWERS |= dict.fromkeys(["0", "nontarget", "non-target", "imp", "impostor", "different", "false", "no", "n"], 0)
 _ANSWERS |= {"-1": _MINUS_ONE, "nan": UNLABELLED}
 _IN_WORDS = re.compile(r"(?i)(^|[\s,;|])(same|different|(non-?)?target)($|[\s,;|])")
 _PANDAS_HEADER = re.compile(r"[,;\t]?0[,;\t]1([,;\t]2)?")
 _NOT_A_TRIAL = 'not a trial. Write each as "1 a.wav b.wav", as "a b target", or as "a b", all in one way.'
-_TITLE_WITHIN = 20
+_TITLE_WITHIN = 20  # lines from the top, in which one that is no trial may be a title
+_LINES_FOR_WORDING = 20  # enough to tell whether the answers are words
+_LONGEST_LINE = 100_000  # characters; the csv module refuses a field that is much longer
+_MOST_WORDS = 30  # in a line that is tried as two names with spaces in them
 
 
 class _Form(NamedTuple):
@@ -50,13 +53,33 @@ _FORMS = (
 
 
 def _splittings(line: str) -> Iterator[list[str]]:
-    """The usual one first. Names may hold spaces, and a spreadsheet saves the list with its own separator."""
-    yield (words := line.split())
-    for separator in "\t,;| ":
-        yield [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator)) if cell.strip()]
-    for start, end in ((1, len(words)), (0, len(words) - 1), (0, len(words))) if len(words) < 30 else ():
+    """The ways to split a line into cells, the usual one first."""
+    words = line.split()
+    yield words
+    for separator in "\t,;| ":  # a spreadsheet saves the list with its own
+        cells = next(csv.reader([line[:_LONGEST_LINE]], delimiter=separator))
+        yield [cell.strip() for cell in cells if cell.strip()]
+    if len(words) >= _MOST_WORDS:
+        return
+    # Names may hold spaces. The answer comes before the two, or after them, or not at all.
+    for start, end in ((1, len(words)), (0, len(words) - 1), (0, len(words))):
         for middle in range(start + 1, end):
             yield [*words[:start], " ".join(words[start:middle]), " ".join(words[middle:end]), *words[end:]]
+
+
+def _lfw_cells(cells: list[str]) -> list[str]:
+    """The two names and the answer, from LFW's "person 1 2" or "person 1 other 2". Empty for anything else."""
+    if len(cells) == 3:
+        photos = [(cells[0], cells[1]), (cells[0], cells[2])]
+        answer = "same"
+    elif len(cells) == 4:
+        photos = [(cells[0], cells[1]), (cells[2], cells[3])]
+        answer = "different"
+    else:
+        return []
+    if not all(number.isdecimal() for _, number in photos):
+        return []
+    return [*(f"{person}_{int(number):04}" for person, number in photos), answer]
 
 
 def _plain(cells: list[str], form: _Form) -> list[str]:
@@ -66,22 +89,26 @@ def _plain(cells: list[str], form: _Form) -> list[str]:
     if form.has_side:
         return [*cells[:2], *cells[3:4]] if len(cells) > 2 and cells[2].lower() in ("a", "b") else []
     if form.is_lfw:
-        people = [(cells[0], cells[1]), (cells[0 if len(cells) == 3 else 2], cells[-1])] if len(cells) in (3, 4) else []
-        names = [f"{person}_{int(number):04}" for person, number in people if number.isdecimal()]
-        return [*names, "same" if len(cells) == 3 else "different"] if len(names) == 2 else []
+        return _lfw_cells(cells)
     return [*cells[1:3], cells[0]] if form.answer_first and len(cells) > 2 else cells[:3]
 
 
 def _trial(cells: list[str], names: TrialNames) -> tuple[int, int, int] | None:
-    if len(cells) < 2 or (answer := _ANSWERS.get(as_mark(cells[2])) if cells[2:] else UNLABELLED) is None:
+    """The rows of the two clips, and the answer. None unless all are understood."""
+    if len(cells) < 2:
         return None
-    if (second := names.clip(cells[1])) is None or (first := names.enrolled(cells[0])) is None:
+    answer = _ANSWERS.get(as_mark(cells[2])) if len(cells) > 2 else UNLABELLED
+    if answer is None:
         return None
-    return first, second, answer
+    second = names.clip(cells[1])
+    if second is None:
+        return None
+    first = names.enrolled(cells[0])
+    return None if first is None else (first, second, answer)
 
 
 def _seems_a_trial(line: str, names: TrialNames, form: _Form) -> bool:
-    """As against a title or a header."""
+    """Whether a line that cannot be read was meant as a trial, and not as a title or a header."""
     words = [word.strip('"') for word in re.split(r"[\s,;|]+", line.strip())]
     if form.is_lfw and all(word.isdecimal() for word in words):
         return False  # its counts
@@ -105,14 +132,17 @@ def _parsed(lines: list[str], names: TrialNames, form: _Form) -> tuple[list[int]
         if trial and form.has_index:  # a mistyped answer is no row number
             indexes.add(re.split(r"\D", line.strip(' "'))[0])
             trial = trial if len(indexes) > len(found) // 3 else None
-        if not trial and (found or place >= _TITLE_WITHIN or _seems_a_trial(line, names, form)):
+        if trial:
+            found += trial
+        elif found or place >= _TITLE_WITHIN or _seems_a_trial(line, names, form):
             return found, titles, place
-        titles += [] if trial else [place]
-        found += trial or ()
+        else:
+            titles.append(place)
     return found, titles, None
 
 
 def _complaint(line: str, names: TrialNames, form: _Form) -> str:
+    """Why the line is no trial of that form, and what to do about it."""
     splittings = [_plain(cells, form) for cells in _splittings(line)]
     cells = next((cells for cells in splittings if len(cells) > 1), [])
     if cells[2:] and as_mark(cells[2]) not in _ANSWERS:
@@ -129,7 +159,7 @@ def _complaint(line: str, names: TrialNames, form: _Form) -> str:
 
 
 def _lines(trials: Any) -> tuple[list[str], str, Path]:
-    """With the list's name, and the folder that its paths may start from."""
+    """The list's lines, its name, and the folder that its paths may start from."""
     if isinstance(trials, str | os.PathLike):
         path = Path(trials).expanduser()
         return read_text(path).splitlines(), str(trials), path.resolve().parent
@@ -143,45 +173,73 @@ def _lines(trials: Any) -> tuple[list[str], str, Path]:
     return [cells if isinstance(cells, str) else "\t".join(map(cell, cells)) for cells in rows], "trials", Path.cwd()
 
 
+def _in_first_form_that_fits(lines: list[str], names: TrialNames, where: str) -> tuple[_Form, np.ndarray, list[int]]:
+    """The form, a table of (first clip, second clip, answer), and the places of the lines above the trials.
+
+    Where no form fits, the error is about the line at which the best one stopped.
+    """
+    progress = {}
+    for form in _FORMS:
+        found, titles, stop = _parsed(lines, names, form)
+        if stop is None and found:
+            return form, np.array(found).reshape(-1, 3), titles
+        progress[form] = len(found), stop or 0
+    best = max(progress, key=lambda form: progress[form][0])
+    _, place = progress[best]
+    cause = "holds no trials."
+    if lines:
+        complaints = [_complaint(lines[place], names, form) for form in (best, *_FORMS[:3])]
+        cause = next((complaint for complaint in complaints if complaint != _NOT_A_TRIAL), _NOT_A_TRIAL)
+    raise InputError(f"{where}, line {place + 1}: {cause}")
+
+
+def _has_answers_in_words(lines: list[str], titles: list[int], form: _Form) -> bool:
+    start = max(titles, default=-1) + 1
+    return form.is_lfw or any(_IN_WORDS.search(line) for line in lines[start : start + _LINES_FOR_WORDING])
+
+
 def read_trials(trials: Any, clips: Source) -> tuple[Trials, bool]:
-    """`trials` is a path, or the lines' cells. Also whether its answers are 0 and 1, which could be reversed."""
+    """The trials of a list, and whether its answers are 0 and 1, which could be reversed.
+
+    `trials` is a path, or the lines' cells.
+    """
     lines, where, folder = _lines(trials)
     if len(lines) > MOST_TRIALS:
         raise InputError(f"{where}: over the limit of {MOST_TRIALS:,} trials. Split it, or take a sample.")
     names = TrialNames(clips, folder)
-    stops = {}
-    for form in _FORMS:
-        found, titles, stop = _parsed(lines, names, form)
-        if stop is None and found:
-            break
-        stops[form] = len(found), stop or 0
-    else:
-        form = max(stops, key=lambda form: stops[form][0])
-        complaints = (_complaint(lines[stops[form][1]], names, one) for one in (form, *_FORMS[:3]) if lines)
-        cause = min(complaints, key=_NOT_A_TRIAL.__eq__, default="holds no trials.")
-        raise InputError(f"{where}, line {stops[form][1] + 1}: {cause}")
+    form, table, titles = _in_first_form_that_fits(lines, names, where)
     if len(titles) > 1:
         shown = first_few([f'"{lines[place].strip()[:40]}"' for place in titles], 3)
         notices.warn(f"{where}: {len(titles)} lines above the trials are taken for a title or a header: {shown}")
     if form.has_side and any(line.split()[2:3] == ["b"] for line in lines):
         notices.skip("sides", f"{where} names side b of some clips, but a clip's channels are mixed into one")
-    table = np.array(found).reshape(-1, 3)
-    if titles and re.search(r"(?i)(test|probe).*enrol", lines[titles[-1]]) and table[:, 0].max() < len(clips):
+
+    lists_test_first = titles and re.search(r"(?i)(test|probe).*enrol", lines[titles[-1]])
+    if lists_test_first and table[:, 0].max() < len(clips):
         table = table[:, [1, 0, 2]]
-    if {0, _MINUS_ONE} <= set(table[:, 2].tolist()):
+    answers = table[:, 2]
+    if {0, _MINUS_ONE} <= set(answers.tolist()):
         raise InputError(f'{where}: has the answers 0 and -1, and either could mean "different". Keep one of them.')
-    table[table[:, 2] == _MINUS_ONE, 2] = 0
-    in_words = form.is_lfw or any(_IN_WORDS.search(line) for line in lines[max(titles, default=-1) + 1 :][:20])
-    return _checked(table, names.source_for(table[:, :2], where), where), not in_words and bool(
-        (table[:, 2] >= 0).any()
-    )
+    answers[answers == _MINUS_ONE] = 0
+
+    may_be_reversed = bool((answers >= 0).any()) and not _has_answers_in_words(lines, titles, form)
+    return _checked(table, names.source_for(table[:, :2], where), where), may_be_reversed
+
+
+def _refuse_contradictions(answered: np.ndarray, clips: Source, where: str) -> None:
+    """A pair of clips, in either order, may have only one answer."""
+    pair_numbers = np.sort(answered[:, :2]) @ [len(clips), 1]
+    _, first, pair = np.unique(pair_numbers, return_index=True, return_inverse=True)
+    contradicting = answered[answered[:, 2] != answered[first[pair], 2]]
+    if len(contradicting):
+        a, b, _ = contradicting[0].tolist()
+        raise InputError(f'{where}: "{clips.ids[a]} {clips.ids[b]}" is listed with two answers. Keep one.')
 
 
 def _checked(table: np.ndarray, clips: Source, where: str) -> Trials:
+    """The table's trials, each once. That of a clip against itself loses its answer."""
     answered = table[table[:, 2] >= 0]
-    _, first, kind = np.unique(np.sort(answered[:, :2]) @ [len(clips), 1], return_index=True, return_inverse=True)
-    for a, b, _ in answered[answered[:, 2] != answered[first[kind], 2]][:1].tolist():
-        raise InputError(f'{where}: "{clips.ids[a]} {clips.ids[b]}" is listed with two answers. Keep one.')
+    _refuse_contradictions(answered, clips, where)
     first = np.unique(table[:, :2] @ [len(clips), 1], return_index=True)[1]
     if repeats := len(table) - len(first):
         notices.warn(f"{where}: {repeats:,} trials are listed again, and count once.")

@@ -24,6 +24,7 @@ from sorespot.tasks.verification.speaker_names import Speakers
 DECISIONS = Classes(("different", "same"))
 AGAINST_PATH = "against_path"
 AGAINST_X = "against_x"
+_LEAST_AGREEMENT = 0.9  # leaves room for a few mistakes in a list
 
 
 class SpeakerMap(NamedTuple):
@@ -51,8 +52,8 @@ def answers_by(speaker: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 
 
 def agree(answers: np.ndarray, y: np.ndarray) -> bool:
-    """With nearly all of `y`, for each kind of trial: nearly all trials may be of one kind."""
-    return all((answers[y == kind] == kind).sum() >= 0.9 * (y == kind).sum() for kind in (0, 1))
+    """Whether the answers match nearly all of `y`. Each kind of trial is checked alone, since one may be rare."""
+    return all((answers[y == kind] == kind).sum() >= _LEAST_AGREEMENT * (y == kind).sum() for kind in (0, 1))
 
 
 class Trials(Source):

@@ -15,10 +15,11 @@ from sorespot.core.runs.folder import Run
 from sorespot.core.runs.options import cluster_column
 from sorespot.core.search.spaces import Bound
 from sorespot.core.stats.clusters import Clusters
+from sorespot.core.stats.equal_errors import ScoredTrials
 from sorespot.core.stats.rates import Rate
 from sorespot.features.repair.cost import Cost, too_few, too_much
 from sorespot.features.repair.depths import Depth, depths_of
-from sorespot.features.repair.loop import Tuning, mend
+from sorespot.features.repair.loop import Mended, Tuning, mend
 from sorespot.features.repair.measures import hardening_outcome
 from sorespot.features.repair.report import Repaired
 from sorespot.features.repair.request import RepairRequest
@@ -58,16 +59,21 @@ class RepairedEmbedder(Repaired):
 
     def _notes(self) -> list[str]:
         threshold = f"  threshold: {self.old_threshold:g} → {self.subject.card.threshold:g}, which is as strict"
-        return [*super()._notes(), threshold] + ["Its embeddings have changed: enrol everyone again."] * self.accepted
+        notes = [*super()._notes(), threshold]
+        if self.accepted:
+            notes.append("Its embeddings have changed: enrol everyone again.")
+        return notes
 
 
 def _cost(rise: Rate, speakers: Clusters, allowed: float) -> Cost:
+    """What the repair cost, from the rise in the equal error rate on unchanged inputs."""
     high = float(np.nan_to_num(rise.high, nan=1))
     breach, caveat = too_much("the equal error rate rose", rise.value, high, allowed, "Give more speakers")
     return Cost(rise.low, high, breach, too_few(speakers) or caveat)
 
 
 def _bounds(subject: Subject, runs: Sequence[Run], of_scans: Sequence[Run]) -> list[Bound]:
+    """The distinct bounds of the runs of `generate`, to harden against. Runs that cannot be used are refused."""
     for run in runs:
         if run.command in _CANNOT and run not in of_scans:
             raise InputError(f"{run.folder}: {_CANNOT[run.command]}. To harden it, give a run of generate.")
@@ -95,7 +101,7 @@ class _Judge:
     measured: dict[str, Paired | Rates]
 
     def outcome(self, bound: Bound, number: int) -> Outcome:
-        """A gain must show over all trials. Harm to either kind of trial fails it."""
+        """Whether hardening worked. A gain must show over all trials, and harm to either kind of trial fails it."""
         advice = "Give more speakers or a higher --effort, or start with tests that change less."
         both, outcome = hardening_outcome(
             self.original, self.mended, self.trials, self.speakers, bound, advice, _TRIALS_AT_ONCE
@@ -106,44 +112,60 @@ class _Judge:
         for name, kind in (("false_accept_rate", both[~same]), ("false_reject_rate", both[same])):
             self.measured[name + ending] = Paired(~kind.before, ~kind.after, kind.clusters)
         kinds = {"the share of impostors kept out": both[~same], "the share of true pairs accepted": both[same]}
-        if (harm := accuracy_outcome(outcome.fault, kinds, advice)).result == "failed":
+        harm = accuracy_outcome(outcome.fault, kinds, advice)
+        if harm.result == "failed":
             return replace(harm, advice="Give a lower --effort, or start with tests that change less.")
         return outcome
 
 
-def repair_embedder(request: RepairRequest) -> RepairedEmbedder:
-    session = request.session
-    allowed = request.max_drop
-    subject = session.subject
-    embedder = embedder_of(session.subject)
-    clips = session.single_inputs(request.data, "data")
-    bounds = _bounds(subject, request.runs, request.of_scans)
-    earlier = read_hashes(subject.card.trained_on)
-    used, held = split_by_speaker(session.runner, clips, earlier, cluster_column(clips, request.cluster))
+def _hardened(request: RepairRequest, embedder: Subject, used: Group, bounds: list[Bound]) -> tuple[Mended, int]:
+    """The embedder after training against the bounds, and the steps that each depth was trained for."""
     training, tuning = set_aside_for_tuning(used)
     steps = consistency_steps(embedder, training, len(bounds), request.effort)
 
     def train(start: Subject, depth: Depth) -> tuple[Subject, int]:
-        return consistency_trained(start, training, bounds, steps, session.seed, depth), steps
+        return consistency_trained(start, training, bounds, steps, request.session.seed, depth), steps
 
-    hardened = mend(embedder, train, depths_of(embedder, needs_early_layers=True), _tuning(tuning), allowed)
-    student = hardened.subject
-    before = every_pair(held, held.embedding)
-    after = every_pair(held, student.logits(held.x))
+    depths = depths_of(embedder, needs_early_layers=True)
+    return mend(embedder, train, depths, _tuning(tuning), request.max_drop), steps
+
+
+def _settle_threshold(subject: Subject, held_out_trials: ScoredTrials, used: Group) -> float:
+    """The original model's threshold. One that has none is given that of the equal error rate."""
     if subject.card.threshold is None:
-        subject.adopt_threshold(equal_error_threshold(before, every_pair(used, used.embedding)))
+        subject.adopt_threshold(equal_error_threshold(held_out_trials, every_pair(used, used.embedding)))
         notices.skip("threshold", f"the model has none, so {subject.card.threshold:g} is used: DATA's equal error rate")
     threshold = subject.card.one_threshold
     assert threshold is not None
-    (mended := Verifier(student.encoder)).adopt_threshold(carried_over(threshold, before, after))
+    return threshold
+
+
+def repair_embedder(request: RepairRequest) -> RepairedEmbedder:
+    """Harden the model on some speakers, give it an equally strict threshold, and judge it on the others."""
+    session = request.session
+    subject = session.subject
+    embedder = embedder_of(subject)
+    clips = session.single_inputs(request.data, "data")
+    bounds = _bounds(subject, request.runs, request.of_scans)
+    earlier = read_hashes(subject.card.trained_on)
+    used, held = split_by_speaker(session.runner, clips, earlier, cluster_column(clips, request.cluster))
+
+    hardened, steps = _hardened(request, embedder, used, bounds)
+
+    before = every_pair(held, held.embedding)
+    after = every_pair(held, hardened.subject.logits(held.x))
+    threshold = _settle_threshold(subject, before, used)
+    mended = Verifier(hardened.subject.encoder)
+    mended.adopt_threshold(carried_over(threshold, before, after))
 
     eer = Rates((before.sweep.eer, after.sweep.eer), len(before.same))
-    judge = _Judge(subject, mended, *drawn_trials(subject, held), {"eer": eer})
+    trials, speakers = drawn_trials(subject, held)
+    judge = _Judge(subject, mended, trials, speakers, measured={"eer": eer})
     return RepairedEmbedder(
         subject=mended,
         outcomes=[judge.outcome(bound, number) for number, bound in enumerate(bounds, 1)],
         measured=judge.measured,
-        cost=_cost(before.rise_to(after), before.speakers, allowed),
+        cost=_cost(before.rise_to(after), before.speakers, request.max_drop),
         trained_on=earlier | set(used.hashes),
         counts={"data": len(used)},
         held_out=len(held),

@@ -22,7 +22,9 @@ from sorespot.tasks.verification.trials import speakers_of
 
 _FEWEST_SPEAKERS = 3  # on either side
 _ENOUGH_SPEAKERS = 20  # with fewer, the equal error rate is too coarse for a small --max-drop
-_FEWEST_TUNING = 6
+_FEWEST_TUNING = 6  # speakers, to choose between depths by
+_TUNING_ONE_IN = 5  # of the training speakers
+_FEWEST_INPUTS = 128  # in a group, however costly the model
 _EACH = 8
 """Inputs of one speaker, where not all fit: more speakers are worth more than further inputs."""
 _SECONDS = 20  # for embedding one group
@@ -55,7 +57,10 @@ class Group:
 
 
 def _rows_by_speaker(clips: Source) -> tuple[np.ndarray, list[np.ndarray]]:
-    """In an order that follows from the names alone, so that any seed, and more data, hold out much the same ones."""
+    """Each row's speaker, and each speaker's rows.
+
+    The speakers' order follows from their names alone, so that any seed, and more data, hold out much the same ones.
+    """
     speaker, names = speakers_of(clips)
     if not len(rows := np.flatnonzero(speaker >= 0)):
         raise InputError(
@@ -65,43 +70,55 @@ def _rows_by_speaker(clips: Source) -> tuple[np.ndarray, list[np.ndarray]]:
     if missing := len(speaker) - len(rows):
         notices.warn(f"{clips.name}: {missing} of {len(speaker)} rows have no speaker, and are left out.")
     rows = np.random.default_rng(0).permutation(rows)
-    turn = randomness.uniform(randomness.keys_of(names, 0), "held out", 1)[:, 0].numpy().argsort().argsort()
-    rows = rows[turn[speaker[rows]].argsort(kind="stable")]
+    draws = randomness.uniform(randomness.keys_of(names, 0), "held out", 1)[:, 0].numpy()
+    rank = draws.argsort().argsort()
+    rows = rows[rank[speaker[rows]].argsort(kind="stable")]
     return speaker, np.split(rows, np.flatnonzero(np.diff(speaker[rows])) + 1)
+
+
+def _affordable_rows(runner: Runner, chosen: list[np.ndarray], check: str) -> np.ndarray:
+    """As many of the chosen speakers' rows as the budget allows, in order."""
+    budget = embedder_of(runner.subject).budget
+    wanted = sum(map(len, chosen))
+    with notices.skips():  # the cut is recorded below, once it is final
+        room = budget.inputs(check, wanted, _SECONDS, least=_FEWEST_INPUTS, megabytes=MOST_MEGABYTES / 2)
+    room = min(room, _MOST_INPUTS)
+    if room < wanted:
+        chosen = [rows[: max(_EACH, room // len(chosen))] for rows in chosen]
+    rows = np.sort(np.concatenate(chosen)[:room])
+    budget.cut(check, wanted, len(rows))
+    return rows
 
 
 def _group(
     runner: Runner, clips: Source, speaker: np.ndarray, chosen: list[np.ndarray], check: str, barred: set[str]
 ) -> Group:
-    budget = embedder_of(runner.subject).budget
-    wanted = sum(map(len, chosen))
-    with notices.skips():
-        room = budget.inputs(check, wanted, _SECONDS, least=128, megabytes=MOST_MEGABYTES / 2)
-    if (room := min(room, _MOST_INPUTS)) < wanted:
-        chosen = [rows[: max(_EACH, room // len(chosen))] for rows in chosen]
-    rows = np.sort(np.concatenate(chosen)[:room])
-    budget.cut(check, wanted, len(rows))
+    """The chosen speakers' inputs, read and embedded. Copies are left out, and so are inputs with a `barred` hash."""
+    rows = _affordable_rows(runner, chosen, check)
     embeddings = embeddings_of(runner, clips, rows)
-    if not len(rows := np.intersect1d(rows, embeddings.rows)):
+    rows = np.intersect1d(rows, embeddings.rows)
+    if not len(rows):
         raise clips.nothing_readable()
     batch = clips.read(rows)
-    places = {mark: place for place, mark in enumerate(content_hashes(clips.medium, batch.x)) if mark not in barred}
-    kept = np.array(list(places.values()), int)
+    hashes = content_hashes(clips.medium, batch.x)
+    place_of_hash = {one: place for place, one in enumerate(hashes) if one not in barred}
+    kept = np.array(list(place_of_hash.values()), int)
     device = runner.subject.device
     rows = batch.rows[kept]
-    return Group(batch.x[kept].to(device), speaker[rows], embeddings.values[torch.tensor(rows)].to(device), [*places])
+    embedding = embeddings.values[torch.tensor(rows)]
+    return Group(batch.x[kept].to(device), speaker[rows], embedding.to(device), list(place_of_hash))
 
 
 def set_aside_for_tuning(training: Group) -> tuple[Group, Group | None]:
-    """A fifth of the speakers, if that is enough to choose by. Those that were trained on show too low a cost."""
-    is_tuning = np.unique(training.speaker, return_inverse=True)[1] % 5 == 0
+    """The speakers to train on, and some to tune by, if there are enough. Trained ones would show too low a cost."""
+    is_tuning = np.unique(training.speaker, return_inverse=True)[1] % _TUNING_ONE_IN == 0
     if training[is_tuning].speakers < _FEWEST_TUNING or not training[is_tuning].makes_trials:
         return training, None
     return training[~is_tuning], training[is_tuning]
 
 
 def _joined(speaker: np.ndarray, everyone: list[np.ndarray], clusters: Clusters) -> list[np.ndarray]:
-    """Speakers who share a cluster go to one side together."""
+    """The speakers' rows, with those who share a cluster joined, so that they go to one side together."""
     rows = np.concatenate(everyone)
     links = coo_array((np.ones(len(rows)), (speaker[rows], clusters.dense[rows])))
     party = connected_components(links @ links.T)[1]
@@ -111,12 +128,17 @@ def _joined(speaker: np.ndarray, everyone: list[np.ndarray], clusters: Clusters)
     return [np.concatenate(members) for members in parties.values()]
 
 
+def _held_out_count(speakers: int) -> int:
+    """A fifth of the speakers; or up to a third, where a fifth would give a coarse equal error rate."""
+    return max(_FEWEST_SPEAKERS, speakers // 5, min(2 * _ENOUGH_SPEAKERS, speakers // 3))
+
+
 def split_by_speaker(runner: Runner, clips: Source, seen_before: set[str], cluster: str | None) -> tuple[Group, Group]:
-    """To train on, and to hold out. No speaker is held out of whom an earlier repair trained on an input."""
+    """The group to train on, and the group to hold out. No speaker whom an earlier repair trained on is held out."""
     speaker, everyone = _rows_by_speaker(clips)
     if named := clips.given_clusters(np.arange(len(clips)), cluster, speaker):
         everyone = _joined(speaker, everyone, named)
-    wanted = max(_FEWEST_SPEAKERS, len(everyone) // 5, min(2 * _ENOUGH_SPEAKERS, len(everyone) // 3))
+    wanted = _held_out_count(len(everyone))
     held: list[np.ndarray] = []
     others: list[np.ndarray] = []
     for rows in everyone:
@@ -128,8 +150,9 @@ def split_by_speaker(runner: Runner, clips: Source, seen_before: set[str], clust
         training = _group(runner, clips, speaker, others, "training speakers", set(judging.hashes))
         if judging.makes_trials and training.makes_trials:
             return training, judging
+    untrained = " that no repair has trained on" if seen_before else ""
     raise InputError(
         f"{clips.name}: has too few speakers. A repair needs {_FEWEST_SPEAKERS} to train on, and {_FEWEST_SPEAKERS} "
-        f"to judge by{' that no repair has trained on' * bool(seen_before)}, with two different inputs each. "
+        f"to judge by{untrained}, with two different inputs each. "
         "Give sixty or more."
     )
