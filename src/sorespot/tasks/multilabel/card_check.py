@@ -13,6 +13,8 @@ from sorespot.core.preflight.problems import Problem, as_toml
 
 _CLEAR_GAIN = 0.1
 """Of the AUROC."""
+_CHANCE_GAIN = 1.5  # over the root of the sample's size: what a small sample may gain by luck
+_STAYING_BONUS = 0.02  # so that a near tie leaves a label where it is
 
 
 class OfLabels(Judge):
@@ -45,13 +47,16 @@ class OfLabels(Judge):
 
 
 def label_order(judge: OfLabels, logits: Tensor, classes: Classes) -> Problem | None:
-    """Each half of the sample is renamed by what the other half suggests."""
+    """A problem where the labels fit the outputs clearly better in another order.
+
+    The gain is measured on each half of the sample, under the order that the other half suggests.
+    """
 
     def fits(rows: slice) -> np.ndarray:
         return np.asarray(judge.ranks(logits[rows]).T @ judge.weights(judge.y[rows]))
 
     def best(fit: np.ndarray) -> np.ndarray:
-        return np.asarray(linear_sum_assignment(fit + 0.02 * np.eye(len(fit)), maximize=True)[1])
+        return np.asarray(linear_sum_assignment(fit + _STAYING_BONUS * np.eye(len(fit)), maximize=True)[1])
 
     if len(logits) < 2 * FEWEST_LABELS:
         return None
@@ -60,7 +65,8 @@ def label_order(judge: OfLabels, logits: Tensor, classes: Classes) -> Problem | 
     gains = sum(one[outputs, best(other)] - one.diagonal() for one, other in (halves, halves[::-1])) / 2
     order = best(fits(slice(None)))
     moved = order != outputs
-    if not moved.any() or np.mean(np.asarray(gains)[moved]) < max(_CLEAR_GAIN, 1.5 / np.sqrt(len(logits))):
+    least_gain = max(_CLEAR_GAIN, _CHANCE_GAIN / np.sqrt(len(logits)))
+    if not moved.any() or np.mean(np.asarray(gains)[moved]) < least_gain:
         return None
     cure = {"classes": classes.card_order(order)}
     renamed = judge.marks(logits[:, order.argsort()])

@@ -12,15 +12,17 @@ from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.head import Head
 from sorespot.tasks.multilabel.labels import LabelSets
 
-_FEWEST_TELLING_VALUES = 6
+_DEFAULT_THRESHOLD = 0.5
+_FEWEST_TELLING_VALUES = 6  # fewer logits may all lie between 0 and 1 by chance
 
 
 def _thresholds(card: Card, labels: LabelSets, name: str) -> list[float]:
-    given = card.threshold or 0.5
+    """One threshold for each kept label, from the card's single number, list or table."""
+    given = card.threshold or _DEFAULT_THRESHOLD
     count = len(labels.whole.names)
     if isinstance(given, dict):
         by_output = {labels.whole.position(label, f"{name}: threshold"): value for label, value in given.items()}
-        return [by_output.get(output, 0.5) for output in labels.outputs]
+        return [by_output.get(output, _DEFAULT_THRESHOLD) for output in labels.outputs]
     if not isinstance(given, tuple):
         return [given] * len(labels.names)
     if len(given) == len(labels.names):
@@ -28,6 +30,17 @@ def _thresholds(card: Card, labels: LabelSets, name: str) -> list[float]:
     if len(given) != count:
         raise InputError(f"{name}: has {count} labels, but {len(given)} thresholds. Give one, or one for each.")
     return [given[output] for output in labels.outputs]
+
+
+def _outputs_are_probabilities(encoder: Encoder) -> bool:
+    """As the card says, or else as the model's last operation or its outputs show."""
+    if encoder.ending_removed:
+        return False
+    if encoder.card.output != "auto":
+        return encoder.card.output == "probabilities"
+    outputs = encoder.probed
+    lie_within_unit = outputs.numel() >= _FEWEST_TELLING_VALUES and bool(((outputs >= 0) & (outputs <= 1)).all())
+    return lie_within_unit or encoder.ending == "sigmoid"
 
 
 class LabelHead(Head):
@@ -38,12 +51,11 @@ class LabelHead(Head):
         self.thresholds = thresholds
         self._gives_probabilities = gives_probabilities
         self.failure_modes = self.rival_count = len(labels.names)
-        self._bars = torch.tensor(thresholds, dtype=torch.double).logit()
+        self._threshold_logits = torch.tensor(thresholds, dtype=torch.double).logit()
 
     @classmethod
     def of(cls, encoder: Encoder) -> "LabelHead":
         card = encoder.card
-        outputs = encoder.probed
         count = encoder.probed.shape[1]
         if encoder.ending in ("softmax", "log_softmax"):
             raise InputError(f"{encoder.name}: ends in a softmax, so its classes exclude one another. Remove the task.")
@@ -51,16 +63,15 @@ class LabelHead(Head):
             raise InputError(
                 f"{encoder.name}: the model has {count} labels, but {len(names)} are named. Name each, in order."
             )
-        within = outputs.numel() >= _FEWEST_TELLING_VALUES and bool(((outputs >= 0) & (outputs <= 1)).all())
-        said = card.output == "probabilities" or (card.output == "auto" and (within or encoder.ending == "sigmoid"))
         labels = LabelSets(names).chosen(card.keep, card.names, encoder.name)
-        return cls(labels, _thresholds(card, labels, encoder.name), said and not encoder.ending_removed)
+        return cls(labels, _thresholds(card, labels, encoder.name), _outputs_are_probabilities(encoder))
 
     def judged(self, logits: Tensor) -> Tensor:
-        """Above zero where a label applies."""
-        return logits - self._bars.to(logits)
+        """Each logit less its threshold: above zero where the label applies."""
+        return logits - self._threshold_logits.to(logits)
 
     def _against(self, logits: Tensor, y: Tensor) -> Tensor:
+        """How far each label lies on the wrong side of its threshold."""
         return self.judged(logits) * (1 - 2 * y)
 
     def logits(self, outputs: Tensor) -> Tensor:
@@ -105,4 +116,5 @@ class LabelHead(Head):
 
     def risk(self, probabilities: Tensor, decided: Tensor) -> tuple[Tensor, Tensor]:
         wrong = (probabilities - decided).abs()
-        return -(-wrong).log1p().sum(1).expm1(), wrong.argmax(1)
+        log_all_right = (-wrong).log1p().sum(1)
+        return -log_all_right.expm1(), wrong.argmax(1)

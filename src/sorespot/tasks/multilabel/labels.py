@@ -47,16 +47,17 @@ def _settled(ticks: np.ndarray, where: str, is_form: bool = False) -> np.ndarray
     In a form that sorespot handed out, an empty row was not answered yet.
     """
     no, minus, blank = (ticks == kind for kind in (0, _MINUS_ONE, _BLANK))
-    in_part = [(marks.any(1) & ~marks.all(1)).any() for marks in (minus, blank)]
+    # A mark that fills whole rows says that those are unlabelled. Only one beside other marks can mean no.
+    has_minus_in_part = (minus.any(1) & ~minus.all(1)).any()
     gaps = (blank & ~blank.all(1, keepdims=True)).sum()
-    minus_is_no = in_part[0] and not no.any()
+    minus_is_no = has_minus_in_part and not no.any()
     blank_is_no = gaps > no.sum() or not (no | minus).any()
-    if minus_is_no and in_part[1]:
+    if minus_is_no and gaps:
         raise InputError(
             f"{where}: has both -1 and empty cells, and no 0, so either could mean no. "
             "Write 0 for no, and NaN for unknown."
         )
-    if in_part[0] and no.any():
+    if has_minus_in_part and no.any():
         notices.warn(f"{where}: -1 is read as unknown, in {count(minus.sum(), 'cell')}. To count them, write 0 or 1.")
     if blank_is_no and no.any():
         notices.warn(f"{where}: read 0 in {count(blank.sum(), 'empty cell')}. Where a label is unknown, write ?.")
@@ -191,7 +192,8 @@ class LabelSets(Classes):
         own = [readable if readable in columns else stored for readable, stored in both]
         if any(heading in columns for heading in own):
             return own
-        return ["tags"] * any(self.parse(cell) is not None for cell in columns.get("tags", ()) if cell)
+        has_tags = any(self.parse(cell) is not None for cell in columns.get("tags", ()) if cell)
+        return ["tags"] if has_tags else []
 
     def in_table(self, cells: list[str] | None, table: Table) -> tuple[list[str] | None, Sequence[str]]:
         if cells and any(cells):
@@ -229,6 +231,25 @@ def _choices(cell: str) -> str:
     return cell
 
 
+def _names_in_lists(texts: Sequence[str], count: int) -> list[str] | None:
+    """The names in cells such as "cat;dog", where some separator makes lists of them."""
+    for separator in SEPARATORS:
+        sets = [listed_names(text, separator) for text in texts]
+        names = sorted({name for listed in sets for name in listed} - {NONE})
+        fits_split = len(names) == count
+        fits_whole = len(texts) == count
+        # A class's own name may hold a comma or a space, but seldom a semicolon.
+        is_likely = (fits_split or not fits_whole) if separator == ";" else (fits_split and not fits_whole)
+        if is_likely and any(len(listed) > 1 for listed in sets):
+            return names
+    return None
+
+
+def _is_multi_hot(y: np.ndarray, count: int) -> bool:
+    """Whether the labels are rows of 0 and 1, and not merely one-hot."""
+    return y.shape[1:] == (count,) and count > 1 and bool(np.isin(y, (0, 1)).all() and (y.sum(1) != 1).any())
+
+
 def label_names(data: Any, count: int) -> list[str] | None:
     """The names of a model's `count` labels, if an input of the data has several. Empty where it does not name them."""
     path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else Path()
@@ -240,11 +261,7 @@ def label_names(data: Any, count: int) -> list[str] | None:
             if len(ticked) == count > 1:
                 return ticked
             texts = sorted(set(table.column("tags") or ()))
-    for separator in SEPARATORS:
-        sets = [listed_names(text, separator) for text in texts]
-        names = sorted({name for listed in sets for name in listed} - {"_none"})
-        is_likely = len(names) == count != len(texts) or (separator == ";" and not len(texts) == count != len(names))
-        if is_likely and any(len(listed) > 1 for listed in sets):
-            return names
-    y = np.asarray(read_arrays(path)[1] if path.suffix.lower() == ".npz" else (arrays_in(data) or [None] * 2)[1])
-    return [] if y.shape[1:] == (count,) and count > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) != 1).any() else None
+    if (names := _names_in_lists(texts, count)) is not None:
+        return names
+    arrays = read_arrays(path) if path.suffix.lower() == ".npz" else arrays_in(data)
+    return [] if arrays and _is_multi_hot(np.asarray(arrays[1]), count) else None

@@ -22,7 +22,7 @@ from sorespot.core.data.labelled import Labelled
 from sorespot.core.model import Subject
 from sorespot.core.passes.chunks import Job, Workers
 from sorespot.core.store import Records
-from sorespot.features.select.one_pass import one_pass
+from sorespot.features.select.one_pass import Pass, one_pass
 from sorespot.features.select.ranker import Stack, of_classes
 from sorespot.features.select.ranking import Ranking, RankingRequest, outcome
 from sorespot.tasks.classification.head import ClassHead
@@ -32,6 +32,7 @@ from sorespot.tasks.multilabel.label_by_label import LabelByLabel
 _MOST_SETS = 300  # combinations that are taken as classes
 _SURE = 0.8  # the confidence at which the model's answer shows that one occurs
 _FEWEST_SURE = 3  # such answers
+_SURE_REFERENCE_ROWS = 2  # with a reference, they must also be as common as so many of its rows
 _COVERAGE = (0.7, 0.95)
 """The share of inputs in known combinations below which those count for nothing, and above which for all."""
 
@@ -52,6 +53,7 @@ class Combinations(ClassHead):
 
 
 def _headed(subject: Subject, head: Combinations) -> Subject:
+    """A copy of the subject that answers with a combination."""
     twin = copy.copy(subject)
     for cached in ("behaviour", "fingerprint", "format_1_fingerprint"):
         vars(twin).pop(cached, None)
@@ -81,64 +83,76 @@ def _known_sets(labels: np.ndarray, predicted: np.ndarray, confidence: np.ndarra
     seen = Counter(map(bytes, labels))
     sure = Counter(map(bytes, predicted[confidence > _SURE]))
     # Without labels, only the model can say what occurs. With them, it must be surer: it repeats its own mistakes.
-    often = {
-        code: n
-        for code, n in sure.items()
-        if n >= max(_FEWEST_SURE, 2 * len(predicted) / max(1, len(labels)) * bool(seen))
-    }
+    fewest = max(_FEWEST_SURE, _SURE_REFERENCE_ROWS * len(predicted) / len(labels)) if seen else _FEWEST_SURE
+    often = {code: n for code, n in sure.items() if n >= fewest}
     counts = seen + Counter(often)
     sets = [code for code, _ in counts.most_common(_MOST_SETS)]
     sample = seen or sure
     covered = sum(sample[code] for code in sets if counts[code] > 1)
-    return np.frombuffer(bytearray().join(sets), np.int8).reshape(-1, predicted.shape[1]), covered / (
-        sample.total() + 0.5
-    )
+    coverage = covered / (sample.total() + 0.5)  # never quite 1, and 0 for an empty sample
+    return np.frombuffer(bytearray().join(sets), np.int8).reshape(-1, predicted.shape[1]), coverage
+
+
+def _positions(sets: np.ndarray, y: np.ndarray, otherwise: int = UNLABELLED) -> np.ndarray:
+    """Each row's place among the combinations, or `otherwise`. A row that is not known keeps its negative code."""
+    position = {bytes(row): at for at, row in enumerate(sets)}
+    return np.array([position.get(bytes(row), otherwise if row.min() >= 0 else row.min()) for row in y], np.int64)
+
+
+def _ranked_as_classes(request: RankingRequest, seen: Pass, head: LabelHead, sets: np.ndarray) -> Ranking:
+    """The ranking with each combination as a class. A large model's comes from the one pass that is made anyway."""
+    runner = request.runner
+    joint = Combinations(head, sets)
+    if runner.subject.budget.is_large:
+        y = _positions(sets, seen.labels)
+        known = seen.with_reference(y >= 0, y)
+        known = replace(known, logits=joint.of_labels(known.logits))
+        return Stack(known.evidence(joint, runner.subject.device)).ranking()
+    workers = runner.workers and _HeadedWorkers(runner.workers, joint)
+    runner = replace(runner, subject=_headed(runner.subject, joint), workers=workers)
+    reference = request.reference and Labelled(request.reference.source, _positions(sets, request.reference.y))
+    return of_classes(replace(request, runner=runner, reference=reference, encoders=()))
+
+
+def _blended(singly: Ranking, jointly: Ranking, sets: np.ndarray, coverage: float, weight: float) -> Ranking:
+    """The ranking by single labels, moved by `weight` towards that by combinations."""
+    at = np.searchsorted(singly.rows, jointly.rows)
+    risk = singly.score.copy()
+    is_new = ~equal(sets[jointly.predicted], singly.predicted[at])
+    # So many inputs have a new combination, and at best they are among those for which the model names one.
+    may_be_right = min(1, (1 - coverage) / max(is_new.mean(), 1e-9))
+    joint_risk = np.where(is_new, 1 - may_be_right * (1 - risk[at]), jointly.score)
+    risk[at] += weight * (joint_risk - risk[at])
+
+    suspected = singly.suspected.copy()
+    if weight > 0.5:  # the ranking that counts for more names the suspected labels
+        trusts_nearest_known = is_new & (jointly.score < 0.5)
+        suspected[at] = sets[np.where(trusts_nearest_known, jointly.predicted, jointly.suspected)]
+    group = jointly.group if len(at) == len(singly.rows) else None
+    return replace(singly, score=risk, suspected=suspected, group=group)
 
 
 def of_label_sets(request: RankingRequest) -> Ranking:
-    """For a large model, the combinations are ranked from the one pass that is made anyway."""
-    subject = request.runner.subject
+    """Rank the pool label by label, and by combinations as far as the known ones cover it."""
     head = request.runner.subject.head
     assert isinstance(head, LabelHead)
     seen = one_pass(request)
     rows = seen.rows
-    logits = seen.logits
-    labels = seen.labels
-    said = {name: values.numpy() for name, values in outcome(head, logits[: len(rows)]).items()}
-    plain = Ranking.of(said | {"row": rows}, np.zeros(len(rows)))
-    singly = LabelByLabel(head, logits, seen.embeddings, labels)
-    sets, coverage = _known_sets(labels, plain.predicted, plain.confidence)
-    share = float(np.interp(coverage, _COVERAGE, (0, 1))) if len(sets) > 1 else 0
-    position = {bytes(row): at for at, row in enumerate(sets)}
-
-    def positions(y: np.ndarray, otherwise: int = UNLABELLED) -> np.ndarray:
-        return np.array([position.get(bytes(row), otherwise if row.min() >= 0 else row.min()) for row in y], np.int64)
-
-    if share:
-        joint = Combinations(head, sets)
-        if not subject.budget.is_large:
-            workers = request.runner.workers and _HeadedWorkers(request.runner.workers, joint)
-            runner = replace(request.runner, subject=_headed(subject, joint), workers=workers)
-            known = request.reference and Labelled(request.reference.source, positions(request.reference.y))
-            as_classes = of_classes(replace(request, runner=runner, reference=known, encoders=()))
-        else:
-            known_sets = seen.with_reference(positions(labels) >= 0, positions(labels))
-            known_sets = replace(known_sets, logits=joint.of_labels(known_sets.logits))
-            as_classes = Stack(known_sets.evidence(joint, subject.device)).ranking()
+    decisions = {name: values.numpy() for name, values in outcome(head, seen.logits[: len(rows)]).items()}
+    unranked = Ranking.of(decisions | {"row": rows}, np.zeros(len(rows)))
+    by_label = LabelByLabel(head, seen.logits, seen.embeddings, seen.labels)
+    sets, coverage = _known_sets(seen.labels, unranked.predicted, unranked.confidence)
+    weight = float(np.interp(coverage, _COVERAGE, (0, 1))) if len(sets) > 1 else 0
+    by_combination = _ranked_as_classes(request, seen, head, sets) if weight else None
 
     def given(answers: Mapping[int, Label]) -> Ranking:
         y = with_answers(head.classes.blank(len(request.pool)), answers)
-        risk, suspected = singly.doubts(y[rows])
-        if not share:
-            return replace(plain, score=risk, suspected=suspected)
-        found = as_classes.given(dict(zip(answers, positions(y[list(answers)], OTHER).tolist())))
-        at = np.searchsorted(rows, found.rows)
-        is_new = ~equal(sets[found.predicted], plain.predicted[at])
-        # So many inputs have a new combination, and at best they are among those for which the model names one.
-        may_be_right = min(1, (1 - coverage) / max(is_new.mean(), 1e-9))
-        risk[at] += share * (np.where(is_new, 1 - may_be_right * (1 - risk[at]), found.score) - risk[at])
-        if share > 0.5:
-            suspected[at] = sets[np.where(is_new & (found.score < 0.5), found.predicted, found.suspected)]
-        return replace(plain, score=risk, suspected=suspected, group=found.group if len(at) == len(rows) else None)
+        risk, suspected = by_label.doubts(y[rows])
+        singly = replace(unranked, score=risk, suspected=suspected)
+        if by_combination is None:
+            return singly
+        as_classes = _positions(sets, y[list(answers)], OTHER).tolist()
+        jointly = by_combination.given(dict(zip(answers, as_classes)))
+        return _blended(singly, jointly, sets, coverage, weight)
 
     return replace(given({}), revise=given)
