@@ -245,12 +245,12 @@ class Audio(Medium):
         centred = (x - x.sum(1, keepdim=True) / count) * inside
         return centred / (centred.square().sum(1, keepdim=True) / count + 1e-7).sqrt()
 
-    def transform(self, x: Tensor, amounts: Mapping[str, Tensor], dice: Tensor) -> Tensor:
+    def transform(self, x: Tensor, amounts: Mapping[str, Tensor], draws: Tensor) -> Tensor:
         for name, amount in amounts.items():
             change = self.changes[name]
             assert change.apply
             if len(rows := (amount != change.neutral).expand(len(x), 1).nonzero()[:, 0]):
-                changed = change.apply(x[rows], amount.expand(len(x), 1)[rows], dice[rows])
+                changed = change.apply(x[rows], amount.expand(len(x), 1)[rows], draws[rows])
                 x = x.index_copy(0, rows, changed * self.support(x[rows]))
         return x.clamp(-1, 1)
 

@@ -12,7 +12,10 @@ _PITCHES = (95, 115, 135, 175, 205, 235)
 _SYLLABLES_A_SECOND = 4.5
 _FORMANTS = ((300, 800, 90), (900, 2200, 120), (2300, 3100, 170))
 """The range of each one's centre, and its width, in Hz."""
-_HIGHEST = 5000
+_HIGHEST = 5000  # Hz, of a harmonic
+_INTONATION = (0.85, 1.2)  # the range of a voice's pitch, as factors
+_LOUDNESS = (-0.3, 1)  # the range of a syllable's; below 0 the voice pauses
+_BETWEEN_FORMANTS = 0.05  # the strength that a harmonic keeps far from any formant
 
 
 def _voice(pitch: float, rate: int, generator: np.random.Generator) -> np.ndarray:
@@ -22,11 +25,12 @@ def _voice(pitch: float, rate: int, generator: np.random.Generator) -> np.ndarra
     def wandering(low: float, high: float) -> np.ndarray:
         return np.interp(ticks, syllables, generator.uniform(low, high, len(syllables)))
 
-    pitches = pitch * wandering(0.85, 1.2)
+    pitches = pitch * wandering(*_INTONATION)
     times = np.arange(_SECONDS * rate) / rate
-    hertz = np.arange(1, 1 + int(min(_HIGHEST, rate / 2) / (1.2 * pitch)))[:, None] * pitches
+    harmonics = int(min(_HIGHEST, rate / 2) / (max(_INTONATION) * pitch))
+    hertz = np.arange(1, 1 + harmonics)[:, None] * pitches
     vowel = sum(1 / (1 + np.square((hertz - wandering(low, high)) / width)) for low, high, width in _FORMANTS)
-    strengths = (vowel + 0.05) * pitch / hertz * wandering(-0.3, 1).clip(0)
+    strengths = (vowel + _BETWEEN_FORMANTS) * pitch / hertz * wandering(*_LOUDNESS).clip(0)
     phase = 2 * np.pi * np.interp(times, ticks, pitches).cumsum() / rate
     wave = np.zeros_like(times)
     for harmonic, strength in enumerate(strengths, 1):
@@ -40,7 +44,8 @@ def _tape(rate: int) -> Tensor:
     return torch.tensor(sum(_voice(pitch, rate, generator) for pitch in _PITCHES), dtype=torch.float32)
 
 
-def murmur(die: Tensor, samples: int, rate: int) -> Tensor:
+def murmur(draws: Tensor, samples: int, rate: int) -> Tensor:
     """(inputs, samples), each from its own place on one looped tape."""
     tape = _tape(rate)
-    return tape[((die.cpu() * len(tape)).long()[:, None] + torch.arange(samples)) % len(tape)].to(die.device)
+    starts = (draws.cpu() * len(tape)).long()
+    return tape[(starts[:, None] + torch.arange(samples)) % len(tape)].to(draws.device)

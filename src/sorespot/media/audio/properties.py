@@ -10,6 +10,7 @@ from sorespot.core.medium import Property, clip_lengths
 _FRAME_SECONDS = 0.032
 _HUM_FRAME_SECONDS = 0.1  # long enough to part mains hum from the lowest voices
 _HIGHEST_HUM = 75  # Hz
+_FLOOR_AND_TOP = (0.1, 0.9)  # the quantiles of the frames' levels that stand for the pauses, and for the speech
 _STEADY = 0.2  # the quantile of a band's level over time, which speech does not reach
 
 
@@ -18,14 +19,14 @@ def _decibels(power: Tensor) -> Tensor:
 
 
 def of_clips(x: Tensor, lengths: np.ndarray, rate: int) -> dict[Property, Tensor]:
-    """`lengths` are in samples, before padding or cutting."""
+    """Each property's value for each clip. `lengths` are in samples, before padding or cutting."""
     whole = torch.as_tensor(lengths).to(x)
     heard = whole.clamp(1, x.shape[1])
     size = max(2, round(_FRAME_SECONDS * rate))
     frames = F.pad(x, (0, -x.shape[1] % size)).unflatten(1, (-1, size))
     is_padding = torch.arange(frames.shape[1], device=x.device) >= (heard // size).clamp_min(1)[:, None]
     levels = _decibels(frames.square().mean(2)).masked_fill(is_padding, torch.nan)
-    floor, top = levels.nanquantile(x.new_tensor([0.1, 0.9]), 1)
+    floor, top = levels.nanquantile(x.new_tensor(_FLOOR_AND_TOP), 1)
     loudness = _decibels(x.square().sum(1) / heard)
     spectrum = torch.fft.rfft(frames * torch.hann_window(size, device=x.device)).abs().sum(1)
     centroid = spectrum @ torch.fft.rfftfreq(size, 1 / rate, device=x.device) / (spectrum.sum(1) + 1e-9)

@@ -32,7 +32,7 @@ def _hertz(mels: np.ndarray, scale: str) -> np.ndarray:
 
 
 def _filters(spec: FeaturesCard, rate: int) -> np.ndarray:
-    """(bands, frequencies). Kaldi's are triangles along the mel scale, and the others' along the frequency."""
+    """The mel filters, (bands, frequencies). Kaldi's are triangles along the mel scale, and the others' along Hz."""
     ends = _mels(np.array([spec.low_hz, spec.top_hz(rate)]), spec.mel_scale)
     corners = np.linspace(ends[0], ends[1], spec.bands + 2)[:, None]
     bins = np.fft.rfftfreq(spec.samples(rate)[2], 1 / rate)
@@ -45,8 +45,9 @@ def _filters(spec: FeaturesCard, rate: int) -> np.ndarray:
 
 
 def _window(spec: FeaturesCard, length: int) -> np.ndarray:
-    """Kaldi's are symmetric, and the others' periodic."""
-    angles = 2 * np.pi * np.arange(length) / (length - (spec.kind == "kaldi-fbank"))
+    """The window's weights. Kaldi's are symmetric, and the others' periodic."""
+    period = length - 1 if spec.kind == "kaldi-fbank" else length
+    angles = 2 * np.pi * np.arange(length) / period
     hann = 0.5 - 0.5 * np.cos(angles)
     return {
         "hann": hann,
@@ -74,7 +75,7 @@ def _mirrored(x: Tensor, lengths: Tensor, span: int, hop: int) -> Tensor:
 
 
 def _energies(spec: FeaturesCard, rate: int, x: Tensor, lengths: Tensor) -> Tensor:
-    """(inputs, frames, bands)."""
+    """The energy in each mel band: (inputs, frames, bands)."""
     window, filters = (torch.from_numpy(values).to(x.device) for values in _constants(spec, rate))
     _, hop, fft = spec.samples(rate)
     # Kaldi's floor is so low that single precision would show in the weakest bands.
@@ -102,36 +103,58 @@ def _own_frames(spec: FeaturesCard, rate: int, lengths: Tensor) -> Tensor:
     return ((lengths - unused) // hop + 1).clamp_min(1)[:, None]
 
 
+def _logarithms(spec: FeaturesCard, energies: Tensor, inside: Tensor) -> Tensor:
+    """The energies in the card's logarithmic unit, at most `top_db` below each clip's peak."""
+    values = (energies + spec.offset).clamp_min(spec.floor).log()
+    if spec.top_db:
+        peak = values.masked_fill(~inside, -torch.inf).amax((1, 2), keepdim=True)
+        values = values.maximum(peak - spec.top_db * spec.power / 2 / _LOG_UNITS["db"])
+    unit = _LOG_UNITS[spec.log]
+    if spec.log == "db":
+        unit *= 2 / spec.power  # decibels are of power, so magnitudes count double
+    return values * unit
+
+
+def _normalised(spec: FeaturesCard, values: Tensor, inside: Tensor, count: Tensor) -> Tensor:
+    """Each band without its mean, or with unit variance, or both, over the clip's own frames."""
+    centred = values - values.where(inside, 0).sum(1, keepdim=True) / count
+    if spec.remove_mean:
+        values = centred
+    if spec.unit_variance:
+        variance = centred.square().where(inside, 0).sum(1, keepdim=True) / (count - 1).clamp_min(1)
+        values = values * (variance + 1e-7).rsqrt()
+    return values
+
+
+def _padded(spec: FeaturesCard, values: Tensor, inside: Tensor, count: Tensor) -> Tensor:
+    """As many frames as the model takes: a clip's own, and then those again, or zeros."""
+    frames = values.shape[1]
+    wanted = spec.frames or frames
+    if spec.padding == "repeat":
+        source = torch.arange(wanted, device=values.device)[:, None] % count
+        return values.gather(1, source.expand(-1, -1, spec.bands))
+    return F.pad(values.where(inside, 0), (0, 0, 0, wanted - frames))
+
+
 def spectrogram(spec: FeaturesCard, rate: int, x: Tensor, lengths: Tensor) -> Tensor:
-    """`lengths` is (inputs, 1), in samples."""
+    """The features of some clips, laid out as the model takes them. `lengths` is (inputs, 1), in samples."""
     is_whole = (lengths >= x.shape[1] - _CHANCE_ZEROS) | (spec.padding == "silence")
     lengths = torch.where(is_whole, x.shape[1], lengths.clamp_min(1)).long()
     with torch.autocast(x.device.type, enabled=False):
         values = _energies(spec, rate, x.float(), lengths)[:, : spec.frames or None]
+
+    # How many frames are each clip's own, and which.
     times = torch.arange(values.shape[1], device=x.device)[:, None]
     count = times.new_full((len(x), 1, 1), len(times))
     if spec.padding != "silence":
         count = count.minimum(_own_frames(spec, rate, lengths))
     inside = times < count
+
     if spec.log:
-        values = (values + spec.offset).clamp_min(spec.floor).log()
-        if spec.top_db:
-            peak = values.masked_fill(~inside, -torch.inf).amax((1, 2), keepdim=True)
-            values = values.maximum(peak - spec.top_db * spec.power / 2 / _LOG_UNITS["db"])
-        values = values * (_LOG_UNITS[spec.log] * (2 / spec.power if spec.log == "db" else 1))
+        values = _logarithms(spec, values, inside)
     if spec.remove_mean or spec.unit_variance:
-        centred = values - (values * inside).sum(1, keepdim=True) / count
-        values = centred if spec.remove_mean else values
-        if spec.unit_variance:
-            values = (
-                values * ((centred.square() * inside).sum(1, keepdim=True) / (count - 1).clamp_min(1) + 1e-7).rsqrt()
-            )
-    wanted = spec.frames or len(times)
-    if spec.padding == "repeat":
-        source = torch.arange(wanted, device=x.device)[:, None] % count
-        values = values.gather(1, source.expand(-1, -1, spec.bands))
-    else:
-        values = F.pad(values * inside, (0, 0, 0, wanted - len(times)))
+        values = _normalised(spec, values, inside, count)
+    values = _padded(spec, values, inside, count)
     return _arranged(spec, (values - spec.mean) / spec.std)
 
 
