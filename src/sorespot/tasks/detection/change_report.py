@@ -39,68 +39,83 @@ class BoxChanges:
     notes: Sequence[str]
 
 
+def _marks_of_objects(old: BoxScorecard, new: BoxScorecard, places: np.ndarray) -> pictures.Marks:
+    """The objects at `places`, toned as gained or lost, and then each model's boxes."""
+    old_boxes, new_boxes = (card.matched.found[card.matched.shown(card.threshold)] for card in (old, new))
+    object_tones = np.where(new.matches.right[places], pictures.LABEL, pictures.MISSED)
+    box_tones = np.repeat([pictures.ANSWER, pictures.FALSE], [len(old_boxes), len(new_boxes)])
+    boxes = Boxes.joined([old.matched.objects[places], old_boxes, new_boxes])
+    return pictures.Marks(old.source, old.class_names, boxes, np.append(object_tones, box_tones), _MEANINGS)
+
+
+def _mean_precisions(card: BoxScorecard) -> dict[str, float]:
+    each_photo_once = [np.ones(len(card), int)]
+    return {name: float(card.drawn(name, None, each_photo_once)[0]) for name in ("map50", "map")}
+
+
 def of_objects(old: BoxScorecard, new: BoxScorecard) -> BoxChanges:
-    cards = {"old": old, "new": new}
-    objects = old.matched.objects
-    scores = np.column_stack([card.matched.found_at for card in cards.values()])
+    """The labelled objects that only one of the models finds, those whose score moved most first."""
+    found_at = np.column_stack([old.matched.found_at, new.matched.found_at])
     places = np.flatnonzero((old.matches.right != new.matches.right) & old.matches.answered)
-    swing = np.abs(np.diff(scores[places].clip(0))[:, 0])
+    swing = np.abs(np.diff(found_at[places].clip(0))[:, 0])
     places = places[np.argsort(-swing, kind="stable")]
     is_gained = new.matches.right[places]
     changed = {"lost": np.flatnonzero(~is_gained), "gained": np.flatnonzero(is_gained)}
+    scores = np.where(np.isinf(found_at), np.nan, found_at)[places]
 
-    shown = [card.matched.found[card.matched.shown(card.threshold)] for card in cards.values()]
-    tones = np.append(
-        np.where(is_gained, pictures.LABEL, pictures.MISSED),
-        np.repeat([pictures.ANSWER, pictures.FALSE], list(map(len, shown))),
-    )
-    marks = pictures.Marks(old.source, old.class_names, Boxes.joined([objects[places], *shown]), tones, _MEANINGS)
-
-    as_it_is = [np.ones(len(old), int)]
-    summary = {
-        role: {name: float(card.drawn(name, None, as_it_is)[0]) for name in ("map50", "map")}
-        for role, card in cards.items()
-    }
+    summary = {"old": _mean_precisions(old), "new": _mean_precisions(new)}
     both = " → ".join(f"{own['map50']:.1%}" for own in summary.values())
-    figures: list[tuple[str | Opens, str]] = [(both, f"mAP50, on {count(len(objects), 'object')}")]
+    figures: list[tuple[str | Opens, str]] = [(both, f"mAP50, on {count(len(old.matched.objects), 'object')}")]
     figures += [(Opens(f"{len(at):,}", {"outcome": outcome}), f"objects {outcome}") for outcome, at in changed.items()]
     counts = f"{count(len(changed['lost']), 'object')} lost, and {len(changed['gained']):,} gained"
-    thresholds = " and ".join(dict.fromkeys(f"{card.threshold:g}" for card in cards.values()))
-    scores = np.where(np.isinf(scores), np.nan, scores)[places]
-    return BoxChanges(marks, changed, scores, summary, figures, [f"From a score of {thresholds}: {counts}."])
+    thresholds = " and ".join(dict.fromkeys(f"{card.threshold:g}" for card in (old, new)))
+    note = f"At a threshold of {thresholds}: {counts}."
+    return BoxChanges(_marks_of_objects(old, new, places), changed, scores, summary, figures, [note])
 
 
-def of_likeness(likeness: Likeness, photos: Photos, names: Sequence[str], clusters: Clusters) -> BoxChanges:
+def _differing_boxes(likeness: Likeness, is_old: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Among the old model's boxes and then the new one's: the places of each outcome, and each box's two scores."""
     old, new = likeness.boxes
     old_shift, new_shift = likeness.shift
     is_alone = np.concatenate(likeness.iou) == 0
-    is_old = np.arange(len(is_alone)) < len(old)
-    before = np.append(old.score, new.score - new_shift)
-    after = np.append(old.score + old_shift, new.score)
-    scores = np.column_stack([np.where(is_alone & ~is_old, np.nan, before), np.where(is_alone & is_old, np.nan, after)])
-    is_listed_twice = ~is_old & (scores[:, 0] >= likeness.thresholds[0])
-    kinds = {
-        "lost": is_old & is_alone,
-        "gained": ~is_old & is_alone,
-        "changed": np.concatenate(likeness.differs) & ~is_alone & ~is_listed_twice,
-    }
+    is_lost = is_alone & is_old
+    is_gained = is_alone & ~is_old
+    before = np.where(is_gained, np.nan, np.append(old.score, new.score - new_shift))
+    after = np.where(is_lost, np.nan, np.append(old.score + old_shift, new.score))
+    is_listed_twice = ~is_old & (before >= likeness.thresholds[0])  # its partner is among the old boxes
+    is_changed = np.concatenate(likeness.differs) & ~is_alone & ~is_listed_twice
     order = np.argsort(-np.abs(np.concatenate(likeness.shift)), kind="stable")
-    changed = {outcome: order[chosen[order]] for outcome, chosen in kinds.items()}
+    outcomes = {"lost": is_lost, "gained": is_gained, "changed": is_changed}
+    return {outcome: order[chosen[order]] for outcome, chosen in outcomes.items()}, np.column_stack([before, after])
+
+
+def of_likeness(likeness: Likeness, photos: Photos, names: Sequence[str], clusters: Clusters) -> BoxChanges:
+    """The boxes on which two models differ, where no labels say which is right."""
+    old, new = likeness.boxes
+    is_old = np.arange(len(old) + len(new)) < len(old)
+    changed, scores = _differing_boxes(likeness, is_old)
     tones = np.where(is_old, pictures.ANSWER, pictures.FALSE)
     marks = pictures.Marks(photos, names, Boxes.joined([old, new]), tones, ("", *_MEANINGS[1:3]))
 
     share = likeness.share(clusters).value
     figures = [(f"{np.nan_to_num(share):.1%}", "of the boxes differ")]
     iou = shift = np.nan
-    if (is_paired := likeness.iou[0] > 0).any():
+    is_paired = likeness.iou[0] > 0
+    if is_paired.any():
         iou = float(np.median(likeness.iou[0][is_paired]))
-        shift = float(np.median(old_shift[is_paired]))
-        figures += [(f"{iou:.3f}", "median IoU of the two's boxes"), (f"{shift:+.3f}", "median change of score")]
-    summary: dict[str, Any] = {"differing_boxes": share, "disagreements": len(likeness.photos)}
-    summary |= {"median_iou": iou, "median_score_shift": shift, "old": {}, "new": {}}
+        shift = float(np.median(likeness.shift[0][is_paired]))
+        figures += [(f"{iou:.3f}", "median IoU of matching boxes"), (f"{shift:+.3f}", "median change of score")]
+    summary = {
+        "differing_boxes": share,
+        "disagreements": len(likeness.photos),
+        "median_iou": iou,
+        "median_score_shift": shift,
+        "old": {},
+        "new": {},
+    }
     note = (
-        f"Two boxes are the same within an IoU of {SAME_IOU} and a score of {SAME_SCORE}. Those from a score of "
-        f"{likeness.thresholds[0]:g} count."
+        f"Two boxes count as the same if their IoU is at least {SAME_IOU} and their scores differ by at most "
+        f"{SAME_SCORE}. Only boxes that score {likeness.thresholds[0]:g} or more are compared."
     )
     return BoxChanges(marks, changed, scores, summary, figures, [note])
 
@@ -146,11 +161,8 @@ class BoxDetails(Details):
         return [self._photos.ids[boxes.photo[at]], outcome, name, *scores, *boxes.xywh[at].round(2).tolist()]
 
     def files(self) -> Files:
-        changed = self.changes.changed.items()
-        yield (
-            "changes.csv",
-            csv_bytes(_HEADER, (self._line(kind, at) for kind, some in changed for at in some.tolist())),
-        )
+        lines = (self._line(outcome, at) for outcome, places in self.changes.changed.items() for at in places.tolist())
+        yield "changes.csv", csv_bytes(_HEADER, lines)
         if len(self.asked):
             ids = (self._photos.ids[row] for row in self.asked.tolist())
             yield "selection.csv", csv_bytes(["rank", "id"], enumerate(ids, 1))

@@ -33,21 +33,21 @@ Amounts = Mapping[str, tuple[float, ...]]
 
 
 def natural_spans(card: DetectorCard, medium: Medium) -> dict[str, Span]:
+    """The range of each natural change: the usual ones, as the card alters them or switches them off."""
     spans = dict(NATURAL)
+    switched_off = set()
     for given, span in card.natural.items():
         if (name := given.lower()) not in NATURAL:
             raise InputError(f'[natural] in the card: a detector has no "{given}". {suggestion(name, NATURAL)}')
         low, high = medium.changes[name].allowed
         if span and not low <= span[0] <= span[1] <= high:
             raise InputError(f"[natural] in the card: give {name} as [low, high], within {low:g} and {high:g}.")
-        spans |= {name: span} if span else {}
-    if not (
-        spans := {
-            name: span
-            for name, span in spans.items()
-            if name not in {k.lower() for k, v in card.natural.items() if not v}
-        }
-    ):
+        if span:
+            spans[name] = span
+        else:
+            switched_off.add(name)
+    spans = {name: span for name, span in spans.items() if name not in switched_off}
+    if not spans:
         raise InputError("the card switches every natural change off, and this needs one. Edit its [natural].")
     return spans
 
@@ -78,12 +78,11 @@ class Seed:
     def size(self) -> np.ndarray:
         return np.array(self.x.shape[:1:-1])
 
-    def changed(self, amounts: Amounts, dice: np.ndarray) -> tuple[Image.Image, Boxes]:
-        """The labels are not clipped, so that it shows what has left the picture."""
-        draws = torch.tensor(
-            [[*dice[: DICE - 1], 0.0]], dtype=torch.float32
-        )  # the last extends the edge, as no camera sees black
-        x = self.medium.transform(self.x, {name: torch.tensor([one]) for name, one in amounts.items()}, draws)
+    def changed(self, amounts: Amounts, draws: np.ndarray) -> tuple[Image.Image, Boxes]:
+        """The changed photo, and its labels moved to match. They are not clipped, to show what has left the picture."""
+        # A last draw of 0 extends the edge, as no camera sees black.
+        batch_draws = torch.tensor([[*draws[: DICE - 1], 0.0]], dtype=torch.float32)
+        x = self.medium.transform(self.x, {name: torch.tensor([one]) for name, one in amounts.items()}, batch_draws)
         (zoom,) = amounts.get("scale", (1.0,))
         shift = np.array(amounts.get("shift", (0.0, 0.0)))
         return as_picture(x), self.truth.moved(zoom, self.size * (shift + (1 - zoom) / 2))

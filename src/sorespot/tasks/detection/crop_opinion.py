@@ -19,7 +19,8 @@ _DOUBTFUL = 0.15  # a box's chance is at least this far from 0 and from 1
 _NO_CLASS = "a photo."  # a rival of every class, so that a lone one has odds too
 _SUREST = 8.0  # log-odds
 _UNSHRUNK = 10  # the scale of the columns that a ridge should leave alone
-_PULL = 2.0
+_PENALTY = 2.0  # the precision of the prior on the opinion's weight
+_LEAST_SPREAD = 1e-2  # so that odds which hardly vary are not blown up
 _BY_LUCK = 0.01  # the chance that a useless opinion is given any weight
 
 
@@ -85,7 +86,7 @@ class CropOpinion:
     def fitted(
         cls, odds: np.ndarray, labels: np.ndarray, chance: np.ndarray, is_right: np.ndarray
     ) -> "CropOpinion | None":
-        """None unless these labelled boxes show that the crops help."""
+        """The opinion that these labelled boxes support. None unless a likelihood-ratio test shows that it helps."""
         is_read = np.isfinite(odds)
         if not is_read.any():
             return None
@@ -94,13 +95,13 @@ class CropOpinion:
         design = cls._design(classes, labels, chance)
         usual = np.linalg.solve(design.T @ design + np.eye(design.shape[1]), design.T @ odds)
         surprise = odds - design @ usual
-        spread = surprise.std() + 1e-2
+        spread = surprise.std() + _LEAST_SPREAD
         before = logit(chance)
-        weight = logistic_near(np.zeros(1), surprise[:, None] / spread, is_right, _PULL, before)[0] / spread
+        weight = logistic_near(np.zeros(1), surprise[:, None] / spread, is_right, _PENALTY, before)[0] / spread
         gain = _log_likelihood(before + weight * surprise, is_right) - _log_likelihood(before, is_right)
         return cls(classes, usual, weight) if chi2.sf(2 * gain, 1) < _BY_LUCK else None
 
     def shifts(self, odds: np.ndarray, labels: np.ndarray, chance: np.ndarray) -> np.ndarray:
-        """Of each box's log-odds of being right."""
+        """How far the opinion moves each box's log odds of being right."""
         surprise = odds - self._design(self.classes, labels, chance) @ self.usual
         return np.asarray(self.weight * np.nan_to_num(surprise))

@@ -27,9 +27,9 @@ _LIKE_CHANCE = 1.25  # times the AP on other photos' labels
 _FEWEST_OBJECTS = 20  # to call a model at chance
 _PHOTOS_FOR_CARDS = 20
 _PHOTOS_FOR_CHANCE = 150
-_FEWEST_SEEN = 8
+_FEWEST_SEEN = 8  # boxes of one class on objects of another, to call it misnamed
 _USUAL_SHARE = 0.75  # of the objects under one class's boxes that have one other class
-_LEAST_AGREEMENT = 0.2
+_LEAST_AGREEMENT = 0.2  # of the sure boxes with their objects' classes; less suggests another order
 _SURE_SCORE = 0.3
 _FAR_CORNERS = 0.98  # the quantile that stands for the edge of the frame
 
@@ -128,7 +128,7 @@ class Doubts:
 
     @classmethod
     def of(cls, seen: Detections, rows: np.ndarray, matched: Matched) -> "Doubts":
-        """`matched` is of those rows, which the model answered."""
+        """The doubts that the matches raise. `matched` is of `rows`, the photos that the model answered."""
         if not len(matched.objects):
             return cls([], None)
         map50 = map50_of(matched)
@@ -142,8 +142,13 @@ class Doubts:
         grave = [f"{rival.message} {cure}" for rival in rivals if rival.after > _FAR_BETTER * rival.before]
         if order:
             named = _under_sure_boxes(matched.found, matched.objects)
-            grave += [order] if _FAR_BETTER * _agreeing(named) < named.total() else []
-        cause = capitalised(grave[0]) if grave else _unrelated(seen, rows, matched) if map50 < _SOUND_MAP50 else None
+            if _FAR_BETTER * _agreeing(named) < named.total():
+                grave.append(order)
+        cause = None
+        if grave:
+            cause = capitalised(grave[0])
+        elif map50 < _SOUND_MAP50:
+            cause = _unrelated(seen, rows, matched)
         if cause:
             return cls([], Misfit(f"does not fit the labels: its mAP50 is {map50:.1%}", cause))
         tell_floor(seen, matched)

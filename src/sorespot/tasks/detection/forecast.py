@@ -12,7 +12,11 @@ from sorespot.tasks.detection.measures.matching import Matched
 
 WORK_OF_A_PHOTO = 2
 """Opening one, and looking for what is missing, is taken to cost as much as this many objects."""
-_PULL = 20.0  # the precision of each weight's prior
+_PENALTY = 20.0  # the precision of each weight's prior
+_SMALL_BOX = 0.01  # of its photo's area
+_MOST_LOG_COUNT = 20  # keeps the exponential finite while the fit searches
+_RIGHT, _FALSE, _RIGHT_BUT_HIDDEN = range(3)
+"""The first tallies of a photo: the expected right boxes, false boxes, and right ones below the threshold."""
 
 
 @dataclass(frozen=True)
@@ -42,41 +46,51 @@ def _chances(found: Boxes, sizes: np.ndarray, threshold: float, model: BoxModel 
 
 
 def shifted(chances: np.ndarray, places: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """With the log-odds of some moved."""
+    """The chances, with the log odds of those at `places` moved."""
     chances = chances.copy()
     chances[places] = expit(logit(chances[places]) + shifts)
     return chances
 
 
 def _tallies(found: Boxes, sizes: np.ndarray, threshold: float, chances: np.ndarray) -> np.ndarray:
-    """(photos, tallies): first the expected right boxes, false boxes, and right ones below the threshold."""
-    chosen = considered(found, threshold)
-    boxes = found[chosen]
-    is_shown = found.score[chosen] >= threshold
-    chance = chances[chosen]
-    is_small = found.area < 0.01 * sizes.prod(1)[found.photo]
-    judged = (chance * is_shown, (1 - chance) * is_shown, chance * ~is_shown)
-    further = (found.score * ~chosen, found.score * is_small, found.score**2 * is_small, found.score**2 * ~is_small)
-    tallies = [np.bincount(boxes.photo, values, len(sizes)) for values in judged]
-    return np.column_stack(tallies + [np.bincount(found.photo, values, len(sizes)) for values in further])
+    """(photos, tallies): the three expected counts, and then sums of scores that hint at missed objects."""
+
+    def by_photo(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+        return np.bincount(found.photo, np.where(among, values, 0), len(sizes))
+
+    is_judged = considered(found, threshold)
+    is_shown = found.score >= threshold
+    is_small = found.area < _SMALL_BOX * sizes.prod(1)[found.photo]
+    return np.column_stack(
+        [
+            by_photo(chances, is_shown),
+            by_photo(1 - chances, is_shown),
+            by_photo(chances, is_judged & ~is_shown),
+            by_photo(found.score, ~is_judged),
+            by_photo(found.score, is_small),
+            by_photo(found.score**2, is_small),
+            by_photo(found.score**2, ~is_small),
+        ]
+    )
 
 
 def _design(tallies: np.ndarray) -> np.ndarray:
+    """A constant, and the logarithm of each tally. Half a box keeps that finite."""
     return np.column_stack([np.ones(len(tallies)), np.log(tallies + 0.5)])
 
 
 def _poisson(x: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """It starts from the misses being the right boxes below the threshold."""
-    start = np.eye(x.shape[1])[3]
+    """The weights of a Poisson regression. Its prior is that the misses are the right boxes below the threshold."""
+    start = np.eye(x.shape[1])[1 + _RIGHT_BUT_HIDDEN]
 
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = (x @ weights).clip(-20, 20)
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = (x @ weights).clip(-_MOST_LOG_COUNT, _MOST_LOG_COUNT)
+        expected = np.exp(logs)
         away = weights - start
-        return (np.exp(logs) - counts * logs).sum() + _PULL / 2 * away @ away, (
-            np.exp(logs) - counts
-        ) @ x + _PULL * away
+        loss = (expected - counts * logs).sum() + _PENALTY / 2 * away @ away
+        return loss, (expected - counts) @ x + _PENALTY * away
 
-    return np.asarray(minimize(loss, start, jac=True, method="L-BFGS-B").x)
+    return np.asarray(minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x)
 
 
 @dataclass(frozen=True)
@@ -97,11 +111,11 @@ class Forecaster:
         return cls(threshold, model, _poisson(_design(tallies)[rows], missed[rows]))
 
     def chances(self, found: Boxes, sizes: np.ndarray) -> np.ndarray:
-        """That each box is right. It is 0 for those too faint to be considered."""
+        """The chance that each box is right. It is 0 for those too faint to be considered."""
         return _chances(found, sizes, self.threshold, self.boxes)
 
     def __call__(self, found: Boxes, sizes: np.ndarray, chances: np.ndarray | None = None) -> Forecast:
-        """`chances` stand in for its own."""
+        """The forecast for each photo. `chances`, where given, stand in for the forecaster's own."""
         tallies = _tallies(found, sizes, self.threshold, self.chances(found, sizes) if chances is None else chances)
-        missed = tallies[:, 2] if self.misses is None else np.exp(_design(tallies) @ self.misses)
-        return Forecast(tallies[:, 1], missed, tallies[:, 0] + missed)
+        missed = tallies[:, _RIGHT_BUT_HIDDEN] if self.misses is None else np.exp(_design(tallies) @ self.misses)
+        return Forecast(false_boxes=tallies[:, _FALSE], missed=missed, objects=tallies[:, _RIGHT] + missed)

@@ -69,12 +69,14 @@ class _Test:
     def of(cls, number: int, row: int, seed_id: str, search: Search, attempt: Attempt) -> "_Test":
         focus = int(attempt.margins.argmin())
         views = []
-        for name, picture, truth, found, tone in (
-            ("found", search.picture, search.seed.truth, search.found, pictures.LABEL),
-            ("lost", attempt.picture, attempt.truth, attempt.found, pictures.MISSED),
-        ) * (number < _SHOWN):
+
+        def view(picture: Image.Image, truth: Boxes, found: Boxes, tone: int) -> Preview:
             boxes = np.vstack([truth.xywh[focus], found.xywh[found.score >= search.threshold]])
-            views.append((name, pictures.drawn_on(picture, boxes, [tone, *[pictures.ANSWER] * len(boxes)], 0)))
+            return pictures.drawn_on(picture, boxes, [tone, *[pictures.ANSWER] * len(boxes)], focus=0)
+
+        if number < _SHOWN:
+            views.append(("found", view(search.picture, search.seed.truth, search.found, pictures.LABEL)))
+            views.append(("lost", view(attempt.picture, attempt.truth, attempt.found, pictures.MISSED)))
         kept = np.flatnonzero(attempt.truth.area > 0)
         kept = kept[np.argsort(attempt.margins[kept], kind="stable")]
         return cls(

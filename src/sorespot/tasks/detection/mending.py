@@ -37,9 +37,9 @@ class Mending:
         witnesses = witnesses[is_shown]
         # The export must be in the data's own terms, which may be numbers.
         names = classes if photos.names else [str(number) for number in range(len(classes))]
-        said = [SUSPECT + _MARKS[reason].format(names[label]) for reason, label in zip(reasons, witnesses.label)]
-        names = [*names, *sorted(set(said))]
-        marks = replace(witnesses, label=np.array(list(map(names.index, said)), int))
+        mark_names = [SUSPECT + _MARKS[reason].format(names[label]) for reason, label in zip(reasons, witnesses.label)]
+        names = [*names, *sorted(set(mark_names))]
+        marks = replace(witnesses, label=np.array(list(map(names.index, mark_names)), int))
         boxes = Boxes.joined([photos.labelled_boxes, marks]).ordered()
         return cls(photos, to_copy(photos, rows), boxes, names)
 

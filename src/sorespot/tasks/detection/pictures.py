@@ -19,29 +19,43 @@ MEANINGS = ("a label", "the model's box", "a false box", "a missed object")
 _SIDE = 320
 _TILES = 12
 _CONTEXT = 3  # a tile shows so many times its box's longer side
+_MOST_ZOOM = 3  # but the photo is enlarged no further than this
+_TOUCHING_IOU = 0.05
+_BOLD = 5  # line widths, in pixels
+_THIN = 2
 
 
 def legend(meanings: Sequence[str] = MEANINGS) -> str:
     return "; ".join(f"{name}: {meaning}" for name, meaning in zip(_NAMES, meanings) if meaning).capitalize() + "."
 
 
+def _window(size: tuple[int, int], box: np.ndarray | None) -> np.ndarray:
+    """The corners of the part of a picture to show: the box's surroundings, or without one, all."""
+    if box is None:
+        return np.array([0, 0, *size], float)
+    whole = np.array(size, float)
+    sides = np.minimum(whole, max(_CONTEXT * box[2:].max(), whole.max() / _MOST_ZOOM))
+    centre = box[:2] + box[2:] / 2
+    corner = (centre - sides / 2).clip(0, whole - sides)
+    return np.array([*corner, *np.minimum(corner + sides, whole)])
+
+
 def drawn_on(picture: Image.Image, xywh: np.ndarray, tones: Sequence[int], focus: int | None = None) -> Preview:
-    """With a `focus`, it shows that box in bold, those that touch it, and its surroundings."""
-    whole = np.array(picture.size, float)
-    window = np.array([0, 0, *picture.size], float)
-    if focus is not None:
-        sides = np.minimum(whole, max(_CONTEXT * xywh[focus, 2:].max(), whole.max() / 3))
-        corner = (xywh[focus, :2] + xywh[focus, 2:] / 2 - sides / 2).clip(0, whole - sides)
-        window = np.array([*corner, *np.minimum(corner + sides, whole)])
-    zoom = _SIDE / (window[2:] - window[:2]).max()
-    width, height = ((window[2:] - window[:2]) * zoom).round().clip(1).astype(int).tolist()
+    """A preview with the boxes drawn. With a `focus`, it zooms in on that box, in bold, and those that touch it."""
+    window = _window(picture.size, None if focus is None else xywh[focus])
+    sides = window[2:] - window[:2]
+    zoom = _SIDE / sides.max()
+    width, height = (sides * zoom).round().clip(1).astype(int).tolist()
     shown = picture.resize((width, height), Image.Resampling.BILINEAR, tuple(window.tolist()))
+
+    places = list(range(len(xywh)))
+    if focus is not None:
+        places = [*np.flatnonzero(overlaps(xywh, xywh[focus]) > _TOUCHING_IOU).tolist(), focus]  # last, so on top
     pen = ImageDraw.Draw(shown)
     corners = (corners_of(xywh) - np.tile(window[:2], 2)) * zoom
-    near = range(len(xywh)) if focus is None else [*np.flatnonzero(overlaps(xywh, xywh[focus]) > 0.05), focus]
-    for place in near:
+    for place in places:
         box = np.sort(corners[place].reshape(2, 2), 0).ravel().tolist()
-        pen.rectangle(box, outline=_COLOURS[tones[place]], width=5 if place == focus else 2)
+        pen.rectangle(box, outline=_COLOURS[tones[place]], width=_BOLD if place == focus else _THIN)
     return Preview(picture_uri(shown, _SIDE))
 
 
@@ -58,10 +72,11 @@ class Marks:
 
     def caption(self, place: int) -> str:
         is_label = self.tones[place] in (LABEL, MISSED)
-        return self.names[self.boxes.label[place]] + f" {self.boxes.score[place]:.2f}" * (not is_label)
+        name = self.names[self.boxes.label[place]]
+        return name if is_label else f"{name} {self.boxes.score[place]:.2f}"
 
     def tile(self, row: int, caption: str, place: int | None = None) -> Iterator[Tile]:
-        """None, where the photo cannot be read."""
+        """Yields the photo's tile, with the box at `place` in focus; or nothing, where the photo cannot be read."""
         if self.photos.sizes[row].all() and (picture := self.photos.picture(row, 3 * _SIDE)):
             own = np.flatnonzero(self.boxes.photo == row)
             sample = self.photos.ids[row]
@@ -72,7 +87,7 @@ class Marks:
             yield Tile([("", view)], caption, f"id {sample}", key, is_large=True)
 
     def tiles(self, places: np.ndarray, caption: Callable[[int], str]) -> Iterator[Tile]:
-        """Of the first places, one from each photo."""
+        """Tiles for the first few places, at most one from each photo."""
         firsts = np.sort(np.unique(self.boxes.photo[places], return_index=True)[1])
         for place in places[firsts[:_TILES]].tolist():
             yield from self.tile(int(self.boxes.photo[place]), caption(place), place)

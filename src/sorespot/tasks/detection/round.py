@@ -60,6 +60,21 @@ def _evidence(seen: Detections, known: Detections | None, answers: Photos) -> _E
     return _Evidence(matched, sizes, rows)
 
 
+def _reference_detections(request: RoundRequest) -> Detections | None:
+    if request.reference is None:
+        return None
+    reference = request.session.data(request.reference, "reference")
+    assert isinstance(reference, Photos)
+    return Detections.of(request.runner, reference)
+
+
+def _open_to_labelling(pool: Photos, answers: Photos) -> np.ndarray:
+    """Which photos have no answer yet, and can be shown."""
+    if not len(pool.readable):  # boxes from a file can be ranked even where none of the photos is at hand
+        return ~answers.is_labelled
+    return np.isin(np.arange(len(pool)), pool.readable) & ~answers.is_labelled
+
+
 def _forecaster(seen: Detections, evidence: _Evidence) -> Forecaster:
     matched = evidence.matched
     if len(evidence.rows) < _FEWEST_KNOWN:
@@ -81,7 +96,10 @@ def _crop_reader(encoders: Sequence[Pretrained], seen: Detections, known: Detect
 
 
 def _crop_opinion(reader: CropReader, forecaster: Forecaster, evidence: _Evidence) -> CropOpinion | None:
-    """As the labelled boxes weigh it. The pool's come first, as they are most like the rest, and were seen before."""
+    """The encoder's opinion, weighted by how it does on labelled boxes. None where it is no help.
+
+    The pool's boxes come first, as they are most like the rest, and were seen before.
+    """
     matched = evidence.matched
     if not matched or not forecaster.boxes:
         notices.skip("--encoder", "no labelled box sets the weight of its opinion. Give some with --reference")
@@ -97,7 +115,7 @@ def _crop_opinion(reader: CropReader, forecaster: Forecaster, evidence: _Evidenc
 
 
 def _in_order(forecast: Forecast, is_open: np.ndarray, clusters: Clusters) -> np.ndarray:
-    """The clusters take turns."""
+    """The open photos, those with most errors for the work first. The clusters take turns."""
     order = np.argsort(-forecast.errors_for_work, kind="stable")
     order = order[is_open[order]]
     return order[np.argsort(ranks_within(clusters.numbers[order]), kind="stable")]
@@ -138,21 +156,19 @@ class BoxRound(Round):
         answers = pool.without_labels()
         read_labels(answers, request.labels)
         cluster = cluster_column(answers, request.cluster)
-        known = None
-        if request.reference is not None:
-            reference = request.session.data(request.reference, "reference")
-            assert isinstance(reference, Photos)
-            known = Detections.of(runner, reference)
-            pool.category_ids = reference.category_ids
+
+        known = _reference_detections(request)
+        if known:
+            pool.category_ids = known.photos.category_ids
         seen = Detections.of(runner, pool, numbering=known.numbering if known else None)
         evidence = _evidence(seen, known, answers)
         forecaster = _forecaster(seen, evidence)
         chances = forecaster.chances(seen.found, pool.sizes)
         forecast = forecaster(seen.found, pool.sizes, chances)
         clusters = PhotoLooks.of(runner, answers, cluster).clusters
-        # Boxes from a file can be ranked even where none of the photos is at hand.
-        can_be_seen = np.isin(np.arange(len(pool)), pool.readable) | (not len(pool.readable))
-        is_open = can_be_seen & ~answers.is_labelled
+        is_open = _open_to_labelling(pool, answers)
+
+        # An encoder's opinion of the doubtful boxes in the best photos revises the forecast.
         judged = np.zeros(0, int)
         reader = _crop_reader(request.session.encoders_for(CROPS), seen, known)
         if reader and (opinion := _crop_opinion(reader, forecaster, evidence)):
@@ -160,6 +176,7 @@ class BoxRound(Round):
             judged = np.flatnonzero(is_doubtful(chances) & np.isin(seen.found.photo, shortlist))
             shifts = opinion.shifts(reader.odds(seen.found[judged]), seen.found.label[judged], chances[judged])
             forecast = forecaster(seen.found, pool.sizes, shifted(chances, judged, shifts))
+
         rows = _in_order(forecast, is_open, clusters)[: request.wanted]
         shown = seen.found[seen.found.score >= forecaster.threshold]
         marks = pictures.Marks(pool, seen.names, shown, np.full(len(shown), pictures.ANSWER), ("", "the model's box"))
@@ -183,10 +200,8 @@ class BoxRound(Round):
         marks = self.marks
         figures = (column[self.rows].tolist() for column in (forecast.false_boxes, forecast.missed, forecast.objects))
         lines = zip(range(1, len(self.rows) + 1), self.ids, self.predicted, self.scores, *figures)
-        yield (
-            "selection.csv",
-            csv_bytes(["rank", "id", "predicted", "score", "false_boxes", "missed", "objects"], lines),
-        )
+        header = ["rank", "id", "predicted", "score", "false_boxes", "missed", "objects"]
+        yield "selection.csv", csv_bytes(header, lines)
         yield from labelling_files(marks.photos, self.rows, self._copied, marks.boxes, marks.names)
 
     def _tiles(self) -> Iterator[Tile]:

@@ -15,7 +15,7 @@ from sorespot.tasks.detection.changes import Amounts, Seed
 
 _LEAST_FALL = 0.1
 """Of an object's score. One that only flickers about the threshold is no finding."""
-# nor is a box that only flickers about the least overlap
+# The gap between these two keeps a box that only flickers about the least overlap from being a finding.
 _FOUND_IOU = 0.5
 _LOST_IOU = 0.4
 _LEAST_INSIDE = 0.95  # of an object that must stay in the picture
@@ -30,7 +30,7 @@ Ends = dict[str, tuple[float, ...]]
 def best_scores(truth: Boxes, found: Boxes, iou: float) -> np.ndarray:
     """For each labelled box of one photo: the highest score of a box of its class on it, or 0."""
     is_on = (overlaps(truth.xywh[:, None], found.xywh[None]) >= iou) & (truth.label[:, None] == found.label)
-    return np.asarray((is_on * found.score).max(1, initial=0))
+    return np.asarray(np.where(is_on, found.score, 0).max(1, initial=0))
 
 
 @dataclass(frozen=True)
@@ -89,22 +89,23 @@ class Search:
 
     def __post_init__(self) -> None:
         self.ranges = {name: _Range(self.seed.medium.changes[name], span) for name, span in self.spans.items()}
-        self._dice = self.generator.random(DICE)
-        self.picture = self.seed.changed({}, self._dice)[0]
+        self._draws = self.generator.random(DICE)
+        self.picture = self.seed.changed({}, self._draws)[0]
         self.found = self.detect(self.picture)
         self.before = best_scores(self.seed.truth, self.found, _FOUND_IOU)
         self.targets = (self.before >= self.threshold) & (self.seed.truth.kind == OBJECT)
 
     def _tried(self, amounts: Amounts) -> Attempt:
+        """Detect on the changed photo. An object is lost where its score falls below the threshold, and clearly so."""
         self.evaluations += 1
-        picture, moved = self.seed.changed(amounts, self._dice)
+        picture, moved = self.seed.changed(amounts, self._draws)
         truth = moved.clipped(picture.size)
         found = self.detect(picture)
         scores = best_scores(truth, found, _LOST_IOU)
         was_inside = self.seed.truth.clipped(picture.size).area / self.seed.truth.area
         is_fair = self.targets & (truth.area >= _LEAST_INSIDE * was_inside * moved.area)
-        bar = np.minimum(self.threshold, np.maximum(self.before - _LEAST_FALL, self.before / 2))
-        return Attempt(amounts, picture, truth, found, scores, np.where(is_fair, scores - bar, np.inf))
+        lost_below = np.minimum(self.threshold, np.maximum(self.before - _LEAST_FALL, self.before / 2))
+        return Attempt(amounts, picture, truth, found, scores, np.where(is_fair, scores - lost_below, np.inf))
 
     def _amounts(self, ends: Ends, reach: float) -> Amounts:
         """The changes that go that share of the way to those ends. Any that the card rules out there is left out."""
@@ -112,7 +113,7 @@ class Search:
         return {name: amount for name, amount in amounts.items() if self.ranges[name].allows(amount)}
 
     def _varied(self, ends: Ends, names: Sequence[str]) -> Ends:
-        """With one change drawn afresh in place of another, and as many others as there is room for."""
+        """The changes with one drawn afresh in place of another, and as many others as there is room for."""
         kept = dict(ends)
         if len(kept) >= min(_MOST_CHANGES, len(names)):
             del kept[str(self.generator.choice(list(kept)))]
@@ -120,12 +121,13 @@ class Search:
         return kept | {name: self.ranges[name].drawn_end(self.generator) for name in free[: _MOST_CHANGES - len(kept)]}
 
     def _milder(self, attempt: Attempt) -> Attempt:
-        """Each change is dropped, or else halved, if an object is still lost."""
+        """The attempt with each change dropped, or else halved, as long as an object is still lost."""
         for name, amount in dict(attempt.amounts).items():
             others = {key: own for key, own in attempt.amounts.items() if key != name}
             halved = self.ranges[name].towards(amount, 0.5)
             trials = [others] if others else []
-            trials += [{**attempt.amounts, name: halved}] if self.ranges[name].allows(halved) else []
+            if self.ranges[name].allows(halved):
+                trials.append({**attempt.amounts, name: halved})
             attempt = next((milder for milder in map(self._tried, trials) if milder.lost.any()), attempt)
         return attempt
 

@@ -19,7 +19,7 @@ _AT_ONCE = 20_000
 
 
 def id_text(value: object) -> str:
-    """Ids that went through an array of floats are written as 7.0."""
+    """An id as text. Those that went through an array of floats are written as 7.0, and mean 7."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -47,7 +47,9 @@ def _found(places: Mapping[str, int], boxes: Sequence[Mapping[str, Any]], key: s
 
 
 def _kind(box: Mapping[str, Any]) -> int:
-    return CROWD if int(box.get("iscrowd") or 0) else DIFFICULT if box.get("difficult") else OBJECT
+    if int(box.get("iscrowd") or 0):
+        return CROWD
+    return DIFFICULT if box.get("difficult") else OBJECT
 
 
 def _is_label_studios(content: Mapping[str, Any]) -> bool:
@@ -57,12 +59,32 @@ def _is_label_studios(content: Mapping[str, Any]) -> bool:
 
 
 def _newest(images: Sequence[Any], boxes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """Label Studio lists a photo once for each of its annotations, the newest first."""
+    """The images and boxes of each photo's newest annotation. Label Studio lists them all, the newest first."""
     first = {image["file_name"]: image for image in reversed(images)}
     earlier = {image["id"]: image["file_name"] for image in images if image["id"] != first[image["file_name"]]["id"]}
     tell_several([PurePosixPath(linked_file(name)).name for name in dict.fromkeys(earlier.values())])
     kept = [image for image in images if image is first[image["file_name"]]]
     return kept, [box for box in boxes if box["image_id"] not in earlier]
+
+
+def _categories(listed: Sequence[Any], boxes: Sequence[Any]) -> list[Any]:
+    """The categories in order of id, without the project's name, which Roboflow lists as one above all others."""
+    categories = sorted(listed, key=lambda one: int(one["id"]))
+    used = {id_text(box["category_id"]) for box in boxes}
+    if not categories:
+        return categories
+    first, *others = categories
+    named_elsewhere = {one.get("supercategory") for one in categories} | {one["name"] for one in others}
+    is_project = first.get("supercategory", "none") == "none" and first["name"] in named_elsewhere
+    return others if is_project and id_text(first["id"]) not in used else categories
+
+
+def _truth(boxes: Sequence[Any], image_ids: Sequence[object], category_ids: Sequence[int], path: Path) -> Boxes:
+    photo = _found(_places(image_ids, "images", path), boxes, "image_id", path)
+    label = _found(_places(category_ids, "categories", path), boxes, "category_id", path)
+    if any(len(box["bbox"]) != 4 for box in boxes):
+        raise ValueError("a bbox does not have four numbers")
+    return Boxes.of(photo, label, [box["bbox"] for box in boxes], kind=list(map(_kind, boxes)))
 
 
 def read_coco(path: Path, content: Any) -> Listing:
@@ -71,20 +93,11 @@ def read_coco(path: Path, content: Any) -> Listing:
         boxes = content.get("annotations") or []
         if from_label_studio := _is_label_studios(content):
             images, boxes = _newest(images, boxes)
-        categories = sorted(content.get("categories") or [], key=lambda one: int(one["id"]))
-        # Roboflow lists the project's name as a category above all others.
-        parents = {one.get("supercategory") for one in categories}
-        used = {id_text(box["category_id"]) for box in boxes}
-        parents |= {one["name"] for one in categories[1:]}
-        if categories and categories[0].get("supercategory", "none") == "none" and categories[0]["name"] in parents:
-            categories = categories[id_text(categories[0]["id"]) not in used :]
+        categories = _categories(content.get("categories") or [], boxes)
         image_ids = [image["id"] for image in images]
         category_ids = [int(one["id"]) for one in categories]
-        photo = _found(_places(image_ids, "images", path), boxes, "image_id", path)
-        label = _found(_places(category_ids, "categories", path), boxes, "category_id", path)
-        if any(len(box["bbox"]) != 4 for box in boxes):
-            raise ValueError("a bbox does not have four numbers")
-        truth = Boxes.of(photo, label, [box["bbox"] for box in boxes], kind=list(map(_kind, boxes)))
+        truth = _truth(boxes, image_ids, category_ids, path)
+        is_test = np.array([box.get("test") is True for box in boxes], bool)
         ids = [linked_file(str(image["file_name"])).replace("\\", "/") for image in images]
         return Listing(
             ids,
@@ -95,7 +108,7 @@ def read_coco(path: Path, content: Any) -> Listing:
             image_ids=image_ids,
             category_ids=category_ids or None,
             metadata=_metadata(images),
-            tests=tests if (tests := np.array([box.get("test") is True for box in boxes], bool)).any() else None,
+            tests=is_test if is_test.any() else None,
             label_files=[path],
             is_upright=from_label_studio,  # it draws on what the browser shows
         )
@@ -107,7 +120,7 @@ def category_ids(photos: Photos, classes: int) -> Sequence[int]:
 
 
 def results_json(photos: Photos, found: Boxes, names: Sequence[str], has_scores: bool) -> bytes:
-    """For data without ids of its own, each box also names its photo and its class."""
+    """The found boxes as COCO results. For data without ids of its own, each also names its photo and its class."""
     categories = category_ids(photos, len(names))
     ids = photos.image_ids
 

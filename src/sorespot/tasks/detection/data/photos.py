@@ -30,6 +30,9 @@ _SLACK = 0.02  # the share by which a stated side may differ from the file's
 LARGEST_SHARE = 1.5
 """Where no number of any box is larger, they are shares of the sides."""
 _MOST_STRAY = 0.1  # the share of boxes that may lie outside their photo
+_FEW_STRAYS = 5  # so many are allowed in any case
+_LEAST_INSIDE = 0.75  # of a box's area, or it counts as outside
+_JUST_OVER_ONE = 1.01  # a share of a side that was rounded up
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,7 @@ def _frames(listing: Listing, source: FileSource) -> tuple[np.ndarray, np.ndarra
         except UnreadableError as error:
             source.skipped[row] = str(error)
             continue
-        sizes[row] = (height, width) if turn > 4 else (width, height)
+        sizes[row] = (height, width) if turn > 4 else (width, height)  # EXIF's orientations 5 to 8 lie on their side
         is_upright, is_stored = (np.allclose(stated[row], sides, _SLACK, 1) for sides in (sizes[row], (width, height)))
         if stated[row].all() and not is_upright and not is_stored:
             raise InputError(
@@ -164,7 +167,8 @@ def _frames(listing: Listing, source: FileSource) -> tuple[np.ndarray, np.ndarra
         if listing.is_upright or listing.is_relative:
             continue
         turns[row] = turn if is_stored and not is_upright else 1
-        doubtful += [source.ids[row]] * (turn > 1 and is_upright == is_stored)
+        if turn > 1 and is_upright == is_stored:
+            doubtful.append(source.ids[row])
     if doubtful and listing.truth:
         notices.warn(
             f"{source.name}: {count(len(doubtful), 'photo')} turned by EXIF ({first_few(doubtful, 3)}): the sizes do "
@@ -174,13 +178,14 @@ def _frames(listing: Listing, source: FileSource) -> tuple[np.ndarray, np.ndarra
 
 
 def _usable(truth: Boxes, sizes: np.ndarray, source: FileSource) -> np.ndarray:
-    """A box may reach past an edge, as many tools allow."""
+    """Which labels have an area and lie in their photo. A box may reach past an edge, as many tools allow."""
     sides = sizes[truth.photo]
-    if len(truth) and np.abs(truth.xywh).max() <= 1.01 < sides.min():
+    if len(truth) and np.abs(truth.xywh).max() <= _JUST_OVER_ONE < sides.min():
         raise InputError(f"{source.name}: its boxes are shares of a photo, but this format has pixels. Convert them.")
     has_area = np.isfinite(truth.xywh).all(1) & (truth.xywh[:, 2:] > 0).all(1)
     inside = np.where(sides.all(1), truth.clipped(sides).area / np.maximum(truth.area, 1e-12), 1)
-    if (stray := has_area & (inside < 0.75)).sum() > max(5, _MOST_STRAY * len(truth)):
+    stray = has_area & (inside < _LEAST_INSIDE)
+    if stray.sum() > max(_FEW_STRAYS, _MOST_STRAY * len(truth)):
         raise InputError(
             f"{source.name}: {stray.sum():,} of its {len(truth):,} boxes reach far outside their photo, as in "
             f"{source.ids[truth.photo[stray][0]]}. They may be corners, where left, top, width and height belong."

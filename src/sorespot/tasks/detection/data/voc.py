@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -27,7 +28,9 @@ def _kind(element: ElementTree.Element) -> int:
     def is_set(tag: str) -> bool:
         return (element.findtext(tag) or "").strip().lower() in ("1", "true")
 
-    return CROWD if is_set("iscrowd") else DIFFICULT if is_set("difficult") else OBJECT
+    if is_set("iscrowd"):
+        return CROWD
+    return DIFFICULT if is_set("difficult") else OBJECT
 
 
 def _parsed(path: Path) -> ElementTree.Element:
@@ -47,7 +50,7 @@ def _listed(file: Path) -> set[str]:
 
 
 def _held_out_part(folder: Path, annotated: set[str]) -> set[str] | None:
-    """The stems of its photos, where ImageSets/ parts them from the training photos."""
+    """The stems of the held-out photos, or None where there are no ImageSets/ to part them from the training photos."""
     files = {
         name: file
         for place in ("ImageSets", "ImageSets/Main")
@@ -76,7 +79,7 @@ def _below(names: Sequence[str], prefix: str) -> list[str]:
 
 
 def read_voc(folder: Path, annotations: Sequence[str], images: Sequence[str]) -> Listing:
-    """The data set may lie further down, as in VOCdevkit/VOC2007."""
+    """The held-out part of a data set, which may lie further down, as in VOCdevkit/VOC2007."""
     refuse_several_splits(folder, annotations)
     roots = sorted({name.rpartition("Annotations/")[0] for name in annotations})
     if with_lists := [root for root in roots if root and (folder / root / "ImageSets").is_dir()]:
@@ -95,45 +98,76 @@ def read_voc_part(path: Path) -> Listing:
     return _read_part(folder, list_files(folder, {".xml"}), list_files(folder, Images.suffixes), part)
 
 
-def _read_part(folder: Path, annotations: Sequence[str], images: Sequence[str], part: set[str] | None) -> Listing:
+class _Object(NamedTuple):
+    name: str
+    corners: list[float]
+    kind: int
+
+
+class _Annotation(NamedTuple):
+    """What one XML file says."""
+
+    id: str
+    photo: str
+    """The name to find its file by."""
+    size: list[float]
+    objects: list[_Object]
+
+
+def _object(element: ElementTree.Element) -> _Object:
+    corners = [float(_text(element, f"bndbox/{tag}").replace(",", ".")) for tag in ("xmin", "ymin", "xmax", "ymax")]
+    return _Object(_text(element, "name"), corners, _kind(element))
+
+
+def _annotation(folder: Path, name: str, photos: Sequence[str], known: Names) -> _Annotation:
+    with reading(folder / name, "a Pascal VOC annotation"):
+        root = _parsed(folder / name)
+        # Files get renamed in pairs, and the name inside is then stale. So the XML file's own name comes first.
+        stem = name[: -len(".xml")].removeprefix("Annotations/")
+        stated = (root.findtext("filename") or "").strip().replace("\\", "/")
+        namesakes = known.rows(stem)
+        photo = photos[namesakes[0]] if len(namesakes) == 1 else stated or stem
+        is_stated_right = stated and Path(stated).name == Path(photo).name
+        return _Annotation(
+            id=stated if is_stated_right else Path(photo).name,
+            photo=photo,
+            size=[float(root.findtext(f"size/{side}") or 0) for side in ("width", "height")],
+            objects=[_object(element) for element in root.findall("object")],
+        )
+
+
+def _boxes(annotations: Sequence[_Annotation]) -> tuple[Boxes | None, list[str] | None]:
+    """All the objects, and the names of their classes in alphabetical order. None for both where there are none."""
+    objects = [one for annotation in annotations for one in annotation.objects]
+    if not objects:
+        return None, None
+    rows = [row for row, annotation in enumerate(annotations) for _ in annotation.objects]
+    names = sorted({one.name for one in objects})
+    position = {name: place for place, name in enumerate(names)}
+    labels = [position[one.name] for one in objects]
+    xywh = as_xywh(np.array([one.corners for one in objects]), "xyxy")
+    return Boxes.of(rows, labels, xywh, kind=[one.kind for one in objects]), names
+
+
+def _read_part(folder: Path, xml_files: Sequence[str], images: Sequence[str], part: set[str] | None) -> Listing:
+    """The photos whose stems are in `part`, or without one, all that have an XML file."""
     photos = [name for name in images if not name.startswith("Segmentation")]
     if part:
-        annotations = [name for name in annotations if Path(name).stem in part]
+        xml_files = [name for name in xml_files if Path(name).stem in part]
         photos = [name for name in photos if Path(name).stem in part]
-        if gone := sorted(part - {Path(name).stem for name in (*annotations, *photos)}):
+        if gone := sorted(part - {Path(name).stem for name in (*xml_files, *photos)}):
             notices.skip("listed photos", f"{len(gone):,} have no file and no labels ({first_few(gone, 3)})")
     known = Names(photos)
-    ids = []
-    wanted = []
-    sizes = []
-    objects = []
-    for row, name in enumerate(annotations):
-        with reading(folder / name, "a Pascal VOC annotation"):
-            root = _parsed(folder / name)
-            # Files get renamed in pairs, and the name inside is then stale.
-            stem = name[: -len(".xml")].removeprefix("Annotations/")
-            stated = (root.findtext("filename") or "").strip().replace("\\", "/")
-            own = known.rows(stem)
-            wanted.append(photos[own[0]] if len(own) == 1 else stated or stem)
-            ids.append(stated if stated and Path(stated).name == Path(wanted[-1]).name else Path(wanted[-1]).name)
-            sizes.append([float(root.findtext(f"size/{side}") or 0) for side in ("width", "height")])
-            for one in root.findall("object"):
-                corners = [
-                    float(_text(one, f"bndbox/{tag}").replace(",", ".")) for tag in ("xmin", "ymin", "xmax", "ymax")
-                ]
-                objects.append((row, _text(one, "name"), corners, _kind(one)))
+    annotations = [_annotation(folder, name, photos, known) for name in xml_files]
+
+    wanted = [one.photo for one in annotations]
     files = located(wanted, folder, photos, folder)
     listed = set(files)
     if bare := [name for name in photos if folder / name not in listed]:
         notices.skip("photos without an XML file", f"{len(bare):,} are left out as unlabelled ({first_few(bare, 3)})")
-    names = {name: place for place, name in enumerate(sorted({name for _, name, *_ in objects}))}
-    rows, labels, boxes, kinds = zip(*objects) if objects else ((),) * 4
-    truth = Boxes.of(rows, [names[name] for name in labels], as_xywh(np.reshape(boxes, (-1, 4)), "xyxy"), kind=kinds)
-    return Listing(
-        ids if len(set(ids)) == len(ids) else wanted,
-        files,
-        truth if objects else None,
-        list(names) or None,
-        np.array(sizes),
-        lists_its_classes=False,
-    )
+
+    ids = [one.id for one in annotations]
+    if len(set(ids)) < len(ids):
+        ids = wanted
+    truth, names = _boxes(annotations)
+    return Listing(ids, files, truth, names, np.array([one.size for one in annotations]), lists_its_classes=False)

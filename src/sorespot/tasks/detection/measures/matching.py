@@ -23,10 +23,14 @@ def _greedy(pairs: Pairs, groups: np.ndarray, objects: int) -> np.ndarray:
     is_taken = np.zeros((len(IOUS), objects), bool)
     choosers, places = np.unique(pairs.one, return_inverse=True)
     turns = ranks_within(groups[choosers])[places]
+    # By turn, then by box, and each box's objects from the best overlap down.
     order = np.lexsort((-pairs.other, -pairs.iou, pairs.one, turns))
-    for turn in np.split(order, np.flatnonzero(np.diff(turns[order])) + 1) if len(order) else ():
+    if not len(order):
+        return taken_by
+    for turn in np.split(order, np.flatnonzero(np.diff(turns[order])) + 1):
         one, other, iou = pairs.where(turn)
         is_open = (iou >= IOUS[:, None]) & ~is_taken[:, other]
+        # For each box and IoU, its first pair that is open; or one past the last pair, where none is.
         starts = np.flatnonzero(np.diff(one, prepend=-1))
         first = np.minimum.reduceat(np.where(is_open, np.arange(len(one)), len(one)), starts, 1)
         level, chooser = np.nonzero(first < len(one))

@@ -11,12 +11,12 @@ from sorespot.tasks.detection.measures.matching import IOUS, Matched
 
 _RECALLS = np.linspace(0, 1, 101)
 _VALUES_AT_ONCE = 4_000_000
-_FLATTERY = 0.3
+_BIAS_OF_RARE_CLASSES = 0.3
 """A class that few photos show gets too high an AP, by about this many standard deviations over their number."""
 
 
 def _area(hits: np.ndarray, boxes: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """For each draw, from the running counts of hits and of boxes at each hit."""
+    """The area under each draw's precision-recall curve, from the running counts of hits and of boxes at each hit."""
     best_to_come = np.maximum.accumulate((hits / np.maximum(boxes, 1))[:, ::-1], 1)[:, ::-1]
     reached = np.searchsorted(_RECALLS, hits / np.maximum(objects, 1)[:, None], "right")
     return np.asarray((best_to_come * np.diff(reached, axis=1, prepend=0)).sum(1) / len(_RECALLS))
@@ -26,8 +26,27 @@ def _grouped(labels: np.ndarray, order: np.ndarray, classes: int) -> list[np.nda
     return np.split(order, np.searchsorted(labels[order], np.arange(1, classes)))
 
 
+def _areas_of_class(weights: np.ndarray, hits: np.ndarray, ignored: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """One class's AP: (draws, IoUs), and NaN for a draw without its objects.
+
+    Its boxes are in order of score. `weights` is (draws, boxes), `hits` and `ignored` are (IoUs, boxes), and `objects`
+    has the number of objects in each draw.
+    """
+    exact = np.int32 if weights.dtype.kind == "u" else np.float64
+    running = weights.cumsum(1, exact)
+    areas = np.empty((len(weights), len(hits)))
+    for level in range(len(hits)):
+        at = np.flatnonzero(hits[level])
+        left_out = np.flatnonzero(ignored[level])
+        running_left_out = np.pad(weights[:, left_out].cumsum(1, exact), ((0, 0), (1, 0)))
+        counted = running[:, at] - running_left_out[:, np.searchsorted(left_out, at)]
+        area = _area(weights[:, at].cumsum(1, exact), counted, objects)
+        areas[:, level] = np.where(objects > 0, area, np.nan)
+    return areas
+
+
 def average_precisions(matched: Matched, levels: int = len(IOUS), draws: np.ndarray | None = None) -> np.ndarray:
-    """(draws, classes, the first so many IoUs), and NaN for a class without objects.
+    """Each class's AP: (draws, classes, the first so many IoUs), and NaN for a class without objects.
 
     `draws` is (draws, photos): how often each has each photo, or with what weight. By default there is one, with
     all photos once.
@@ -36,31 +55,27 @@ def average_precisions(matched: Matched, levels: int = len(IOUS), draws: np.ndar
     found = matched.found
     if draws is None:
         draws = np.ones((1, 1 + max(objects.photo.max(initial=0), found.photo.max(initial=0))), np.uint8)
-    exact = np.int32 if draws.dtype.kind == "u" else np.float64
     areas = np.full((len(draws), matched.classes, levels), np.nan)
     boxes_by_class = _grouped(found.label, np.lexsort((-found.score, found.label)), matched.classes)
     objects_by_class = _grouped(objects.label, np.argsort(objects.label), matched.classes)
     for label, (boxes, own) in enumerate(zip(boxes_by_class, objects_by_class)):
+        if not len(own):
+            continue
+        last_hit = np.flatnonzero(matched.hits[:levels, boxes].any(0)).max(initial=-1)
+        boxes = boxes[: last_hit + 1]  # those after it change nothing
         hits = matched.hits[:levels, boxes]
         ignored = matched.ignored[:levels, boxes]
-        boxes = boxes[: 1 + np.flatnonzero(hits.any(0)).max(initial=-1)]  # those after the last hit change nothing
-        step = max(1, _VALUES_AT_ONCE // max(1, len(boxes), len(own)))
-        for part in (slice(start, start + step) for start in range(0, len(draws) * bool(len(own)), step)):
+        step = max(1, _VALUES_AT_ONCE // max(len(boxes), len(own)))
+        for start in range(0, len(draws), step):
+            part = slice(start, start + step)
             weights = draws[part][:, found.photo[boxes]]
-            size = draws[part][:, objects.photo[own]].sum(1)
-            running = weights.cumsum(1, exact)
-            for level in range(levels):
-                at = np.flatnonzero(hits[level])
-                left_out = np.flatnonzero(ignored[level, : len(boxes)])
-                less = np.pad(weights[:, left_out].cumsum(1, exact), ((0, 0), (1, 0)))
-                counted = running[:, at] - less[:, np.searchsorted(left_out, at)]
-                area = _area(weights[:, at].cumsum(1, exact), counted, size)
-                areas[part, label, level] = np.where(size > 0, area, np.nan)
+            sizes = draws[part][:, objects.photo[own]].sum(1)
+            areas[part, label] = _areas_of_class(weights, hits, ignored, sizes)
     return areas
 
 
 def mean_over_classes(areas: np.ndarray) -> np.ndarray:
-    """Along the last axis, of those that have objects."""
+    """The mean along the last axis, over the classes that have objects."""
     known = np.isfinite(areas).sum(-1)
     return np.asarray(np.where(known > 0, np.nansum(areas, -1) / np.maximum(known, 1), np.nan))
 
@@ -78,12 +93,20 @@ def by_photo(draws: Iterable[np.ndarray], rows: np.ndarray) -> np.ndarray:
 
 
 def interval_of(values: np.ndarray, labels: np.ndarray, clusters: Clusters) -> Rate:
-    """From a value and its resamplings, and each object's class and cluster. It is at least as wide as Wilson's."""
-    if np.isnan(value := float(values[0])):
+    """An AP with its interval, from the value and its resamplings, and each object's class and cluster.
+
+    It is at least as wide as Wilson's, and reaches further down, since little data flatters AP.
+    """
+    value = float(values[0])
+    if np.isnan(value):
         return Rate(value, 0.0, 1.0)
-    scenes = np.bincount(np.unique(labels * clusters.count + clusters.dense) // clusters.count)
-    flattery = _FLATTERY * (max(0, value * (1 - value))) ** 0.5 * float(np.mean(1 / scenes[scenes > 0]))
-    bias, reach = bias_and_reach(values, clusters.count)
-    low, high = wilson(value * len(labels), len(labels))
-    flattery = max(flattery, BIAS_FACTOR * bias)
-    return Rate(value, max(0.0, min(value - reach - flattery, float(low))), min(1.0, max(value + reach, float(high))))
+    class_and_cluster = np.unique(labels * clusters.count + clusters.dense)
+    clusters_by_class = np.bincount(class_and_cluster // clusters.count)
+    deviation = max(0, value * (1 - value)) ** 0.5
+    expected_bias = _BIAS_OF_RARE_CLASSES * deviation * float(np.mean(1 / clusters_by_class[clusters_by_class > 0]))
+    resampled_bias, reach = bias_and_reach(values, clusters.count)
+    bias = max(expected_bias, BIAS_FACTOR * resampled_bias)
+    wilson_low, wilson_high = wilson(value * len(labels), len(labels))
+    low = min(value - reach - bias, float(wilson_low))
+    high = max(value + reach, float(wilson_high))
+    return Rate(value, max(0.0, low), min(1.0, high))

@@ -79,19 +79,22 @@ def _confirmed(
 def _searched(
     boxes: Boxes, wrong: np.ndarray, photos: Photos, looks: PhotoLooks, seed: int, phrases: Phrases | None
 ) -> Iterator[Slice]:
-    """A photo's slice must stand among boxes of one class and a like size, or it would only be where small ones are."""
+    """The slices by what each box is like, and then by what its photo is like.
+
+    A photo's slice must stand among boxes of one class and a like size, or it would only be where small ones are.
+    """
     clusters = looks.clusters[boxes.photo]
     own = _of_each_box(boxes, photos)
     values = np.column_stack(list(own.values()))
     classes = np.where(np.bincount(boxes.label)[boxes.label] >= _FEWEST_OF_A_CLASS, boxes.label + 1, 0)
-    yield from _confirmed(
-        list(by_properties(values, list(own), False)), Errors(wrong, classes, clusters), values, seed, _CHANCE
-    )
+    by_box = list(by_properties(values, list(own), within_class=False))
+    yield from _confirmed(by_box, Errors(wrong, classes, clusters), values, seed, _CHANCE)
     size = np.nan_to_num(values[:, 0])
-    strata = np.unique(3 * classes + np.searchsorted(np.quantile(size, [1 / 3, 2 / 3]), size), return_inverse=True)[1]
+    size_third = np.searchsorted(np.quantile(size, [1 / 3, 2 / 3]), size)
+    strata = np.unique(3 * classes + size_third, return_inverse=True)[1]
     measured = [Property(p.name, f"{p.low} photo", f"{p.high} photo", p.unit) for p in photos.medium.properties]
     candidates = [*by_metadata(photos, boxes.photo, np.arange(len(boxes)))]
-    candidates += by_properties(looks.properties[boxes.photo], measured, False)
+    candidates += by_properties(looks.properties[boxes.photo], measured, within_class=False)
     errors = Errors(wrong, strata, clusters)
     found = _confirmed(candidates, errors, looks.properties[boxes.photo], seed, chance_left(phrases, _CHANCE))
     shown = photos.for_medium(medium_of(_ENCODED)) if phrases else photos
