@@ -53,7 +53,9 @@ class ArraySource(StoredSource):
     def fingerprint(self) -> str:
         if self.path:
             return store.file_fingerprint(self.path)
-        return store.fingerprint(self._x, self.ids, *["fitted"] * self.fitted)
+        if self.fitted:
+            return store.fingerprint(self._x, self.ids, "fitted")
+        return store.fingerprint(self._x, self.ids)
 
 
 def open_arrays(path: Path, medium: Medium) -> ArraySource:

@@ -25,7 +25,10 @@ def loose_name(text: str) -> object:
 
 
 def special_label(text: str) -> int | None:
-    """What programs write for a missing value is no label. "Na" and "Nan" are people's names."""
+    """The code of a blank, `_other` or `_unsure`, or None for any other text.
+
+    What programs write for a missing value is blank too, but only in their spelling: "Na" and "Nan" are people's names.
+    """
     is_missing = text.strip() in ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
     return UNLABELLED if is_missing else _SPECIAL.get(folded(text))
 
@@ -113,7 +116,10 @@ class Classes:
         return np.where(y < 0, y, np.array(self.outputs)[y.clip(0)]) if self.are_some else y
 
     def find(self, text: str) -> int | None:
-        """Letter case, spacing, and 3.0 for 3 do not matter, unless they tell two classes apart."""
+        """The position of the class with that name, or a special label's code, or None.
+
+        Letter case, spacing, and 3.0 for 3 do not matter, unless they tell two classes apart.
+        """
         if text in self._exact:
             return self._exact[text]
         matches = self._loose.get(loose_name(text)) or self._in_xml.get(text, [])
@@ -151,7 +157,7 @@ class Classes:
         return self.names[label] if label >= 0 else {v: k for k, v in _SPECIAL.items()}[label]
 
     def own_name(self, label: Any) -> str:
-        """For files that must outlast a card's readable names."""
+        """The label's name in the model's own files, for what must outlast a card's readable names."""
         return self._as_own.name(label)
 
     @cached_property
@@ -184,7 +190,7 @@ class Classes:
         return list(y.tolist())
 
     def named(self, texts: Sequence[str], where: Callable[[int], str]) -> np.ndarray:
-        """From a column of text."""
+        """The labels in a column of text. `where` names a row, for an error."""
         labels: dict[str, Label] = {}
         for row, text in enumerate(texts):
             if text not in labels:
@@ -192,7 +198,7 @@ class Classes:
         return self.array([labels[text] for text in texts])
 
     def typed(self, values: Any, count: int, where: str) -> np.ndarray:
-        """From a typed column: an integer is a class's position, and text is its name."""
+        """The labels in a typed column: an integer is a class's position, and text is its name."""
         y = one_each(values)
         if y.size != count:
             raise InputError(f"{where}: {count} inputs, but labels of shape {y.shape}. Give one for each input.")
@@ -217,7 +223,7 @@ class Classes:
         return y.astype(np.int64)
 
     def _among_kept(self, y: np.ndarray, where: str) -> np.ndarray:
-        """From positions among all of the model's classes."""
+        """Positions among the kept classes, from positions among all of the model's."""
         if len(dropped := np.flatnonzero((y >= 0) & ~np.isin(y, self.outputs))):
             number = y[dropped[0]]
             raise _not_kept(self.whole.names[number], f"{where}, row {dropped[0]}, labelled {number}")
@@ -234,27 +240,36 @@ class Classes:
         return None
 
     def by_name(self, positions: Any, names: Sequence[str], source: str) -> Any:
-        """Labels that are positions in a data set's own list of `names`, whose order may not be the model's."""
+        """Labels that are positions in a data set's own list of `names`, as those names.
+
+        The list's order may not be the model's. Where its names cannot be matched, the labels stay positions.
+        """
         if self.are_some:
             return self.whole.by_name(positions, names, source)
-        numbers = one_each(positions)
-        if numbers.dtype == object and all(value is None or isinstance(value, int) for value in numbers.flat):
-            numbers = numbers.astype(np.float64)
-        if numbers.ndim != 1 or numbers.dtype.kind not in "iuf":
+        numbers = _numeric_column(positions)
+        if numbers is None:
             return positions
-        numbers = np.nan_to_num(numbers, nan=UNLABELLED)
         if (numbers != numbers.round()).any() or numbers.max(initial=0) >= len(names):
             notices.warn(
                 f"{source}: its {len(names)} class names do not cover its labels, which are matched by position."
             )
             return positions
         numbers = numbers.astype(np.int64)
+        if self._match_by_name(names, np.unique(numbers[numbers >= 0]), source):
+            return [names[number] if number >= 0 else "" for number in numbers.tolist()]
+        return numbers
+
+    def _match_by_name(self, names: Sequence[str], used: np.ndarray, source: str) -> bool:
+        """Whether the `used` ones of a data set's names are all the model's.
+
+        If not, positions must stand in. That is refused where they are known to differ, and else warned of.
+        """
         found = [self.find(name) for name in names]
-        unknown = [names[number] for number in np.unique(numbers[numbers >= 0]) if found[number] is None]
+        unknown = [names[number] for number in used if found[number] is None]
         # Where a model only numbers its classes, names such as "1" to "10" are not those numbers.
         comparable = self.are_named or None not in found or set(found) >= set(range(len(self.names)))
         if comparable and not unknown:
-            return [names[number] if number >= 0 else "" for number in numbers.tolist()]
+            return True
         moved = [name for number, name in enumerate(names) if found[number] not in (None, number)]
         if moved and comparable:
             raise InputError(
@@ -270,7 +285,17 @@ class Classes:
                 "labels are matched by position. Check that both list their classes in one order, or give them the "
                 "same names."
             )
-        return numbers
+        return False
+
+
+def _numeric_column(labels: Any) -> np.ndarray | None:
+    """One number for each label, with `UNLABELLED` for a missing one. None where they are anything else."""
+    numbers = one_each(labels)
+    if numbers.dtype == object and all(value is None or isinstance(value, int) for value in numbers.flat):
+        numbers = numbers.astype(np.float64)
+    if numbers.ndim != 1 or numbers.dtype.kind not in "iuf":
+        return None
+    return np.nan_to_num(numbers, nan=UNLABELLED)
 
 
 def _not_kept(name: str, where: str) -> InputError:
@@ -281,7 +306,7 @@ def _not_kept(name: str, where: str) -> InputError:
 
 
 def one_each(values: object) -> np.ndarray:
-    """From one-hot rows, or from a column."""
+    """One value for each row, where they are given as one-hot rows or as a column. Other shapes stay."""
     y = np.asarray(values)
     if y.ndim == 2 and y.shape[1] == 1:
         return y[:, 0]

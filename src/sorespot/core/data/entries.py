@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -36,7 +36,10 @@ class Entry:
 
 
 def several(values: Any) -> Sequence[Any]:
-    return values if isinstance(values, list | tuple) else [] if values is None else [values]
+    """A list as it is, a single value as a list of one, and None as an empty one."""
+    if values is None:
+        return []
+    return values if isinstance(values, list | tuple) else [values]
 
 
 def entries(file: Any, classes: Classes | None = None) -> Iterator[Entry]:
@@ -73,11 +76,18 @@ def _table(table: Table, classes: Classes) -> Iterator[Entry]:
     digests, settles, audit = (table.column(name) or blank for name in ("digest", "settles", "audit"))
     stamps, replaced = (table.column(name) or blank for name in _HISTORY_HEADINGS)
     for index, (sample, label) in enumerate(zip(ids, labels)):
-        in_audit = _ticked(audit[index]) or path.name == "audit.csv"
-        facts = {heading: texts[index] for heading, texts in columns.items()}
         where = table.where(index)
-        history = stamps[index], _replaced(replaced[index], where)
-        yield Entry(where, sample, label, digests[index], _ticked(settles[index]), in_audit, facts, *history)
+        yield Entry(
+            where=where,
+            id=sample,
+            label=label,
+            digest=digests[index],
+            settles=_ticked(settles[index]),
+            audit=_ticked(audit[index]) or path.name == "audit.csv",
+            metadata={heading: texts[index] for heading, texts in columns.items()},
+            stamp=stamps[index],
+            replaces=_replaced(replaced[index], where),
+        )
 
 
 def _replaced(cell: str, where: str) -> tuple[tuple[str, str], ...]:
@@ -102,18 +112,25 @@ def _task_input(data: Mapping[str, Any]) -> str:
     return sample if "sample_id" in data else label_studio.OWN_PREFIX.sub("", sample)
 
 
+def _task_labels(task: Mapping[str, Any], classes: Classes) -> Iterable[Any]:
+    """The answers to one task, in the full JSON export or in the flat JSON-MIN."""
+    if "annotations" in task:
+        standing = (note for note in task["annotations"] if not note.get("was_cancelled"))
+        chosen = [result["value"].get("choices", []) for note in standing for result in note["result"]]
+    else:
+        flat: Any = next((task[key] for key in _LABEL_HEADINGS if task.get(key) is not None), [])
+        chosen = [several(flat.get("choices") if isinstance(flat, dict) else flat)]
+    if classes.allows_several:  # the choices of one annotation are then one answer
+        return (classes.text_of(choices) for choices in chosen if choices)
+    return chain(*chosen)
+
+
 def _label_studio(path: Path, classes: Classes) -> Iterator[Entry]:
     text = read_text(path)
     try:
         for number, task in enumerate(json.loads(text), 1):
             data = task.get("data", task)
-            if "annotations" in task:
-                results = [r for note in task["annotations"] if not note.get("was_cancelled") for r in note["result"]]
-                chosen = [result["value"].get("choices", []) for result in results]
-            else:
-                flat: Any = next((task[key] for key in _LABEL_HEADINGS if task.get(key) is not None), [])
-                chosen = [several(flat.get("choices") if isinstance(flat, dict) else flat)]
-            for label in map(classes.text_of, filter(None, chosen)) if classes.allows_several else chain(*chosen):
+            for label in _task_labels(task, classes):
                 has_own_id = "id" in data and "sample_id" not in data and "annotation_id" not in data
                 sample = data["id"] if has_own_id else _task_input(data)
                 digest = data.get("digest", "")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -68,9 +68,8 @@ class FileSource(StoredSource):
         return store.fingerprint(self.ids, self._stamps[:, 0], table)
 
 
-def list_files(folder: Path, suffixes: Collection[str], tell: bool = False) -> list[str]:
-    """With `tell`, files of other kinds are counted beside the verdict."""
-    found: list[str] = []
+def _visible_files(folder: Path) -> Iterator[str]:
+    """The path of each file below the folder, from there. Hidden files and our own run folders are left out."""
     visited: set[str] = set()
 
     def refuse(error: OSError) -> None:
@@ -78,15 +77,21 @@ def list_files(folder: Path, suffixes: Collection[str], tell: bool = False) -> l
 
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         here = Path(parent)
-        seen_before = (real := os.path.realpath(parent)) in visited
+        real = os.path.realpath(parent)
+        is_repeat = real in visited  # as in a loop of links
         visited.add(real)
-        if seen_before or (here != folder and {"summary.json", "checksums.json"} <= set(names)):
-            folders.clear()  # a loop of links, or one of our own run folders
+        is_run_folder = here != folder and {"summary.json", "checksums.json"} <= set(names)
+        if is_repeat or is_run_folder:
+            folders.clear()
             continue
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("__MACOSX", "@eaDir"))
         prefix = "" if here == folder else here.relative_to(folder).as_posix() + "/"
-        found += [prefix + name for name in names if name[0] != "."]
-    kinds = {name: Path(name).suffix.lower() for name in sorted(found)}
+        yield from (prefix + name for name in names if name[0] != ".")
+
+
+def list_files(folder: Path, suffixes: Collection[str], tell: bool = False) -> list[str]:
+    """The files with those suffixes below the folder, sorted. With `tell`, others are counted beside the verdict."""
+    kinds = {name: Path(name).suffix.lower() for name in sorted(_visible_files(folder))}
     if tell and (others := [name for name, kind in kinds.items() if kind not in suffixes and kind not in _COMPANIONS]):
         counts = first_few([f"{size:,} {kind}" for kind, size in Counter(map(kinds.get, others)).most_common()], 4)
         notices.skip(

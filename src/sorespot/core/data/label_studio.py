@@ -38,7 +38,7 @@ def input_of(data: Mapping[str, Any]) -> str:
 
 
 def as_manifest(table: Table) -> Table:
-    """With one row for each input. Where its annotations disagree, it has no label."""
+    """The export with one row for each input. Where an input's annotations disagree, it has no label."""
     heading = next((heading for heading in PATH_HEADINGS if heading in table.columns), None)
     if not heading:
         return table
@@ -46,12 +46,12 @@ def as_manifest(table: Table) -> Table:
     places = defaultdict(list)
     for at, link in enumerate(table.columns[heading]):
         places[linked_file(link)].append(at)
-    said = {file: {labels[at] for at in own} - {""} for file, own in places.items()}
-    if disputed := [file for file, answers in said.items() if len(answers) > 1]:
+    answers_by_file = {file: {labels[at] for at in own} - {""} for file, own in places.items()}
+    if disputed := [file for file, answers in answers_by_file.items() if len(answers) > 1]:
         inputs = f"{count(len(disputed), 'input')} ({first_few(disputed, 3)})"
         notices.skip("annotations that disagree", f"{table.path.name} gives no label to {inputs}")
     kept = [own[0] for own in places.values()]
     columns = {name: [cells[at] for at in kept] for name, cells in table.columns.items() if name not in _BOOKKEEPING}
     columns[heading] = list(places)
-    columns["label"] = ["".join(answers) if len(answers) == 1 else "" for answers in said.values()]
+    columns["label"] = ["".join(answers) if len(answers) == 1 else "" for answers in answers_by_file.values()]
     return replace(table, columns=columns, rows=[table.rows[at] for at in kept])

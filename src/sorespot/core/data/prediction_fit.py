@@ -24,13 +24,13 @@ def check_fit(
     truth = _labels(source, classes)[rows]
     is_labelled = (truth >= 0).any(1) if truth.ndim > 1 else truth >= 0
     truth = _members(truth[is_labelled], classes)
-    said = _members(answers[is_labelled], classes)
+    predicted = _members(answers[is_labelled], classes)
     if predictions.may_be_the_labels:
-        _refuse_true_labels(predictions, truth, said)
+        _refuse_true_labels(predictions, truth, predicted)
     if predictions.may_have_strays and is_labelled.any():
-        _refuse_strays(predictions, truth, said)
+        _refuse_strays(predictions, truth, predicted)
     if order_is_open:
-        _refuse_another_order(predictions, source, classes, truth, said)
+        _refuse_another_order(predictions, source, classes, truth, predicted)
 
 
 def _labels(source: Source, classes: Classes) -> np.ndarray:
@@ -48,28 +48,28 @@ def _members(y: np.ndarray, classes: Classes) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(y), int), (np.arange(len(y)), y)), (len(y), len(classes.names)))
 
 
-def _refuse_true_labels(predictions: Predictions, truth: sparse.csr_array, said: sparse.csr_array) -> None:
-    if (truth * said).sum() >= _MOST_LIKE_THE_LABELS * truth.sum():
+def _refuse_true_labels(predictions: Predictions, truth: sparse.csr_array, predicted: sparse.csr_array) -> None:
+    if (truth * predicted).sum() >= _MOST_LIKE_THE_LABELS * truth.sum():
         raise InputError(
             f"{predictions.name}: its column of labels may hold the true ones, and not the model's answers. "
             'Head the answers "predicted".'
         )
 
 
-def _refuse_strays(predictions: Predictions, truth: sparse.csr_array, said: sparse.csr_array) -> None:
+def _refuse_strays(predictions: Predictions, truth: sparse.csr_array, predicted: sparse.csr_array) -> None:
     """A column that is never the answer changes no answer, whatever it is."""
-    answered = said.sum(0)
+    answered = predicted.sum(0)
     if len(strays := np.flatnonzero((truth.sum(0) == 0) & (answered > 0))):
         sign = f"no input has that label, and it would be the answer for {answered[strays[0]]:,}"
         raise stray_refusal(predictions.name, predictions.classes[strays[0]], sign)
 
 
-def _misplaced(truth: sparse.csr_array, said: sparse.csr_array) -> tuple[int, int] | None:
+def _misplaced(truth: sparse.csr_array, predicted: sparse.csr_array) -> tuple[int, int] | None:
     """A label and another class's answer that clearly go together, while neither goes with its own."""
-    together = (truth.T @ said).tocoo()
+    together = (truth.T @ predicted).tocoo()
     hits = together.diagonal()
     labelled = truth.sum(0)
-    answered = said.sum(0)
+    answered = predicted.sum(0)
     label = together.row
     answer = together.col
     count = together.data
@@ -81,10 +81,10 @@ def _misplaced(truth: sparse.csr_array, said: sparse.csr_array) -> tuple[int, in
 
 
 def _refuse_another_order(
-    predictions: Predictions, source: Source, classes: Classes, truth: sparse.csr_array, said: sparse.csr_array
+    predictions: Predictions, source: Source, classes: Classes, truth: sparse.csr_array, predicted: sparse.csr_array
 ) -> None:
     """Only labels that are positions depend on the order. Those stay as they are under other names."""
-    if not (pair := _misplaced(truth, said)):
+    if not (pair := _misplaced(truth, predicted)):
         return
     whole = classes.whole
     renamed = type(whole)(*([*names[1:], names[0]] for names in (whole.names, whole.own_names)))

@@ -79,7 +79,7 @@ def is_of_other_data(folder: str, names: Mapping[int, str], source: Source) -> b
 
 
 def _under_one_folder(ids: dict[int, str], source: Source, where: str, is_first: bool) -> Pairs:
-    """Where they were written on another machine: each is one folder there, followed by an input's whole id."""
+    """The pairs for ids that were written on another machine: a folder there, followed by an input's whole id."""
     rows = {loose_id(without_suffix(sample)): row for row, sample in enumerate(source.ids)}
     under: dict[str, Pairs] = defaultdict(list)
     for at, name in ids.items():
@@ -96,12 +96,13 @@ def _under_one_folder(ids: dict[int, str], source: Source, where: str, is_first:
             f'{where}: its paths are under "{next(iter(under))}", which is other data than {source.name}, though the '
             "files have the same names. Give the predictions for this data. If these are, take the folder off them."
         )
-    if len({row for folder in folders for row, _ in under[folder]}) < sum(len(under[folder]) for folder in folders):
+    pairs = [pair for folder in folders for pair in under[folder]]
+    if len({row for row, _ in pairs}) < len(pairs):
         raise InputError(
             f'{where}: its paths under "{folders[0]}" and under "{folders[-1]}" could both be those of {source.name}. '
             "Keep one folder's rows, or write the paths as they are here."
         )
-    return [pair for folder in folders for pair in under[folder]]
+    return pairs
 
 
 def _numbers_among(ids: Sequence[str]) -> set[int]:

@@ -246,7 +246,10 @@ class Source(ABC):
         return InputError(f"{self.name}: none of its inputs can be used. {self.ids[row]}: {reason}")
 
     def _one_by_one(self, rows: np.ndarray, fetch: Callable[[int], T], fit: Callable[[T], Fitted]) -> Batch:
-        """Inputs are fetched in turn, since a user's data set need not be safe for threads, and fitted side by side."""
+        """A batch of the rows that can be read.
+
+        Inputs are fetched in turn, since a user's data set need not be safe for threads, and fitted side by side.
+        """
         x = np.empty((len(rows), *self.medium.shape), np.float32)
         lengths = np.zeros(len(rows), np.int64)
         sizes = np.zeros((len(rows), 2), np.int64)
@@ -274,9 +277,11 @@ class Source(ABC):
             is_read[place] = True
             sizes[place] = 0 if fitted.sizes is None else fitted.sizes[0]
 
-        if first := next(items := fetched(), None):
+        rest = fetched()
+        if first := next(rest, None):  # it shows whether threads would pay
             threads = decoders_for(first[1], self.medium.shape)
-            list(ahead(fill, chain([first], items), threads) if threads > 1 else map(fill, chain([first], items)))
+            items = chain([first], rest)
+            list(ahead(fill, items, threads) if threads > 1 else map(fill, items))
         batch = Batch(rows, torch.from_numpy(x), lengths, sizes)
         return batch if is_read.all() else batch.only(is_read)
 

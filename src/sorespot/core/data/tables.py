@@ -2,9 +2,9 @@
 
 import codecs
 import csv
-import importlib.util
 import io
 import re
+import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -22,21 +22,11 @@ LABEL_HEADINGS = ("label", "labels", "class")
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NEGATIVE = re.compile(r"-(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?%?")
-_HEADER_WITHIN = 50
+_HEADER_WITHIN = 50  # rows from the top
 _HEAD = 100_000  # characters in which the header is sought
 _SEPARATORS = ",;\t|"
-
-
-def _unlimited_csv() -> Any:
-    """A cell may hold a whole clip. `csv`'s limit on cells is the caller's, so this is a second copy of its parser."""
-    spec: Any = importlib.util.find_spec("_csv")
-    parser = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(parser)
-    parser.field_size_limit(2**31 - 1)
-    return parser
-
-
-_CSV = _unlimited_csv()
+_LONGEST_CELL = 2**31 - 1  # a cell may hold a whole clip
+_CELL_LIMIT_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -90,13 +80,13 @@ def read_text(path: Path) -> str:
 
 
 def read_table(path: Path, key_headings: Collection[str], unnamed_first: str = "") -> Table:
-    """The header is the first row that has one of `key_headings`; it also shows the separator.
+    """The table in a text file. The header is the first row that has one of `key_headings`, and shows the separator.
 
     With `unnamed_first`, a first column without a heading, as pandas writes its index, gets that one.
     """
     text = read_text(path)
     separator, header_row = _find_header(path, text, key_headings, bool(unnamed_first))
-    lines = list(_parse(text, separator, path))
+    lines = _parse(text, separator, path)
     header = [heading_of(unescaped(cell)) for cell in lines[header_row]]
     written = list(header)
     if not header[0] and not set(header) & set(key_headings):
@@ -119,7 +109,8 @@ def read_headings(path: Path, key_headings: Collection[str]) -> list[str]:
     """Those that `read_table` would find, without parsing the rows."""
     text = read_text(path)[:_HEAD]
     separator, header_row = _find_header(path, text, key_headings, False)
-    return [heading_of(unescaped(cell)) for cell in next(islice(_parse(text, separator, path), header_row, None))]
+    header = _parse(text, separator, path, header_row + 1)[header_row]
+    return [heading_of(unescaped(cell)) for cell in header]
 
 
 def first_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
@@ -130,17 +121,23 @@ def first_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
         yield separator, next(filter(any, rows), [])
 
 
+def _holds_whole_rows(cell: str, separator: str, columns: int) -> bool:
+    """Whether a cell has line breaks, and enough separators for a row at each."""
+    breaks = cell.count("\n")
+    return breaks > 0 and cell.count(separator) >= breaks * max(1, columns - 1)
+
+
 def _filled(
     path: Path, header: list[str], written: list[str], lines: Iterable[tuple[int, list[str]]], separator: str
 ) -> Table:
-    """From numbered lines. One that repeats the header as it was `written` is no row."""
+    """The table of some numbered lines. One that repeats the header as it was `written` is no row."""
     columns: dict[str, list[str]] = {heading: [] for heading in header if heading}
     rows = []
     for number, line in lines:
         cells = [cell.strip() for cell in line]
         if not any(cells) or cells == ["```"] or [heading_of(cell) for cell in cells] == written:
             continue
-        if any(0 < cell.count("\n") * max(1, len(header) - 1) <= cell.count(separator) for cell in cells):
+        if any(_holds_whole_rows(cell, separator, len(header)) for cell in cells):
             raise InputError(f"{path}, row {number}: a quote is never closed, and swallows the rows below. Close it.")
         if any(cells[len(header) :]):
             raise InputError(
@@ -158,11 +155,17 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
-def _parse(text: str, separator: str, path: Path) -> Iterator[list[str]]:
-    try:
-        yield from _CSV.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    except _CSV.Error as error:
-        raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
+def _parse(text: str, separator: str, path: Path, most_rows: int | None = None) -> list[list[str]]:
+    """The cells of each row. `csv`'s limit on a cell is the whole process's, so it is raised only meanwhile."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    with _CELL_LIMIT_LOCK:
+        callers_limit = csv.field_size_limit(_LONGEST_CELL)
+        try:
+            return list(islice(reader, most_rows))
+        except csv.Error as error:
+            raise InputError(f"{path}: {error}. Look for a quote that is never closed.") from error
+        finally:
+            csv.field_size_limit(callers_limit)
 
 
 def _lacks_first_heading(line: Sequence[str]) -> bool:
@@ -171,10 +174,11 @@ def _lacks_first_heading(line: Sequence[str]) -> bool:
 
 
 def _find_header(path: Path, text: str, key_headings: Collection[str], may_be_unnamed: bool) -> tuple[str, int]:
+    """The separator, and the header's row: the first with a key heading, where one of several cells is preferred."""
     lines = [
         (row, separator, line)
         for separator in _SEPARATORS
-        for row, line in zip(range(_HEADER_WITHIN), _parse(text[:_HEAD], separator, path))
+        for row, line in enumerate(_parse(text[:_HEAD], separator, path, _HEADER_WITHIN))
     ]
     candidates = [
         (len(set(filter(None, line))) < 2, row, separator)
@@ -190,7 +194,7 @@ def _find_header(path: Path, text: str, key_headings: Collection[str], may_be_un
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    """Text that a spreadsheet would run as a formula gets a leading ', which `read_table` removes."""
+    """A CSV file. Text that a spreadsheet would run as a formula gets a leading ', which `read_table` removes."""
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     writer.writerow(map(_cell, header))

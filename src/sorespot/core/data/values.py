@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache, partial
+from itertools import islice
 
 from dateutil import parser as dates
 
@@ -17,7 +18,7 @@ Reader = Callable[[str], Quantity | None]
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "?"})
 _NO_NUMBER = frozenset({"none", "-"})
-_LOOKED_AT = 1000
+_LOOKED_AT = 1000  # values of a column, to tell how it is written
 _NUMBERS = {
     mark: re.compile(
         rf"[$€£]? ?([+-]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)"
@@ -80,27 +81,38 @@ def _date(day_first: bool, text: str) -> datetime | None:
     return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
-def _reader(heading: str, texts: Collection[str]) -> Reader | None:
-    """A column has one way to write numbers or dates, which the values together show. None for a column of words."""
-    readers: list[Reader] = [partial(_number, "."), partial(_number, ","), partial(_date, False), partial(_date, True)]
-    sample = [text for text, _ in zip(texts, range(_LOOKED_AT))]
-    points, commas, months, days = ({text for text in sample if read(text) is not None} for read in readers)
-    numbers = len(points | commas)
-    moments = len(months | days)
-    if 2 * max(numbers, moments) <= len(sample):  # a few words, such as "unknown", may be among them
-        return None
-    if numbers >= moments:
-        if points == commas and (grouped := next((text for text in sample if "," in text and text in points), None)):
-            notices.warn(f'{heading}: the comma in "{grouped}" is taken to mark thousands. For decimals, use a point.')
-        return partial(_number, ".," if len(points) >= len(commas) else ",.")
-    orders = [match for text in texts if (match := _YEAR_LAST.match(text))]
-    day_first = any(int(match[1]) > 12 or match[2] == "." for match in orders)
-    if orders and not day_first and not any(int(match[3]) > 12 for match in orders):
+def _date_reader(heading: str, texts: Collection[str]) -> Reader | None:
+    """The reader for a column of dates. None where nothing shows whether the day or the month comes first."""
+    year_last = [match for text in texts if (match := _YEAR_LAST.match(text))]
+    day_first = any(int(match[1]) > 12 or match[2] == "." for match in year_last)
+    month_first = any(int(match[3]) > 12 for match in year_last)
+    if year_last and not day_first and not month_first:
+        example = year_last[0][0]
         notices.skip(
-            f"ranges of {heading}", f'"{orders[0][0]}" could have its day or its month first. Write dates as 2025-12-31'
+            f"ranges of {heading}", f'"{example}" could have its day or its month first. Write dates as 2025-12-31'
         )
         return None
     return partial(_date, day_first)
+
+
+def _reader(heading: str, texts: Collection[str]) -> Reader | None:
+    """The reader for a column's one way to write numbers or dates, which its values show. None for words."""
+    sample = list(islice(texts, _LOOKED_AT))
+
+    def read_by(read: Reader) -> set[str]:
+        return {text for text in sample if read(text) is not None}
+
+    points = read_by(partial(_number, "."))
+    commas = read_by(partial(_number, ","))
+    numbers = len(points | commas)
+    moments = len(read_by(partial(_date, False)) | read_by(partial(_date, True)))
+    if 2 * max(numbers, moments) <= len(sample):  # a few words, such as "unknown", may be among them
+        return None
+    if moments > numbers:
+        return _date_reader(heading, texts)
+    if points == commas and (grouped := next((text for text in sample if "," in text and text in points), None)):
+        notices.warn(f'{heading}: the comma in "{grouped}" is taken to mark thousands. For decimals, use a point.')
+    return partial(_number, ".," if len(points) >= len(commas) else ",.")
 
 
 class Column(Sequence[str]):
