@@ -28,11 +28,12 @@ def first_few(names: Sequence[str], most: int) -> str:
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """A number with its noun, as in "1 input" or "1,200 inputs"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def capitalised(words: str) -> str:
-    """For the start of a sentence. A name such as mAP keeps its spelling."""
+    """The words as the start of a sentence. A name such as mAP keeps its spelling."""
     first = words.partition(" ")[0]
     return words if first[1:] != first[1:].lower() else words[:1].upper() + words[1:]
 

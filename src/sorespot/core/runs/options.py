@@ -94,6 +94,7 @@ def card_flags(common: Common) -> dict[str, Any]:
     return {key: value for key, value in common.items() if key not in _RUN_OPTIONS and value is not None}
 
 
+_LONGEST_EXPONENT = 4  # characters; the exact value of a longer one takes too long to work out
 _QUOTED_COMMAND_OR_FLAG = re.compile(r"`[^`]*`|(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)")
 
 
@@ -120,10 +121,11 @@ def naming_parameters(command: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def number(value: object, flag: str) -> Fraction:
-    """From 0.03, "8/255" or "5%". Exact, so that 29% of 100 is 29."""
+    """Read 0.03, "8/255" or "5%". The result is exact, so that 29% of 100 is 29."""
     text = str(value).replace(" ", "")
     try:
-        if len(text.lower().partition("e")[2]) > 4:
+        exponent = text.lower().partition("e")[2]
+        if len(exponent) > _LONGEST_EXPONENT:
             raise ValueError
         return Fraction(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except (ValueError, ZeroDivisionError):
@@ -140,6 +142,7 @@ def amount(value: object, total: int, flag: str) -> int:
 
 
 def budget_of(value: object, total: int, flag: str = "--budget") -> int:
+    """An `amount` that must come to at least 1."""
     if not (count := amount(value, total, flag)):
         raise InputError(f"{flag} {value} of {total} inputs selects nothing. Give a count of at least 1.")
     return count
@@ -152,6 +155,7 @@ def at_least(least: int, **values: object) -> None:
 
 
 def listed(values: Any) -> list[Any]:
+    """A list, from "a,b", a sequence or a single value."""
     if isinstance(values, str):
         return [part.strip() for part in values.split(",") if part.strip()]
     return list(values) if isinstance(values, Sequence) else [values]
@@ -168,12 +172,12 @@ def cluster_column(source: Source, cluster: str | None) -> str | None:
 
 
 def paths_among(labels: Any) -> list[str]:
-    """For the summary's options: answers held in memory are not copied into it."""
+    """The values that are paths, as text. Answers held in memory are not copied into a summary."""
     return [str(value) for value in several(labels) if isinstance(value, str | os.PathLike)]
 
 
 def encoder_option(encoder: Any) -> str | list[str] | None:
-    """For the summary's options. One encoder stands alone."""
+    """The encoders' specs as a summary records them: a list only if there are several."""
     specs = paths_among(encoder)
     return specs if len(specs) > 1 else next(iter(specs), None)
 
