@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from sorespot.core.stats.clusters import Clusters
-from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.scorecard import BoxScorecard
+from sorespot.tasks.detection.traits import PhotoTraits
 
 
 def scorecard_of(matched, photos, clusters=None):
@@ -16,5 +16,5 @@ def scorecard_of(matched, photos, clusters=None):
         runner=SimpleNamespace(seed=0),
         detector=SimpleNamespace(earlier=None),
     )
-    looks = PhotoLooks(None, clusters or Clusters.independent(photos))
-    return BoxScorecard(seen, looks, matched, 0.5, np.arange(photos))
+    traits = PhotoTraits(None, clusters or Clusters.independent(photos))
+    return BoxScorecard(seen, traits, matched, 0.5, np.arange(photos))

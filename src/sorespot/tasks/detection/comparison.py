@@ -27,12 +27,12 @@ from sorespot.tasks.detection.detections import Detections
 from sorespot.tasks.detection.floors import above_the_old_floor, cost_of_the_new_floor
 from sorespot.tasks.detection.gate import UNLISTED, BoxGate, silenced_classes
 from sorespot.tasks.detection.likeness import Likeness
-from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.measures.matching import USUAL_THRESHOLD, Matched
 from sorespot.tasks.detection.models.detector import NO_OUTPUT, Runnable
 from sorespot.tasks.detection.numbering import Numbering, class_names
 from sorespot.tasks.detection.sample import PhotoSample
 from sorespot.tasks.detection.scorecard import BoxScorecard, object_matches
+from sorespot.tasks.detection.traits import PhotoTraits
 from sorespot.tasks.detection.unfinished import unfinished_run
 
 _GATED = ("map50", "map", "f1")
@@ -101,7 +101,7 @@ class BoxComparison(Comparison):
     request: Request
     both: Sequence[Detections]
     thresholds: Sequence[float]
-    looks: PhotoLooks
+    traits: PhotoTraits
     old_matched: Matched | None
     """Where all the photos have labels."""
 
@@ -130,7 +130,7 @@ class BoxComparison(Comparison):
         if len(both[0].names) > len(old.names):
             matched = matched and both[0].matched()
         request = replace(request, cluster=cluster_column(old.photos, request.cluster))
-        return cls(request, both, thresholds, PhotoLooks.of(old.runner, old.photos, request.cluster), matched)
+        return cls(request, both, thresholds, PhotoTraits.of(old.runner, old.photos, request.cluster), matched)
 
     @property
     def photos(self) -> Photos:
@@ -138,7 +138,7 @@ class BoxComparison(Comparison):
 
     @property
     def clusters(self) -> Clusters:
-        return self.looks.clusters
+        return self.traits.clusters
 
     @cached_property
     def _likeness(self) -> Likeness:
@@ -163,7 +163,7 @@ class BoxComparison(Comparison):
         rows = np.flatnonzero(photos.is_labelled)
         matched = [self.old_matched or self.both[0].matched(), self.both[1].matched()]
         cards = [
-            BoxScorecard(seen, self.looks, own, threshold, rows, sample.weights if sample else None)
+            BoxScorecard(seen, self.traits, own, threshold, rows, sample.weights if sample else None)
             for seen, own, threshold in zip(self.both, matched, self.thresholds)
         ]
         return [card[sample.weights[rows] > 0] for card in cards] if sample else cards

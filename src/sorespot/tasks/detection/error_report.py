@@ -66,7 +66,7 @@ class BoxErrors(Errors):
         threshold = scorecard.threshold
         photos = scorecard.source
         outcomes = Outcomes.of(matched)
-        slices = find_box_slices(matched, threshold, photos, scorecard.looks, runner.seed, phrases)
+        slices = find_box_slices(matched, threshold, photos, scorecard.traits, runner.seed, phrases)
         if not has_scores(scorecard.seen.detector):
             notices.skip("thresholds and suspected labels", "they need a score for each box")
             return cls(scorecard, outcomes, slices, Suspects.none())

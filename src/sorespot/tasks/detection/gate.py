@@ -23,7 +23,7 @@ def silenced_classes(old: BoxScorecard, new: BoxScorecard) -> dict[str, int]:
     boxes = old.matched.found[old.matched.found.score >= floor]
     found = old.matched.objects.label[old.matched.found_at >= floor]
     return {
-        old.class_names[label]: old.looks.clusters[boxes.photo[boxes.label == label]].count
+        old.class_names[label]: old.traits.clusters[boxes.photo[boxes.label == label]].count
         for label in np.setdiff1d(found, new.matched.found.label).tolist()
     }
 

@@ -31,9 +31,9 @@ from sorespot.tasks.detection.crops import CROPS, Crops, cropped
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.data.coco import category_ids, labels_json
 from sorespot.tasks.detection.detections import Detections, DetectorRunner
-from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.models.detector import Detector
 from sorespot.tasks.detection.search import Attempt, Search
+from sorespot.tasks.detection.traits import PhotoTraits
 
 _SEEDS = 100
 _SEEDS_IF_LARGE = 20
@@ -269,7 +269,7 @@ class BoxSearch(Searched):
         if not self.searched:
             return None
         rows = np.array(self.searched)
-        clusters = PhotoLooks.of(self.seen.runner, self.seen.photos, cluster).clusters[rows]
+        clusters = PhotoTraits.of(self.seen.runner, self.seen.photos, cluster).clusters[rows]
         return Mildness.of(rows, clusters, np.array([test.row for test in self.tests], int), self.strengths)
 
     def _mark(self, recognition: Recognition) -> None:

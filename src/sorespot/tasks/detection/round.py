@@ -24,10 +24,10 @@ from sorespot.tasks.detection.crops import CROPS, Crops
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.detections import Detections
 from sorespot.tasks.detection.forecast import Forecast, Forecaster, shifted
-from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.measures.matching import Matched
 from sorespot.tasks.detection.models.recorded import require_scores
 from sorespot.tasks.detection.prelabels import labelling_files, to_copy
+from sorespot.tasks.detection.traits import PhotoTraits
 
 _SHOWN = 24
 _FEWEST_KNOWN = 30  # labelled photos for a forecast to rest on
@@ -165,7 +165,7 @@ class BoxRound(Round):
         forecaster = _forecaster(seen, evidence)
         chances = forecaster.chances(seen.found, pool.sizes)
         forecast = forecaster(seen.found, pool.sizes, chances)
-        clusters = PhotoLooks.of(runner, answers, cluster).clusters
+        clusters = PhotoTraits.of(runner, answers, cluster).clusters
         is_open = _open_to_labelling(pool, answers)
 
         # An encoder's opinion of the doubtful boxes in the best photos revises the forecast.

@@ -21,12 +21,12 @@ from sorespot.tasks.detection.conditions import boxes_under_conditions
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.detections import Detections, DetectorRunner
 from sorespot.tasks.detection.doubts import Doubts
-from sorespot.tasks.detection.looks import PhotoLooks, worth_of_photos
 from sorespot.tasks.detection.measures.matching import IOUS, Matched
 from sorespot.tasks.detection.measures.precision import average_precisions, by_photo, interval_of, mean_over_classes
 from sorespot.tasks.detection.models.detector import Detector
 from sorespot.tasks.detection.models.recorded import refuse_unlike_scores
 from sorespot.tasks.detection.numbering import class_names
+from sorespot.tasks.detection.traits import PhotoTraits, worth_of_photos
 
 _LEVELS = {"map50": 1, "map": len(IOUS)}
 """For each AP, how many IoUs it averages."""
@@ -54,7 +54,7 @@ def object_matches(objects: Boxes, is_found: np.ndarray, answered: np.ndarray, c
 @dataclass(frozen=True)
 class BoxScorecard(Scorecard):
     seen: Detections
-    looks: PhotoLooks
+    traits: PhotoTraits
     matched: Matched
     threshold: float
     photo_rows: np.ndarray
@@ -93,8 +93,8 @@ class BoxScorecard(Scorecard):
         assert isinstance(truth.source, Photos)
         seen = Detections.of(runner, truth.source, truth.rows)
         matched = seen.matched()
-        looks = PhotoLooks.of(runner, seen.photos, cluster)
-        return cls(seen, looks, matched, seen.settled_threshold(matched), truth.rows)
+        traits = PhotoTraits.of(runner, seen.photos, cluster)
+        return cls(seen, traits, matched, seen.settled_threshold(matched), truth.rows)
 
     @property
     def source(self) -> Photos:  # type: ignore[override]
@@ -106,7 +106,7 @@ class BoxScorecard(Scorecard):
 
     @cached_property
     def clusters(self) -> Clusters:
-        return self.looks.clusters[self.rows]
+        return self.traits.clusters[self.rows]
 
     @property
     def answered(self) -> np.ndarray:
@@ -119,7 +119,7 @@ class BoxScorecard(Scorecard):
     @cached_property
     def matches(self) -> Matches:  # type: ignore[override]
         is_found = self.matched.found_at >= self.threshold
-        return object_matches(self.matched.objects, is_found, self.seen.answered, self.looks.clusters)
+        return object_matches(self.matched.objects, is_found, self.seen.answered, self.traits.clusters)
 
     def __getitem__(self, chosen: np.ndarray) -> Self:
         rows = self.rows[chosen]
@@ -175,7 +175,7 @@ class BoxScorecard(Scorecard):
     @cached_property
     def _worth(self) -> np.ndarray:
         """For every photo."""
-        worth = worth_of_photos(self.looks.clusters)
+        worth = worth_of_photos(self.traits.clusters)
         if self.weights is None:
             return worth
         # A sample shows as much as a whole that was drawn as densely as its most closely sampled part.
@@ -202,16 +202,16 @@ class BoxScorecard(Scorecard):
     def interval(self, measure: str) -> Rate:
         hits, labels, photos = self._trials(measure)
         if measure not in _LEVELS:
-            return rate_of(hits, self.looks.clusters[photos])
+            return rate_of(hits, self.traits.clusters[photos])
         drawn = mean_over_classes(self._drawn_areas[:, :, : _LEVELS[measure]].mean(2))
-        return interval_of(drawn, labels, self.looks.clusters[photos])
+        return interval_of(drawn, labels, self.traits.clusters[photos])
 
     def class_rates(self, measure: str) -> list[tuple[Rate, int]]:
         hits, labels, photos = self._trials(measure)
         rates = []
         for label in range(len(self.class_names)):
             own = labels == label
-            clusters = self.looks.clusters[photos[own]]
+            clusters = self.traits.clusters[photos[own]]
             if measure in _LEVELS:
                 rate = interval_of(self._drawn_areas[:, label, : _LEVELS[measure]].mean(1), labels[own], clusters)
             else:

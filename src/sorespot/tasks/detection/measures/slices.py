@@ -18,8 +18,8 @@ from sorespot.core.stats.clusters import FEWEST_CLUSTERS
 from sorespot.core.stats.strata import Errors
 from sorespot.tasks.detection.boxes import Boxes, pairs_of
 from sorespot.tasks.detection.data import Photos
-from sorespot.tasks.detection.looks import PhotoLooks
 from sorespot.tasks.detection.measures.matching import Matched
+from sorespot.tasks.detection.traits import PhotoTraits
 
 _FEWEST_OF_A_CLASS = 6
 _CHANCE = FALSE_ALARMS / 4  # of a false slice: missed objects and false boxes are each searched by box and by photo
@@ -77,13 +77,13 @@ def _confirmed(
 
 
 def _searched(
-    boxes: Boxes, wrong: np.ndarray, photos: Photos, looks: PhotoLooks, seed: int, phrases: Phrases | None
+    boxes: Boxes, wrong: np.ndarray, photos: Photos, traits: PhotoTraits, seed: int, phrases: Phrases | None
 ) -> Iterator[Slice]:
     """The slices by what each box is like, and then by what its photo is like.
 
     A photo's slice must stand among boxes of one class and a like size, or it would only be where small ones are.
     """
-    clusters = looks.clusters[boxes.photo]
+    clusters = traits.clusters[boxes.photo]
     own = _of_each_box(boxes, photos)
     values = np.column_stack(list(own.values()))
     classes = np.where(np.bincount(boxes.label)[boxes.label] >= _FEWEST_OF_A_CLASS, boxes.label + 1, 0)
@@ -94,15 +94,15 @@ def _searched(
     strata = np.unique(3 * classes + size_third, return_inverse=True)[1]
     measured = [Property(p.name, f"{p.low} photo", f"{p.high} photo", p.unit) for p in photos.medium.properties]
     candidates = [*by_metadata(photos, boxes.photo, np.arange(len(boxes)))]
-    candidates += by_properties(looks.properties[boxes.photo], measured, within_class=False)
+    candidates += by_properties(traits.properties[boxes.photo], measured, within_class=False)
     errors = Errors(wrong, strata, clusters)
-    found = _confirmed(candidates, errors, looks.properties[boxes.photo], seed, chance_left(phrases, _CHANCE))
+    found = _confirmed(candidates, errors, traits.properties[boxes.photo], seed, chance_left(phrases, _CHANCE))
     shown = photos.for_medium(medium_of(_ENCODED)) if phrases else photos
     yield from in_words(found, phrases, shown, boxes.photo, errors, _CHANCE)
 
 
 def find_box_slices(
-    matched: Matched, threshold: float, photos: Photos, looks: PhotoLooks, seed: int, phrases: Phrases | None = None
+    matched: Matched, threshold: float, photos: Photos, traits: PhotoTraits, seed: int, phrases: Phrases | None = None
 ) -> list[BoxSlice]:
     shown = np.flatnonzero(matched.shown(threshold))
     slices = list[BoxSlice]()
@@ -110,8 +110,8 @@ def find_box_slices(
         ("missed objects", matched.objects, matched.found_at < threshold, np.arange(len(matched.objects))),
         ("false boxes", matched.found[shown], ~matched.hits[0, shown], shown),
     ):
-        if can_confirm(wrong) and looks.clusters[boxes.photo].count >= 2 * FEWEST_CLUSTERS:
-            found = _searched(boxes, wrong, photos, looks, seed, phrases)
+        if can_confirm(wrong) and traits.clusters[boxes.photo].count >= 2 * FEWEST_CLUSTERS:
+            found = _searched(boxes, wrong, photos, traits, seed, phrases)
             slices += (BoxSlice(one.among(places), boxes is matched.objects) for one in found)
         elif wrong.any() and not wrong.all():
             notices.skip(

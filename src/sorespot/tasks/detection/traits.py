@@ -54,13 +54,13 @@ def worth_of_photos(clusters: Clusters) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class PhotoLooks:
+class PhotoTraits:
     properties: np.ndarray
     """(photos, the medium's properties). NaN for a photo that cannot be read."""
     clusters: Clusters
 
     @classmethod
-    def of(cls, runner: ChunkRunner[Any], photos: Photos, cluster: str | None) -> "PhotoLooks":
+    def of(cls, runner: ChunkRunner[Any], photos: Photos, cluster: str | None) -> "PhotoTraits":
         key = store.fingerprint(photos.fingerprint) if runner.cached else None
         records = joined(list(runner.chunks(photos, _measured, "measuring photos", photos.readable, _CHUNK, key)))
         properties = np.full((len(photos), len(photos.medium.properties)), np.nan)
