@@ -96,7 +96,10 @@ class Encoder(ABC):
         raise NotImplementedError
 
     def with_card(self, card: Card) -> Self:
-        """The same network, not examined again. So `card` may differ only in class names and in pixel values."""
+        """The same network, not examined again.
+
+        So `card` may differ only in class names and in pixel values. At another size, only its outputs can be trusted.
+        """
         twin = copy.copy(self)
         twin.origin = replace(self.origin, card=card)
         twin.card = card

@@ -16,6 +16,7 @@ from sorespot.core.model import Subject
 from sorespot.core.model.layers import Edit, Layer, channel_sums
 
 MAX_EXACT_PLAYERS = 16
+PATH_STEPS = 4
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From logits and the truth to one value for each input; higher is worse."""
@@ -89,17 +90,25 @@ class Games:
             ]
         )
 
-    def path(self, layer: Layer, steps: int = 4) -> Tensor:
+    def path(self, layer: Layer, steps: int = PATH_STEPS) -> Tensor:
         """Integrated gradients, or the Aumann-Shapley value: each neuron's move times its mean gradient on the way."""
+        return self.paths([layer], steps)
+
+    def paths(self, layers: Sequence[Layer], steps: int) -> Tensor:
+        """The same for the channels of several layers in turn, which share the passes of the seeds and the twins."""
         parts = []
         for seeds, twins, y in self._batches(max(1, self.subject.encoder.batch_size // steps)):
-            before, after = self.subject.trace(torch.cat([seeds, twins]), [layer]).values[0].chunk(2)
-            with torch.enable_grad():
-                points = torch.cat([before.lerp(after, (step + 0.5) / steps) for step in range(steps)])
-                logits = self.subject.logits_given(seeds, layer, points.requires_grad_(), grad=True)
-                (slopes,) = slopes_of(self.loss(logits, torch.cat([y] * steps)), [points])
-            parts.append(channel_sums((after - before) * sum(slopes.chunk(steps))) / steps)
+            ends = self.subject.trace(torch.cat([seeds, twins]), layers).values
+            parts.append(torch.cat([self._integral(one, seeds, y, both, steps) for one, both in zip(layers, ends)], 1))
         return torch.cat(parts)
+
+    def _integral(self, layer: Layer, seeds: Tensor, y: Tensor, ends: Tensor, steps: int) -> Tensor:
+        before, after = ends.chunk(2)
+        with torch.enable_grad():
+            points = torch.cat([before.lerp(after, (step + 0.5) / steps) for step in range(steps)])
+            logits = self.subject.logits_given(seeds, layer, points.requires_grad_(), grad=True)
+            (slopes,) = slopes_of(self.loss(logits, torch.cat([y] * steps)), [points])
+        return channel_sums((after - before) * sum(slopes.chunk(steps))) / steps
 
     def midpoint(self, layers: Sequence[Layer]) -> tuple[Tensor, list[Tensor]]:
         """The twins' logits, and a rough value for every layer at once from one gradient between the inputs."""

@@ -13,10 +13,10 @@ from sorespot.core.data.label_arrays import UNLABELLED, equal, is_known, label_g
 from sorespot.core.errors import first_few
 from sorespot.core.passes import Outputs, Runner
 from sorespot.core.preflight.batch_norm import BatchNormCheck
-from sorespot.core.preflight.contest import HEAT, contest
+from sorespot.core.preflight.contest import HEAT, contest, wins_a_heat
 from sorespot.core.preflight.front_ends import audio_alternatives
 from sorespot.core.preflight.judges import Judge
-from sorespot.core.preflight.problems import Problem
+from sorespot.core.preflight.problems import Problem, problem_of
 
 __all__ = ["CardCheck", "Finding", "Problem", "card_check"]
 
@@ -76,6 +76,23 @@ class CardCheck(ABC):
 
     def accuracy(self, seen: Outputs, y: np.ndarray) -> float:
         return float(equal(self.subject.head.decide(seen.logits).cpu().numpy(), y).mean())
+
+    def first_guess(self) -> Problem | None:
+        """For a card that states no normalisation: the batch norm's favourite, if a few labelled inputs agree.
+
+        A large model is then spared a whole contest under a card that nobody believes.
+        """
+        y = self.labels()
+        image = self.subject.card.image
+        if not (image and self.subject.is_large and is_known(y).any()):
+            return None
+        seen = self.source.read(np.sort(self.fair_sample(y)[:HEAT]))
+        if len(seen.rows) < HEAT:
+            return None
+        favourite = BatchNormCheck(self.subject, image, seen.x, guessed=True).favourite()
+        if favourite and wins_a_heat(self.subject, seen.x, self.judge(y[seen.rows]), favourite):
+            return problem_of(favourite, "the model's batch norm and the labels agree")
+        return None
 
     def examined(
         self, use_labels: bool = True, guessed: bool = False, renamed: bool = False, cured: Problem | None = None

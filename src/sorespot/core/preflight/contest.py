@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import sqrt
 
 import torch
 from torch import Tensor
@@ -12,11 +13,14 @@ from sorespot.core.preflight.normalisations import Alternative, as_if, logits_if
 from sorespot.core.preflight.problems import Problem, problem_of, tell_favourite, tell_rivals
 
 HEAT = 24  # the inputs that every alternative is tried on
+_HEAT_SECONDS = 2
 _MOST_INPUTS = 216
 _SURVIVORS = 4  # the alternatives that go on to more inputs
 _CLEAR = 3.0  # the lead, in standard errors, that overrules a stated card
 _LIKELY = 2.0  # and a guessed one
 _LEANING = 1.0  # within this, two alternatives are level
+_DECIDED = 5.0  # the lead at which a lone survivor needs no more inputs, though it was looked at more than once
+GROWTH = 3  # of the inputs, from one heat to the next
 _CALIBRATED = 0.5  # doublings of the logits beyond the best calibrated alternative, within which others count as such
 _OFF_SCALE = 1.5  # further doublings, beyond which a usual alternative does not stand in for a rare one
 _SMALL_GAIN = 0.02  # what a change must gain
@@ -44,6 +48,17 @@ class _Standings:
     """Over the card, on the inputs that each was tried on."""
 
 
+def first_heat(subject: Subject, entrants: int, inputs: int) -> int:
+    """How many inputs every entrant is tried on. A small model can afford more than the least."""
+    affordable = 0 if subject.is_large else subject.budget.passes(_HEAT_SECONDS) // max(1, entrants)
+    return min(inputs, max(HEAT, affordable))
+
+
+def may_catch_up(lead: float, tried: int, inputs: int) -> bool:
+    """Whether a lead on the inputs `tried` would count for anything on all the `inputs`, if it held at that rate."""
+    return lead * sqrt(inputs / tried) > _LEANING
+
+
 def _heats(
     subject: Subject,
     x: Tensor,
@@ -53,7 +68,7 @@ def _heats(
     favourite: Alternative | None,
 ) -> _Standings:
     hopeful = list(entrants)
-    size = min(len(x), max(HEAT, subject.budget.passes(2) // max(1, len(entrants))))
+    size = first_heat(subject, len(entrants), len(x))
     found = dict.fromkeys(entrants, logits[:0])
     marks: dict[Alternative, Marks] = {}
     leads: dict[Alternative, float] = {}
@@ -64,12 +79,16 @@ def _heats(
             found[other] = torch.cat([found[other], more])
             marks[other] = judge.marks(found[other])
             leads[other] = marks[other].lead(own)
-        if size == len(x) or not hopeful:
+        if size == len(x):
             return _Standings(size, own, hopeful, found, marks, leads)
-        ahead = sorted((other for other in hopeful if leads[other] > 0), key=lambda other: marks[other].losses.mean())
+        ahead = [other for other in hopeful if may_catch_up(leads[other], size, len(x))]
+        ahead.sort(key=lambda other: marks[other].losses.mean())
         ahead = [other for other in ahead if marks[ahead[0]].lead(marks[other]) < _LIKELY]
         hopeful = [other for other in hopeful if other in (favourite, *ahead[:_SURVIVORS])]
-        size = min(len(x), 3 * size)
+        is_decided = len(hopeful) == 1 and leads[hopeful[0]] > _DECIDED
+        if is_decided or not hopeful:
+            return _Standings(size, own, hopeful, found, marks, leads)
+        size = min(len(x), GROWTH * size)
 
 
 def _usual_instead(standings: _Standings, chosen: Alternative) -> Alternative:
@@ -110,6 +129,12 @@ def _is_upheld(standings: _Standings, favourite: Alternative) -> bool:
     marks = standings.marks[favourite]
     is_beaten = any(standings.marks[other].lead(marks) > _CLEAR for other in standings.finalists)
     return standings.leads[favourite] > -_LEANING and not is_beaten
+
+
+def wins_a_heat(subject: Subject, x: Tensor, judge: Judge, other: Alternative) -> bool:
+    """Whether it is ahead of the card on these inputs."""
+    own = judge.marks(subject.logits(x).cpu().nan_to_num(0, 0, 0))
+    return judge.marks(_logits(subject, other, x).cpu().nan_to_num(0, 0, 0)).lead(own) > _LEANING
 
 
 def contest(

@@ -24,6 +24,8 @@ from sorespot.features.generate.weaknesses import sizes, weaknesses
 
 _SCAN_SEEDS = 200  # at an effort of 1
 _SCAN_SECONDS = 20  # the same
+_SCAN_PASSES = 3  # over the data, that a large model's search may cost: a scan of a few photos should be quick
+_LEAST_SCAN_SECONDS = 7
 _PASSES = 300  # for each seed
 _PASSES_IF_LARGE = 60
 
@@ -79,7 +81,11 @@ class RowSearch(Searched):
     def seeds_of_a_scan(cls, model: Subject, seeds: Source, effort: float) -> int:
         wanted = min(max(2, round(_SCAN_SEEDS * effort)), len(seeds))
         passes = _PASSES_IF_LARGE if model.is_large else _PASSES
-        return model.budget.inputs("natural changes", wanted, effort * _SCAN_SECONDS, each=passes, least=2)
+        in_step_with_the_data = _SCAN_PASSES * len(seeds) / model.budget.passes(1)
+        seconds = (
+            min(max(in_step_with_the_data, _LEAST_SCAN_SECONDS), _SCAN_SECONDS) if model.is_large else _SCAN_SECONDS
+        )
+        return model.budget.inputs("natural changes", wanted, effort * seconds, each=passes, least=2)
 
     @classmethod
     def of(cls, request: SearchRequest) -> Self:

@@ -12,7 +12,7 @@ from sorespot.core.model import Subject
 from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.subject import subject_of
 from sorespot.core.passes import Runner
-from sorespot.core.preflight import Finding, card_check
+from sorespot.core.preflight import Finding, Problem, card_check
 
 _MOST_CURES = 4
 """Mending one mistake can uncover another."""
@@ -36,16 +36,28 @@ def _same_labels(source: Source, one: Subject, other: Subject) -> bool:
     return bool((source.labels(one.classes) == source.labels(other.classes)).all())
 
 
+def _correction(cured: Problem) -> str:
+    return f"Corrected by trial on the data: the {cured.kind.replace('-', ' ')}."
+
+
+def _first_draft(encoder: Encoder, data: Any) -> Draft:
+    subject = subject_of(encoder)
+    with notices.listening(quiet=True):  # the full trial that follows tells the same
+        guess = card_check(Runner(subject), open_data(data, medium_of(subject.card))).first_guess()
+    return Draft(amended(encoder, guess.cure), notes=[_correction(guess)]) if guess else Draft(encoder)
+
+
 def mended(encoder: Encoder, data: Any, guessed: bool, quiet: bool) -> Draft:
     """`guessed` says that nobody stated the normalisation, or the features."""
-    draft = Draft(encoder)
+    draft = _first_draft(encoder, data) if guessed else Draft(encoder)
     cured = None
     renamed = False
     for attempt in range(_MOST_CURES + 1):
         subject = subject_of(draft.encoder)
         with notices.listening(quiet) as draft.left_open:
             source = open_data(data, medium_of(subject.card))
-            draft.found = card_check(Runner(subject), source).examined(guessed=guessed, renamed=renamed, cured=cured)
+            check = card_check(Runner(subject, cached=True), source)
+            draft.found = check.examined(guessed=guessed, renamed=renamed, cured=cured)
         problems = draft.found.problems
         better = amended(draft.encoder, problems[0].cure) if problems and problems[0].cure else None
         if better and problems[0].kind == "class-order" and _same_labels(source, subject, subject_of(better)):
@@ -56,7 +68,7 @@ def mended(encoder: Encoder, data: Any, guessed: bool, quiet: bool) -> Draft:
             break
         draft.encoder = better
         cured = problems[0]
-        note = f"Corrected by trial on the data: the {cured.kind.replace('-', ' ')}."
-        draft.notes += [note] * (note not in draft.notes)
+        if _correction(cured) not in draft.notes:
+            draft.notes.append(_correction(cured))
         renamed |= cured.kind == "class-order"
     return draft

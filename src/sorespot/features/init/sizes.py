@@ -1,28 +1,29 @@
 """The size for a model that takes any, which only its answers can show."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import numpy as np
 import torch
 
 from sorespot.core import notices
 from sorespot.core.data import Source
-from sorespot.core.errors import InputError, first_few
+from sorespot.core.errors import first_few
 from sorespot.core.medium import medium_of
 from sorespot.core.model import Subject
+from sorespot.core.model.devices import is_out_of_memory
 from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.loading import Opened
 from sorespot.core.passes import Runner
 from sorespot.core.preflight import card_check
-from sorespot.core.preflight.contest import HEAT
+from sorespot.core.preflight.contest import GROWTH, first_heat, may_catch_up
 from sorespot.core.preflight.judges import Marks
+from sorespot.features.init.mending import amended
 
 Size = tuple[int, int]
 _USUAL_SIDES = (224, 256, 299, 384, 128, 96, 64, 32)
 _LARGEST_OWN = 512
 """Hardly any model is trained on photos as large as a camera makes them."""
-_FINALISTS = 2  # sizes that are tried on the whole sample
+_FINALISTS = 2  # sizes that may go on to the whole sample
 _MOST_INPUTS = 216
 _LIKELY = 2.0  # the lead, in standard errors, that changes the size
 _LEANING = 1.0  # within this, two sizes are level
@@ -38,19 +39,27 @@ def at_size(opened: Opened, encoder: Encoder, size: Size) -> Encoder:
     return opened.given(keys).given({"image": {"size": size}}).encoder()
 
 
+def _takes_its_size(resized: Encoder, outputs: int) -> bool:
+    try:
+        return resized.outputs(resized.medium.probes(1)).shape[1] == outputs
+    except Exception as error:  # the user's network may refuse a size with any error
+        if is_out_of_memory(error):
+            raise
+        return False
+
+
 def other_sizes(opened: Opened, encoder: Encoder, own: Size | None) -> Iterator[Encoder]:
-    """The model at the other sizes that it takes. One that refuses a larger size takes only its own."""
+    """The model at each other size that it takes, fit only to give outputs. It ends if a larger one is refused."""
     if not encoder.card.image or {"size", "resize"} & opened.known.get("image", {}).keys():
         return
     sizes = dict.fromkeys([*([own] if own and max(own) <= _LARGEST_OWN else []), *zip(_USUAL_SIDES, _USUAL_SIDES)])
     current = encoder.card.image.size
     largest = max(224, 2 * max(own or encoder.card.image.size))
     for size in (size for size in sizes if size != current and max(size) <= largest):
-        with suppress(InputError):
-            if (other := at_size(opened, encoder, size)).probed.shape[1] == encoder.probed.shape[1]:
-                yield other
-                continue
-        if min(size) >= max(current):
+        resized = amended(encoder, {"image": {"size": size}})
+        if _takes_its_size(resized, encoder.probed.shape[1]):
+            yield resized
+        elif min(size) >= max(current):
             return
 
 
@@ -58,32 +67,57 @@ def _words(subject: Subject) -> str:
     return "{}×{}".format(*medium_of(subject.card).shape[1:])
 
 
+class _SizeTrials:
+    """The answers to the first inputs of one sample, at each size. No input is run twice at a size."""
+
+    def __init__(self, subject: Subject, source: Source) -> None:
+        self._check = card_check(Runner(subject), source)
+        self._source = source
+        self._y = self._check.labels()
+        self.own = self._check.subject
+        rows = self._check.fair_sample(self._y)
+        seen = Runner(self.own, cached=True).read(self._check.source, np.sort(rows[:_MOST_INPUTS]))
+        self.rows = rows[np.isin(rows, seen.rows)]
+        self._logits = {self.own: seen.logits.cpu()[np.searchsorted(seen.rows, self.rows)]}
+
+    def marks(self, subject: Subject, inputs: int) -> Marks:
+        known = self._logits.get(subject, self._logits[self.own][:0])
+        more = self.rows[len(known) : inputs]
+        if len(more):
+            x = self._source.for_medium(subject.medium).read(np.sort(more)).x[more.argsort().argsort().tolist()]
+            known = self._logits[subject] = torch.cat([known, subject.logits(x).cpu().nan_to_num(0, 0, 0)])
+        return self._check.judge(self._y[self.rows[:inputs]]).marks(known[:inputs])
+
+    def lead(self, subject: Subject, over: Subject) -> float:
+        """On the inputs that both were tried on."""
+        inputs = min(len(self._logits[subject]), len(self._logits[over]))
+        return self.marks(subject, inputs).lead(self.marks(over, inputs))
+
+    def finalists(self, rivals: list[Subject]) -> list[Subject]:
+        """The best few of a first heat, less those that lose hope on the way to the whole sample."""
+        total = len(self.rows)
+        inputs = first_heat(self.own, len(rivals), total)
+        hopeful = sorted(rivals, key=lambda one: self.marks(one, inputs).losses.mean())[:_FINALISTS]
+        while inputs < total:
+            hopeful = [one for one in hopeful if may_catch_up(self.lead(one, self.own), inputs, total)]
+            inputs = min(total, GROWTH * inputs)
+            for one in hopeful:
+                self.marks(one, inputs)
+        return [one for one in rivals if one in hopeful]
+
+
 def better_size(subject: Subject, others: list[Encoder], source: Source) -> Size | None:
     """One at which the model is clearly better, if any. What the sample leaves open goes to `notices.skip`."""
-    check = card_check(Runner(subject), source)
-    rows = check.fair_sample(y := check.labels())
-    subject = check.subject
-    rows = rows[np.isin(rows, source.read(np.sort(rows[:_MOST_INPUTS])).rows)]
+    trials = _SizeTrials(subject, source)
     rivals = [Subject(encoder) for encoder in others]
-    logits: dict[Subject, list[torch.Tensor]] = {one: [] for one in (subject, *rivals)}
-
-    def marks(one: Subject, size: int) -> Marks:
-        if len(more := rows[sum(map(len, logits[one])) : size]):
-            x = source.for_medium(one.medium).read(np.sort(more)).x[more.argsort().argsort().tolist()]
-            logits[one].append(one.logits(x).cpu().nan_to_num(0, 0, 0))
-        return check.judge(y[rows[:size]]).marks(torch.cat(logits[one]))
-
-    finalists = sorted(rivals, key=lambda one: marks(one, HEAT).losses.mean())[:_FINALISTS]
-    own = marks(subject, len(rows))
-    found = {one: marks(one, len(rows)) for one in finalists}
-    better = [one for one in rivals if one in found and found[one].lead(own) > _LIKELY and found[one].error < own.error]
-    best = min((found[one] for one in better), key=lambda one: one.losses.mean(), default=own)
-    chosen = next((one for one in better if best.lead(found[one]) < _LEANING), subject)
-    level = [_words(one) for one in finalists if one is not chosen and best.lead(found[one]) < _LIKELY]
-    notices.skip(
-        "size",
-        f"the model takes any, so {_words(chosen)} is a guess from {len(rows)} labelled inputs"
-        + f", which cannot tell it from {first_few(level, 2)}" * bool(level)
-        + " (compare the training code)",
-    )
-    return None if chosen is subject or not chosen.card.image else chosen.card.image.size
+    inputs = len(trials.rows)
+    own = trials.marks(trials.own, inputs)
+    found = {one: trials.marks(one, inputs) for one in trials.finalists(rivals)}
+    better = [one for one, marks in found.items() if marks.lead(own) > _LIKELY and marks.error < own.error]
+    best = min(better, key=lambda one: found[one].losses.mean(), default=trials.own)
+    chosen = next((one for one in better if trials.lead(best, one) < _LEANING), trials.own)
+    level = [_words(one) for one in rivals if one is not chosen and trials.lead(best, one) < _LEANING]
+    doubt = f", which cannot tell it from {first_few(level, 2)}" if level else ""
+    guess = f"{_words(chosen)} is a guess from {inputs} labelled inputs"
+    notices.skip("size", f"the model takes any, so {guess}{doubt} (compare the training code)")
+    return None if chosen is trials.own or not chosen.card.image else chosen.card.image.size

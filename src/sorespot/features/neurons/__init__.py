@@ -22,6 +22,8 @@ NeuronKind = Literal["sensitive", "excitable"]
 LossName = Literal["log-odds", "cross-entropy"]
 Criterion = Literal["excitable", "nc", "kmnc", "nbc", "snac", "tknc"]
 
+_STEADY_ORDER = 0.5  # the rank correlation between two halves of the inputs
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Neurons(Result):
@@ -63,7 +65,14 @@ def _excitable(
     size = limit or subject.budget.inputs("sample", min(2000, len(source)), 20, each=each, least=4)
     survey = _survey(session, source, size, use_labels=True)
     worth = subject.head.log_odds if loss == "log-odds" else subject.head.loss
-    scores = survey.mean_shapley(estimator, worth).tolist()
+    values = survey.mean_shapley(estimator, worth)
+    if estimator == "path" and subject.is_large:
+        notices.skip("path", "for a model of this size, it takes one gradient, halfway from an input to its mutant")
+    if not values.agreement >= _STEADY_ORDER:
+        notices.skip(
+            "order", "two halves of the inputs do not agree on it, so it may be chance. Give more, with --limit"
+        )
+    scores = values.scores.tolist()
     sites = [Site(layer, channel) for layer in subject.encoder.key_layers for channel in range(layer.channels)]
     return survey, [(Neuron(site.layer.name, site.channel, score), site) for site, score in zip(sites, scores)]
 

@@ -1,5 +1,6 @@
 """Excitement and coverage over a whole set of inputs."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -14,22 +15,44 @@ from sorespot.core.medium.mutations import mutate
 from sorespot.core.model import Subject
 from sorespot.core.model.layers import channel_means
 from sorespot.core.neural import coverage
-from sorespot.core.neural.shapley import Games, Loss
+from sorespot.core.neural.shapley import MAX_EXACT_PLAYERS, PATH_STEPS, Games, Loss
 from sorespot.core.passes import Outputs, Runner
 
 Estimator = Literal["path", "sampling", "exact"]
 _MILD = 0.3  # the strength of a mutant
 _PERMUTATIONS = 16  # for each input, where values are sampled
+_PASSES_A_STEP = 3  # forwards and backwards
 _EXCITED_QUANTILE = 0.99
+
+
+def _path_steps(subject: Subject) -> int:
+    """A large model's time is better spent on more inputs: the mean varies far more with those than with the steps."""
+    return 1 if subject.is_large else PATH_STEPS
 
 
 def shapley_passes(subject: Subject, estimator: Estimator) -> int:
     """For one input's values in every key layer."""
+    players = [layer.channels for layer in subject.encoder.key_layers]
+    if estimator == "path":
+        return _PASSES_A_STEP * _path_steps(subject) * len(players) + 2
+    if estimator == "sampling":
+        return _PERMUTATIONS * sum(players)
+    return sum(2 ** min(count, MAX_EXACT_PLAYERS) for count in players)
 
-    def passes(players: int) -> int:
-        return {"path": 14, "sampling": _PERMUTATIONS * players, "exact": 2 ** min(players, 16)}[estimator]
 
-    return sum(passes(layer.channels) for layer in subject.encoder.key_layers)
+@dataclass(frozen=True)
+class MeanValues:
+    scores: Tensor
+    """For the channels of the key layers in turn."""
+    agreement: float
+    """The rank correlation of the scores on two halves of the inputs, or NaN where that cannot be measured."""
+
+    @classmethod
+    def of(cls, values: Tensor) -> "MeanValues":
+        """From (inputs, channels)."""
+        ranks = [half.mean(0).argsort().argsort().float() for half in (values[::2], values[1::2])]
+        agreement = float(torch.corrcoef(torch.stack(ranks))[0, 1]) if min(values.shape) > 1 else math.nan
+        return cls(values.mean(0), agreement)
 
 
 @dataclass(frozen=True)
@@ -56,20 +79,19 @@ class Survey:
                 seen.keys,
             )
 
-    def mean_shapley(self, estimator: Estimator, loss: Loss) -> Tensor:
-        """For the channels of the key layers in turn."""
-        layers = self.runner.subject.encoder.key_layers
-        totals = []
-        count = 0
+    def mean_shapley(self, estimator: Estimator, loss: Loss) -> MeanValues:
+        subject = self.runner.subject
+        layers = subject.encoder.key_layers
+        values = []
         for games, keys in self._games(loss):
-            if estimator == "sampling":
-                seeds = randomness.salted(keys, "permutations").tolist()
-                values = [games.sampled(layer, _PERMUTATIONS, seeds) for layer in layers]
+            if estimator == "path":
+                values.append(games.paths(layers, _path_steps(subject)))
+            elif estimator == "exact":
+                values.append(torch.cat([games.exact(layer) for layer in layers], 1))
             else:
-                values = [games.exact(layer) if estimator == "exact" else games.path(layer) for layer in layers]
-            totals.append(torch.cat(values, 1).sum(0).cpu())
-            count += len(keys)
-        return torch.stack(totals).sum(0) / count
+                seeds = randomness.salted(keys, "permutations").tolist()
+                values.append(torch.cat([games.sampled(layer, _PERMUTATIONS, seeds) for layer in layers], 1))
+        return MeanValues.of(torch.cat([part.cpu() for part in values]))
 
     def _rough_shapley(self) -> Iterator[list[Tensor]]:
         return (games.midpoint(self.runner.subject.encoder.key_layers)[1] for games, _ in self._games())

@@ -1,11 +1,14 @@
 """`scan`: every test, in one report."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 from sorespot.core import notices
+from sorespot.core.data import Source
 from sorespot.core.errors import InputError
+from sorespot.core.model import Subject
 from sorespot.core.runs.options import Common, Data, Encoders, Model, PathLike, encoder_option, positive
 from sorespot.core.runs.report import InRun, Next
 from sorespot.core.runs.result import Result
@@ -104,6 +107,16 @@ def _refusal(session: Session, command: str) -> str | None:
     return f"{command} {why}" if (why := session.task.cannot.get(command)) else None
 
 
+def _share_a_pass(session: Session, known: Source) -> None:
+    """Caches the neurons that `diagnose` reads, and with them all that `check` and `evaluate` read."""
+    model = session.model
+    if not (isinstance(model, Subject) and model.is_large and model.encoder.can("neurons") and known is known.inputs):
+        return
+    if session.runner.table(known).keeps_profiles(model, known):
+        with suppress(InputError):  # the step that meets it says so
+            session.runner.measure(known, lambda seen: {}, "running the model", column="neurons")
+
+
 def _calls(
     session: Session, data: Any, pool: Any, train: Any, effort: float, encoder: Any, quiet: bool
 ) -> dict[str, Callable[[], Result]]:
@@ -115,6 +128,7 @@ def _calls(
     shared: Common = {"seed": session.seed, "quiet": quiet}
     reference = known if session.task.is_labelled(model, known) else None
     seeds = session.task.part(Searched).seeds_of_a_scan(model, known, effort)
+    _share_a_pass(session, known)
     calls: dict[str, Callable[[], Result]] = {"check": lambda: check(model, known, pool=field, **shared)}
     calls["evaluate"] = lambda: evaluate(model, known, allow_chance=True, encoder=encoder, **shared)
     if field:
