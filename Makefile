@@ -114,6 +114,7 @@ bench-faults:
 
 # These time both cores, so they need the machine to themselves.
 bench-timed:
+	$(call BENCH,across_commands.ratios)
 	$(call BENCH,select.speed)
 	$(call BENCH,select.photo_speed)
 	$(call BENCH,evaluate.evaluation)
