@@ -71,3 +71,25 @@ def test_the_recipe_for_mlflow_runs(digits, monkeypatch):
     assert "sorespot/report.html" in [
         one.path for one in mlflow.MlflowClient().list_artifacts(run.info.run_id, "sorespot")
     ]
+
+
+def test_fewer_judged_inputs_are_other_data_and_a_wait_for_labels_is_no_failure(digits, backdoored_digits):
+    names = [
+        row["id"]
+        for row in sorespot.evaluate(digits.card, digits.folder / "images").table("predictions").to_dict("records")
+    ]
+    for at, known in enumerate((names, names[::2])):
+        answers = {name: Path(name).parent.name for name in known}
+        sorespot.evaluate(digits.card, _without_labels(digits, names), labels=answers, out=f"runs/{at}")
+    sorespot.diff(digits.card, backdoored_digits.card, "listed.csv", tolerance=0, out="runs/diff")
+    result = sorespot.history("runs")
+    assert [run.data_changed for run in result.runs[:2]] == [False, True]
+    assert result.runs[2].awaits_labels and "failed" not in str(result)
+
+
+def _without_labels(digits, names):
+    if not Path("listed.csv").exists():
+        Path("listed.csv").write_text(
+            "id,path\n" + "".join(f"{name},{digits.folder}/images/{name}\n" for name in names)
+        )
+    return "listed.csv"

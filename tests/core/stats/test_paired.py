@@ -101,3 +101,8 @@ def test_the_data_that_is_said_to_decide_does():
     (share, factor), tolerance = whole(1000, 20, 20).to_decide(0.01), 0.01
     assert share == 1 and whole(1000 * factor, 20 * factor, 20 * factor).verdict(tolerance) == "equivalent"
     assert whole(800 * factor, 16 * factor, 16 * factor).verdict(tolerance) == "undecided"
+
+
+def test_a_forecast_survives_the_rounding_of_its_imagined_counts():
+    share, factor = Tally(300, 53, 53, 4, 3, 46, 46, 46, 1.2817866409090617).to_decide(0.02)
+    assert 7 / 53 < share <= 1 <= factor

@@ -38,14 +38,27 @@ def _table(section: Section) -> Iterator[str]:
         yield f"\nThe first {_MOST_ROWS} of {len(rows):,} rows."
 
 
-def markdown_of(report: Report, summary: Mapping[str, Any]) -> str:
+def _subject(summary: Mapping[str, Any]) -> str:
+    """The model or the two models, and the data."""
     models = " → ".join(summary[role]["name"] for role in ("model", "new") if role in summary)
+    data = [Path(source["path"]).name for source in summary["data"].values() if source["path"]]
+    return f"{models}, on {' and '.join(data)}" if data else models
+
+
+def _points(report: Report, summary: Mapping[str, Any]) -> Iterator[str]:
+    if report.figures:
+        yield f"- {plain('; '.join(f'{value} {meaning}' for value, meaning in report.figures))}."
+    yield from (f"- {plain(note)}" for note in report.notes)
+    yield from (f"- Warning: {plain(warning)}" for warning in summary["warnings"])
+    if summary["not_checked"]:
+        yield "- Not checked, or cut short:"
+        yield from (f"  - {plain(f'{name}: {why}.')}" for name, why in summary["not_checked"].items())
+
+
+def markdown_of(report: Report, summary: Mapping[str, Any]) -> str:
     title = ": ".join(filter(None, [f"sorespot {summary['command']}", report.outcome]))
-    points = [note.strip() for note in report.notes]
-    points += [f"Not checked, or cut short: {name}: {why}." for name, why in summary["not_checked"].items()]
-    points += [f"Warning: {warning}" for warning in summary["warnings"]]
-    blocks = [f"### {title}", f"{plain(models)}: **{plain(report.verdict)}**"]
-    blocks.append("\n".join(f"- {plain(point)}" for point in points))
+    blocks = [f"### {title}", f"{plain(_subject(summary))}: **{plain(report.verdict)}**"]
+    blocks.append("\n".join(_points(report, summary)))
     if main := next((section for section in report.sections if section.table and section.table.rows), None):
         blocks.append("\n".join(_table(main)))
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -57,6 +70,6 @@ def append(file: str | os.PathLike[str], text: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", encoding="utf-8", errors="replace", newline="\n") as opened:
-            opened.write("\n\n" * bool(path.stat().st_size) + text)
+            opened.write(f"\n\n{text}" if path.stat().st_size else text)
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another --markdown.") from error

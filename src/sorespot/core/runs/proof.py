@@ -28,6 +28,8 @@ class Proof:
     """The fingerprints of the "old" one and the "new"."""
     cluster: str | None
     """The repair's `--cluster`, where the pool has that column."""
+    caution: str = ""
+    """What the repair may have cost on the labelled data, which labels from the pool cannot show."""
 
     @classmethod
     def of(cls, run: Run) -> "Proof | None":

@@ -184,7 +184,7 @@ class Session:
         if not is_new.all():
             left_out = f"{(~is_new).sum():,} of {len(rows):,} rows are left out"
             notices.skip(
-                f"what {Path(self.model.name).name} trained on", f"{left_out}, as they would flatter its repair"
+                f"what {summaries.short_name(self.model)} trained on", f"{left_out}, as they would flatter its repair"
             )
         return rows[is_new]
 

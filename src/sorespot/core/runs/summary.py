@@ -28,8 +28,15 @@ def opening(command: str, seconds: float = 0) -> dict[str, Any]:
     }
 
 
+def short_name(model: Predictor) -> str:
+    """Its file's name. Every repair writes a model.toml, so a repaired model keeps its folder's name too."""
+    path = Path(model.name)
+    is_in_a_run = path.name == "model.toml" and model.trained_on is not None
+    return Path(path.parent.name, path.name).as_posix() if is_in_a_run else path.name
+
+
 def of_model(model: Predictor) -> dict[str, Any]:
-    return {"name": Path(model.name).name, "path": model.path, "fingerprint": model.fingerprint}
+    return {"name": short_name(model), "path": model.path, "fingerprint": model.fingerprint}
 
 
 def of_data(sources: Mapping[str, Source]) -> dict[str, Any]:

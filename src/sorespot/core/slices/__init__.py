@@ -88,8 +88,8 @@ def _can_search(subject: Subject, wrong: np.ndarray, clusters: Clusters) -> bool
         return False
     if not can_confirm(wrong):
         if wrong.any() and not wrong.all():
-            split = f"{wrong.sum():,} against {(~wrong).sum():,}"
-            notices.skip("slices", f"the {len(wrong):,} inputs split {split}, with too few on one side to confirm any")
+            split = f"{len(wrong):,} inputs, which split {wrong.sum():,} to {(~wrong).sum():,},"
+            notices.skip("slices", f"{split} are too few to confirm a group that does worse than the rest")
         return False
     fewest = 2 * FEWEST_CLUSTERS
     if clusters.count < fewest:

@@ -15,6 +15,7 @@ from sorespot.core.stats.rates import Count
 
 Verdict = Literal["better", "equivalent", "no_worse", "undecided", "worse"]
 PASSING: tuple[Verdict, ...] = ("better", "equivalent", "no_worse")
+_ROUNDING = 1e-9
 _GROWTH = 1.15  # the steps by which more data is imagined
 _MOST_GROWTH = 1000  # times today's
 
@@ -49,7 +50,9 @@ def _restricted(fixed: float, regressed: float, size: float, change: float) -> t
 
 
 def _pearson(seen: list[float], expected: list[float]) -> float:
-    return sum((count - mean) ** 2 / max(mean, 1e-30) if count else mean for count, mean in zip(seen, expected))
+    """Imagined counts are fractions, so an empty cell may hold a trace of rounding."""
+    cells = zip(seen, expected)
+    return sum((count - mean) ** 2 / max(mean, 1e-30) if count > _ROUNDING else mean for count, mean in cells)
 
 
 class Change(ABC):

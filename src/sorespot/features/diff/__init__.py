@@ -132,7 +132,8 @@ def _step_after_a_verdict(session: Session, findings: DiffFindings, data: Any, t
         return session.next("label the new model's likely errors", "select", data, trials=trials)
     if findings.gate.passed:
         return session.next("record a baseline, to catch regressions in later models", "replay", data, trials=trials)
-    return session.next("see where the new model is weak", "evaluate", data, trials=trials, allow_chance=True)
+    allow_chance = findings.new_is_at_chance or None
+    return session.next("see where the new model is weak", "evaluate", data, trials=trials, allow_chance=allow_chance)
 
 
 def _step_to_label(
@@ -315,7 +316,7 @@ def diff(
         label_paths = paths_among(given_labels)
         repeated = {"budget": budget, "tolerance": tolerance, "measure": measure, "cluster": findings.request.cluster}
         step = _step_after_a_verdict(new_session, findings, data, trials)
-        if len(findings.details.asked):
+        if len(findings.details.asked) and not findings.gate.passed:
             step = _step_to_label(session, findings, new, data, label_paths, repeated, encoder=encoder, trials=trials)
         options = {
             "labels": label_paths,

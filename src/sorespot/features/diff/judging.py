@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from sorespot.core import notices
+from sorespot.core.chance import Misfit
 from sorespot.core.errors import InputError, count, first_few
 from sorespot.core.gate import Gate
 from sorespot.core.matching import cluster_notes
@@ -41,8 +42,8 @@ def _gate_on(measure: Measure | None, comparison: Comparison, kind: type[Scoreca
 
 def _gate_unless_at_chance(
     comparison: Comparison, measure: Measure | None, kind: type[Scorecard], allow_chance: bool
-) -> tuple[Gate, list[str]]:
-    """The gate, and a note on each model that is at chance.
+) -> tuple[Gate, dict[str, Misfit]]:
+    """The gate, and the misfit of OLD or of NEW where it is at chance.
 
     Unless `allow_chance`, an old model at chance is refused, and so is a new one at chance that would pass.
     """
@@ -54,7 +55,7 @@ def _gate_unless_at_chance(
     if new_misfit and gate.passed and not allow_chance:
         raise new_misfit.refusal(f"NEW ({request.new.name})")
     misfits = {"OLD": old_misfit, "NEW": new_misfit}
-    return gate, [misfit.words(role) for role, misfit in misfits.items() if misfit]
+    return gate, {role: misfit for role, misfit in misfits.items() if misfit}
 
 
 def _threshold_note(threshold: object, gate: Gate, kind: type[Scorecard]) -> str:
@@ -81,14 +82,17 @@ def judged(
 
     comparison = old.task.part(Comparison).of(request)
     _warn_if_same(old, new)
-    gate, notes = _gate_unless_at_chance(comparison, measure, kind, allow_chance)
+    gate, misfits = _gate_unless_at_chance(comparison, measure, kind, allow_chance)
+    notes = [misfit.words(role) for role, misfit in misfits.items()]
     if proof:
         gate = replace(gate, wants_gain=True, objections=proof.objections_to(old, new))
         notes.append(f"Only the {count(len(request.rows), 'input')} that the repair held out are compared.")
+        if proof.caution:
+            notes.append(f"From the repair: {proof.caution}")
     details = comparison.details(gate, budget, effort)
 
     if borrows_threshold and new.threshold is not None and gate.judges_classes:
         notes.append(_threshold_note(new.threshold, gate, kind))
     notes += cluster_notes(comparison.clusters, comparison.request.cluster)
     measure_name = measure.name + measure.about if measure and not request.costs else kind.MEASURES[0]
-    return DiffFindings(comparison.request, measure_name, gate, details, notes)
+    return DiffFindings(comparison.request, measure_name, gate, details, notes, new_is_at_chance="NEW" in misfits)

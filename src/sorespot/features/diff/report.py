@@ -11,7 +11,7 @@ from sorespot.core.runs.report import Bar, Level, Next, Report, Section, Table
 from sorespot.core.runs.report.charts import Ranges
 from sorespot.core.stats.paired import Change
 from sorespot.features.diff.comparison import Details, Request, Side
-from sorespot.features.diff.verdict import further_reasons, headline
+from sorespot.features.diff.verdict import further_reasons, headline, why_undecided_fails
 
 _CHARTED = 16  # classes
 _CHARTED_GAINS = 4  # of those
@@ -51,6 +51,7 @@ class DiffFindings:
     details: Details
     notes: Sequence[str]
     """On how the models and the data were read."""
+    new_is_at_chance: bool
 
     @property
     def harmed(self) -> list[ClassChange]:
@@ -99,6 +100,7 @@ class DiffFindings:
             yield f"Significantly worse: {first_few(named, 5)}."
         if self.gate.verdict == "undecided":
             yield from self.details.advice(self.gate)
+            yield why_undecided_fails(self.gate)
 
     def cases(self) -> list[Case]:
         """One JUnit case, for the gate. A single regression is no failure: harmless rounding makes some."""

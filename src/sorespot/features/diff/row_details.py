@@ -290,7 +290,8 @@ class RowDetails(Details):
         return sections
 
     def actions(self) -> list[tuple[str, str]]:
-        if to_label := [section.links[0] for section in self._to_label()]:
+        to_label = [section.links[0] for section in self._to_label()]
+        if to_label and not self.gate.passed:
             return to_label
         broken = int(self.changes.regressed.sum())
         return [Opens(f"Look at the {count(broken, 'regression')}", {"outcome": "regressed"}).link] if broken else []

@@ -88,6 +88,10 @@ def _on_the_repair(gate: Gate) -> list[str]:
     return ["But a repair must show a gain, so it does not pass." if gate.lacks_gain else "The repair passes."]
 
 
+def why_undecided_fails(gate: Gate) -> str:
+    return f"It passes only once the data rules out a loss beyond --tolerance, which is {100 * gate.tolerance:g}."
+
+
 def further_reasons(gate: Gate) -> list[str]:
     return [f"{capitalised(words).removesuffix('.')}." for words in _reasons(gate)[1:]]
 

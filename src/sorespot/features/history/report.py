@@ -65,6 +65,14 @@ def _changes(run: PastRun) -> str:
     return ", ".join(name if changed else f"{name}?" for name, changed in states.items() if changed is not False)
 
 
+def _gate_words(run: PastRun) -> str:
+    return "asked for labels" if run.awaits_labels else {True: "passed", False: "failed", None: ""}[run.passed]
+
+
+def _has_failed(run: PastRun) -> bool:
+    return run.passed is False and not run.awaits_labels
+
+
 def _chart(runs: Sequence[PastRun], name: str, first: int) -> Curves:
     numbers = first + np.arange(len(runs))
     values, low, high = np.array([_with_interval(run, name) for run in runs], float).T
@@ -86,7 +94,7 @@ def _section(command: str, runs: Sequence[PastRun]) -> Section:
         [
             number,
             f"{run.time:%Y-%m-%d %H:%M}",
-            {True: "passed", False: "failed", None: ""}[run.passed],
+            _gate_words(run),
             *(_in_words(run, name) for name in names),
             _changes(run),
             f"{run.model}, on {run.data}",
@@ -99,7 +107,7 @@ def _section(command: str, runs: Sequence[PastRun]) -> Section:
     if first > 1:
         text += f" These are the last {len(shown)}, and history.csv has all."
     charts = [_chart(shown, name, first) for name in names] if len(shown) > 1 else []
-    level: Level | None = "problem" if runs[-1].passed is False else None
+    level: Level | None = "problem" if _has_failed(runs[-1]) else None
     return Section(f"{command}: {count(len(runs), 'run')}", text, level, table, charts=charts)
 
 
@@ -118,9 +126,9 @@ def history_report(runs: Sequence[PastRun]) -> Report:
     for run in runs:
         by_command[run.command].append(run)
     verdict = f"{count(len(runs), 'run')}, from {runs[0].time:%Y-%m-%d} to {runs[-1].time:%Y-%m-%d}."
-    failing = [command for command, own in by_command.items() if own[-1].passed is False]
+    failing = [command for command, own in by_command.items() if _has_failed(own[-1])]
     if failing:
         verdict += f" The latest failed for: {', '.join(failing)}."
     notes = [_latest_words(*pair) for pair in by_command.items()]
-    sections = sorted((_section(*pair) for pair in by_command.items()), key=lambda section: not section.charts)
+    sections = [_section(*pair) for pair in by_command.items()]
     return Report(verdict, "warning" if failing else "note", notes, sections=sections)

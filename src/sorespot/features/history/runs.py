@@ -29,6 +29,8 @@ class PastRun:
     model_mark: str | None
     data_mark: str | None
     """Those two change when the model and the data do. None where that is not known."""
+    awaits_labels: bool
+    """Whether it has not passed only because the labels that it asked for were still to come."""
     model_changed: bool | None = False
     data_changed: bool | None = False
     """Since the run before it of the same command."""
@@ -41,9 +43,15 @@ def _folders(top: Path) -> Iterator[Path]:
             yield Path(parent)
 
 
-def _data_mark(sources: Sequence[dict[str, Any]]) -> str | None:
+def _data_mark(sources: Sequence[dict[str, Any]], judged: int | None) -> str | None:
+    """A run may have `judged` only some inputs, such as those that a repair did not train on."""
     marks = [source.get("edition") for source in sources]
-    return " ".join(map(str, marks)) if all(marks) else None
+    return " ".join(map(str, [*marks, judged])) if all(marks) else None
+
+
+def _awaits_labels(summary: dict[str, Any]) -> bool:
+    is_open = summary.get("passed") is False and summary.get("verdict", "undecided") == "undecided"
+    return is_open and bool(summary.get("selected"))
 
 
 def _past_run(folder: Path, summary: dict[str, Any]) -> PastRun:
@@ -59,7 +67,8 @@ def _past_run(folder: Path, summary: dict[str, Any]) -> PastRun:
         passed=summary.get("passed"),
         measures=own_measures(summary),
         model_mark=model.get("fingerprint"),
-        data_mark=_data_mark(sources),
+        data_mark=_data_mark(sources, summary.get("inputs")),
+        awaits_labels=_awaits_labels(summary),
     )
 
 

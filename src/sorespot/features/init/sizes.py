@@ -15,7 +15,7 @@ from sorespot.core.model.encoder import Encoder
 from sorespot.core.model.loading import Opened
 from sorespot.core.passes import Runner
 from sorespot.core.preflight import card_check
-from sorespot.core.preflight.contest import GROWTH, first_heat, may_catch_up
+from sorespot.core.preflight.contest import GROWTH, HEAT, first_heat, may_catch_up
 from sorespot.core.preflight.judges import Marks
 from sorespot.features.init.mending import amended
 
@@ -80,12 +80,19 @@ class _SizeTrials:
         self.rows = rows[np.isin(rows, seen.rows)]
         self._logits = {self.own: seen.logits.cpu()[np.searchsorted(seen.rows, self.rows)]}
 
+    def _answers(self, subject: Subject, rows: np.ndarray) -> torch.Tensor:
+        """The logits, all level where there are none. They are cached, for the trials at a size that wins."""
+        source = self._source.for_medium(subject.medium)
+        seen = Runner(subject, cached=True).table(source).read(subject, source, np.sort(rows))
+        found = dict(zip(seen.rows.tolist(), seen.logits.cpu()))
+        level = torch.zeros_like(self._logits[self.own][0])
+        return torch.stack([found.get(row, level) for row in rows.tolist()])
+
     def marks(self, subject: Subject, inputs: int) -> Marks:
         known = self._logits.get(subject, self._logits[self.own][:0])
         more = self.rows[len(known) : inputs]
         if len(more):
-            x = self._source.for_medium(subject.medium).read(np.sort(more)).x[more.argsort().argsort().tolist()]
-            known = self._logits[subject] = torch.cat([known, subject.logits(x).cpu().nan_to_num(0, 0, 0)])
+            known = self._logits[subject] = torch.cat([known, self._answers(subject, more)])
         return self._check.judge(self._y[self.rows[:inputs]]).marks(known[:inputs])
 
     def lead(self, subject: Subject, over: Subject) -> float:
@@ -97,13 +104,16 @@ class _SizeTrials:
         """The best few of a first heat, less those that lose hope on the way to the whole sample."""
         total = len(self.rows)
         inputs = first_heat(self.own, len(rivals), total)
-        hopeful = sorted(rivals, key=lambda one: self.marks(one, inputs).losses.mean())[:_FINALISTS]
+        best = sorted(rivals, key=lambda one: self.marks(one, inputs).losses.mean())[:_FINALISTS]
+        hopeful = [one for one in rivals if one in best]
         while inputs < total:
             hopeful = [one for one in hopeful if may_catch_up(self.lead(one, self.own), inputs, total)]
+            if inputs > HEAT and len(hopeful) > 1 and self.lead(hopeful[1], hopeful[0]) < _LEANING:
+                hopeful = hopeful[:1]  # of two that are level, the commoner size would be chosen
             inputs = min(total, GROWTH * inputs)
             for one in hopeful:
                 self.marks(one, inputs)
-        return [one for one in rivals if one in hopeful]
+        return hopeful
 
 
 def better_size(subject: Subject, others: list[Encoder], source: Source) -> Size | None:

@@ -197,7 +197,7 @@ def repair(
         }
         return session.finish(
             Repair,
-            repaired.report(word_for(data, "DATA")),
+            repaired.report(word_for(data, "DATA"), session.next("see where the model is weak", "evaluate", data)),
             summary,
             options,
             repaired.files,

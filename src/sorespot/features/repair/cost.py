@@ -96,7 +96,7 @@ def classifier_cost(gate: Gate, is_for_a_pool: bool, most_changed: float = 1) ->
         breaches.append(breach)
         doubts.append(doubt)
         if doubt:
-            remarks.append(f"DATA does not rule out that {what} fell by {100 * worst:.2f} points.")
+            remarks.append(f"That data does not rule out that {what} fell by {100 * worst:.2f} points.")
     lost = lost_classes(gate)
     caveat = f"On DATA, {lost}. Give more inputs of that in DATA." if lost else ""
     low, high = gate.versions.accuracy.interval

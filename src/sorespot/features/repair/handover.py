@@ -105,11 +105,11 @@ class ProofRequest:
             ["id", "label", "digest"], ([pool.ids[row], classes.name(y), pool.digest(row)] for row, y in rows)
         )
 
-    def files(self, objections: list[str]) -> Files:
+    def files(self, objections: list[str], caution: str) -> Files:
         pool = self._pool
         digests = {pool.ids[row]: pool.digest(row) for row in self.held.part.rows.tolist()}
         models = {"old": self.held.original.fingerprint, "new": self.held.mended.fingerprint}
-        yield from Proof(digests, objections, list(self.cost), models, self.cluster).files()
+        yield from Proof(digests, objections, list(self.cost), models, self.cluster, caution).files()
         if not equal(self.held.y, UNLABELLED).all():
             yield "labelled.csv", self._answers()
         if not len(self.asked):

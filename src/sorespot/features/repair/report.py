@@ -89,6 +89,10 @@ class Repaired:
             *filter(None, [self.cost.caveat]),
         ]
 
+    @property
+    def _caution(self) -> str:
+        return f"{self._clean_words()} {self.cost.remark}" if self.cost.remark else ""
+
     def summary(self) -> dict[str, Any]:
         before, after = ({name: found.rates[side] for name, found in self.measured.items()} for side in (0, 1))
         return {
@@ -117,7 +121,7 @@ class Repaired:
         if self.taught:
             yield from training_files(self.taught, self.subject.classes)
         if self.proof:
-            yield from self.proof.files(self._objections)
+            yield from self.proof.files(self._objections, self._caution)
 
     def _verdict(self) -> str:
         failed = self._with("failed")
@@ -135,9 +139,8 @@ class Repaired:
             sentences.append(f"{'Repaired' if self.passed and not rest else 'Measurably better'}: {better}.")
         sentences += [f"Weakened, but not gone: {o.fault}: {o.evidence}." for o in self._with("weakened")]
         sentences += [f"No gain is confirmed on {o.fault}: {o.evidence}." for o in self._with("unconfirmed")]
-        sentences += [
-            "The model is written, but its gain in the pool is not yet proven." for _ in self._with("unproven")
-        ]
+        if self._with("unproven"):
+            sentences.append(self._unproven_words())
         if rest:
             sentences.append(f"No measurable gain on {rest}.")
         sentences.append(self._clean_words())
@@ -147,12 +150,18 @@ class Repaired:
             sentences.append("Its cost is not shown to be within --max-drop.")
         return " ".join(sentences)
 
+    def _unproven_words(self) -> str:
+        words = "The model is written, but its gain in the pool is not yet proven."
+        return words if self.guess is None else f"{words} Without labels, the guess is {100 * self.guess:+.1f} points."
+
     def _clean_words(self) -> str:
         if evened := self.measured.get("evened_accuracy"):
             return (
                 "Accuracy with and without it went from {:.1%} to {:.1%}, and on DATA as it is from {:.1%} to {:.1%}."
             ).format(*evened.rates, *self.measured["accuracy"].rates)
-        return "Clean accuracy went from {:.1%} to {:.1%}.".format(*self.measured["accuracy"].rates)
+        return "On held-out labelled data, accuracy went from {:.1%} to {:.1%}.".format(
+            *self.measured["accuracy"].rates
+        )
 
     def _held_words(self) -> str:
         whole = " An input is correct only if all of its labels are." * self.subject.classes.allows_several
@@ -163,16 +172,12 @@ class Repaired:
         notes += [
             f"  {o.fault}: {o.evidence}" for o in self._with("better", "unchanged", "unproven") if o.fault == FAULT
         ]
-        if self.guess is not None and self._with("unproven"):
-            notes.append(
-                f"  Its teacher expects a gain of {100 * self.guess:.1f} points. That is a guess, and no proof."
-            )
         if self.threshold:
             notes.append(f"  threshold: {self.threshold:g}, for --cost")
         notes += [f"  {stage.name}: {'kept' if stage.kept else 'left alone'} ({stage.reason})" for stage in self.stages]
         return notes
 
-    def report(self, data: str | InRun) -> Report:
+    def report(self, data: str | InRun, if_rejected: Next) -> Report:
         notes = self._notes()
         figures = [
             (f"{size:,}", name.replace("_", " ") if "_" in name else f"inputs trained on, from the {name}")
@@ -183,9 +188,9 @@ class Repaired:
             for name, paired in self.measured.items()
         ]
         table = Table(["Measure", "Before", "After", self._UNIT, "Meaning"], rows)
-        sections = [Section("Before and after", self._held_words(), table=table)] * bool(rows)
+        sections = [Section("Before and after", self._held_words(), table=table)] if rows else []
         if not self.accepted:
-            return Report(self._verdict(), "problem", notes, figures, [*sections, *self.pictures])
+            return Report(self._verdict(), "problem", notes, figures, [*sections, *self.pictures], if_rejected)
         if not self.passed:
             wanting = [] if self._has_mended else self._wanting or self._with("inconclusive")
             advice = dict.fromkeys(outcome.advice for outcome in wanting)
