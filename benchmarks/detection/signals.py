@@ -16,8 +16,8 @@ from sorespot.tasks.detection.box_model import BoxModel, box_signals
 from sorespot.tasks.detection.changes import Seed
 from sorespot.tasks.detection.forecast import WORK_OF_A_PHOTO
 from sorespot.tasks.detection.models.loading import load_detector
-from sorespot.tasks.detection.models.networks import fitted as network_input
 from sorespot.tasks.detection.search import best_scores
+from sorespot.tasks.whole_photos.networks import fitted as network_input
 
 
 def _neuron_reader(detector):

@@ -6,7 +6,7 @@ import numpy as np
 
 from sorespot.core.stats.clusters import Clusters
 from sorespot.tasks.detection.scorecard import BoxScorecard
-from sorespot.tasks.detection.traits import PhotoTraits
+from sorespot.tasks.whole_photos.traits import PhotoTraits
 
 
 def scorecard_of(matched, photos, clusters=None):

@@ -11,7 +11,7 @@ from PIL import Image
 from readers import Scripted
 
 import sorespot
-from sorespot.tasks.detection.changes import NATURAL
+from sorespot.tasks.whole_photos.changes import NATURAL
 
 SWAPPED = range(1, 40, 10)
 """The pool's photos in which both boxes have the other's class."""

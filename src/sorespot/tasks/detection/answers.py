@@ -19,11 +19,11 @@ from sorespot.core.errors import InputError, count, first_few
 from sorespot.core.runs.result import Result, saved_folder
 from sorespot.core.runs.suites import run_around
 from sorespot.tasks.detection.boxes import OBJECT, Boxes, pairs_of
-from sorespot.tasks.detection.copies import copy_names
 from sorespot.tasks.detection.data import Photos, has_boxes, read_listing
 from sorespot.tasks.detection.data.box_table import TABLE_SUFFIXES
 from sorespot.tasks.detection.data.foreign import refuse_unread_table
 from sorespot.tasks.detection.data.photos import Listing
+from sorespot.tasks.whole_photos.copies import copy_names
 
 EXPORT = "label-studio/export.json"
 """Where a run asks for its photos' labels to be saved."""

@@ -1,15 +1,13 @@
 """A detector's card."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import BaseModel, Field, PositiveFloat, field_validator
+from pydantic import Field
 
-from sorespot.core.card import CardTable, ClassNames, Kept, Listed, Lower, Size, Span
-from sorespot.core.errors import suggestion
-from sorespot.core.runs.cards import keys_text
+from sorespot.core.card import Kept, Lower
 from sorespot.tasks.detection.boxes import Layout
+from sorespot.tasks.whole_photos.card import PhotoCard
 
 _COMMENTS = {
     "model": "An .onnx file, hf:ORG/NAME, FILE.py:FACTORY, MODULE:FACTORY or predictions:FILE.",
@@ -20,52 +18,13 @@ _COMMENTS = {
 }
 
 
-class _Table(CardTable, BaseModel):  # named, so that linters know its fields for pydantic ones
-    @classmethod
-    def about_unknown(cls, key: str) -> str:
-        cure = "It belongs under [image]." if key in Picture.model_fields else suggestion(key, cls.model_fields)
-        return f'"{key}" is not a key of a detector here. {cure}'
-
-
-class Picture(_Table):
-    size: Size | None = None
-    """Without one, the model takes each photo at its own size."""
-    fitting: Annotated[Literal["letterbox", "stretch"], Lower] = "letterbox"
-    channels: Literal[1, 3] = 3
-    channel_order: Annotated[Literal["rgb", "bgr"], Lower] = "rgb"
-    scale: PositiveFloat = 1.0
-    mean: Annotated[tuple[float] | tuple[float, float, float], Listed] = (0.0,)
-    std: Annotated[tuple[PositiveFloat] | tuple[PositiveFloat, PositiveFloat, PositiveFloat], Listed] = (1.0,)
-    layout: Annotated[Literal["channels_first", "channels_last"], Lower] = "channels_first"
-
-
-class DetectorCard(_Table):
-    model: str | None = None
-    weights: str | None = None
-    arguments: dict[str, Any] = {}
+class DetectorCard(PhotoCard):
     task: Annotated[Literal["detection"], Lower] = "detection"
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     nms_iou: Annotated[float, Field(gt=0, le=1)] = 0.7
     boxes: Annotated[Layout | None, Lower] = None
     """By default, that of the model's format."""
-    classes: ClassNames = None
     keep: Kept = None
-    names: dict[str, str] = {}
-    image: Picture = Picture()
-    natural: dict[str, Span | Literal[False]] = {}
+    names: dict[str, str] = Field(default_factory=dict)
 
-    @field_validator("classes")
-    @classmethod
-    def _distinct(cls, classes: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if classes and len(set(classes)) < len(classes):
-            raise ValueError("a name is repeated. Give each class its own.")
-        return classes
-
-    def amended(self, keys: Mapping[str, Any]) -> "DetectorCard":
-        return self.model_copy(update={**keys, "image": self.image.model_copy(update=keys.get("image"))})
-
-    def text(self, folder: Path | None) -> bytes:
-        keys = {"model": self.model, "task": self.task} | self.model_dump(exclude_defaults=True)
-        if image := self.image.model_dump(exclude_unset=True, exclude_none=True):
-            keys["image"] = image
-        return keys_text(keys, folder, _COMMENTS).encode()
+    COMMENTS: ClassVar[Mapping[str, str]] = _COMMENTS

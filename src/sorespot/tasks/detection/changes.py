@@ -1,91 +1,27 @@
 """Changing a whole photo, with its labels moved to match."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
-from sorespot.core import notices
-from sorespot.core.card import Span
-from sorespot.core.errors import InputError, suggestion
-from sorespot.core.medium import Medium
-from sorespot.core.medium.changes import DICE
 from sorespot.tasks.detection.boxes import Boxes
-from sorespot.tasks.detection.card import DetectorCard
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.models.detector import Runnable
-
-NATURAL: Mapping[str, Span] = {
-    "shift": (0, 0.05),
-    "scale": (0.9, 1.1),
-    "brightness": (0.7, 1.3),
-    "contrast": (0.8, 1.2),
-    "cast": (0, 0.1),
-    "shadow": (0, 0.4),
-    "motion": (0, 0.008),
-    "jpeg": (50, 100),
-}
-"""None hides a small object, and none turns a box, whose new corners would be a guess."""
-Amounts = Mapping[str, tuple[float, ...]]
-
-
-def natural_spans(card: DetectorCard, medium: Medium) -> dict[str, Span]:
-    """The range of each natural change: the usual ones, as the card alters them or switches them off."""
-    spans = dict(NATURAL)
-    switched_off = set()
-    for given, span in card.natural.items():
-        if (name := given.lower()) not in NATURAL:
-            raise InputError(f'[natural] in the card: a detector has no "{given}". {suggestion(name, NATURAL)}')
-        low, high = medium.changes[name].allowed
-        if span and not low <= span[0] <= span[1] <= high:
-            raise InputError(f"[natural] in the card: give {name} as [low, high], within {low:g} and {high:g}.")
-        if span:
-            spans[name] = span
-        else:
-            switched_off.add(name)
-    spans = {name: span for name, span in spans.items() if name not in switched_off}
-    if not spans:
-        raise InputError("the card switches every natural change off, and this needs one. Edit its [natural].")
-    return spans
-
-
-def as_picture(x: Tensor) -> Image.Image:
-    return Image.fromarray((x[0].clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy())
+from sorespot.tasks.whole_photos.changes import Amounts, SeedPhoto
 
 
 @dataclass(frozen=True)
-class Seed:
-    """A photo at no more than twice the size that the model sees, with its labels at that size."""
-
-    x: Tensor
+class Seed(SeedPhoto):
     truth: Boxes
-    medium: Medium
+    """At the seed's size."""
 
     @classmethod
     def of(cls, detector: Runnable, photos: Photos, row: int, truth: Boxes) -> "Seed | None":
-        if not (picture := photos.picture(row, detector.side)):
+        if not (photo := SeedPhoto.read(photos, row, detector.side)):
             return None
-        if max(picture.size) > 2 * detector.side:
-            notices.warn("photos over twice the model's size were scaled down before they were changed.")
-            picture.thumbnail((2 * detector.side,) * 2)
-        x = torch.from_numpy(np.array(picture)).permute(2, 0, 1)[None] / 255
-        return cls(x, truth.on(row).moved(picture.size / photos.sizes[row]), photos.medium)
-
-    @property
-    def size(self) -> np.ndarray:
-        return np.array(self.x.shape[:1:-1])
+        return cls(photo.x, photo.medium, truth.on(row).moved(photo.size / photos.sizes[row]))
 
     def changed(self, amounts: Amounts, draws: np.ndarray) -> tuple[Image.Image, Boxes]:
         """The changed photo, and its labels moved to match. They are not clipped, to show what has left the picture."""
-        # A last draw of 0 extends the edge, as no camera sees black.
-        batch_draws = torch.tensor([[*draws[: DICE - 1], 0.0]], dtype=torch.float32)
-        x = self.medium.transform(self.x, {name: torch.tensor([one]) for name, one in amounts.items()}, batch_draws)
-        (zoom,) = amounts.get("scale", (1.0,))
-        shift = np.array(amounts.get("shift", (0.0, 0.0)))
-        return as_picture(x), self.truth.moved(zoom, self.size * (shift + (1 - zoom) / 2))
-
-    def words(self, amounts: Amounts) -> str:
-        return ", ".join(self.medium.changes[name].words(*amount) for name, amount in amounts.items())
+        return self.picture_under(amounts, draws), self.truth.moved(*self.motion(amounts))

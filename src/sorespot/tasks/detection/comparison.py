@@ -32,8 +32,8 @@ from sorespot.tasks.detection.models.detector import NO_OUTPUT, Runnable
 from sorespot.tasks.detection.numbering import Numbering, class_names
 from sorespot.tasks.detection.sample import PhotoSample
 from sorespot.tasks.detection.scorecard import BoxScorecard, object_matches
-from sorespot.tasks.detection.traits import PhotoTraits
 from sorespot.tasks.detection.unfinished import unfinished_run
+from sorespot.tasks.whole_photos.traits import PhotoTraits
 
 _GATED = ("map50", "map", "f1")
 """AP misses a fall of all scores, and false boxes of a class without objects. F1 sees both."""

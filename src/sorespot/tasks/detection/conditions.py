@@ -5,23 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.card import Card, ImageCard
 from sorespot.core.medium.conditions import Condition
-from sorespot.media.image import Images
 from sorespot.tasks.detection.boxes import Boxes
-from sorespot.tasks.detection.changes import Seed, as_picture
+from sorespot.tasks.detection.changes import Seed
 from sorespot.tasks.detection.detections import Detections
-from sorespot.tasks.detection.models.detector import Runnable
+from sorespot.tasks.whole_photos.changes import as_picture, conditions_for
 
 _PHOTOS = 100  # at an effort of 1
 _PHOTOS_IF_LARGE = 20
-_USUAL_SIDE = 640
-
-
-def _conditions(detector: Runnable) -> list[Condition]:
-    notices.skip("rotation", "a turned box has no exact upright box, so it is not among the conditions")
-    spec = ImageCard(size=detector.card.image.size or (_USUAL_SIDE, _USUAL_SIDE))
-    return [one for one in Images(spec, Card(image=spec)).conditions() if one.change != "rotate"]
 
 
 def boxes_under_conditions(
@@ -33,7 +24,7 @@ def boxes_under_conditions(
     runner = seen.runner
     size = max(2, round(effort * (_PHOTOS_IF_LARGE if detector.is_large else _PHOTOS)))
     rows = runner.sample(photos, size, "conditions", among)
-    conditions = _conditions(detector)
+    conditions = conditions_for(detector.card)
     found: list[list[list[Boxes]]] = [[[] for _ in condition.strengths] for condition in conditions]
     for row in notices.track(rows.tolist(), "conditions"):
         if not (seed := Seed.of(detector, photos, row, photos.labelled_boxes)):

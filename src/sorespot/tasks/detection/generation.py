@@ -26,14 +26,15 @@ from sorespot.features.generate.recognition import MOST_EXAMPLES, UNRECOGNISED, 
 from sorespot.features.generate.searching import Searched, SearchRequest
 from sorespot.tasks.detection import pictures
 from sorespot.tasks.detection.boxes import OBJECT, Boxes
-from sorespot.tasks.detection.changes import Seed, natural_spans
+from sorespot.tasks.detection.changes import Seed
 from sorespot.tasks.detection.crops import CROPS, Crops, cropped
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.data.coco import category_ids, labels_json
 from sorespot.tasks.detection.detections import Detections, DetectorRunner
 from sorespot.tasks.detection.models.detector import Detector
 from sorespot.tasks.detection.search import Attempt, Search
-from sorespot.tasks.detection.traits import PhotoTraits
+from sorespot.tasks.whole_photos.changes import natural_spans
+from sorespot.tasks.whole_photos.traits import PhotoTraits
 
 _SEEDS = 100
 _SEEDS_IF_LARGE = 20

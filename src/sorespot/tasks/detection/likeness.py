@@ -12,7 +12,7 @@ from sorespot.core.stats.clusters import Clusters
 from sorespot.core.stats.rates import Rate, rate_of
 from sorespot.core.stats.resampling import Estimated
 from sorespot.tasks.detection.boxes import Boxes, pairs_of
-from sorespot.tasks.detection.traits import worth_of_photos
+from sorespot.tasks.whole_photos.traits import worth_of_photos
 
 SAME_IOU = 0.9
 SAME_SCORE = 0.05

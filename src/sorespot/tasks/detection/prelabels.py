@@ -15,9 +15,9 @@ from sorespot.core.runs.cvat import labels_spec
 from sorespot.core.runs.xml_files import xml_bytes
 from sorespot.core.signs import visible
 from sorespot.tasks.detection.boxes import Boxes
-from sorespot.tasks.detection.copies import copy_names, copy_of
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.data.coco import category_ids, labels_json
+from sorespot.tasks.whole_photos.copies import copy_names, copy_of
 
 _MOST_COPIED_BYTES = 2_000_000_000
 _INSTRUCTIONS = """For Label Studio, start it with these environment variables:

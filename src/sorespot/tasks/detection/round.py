@@ -27,7 +27,7 @@ from sorespot.tasks.detection.forecast import Forecast, Forecaster, shifted
 from sorespot.tasks.detection.measures.matching import Matched
 from sorespot.tasks.detection.models.recorded import require_scores
 from sorespot.tasks.detection.prelabels import labelling_files, to_copy
-from sorespot.tasks.detection.traits import PhotoTraits
+from sorespot.tasks.whole_photos.traits import PhotoTraits
 
 _SHOWN = 24
 _FEWEST_KNOWN = 30  # labelled photos for a forecast to rest on

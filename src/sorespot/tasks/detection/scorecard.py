@@ -26,7 +26,7 @@ from sorespot.tasks.detection.measures.precision import average_precisions, by_p
 from sorespot.tasks.detection.models.detector import Detector
 from sorespot.tasks.detection.models.recorded import refuse_unlike_scores
 from sorespot.tasks.detection.numbering import class_names
-from sorespot.tasks.detection.traits import PhotoTraits, worth_of_photos
+from sorespot.tasks.whole_photos.traits import PhotoTraits, worth_of_photos
 
 _LEVELS = {"map50": 1, "map": len(IOUS)}
 """For each AP, how many IoUs it averages."""

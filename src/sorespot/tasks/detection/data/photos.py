@@ -5,27 +5,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import takewhile
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Self
 
 import numpy as np
-from PIL import ExifTags, Image
 
 from sorespot.core import notices
-from sorespot.core.card import Card, ImageCard
-from sorespot.core.data.classes import Classes, loose_name
+from sorespot.core.data.classes import loose_name
 from sorespot.core.data.files import FileSource, list_files
 from sorespot.core.data.ids import Names
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.errors import InputError, UnreadableError, count, first_few
 from sorespot.media.image import Images
-from sorespot.media.image.files import eight_bit, open_image, upright
 from sorespot.tasks.detection.boxes import Boxes, Layout, as_xywh, corners_of
 from sorespot.tasks.detection.data.layouts import possible_layouts, two_ways
+from sorespot.tasks.whole_photos.source import WholePhotos, header_of
 
-_LOOKED_AT = ImageCard(size=(64, 64))
-"""Enough to measure a photo's light, and to find its repeats."""
 _SLACK = 0.02  # the share by which a stated side may differ from the file's
 LARGEST_SHARE = 1.5
 """Where no number of any box is larger, they are shares of the sides."""
@@ -127,15 +122,6 @@ def reading(path: Path, form: str) -> Iterator[None]:
         raise InputError(f"{path}: not {form}: {error}.") from error
 
 
-def _header(file: Path) -> tuple[int, int, int]:
-    """The stored width and height, and the EXIF orientation."""
-    with open_image(file) as image:
-        # Asked for its EXIF data, a PNG is decoded whole unless that came before its pixels.
-        tags = image.getexif() if image.format != "PNG" or "exif" in image.info else dict[int, int]()
-        turn = tags.get(ExifTags.Base.Orientation, 1) if image.format != "TIFF" else 1
-        return image.width, image.height, turn if turn in range(1, 9) else 1
-
-
 def turned(boxes: Boxes, turns: np.ndarray, sizes: np.ndarray) -> Boxes:
     """From the stored pixels to the upright ones, for the photos whose EXIF orientation in `turns` is 5 to 8."""
     turn = turns[boxes.photo][:, None]
@@ -153,7 +139,7 @@ def _frames(listing: Listing, source: FileSource) -> tuple[np.ndarray, np.ndarra
     doubtful = []
     for row in range(len(source)):
         try:
-            width, height, turn = _header(source.file(row))
+            width, height, turn = header_of(source.file(row))
         except UnreadableError as error:
             source.skipped[row] = str(error)
             continue
@@ -197,31 +183,12 @@ def _usable(truth: Boxes, sizes: np.ndarray, source: FileSource) -> np.ndarray:
     return np.asarray(has_area & (inside > 0))
 
 
-def _no_classes(size: int, classes: Classes) -> np.ndarray:
-    return classes.blank(size)
-
-
-def _short_ids(ids: Sequence[str]) -> Sequence[str]:
-    """An absolute name tells of its owner's machine, so it loses the folders that all such names share."""
-    absolute = [PureWindowsPath(sample) for sample in ids if PureWindowsPath(sample).root]
-    if not absolute:
-        return ids
-    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*(path.parent.parts for path in absolute)))))
-    short = {path: "/".join(path.parts[max(1, shared) :]) for path in absolute}
-    shortened = [short.get(PureWindowsPath(sample), sample) for sample in ids]
-    return shortened if len(set(shortened)) == len(set(ids)) else ids
-
-
-class Photos(FileSource):
-    sizes: np.ndarray
-    """Width and height, upright. They are 0 where neither the file nor the labels tell."""
+class Photos(WholePhotos):
     turns: np.ndarray
     """The EXIF orientation that each photo's labels were turned by."""
 
     def __init__(self, listing: Listing, path: Path) -> None:
-        files = [str(file.absolute()) for file in listing.files]
-        medium = Images(_LOOKED_AT, Card(image=_LOOKED_AT))
-        super().__init__(path, medium, _short_ids(listing.ids), files, partial(_no_classes, len(files)))
+        super().__init__(path, listing.ids, listing.files)
         self.read_metadata = partial(dict, listing.metadata)
         self.listed_ids = listing.ids
         self.is_relative = listing.is_relative
@@ -236,7 +203,7 @@ class Photos(FileSource):
         self.tests = listing.tests
         self.labelling_orders: list[np.ndarray] = []
         """Rows, in each order in which a person may have gone through them."""
-        self.is_labelled = np.full(len(files), listing.truth is not None)
+        self.is_labelled = np.full(len(self), listing.truth is not None)
         if (truth := listing.truth) is not None:
             truth = self._in_pixels(truth, listing.layouts)
             order = np.argsort(truth.photo, kind="stable")
@@ -290,15 +257,3 @@ class Photos(FileSource):
                 "some with. Labels are read from COCO JSON, YOLO text in labels/, VOC XML, LabelMe JSON and CSV."
             )
         return self.truth
-
-    @property
-    def readable(self) -> np.ndarray:
-        return np.setdiff1d(np.arange(len(self)), list(self.skipped))
-
-    def picture(self, row: int, side: int) -> Image.Image | None:
-        """Upright. A large JPEG comes at a fraction of its size, but at least that long on each side."""
-        try:
-            return upright(self.file(row), side, lambda image, _: eight_bit(image, "RGB").copy())
-        except UnreadableError as error:
-            self.skipped[row] = str(error)
-            return None

@@ -19,7 +19,7 @@ from sorespot.core.stats.strata import Errors
 from sorespot.tasks.detection.boxes import Boxes, pairs_of
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.measures.matching import Matched
-from sorespot.tasks.detection.traits import PhotoTraits
+from sorespot.tasks.whole_photos.traits import PhotoTraits
 
 _FEWEST_OF_A_CLASS = 6
 _CHANCE = FALSE_ALARMS / 4  # of a false slice: missed objects and false boxes are each searched by box and by photo

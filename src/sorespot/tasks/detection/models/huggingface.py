@@ -17,7 +17,7 @@ from sorespot.core.model.huggingface import distinct_names, pretrained, processo
 from sorespot.core.model.user_code import user_code_key
 from sorespot.tasks.detection.boxes import Boxes, as_xywh
 from sorespot.tasks.detection.models.detector import LEAST_SCORE, Origin, Runnable
-from sorespot.tasks.detection.models.networks import weights_of
+from sorespot.tasks.whole_photos.networks import weights_of
 
 _PADDINGS = ("seen", "masked", "ignored")
 """Ways to train with a `pad_size`, which no checkpoint records.

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from sorespot.core import notices, store
 from sorespot.core.errors import InputError, first_line
@@ -18,32 +17,16 @@ from sorespot.core.model.exported import Loaded
 from sorespot.core.model.onnx_encoder import runtime_session
 from sorespot.core.model.user_code import user_code_key
 from sorespot.tasks.detection.boxes import Boxes
-from sorespot.tasks.detection.card import Picture
 from sorespot.tasks.detection.models.detector import Origin, Runnable
 from sorespot.tasks.detection.models.formats import is_torchvisions
 from sorespot.tasks.detection.models.graphs import DetectorGraph
 from sorespot.tasks.detection.models.grids import are_yolox_rows
 from sorespot.tasks.detection.models.layouts import Answer, Outputs
 from sorespot.tasks.detection.models.outputs import boxes_in, by_photo
+from sorespot.tasks.whole_photos.networks import fitted, weights_of
 
-_PADDING = 114 / 255  # the grey that YOLO models are trained with
 _YOLOX_PIXELS = {"scale": 255.0, "channel_order": "bgr"}
 _SAME_OUTPUT = 1e-3  # relative and absolute
-
-
-def fitted(picture: Image.Image, spec: Picture, is_centred: bool = True) -> tuple[Tensor, np.ndarray, np.ndarray]:
-    """The model's input; and the factor and the offset that take a point of the picture into it."""
-    pixels = np.atleast_3d(np.array(picture.convert("L") if spec.channels == 1 else picture))
-    x = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255
-    own = np.array(picture.size)
-    whole = np.array(spec.size[::-1]) if spec.size else own
-    sides = whole if spec.fitting == "stretch" else (own * (whole / own).min()).round().clip(1).astype(int)
-    left, top = ((whole - sides) // 2).tolist() if is_centred else (0, 0)
-    right, bottom = (whole - sides - (left, top)).tolist()
-    # Without antialiasing, as OpenCV resizes for these models in training and in use.
-    x = F.pad(F.interpolate(x, sides[::-1].tolist(), mode="bilinear"), (left, right, top, bottom), value=_PADDING)
-    x = (x * spec.scale - torch.tensor(spec.mean).view(-1, 1, 1)) / torch.tensor(spec.std).view(-1, 1, 1)
-    return x.permute(0, 2, 3, 1) if spec.layout == "channels_last" else x, sides / own, np.array([left, top])
 
 
 class Network(Runnable):
@@ -152,13 +135,6 @@ class OnnxDetector(Network):
         results = zip(self._session.get_outputs(), self._session.run(None, self._feed.of(batch.numpy())))
         outputs = {output.name: result.astype(np.float32) for output, result in results}
         return by_photo(outputs, len(batch) if batch.ndim == 4 else 1)[: len(x)]
-
-
-def weights_of(module: nn.Module) -> tuple[str, int]:
-    """Their fingerprint, and their number."""
-    state = {name: value for name, value in module.state_dict().items() if isinstance(value, Tensor)}
-    prints = (store.fingerprint(name, value.detach().cpu().float().numpy()) for name, value in sorted(state.items()))
-    return store.fingerprint(*prints), sum(map(Tensor.numel, state.values()))
 
 
 class TorchDetector(Network):

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from PIL import Image
 
 from sorespot.core import store
-from sorespot.tasks.detection.data import Photos
+from sorespot.tasks.whole_photos.source import WholePhotos
 
 _SHOWN_BY_BROWSERS = ("JPEG", "PNG", "WEBP", "BMP")
 _QUALITY = 95
@@ -30,7 +30,7 @@ def copy_names(ids: Sequence[str]) -> list[str]:
     return [name if _kind(name) in _SHOWN_BY_BROWSERS else f"{name}.png" for name in names]
 
 
-def copy_of(photos: Photos, row: int, name: str) -> bytes | None:
+def copy_of(photos: WholePhotos, row: int, name: str) -> bytes | None:
     """Upright, and with no metadata, which may tell where and by whom it was taken."""
     if not (picture := photos.picture(row, int(photos.sizes[row].max()))):
         return None

@@ -12,7 +12,7 @@ from sorespot.core.neural.repeats import Looks
 from sorespot.core.passes import ChunkRunner, joined
 from sorespot.core.stats.clusters import Clusters
 from sorespot.core.store import Records
-from sorespot.tasks.detection.data import Photos
+from sorespot.tasks.whole_photos.source import WholePhotos
 
 _AT_ONCE = 256
 _CHUNK = 4096  # photos in one cached piece of work
@@ -41,7 +41,7 @@ def _repeats(records: Records, photos: int) -> np.ndarray:
     return numbers
 
 
-def _by_file_name(numbers: np.ndarray, photos: Photos) -> Clusters:
+def _by_file_name(numbers: np.ndarray, photos: WholePhotos) -> Clusters:
     """Numbered in the order of their files, so that a resampling draws the same photos however a format lists them."""
     order = np.argsort([photos.file(row).name for row in range(len(photos))], kind="stable")
     distinct, first = np.unique(numbers[order], return_index=True)
@@ -60,7 +60,7 @@ class PhotoTraits:
     clusters: Clusters
 
     @classmethod
-    def of(cls, runner: ChunkRunner[Any], photos: Photos, cluster: str | None) -> "PhotoTraits":
+    def of(cls, runner: ChunkRunner[Any], photos: WholePhotos, cluster: str | None) -> "PhotoTraits":
         key = store.fingerprint(photos.fingerprint) if runner.cached else None
         records = joined(list(runner.chunks(photos, _measured, "measuring photos", photos.readable, _CHUNK, key)))
         properties = np.full((len(photos), len(photos.medium.properties)), np.nan)
