@@ -92,8 +92,8 @@ class World:
 
 
 _OF_ANY_TASK = ("init", "check", "evaluate", "diff", "select", "generate", "scan")
-_OF_VOICES = (*_OF_ANY_TASK, "estimate", "drift", "diagnose", "neurons")
-_OF_CLASSIFIERS = (*_OF_VOICES, "explain", "repair")
+_OF_VOICES = (*_OF_ANY_TASK, "estimate", "diagnose", "neurons")
+_OF_CLASSIFIERS = (*_OF_VOICES, "drift", "explain", "repair")
 
 
 def _of_card(card, data, reference, loop, commands):

@@ -233,4 +233,39 @@ class Objects(World):
         return "predictions:boxes.json"
 
 
-WORLDS = [ManyClasses(), TwoClasses(), SeveralLabels(), Speakers(), Objects()]
+class Regions(World):
+    """Each picture has one square on a ground, which is the last class."""
+
+    task = "segmentation"
+    classes = ("ant", "bee", "cat", "doe")
+    rule = "miou>=0.95"
+    has_threshold = False
+    keys = f"classes = {[*classes, 'ground']}"
+    _corners = np.random.default_rng(0).integers(0, SIDE - 10, (ROWS, 2))
+
+    def _masks(self, rows, labels):
+        masks = np.full((len(rows), SIDE, SIDE), len(self.classes), np.uint8)
+        for mask, (top, left), label in zip(masks, self._corners[rows], labels):
+            mask[top : top + 10, left : left + 10] = label
+        return masks
+
+    def outputs(self, script):
+        masks = self._masks(script.said, self.said(script))
+        return (8 * np.eye(len(self.classes) + 1)[masks].transpose(0, 3, 1, 2) - 2) * script.scale
+
+    def write_labels(self, folder, names, labelled_as):
+        (folder / "masks").mkdir()
+        for name, mask in zip(names, self._masks(labelled_as, self.class_of(labelled_as))):
+            Image.fromarray(mask).save(folder / "masks" / name, compress_level=0)
+        (path := folder / "labels.csv").write_text("path,mask\n" + "".join(f"{name},masks/{name}\n" for name in names))
+        return path
+
+    def write_predictions(self, folder, script):
+        (folder / "masks").mkdir()
+        for row, mask in enumerate(self._masks(script.said, self.said(script))):
+            if not script.lacks[row]:
+                Image.fromarray(mask).save(folder / f"masks/{row:03}.png", compress_level=0)
+        return "predictions:masks"
+
+
+WORLDS = [ManyClasses(), TwoClasses(), SeveralLabels(), Speakers(), Objects(), Regions()]

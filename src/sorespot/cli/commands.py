@@ -18,9 +18,10 @@ from sorespot.features import COMMANDS
 _CARD = {
     "--weights FILE": "Weights for a FILE.py:FACTORY, MODULE:FACTORY or timm:NAME model.",
     "--arguments KEY=VALUE...": "An argument of the model's factory or class, such as num_classes=7.",
-    "--task NAME": "classification, verification (an embedding model), multi-label or detection.",
+    "--task NAME": "classification, verification (an embedding model), multi-label, detection or segmentation.",
     "--classes A,B": "Class names, in the order of the model's outputs.",
     "--keep A,B": "Only these of the model's classes can be answered.",
+    "--ignore N": "Segmentation: the value in a mask whose pixels are not judged.",
     "--channels N": "Images: 1 or 3.",
     "--size H,W": "Images: the size that the model takes.",
     "--resize N": "Images: scale the shorter side to this, then crop the centre.",

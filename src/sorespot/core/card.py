@@ -312,7 +312,7 @@ def _argument(word: str) -> tuple[str, Any]:
 def keys_from_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
     """Flat options, such as `size`, arranged as a card's tables."""
     given = {key: value for key, value in flags.items() if value is not None}
-    keys = {key: value for key, value in given.items() if key in Card.model_fields}
+    keys = {key: value for key, value in given.items() if key in (*Card.model_fields, "ignore")}
     if "arguments" in keys:
         typed = keys["arguments"]
         keys["arguments"] = dict(typed if isinstance(typed, Mapping) else map(_argument, argument_words(typed)))

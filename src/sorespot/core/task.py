@@ -96,6 +96,10 @@ class Task(ABC):
         """The rows that the model judges. `inputs` is `data`, opened."""
         return inputs
 
+    def viewer(self, model: Any) -> Subject:
+        """For `drift`, where its model has no head: one that stands in to say what inputs look like."""
+        raise NotImplementedError
+
     def unfitted_threshold(self, source: Source) -> float | None:
         """Where it `needs_threshold`: one that owes nothing to the model's answers on this data."""
         return None

@@ -135,7 +135,7 @@ def test_two_tabs_lose_nothing(page_of):
     second.goto(first.url)
     second.keyboard.press("ArrowRight")
     second.keyboard.type("22")
-    first.wait_for_function("Object.values(localStorage).filter(label => label === 'dog').length === 2")
+    first.wait_for_function("() => Object.values(localStorage).filter(label => label === 'dog').length === 2")
     assert saved(first) == ["cat", "", "dog", "dog", "", ""]
 
 
@@ -192,9 +192,9 @@ def test_everything_needed_is_on_screen(page_of, width, height):
 def test_the_player_leaves_the_keys_alone(browser, voices, tmp_path):
     sorespot.select(voices.card, voices.folder / "pool", budget=3, method="gini", out="run")
     page = opened(browser, tmp_path / "run/label/selection-001.html")
-    page.wait_for_function("document.getElementById('sound').duration > 0.2")
+    page.wait_for_function("() => document.getElementById('sound').duration > 0.2")
     page.click("#sound", position={"x": 24, "y": page.locator("#sound").bounding_box()["height"] / 2})
-    page.wait_for_function("document.getElementById('sound').played.length")
+    page.wait_for_function("() => document.getElementById('sound').played.length")
     page.keyboard.type("23")
     assert saved(page) == ["bo", "cy", ""]
 
@@ -228,7 +228,7 @@ def test_a_report_is_whole_offline(browser, select, tmp_path, width, scheme, gro
 def test_clips_play_and_an_audit_hides_the_prediction(browser, voices, tmp_path):
     sorespot.select(voices.card, voices.folder / "pool", budget=3, audit=4, method="nss", out="run")
     page = opened(browser, tmp_path / "run/label/audit-001.html")
-    page.wait_for_function("document.getElementById('sound').duration > 0.2")
+    page.wait_for_function("() => document.getElementById('sound').duration > 0.2")
     assert all(
         item["predicted"] is item["confidence"] is None for item in json.loads(page.text_content("#page"))["items"]
     )

@@ -313,7 +313,7 @@ def test_a_class_has_a_tally_and_enlarging_leaves_no_dead_step(browser, run, dig
     for _ in range(2):
         page.click(".tile")
         page.keyboard.press("Escape")
-        page.wait_for_function("!location.hash.includes('_open')")
+        page.wait_for_function("() => !location.hash.includes('_open')")
     page.go_back()
     assert page.url.endswith("report.html")
 

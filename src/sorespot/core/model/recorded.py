@@ -52,6 +52,13 @@ class _Blind(Encoder):
         return ""
 
 
+def blind_viewer(device: str) -> Subject:
+    """For pictures, where no neurons can be read."""
+    return Subject(
+        _Blind(Origin(cards.validated(_USUAL_IMAGE | {"output": "logits"}, "viewer"), "viewer", None, device))
+    )
+
+
 class RecordedEncoder(Encoder):
     """Its layers are the viewer's, so that what the viewer sees is read as any model's neurons are."""
 

@@ -14,7 +14,7 @@ from sorespot.core.model.subject import Subject
 
 _IMAGENET_MEAN = [0.485, 0.456, 0.406]
 _IMAGENET_STD = [0.229, 0.224, 0.225]
-_USUAL: dict[str, dict[str, Any]] = {
+USUAL_NORMALISATIONS: dict[str, dict[str, Any]] = {
     "plain 0..1": {"scale": 1, "mean": [0], "std": [1]},
     "ImageNet's": {"scale": 1, "mean": _IMAGENET_MEAN, "std": _IMAGENET_STD},
     "-1..1": {"scale": 1, "mean": [0.5], "std": [0.5]},
@@ -45,7 +45,7 @@ class Alternative:
     @property
     def is_fitted(self) -> bool:
         """A normalisation that is made to suit the data, and that no library has."""
-        return self.table == "image" and self.kind == "normalisation" and self.name not in _USUAL
+        return self.table == "image" and self.kind == "normalisation" and self.name not in USUAL_NORMALISATIONS
 
     @property
     def is_rare(self) -> bool:
@@ -57,7 +57,9 @@ def is_usual(spec: ImageCard) -> bool:
     def values(scale: float, mean: Any, std: Any, **_: Any) -> Tensor:
         return torch.tensor([list(mean) * (3 // len(mean)), list(std) * (3 // len(std))]) / scale
 
-    return any((values(**keys) - values(**spec.model_dump())).abs().max() < 0.003 for keys in _USUAL.values())
+    return any(
+        (values(**keys) - values(**spec.model_dump())).abs().max() < 0.003 for keys in USUAL_NORMALISATIONS.values()
+    )
 
 
 def alternatives(spec: ImageCard, x: Tensor) -> Iterator[Alternative]:
@@ -79,7 +81,7 @@ def alternatives(spec: ImageCard, x: Tensor) -> Iterator[Alternative]:
 
 def _normalisations(x: Tensor) -> Iterator[tuple[str, dict[str, Any], float]]:
     """Each with the gap to an earlier one below which it adds nothing."""
-    yield from ((name, keys, _SAME) for name, keys in _USUAL.items())
+    yield from ((name, keys, _SAME) for name, keys in USUAL_NORMALISATIONS.items())
     own_std, own_mean = ([round(value, 3) for value in values.tolist()] for values in torch.std_mean(x, (0, 2, 3)))
     yield "the data's own", {"scale": 1, "mean": own_mean, "std": own_std}, _SAME
     for mean, std in product(([0.5], _IMAGENET_MEAN, own_mean, [0]), ([1], [0.5], [0.25], own_std)):

@@ -49,7 +49,7 @@ class Common(TypedDict, total=False):
         "bf16" speeds up the pass over your data, if the device has it and a sample's answers agree.
     quiet : bool, default False
         No progress bars.
-    weights, arguments, task, classes, keep, layer : optional
+    weights, arguments, task, classes, keep, ignore, layer : optional
         The card's keys of these names. They win over the card.
     channels, size, resize, scale, mean, std, channel_order, layout : optional
         The same, for the keys of [image].
@@ -64,6 +64,7 @@ class Common(TypedDict, total=False):
     task: str | None
     classes: Sequence[str] | str | None
     keep: Sequence[str | int] | str | None
+    ignore: int | None
     channels: int | None
     size: int | Sequence[int] | str | None
     mean: float | Sequence[float] | str | None

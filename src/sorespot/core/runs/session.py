@@ -100,12 +100,12 @@ class Session:
         """The same, for a model with a head."""
         return self.encoders_for(medium_of(self.subject.card)) if several(self._encoder) else []
 
-    def viewing_encoder(self) -> Subject | None:
-        """One of `--encoder` as a model whose neurons can be read. "auto" gives one only to a model that has none."""
-        if isinstance(self.model, Recorded):
+    def viewing_encoder(self, own: Subject) -> Subject | None:
+        """One of `--encoder` as a model whose neurons can be read. "auto" gives one only where `own` has none."""
+        if isinstance(own, Recorded):
             return None
-        medium = medium_of(self.subject.card)
-        given = [one for one in several(self._encoder) if not (is_auto(one) and self.subject.encoder.can("neurons"))]
+        medium = medium_of(own.card)
+        given = [one for one in several(self._encoder) if not (is_auto(one) and own.encoder.can("neurons"))]
         spec = viewing_spec(encoder_specs(given, medium))
         return None if spec is None else load_encoder(spec, medium, self.recipe.device)
 

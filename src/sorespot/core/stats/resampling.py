@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from sorespot.core.stats.clusters import CHANCE, Clusters
 from sorespot.core.stats.paired import Change, growth_factors
-from sorespot.core.stats.rates import wilson
+from sorespot.core.stats.rates import Rate, wilson
 
 DRAWS = 200
 BIAS_FACTOR = 3.0
@@ -36,6 +36,21 @@ def bias_and_reach(values: np.ndarray, clusters: int) -> tuple[float, float]:
         return 0, np.inf
     spread = drawn.std(ddof=1) * (clusters / (clusters - 1)) ** 0.5
     return float(drawn.mean() - values[0]), float(stdtrit(clusters - 1, 1 - CHANCE / 2) * spread)
+
+
+def resampled_rate(values: np.ndarray, clusters: int) -> Rate:
+    """A share with its interval, from the value and its resamplings of that many clusters.
+
+    Even where all clusters agree, a few more might not. So each end reaches at least as far as those could move it.
+    """
+    value = float(values[0])
+    if np.isnan(value):
+        return Rate(value, 0.0, 1.0)
+    bias, reach = bias_and_reach(values, clusters)
+    unseen = float(wilson(0, max(1, clusters))[1]) / 2
+    low = value - max(reach + BIAS_FACTOR * max(bias, 0), unseen * value)
+    high = value + max(reach - BIAS_FACTOR * min(bias, 0), unseen * (1 - value))
+    return Rate(value, max(0.0, low), min(1.0, high))
 
 
 @dataclass(frozen=True)

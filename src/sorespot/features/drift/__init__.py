@@ -9,6 +9,8 @@ from sorespot.core.data import Source
 from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import is_known
 from sorespot.core.errors import InputError
+from sorespot.core.model import Subject
+from sorespot.core.passes import Runner
 from sorespot.core.runs.junit import withdraw
 from sorespot.core.runs.options import Common, Data, Encoders, Model, PathLike, cluster_column, encoder_option
 from sorespot.core.runs.report import Next
@@ -58,21 +60,35 @@ def _guess(session: Session, pool: Source, reference: Source, encoder: Encoders 
     return guessed
 
 
+def _sides(session: Session, pool: Source, reference: Source) -> list[Side]:
+    if isinstance(session.model, Subject):
+        return Side.both(session.runner, session.viewing_encoder(session.subject), pool, reference)
+    own = session.task.viewer(session.model)
+    viewer = session.viewing_encoder(own) or own
+    return Side.without_answers(Runner(viewer, session.seed, cached=True), pool, reference)
+
+
 def _findings(
     session: Session, pool: Source, reference: Source, cluster: str | None, encoder: Encoders | None
 ) -> DriftFindings:
     """Test a sample of both sides, score the whole pool, and describe its groups of strange inputs."""
-    pool_side, reference_side = Side.both(session.runner, session.viewing_encoder(), pool, reference)
+    pool_side, reference_side = _sides(session, pool, reference)
     sample = Sample.of(pool_side, reference_side, cluster)
     scored = Scored.of(pool_side, sample)
-    guess = _guess(session, pool, reference, encoder) if _may_do_harm(sample.outcome) else None
-    phrases = Phrases.among(session.encoders, pool.medium, session.seed) if scored.groups.any() else None
+    guess = (
+        _guess(session, pool, reference, encoder)
+        if _may_do_harm(sample.outcome) and "estimate" not in session.task.cannot
+        else None
+    )
+    phrases = (
+        Phrases.among(session.encoders_for(pool.medium), pool.medium, session.seed) if scored.groups.any() else None
+    )
     return DriftFindings(
         pool=pool,
         outcome=sample.outcome,
         compared=sample.compared,
         scored=scored,
-        classes=session.subject.classes.names,
+        classes=session.subject.classes.names if pool_side.model else (),
         properties=pool_side.viewer.subject.medium.properties,
         estimate=guess,
         descriptions=descriptions(phrases, pool, reference, sample, scored),
@@ -84,7 +100,7 @@ def _next_step(
 ) -> Next | None:
     if outcome.outage.failed:
         return None
-    if not outcome.drifted:
+    if not outcome.drifted or "--audit" in session.task.cannot:
         return session.next("label its likely errors", "select", pool, cluster=cluster)
     purpose = "to see whether it does harm, label an audit"
     return session.next(
@@ -165,7 +181,6 @@ def drift(
     """
     withdraw(junit)
     with session_for("drift", model, pool, common, encoder) as session:
-        session.subject.task.require("drift")
         pool_source = session.data(pool, "pool")
         reference_source = session.data(reference, "reference")
         session.warn_if_trained_on(reference_source)

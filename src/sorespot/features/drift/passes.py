@@ -60,6 +60,11 @@ def _doubt_and_answers(subject: Subject, logits: Tensor) -> tuple[Tensor, Tensor
     return doubt, subject.head.certainty(decided).cpu()
 
 
+def _tell_if_blind(viewer: Runner) -> None:
+    if not viewer.subject.encoder.can("neurons"):
+        notices.skip("neurons", "none can be read, so only coarse differences show. An --encoder would do better")
+
+
 @dataclass(frozen=True)
 class Side:
     """The pool or the reference."""
@@ -77,10 +82,16 @@ class Side:
         if not is_answered:
             notices.skip("the model's doubt and class mix", "they need its predictions for every input of both sides")
         viewer = Runner(encoder, runner.seed, runner.cached) if encoder else runner.viewing
-        if not viewer.subject.encoder.can("neurons"):
-            notices.skip("neurons", "none can be read, so only coarse differences show. An --encoder would do better")
+        _tell_if_blind(viewer)
         model = runner if is_answered else None
         return [cls(one, model, viewer, one.for_medium(encoder.medium) if encoder else one) for one in sources]
+
+    @classmethod
+    def without_answers(cls, viewer: Runner, *sources: Source) -> list["Side"]:
+        """For a model that gives no row of scores."""
+        notices.skip("the model's doubt and class mix", "they need one answer for each input")
+        _tell_if_blind(viewer)
+        return [cls(one, None, viewer, one.for_medium(viewer.subject.medium)) for one in sources]
 
     def _read(self, rows: np.ndarray) -> Read:
         """What the test needs of those rows. A row is kept only if every column has it."""

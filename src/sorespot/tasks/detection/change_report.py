@@ -20,8 +20,9 @@ from sorespot.tasks.detection.answers import EXPORT
 from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.likeness import SAME_IOU, SAME_SCORE, Likeness
-from sorespot.tasks.detection.prelabels import labelling_files, to_copy
+from sorespot.tasks.detection.prelabels import labelling_files
 from sorespot.tasks.detection.scorecard import BoxScorecard
+from sorespot.tasks.whole_photos.copies import to_copy
 
 _HEADER = ["id", "outcome", "label", "old_score", "new_score", "x", "y", "width", "height"]
 _MEANINGS = ("an object that is gained", "the old model's box", "the new model's box", "an object that is lost")

@@ -9,8 +9,9 @@ import numpy as np
 from sorespot.core.data.cvat import SUSPECT
 from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.data import Photos
-from sorespot.tasks.detection.prelabels import labelling_files, to_copy
+from sorespot.tasks.detection.prelabels import labelling_files
 from sorespot.tasks.detection.suspects import Suspects
+from sorespot.tasks.whole_photos.copies import to_copy
 
 _MOST_PHOTOS = 50
 """Each is copied at its full size, on every run."""

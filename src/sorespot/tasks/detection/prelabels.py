@@ -3,13 +3,11 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import PureWindowsPath
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 import numpy as np
 
-from sorespot.core import notices
 from sorespot.core.data.cvat import SUSPECT
 from sorespot.core.runs.cvat import labels_spec
 from sorespot.core.runs.xml_files import xml_bytes
@@ -19,7 +17,6 @@ from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.data.coco import category_ids, labels_json
 from sorespot.tasks.whole_photos.copies import copy_names, copy_of
 
-_MOST_COPIED_BYTES = 2_000_000_000
 _INSTRUCTIONS = """For Label Studio, start it with these environment variables:
     LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true
     LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=(the full path of this folder)
@@ -40,33 +37,6 @@ _JOBS = {
         "Mend the label if it is wrong. Those boxes may stay: they are dropped when the export is read."
     ),
 }
-
-
-def _is_outside(photos: Photos, row: int) -> bool:
-    """Whether the data names a file beyond its own folder. A list of photos must not fetch others into a run."""
-    listed = PureWindowsPath(photos.listed_ids[row])
-    if not listed.root and ".." not in listed.parts:
-        return False
-    assert photos.path
-    folder = photos.path if photos.path.is_dir() else photos.path.parent
-    folder = folder.parent if folder.name.lower() == "annotations" else folder
-    return not photos.file(row).resolve().is_relative_to(folder)
-
-
-def to_copy(photos: Photos, rows: np.ndarray) -> np.ndarray:
-    """Those whose pictures go into the run folder."""
-    is_outside = np.array([_is_outside(photos, row) for row in rows.tolist()], bool)
-    if is_outside.any():
-        notices.skip(
-            "copies of photos outside the data's folder",
-            f"{is_outside.sum():,} were not copied for labelling. Give the folder of the photos in place of their list",
-        )
-    inside = rows[~is_outside]
-    readable = inside[np.isin(inside, photos.readable)]
-    kept = readable[np.cumsum([photos.file(row).stat().st_size for row in readable.tolist()]) <= _MOST_COPIED_BYTES]
-    if left := len(inside) - len(kept):
-        notices.skip("copies for labelling", f"{left:,} photos are unreadable or past 2 GB, and were not copied")
-    return kept
 
 
 def _result(xywh: np.ndarray, size: np.ndarray, name: str, score: float) -> dict[str, object]:

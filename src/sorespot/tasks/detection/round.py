@@ -26,7 +26,8 @@ from sorespot.tasks.detection.detections import Detections
 from sorespot.tasks.detection.forecast import Forecast, Forecaster, shifted
 from sorespot.tasks.detection.measures.matching import Matched
 from sorespot.tasks.detection.models.recorded import require_scores
-from sorespot.tasks.detection.prelabels import labelling_files, to_copy
+from sorespot.tasks.detection.prelabels import labelling_files
+from sorespot.tasks.whole_photos.copies import to_copy
 from sorespot.tasks.whole_photos.traits import PhotoTraits
 
 _SHOWN = 24

@@ -11,6 +11,8 @@ import numpy as np
 from sorespot.core.errors import InputError, first_few, import_extra
 from sorespot.core.model.exported import unreadable
 
+FINEST_STRIDE = 8
+"""Of a detector's grid."""
 SIZE_INPUTS: Mapping[str, Callable[[int, int], Any]] = {
     # Exports differ in whether the width comes first. With sides of 1 the boxes are shares either way.
     "orig_target_sizes": lambda height, width: (1, 1),
@@ -79,6 +81,16 @@ class PhotoGraph:
         self.feed = Feed(photos[0], further)
         self._stated = {entry.key: entry.value for entry in self.model.metadata_props}
         self._outputs = {output.name.lower(): _sides(output) for output in self.model.graph.output}
+
+    @property
+    def gives_maps(self) -> bool:
+        """Whether its first output is as fine as a mask, and none is of boxes. A detector's grid is coarser."""
+        first = next(iter(self._outputs.values()))
+        sides = self.feed.sides
+        if len(first) != 4 or len(sides) != 4 or any("box" in name for name in self._outputs):
+            return False
+        own, given = first[2], sides[2]
+        return own is None or given is None or own > given // FINEST_STRIDE
 
     def image_keys(self, name: str) -> dict[str, Any]:
         """What its input's shape says of the card's [image]."""

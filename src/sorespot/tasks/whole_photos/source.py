@@ -51,6 +51,7 @@ class WholePhotos(FileSource):
         medium = Images(_LOOKED_AT, Card(image=_LOOKED_AT))
         absolute = [str(file.absolute()) for file in files]
         super().__init__(path, medium, _short_ids(ids), absolute, partial(_no_classes, len(files)))
+        self.listed_ids = ids
 
     @property
     def readable(self) -> np.ndarray:

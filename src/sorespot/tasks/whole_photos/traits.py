@@ -8,6 +8,7 @@ import torch
 
 from sorespot.core import notices, store
 from sorespot.core.data import Source
+from sorespot.core.matches import laid_out
 from sorespot.core.neural.repeats import Looks
 from sorespot.core.passes import ChunkRunner, joined
 from sorespot.core.stats.clusters import Clusters
@@ -58,6 +59,8 @@ class PhotoTraits:
     properties: np.ndarray
     """(photos, the medium's properties). NaN for a photo that cannot be read."""
     clusters: Clusters
+    sketches: np.ndarray
+    """(photos, values): their coarse layout, or NaN."""
 
     @classmethod
     def of(cls, runner: ChunkRunner[Any], photos: WholePhotos, cluster: str | None) -> "PhotoTraits":
@@ -70,4 +73,5 @@ class PhotoTraits:
         rows = np.arange(len(photos))
         given = photos.given_clusters(rows, cluster, rows)
         numbers = _repeats(records, len(photos)) if given is None else given.numbers
-        return cls(properties, _by_file_name(numbers, photos))
+        sketches = laid_out(records, "sketch", rows) if "sketch" in records else np.full((len(photos), 1), np.nan)
+        return cls(properties, _by_file_name(numbers, photos), sketches)

@@ -23,6 +23,7 @@ MEDIA_BYTES = 40_000_000
 # the first inputs are kept larger
 _LEADING = 300
 _LEADING_SIDE = 448
+_LEADING_PAINTED_SIDE = 640
 _SIDE = 192
 _BOXED_SIDE = 320
 _SHARD_BYTES = 150_000
@@ -62,6 +63,16 @@ class Overlay:
 
 
 @dataclass(frozen=True)
+class Painting:
+    """Pictures to show in place of the inputs' own, such as with their masks."""
+
+    view: Callable[[int, int], Preview | None]
+    """Of a row, with sides of at most that length."""
+    legend: Sequence[tuple[str, str]]
+    """Each meaning, with its colour."""
+
+
+@dataclass(frozen=True)
 class Gallery:
     source: Source
     rows: np.ndarray
@@ -79,6 +90,13 @@ class Gallery:
     """From the rows that have pictures to the nearest of those, for each error that `reasons` leaves out."""
     titles: Mapping[str, str] = field(default_factory=dict)
     """What to call a column, if not by its name."""
+    painting: Painting | None = None
+
+    def _previews(self, inputs: np.ndarray) -> Iterator[Preview | None]:
+        if not self.painting:
+            return _thumbnails(self.source.inputs, inputs, _BOXED_SIDE if self.overlay else _SIDE)
+        sides = np.where(np.arange(len(inputs)) < _LEADING, _LEADING_PAINTED_SIDE, _LEADING_SIDE)
+        return map(self.painting.view, inputs.tolist(), sides.tolist())
 
     def _columns(self, rows: np.ndarray) -> Iterator[dict[str, Any]]:
         for name, values in self.columns.items():
@@ -105,9 +123,7 @@ class Gallery:
         shard = []
         size = 0
         room = MEDIA_BYTES
-        for preview in _thumbnails(
-            self.source.inputs, inputs[order][:MOST_PICTURES], _BOXED_SIDE if self.overlay else _SIDE
-        ):
+        for preview in self._previews(inputs[order][:MOST_PICTURES]):
             weight = len(preview.picture) + len(preview.sound or "") if preview else 0
             if (room := room - weight) < 0:
                 break
@@ -144,6 +160,8 @@ class Gallery:
             drawn = [overlay.drawn(row) for row in inputs[order][:count].tolist()]
             focus = overlay.focus and overlay.focus[: len(rows)]
             items |= {"noun": overlay.noun, "tones": overlay.tones, "drawn": drawn, "focus": focus}
+        if self.painting:
+            items |= {"tones": [(meaning, colour, False) for meaning, colour in self.painting.legend], "painted": True}
         yield _script("items", items)
 
 

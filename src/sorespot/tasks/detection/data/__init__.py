@@ -27,11 +27,12 @@ from sorespot.tasks.detection.data.coco import read_coco
 from sorespot.tasks.detection.data.foreign import refuse_foreign, refuse_unread
 from sorespot.tasks.detection.data.label_studio import is_label_studios, read_label_studio, read_label_studio_table
 from sorespot.tasks.detection.data.labelme import is_labelme, read_labelme
-from sorespot.tasks.detection.data.photos import Listing, Photos, reading, unlabelled
+from sorespot.tasks.detection.data.photos import Listing, Photos, unlabelled
 from sorespot.tasks.detection.data.table_labels import read_table_labels
 from sorespot.tasks.detection.data.voc import read_voc, read_voc_part
 from sorespot.tasks.detection.data.yolo import is_yolo, read_yolo, read_yolo_folder, read_yolo_without_photos
 from sorespot.tasks.detection.data.yolo_config import config_in, is_darknets, is_yaml
+from sorespot.tasks.whole_photos.listing import reading
 
 __all__ = ["Photos", "has_boxes", "open_photos", "read_listing"]
 

@@ -12,7 +12,8 @@ from sorespot.core.data.metadata import as_texts, heading_of
 from sorespot.core.errors import InputError
 from sorespot.tasks.detection.boxes import CROWD, DIFFICULT, OBJECT, Boxes
 from sorespot.tasks.detection.data.label_studio import tell_several
-from sorespot.tasks.detection.data.photos import Listing, Photos, files_near, reading
+from sorespot.tasks.detection.data.photos import Listing, Photos
+from sorespot.tasks.whole_photos.listing import files_near, reading
 
 _NOT_METADATA = {"id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "path"}
 _AT_ONCE = 20_000

@@ -14,7 +14,8 @@ from sorespot.core.data.tables import Table
 from sorespot.core.errors import InputError, count, first_few
 from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.data.layouts import box_around
-from sorespot.tasks.detection.data.photos import Listing, files_near, numbered, reading
+from sorespot.tasks.detection.data.photos import Listing, numbered
+from sorespot.tasks.whole_photos.listing import files_near, reading
 
 _NAMING_KEYS = ("rectanglelabels", "polygonlabels", "labels")
 _PERCENT = 100

@@ -17,7 +17,8 @@ from sorespot.core.errors import first_few
 from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.data.foreign import head_of
 from sorespot.tasks.detection.data.layouts import box_around
-from sorespot.tasks.detection.data.photos import Listing, class_name, located, numbered, reading
+from sorespot.tasks.detection.data.photos import Listing, class_name, numbered
+from sorespot.tasks.whole_photos.listing import located, reading
 
 _OUTLINES = ("rectangle", "polygon", "mask", "rotation", "oriented rectangle", "circle")
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")

@@ -1,8 +1,7 @@
 """What every format's reader gives, and the checks that all of them share."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -12,11 +11,9 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data.classes import loose_name
-from sorespot.core.data.files import FileSource, list_files
-from sorespot.core.data.ids import Names
+from sorespot.core.data.files import FileSource
 from sorespot.core.data.metadata import Metadata
 from sorespot.core.errors import InputError, UnreadableError, count, first_few
-from sorespot.media.image import Images
 from sorespot.tasks.detection.boxes import Boxes, Layout, as_xywh, corners_of
 from sorespot.tasks.detection.data.layouts import possible_layouts, two_ways
 from sorespot.tasks.whole_photos.source import WholePhotos, header_of
@@ -65,35 +62,6 @@ def unlabelled(folder: Path, images: Sequence[str]) -> Listing:
     return Listing(images, [folder / name for name in images], None)
 
 
-def located(listed: Sequence[str], root: Path, images: Sequence[str], where: Path) -> list[Path]:
-    """Files that are listed by their path on another machine, or by their name alone, among the `images` of `root`."""
-    known = Names(images)
-    files = []
-    for name in listed:
-        parts = name.replace("\\", "/").split("/")
-        rows = next(filter(None, (known.rows("/".join(parts[start:])) for start in range(len(parts)))), [])
-        if len(rows) > 1:
-            raise InputError(f'{where}: "{name}" could be {images[rows[0]]} or {images[rows[1]]}. Move one away.')
-        files.append(root / (images[rows[0]] if rows else name))
-    return files
-
-
-def files_near(path: Path, listed: Sequence[str]) -> list[Path]:
-    """The photos that a file lists. Exports keep them beside it, in images/, or in a folder beside its own."""
-    root = path.absolute().parent
-    split = path.stem.partition("_")[2]
-    folders = [root, root / "images", root / path.stem, root / "data"]
-    if root.name.lower() == "annotations":
-        root = root.parent
-        folders += [root / "images" / split, root / split, root / "images", root]
-    elif root.name.lower() in ("data", "labels") and not list_files(root, Images.suffixes):
-        folders.append(root.parent / "images")
-    for folder in folders:
-        if all((folder / name).is_file() for name in listed[:: max(1, len(listed) // 20)]):
-            return [folder / name for name in listed]
-    return located(listed, root, list_files(root, Images.suffixes), path)
-
-
 def class_name(value: object) -> str:
     """As JSON gave it, inside `reading`."""
     if value is None or not str(value).strip():
@@ -107,19 +75,6 @@ def numbered(classes: Sequence[str]) -> tuple[list[int], list[str]]:
     names = {key: name for name, key in reversed(spellings.items())}
     places = {key: at for at, key in enumerate(sorted(names, key=names.__getitem__))}
     return [places[spellings[name]] for name in classes], sorted(names.values())
-
-
-@contextmanager
-def reading(path: Path, form: str) -> Iterator[None]:
-    """Inside it, a value that is missing or of the wrong kind is the file's fault."""
-    try:
-        yield
-    except InputError:
-        raise
-    except KeyError as error:
-        raise InputError(f"{path}: not {form}: {error} is missing.") from error
-    except (ValueError, TypeError, AttributeError, SyntaxError, OverflowError, RecursionError) as error:
-        raise InputError(f"{path}: not {form}: {error}.") from error
 
 
 def turned(boxes: Boxes, turns: np.ndarray, sizes: np.ndarray) -> Boxes:
@@ -190,7 +145,6 @@ class Photos(WholePhotos):
     def __init__(self, listing: Listing, path: Path) -> None:
         super().__init__(path, listing.ids, listing.files)
         self.read_metadata = partial(dict, listing.metadata)
-        self.listed_ids = listing.ids
         self.is_relative = listing.is_relative
         self.label_files = listing.label_files
         self.names = listing.names

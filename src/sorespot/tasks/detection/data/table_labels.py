@@ -11,7 +11,8 @@ from sorespot.core.data.values import as_mark, as_number
 from sorespot.core.errors import InputError, first_few
 from sorespot.tasks.detection.boxes import CROWD, DIFFICULT, OBJECT, Boxes
 from sorespot.tasks.detection.data.box_table import BoxRows, box_rows, class_numbers, numbers_in
-from sorespot.tasks.detection.data.photos import LARGEST_SHARE, Listing, files_near, numbered
+from sorespot.tasks.detection.data.photos import LARGEST_SHARE, Listing, numbered
+from sorespot.tasks.whole_photos.listing import files_near
 
 _PHOTO_SIZES = (("image_width", "image_height"), ("img_width", "img_height"), ("width", "height"))
 _KINDS = {"difficult": DIFFICULT, "iscrowd": CROWD, "is_crowd": CROWD, "isgroupof": CROWD}

@@ -15,7 +15,8 @@ from sorespot.core.errors import InputError, first_few
 from sorespot.media.image import Images
 from sorespot.tasks.detection.boxes import CROWD, DIFFICULT, OBJECT, Boxes, as_xywh
 from sorespot.tasks.detection.data.foreign import refuse_foreign
-from sorespot.tasks.detection.data.photos import Listing, located, reading
+from sorespot.tasks.detection.data.photos import Listing
+from sorespot.tasks.whole_photos.listing import located, reading
 
 
 def _text(element: ElementTree.Element, path: str) -> str:

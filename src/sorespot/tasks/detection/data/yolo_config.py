@@ -11,7 +11,7 @@ import yaml
 from sorespot.core.data.files import is_split
 from sorespot.core.data.tables import read_text
 from sorespot.core.errors import InputError
-from sorespot.tasks.detection.data.photos import reading
+from sorespot.tasks.whole_photos.listing import reading
 
 CONFIG_NAMES = ("data.yaml", "data.yml", "dataset.yaml")
 VALIDATION_KEYS = ("val", "validation", "valid")

@@ -6,19 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from sorespot.core.errors import import_extra
-from sorespot.core.model.recorded import PREFIX
 from sorespot.tasks.detection.models.graphs import DetectorGraph
 from sorespot.tasks.detection.models.predictions import holds_boxes
+from sorespot.tasks.whole_photos.specs import hub_name, predictions_path
 
 TORCHVISION = "torchvision.models.detection"
-
-
-def predictions_path(spec: str) -> str | None:
-    return spec[len(PREFIX) :].strip() if spec.lower().startswith(PREFIX) else None
-
-
-def hub_name(spec: str) -> str | None:
-    return spec.removeprefix("hf:") if spec.startswith("hf:") or (Path(spec) / "config.json").is_file() else None
 
 
 def is_torchvisions(model: object) -> bool:

@@ -7,12 +7,11 @@ import numpy as np
 from sorespot.core.errors import InputError
 from sorespot.core.model.onnx_encoder import stated_names
 from sorespot.tasks.detection.models.layouts import TENSORFLOW_BOXES
-from sorespot.tasks.whole_photos.graphs import SIZE_INPUTS, PhotoGraph
+from sorespot.tasks.whole_photos.graphs import FINEST_STRIDE, SIZE_INPUTS, PhotoGraph
 
 _BOX_TASKS = ("detect", "segment", "pose", "obb")  # as Ultralytics names them
 _FEWEST_ROWS = 20
 _NARROWEST_ROW = 4
-_FINEST_STRIDE = 8
 
 
 class DetectorGraph(PhotoGraph):
@@ -36,7 +35,7 @@ class DetectorGraph(PhotoGraph):
         first, *others = self._outputs.values()
         sides = self.feed.sides
         if len(first) > 3 and len(sides) == 4:  # a coarse grid, which is then refused as such
-            return 1 < (first[-2] or 0) <= (sides[-2] or 0) // _FINEST_STRIDE
+            return 1 < (first[-2] or 0) <= (sides[-2] or 0) // FINEST_STRIDE
         if len(first) != 3:
             return False
         lengths = [side or np.inf for side in first[1:]]

@@ -17,9 +17,10 @@ from sorespot.core.model.weights import load_weights
 from sorespot.tasks.detection.card import DetectorCard
 from sorespot.tasks.detection.models import huggingface, networks, torchvision_detectors
 from sorespot.tasks.detection.models.detector import Detector, Origin, Runnable
-from sorespot.tasks.detection.models.formats import TORCHVISION, hub_name, predictions_path
+from sorespot.tasks.detection.models.formats import TORCHVISION
 from sorespot.tasks.detection.models.graphs import DetectorGraph
 from sorespot.tasks.detection.models.recorded import RecordedDetector
+from sorespot.tasks.whole_photos.specs import hub_name, predictions_path
 
 
 class _Loader:

@@ -43,6 +43,7 @@ function showLegend() {
   for (const [meaning, colour, isDashed] of items.tones ?? []) {
     const swatch = element("i", {});
     swatch.style.border = `3px ${isDashed ? "dashed" : "solid"} ${colour}`;
+    if (items.painted) swatch.style.cssText = `background: ${colour}; border: 1px solid grey`;
     $("legend").append(element("span", {}, swatch, meaning));
   }
 }

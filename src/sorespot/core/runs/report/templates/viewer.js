@@ -249,6 +249,7 @@ load("items").then((found) => {
   items.keys = items.focus ? items.ids.map((id, item) => `${id} #${items.focus[item] + 1}`) : items.ids;
   items.columns.forEach(prepare);
   showLegend();
+  $("grid").classList.toggle("painted", Boolean(items.painted));
   $("box-controls").hidden = !items.drawn;
   buildControls();
   tellWhatIsLeftOut();

@@ -15,9 +15,10 @@ from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.data.box_table import PHOTO_HEADINGS, SCORE_HEADINGS, box_headings
 from sorespot.tasks.detection.data.coco import id_text
 from sorespot.tasks.detection.data.foreign import refuse_foreign
-from sorespot.tasks.detection.data.photos import class_name, reading
+from sorespot.tasks.detection.data.photos import class_name
 from sorespot.tasks.detection.models.predictions.stored import Key, Stored, have_scores
 from sorespot.tasks.detection.models.predictions.tables import key_of, labelled
+from sorespot.tasks.whole_photos.listing import reading
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _COCO = "COCO results, a list of image_id, category_id, bbox and score"
