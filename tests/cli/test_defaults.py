@@ -26,7 +26,7 @@ def test_the_nearest_file_gives_defaults_and_its_paths_start_from_it(cli, digits
 
 def test_a_required_flag_may_come_from_the_file(cli, digits):
     Path("sorespot.toml").write_text(f"[drift]\nreference = {json.dumps(str(digits.folder / 'reference.npz'))}\n")
-    cli("drift", digits.card, digits.folder / "pool.npz", status=1)
+    cli("drift", digits.card, digits.folder / "reference.npz")
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ KINDS = {
 _BAND = 0.02  # of the diagonal: how far from an edge boundary IoU looks, as in its paper
 _REGIONS_SIDE = 256
 _GLIMPSE_SIZE = (32, 32)
+_ORDINARY_LOSS = 2  # a label whose loss is lower is one that the model does not rule out
+_LEAST_PROBABILITY = 1e-9
 _VALUES = IGNORED + 1
 
 
@@ -82,15 +84,14 @@ def _wrong_by_kind(truth: np.ndarray, answer: np.ndarray, wrong: int) -> np.ndar
 
 
 def _sure_disputes(truth: np.ndarray, answer: np.ndarray, probabilities: np.ndarray | None, classes: int) -> Records:
-    """As shares of the picture: its wrong pixels, each by how far the model prefers its own answer to the label."""
+    """As shares of the picture: its wrong pixels, each by how far the model rules its label out."""
     places = np.flatnonzero((truth != answer) & (answer != IGNORED))
     labelled = truth.ravel()[places]
     said = answer.ravel()[places]
-    leads = np.ones(len(places))
+    weights = np.ones(len(places)) / truth.size
     if probabilities is not None:
-        flat = probabilities.reshape(classes, -1)
-        leads = (flat[said, places] - flat[labelled, places]).clip(0)
-    weights = leads / truth.size
+        losses = -np.log(probabilities.reshape(classes, -1)[labelled, places].clip(_LEAST_PROBABILITY))
+        weights *= np.square((losses - _ORDINARY_LOSS).clip(0))
     return {"disputed": _by_class(labelled, classes, weights), "claimed": _by_class(said, classes, weights)}
 
 

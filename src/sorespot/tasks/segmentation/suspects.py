@@ -7,8 +7,9 @@ import numpy as np
 from sorespot.tasks.segmentation.segmented import Segmented
 
 REASONS = ("wrong_class", "missing_region")
-_SPECK = 0.002  # of a picture: a class that covers less cannot be disputed for sure
-_LEAST_SPREAD = 0.03
+_SPECK = 0.02  # of a picture: a class that covers less cannot be disputed for sure
+_POOLING = 0.5  # the weight of all classes' usual dispute, beside a class's own
+_LEAST_USUAL = 0.001
 _USUAL = 0.75  # the quantile of a class's disputes that stands for the model's own weakness
 
 
@@ -28,7 +29,7 @@ def _surprises(disputed: np.ndarray, area: np.ndarray) -> np.ndarray:
     shares = disputed / (area + _SPECK)
     present = np.ma.masked_array(shares, area == 0)
     usual = np.array([np.quantile(column.compressed(), _USUAL) if column.count() else 0 for column in present.T])
-    return np.asarray(shares / (usual + _LEAST_SPREAD))
+    return np.asarray(shares / (usual + _POOLING * usual.mean() + _LEAST_USUAL))
 
 
 def find_suspects(seen: Segmented) -> Suspects:
@@ -38,7 +39,7 @@ def find_suspects(seen: Segmented) -> Suspects:
     labelled = _surprises(records["disputed"], records["labelled"] / pixels)
     claimed = _surprises(records["claimed"], records["said"] / pixels)
     surprises = np.hstack([labelled, claimed])
-    scores = surprises.max(1)
+    scores = surprises.sum(1)
     order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
     reasons, labels = np.divmod(surprises.argmax(1)[order], len(seen.names))
     return Suspects(seen.rows[order], scores[order], labels, [REASONS[reason] for reason in reasons])
