@@ -52,7 +52,9 @@ def faulty(public):
     """Each mask's kind of fault, and the masks."""
     generator = np.random.default_rng(0)
     kinds = generator.choice(["none", *_FAULTS], len(pool(public)), p=[1 - _FAULTY, *[_FAULTY / len(_FAULTS)] * 3])
-    return kinds, [one if kind == "none" else _planted(one, kind, generator) for one, kind in zip(_masks(public), kinds)]
+    return kinds, [
+        one if kind == "none" else _planted(one, kind, generator) for one, kind in zip(_masks(public), kinds)
+    ]
 
 
 def _of_the_peers(segmenter, path, truth, spoilt):

@@ -52,7 +52,9 @@ def _coverages(whole, size):
     widths = []
     for _ in range(_SAMPLES):
         drawn = whole.seen[generator.integers(len(whole), size=size)]
-        card = MaskScorecard(replace(drawn, records=drawn.records | {"row": np.arange(size)}), Clusters.independent(size))
+        card = MaskScorecard(
+            replace(drawn, records=drawn.records | {"row": np.arange(size)}), Clusters.independent(size)
+        )
         _, low, high = np.transpose([card.main_rate, *(rate for rate, _ in card.class_rates("iou")[:VOID])])
         covered.append((low <= truths) & (truths <= high))
         widths.append(high[0] - low[0])
@@ -68,7 +70,15 @@ def coverage(public):
         seen = Segmented.of(ChunkRunner(segmenter), pictures, pictures.labelled_rows)
         whole = MaskScorecard(seen, Clusters.independent(len(pictures)))
         rows += [[title, percent(whole.measure("miou")), size, *_coverages(whole, size)] for size in _SIZES]
-    header = ["", "mIoU", "Pictures", "Coverage of mIoU", "Width, in points", "Of a class's IoU", "Of the worst class's"]
+    header = [
+        "",
+        "mIoU",
+        "Pictures",
+        "Coverage of mIoU",
+        "Width, in points",
+        "Of a class's IoU",
+        "Of the worst class's",
+    ]
     publish("masks-coverage", header, rows)
 
 

@@ -76,7 +76,9 @@ def card_of(public, name):
         keys += f"\nclasses = {[*CLASSES, 'void']}"
         std = [255 * value for value in (72.2, 72.8, 70.0)]
         keys += f'\nimage = {{channel_order = "bgr", scale = 255, mean = [109.8, 107.8, 104.4], std = {std}}}'
-    (card := FOLDER / f"{name}.toml").write_text(f'task = "segmentation"\nignore = {VOID}\nweights = "{weights}"\n{keys}')
+    (card := FOLDER / f"{name}.toml").write_text(
+        f'task = "segmentation"\nignore = {VOID}\nweights = "{weights}"\n{keys}'
+    )
     return card
 
 

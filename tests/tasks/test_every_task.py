@@ -1,6 +1,6 @@
 """What every task must pass: each command works, or is refused by a name that the task lists.
 
-A detector's inputs are files, so it has tests of its own that do the same.
+The inputs of a detector and of a segmenter are files, so those have tests of their own that do the same.
 """
 
 import ast

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ import pytest
 from blocks import Blocks, export, written
 from helpers import fill_in
 from PIL import Image, ImageOps
+from scenes import CLASSES, Scene, model_file
 from task_cases import EXAMPLES, case_of
 
 from sorespot.core.task import any_task_named
 
-TASKS = ["classification", "multi-label", "verification", "detection"]
+TASKS = ["classification", "multi-label", "verification", "detection", "segmentation"]
 COMMANDS = {
     "check": "MODEL DATA",
     "evaluate": "MODEL DATA",
@@ -40,7 +42,7 @@ def cases():
     for task in TASKS:
         for name, usage in COMMANDS.items():
             refused = any_task_named(task).cannot.keys() & {name.partition(",")[0], *usage.split()}
-            if not refused and not (task == "detection" and "BROKEN" in usage):
+            if not refused and not (task not in EXAMPLES and "BROKEN" in usage):
                 is_quick = task == "classification" and name in ("evaluate", "diff", "select, with an audit")
                 yield pytest.param(task, name, marks=() if is_quick else pytest.mark.slow)
 
@@ -54,6 +56,10 @@ def project_of(task, folder):
         for photo in list(folder.rglob("*.png"))[:12]:
             ImageOps.flip(Image.open(photo)).save(folder / "pool" / photo.name)
         return {"MODEL": export(folder / "blocks.onnx"), "DATA": labels, "POOL": folder / "pool"}, []
+    if task == "segmentation":
+        Scene.drawn(12, seed=1).saved(folder / "pool")
+        files = {"MODEL": model_file(folder), "DATA": Scene.drawn().saved(folder / "data"), "POOL": folder / "pool"}
+        return files, ["--task", task, "--classes", ",".join(CLASSES)]
     case = case_of(task, folder)
     case.card.write_text(case.card.read_text().replace('weights = "old.safetensors"\n', ""))
     np.savez(folder / "data.npz", x=case.data[0], y=case.data[1])
@@ -68,6 +74,8 @@ def answer(task):
     for tasks in Path("run").rglob("selection-tasks.json") if task == "detection" else ():
         done = [one | {"annotations": one["predictions"]} for one in json.loads(tasks.read_text())]
         tasks.with_name("export.json").write_text(json.dumps(done))
+    for archive in Path("run").rglob("prelabels.zip"):
+        shutil.unpack_archive(archive, archive.with_name("export"))
     for table in [*Path("run").rglob("selection.csv"), *Path("run").rglob("audit.csv")]:
         if task == "verification":
             fill_in(table, lambda _: "different")

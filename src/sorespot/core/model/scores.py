@@ -95,7 +95,7 @@ def class_scores(output: Any, count: int, classes: int, name: str, warn: bool = 
             return scores
     raise InputError(
         f"{name}: the model returns {_described(output)} for {count} inputs. "
-        "It must return class scores of shape (batch, classes)."
+        "It must return class scores of shape (batch, classes). For a segmenter or a detector, give --task."
     )
 
 

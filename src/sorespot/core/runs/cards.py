@@ -17,7 +17,7 @@ _COMMENTS = {
     "weights": "A .safetensors file or a PyTorch checkpoint.",
     "classes": "In the order of the model's outputs.",
     "keep": "Only these classes can be answered.",
-    "task": "classification, verification, multi-label or detection.",
+    "task": "classification, verification, multi-label, detection or segmentation.",
     "trained_on": "Marks of the inputs that a repair trained on; commands warn when they are given those.",
     "size": "Height and width, as the model takes them.",
     "resize": "The shorter side is scaled to this, and then the centre is cropped to size.",

@@ -22,6 +22,7 @@ _NO_NEURONS = f"{_NOT_YET} It reads the neurons behind one answer, and a picture
 _REFUSED_OPTIONS = (
     "--audit", "--cost", "--eps", "--far", "--method", "--snr", "--target-prior", "--trials",
 )  # fmt: skip
+_REFUSED_METHODS = ("datis", "dsa", "mdsa")
 _ROLES_WITHOUT_LABELS = ("pool", "train")
 
 
@@ -35,7 +36,7 @@ class Segmentation(Task):
         "export": f"{_NOT_YET} Use its own library's exporter, then run `diff` on the two.",
         "neurons": _NO_NEURONS,
         "coverage": _NO_NEURONS,
-        "repair from answers": _NOT_YET,
+        **dict.fromkeys((*_REFUSED_METHODS, "repair from answers", "unknown classes", "weak slices"), _NOT_YET),
         **dict.fromkeys(_REFUSED_OPTIONS, f"{_NOT_YET} Leave it out."),
     }
     parts = (

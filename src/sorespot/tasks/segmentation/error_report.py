@@ -175,6 +175,7 @@ class MaskErrors(Errors):
             lists=("classes", "weak"),
             titles={"miou": "mIoU", "error": "main error", "weak": f"IoU under {FOUND_IOU:g}"},
             painting=self._overlays.painting(),
+            captioned=2,
         )
 
     def _class_section(self) -> Section:

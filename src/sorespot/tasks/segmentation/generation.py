@@ -158,7 +158,7 @@ class MaskSearch(Searched):
                 f"{self.pictures.coding.names[test.label]}: IoU {test.before:.2f} → {attempt.ious[test.label]:.2f}"
             )
             view = overlays.sheet(attempt.picture, attempt.truth, attempt.mask)
-            yield Tile([("", view)], caption, f"{test.words} · id {seed_id}", is_large=True)
+            yield Tile([("", view)], caption, f"{test.words} · id {seed_id}", is_sheet=True)
 
     def report(self, step: Next) -> Report:
         tests = self.tests

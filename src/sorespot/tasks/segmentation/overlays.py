@@ -117,7 +117,7 @@ class Overlays:
         for row in islice(dict.fromkeys(map(int, rows)), TILES):
             if view := self.view(row):
                 sample = self.pictures.ids[row]
-                yield Tile([("", view)], caption(row), f"id {sample}", sample, is_large=True)
+                yield Tile([("", view)], caption(row), f"id {sample}", sample, is_sheet=True)
 
     @property
     def _mark_colours(self) -> dict[str, str]:

@@ -22,6 +22,7 @@ from sorespot.tasks.segmentation.segmented import Segmented, SegmenterRunner
 _PICTURES = 24
 _HEAT = 4  # the pictures that every rival is tried on
 _LEAST_GAIN = 0.03  # of mIoU
+_ENOUGH = 10_000  # observations: a wrong card shows in every picture, so no unseen one need be allowed for
 _MOST_CORRECTIONS = 3
 _NORMALISATIONS = ("plain 0..1", "ImageNet's", "-1..1", "0..255", "Caffe's")
 _USUAL_SIDES = (256, 512)
@@ -79,7 +80,7 @@ def _corrected(card: MaskScorecard) -> tuple[MaskScorecard, Problem] | None:
     if not (rival := _under(card, keys, card.rows)):
         return None
     before, after = (side.drawn("miou", None, draws_of(card.clusters, 0)) for side in (card, rival))
-    change = Estimated.of(after - before, len(card), np.inf, "mIoU")
+    change = Estimated.of(after - before, len(card), _ENOUGH, "mIoU")
     evidence = f"mIoU on {len(card)} pictures is {before[0]:.1%}, and would be {after[0]:.1%}"
     if after[0] < before[0] + _LEAST_GAIN:
         return None

@@ -22,6 +22,7 @@ from sorespot.tasks.segmentation.doubts import misfit_of
 from sorespot.tasks.segmentation.models import Segmenter
 from sorespot.tasks.segmentation.segmented import Segmented, SegmenterRunner
 from sorespot.tasks.segmentation.videos import clusters_of
+from sorespot.tasks.whole_photos.traits import worth_of_photos
 
 FOUND_IOU = 0.5
 """A region is all the pixels of one class in one picture. It is found from this IoU on."""
@@ -138,7 +139,9 @@ class MaskScorecard(Scorecard):
         return float(self.drawn(name, None, [np.ones(len(self))])[0])
 
     def evidence(self, measure: str) -> int:
-        return self.clusters.count
+        """The labelled regions, where the pictures of one cluster share the worth of one."""
+        regions = np.count_nonzero(self.seen.records["labelled"], axis=1)
+        return round(regions @ worth_of_photos(self.clusters))
 
     @cached_property
     def _draws(self) -> np.ndarray:

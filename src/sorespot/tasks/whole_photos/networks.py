@@ -12,6 +12,10 @@ from sorespot.tasks.whole_photos.card import Picture
 _PADDING = 114 / 255  # the grey that YOLO models are trained with
 
 
+def in_channel_order(picture: Image.Image, spec: Picture) -> Image.Image:
+    return Image.merge("RGB", picture.split()[::-1]) if spec.channel_order == "bgr" else picture
+
+
 def fitted(picture: Image.Image, spec: Picture, is_centred: bool = True) -> tuple[Tensor, np.ndarray, np.ndarray]:
     """The model's input; and the factor and the offset that take a point of the picture into it."""
     pixels = np.atleast_3d(np.array(picture.convert("L") if spec.channels == 1 else picture))

@@ -95,6 +95,8 @@ class Tile:
     """Of its input in the viewer."""
     is_large: bool = False
     """For a picture with boxes on it."""
+    is_sheet: bool = False
+    """For one picture that holds several panels."""
 
     @classmethod
     def of(cls, sample: str, view: Preview, caption: str, detail: str = "") -> "Tile":

@@ -91,6 +91,8 @@ class Gallery:
     titles: Mapping[str, str] = field(default_factory=dict)
     """What to call a column, if not by its name."""
     painting: Painting | None = None
+    captioned: int | None = None
+    """How many of the columns may be in a caption, if not all."""
 
     def _previews(self, inputs: np.ndarray) -> Iterator[Preview | None]:
         if not self.painting:
@@ -146,7 +148,7 @@ class Gallery:
             "ids": [self.source.ids[row] for row in rows.tolist()],
             "total": len(self.rows),
             "columns": list(self._columns(rows)),
-            "captions": len(self.columns),
+            "captions": self.captioned or len(self.columns),
             "sets": [[name, _members(rows, members)] for name, members in self.sets.items()],
             "noun": "trials" if parts.shape[1] > 1 else "inputs",
             "parts": order.argsort()[places].reshape(parts.shape).tolist()

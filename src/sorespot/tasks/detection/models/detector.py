@@ -25,6 +25,7 @@ from sorespot.tasks.detection.boxes import Boxes, Layout
 from sorespot.tasks.detection.card import DetectorCard
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.measures.matching import USUAL_THRESHOLD
+from sorespot.tasks.whole_photos.networks import in_channel_order
 
 LEAST_SCORE = 0.001
 MOST_BOXES = 100
@@ -167,9 +168,7 @@ class Runnable(Detector):
 
     def detect_all(self, pictures: Sequence[Image.Image]) -> Iterator[Boxes | None]:
         for start in range(0, len(pictures), self.batch_size):
-            batch = pictures[start : start + self.batch_size]
-            if self.card.image.channel_order == "bgr":
-                batch = [Image.merge("RGB", picture.split()[::-1]) for picture in batch]
+            batch = [in_channel_order(one, self.card.image) for one in pictures[start : start + self.batch_size]]
             for picture, found in zip(batch, self._detect(batch)):
                 yield None if found is None else _usable(found, picture.size)
 

@@ -21,7 +21,7 @@ from sorespot.tasks.segmentation.data.masks import resized
 from sorespot.tasks.segmentation.models.scores import answer_of
 from sorespot.tasks.segmentation.models.segmenter import LONGEST_SIDE, Answer, Origin, Runnable
 from sorespot.tasks.whole_photos.graphs import PhotoGraph
-from sorespot.tasks.whole_photos.networks import fitted, weights_of
+from sorespot.tasks.whole_photos.networks import fitted, in_channel_order, weights_of
 
 _STRIDE = 32  # most networks take only sides that are multiples of this
 _TRIAL_SIZE = (256, 192)
@@ -97,7 +97,7 @@ class Network(Runnable):
         self._are_probabilities = self.card.output == "probabilities" if self.card.output else _lie_in_0_to_1(maps)
 
     def segment(self, picture: Image.Image, size: Sequence[int] | None = None) -> Answer | None:
-        maps = self._maps_of_picture(picture)
+        maps = self._maps_of_picture(in_channel_order(picture, self.card.image))
         size = picture.size if size is None else size
         if not maps.is_floating_point():
             if maps.min() < 0 or maps.max() >= len(self.names):
