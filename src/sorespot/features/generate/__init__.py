@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Literal, Unpack, get_args
+from typing import Any, Literal, Unpack, get_args
 
 import numpy as np
 
@@ -38,6 +38,10 @@ Norm = Literal["linf", "l2"]
 
 __all__ = ["Generation", "Searched", "generate"]
 
+_DEFAULT_EPS = "8/255"
+_DEFAULT_SNR = 30  # dB
+_MOST_SNR = 120
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Generation(Result):
@@ -63,7 +67,8 @@ class Generation(Result):
 def bound_of(
     medium: Medium, eps: object = None, snr: object = None, natural: bool = False, norm: Norm = "linf"
 ) -> Bound:
-    if (eps is not None) + (snr is not None) + natural > 1:
+    """The bound that the options ask for, or the medium's default."""
+    if sum([eps is not None, snr is not None, natural]) > 1:
         raise InputError("--eps, --snr and --natural are three different searches. Give one of them.")
     if norm not in get_args(Norm) or (norm == "l2" and eps is None):
         raise InputError(f'--norm is "{norm}". Give linf or l2, together with --eps.')
@@ -72,11 +77,20 @@ def bound_of(
     if snr is not None and not medium.has_snr:
         raise InputError("--snr is for audio. For images, give --eps or --natural.")
     if eps is None and medium.has_snr:
-        decibels = float(number(30 if snr is None else snr, "--snr"))
-        if not 0 <= decibels <= 120:
-            raise InputError(f"--snr is {snr}. Give decibels from 0 to 120, such as 30.")
-        return Bound("snr", decibels)
-    radius = number("8/255" if eps is None else eps, "--eps")
+        return _snr_bound(_DEFAULT_SNR if snr is None else snr)
+    return _radius_bound(medium, eps, norm)
+
+
+def _snr_bound(snr: object) -> Bound:
+    decibels = float(number(snr, "--snr"))
+    if not 0 <= decibels <= _MOST_SNR:
+        raise InputError(f"--snr is {snr}. Give decibels from 0 to {_MOST_SNR}, such as {_DEFAULT_SNR}.")
+    return Bound("snr", decibels)
+
+
+def _radius_bound(medium: Medium, eps: object, norm: Norm) -> Bound:
+    """The bound of `eps`. In linf it is rounded down to whole steps of the grid that files can hold."""
+    radius = number(_DEFAULT_EPS if eps is None else eps, "--eps")
     steps = int(radius * medium.levels + 1e-6)
     if steps < 1:
         raise InputError(f"--eps {eps} is less than one step of the file's grid. Give at least 1/{medium.levels}.")
@@ -86,7 +100,7 @@ def bound_of(
 
 
 def first_rows(source: Source, y: np.ndarray, limit: int | None) -> np.ndarray:
-    """Where the rows are sorted by class, the classes take turns."""
+    """The first `limit` rows. Where the rows are sorted by class, the classes take turns."""
     rows = np.arange(len(source))
     if limit is not None and source.is_sorted_by_class:
         turn = np.zeros(len(y), int)
@@ -97,6 +111,7 @@ def first_rows(source: Source, y: np.ndarray, limit: int | None) -> np.ndarray:
 
 
 def _seed_rows(session: Session, source: Source, limit: int | None, sample: int | None) -> np.ndarray:
+    """The rows to search from: the first `limit`, a `sample`, or what the task usually takes."""
     kind = session.task.part(Searched)
     y = kind.strata(session.model, source)
     if not (limit or sample):
@@ -113,6 +128,47 @@ def _seed_rows(session: Session, source: Source, limit: int | None, sample: int 
             "classes", f"the first {limit} seeds are of {reached} of the {present} classes; --sample draws from all"
         )
     return rows
+
+
+def _check_options(
+    method: SearchMethod, limit: int | None, sample: int | None, steps: int | None, time_limit: float | None
+) -> None:
+    check_method(method)
+    at_least(1, limit=limit, sample=sample, steps=steps)
+    if limit and sample:
+        raise InputError("--limit takes the first seeds, and --sample draws them. Give one of the two.")
+    positive(time_limit=time_limit)
+
+
+def _finish(session: Session, request: SearchRequest, found: Searched, options: dict[str, Any]) -> Generation:
+    if found.stopped_after:
+        reached, seeds = found.stopped_after
+        notices.skip("seeds", f"the search was stopped early, after reaching {reached} of {seeds}")
+    summary = {
+        "status": "partial" if found.stopped_after else "complete",
+        "interrupted": request.stop.interrupted,
+        "method": request.method,
+        "bound": asdict(request.bound),
+        **found.summary(),
+        "broken_within": found.mildness.summary() if found.mildness else [],
+        "second_opinion": found.recognition.summary(),
+    }
+    next_step = session.next("record a baseline, to catch regressions in later models", "replay", InRun())
+    return session.finish(
+        Generation,
+        found.report(next_step),
+        summary,
+        options,
+        found.files,
+        x=found.x,
+        y=found.y,
+        ids=tuple(found.ids),
+        seed_ids=tuple(found.seed_ids),
+        predicted=tuple(found.predicted),
+        strengths=found.strengths,
+        broken_within=found.mildness.shares if found.mildness else {},
+        unrecognised=tuple(found.unrecognised),
+    )
 
 
 def generate(
@@ -189,11 +245,7 @@ def generate(
     >>> len(set(tests.seed_ids))
     3
     """
-    check_method(method)
-    at_least(1, limit=limit, sample=sample, steps=steps)
-    if limit and sample:
-        raise InputError("--limit takes the first seeds, and --sample draws them. Give one of the two.")
-    positive(time_limit=time_limit)
+    _check_options(method, limit, sample, steps, time_limit)
     with session_for("generate", model, seeds, common, encoder) as session:
         session.task.require_options(eps=eps, snr=snr, method=None if method == "auto" else method)
         session.model.require_running("`generate`")
@@ -207,17 +259,6 @@ def generate(
             stop = Stop(time.time() + (time_limit or float("inf")))
             request = SearchRequest(runner, source, rows, bound, method, steps, stop, cluster, session.encoders_for)
             found = session.task.part(Searched).of(request)
-        if found.stopped_after:
-            notices.skip("seeds", "the search was stopped early, after reaching {} of {}".format(*found.stopped_after))
-        summary = {
-            "status": "partial" if found.stopped_after else "complete",
-            "interrupted": stop.interrupted,
-            "method": method,
-            "bound": asdict(bound),
-            **found.summary(),
-            "broken_within": found.mildness.summary() if found.mildness else [],
-            "second_opinion": found.recognition.summary(),
-        }
         options = {
             "eps": eps,
             "snr": snr,
@@ -233,18 +274,4 @@ def generate(
             "encoder": encoder_option(encoder),
             "cluster": cluster,
         }
-        return session.finish(
-            Generation,
-            found.report(session.next("record a baseline, to catch regressions in later models", "replay", InRun())),
-            summary,
-            options,
-            found.files,
-            x=found.x,
-            y=found.y,
-            ids=tuple(found.ids),
-            seed_ids=tuple(found.seed_ids),
-            predicted=tuple(found.predicted),
-            strengths=found.strengths,
-            broken_within=found.mildness.shares if found.mildness else {},
-            unrecognised=tuple(found.unrecognised),
-        )
+        return _finish(session, request, found, options)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -21,6 +21,16 @@ from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState, Stop
 from sorespot.core.store import Records
 from sorespot.features.generate.confirming import verified
+
+# Costs are in the seconds of `Budget`, which estimates them from the model's size.
+_LOCAL_SECONDS = 10  # a shorter pass over the seeds is not handed to workers
+_TRIAL_SECONDS = 0.5  # of a pass over the sample on which the search is chosen
+_FEWEST_TRIED = 4
+_MOST_TRIED = 16
+_CHUNK_SECONDS = 0.05  # of one pass over a chunk's seeds
+_MOST_CHUNK_SEEDS = 256
+_MOST_CHUNK_VALUES = 2**18
+_FEWEST_CHUNK_SEEDS = {"relay": 4, "greedy": 4, "duel": 16}  # in these searches, one seed does not fill a batch
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,7 @@ class Suite:
         return torch.from_numpy(self.tests["grid"][rows]) / levels
 
 
-def _standing(seen: Outputs) -> dict[str, Tensor]:
+def _answers(seen: Outputs) -> dict[str, Tensor]:
     predicted = seen.subject.head.decide(seen.logits)
     return {"predicted": predicted, "margin": seen.subject.head.margin(seen.logits, predicted)}
 
@@ -84,6 +94,7 @@ def _search_chunk(
     source: Source,
     rows: np.ndarray,
 ) -> Records:
+    """The verified tests of some seeds. "effort" has one row: the seeds searched, the evaluations and the seconds."""
     batch = source.read(rows)
     started = time.perf_counter()
     truth = torch.from_numpy(y[batch.rows])
@@ -98,6 +109,93 @@ def _search_chunk(
     return tests | ({"partial": np.ones(1)} if state.cut_short else {})
 
 
+@dataclass(frozen=True)
+class _Seeds:
+    """The rows that were offered as seeds, and how the model answers them."""
+
+    offered: np.ndarray
+    is_correct: np.ndarray
+    margin: np.ndarray
+    predicted: np.ndarray
+    y: np.ndarray
+    """For every row of the source. An offered row without a label has the model's answer."""
+    unlabelled: int
+
+    @classmethod
+    def of(cls, runner: Runner, source: Source, labels: np.ndarray, rows: np.ndarray) -> "_Seeds":
+        if len(rows) <= runner.subject.budget.passes(_LOCAL_SECONDS):
+            runner = runner.local
+        answers = runner.measure(source, _answers, "seeds", rows)
+        rows = answers["row"]
+        predicted = answers["predicted"]
+        y = labels.copy()
+        is_unlabelled = equal(y[rows], UNLABELLED) | equal(y[rows], UNSURE)
+        y[rows[is_unlabelled]] = predicted[is_unlabelled]
+        return cls(rows, equal(y[rows], predicted), answers["margin"], predicted, y, int(is_unlabelled.sum()))
+
+    @property
+    def correct(self) -> np.ndarray:
+        return np.asarray(self.offered[self.is_correct])
+
+    def nearest_to_failing_first(self) -> np.ndarray:
+        return np.asarray(self.correct[self.margin[self.is_correct].argsort(kind="stable")])
+
+    def searchable_labels(self) -> np.ndarray:
+        """`y`, with the model's answer where a label such as `_other` names no output."""
+        y = self.y.copy()
+        y[self.offered] = np.where(y[self.offered] < 0, self.predicted, y[self.offered])
+        return y
+
+
+def _trial_sample(runner: Runner, source: Source, seeds: _Seeds) -> Outputs:
+    """A few seeds, on which the search is chosen."""
+    size = min(_MOST_TRIED, max(_FEWEST_TRIED, runner.subject.budget.passes(_TRIAL_SECONDS)))
+    among = seeds.correct if len(seeds.correct) else seeds.offered
+    return runner.read(source, runner.sample(source, size, "gradients", among, seeds.y))
+
+
+def _chunk_size(subject: Subject, search: str) -> int:
+    """How many seeds are searched together."""
+    by_memory = _MOST_CHUNK_VALUES // prod(subject.medium.shape)
+    size = max(1, min(_MOST_CHUNK_SEEDS, by_memory, subject.budget.passes(_CHUNK_SECONDS)))
+    if search not in _FEWEST_CHUNK_SEEDS:
+        return size
+    size = max(size, _FEWEST_CHUNK_SEEDS[search])
+    if subject.device.type != "cpu":  # the batch empties as seeds finish
+        size = max(size, min(_MOST_CHUNK_SEEDS, 2 * subject.encoder.batch_size))
+    return size
+
+
+def _until_stopped(chunks: Iterable[Records], size: int, seeds: int, stop: Stop) -> tuple[list[Records], bool]:
+    """The chunks that were searched before `stop`, and whether it cut the search short."""
+    parts = []
+    cut_short = False
+    for part in chunks:
+        cut_short |= part.pop("partial", None) is not None
+        parts.append(part)
+        if stop and len(parts) * size < seeds:
+            return parts, True
+    return parts, cut_short
+
+
+def _suite_of(parts: list[Records], search: str, seeds: _Seeds, rows: np.ndarray, cut_short: bool) -> Suite:
+    tests = {name: np.concatenate([part[name] for part in parts]) for name in parts[0] if name != "partial"}
+    searched, evaluations, seconds = tests.pop("effort").sum(0).tolist()
+    order = tests["row"].argsort(kind="stable")
+    return Suite(
+        tests={name: values[order] for name, values in tests.items()},
+        search=search,
+        seed_rows=np.sort(rows),
+        searched=int(searched),
+        seeds_by_class=Counter(label_groups(seeds.searchable_labels()[rows]).tolist()),
+        misclassified=int((~seeds.is_correct).sum()),
+        unlabelled=seeds.unlabelled,
+        evaluations=int(evaluations),
+        seconds=seconds,
+        partial=cut_short,
+    )
+
+
 def run_campaign(
     runner: Runner,
     source: Source,
@@ -108,56 +206,22 @@ def run_campaign(
     steps: int | None = None,
     stop: Stop | None = None,
 ) -> Suite:
-    """Seeds without a label are taken at the model's own prediction."""
+    """Search from each of the `rows` that the model gets right. One without a label is taken at its prediction."""
     subject = runner.subject
     stop = Stop() if stop is None else stop
-    standing = (runner if len(rows) > subject.budget.passes(10) else runner.local).measure(
-        source, _standing, "seeds", rows
-    )
-    rows = standing["row"]
-    y = labels.copy()
-    unlabelled = equal(y[rows], UNLABELLED) | equal(y[rows], UNSURE)
-    y[rows[unlabelled]] = standing["predicted"][unlabelled]
-    correct = equal(y[rows], standing["predicted"])
-    seeds = rows[correct]
-
-    tried = min(16, max(4, subject.budget.passes(0.5)))
-    sample = runner.read(source, runner.sample(source, tried, "gradients", seeds if len(seeds) else rows, y))
-    y[rows] = np.where(y[rows] < 0, standing["predicted"], y[rows])  # `_other` names no output
+    seeds = _Seeds.of(runner, source, labels, rows)
+    y = seeds.searchable_labels()
+    sample = _trial_sample(runner, source, seeds)
     search = chosen_search(method, SearchState(subject, sample.x, torch.from_numpy(y[sample.rows]), sample.keys, bound))
-    if stop.deadline < float("inf"):  # time may run out, so the seeds nearest to failing go first
-        seeds = seeds[standing["margin"][correct].argsort(kind="stable")]
-    size = max(1, min(256, 2**18 // prod(subject.medium.shape), subject.budget.passes(0.05)))
-    if search in ("relay", "greedy", "duel"):  # one seed alone does not fill a batch
-        size = max(size, 16 if search == "duel" else 4)
-        if subject.device.type != "cpu":  # and it empties as seeds finish
-            size = max(size, min(256, 2 * subject.encoder.batch_size))
+
+    may_run_out = stop.deadline < float("inf")
+    queue = seeds.nearest_to_failing_first() if may_run_out else seeds.correct
+    size = _chunk_size(subject, search)
     job = partial(_search_chunk, search, steps, bound, y, stop, runner.seed)
     key = runner.cache_key([source], y, search, steps, bound)
-    parts = []
-    cut_short = False
     with stop.on_interrupt():
-        chunks = runner.chunks(source, job, "searching", seeds, size, key) if len(seeds) else []
-        for part in chunks:
-            cut_short |= part.pop("partial", None) is not None
-            parts.append(part)
-            if stop and len(parts) * size < len(seeds):
-                cut_short = True
-                break
-    if not parts:
+        chunks = runner.chunks(source, job, "searching", queue, size, key) if len(queue) else []
+        parts, cut_short = _until_stopped(chunks, size, len(queue), stop)
+    if not parts:  # a search that stops at once gives the columns, with no tests
         parts = [_search_chunk(search, steps, bound, y, Stop(0), runner.seed, subject, source, sample.rows)]
-    tests = {name: np.concatenate([part[name] for part in parts]) for name in parts[0] if name != "partial"}
-    searched, evaluations, seconds = tests.pop("effort").sum(0).tolist()
-    order = tests["row"].argsort(kind="stable")
-    return Suite(
-        {name: values[order] for name, values in tests.items()},
-        search,
-        np.sort(seeds),
-        int(searched),
-        Counter(label_groups(y[seeds]).tolist()),
-        int((~correct).sum()),
-        int(unlabelled.sum()),
-        int(evaluations),
-        seconds,
-        cut_short,
-    )
+    return _suite_of(parts, search, seeds, queue, cut_short)

@@ -36,9 +36,19 @@ from sorespot.features.generate.weaknesses import simplest_first, sizes, weaknes
 _EMBEDDED_AT_ONCE = 16
 _MOST_WITH_SEEDS = 500  # tests, in the viewer
 _BROKEN = "one test of each seed that broke"
+_CLEARLY = 2  # standard errors
+_MOST_TILES = 24  # in a section
+_SOME_TILES = 12
+_FEW_TILES = 4
+_COLUMNS = (
+    *("id", "seed_id", "label", "predicted", "confidence", "distance", "excitable"),
+    *("cause", "change", "path", "fitted", "seed_mark", "needs"),
+)
+"""Those that every tests.csv begins with."""
 
 
 def _are_causes(checks: Sequence[Undone]) -> str:
+    """In words, whether putting the groups' neurons back undoes more failures than other choices do."""
     tests = sum(check.tests for check in checks)
     own, moved, random = (
         sum(getattr(check, choice) * check.tests for check in checks) / tests
@@ -46,7 +56,7 @@ def _are_causes(checks: Sequence[Undone]) -> str:
     )
 
     def beats(other: float) -> bool:
-        return (own - other) * tests**0.5 > 2 * (own * (1 - own) + other * (1 - other)) ** 0.5
+        return (own - other) * tests**0.5 > _CLEARLY * (own * (1 - own) + other * (1 - other)) ** 0.5
 
     if not beats(random):
         answer = "Not shown: they do not clearly beat random neurons."
@@ -75,7 +85,7 @@ class Tests:
 
     @cached_property
     def seed_ids(self) -> list[str]:
-        """Of the inputs that were changed, which are the last of each row's."""
+        """The ids of the inputs that were changed, which are the last of each row's."""
         return [self.seeds.inputs.ids[row] for row in self.seeds.inputs_of(self.suite.tests["row"])[:, -1].tolist()]
 
     @classmethod
@@ -106,7 +116,7 @@ class Tests:
         return self.suite.inputs(self.seeds.medium.levels, tests)
 
     def embedded_by(self, encoder: Pretrained) -> Tensor:
-        """Of each test's changed input."""
+        """The embedding of each test's changed input."""
         parts = np.split(np.arange(len(self.suite)), range(_EMBEDDED_AT_ONCE, len(self.suite), _EMBEDDED_AT_ONCE))
         medium = self.seeds.inputs.medium
         lengths = self.suite.tests["length"]
@@ -123,45 +133,51 @@ class Tests:
         return f"{true} → {wrong}"
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        tests = self.suite.tests
         medium = self.seeds.medium
-        cause_of = {test: number for number, cause in enumerate(self.causes, 1) for test in cause.members.tolist()}
-        further, arrays, files = self.companions()
-        strengths = [float(strength) if np.isfinite(strength) else "" for strength in self.strengths]
-        further = {**further, "strength": [*strengths], "unrecognised": [*self.recognition.cells()]}
-        arrays = {"x": self.x, "y": self.classes.of_whole(tests["y"]), "id": np.array(self.ids, str), **arrays}
+        columns, arrays, files = self.companions()
         yield from files
-        rows = []
-        for test, name in enumerate(self.ids):
-            path = f"tests/{name}{medium.test_suffix}"
-            yield path, medium.encode(self.suite.inputs(medium.levels, np.array([test]))[0], tests["length"][test])
+        for test, length in enumerate(self.suite.tests["length"]):
+            yield self._path(test), medium.encode(self.changed_inputs(np.array([test]))[0], length)
+        yield "tests.csv", self._csv(columns)
+        yield "tests.npz", self._npz(arrays)
+
+    def _path(self, test: int) -> str:
+        return f"tests/{self.ids[test]}{self.seeds.medium.test_suffix}"
+
+    def _csv(self, task_columns: dict[str, list[object]]) -> bytes:
+        tests = self.suite.tests
+        cause_of = {test: number for number, cause in enumerate(self.causes, 1) for test in cause.members.tolist()}
+        strengths = [float(strength) if np.isfinite(strength) else "" for strength in self.strengths]
+        further: dict[str, Sequence[object]] = {**task_columns, "strength": strengths}
+        further["unrecognised"] = self.recognition.cells()
+
+        def row(test: int) -> list[object]:
             excitable = int(tests["excitable"][test])
-            rows.append(
-                [
-                    name,
-                    self.seed_ids[test],
-                    self.classes.own_name(self.suite.labels[test]),
-                    self.classes.own_name(self.suite.predicted[test]),
-                    float(tests["confidence"][test]),
-                    float(tests["distance"][test]),
-                    excitable if excitable >= 0 else "",
-                    cause_of.get(test, ""),
-                    str(tests["change"][test]),
-                    path,
-                    "true",
-                    str(tests["seed_mark"][test]),
-                    str(tests["parts"][test]),
-                    *(values[test] for values in further.values()),
-                ]
-            )
-        header = ["id", "seed_id", "label", "predicted", "confidence", "distance", "excitable"]
-        yield (
-            "tests.csv",
-            csv_bytes([*header, "cause", "change", "path", "fitted", "seed_mark", "needs", *further], rows),
-        )
+            return [
+                self.ids[test],
+                self.seed_ids[test],
+                self.classes.own_name(self.suite.labels[test]),
+                self.classes.own_name(self.suite.predicted[test]),
+                float(tests["confidence"][test]),
+                float(tests["distance"][test]),
+                excitable if excitable >= 0 else "",
+                cause_of.get(test, ""),
+                str(tests["change"][test]),
+                self._path(test),
+                "true",
+                str(tests["seed_mark"][test]),
+                str(tests["parts"][test]),
+                *(values[test] for values in further.values()),
+            ]
+
+        return csv_bytes([*_COLUMNS, *further], [row(test) for test in range(len(self.ids))])
+
+    def _npz(self, task_arrays: dict[str, Any]) -> bytes:
+        y = self.classes.of_whole(self.suite.labels)
+        arrays = {"x": self.x, "y": y, "id": np.array(self.ids, str), **task_arrays}
         buffer = io.BytesIO()
         np.savez(buffer, **arrays, seed_id=np.array(self.seed_ids, str))
-        yield "tests.npz", buffer.getvalue()
+        return buffer.getvalue()
 
     def views(self, seed: Tensor, test: Tensor, length: int) -> list[tuple[str, Preview]]:
         medium = self.seeds.inputs.medium
@@ -267,12 +283,12 @@ class Tests:
         searched = self.suite.searched
         rows = [
             [
-                w.change,
-                Bar(w.seeds / searched, f"{w.seeds:,}", {"_set": f"{_BROKEN} with {w.change}"}),
-                Bar(w.alone / searched, f"{w.alone:,}"),
-                w.mildest,
+                weakness.change,
+                Bar(weakness.seeds / searched, f"{weakness.seeds:,}", {"_set": f"{_BROKEN} with {weakness.change}"}),
+                Bar(weakness.alone / searched, f"{weakness.alone:,}"),
+                weakness.mildest,
             ]
-            for w in weaknesses(self.suite)
+            for weakness in weaknesses(self.suite)
         ]
         return Section(
             "Which changes break it?",
@@ -280,13 +296,13 @@ class Tests:
             "Where it cannot happen, or would fool a person too, narrow it or set it to false under `[natural]` in the "
             "card. The simplest failures are shown first.",
             table=Table(["Change", "Seeds broken with it", "By it alone", "Its simplest failure"], rows),
-            tiles=partial(self.tiles, simplest_first(self.suite), 12 if self.causes else 24),
+            tiles=partial(self.tiles, simplest_first(self.suite), _SOME_TILES if self.causes else _MOST_TILES),
         )
 
     def _sections(self) -> list[Section]:
         if not self.causes:
             text = "Each seed beside its failing twin, and their difference, amplified."
-            everything = partial(self.tiles, stratified_order(self.suite.labels, np.random.default_rng(0)), 24)
+            everything = partial(self.tiles, stratified_order(self.suite.labels, np.random.default_rng(0)), _MOST_TILES)
             return [Section("Failures", text, tiles=everything)]
         checked = [(number, cause.undone) for number, cause in enumerate(self.causes, 1) if cause.undone]
         groups = [self._section(number, cause) for number, cause in enumerate(self.causes, 1)]
@@ -316,6 +332,6 @@ class Tests:
         return Section(
             title,
             text,
-            tiles=partial(self.tiles, cause.members, 4 if few else 12),
+            tiles=partial(self.tiles, cause.members, _FEW_TILES if few else _SOME_TILES),
             shows=Opens(f"See all {len(cause.members):,}", {"_set": f"group {number}"}),
         )

@@ -30,7 +30,7 @@ _PASSES = 300  # for each seed
 _PASSES_IF_LARGE = 60
 
 
-def _about(cause: Cause) -> dict[str, Any]:
+def _summary_of(cause: Cause) -> dict[str, Any]:
     undone = cause.undone and asdict(cause.undone)
     return {
         "size": len(cause.members),
@@ -80,11 +80,12 @@ class RowSearch(Searched):
     @classmethod
     def seeds_of_a_scan(cls, model: Subject, seeds: Source, effort: float) -> int:
         wanted = min(max(2, round(_SCAN_SEEDS * effort)), len(seeds))
-        passes = _PASSES_IF_LARGE if model.is_large else _PASSES
-        in_step_with_the_data = _SCAN_PASSES * len(seeds) / model.budget.passes(1)
-        seconds = (
-            min(max(in_step_with_the_data, _LEAST_SCAN_SECONDS), _SCAN_SECONDS) if model.is_large else _SCAN_SECONDS
-        )
+        passes = _PASSES
+        seconds: float = _SCAN_SECONDS
+        if model.is_large:
+            passes = _PASSES_IF_LARGE
+            in_step_with_the_data = _SCAN_PASSES * len(seeds) / model.budget.passes(1)
+            seconds = min(max(in_step_with_the_data, _LEAST_SCAN_SECONDS), _SCAN_SECONDS)
         return model.budget.inputs("natural changes", wanted, effort * seconds, each=passes, least=2)
 
     @classmethod
@@ -121,7 +122,7 @@ class RowSearch(Searched):
             "changes": [asdict(weakness) for weakness in weaknesses(suite)],
             "evaluations": suite.evaluations,
             "search_seconds": round(suite.seconds, 4),
-            "causes": [_about(cause) for cause in self.tests.causes],
+            "causes": [_summary_of(cause) for cause in self.tests.causes],
             **self.tests.summary(),
         }
 

@@ -29,7 +29,7 @@ def simplest_first(suite: Suite) -> np.ndarray:
 
 
 def weaknesses(suite: Suite) -> list[Weakness]:
-    """The one that breaks most seeds comes first."""
+    """The changes that some failure needs. The one that breaks most seeds comes first."""
     tests = suite.tests
     size = sizes(suite)
     members: dict[str, list[int]] = {}
