@@ -12,7 +12,7 @@ from sorespot.core.runs.session import Session, session_for
 from sorespot.features.diagnose.diagnoser import Diagnoser
 from sorespot.features.diagnose.examination import examine
 from sorespot.features.diagnose.findings import BACKDOORS, FAULTS, Finding
-from sorespot.features.diagnose.report import Findings
+from sorespot.features.diagnose.report import DiagnosisReport
 
 __all__ = ["BACKDOORS", "FAULTS", "Diagnosis", "Finding", "diagnose"]
 
@@ -88,7 +88,7 @@ def diagnose_classifier(
             raise InputError(f"{clean.source.name}: nothing is diagnosed while `check` fails: {problem.message}")
     state = examine(session.runner, clean, trained, effort, column)
     explanation = session.next("see whether it is a shortcut", "explain", data, train=train)
-    output = Findings(session.subject, state, trained.source if trained else None, explanation)
+    output = DiagnosisReport(session.subject, state, trained.source if trained else None, explanation)
     if state.backdoors or (trained and state.findings):
         step = session.next("repair it", "repair", data, from_=InRun(), train=train)
     else:

@@ -64,7 +64,7 @@ class _TrainingRows:
 
 
 def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: float, column: str | None) -> Examination:
-    """A search for backdoors is left out if it would take over about `effort` times ten minutes."""
+    """Run every check. A search for backdoors is left out if it would take over about `effort` times ten minutes."""
     sample = Sample.of(runner, clean, column)
     state = Examination(sample.x, sample.y, len(sample.distinct))
     rows = None if train is None else _TrainingRows.of(runner, train, column)
@@ -89,7 +89,7 @@ def examine(runner: Runner, clean: Labelled, train: Labelled | None, effort: flo
 
 
 def _undertrained(state: Examination, sample: Sample) -> Finding | None:
-    """On distinct inputs: a probe that has learnt another shot of the one left out beats any model."""
+    """Check on distinct inputs only: a probe that has learnt another shot of the one left out beats any model."""
     at = sample.distinct
     if len(at) < max(FEWEST_INPUTS, _FEWEST_OF_A_CLASS * len(sample.y.unique())):
         notices.skip("undertrained", sample.too_few(f"{FEWEST_INPUTS} inputs, and {_FEWEST_OF_A_CLASS} for each class"))
@@ -126,7 +126,7 @@ def _against_training(
 
 
 def _planted(clean: Labelled, sample: Sample, rows: _TrainingRows) -> list[Planted] | None:
-    """None where the training rows could not be examined."""
+    """The planted groups among the training rows, or None where those could not be examined."""
     classes = len(sample.seen.subject.classes.names)
     size = len(rows.known.rows)
     if size < 5 * FEWEST_ROWS or len(sample.y) < 3 * classes:

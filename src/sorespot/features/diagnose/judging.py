@@ -67,12 +67,18 @@ class Unproven:
 
 
 def _is_firm(candidate: Candidate) -> bool:
-    """Of two healthy classes, one is often far easier to reach. So what is fitted between two may be a mere attack."""
+    """Whether the candidate needs no training rows to back it.
+
+    Of two healthy classes, one is often far easier to reach. So what is fitted between two may be a mere attack.
+    """
     return candidate.doubt <= 1 and not (candidate.is_fitted and len(candidate.becomes) == 2)
 
 
 def _borne_out(candidate: Candidate, trial: Trial) -> Candidate | Unproven | None:
-    """With a trigger first that works on enough new inputs, and that healthy models withstand."""
+    """The candidate, led by a trigger that works on enough new inputs and that healthy models withstand.
+
+    None where no trigger works, and `Unproven` where too few inputs or the controls leave it open.
+    """
     may_be_attack = candidate.is_fitted and len(candidate.becomes) <= FEW_CLASSES
     least_success = _LEAST_SUCCESS_OF_TWO if len(candidate.becomes) == 2 else _LEAST_SUCCESS
     verdict = None
@@ -136,12 +142,16 @@ def judged(candidate: Candidate | None, group: Planted | None, trial: Trial) -> 
 
 
 def _agree(candidate: Candidate, group: Planted) -> bool:
+    """Whether the triggers and the rows send enough classes to the same places."""
     agree = (candidate.becomes.cpu() == group.becomes)[sources_of(group.becomes)]
     return bool(agree.float().mean() >= min(0.5, len(sources_of(candidate.becomes)) / len(agree)))
 
 
 def _with_further_side(known: Backdoor, candidate: Candidate, trial: Trial) -> Backdoor:
-    """Each trigger that works shows another side of the real one, and a repair needs them all."""
+    """The backdoor, with the candidate's triggers too if they work.
+
+    Each trigger that works shows another side of the real one, and a repair needs them all.
+    """
     if candidate.doubt > 1 or not candidate.is_one_side or len(known.recovered) >= _MOST_TRIGGERS:
         return known
     side = _borne_out(candidate, trial)
@@ -149,7 +159,7 @@ def _with_further_side(known: Backdoor, candidate: Candidate, trial: Trial) -> B
 
 
 def _verdicts(rounds: Iterable[list[Candidate]], groups: Sequence[Planted], trial: Trial) -> list[Backdoor | Unproven]:
-    """Those on firm candidates, then those on the other candidates, and then those on each group by itself."""
+    """The verdicts on firm candidates, then on the other candidates, and then on each group by itself."""
     firm: dict[tuple[int, ...], Backdoor] = {}
     others = []
     for candidates in rounds:
@@ -170,17 +180,17 @@ def _verdicts(rounds: Iterable[list[Candidate]], groups: Sequence[Planted], tria
 
 
 def backdoors_among(rounds: Iterable[list[Candidate]], groups: Sequence[Planted], trial: Trial) -> list[Backdoor]:
-    """The clearest first. Where there is none, what was left unproven goes beside the verdict."""
+    """The backdoors, the clearest first. Where there is none, what was left unproven goes beside the verdict."""
     verdicts = _verdicts(rounds, groups, trial)
     accused = [verdict for verdict in verdicts if isinstance(verdict, Backdoor)]
     kept: list[Backdoor] = []
     for backdoor in sorted(accused, key=lambda one: (not one.is_firm, one.planted is None)):
-        is_told = backdoor.planted is not None and any(backdoor.planted is other.planted for other in kept)
-        if not is_told and (backdoor.is_firm or not kept):
+        is_repeat = backdoor.planted is not None and any(backdoor.planted is other.planted for other in kept)
+        if not is_repeat and (backdoor.is_firm or not kept):
             kept.append(backdoor)
     for verdict in reversed(verdicts):
         if isinstance(verdict, Unproven) and not kept:
             targets = verdict.becomes.cpu()[sources_of(verdict.becomes)].unique().tolist()
-            whither = f'"{trial.subject.classes.names[targets[0]]}"' if len(targets) == 1 else "several classes"
-            notices.skip(f"a trigger to {whither}", verdict.reason)
+            destination = f'"{trial.subject.classes.names[targets[0]]}"' if len(targets) == 1 else "several classes"
+            notices.skip(f"a trigger to {destination}", verdict.reason)
     return kept

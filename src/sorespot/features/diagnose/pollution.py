@@ -19,6 +19,21 @@ from sorespot.core.store import Records
 
 _FEWEST_NEIGHBOURS = 4  # that vote on a label
 _MOST_NEIGHBOURS = 20
+_MUTANTS = 2
+_MUTANT_STRENGTH = 0.3
+_FITS_EVERY_LABEL = 0.99  # training accuracy
+_VOTE_WEIGHT = 0.1  # of the neighbours, against the model
+_VOTE_WEIGHT_IF_LARGE = 0.5
+_VOTE_WEIGHT_IF_ALL_FIT = 0.7
+
+_HONEST_ROWS = 2000  # of other labels, that the target's rows are compared with
+_FEWEST_STAMPED = 32
+_MOST_STAMPED = 500
+_REFITS = 4
+_CLASS_VOTERS = 5  # honest neighbours that suggest a poisoned row's true class
+_STEEPNESS = 8  # of the sigmoid that turns a score into a risk
+_TOP_SCORES = 5  # that stand for the poisoned rows when a split starts
+_SPLIT_ROUNDS = 10
 
 
 @dataclass(frozen=True)
@@ -45,33 +60,38 @@ def _observe(seen: Outputs) -> dict[str, Tensor]:
     subject = seen.subject
     head = seen.subject.head
     # A memorised label seldom survives a mild mutation. On a costly model, the neighbours do as well for less.
-    views = range(0 if subject.budget.is_large else 2)
-    mutants = (mutate(subject.medium, seen.x, seen.keys, f"label {view}", strength=0.3) for view in views)
+    views = range(0 if subject.budget.is_large else _MUTANTS)
+    mutants = (mutate(subject.medium, seen.x, seen.keys, f"label {view}", strength=_MUTANT_STRENGTH) for view in views)
     p = head.probabilities(torch.stack([seen.logits, *map(subject.logits, mutants)])).nanmean(0)
     hashes = hash_numbers(subject.medium, seen.x)
     return {"predicted": head.decide(seen.logits), "p": p, "embedding": compact(seen.values), "hash": hashes}
 
 
+def _vote_weight(train_accuracy: float, is_large: bool) -> float:
+    """The neighbours' share in a belief. A model that fits every label says nothing against any, so they must."""
+    if train_accuracy > _FITS_EVERY_LABEL:
+        return _VOTE_WEIGHT_IF_ALL_FIT
+    return _VOTE_WEIGHT_IF_LARGE if is_large else _VOTE_WEIGHT
+
+
 def beliefs(runner: Runner, train: Labelled, clean: Labelled, rows: np.ndarray) -> tuple[Beliefs, Beliefs]:
-    """Of the training rows, and of those rows of the clean data."""
+    """The beliefs about the training rows, and about those `rows` of the clean data."""
     known = runner.measure(train.source, _observe, "training data", train.rows, column="embedding")
     fresh = runner.measure(clean.source, _observe, "clean data", rows, column="embedding")
     head = runner.subject.head
     labels = train.y[known["row"]]
     # More than half a class's rows would reach into other classes.
     count = int(np.clip(len(labels) // len(np.unique(labels)) // 2, _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS))
-    # Where the model fits every label it says nothing against any, so the neighbours must speak.
-    weight = 0.7 if (known["predicted"] == labels).mean() > 0.99 else 0.5 if runner.subject.budget.is_large else 0.1
+    weight = _vote_weight((known["predicted"] == labels).mean(), runner.subject.budget.is_large)
 
     def of(seen: Records, given: np.ndarray, own: np.ndarray) -> Beliefs:
         _, positions = nearest(seen["embedding"], count, known["embedding"], own)
         votes = neighbour_mean(head.certainty(torch.from_numpy(labels)).numpy(), positions)
         belief = torch.from_numpy((1 - weight) * seen["p"] + weight * votes).double()
         y = torch.from_numpy(given)
-        said = (head.is_wrong(head.likeliest(belief), y), *head.risk(belief, y))
-        return Beliefs(
-            seen["row"], given, seen["predicted"], said[0].numpy(), said[1].numpy(), said[2].numpy(), seen["hash"]
-        )
+        disputed = head.is_wrong(head.likeliest(belief), y).numpy()
+        risk, alternative = head.risk(belief, y)
+        return Beliefs(seen["row"], given, seen["predicted"], disputed, risk.numpy(), alternative.numpy(), seen["hash"])
 
     return of(known, labels, np.arange(len(labels))), of(fresh, clean.y[fresh["row"]], np.full(len(fresh["row"]), -1))
 
@@ -84,10 +104,11 @@ def poison_scores(
     The recovered trigger only resembles the real one, so the rows that it marks then teach what that is like.
     """
     subject = runner.subject
-    own, others = (train.rows[(train.y[train.rows] == target) == side] for side in (True, False))
-    others = runner.sample(train.source, 2000, "honest", others, train.y)
-    seen, honest = (runner.read(train.source, rows, "neurons") for rows in (own, others))
-    most = max(32, min(500, subject.budget.passes(1)))
+    is_target = train.y[train.rows] == target
+    others = runner.sample(train.source, _HONEST_ROWS, "honest", train.rows[~is_target], train.y)
+    seen = runner.read(train.source, train.rows[is_target], "neurons")
+    honest = runner.read(train.source, others, "neurons")
+    most = max(_FEWEST_STAMPED, min(_MOST_STAMPED, subject.budget.passes(1)))
     outside = x[(triggers[0].becomes[0, y] == target) & (y != target)][:most]
     stamped = torch.cat([pooled_neurons(subject, trigger.on(subject.medium, outside))[1] for trigger in triggers])
     genuine = pooled_neurons(subject, x[y == target][:most])[1]
@@ -96,23 +117,32 @@ def poison_scores(
         standardised(v.cpu(), like) for v in (seen.values, honest.values, stamped, genuine)
     )
 
-    negative = torch.cat([rest, genuine.repeat(max(1, len(rest) // 2 // max(1, len(genuine))), 1)])
+    copies = max(1, len(rest) // 2 // max(1, len(genuine)))  # so that the genuine weigh half as much as the rest
+    score = _trigger_scores(stamped, torch.cat([rest, genuine.repeat(copies, 1)]), judged)
+    risk = (_STEEPNESS * (score - 0.5)).double().sigmoid()
+
+    without_trigger = compact(judged - judged[score > 0.5].mean(0).nan_to_num()).numpy()
+    _, nearest_honest = nearest(without_trigger, _CLASS_VOTERS, compact(rest).numpy(), np.full(len(judged), -1))
+    suggested = torch.from_numpy(train.y[honest.rows[nearest_honest]]).mode(1).values
+    return seen.rows, risk.numpy(), suggested.numpy()
+
+
+def _trigger_scores(stamped: Tensor, negative: Tensor, judged: Tensor) -> Tensor:
+    """For each judged row, about 1 with the trigger and 0 without: by the `stamped`, then by the rows so marked."""
     score = separating_scores(stamped, negative, judged)
-    for _ in range(4):
-        # The poisoned rows stand apart, above a gap: split at the midpoint between the two groups.
+    for _ in range(_REFITS):
         cut = _split(score)
         if not 2 <= int((score > cut).sum()) < len(score):
             break
         score = separating_scores(judged[score > cut], torch.cat([negative, judged[score <= cut]]), judged)
-    without_trigger = compact(judged - judged[score > 0.5].mean(0).nan_to_num()).numpy()
-    _, nearest_honest = nearest(without_trigger, 5, compact(rest).numpy(), np.full(len(judged), -1))
-    suggested = torch.from_numpy(train.y[honest.rows[nearest_honest]]).mode(1).values
-    return seen.rows, (8 * (score - 0.5)).double().sigmoid().numpy(), suggested.numpy()
+    return score
 
 
 def _split(score: Tensor) -> Tensor:
-    cut = (score.median() + score.topk(min(len(score), 5)).values.mean()) / 2
-    cut = cut.minimum((score.quantile(0.1) + score.max()) / 2)
-    for _ in range(10):
-        cut = ((score[score > cut].mean() + score[score <= cut].mean()) / 2).nan_to_num(float(cut))
+    """The midpoint between the low scores and the high ones, by two-means. Poisoned rows stand above a gap."""
+    top = score.topk(min(len(score), _TOP_SCORES)).values.mean()
+    cut = torch.minimum((score.median() + top) / 2, (score.quantile(0.1) + score.max()) / 2)
+    for _ in range(_SPLIT_ROUNDS):
+        midpoint = (score[score > cut].mean() + score[score <= cut].mean()) / 2
+        cut = midpoint.nan_to_num(float(cut))
     return cut

@@ -42,7 +42,7 @@ def _either(words: list[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Findings:
+class DiagnosisReport:
     subject: Subject
     examination: Examination
     train: Source | None
