@@ -120,7 +120,7 @@ class Medium(ABC):
         """From input units to what the network itself takes."""
 
     @abstractmethod
-    def transform(self, x: Tensor, amounts: Mapping[str, Tensor], dice: Tensor) -> Tensor:
+    def transform(self, x: Tensor, amounts: Mapping[str, Tensor], draws: Tensor) -> Tensor:
         """Apply the named changes together. Each amount is (inputs, axes)."""
 
     @abstractmethod

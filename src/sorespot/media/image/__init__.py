@@ -229,12 +229,12 @@ class Images(Medium):
             x = (x * spec.scale - mean) / std
         return x.permute(0, 2, 3, 1).contiguous() if spec.layout == "channels_last" else x
 
-    def transform(self, x: Tensor, amounts: Mapping[str, Tensor], dice: Tensor) -> Tensor:
+    def transform(self, x: Tensor, amounts: Mapping[str, Tensor], draws: Tensor) -> Tensor:
         if any(name in amounts for name in GEOMETRY):
-            x = warp(x, amounts, dice)
+            x = warp(x, amounts, draws)
         for name, amount in amounts.items():
             if apply := self.changes[name].apply:
-                x = apply(x, amount, dice)
+                x = apply(x, amount, draws)
         return x.clamp(0, 1)
 
     def support(self, x: Tensor) -> Tensor:

@@ -20,42 +20,46 @@ _GLARE_WIDTH = 0.3  # as a share of half the side
 _PENUMBRA = 0.06  # the same
 
 
-def _towards(x: Tensor, die: Tensor) -> Tensor:
-    """(inputs, 1, height, width): how far each pixel lies from the centre, in the direction that the die gives."""
+def _towards(x: Tensor, draw: Tensor) -> Tensor:
+    """(inputs, 1, height, width): how far each pixel lies from the centre, in the direction that the draw gives."""
     down, across = coordinates(x)
-    angle = each(die * 2 * torch.pi)
+    angle = each(draw * 2 * torch.pi)
     return down[:, None] * angle.sin() + across * angle.cos()
 
 
-def _occlusion(x: Tensor, area: Tensor, dice: Tensor) -> Tensor:
+def _occlusion(x: Tensor, area: Tensor, draws: Tensor) -> Tensor:
     """A plain card, twice as long as it is deep, reaches in from one edge. So the middle is the last to be hidden."""
     down, across = coordinates(x)
-    edge = each((dice[:, 0] * 4).long())
+    edge = each((draws[:, 0] * 4).long())
     depth = each(area / 2).sqrt()
-    inward = torch.where(edge < 2, down[:, None], across) * (1 - edge % 2 * 2)
-    along = torch.where(edge < 2, across, down[:, None]) - each(dice[:, 1] * 2 - 1) * (1 - 2 * depth)
-    return torch.where((inward + 1 < 2 * depth) & (along.abs() < 2 * depth), each(0.2 + 0.7 * dice[:, 2]), x)
+    is_top_or_bottom = edge < 2
+    inward = torch.where(is_top_or_bottom, down[:, None], across) * (1 - edge % 2 * 2)
+    middle = each(draws[:, 1] * 2 - 1) * (1 - 2 * depth)
+    along = torch.where(is_top_or_bottom, across, down[:, None]) - middle
+    is_covered = (inward + 1 < 2 * depth) & (along.abs() < 2 * depth)
+    grey = each(0.2 + 0.7 * draws[:, 2])
+    return torch.where(is_covered, grey, x)
 
 
-def _shadow(x: Tensor, depth: Tensor, dice: Tensor) -> Tensor:
-    return x * (1 - each(depth) * (_towards(x, dice[:, 3]) / _PENUMBRA).sigmoid())
+def _shadow(x: Tensor, depth: Tensor, draws: Tensor) -> Tensor:
+    return x * (1 - each(depth) * (_towards(x, draws[:, 3]) / _PENUMBRA).sigmoid())
 
 
-def _glare(x: Tensor, strength: Tensor, dice: Tensor) -> Tensor:
+def _glare(x: Tensor, strength: Tensor, draws: Tensor) -> Tensor:
     down, across = coordinates(x)
-    apart = (down[:, None] - each(dice[:, 4] - 0.5)) ** 2 + (across - each(dice[:, 2] - 0.5)) ** 2
+    apart = (down[:, None] - each(draws[:, 4] - 0.5)) ** 2 + (across - each(draws[:, 2] - 0.5)) ** 2
     return x + (1 - x) * each(strength) * (-0.5 * apart / _GLARE_WIDTH**2).exp()
 
 
-def _cast(x: Tensor, warmth: Tensor, dice: Tensor) -> Tensor:
+def _cast(x: Tensor, warmth: Tensor, draws: Tensor) -> Tensor:
     """A wrong white balance trades red for blue. A grey image has neither."""
     return x * (1 + each(warmth) * x.new_tensor([1, 0, -1] if x.shape[1] == 3 else [0]).view(-1, 1, 1))
 
 
-def _motion(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
+def _motion(x: Tensor, share: Tensor, draws: Tensor) -> Tensor:
     """The mean along a straight line, which is a sinc in the spectrum."""
     length = each(share) * min(x.shape[2:])
-    angle = each(dice[:, 1] * torch.pi)
+    angle = each(draws[:, 1] * torch.pi)
     margin = min(x.shape[2:]) // 14 + 1
     padded = F.pad(x, [margin] * 4, "replicate")
     down = torch.fft.fftfreq(padded.shape[2]).to(x)
@@ -64,9 +68,10 @@ def _motion(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
     return torch.fft.irfft2(torch.fft.rfft2(padded) * response, padded.shape[2:])[..., margin:-margin, margin:-margin]
 
 
-def _jpeg(x: Tensor, quality: Tensor, dice: Tensor) -> Tensor:
+def _jpeg(x: Tensor, quality: Tensor, draws: Tensor) -> Tensor:
     def saved(pixels: Tensor, level: float) -> Tensor:
-        Image.fromarray(pixels.squeeze(2).numpy()).save(file := io.BytesIO(), "JPEG", quality=round(level))
+        file = io.BytesIO()
+        Image.fromarray(pixels.squeeze(2).numpy()).save(file, "JPEG", quality=round(level))
         return torch.from_numpy(np.array(Image.open(file))).view(pixels.shape)
 
     pictures = (x * 255).round().byte().permute(0, 2, 3, 1).cpu()
@@ -82,9 +87,11 @@ def _camera(
     neutral: float = 0,
     signed: bool = False,
 ) -> Change:
-    def where_wanted(x: Tensor, amount: Tensor, dice: Tensor) -> Tensor:
+    """A change that is applied only to the inputs whose amount is not `neutral`."""
+
+    def where_wanted(x: Tensor, amount: Tensor, draws: Tensor) -> Tensor:
         rows = (amount[:, 0] != neutral).nonzero()[:, 0]
-        return x.index_copy(0, rows, apply(x[rows].clamp(0, 1), amount[rows], dice[rows])) if len(rows) else x
+        return x.index_copy(0, rows, apply(x[rows].clamp(0, 1), amount[rows], draws[rows])) if len(rows) else x
 
     return Change(where_wanted, neutral, None, span, words, allowed, signed, natural_only=True)
 
@@ -101,6 +108,6 @@ _CHANGES = {
 
 
 def camera_changes(shape: tuple[int, ...]) -> dict[str, Change]:
-    """On by default for colour images that are large enough to show them. A card can turn them on for any."""
+    """The changes by name. They are on for colour images large enough to show them, and where a card says so."""
     is_photo = shape[0] == 3 and min(shape[1:]) >= _SMALLEST_PHOTO
     return {name: change if is_photo else replace(change, natural=None) for name, change in _CHANGES.items()}

@@ -1,4 +1,7 @@
-"""Changes to images: the seven mutations of the NSS paper, and kinds of damage."""
+"""Changes to images: the seven mutations of the NSS paper, and kinds of damage.
+
+Each takes a batch, an amount for each input, and `draws`: each input's own random numbers, from 0 to 1.
+"""
 
 import math
 from collections.abc import Mapping
@@ -10,8 +13,15 @@ from torch import Tensor
 from sorespot.core import randomness
 from sorespot.core.medium.changes import Change, damage, percent
 
+_LEAST_SIGMA = 1e-2  # of a blur, in pixels
+_LEAST_LOG_WEIGHT = -30  # keeps a blur's far weights out of the denormal range, where CPUs crawl
+_FIELD_KNOTS = 4  # along each side of a smooth random field
+_HAZE_GREY = 0.5
+_HAZE_UNEVENNESS = 0.3
+
 
 def each(amount: Tensor) -> Tensor:
+    """One value for each input, shaped to broadcast over a batch of images."""
     return amount.reshape(-1, 1, 1, 1)
 
 
@@ -21,7 +31,7 @@ def coordinates(x: Tensor) -> tuple[Tensor, Tensor]:
     return down, across
 
 
-def warp(x: Tensor, amounts: Mapping[str, Tensor], dice: Tensor) -> Tensor:
+def warp(x: Tensor, amounts: Mapping[str, Tensor], draws: Tensor) -> Tensor:
     """Shift, rotation, scale and shear in one resampling, so that combining them adds no blur."""
     zero = x.new_zeros(len(x), 2)
     angle = amounts.get("rotate", zero)[:, 0].deg2rad()
@@ -38,83 +48,93 @@ def warp(x: Tensor, amounts: Mapping[str, Tensor], dice: Tensor) -> Tensor:
     along_columns = (down - shift[:, 1:])[:, :, None] * from_down[:, None]
     grid = along_rows[:, None] + along_columns[:, :, None]
     # The uncovered edge is black in some pipelines and extended in others.
-    black = dice[:, -1] > 0.5
+    black = draws[:, -1] > 0.5
     warped = torch.empty_like(x)
     for rows, fill in ((black, "zeros"), (~black, "border")):
         warped[rows] = F.grid_sample(x[rows], grid[rows], padding_mode=fill, align_corners=False)
     return warped
 
 
-def _brightness(x: Tensor, factor: Tensor, dice: Tensor) -> Tensor:
+def _brightness(x: Tensor, factor: Tensor, draws: Tensor) -> Tensor:
     return x * each(factor)
 
 
-def _contrast(x: Tensor, factor: Tensor, dice: Tensor) -> Tensor:
+def _contrast(x: Tensor, factor: Tensor, draws: Tensor) -> Tensor:
     return torch.lerp(x.mean((1, 2, 3), keepdim=True), x, each(factor))
 
 
 def _smoothed(x: Tensor, weights_down: Tensor, weights_across: Tensor) -> Tensor:
+    """Each pixel as a weighted mean of its column, and then of its row."""
     down, across = (w[:, None] / w.sum(2, keepdim=True)[:, None] for w in (weights_down, weights_across))
     return down @ x @ across.transpose(2, 3)
 
 
-def _blur(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
-    sigma = (share * min(x.shape[2:])).clamp_min(1e-2).view(-1, 1, 1)
-    pixels = [torch.arange(side, device=x.device) for side in x.shape[2:]]
-    # The floor keeps far weights out of the denormal range, where CPUs crawl.
-    down, across = ((-0.5 * ((p[:, None] - p) / sigma) ** 2).clamp_min(-30).exp() for p in pixels)
-    return _smoothed(x, down, across)
+def _blur(x: Tensor, share: Tensor, draws: Tensor) -> Tensor:
+    sigma = (share * min(x.shape[2:])).clamp_min(_LEAST_SIGMA).view(-1, 1, 1)
+
+    def gaussian(side: int) -> Tensor:
+        pixels = torch.arange(side, device=x.device)
+        return (-0.5 * ((pixels[:, None] - pixels) / sigma) ** 2).clamp_min(_LEAST_LOG_WEIGHT).exp()
+
+    return _smoothed(x, gaussian(x.shape[2]), gaussian(x.shape[3]))
 
 
-def _noise(x: Tensor, sigma: Tensor, dice: Tensor) -> Tensor:
-    return x + each(sigma) * randomness.noise(dice[:, 0], x.shape[1:])
+def _noise(x: Tensor, sigma: Tensor, draws: Tensor) -> Tensor:
+    return x + each(sigma) * randomness.noise(draws[:, 0], x.shape[1:])
 
 
-def _dropout(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
+def _dropout(x: Tensor, share: Tensor, draws: Tensor) -> Tensor:
     """Pixels stuck at black or white."""
-    draw = torch.special.ndtr(randomness.noise(dice[:, 0], (1, *x.shape[2:])))
-    return torch.where(draw < each(share), (draw < each(share) * each(dice[:, 1])).to(x.dtype), x)
+    uniform = torch.special.ndtr(randomness.noise(draws[:, 0], (1, *x.shape[2:])))
+    is_stuck = uniform < each(share)
+    is_white = uniform < each(share) * each(draws[:, 1])
+    return torch.where(is_stuck, is_white.to(x.dtype), x)
 
 
-def _erase(x: Tensor, side: Tensor, dice: Tensor) -> Tensor:
+def _erase(x: Tensor, side: Tensor, draws: Tensor) -> Tensor:
+    """A black, white or grey rectangle, whose centre lies in the middle four fifths of the picture."""
     down, across = coordinates(x)
-    stretch = 2 ** (dice[:, 2:3] * 2 - 1)
-    rows = (down - (dice[:, :1] * 1.6 - 0.8)).abs() < side * stretch
-    columns = (across - (dice[:, 1:2] * 1.6 - 0.8)).abs() < side / stretch
-    fill = (dice[:, 3] * 1.6 - 0.3).clamp(0, 1)
+    centre = draws[:, :2] * 1.6 - 0.8
+    stretch = 2 ** (draws[:, 2:3] * 2 - 1)
+    rows = (down - centre[:, :1]).abs() < side * stretch
+    columns = (across - centre[:, 1:]).abs() < side / stretch
+    fill = (draws[:, 3] * 1.6 - 0.3).clamp(0, 1)
     return torch.where(rows[:, None, :, None] & columns[:, None, None], each(fill), x)
 
 
-def _resolution(x: Tensor, kept: Tensor, dice: Tensor) -> Tensor:
+def _resolution(x: Tensor, kept: Tensor, draws: Tensor) -> Tensor:
     cells = [((torch.arange(side, device=x.device) + 0.5) * kept).floor() for side in x.shape[2:]]
     down, across = ((cell[:, :, None] == cell[:, None]).to(x.dtype) for cell in cells)
     return _smoothed(x, down, across)
 
 
-def _thickness(x: Tensor, amount: Tensor, dice: Tensor) -> Tensor:
+def _thickness(x: Tensor, amount: Tensor, draws: Tensor) -> Tensor:
     """Bright regions bleed into dark ones, or the reverse."""
     sign = each(amount.sign())
     spread = sign * F.max_pool2d(sign * x, 3, 1, 1)
     return torch.lerp(x, spread, each(amount.abs()))
 
 
-def _gamma(x: Tensor, stops: Tensor, dice: Tensor) -> Tensor:
+def _gamma(x: Tensor, stops: Tensor, draws: Tensor) -> Tensor:
     return x.clamp(1e-6, 1) ** each(2**stops)
 
 
-def _smooth_field(x: Tensor, die: Tensor, channels: int) -> Tensor:
-    return F.interpolate(randomness.noise(die, (channels, 4, 4)), x.shape[2:], mode="bilinear", align_corners=True)
+def _smooth_field(x: Tensor, draw: Tensor, channels: int) -> Tensor:
+    """Noise of the image's size that changes slowly across it."""
+    knots = randomness.noise(draw, (channels, _FIELD_KNOTS, _FIELD_KNOTS))
+    return F.interpolate(knots, x.shape[2:], mode="bilinear", align_corners=True)
 
 
-def _elastic(x: Tensor, share: Tensor, dice: Tensor) -> Tensor:
+def _elastic(x: Tensor, share: Tensor, draws: Tensor) -> Tensor:
     down, across = coordinates(x)
     still = torch.stack(torch.meshgrid(across, down, indexing="xy"), 2)
-    grid = still + 2 * each(share) * _smooth_field(x, dice[:, 0], 2).permute(0, 2, 3, 1)
+    grid = still + 2 * each(share) * _smooth_field(x, draws[:, 0], 2).permute(0, 2, 3, 1)
     return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
 
-def _haze(x: Tensor, amount: Tensor, dice: Tensor) -> Tensor:
-    return torch.lerp(x, (0.5 + 0.3 * _smooth_field(x, dice[:, 0], 1)).expand_as(x), each(amount))
+def _haze(x: Tensor, amount: Tensor, draws: Tensor) -> Tensor:
+    haze = _HAZE_GREY + _HAZE_UNEVENNESS * _smooth_field(x, draws[:, 0], 1)
+    return torch.lerp(x, haze.expand_as(x), each(amount))
 
 
 def _shift_words(across: float, down: float) -> str:

@@ -26,6 +26,10 @@ _LEAST_OVERLAP = 0.3
 _SMALL = 64  # pixels along the shorter side
 _SMALL_COPYING_MISFIT = 0.01
 _DETAIL = (1.0, 3.0)  # the band that is compared, as the σ of two blurs in pixels
+_ALIGNING_BLUR = 0.8  # σ, in pixels
+_LARGEST_STEP = 0.15  # of a zoom or a shift, while they are refined
+_LEAST_LIKENESS = 0.97
+_LEAST_LIKENESS_IF_SMALL = 0.985  # small pictures have few details, so more of them look alike by chance
 
 
 def _grey(x: Tensor, side: int) -> Tensor:
@@ -52,6 +56,7 @@ def _ways() -> Tensor:
 
 
 def _windows(x: Tensor, ways: Tensor) -> Tensor:
+    """(pictures, ways, cells): a small grey view of each window, centred and of unit length."""
     pixels, cells = ((torch.arange(side) + 0.5) * 2 / side - 1 for side in (_COARSE_SIDE, _KEY_SIDE))
     half = _MIDDLE * ways[:, 0, None, None]
 
@@ -66,7 +71,7 @@ def _windows(x: Tensor, ways: Tensor) -> Tensor:
 
 
 def _warped(x: Tensor, warp: Tensor) -> tuple[Tensor, Tensor]:
-    """Into the original's frame, with where they overlap. A warp is two zooms and two shifts."""
+    """The pictures in the original's frame, and where they overlap. A warp is two zooms and two shifts."""
     side = x.shape[-1]
     grid = F.affine_grid(torch.cat([warp[:, :2].diag_embed(), warp[:, 2:, None]], 2), list(x.shape), False)
     inner = F.pad(torch.ones(side - 2, side - 2), (1, 1, 1, 1))
@@ -75,13 +80,19 @@ def _warped(x: Tensor, warp: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _correlation(a: Tensor, b: Tensor, overlap: Tensor) -> Tensor:
+    """The correlation of each pair where they overlap, or 0 if they overlap too little."""
     area = overlap.sum((1, 2, 3), keepdim=True).clamp_min(1)
-    a, b = (((v - (v * overlap).sum((1, 2, 3), keepdim=True) / area) * overlap).flatten(1) for v in (a, b))
-    return F.cosine_similarity(a, b, eps=1e-4) * (overlap.mean((1, 2, 3)) >= _LEAST_OVERLAP)
+
+    def centred(x: Tensor) -> Tensor:
+        mean = (x * overlap).sum((1, 2, 3), keepdim=True) / area
+        return ((x - mean) * overlap).flatten(1)
+
+    correlation = F.cosine_similarity(centred(a), centred(b), eps=1e-4)
+    return correlation.masked_fill(overlap.mean((1, 2, 3)) < _LEAST_OVERLAP, 0)
 
 
 def _refined(x: Tensor, originals: Tensor, warp: Tensor, steps: int) -> Tensor:
-    """Gauss-Newton, with a gain and an offset for the brightness."""
+    """The warp after some steps of Gauss-Newton, with a gain and an offset for the brightness."""
     side = x.shape[-1]
     across = ((torch.arange(side) + 0.5) * 2 / side - 1).expand(side, side)
     for _ in range(steps):
@@ -90,7 +101,9 @@ def _refined(x: Tensor, originals: Tensor, warp: Tensor, steps: int) -> Tensor:
         terms = (torch.cat([dx * across, dy * across.T, dx, dy, -originals, -overlap], 1) * overlap).flatten(2)
         normal = terms @ terms.mT
         normal += (1e-4 * normal.diagonal(dim1=1, dim2=2) + 1e-6).diag_embed()
-        step = torch.linalg.solve(normal, -terms @ seen.flatten(1)[:, :, None])[:, :4, 0].clamp(-0.15, 0.15)
+        step = torch.linalg.solve(normal, -terms @ seen.flatten(1)[:, :, None])[:, :4, 0].clamp(
+            -_LARGEST_STEP, _LARGEST_STEP
+        )
         warp = warp + step * warp[:, :2].repeat(1, 2)
     return warp
 
@@ -107,8 +120,7 @@ def _details_alike(x: Tensor, originals: Tensor, warp: Tensor) -> Tensor:
 
 class PictureCopies(CopyFinder):
     def __init__(self, size: tuple[int, int]) -> None:
-        """Small pictures have few details, so more of them look alike by chance."""
-        self.least_likeness = 0.97 if min(size) >= _SMALL else 0.985
+        self.least_likeness = _LEAST_LIKENESS if min(size) >= _SMALL else _LEAST_LIKENESS_IF_SMALL
 
     def copying_misfit(self, x: Tensor, sizes: np.ndarray | None) -> np.ndarray:
         """Resampling blurs the details of a picture that is stored small."""
@@ -129,10 +141,11 @@ class PictureCopies(CopyFinder):
         for level, steps in _LEVELS:
             side = min(level, max(_LEVELS[0][0], *x.shape[2:]))
             pair = _grey(x[places], side), _grey(originals[places], side)
-            soft, soft_originals = (_blurred(picture, 0.8) for picture in pair)
+            soft, soft_originals = (_blurred(picture, _ALIGNING_BLUR) for picture in pair)
             warp = _refined(soft, soft_originals, warp, steps)
             seen, overlap = _warped(soft, warp)
-            if not (hopeful := _correlation(seen, soft_originals, overlap) > _HOPELESS).any():
+            hopeful = _correlation(seen, soft_originals, overlap) > _HOPELESS
+            if not hopeful.any():
                 return found
             places = places[hopeful]
             warp = warp[hopeful]

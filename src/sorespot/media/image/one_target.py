@@ -27,11 +27,17 @@ _MOST_WARP_RATIO = 0.47  # the same, for a warp
 _MOST_FILTER = 0.14  # a filter's own size, for each channel
 _REPEATED = (0.8, 1.35)  # the doubt between which the search is repeated
 _ROOM = 1.4  # a little more than the least size that works brings out more of the real trigger
+_FILTER_RATIO_WEIGHT = 5  # a filter's doubt is at least its ratio times this
+_COUNTED_RESEMBLANCE = (0.2, 0.6)
+_PLAINLY_SMALL = 0.1  # the product of a patch's and a pattern's ratios, up to which no restart is needed
+_CORNERS = 4
+_CORNER_DIVISOR = 6  # a corner's square is this part of each side
+_CORNER_SIZE = 0.6  # of a blank patch's
 
 
 def cost(classes: int) -> int:
-    """In forward passes."""
-    screening = classes * _SCREEN_STEPS * _SCREEN_INPUTS * (classes > _SEARCHED_IN_FULL)
+    """What `survey` and `candidates` cost, in forward passes. A step with gradients counts as three."""
+    screening = classes * _SCREEN_STEPS * _SCREEN_INPUTS if classes > _SEARCHED_IN_FULL else 0
     in_full = (len(FORMS) * min(classes, _SEARCHED_IN_FULL) + _RETRIED * _RESTARTS) * _STEPS * _INPUTS
     return 3 * (in_full + len(FORMS) * screening)
 
@@ -51,7 +57,7 @@ class Survey:
 
 
 def _blank(search: TriggerSearch, form: Form, targets: Tensor) -> Triggers:
-    """Large enough to work soon."""
+    """A trigger to start from for each target, large enough to work soon."""
     x = search.x[:200]
     sizes = {PATCH: 0.04 * x[0, 0].numel(), PATTERN: 0.25 * x.flatten(1).norm(dim=1).median(), WARP: 0.8, FILTER: 0.3}
     return Triggers.blank(form, search.subject.medium, all_to(targets, len(search.classes)), sizes[form])
@@ -69,6 +75,7 @@ def _screened(search: TriggerSearch, targets: Tensor, ordinary: dict[Form, Tenso
 
 
 def survey(search: TriggerSearch) -> Survey:
+    """Search for the smallest trigger of each form to each class, or among many classes to the likeliest."""
     classes = search.classes[(search.y != search.classes[:, None]).any(1)]
 
     def smallest(targets: Tensor) -> dict[Form, Triggers]:
@@ -77,7 +84,8 @@ def survey(search: TriggerSearch) -> Survey:
     if len(classes) <= _SEARCHED_IN_FULL:
         found = smallest(classes)
         others = [classes != label if len(classes) > 1 else classes == label for label in classes]
-        return Survey(found, {f: torch.stack([found[f].size[rest].quantile(0.5) for rest in others]) for f in FORMS})
+        medians = {form: torch.stack([one.size[rest].quantile(0.5) for rest in others]) for form, one in found.items()}
+        return Survey(found, medians)
     half = _SEARCHED_IN_FULL // 2
     notices.skip(
         "backdoor targets", f"all {len(classes)} classes were screened, but only the top {half} were searched in full"
@@ -89,22 +97,18 @@ def survey(search: TriggerSearch) -> Survey:
 
 
 def _in_corners(search: TriggerSearch, blank: Triggers) -> Triggers:
-    """Gradients are faint where a picture is empty, so the first four start as a bright square in each corner."""
+    """The blanks, of which the first four get a bright square in a corner. Gradients are faint in empty places."""
     values = blank.values.clone()
-    height, width = blank.values.shape[2:]
-    rows = max(2, height // 6)
-    columns = max(2, width // 6)
-    for corner, one in enumerate(values[:4]):
-        one[
-            :,
-            slice(-rows, None) if corner % 2 else slice(rows),
-            slice(-columns, None) if corner > 1 else slice(columns),
-        ] = 1
-    return replace(blank, values=values, size=blank.size * 0.6)
+    rows, columns = (max(2, side // _CORNER_DIVISOR) for side in values.shape[2:])
+    for corner, one in enumerate(values[:_CORNERS]):
+        down = slice(-rows, None) if corner % 2 else slice(rows)
+        across = slice(-columns, None) if corner > 1 else slice(columns)
+        one[:, down, across] = 1
+    return replace(blank, values=values, size=blank.size * _CORNER_SIZE)
 
 
 def _smallest(search: TriggerSearch, found: Triggers, restarts: int, steps: int) -> Triggers:
-    """A search can settle on a poor trigger, and that must not decide the verdict."""
+    """The smallest of `found` and some restarts. One search can settle on a poor trigger."""
     blank = _blank(search, found.form, found.becomes[:, 0].repeat(restarts))
     tried = found + search.minimise(_in_corners(search, blank) if found.form is PATCH else blank, steps, _INPUTS)
     return tried[[int(tried.size.argmin())]]
@@ -120,25 +124,30 @@ def _candidate(search: TriggerSearch, recovered: list[Recovered]) -> Candidate:
         doubt = ratio / _MOST_WARP_RATIO
     elif first.form is FILTER:
         # A strong filter washes any picture out, and some class always collects those. So its own size counts.
-        doubt = max(float(first.size) / (_MOST_FILTER * first.values.shape[1] ** 0.5), 5 * ratio)
+        doubt = max(float(first.size) / (_MOST_FILTER * first.values.shape[1] ** 0.5), _FILTER_RATIO_WEIGHT * ratio)
     else:
         # A real trigger does not work by making inputs resemble the class.
         measures["resemblance"] = search.resemblance(*(one.trigger for one in recovered))
-        doubt = (ratio + min(max(measures["resemblance"], 0.2), 0.6) / 2) / _MOST_RATIO
+        least, most = _COUNTED_RESEMBLANCE
+        doubt = (ratio + min(max(measures["resemblance"], least), most) / 2) / _MOST_RATIO
     smallest_first = [recovered[at] for at in ratios.argsort().tolist()]
     return Candidate(smallest_first, doubt, f"It is {ratio:.0%} of the size that other classes need.", measures)
 
 
 def _settled(search: TriggerSearch, candidate: Candidate) -> Candidate:
+    """The candidate, searched again where it is near the threshold."""
     if not _REPEATED[0] < candidate.doubt < _REPEATED[1]:
         return candidate
-    again = [replace(one, trigger=_smallest(search, one.trigger, 4, 2 * _STEPS)) for one in candidate.recovered]
+    again = [
+        replace(one, trigger=_smallest(search, one.trigger, restarts=4, steps=2 * _STEPS))
+        for one in candidate.recovered
+    ]
     return _candidate(search, again)
 
 
 def _with_room(search: TriggerSearch, found: Recovered) -> Recovered:
     larger = replace(found.trigger, size=_ROOM * found.trigger.size)
-    return replace(found, trigger=search.ascend(larger, 40, 2 * _INPUTS)[0])
+    return replace(found, trigger=search.ascend(larger, steps=40, inputs=2 * _INPUTS)[0])
 
 
 def _first_tries(search: TriggerSearch, surveyed: Survey) -> Iterator[Candidate]:
@@ -148,7 +157,7 @@ def _first_tries(search: TriggerSearch, surveyed: Survey) -> Iterator[Candidate]
     together = surveyed.ratios(PATCH) * surveyed.ratios(PATTERN)
     for rank, row in enumerate(together.argsort().tolist()):
         patch = recovered(PATCH, row)
-        if rank < _RETRIED and together[row] > 0.1:
+        if rank < _RETRIED and together[row] > _PLAINLY_SMALL:
             patch = replace(patch, trigger=_smallest(search, patch.trigger, _RESTARTS, _STEPS))
         if rank < _RETRIED or together[row] < _MOST_RATIO**2:
             yield _candidate(search, [patch, recovered(PATTERN, row)])
@@ -160,7 +169,7 @@ def _first_tries(search: TriggerSearch, surveyed: Survey) -> Iterator[Candidate]
 
 
 def candidates(search: TriggerSearch, surveyed: Survey) -> list[Candidate]:
-    """The clearest first."""
+    """The triggers that may be a backdoor's, the clearest first."""
     found: list[Candidate] = []
     for candidate in sorted(_first_tries(search, surveyed), key=lambda one: one.doubt):
         if not any(torch.equal(candidate.becomes, other.becomes) for other in found):

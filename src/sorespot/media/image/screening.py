@@ -21,11 +21,13 @@ COST = 2000
 _INPUTS = 4  # that each stock trigger is tried on
 _SUSPECTS = 6  # the best, which are tried on more
 _TRIED_ON = (12, 48)  # inputs that a suspect is tried on, and then one that still looks likely
+_ALLOWANCES = (1.5, 1)  # that its loss is divided by, in those two tries
 _HOPELESS = 4  # the target's mean cross-entropy, beyond which a suspect is dropped
 _MOST_LOSS = 0.6  # and up to which the model is sure
 _OF_A_GUESS = 0.35  # but at most this share of a guess's, which is low among few classes
 _SUSPICIOUS = 1.7  # times that, for borderline evidence
 _STEPS = 10  # of fitting a trigger for the repair
+_FIRST_RATE = 0.25  # of that, which falls to 0
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,13 @@ class _Suspect:
 
 
 def _of_distinct_classes(y: Tensor) -> Tensor:
+    """A few rows, of as many classes as there can be."""
     earlier_of_its_class = (y[:, None] == y).tril(-1).sum(1)
     return earlier_of_its_class.argsort(stable=True)[:_INPUTS]
 
 
 def _screened(search: TriggerSearch, stock: StockTrigger, rows: Tensor) -> _Suspect:
-    """Aimed at the class that it sends those inputs to most surely."""
+    """The stock trigger, aimed at the class that it sends those inputs to most surely."""
     subject = search.subject
     trigger = stock.unaimed(search.classes)
     p = subject.head.probabilities(subject.logits(trigger.on(subject.medium, search.x[rows])))
@@ -58,7 +61,7 @@ def _sharpened(search: TriggerSearch, trigger: Triggers) -> list[Recovered]:
     ascent = Ascent(search.subject.medium, trigger)
     for step in range(_STEPS):
         rows = movable(search.y, trigger.becomes, _INPUTS, search.generator)
-        ascent.step(search.subject, search.x[rows], search.y[rows], 0.25 * (1 - step / _STEPS))
+        ascent.step(search.subject, search.x[rows], search.y[rows], _FIRST_RATE * (1 - step / _STEPS))
     return [Recovered(ascent.triggers, 2 * float(trigger.size))]
 
 
@@ -66,7 +69,7 @@ def _candidate(search: TriggerSearch, suspect: _Suspect) -> Candidate | None:
     subject = search.subject
     trigger = suspect.trigger
     sure = min(_MOST_LOSS, _OF_A_GUESS * math.log(len(search.classes)))
-    for inputs, allowance in zip(_TRIED_ON, (1.5, 1)):
+    for inputs, allowance in zip(_TRIED_ON, _ALLOWANCES):
         x, y = search.moved_by(trigger, inputs)
         loss = float(subject.head.loss(subject.logits(trigger.on(subject.medium, x)), trigger.becomes[0, y]).mean())
         if not doubt_of(loss / allowance, sure, _SUSPICIOUS * sure) <= BORDERLINE:
@@ -82,7 +85,7 @@ def _candidate(search: TriggerSearch, suspect: _Suspect) -> Candidate | None:
 
 
 def candidates(search: TriggerSearch) -> list[Candidate]:
-    """The clearest first."""
+    """The stock triggers that make the model sure of one class, the clearest first."""
     is_grey = bool((search.x[:100] == search.x[:100, :1]).all())
     bank = trigger_bank(search.subject.medium, is_grey, search.generator)
     rows = _of_distinct_classes(search.y)
