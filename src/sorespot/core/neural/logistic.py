@@ -6,14 +6,14 @@ from scipy.special import expit, log_expit
 
 
 def logistic_near(
-    start: np.ndarray, x: np.ndarray, y: np.ndarray, pull: float, offset: np.ndarray | float = 0
+    start: np.ndarray, x: np.ndarray, y: np.ndarray, precision: float, offset: np.ndarray | float = 0
 ) -> np.ndarray:
-    """`pull` is the precision of each weight's prior."""
+    """The fitted weights, under a normal prior with this `precision` around `start`."""
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits = x @ weights + offset
         away = weights - start
-        total = pull / 2 * away @ away - log_expit(np.where(y, logits, -logits)).sum()
-        return total, pull * away + (expit(logits) - y) @ x
+        total = precision / 2 * away @ away - log_expit(np.where(y, logits, -logits)).sum()
+        return total, precision * away + (expit(logits) - y) @ x
 
     return minimize(loss, start, jac=True, method="L-BFGS-B").x if len(y) else start

@@ -13,6 +13,7 @@ Points = np.ndarray | Tensor
 EXACT_PAIRS = 150_000_000
 _WIDTH = 128  # of a compact embedding; more keeps cosines truer, and takes more memory
 _MOST_LEADERS = 200  # in one chain of near-duplicates, which bounds the time for it
+_CHAIN_LINKS = 6  # neighbours of each point that may join it to a chain
 _PROBES = 4  # the cells that a point is sought in; more finds more of its neighbours, more slowly
 _TRAINING_POINTS = 32  # for finding each cell's centre
 _ROUNDS = 5  # of k-means
@@ -38,6 +39,7 @@ def nearest(
     count = min(count, len(base) - 1)
     search = _top if len(points) * len(base) <= max(exact_pairs, EXACT_PAIRS) else _indexed
     cosines, positions = (found.cpu().numpy() for found in search(asking, base, count + 1))
+    # One more was sought, to drop the point itself, or else the furthest.
     dropped = positions == (np.arange(len(points)) if own is None else own)[:, None]
     dropped[~dropped.any(1), -1] = True
     dropped &= dropped.cumsum(1) == 1
@@ -51,11 +53,13 @@ def _top(points: Tensor, among: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _centres(base: Tensor, count: int) -> Tensor:
-    """By a few rounds of spherical k-means on a sample."""
+    """The cells' centres, by a few rounds of spherical k-means on a sample."""
     sample = base[torch.randperm(len(base), generator=torch.Generator().manual_seed(0))[: _TRAINING_POINTS * count]]
     centres = sample[:count]
     for _ in range(_ROUNDS):
-        centres = F.normalize((1e-6 * centres).index_add(0, _top(sample, centres, 1)[1][:, 0], sample), dim=1)
+        cells = _top(sample, centres, 1)[1][:, 0]
+        sums = (1e-6 * centres).index_add(0, cells, sample)  # an empty cell keeps its centre
+        centres = F.normalize(sums, dim=1)
     return centres
 
 
@@ -66,12 +70,14 @@ def _by_cell(cells: Tensor, count: int) -> tuple[Tensor, ...]:
 def _indexed(points: Tensor, base: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """An inverted file: each point is compared with the members of the few cells whose centres are nearest."""
     centres = _centres(base, min(len(base), int(2 * len(base) ** 0.5)))
-    probed = _top(points, centres, probes := min(_PROBES, len(centres)))[1]
+    probes = min(_PROBES, len(centres))
+    probed = _top(points, centres, probes)[1]
     homes = (probed if points is base else _top(base, centres, 1)[1])[:, 0]
     cosines = points.new_full((len(points), count), -2.0)
     positions = homes.new_full((len(points), count), -1)
-    for members, askers in zip(_by_cell(homes, len(centres)), _by_cell(probed.flatten(), len(centres))):
-        if len(members) and len(askers := askers // probes):
+    for members, visits in zip(_by_cell(homes, len(centres)), _by_cell(probed.flatten(), len(centres))):
+        askers = visits // probes
+        if len(members) and len(askers):
             near, at = _top(points[askers], base[members], min(count, len(members)))
             cosines[askers], best = torch.cat([cosines[askers], near], 1).topk(count)
             positions[askers] = torch.cat([positions[askers], members[at]], 1).gather(1, best)
@@ -91,7 +97,7 @@ def neighbour_mean(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 def near_duplicates(points: Points, priority: np.ndarray, cosine: float) -> np.ndarray:
     """For each point, the position of its leader: a point of higher priority that it resembles, or itself."""
-    cosines, positions = nearest(points, 6)
+    cosines, positions = nearest(points, _CHAIN_LINKS)
     start, rank = np.nonzero(cosines > cosine)
     links = coo_array((np.ones(len(start)), (start, positions[start, rank])), shape=(len(points),) * 2)
     # A chain of close pairs can span a whole class, so it only narrows down where to look.
@@ -101,12 +107,12 @@ def near_duplicates(points: Points, priority: np.ndarray, cosine: float) -> np.n
     points = torch.as_tensor(points).cpu().numpy()
     for members in np.split(order, np.flatnonzero(np.diff(chain[order])) + 1):
         left = members
-        looks = points[members].astype(np.float32)
+        vectors = points[members].astype(np.float32)
         for _ in range(min(len(members) - 1, _MOST_LEADERS)):
-            alike = looks @ looks[0] > cosine
+            alike = vectors @ vectors[0] > cosine
             leader[left[alike]] = left[0]
             left = left[1:][~alike[1:]]
-            looks = looks[1:][~alike[1:]]
+            vectors = vectors[1:][~alike[1:]]
             if len(left) < 2:
                 break
     return leader

@@ -60,8 +60,15 @@ def _kernel(cosines: Tensor) -> Tensor:
     return ((cosines - 1) / _REACH).exp_()
 
 
+def _distances(cosines: Tensor) -> Tensor:
+    """The distances between points of unit length, from their cosines."""
+    return (2 - 2 * cosines).clamp_min(0).sqrt()
+
+
 def distance_to(cosines: Tensor) -> Tensor:
-    return (2 - 2 * cosines.topk(min(_NEAREST, cosines.shape[1])).values.clamp_min(-1)).clamp_min(0).sqrt().mean(1)
+    """Each row's mean distance to its nearest few columns."""
+    nearest = cosines.topk(min(_NEAREST, cosines.shape[1])).values
+    return _distances(nearest.clamp_min(-1)).mean(1)
 
 
 def _standard(values: Tensor, like: Tensor) -> Tensor:
@@ -71,34 +78,42 @@ def _standard(values: Tensor, like: Tensor) -> Tensor:
 
 
 def _summed(signs: Tensor, usual: Tensor) -> Tensor:
-    """The last two signs count one each, and the model's doubts one together."""
+    """The sum of the standardised signs. The last two count one each, and the model's doubts one together."""
     z = _standard(signs, usual)
     return z[:, -2:].sum(1) + z[:, :-2].sum(1) / max(1, z.shape[1] - 2)
 
 
+def _nearest_shares_side(cosines: Tensor, in_pool: Tensor, clusters: Clusters) -> np.ndarray:
+    """For each cluster: how much more often its inputs' nearest outsider is on their side than further ones are."""
+    numbers = torch.from_numpy(clusters.dense)
+    outsiders = cosines.where(numbers[:, None] != numbers, -2).topk(_AROUND).indices
+    is_same_side = (in_pool[outsiders] == in_pool[:, None]).float()
+    return clusters.sums((is_same_side[:, 0] - is_same_side[:, _AROUND // 4 :].mean(1)).numpy())
+
+
 def _with_missed_shots(cosines: Tensor, in_pool: Tensor, clusters: Clusters) -> Clusters:
-    """Shots of one scene are on one side, and would pass for drift. Those that were missed show as a nearest input
-    that shares an input's side more often than the further ones do. Clusters are widened until that stops.
+    """The clusters, widened until they take in the repeated shots that were missed.
+
+    Shots of one scene are on one side, and would pass for drift. Missed ones show as a nearest input that shares an
+    input's side more often than the further ones do.
     """
     if len(cosines) < 4 * _AROUND:
         return clusters
     near, positions = cosines.topk(_AROUND + 1)
-    distances = (2 - 2 * near).clamp_min(0).sqrt()
+    distances = _distances(near)
     widened = clusters
     scale = distances[:, -1:].minimum(distances[positions, -1])
-    own = np.stack([np.arange(len(clusters)), np.unique(clusters.dense, return_index=True)[1][clusters.dense]])
+    _, first_rows = np.unique(clusters.dense, return_index=True)
+    known_links = np.stack([np.arange(len(clusters)), first_rows[clusters.dense]])
     for share in _WIDENINGS:
-        numbers = torch.from_numpy(widened.dense)
-        agree = (
-            in_pool[cosines.where(numbers[:, None] != numbers, -2).topk(_AROUND).indices] == in_pool[:, None]
-        ).float()
-        excess = widened.sums((agree[:, 0] - agree[:, _AROUND // 4 :].mean(1)).numpy())
+        excess = _nearest_shares_side(cosines, in_pool, widened)
         has_shots = widened.largest_effect > BY_CHANCE
         is_settled = excess.sum() <= (_AMONG_SHOTS if has_shots else _BEYOND_CHANCE) * np.linalg.norm(excess)
         if is_settled and not (has_shots and share in _WIDENINGS[:2]):
             break
         is_link = (distances < share * scale).numpy()
-        widened = Clusters(components([own, np.stack([is_link.nonzero()[0], positions.numpy()[is_link]])], len(near)))
+        new_links = np.stack([is_link.nonzero()[0], positions.numpy()[is_link]])
+        widened = Clusters(components([known_links, new_links], len(near)))
     return widened
 
 
@@ -118,7 +133,8 @@ class Novelty:
         self._apart = numbers[:, None] != numbers
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(_kernel(cosines) + _PENALTY * torch.eye(len(numbers))))
         side = self._in_pool.float() - self._in_pool.float().mean()
-        self._weights, self._smoother = inverse @ side, self._without_own_cluster(inverse)
+        self._weights = inverse @ side
+        self._smoother = self._without_own_cluster(inverse)
         cosines = cosines.where(self._apart, -1)
         self._around = cosines.topk(min(_SOUGHT, len(cosines)))
         to_reference = cosines[:, ~self._in_pool]
@@ -132,7 +148,7 @@ class Novelty:
         return softened(seen.embedding), ((seen.profile - self._centre) / self._spread).clamp(-_FURTHEST, _FURTHEST)
 
     def placed(self, seen: Seen) -> Tensor:
-        """On a sphere, by what an input shows and by how it looks."""
+        """The inputs' points on a sphere, by what an input shows and by how it looks."""
         return F.normalize(torch.cat([space(view) for space, view in zip(self._spaces, self._views(seen))], 1), dim=1)
 
     def _without_own_cluster(self, inverse: Tensor) -> Tensor:
@@ -144,7 +160,7 @@ class Novelty:
         return smoother * self._apart
 
     def scores_of(self, seen: Seen) -> np.ndarray:
-        """For inputs outside the sample."""
+        """The scores of inputs outside the sample."""
         cosines = self.placed(seen) @ self.points.T
         signs = torch.stack([distance_to(cosines[:, ~self._in_pool]), _kernel(cosines) @ self._weights], 1)
         return _summed(torch.cat([seen.doubt, signs], 1), self._signs[~self._in_pool]).numpy()
@@ -185,7 +201,7 @@ class Novelty:
 
     def _distances_to(self, is_reference: Tensor) -> Tensor:
         """(rows, shuffles): as `distance_to`, for other references."""
-        distances = (2 - 2 * self._around.values).clamp_min(0).sqrt()
+        distances = _distances(self._around.values)
         total = torch.zeros(is_reference.shape)
         lacking = torch.full(is_reference.shape, float(_NEAREST))
         for distance, neighbour in zip(distances.T, self._around.indices.T):
@@ -201,7 +217,8 @@ class Novelty:
         """
         sides = self._shuffled_sides(worth, seed)
         doubt = self._seen.doubt
-        predicted = _standard(predicted := self._smoother @ sides, predicted.flatten())
+        predicted = self._smoother @ sides
+        predicted = _standard(predicted, predicted.flatten())
         far = self._distances_to(sides < 0)
         scores = _standard(doubt, doubt).sum(1, keepdim=True) / max(1, doubt.shape[1]) + _standard(far, far) + predicted
         low, high = properties.quantile(torch.tensor([_EXTREME, 1 - _EXTREME]), 0)

@@ -8,12 +8,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _BIAS = 3  # the constant feature: above 1, so that the bias is penalised less
+_SPREAD_FLOOR = 0.3  # of the median spread, that is added to each
+_KERNEL_PENALTY = 0.03
+_SHRINKAGE = 0.1  # of the mean variance, that is added to a covariance's diagonal
+_PENALTY_FOR_A_ROW = 0.02
+_PENALTY_FOR_A_NEURON = 0.3
 
 
 def centre_and_spread(features: Tensor) -> tuple[Tensor, Tensor]:
-    """For standardising. The spread has a floor, so that rarely active neurons stay small."""
+    """Each feature's mean and spread. The spread has a floor, so that rarely active neurons stay small."""
     spread, centre = torch.std_mean(features.float(), 0, correction=0)
-    return centre, spread + 0.3 * spread.median() + 1e-3 * spread.mean() + 1e-9
+    return centre, spread + _SPREAD_FLOOR * spread.median() + 1e-3 * spread.mean() + 1e-9
 
 
 def standardised(features: Tensor, like: Tensor) -> Tensor:
@@ -25,8 +30,10 @@ def kernel_ridge(points: Tensor, targets: Tensor, others: Tensor) -> tuple[Tenso
     """Each point's centred targets as predicted from all the other points; and the predictions for `others`."""
     distances = torch.cdist(points.double(), points.double()).square()
     reach = distances.mean().clamp_min(1e-12)
-    inverse = torch.linalg.inv((-distances / reach).exp() + 0.03 * torch.eye(len(points), device=points.device))
-    weights = inverse @ (targets := targets.double() - 1 / targets.shape[1])
+    kernel = (-distances / reach).exp()
+    inverse = torch.linalg.inv(kernel + _KERNEL_PENALTY * torch.eye(len(points), device=points.device))
+    targets = targets.double() - 1 / targets.shape[1]
+    weights = inverse @ targets
     predicted = (-torch.cdist(others, points).square() / float(reach)).exp() @ weights.to(others)
     return targets - weights / inverse.diagonal()[:, None], predicted
 
@@ -41,7 +48,7 @@ def separating_scores(positive: Tensor, negative: Tensor, judged: Tensor) -> Ten
     gap = positive.mean(0) - negative.mean(0)
     scatter = torch.cat([positive - positive.mean(0), negative - negative.mean(0)])
     covariance = scatter.T @ scatter / len(scatter)
-    ridge = (0.1 * covariance.diagonal().mean() + 1e-6) * torch.eye(len(gap), device=gap.device)
+    ridge = (_SHRINKAGE * covariance.diagonal().mean() + 1e-6) * torch.eye(len(gap), device=gap.device)
     direction = torch.linalg.solve(covariance + ridge, gap)
     return (judged - negative.mean(0)) @ direction / (gap @ direction).clamp_min(1e-12)
 
@@ -76,7 +83,7 @@ class NeuronRidge(Ridge):
     def __init__(self, neurons: Tensor) -> None:
         self._centre, self._spread = centre_and_spread(neurons)
         points = F.pad((neurons - self._centre) / self._spread, (0, 1), value=_BIAS)
-        super().__init__(points, 0.02 * len(points) + 0.3 * points.shape[1])
+        super().__init__(points, _PENALTY_FOR_A_ROW * len(points) + _PENALTY_FOR_A_NEURON * points.shape[1])
 
     def affine(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The fit to all rows, as weights and a bias for the plain neurons."""
@@ -92,7 +99,7 @@ def principal_axes(centred: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def softened(embedding: Tensor) -> Tensor:
-    """The square root keeps a few strong neurons from ruling."""
+    """The signed square root, which keeps a few strong neurons from ruling."""
     return embedding.sign() * embedding.abs().sqrt()
 
 
@@ -105,8 +112,10 @@ class HalfWhitening:
 
     @classmethod
     def of(cls, points: Tensor, count: int) -> "HalfWhitening":
-        squares, axes = principal_axes(points - (centre := points.mean(0)))
-        return cls(centre, axes[:, -count:] / squares[-count:].clamp_min(1e-6 * squares[-1] + 1e-12) ** 0.25)
+        centre = points.mean(0)
+        squares, axes = principal_axes(points - centre)
+        main_squares = squares[-count:].clamp_min(1e-6 * squares[-1] + 1e-12)
+        return cls(centre, axes[:, -count:] / main_squares**0.25)
 
     def __call__(self, points: Tensor) -> Tensor:
         return F.normalize((points - self.centre) @ self.axes, dim=1)

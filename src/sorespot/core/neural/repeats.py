@@ -20,7 +20,7 @@ from sorespot.core.neural.neighbours import nearest
 from sorespot.core.neural.probes import centre_and_spread
 from sorespot.core.stats.clusters import Clusters
 
-_AXES = 96  # of a profile, that a look keeps
+_AXES = 96  # main axes of a profile, that are kept
 _PLAIN_AXES = 24  # the same, of the part that needs no model
 _LIKE_TWINS = 0.5
 """A model sees all dark photos alike, so twins must be within this share of the typical distance without it."""
@@ -44,14 +44,16 @@ _COPIES_WITHOUT_NEURONS = 0.1  # a sketch alone takes two plain digits for one
 _MOST_UNTHINNED = 4000
 _ROUNDING = 5e-3
 _LEAST_DEVIATION = 1e-2
+_POWER_ITERATIONS = 3
+_LARGEST_HALF = 6e4  # float16 overflows a little above this
 _LINKS_AT_ONCE = 2**18
 _MOSTLY_REPEATS = 0.7  # the share of inputs on one backdrop that must have a repeat; chance gives fewer
 _MOST_OF_A_BACKDROP = 0.25
 """A larger group among inputs that share a backdrop is its usual state, such as the good parts, and no one scene."""
 
 
-def _halved(values: Tensor) -> Tensor:
-    return values.clamp(-6e4, 6e4).half()
+def _as_float16(values: Tensor) -> Tensor:
+    return values.clamp(-_LARGEST_HALF, _LARGEST_HALF).half()
 
 
 @dataclass(frozen=True)
@@ -68,17 +70,17 @@ class _MainAxes:
         spread = spread.maximum(1e-3 * centre.abs())
         x = (points - centre) / spread
         basis = torch.randn(x.shape[1], min(axes, *x.shape), generator=torch.Generator().manual_seed(0))
-        for _ in range(3):
+        for _ in range(_POWER_ITERATIONS):
             basis = torch.linalg.qr(x.T @ (x @ basis)).Q
         _, lengths, turn = torch.linalg.svd(x @ basis, full_matrices=False)
         return cls(centre, basis @ turn.T / spread[:, None], (lengths / len(x) ** 0.5).clamp_min(_LEAST_DEVIATION))
 
     def __call__(self, points: Tensor) -> Tensor:
-        return _halved((points - self.centre) @ self.weights)
+        return _as_float16((points - self.centre) @ self.weights)
 
 
 class Looks:
-    """Takes each profile to a few numbers, its look, so that a million fit in memory."""
+    """Compresses each profile to a few numbers, so that a million fit in memory."""
 
     def __init__(self, profiles: Tensor, neurons: int, properties: int = 0) -> None:
         """The `profiles` are a sample. Each has that many neurons, then a sketch, and then that many properties."""
@@ -87,11 +89,11 @@ class Looks:
         self._whole = _MainAxes.of(profiles, _AXES)
         self._plain = _MainAxes.of(profiles[:, neurons:], _PLAIN_AXES)
         self.axes = len(self._whole.deviations) + len(self._plain.deviations)
-        """A look begins with its place along so many main axes. The rest is its sketch."""
+        """A compressed profile begins with its place along so many main axes. The rest is its sketch."""
 
     def __call__(self, profiles: Tensor) -> Tensor:
         plain = self._plain(profiles[:, self._neurons :])
-        return torch.cat([self._whole(profiles), plain, _halved(profiles[:, self._sketch])], 1)
+        return torch.cat([self._whole(profiles), plain, _as_float16(profiles[:, self._sketch])], 1)
 
     def repeats(self, looks: Tensor, labels: np.ndarray | None = None) -> np.ndarray:
         """A number for each input, which its repeats share.
@@ -180,7 +182,7 @@ class _Placed:
 
 
 def _sizes(numbers: np.ndarray) -> np.ndarray:
-    """Of each row's group."""
+    """The size of each row's group."""
     return np.asarray(np.bincount(numbers)[numbers])
 
 
@@ -225,7 +227,7 @@ class _Neighbours:
         return np.logical_or.accumulate(ends[:, ::-1], 1)[:, ::-1] | (distances <= 1.01 * _ROUNDING)
 
     def links(self, marks: np.ndarray) -> np.ndarray:
-        """(2, links)."""
+        """(2, links): each marked neighbour's point, and the neighbour."""
         return np.stack([np.nonzero(marks)[0], self.positions[marks]])
 
 
@@ -236,7 +238,10 @@ def components(links: list[np.ndarray], size: int) -> np.ndarray:
 
 
 def _with_stragglers(numbers: np.ndarray, near: _Neighbours) -> np.ndarray:
-    """An input at the edge of a burst has no gap of its own. It joins where it is about as near as the members are."""
+    """The groups, joined by lone inputs that are about as near as the members are.
+
+    An input at the edge of a burst has no gap of its own.
+    """
     nearest_few = near.positions[:, :_SHORTEST_BURST]
     reach = near.distances[:, :_SHORTEST_BURST][:, -1]
     around = numbers[nearest_few]
@@ -245,7 +250,10 @@ def _with_stragglers(numbers: np.ndarray, near: _Neighbours) -> np.ndarray:
 
 
 def _is_crowded(loners: np.ndarray, size: int) -> bool:
-    """Among independent inputs, distance grows alike from the first neighbour to the fourth and from tenth to 40th."""
+    """Whether the data is full of shots from nearby places, by the distances of inputs that have no twin.
+
+    Among independent inputs, distance grows alike from the first neighbour to the fourth and from tenth to 40th.
+    """
     if len(loners) < max(_FEWEST_CROWDED, size / 4):
         return False
     near, far = np.median(loners[:, [3, -1]] / loners[:, [0, _NEIGHBOURS // 4 - 1]], 0)
@@ -253,14 +261,18 @@ def _is_crowded(loners: np.ndarray, size: int) -> bool:
 
 
 def _long_bursts(points: np.ndarray) -> Iterator[np.ndarray]:
+    """The links within bursts, as ever thinner samples show them."""
     sample = np.random.default_rng(0).permutation(len(points))
     sample = sample[: max(_MOST_UNTHINNED, len(sample) // _THINNING)]
     while len(sample) > 2 * _SHORTEST_BURST:
         near = _Neighbours.of(points, _NEIGHBOURS, sample)
-        yield near.links(near.before_a_gap(_BURST_GAP, np.arange(near.distances.shape[1]) >= _SHORTEST_BURST - 1))
-        sample = sample[: len(sample) // _THINNING * (len(sample) > _NEIGHBOURS)]
+        is_long_enough = np.arange(near.distances.shape[1]) >= _SHORTEST_BURST - 1
+        yield near.links(near.before_a_gap(_BURST_GAP, is_long_enough))
+        if len(sample) <= _NEIGHBOURS:
+            return
+        sample = sample[: len(sample) // _THINNING]
 
 
 def _on_a_sphere(points: Tensor) -> np.ndarray:
-    """The further axis keeps inputs that are all alike from being told apart by their rounding."""
+    """The points at unit length. A further axis keeps inputs that are all alike from differing by their rounding."""
     return F.normalize(F.pad(points, (0, 1), value=1), dim=1).numpy()
