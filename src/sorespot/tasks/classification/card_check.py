@@ -1,6 +1,7 @@
 """What is checked of a classifier's card: the order of its classes, its inputs, and that it beats chance."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,9 @@ _FAR_BETTER = 5  # that renaming them multiplies accuracy by this
 _CLEAR_GAIN = 0.05  # of accuracy, by renaming
 _CLEAR = 3.5  # the same, in standard errors
 _WIDEST_MARGIN = 20  # between the first two logits of a typical input; training has nothing to gain from more
+_FEWEST_OTHERS = 3  # inputs outside the commonest class, that show one answer to all to be a fault
+_CHANCE_MARGIN = 0.1  # an accuracy within this of a guess's is about chance
+_MOST_TIMES_CHANCE = 1.5  # unless it is this many times a guess's
 
 
 class OfClasses(Judge):
@@ -78,7 +82,7 @@ def _best_renaming(predicted: np.ndarray, y: np.ndarray, classes: int) -> np.nda
 
 
 def _class_order(subject: Subject, own: Answers, y: np.ndarray) -> tuple[Problem | None, bool]:
-    """A problem, and whether nothing else could explain it."""
+    """A problem if renaming the classes clearly gains, and whether nothing else could explain that."""
     names = subject.classes.names
     predicted = own.predicted
     # Each half is renamed by what the other half suggests; fitted to itself, a renaming always gains.
@@ -114,28 +118,37 @@ def _order_again(subject: Subject, own: Answers, y: np.ndarray) -> Problem | Non
     return None
 
 
-def _chance(subject: Subject, own: Answers, y: np.ndarray) -> Problem | None:
-    names = subject.classes.names
+def _chance_symptom(names: Sequence[str], own: Answers, y: np.ndarray, informed: bool) -> str:
+    """In words, what shows the answers to be no better than chance. Empty if nothing does."""
+    if len(y) < FEWEST_LABELS:
+        return ""
     accuracy = own.right.mean()
     balanced = balanced_accuracy(own.predicted, y)
-    outside_commonest = len(y) - np.bincount(y).max()
+    outside_commonest = _outside_commonest(y)
+    if len(set(own.predicted)) == 1 and outside_commonest >= _FEWEST_OTHERS:
+        return f'it answers "{names[own.predicted[0]]}" to all {len(y)} inputs, which is no better than chance'
+    best = max(accuracy, balanced) if informed else accuracy
+    if best < min(_MOST_TIMES_CHANCE, 1 + _CHANCE_MARGIN * len(names)) / len(names):
+        return f"accuracy is {accuracy:.1%}, about chance"
+    if not informed and outside_commonest >= FEWEST_LABELS:
+        return f"accuracy is {accuracy:.1%}, but {balanced:.1%} with each class counted alike: about chance"
+    return ""
+
+
+def _outside_commonest(y: np.ndarray) -> int:
+    return int(len(y) - np.bincount(y).max())
+
+
+def _chance(subject: Subject, own: Answers, y: np.ndarray) -> Problem | None:
+    """A problem if the model is at chance, and a notice if the sample is too small to tell."""
     informed = beats_chance(own.predicted, y)
-    if len(y) < FEWEST_LABELS:
-        symptom = ""
-    elif len(set(own.predicted)) == 1 and outside_commonest >= 3:
-        symptom = f'it answers "{names[own.predicted[0]]}" to all {len(y)} inputs, which is no better than chance'
-    elif max(accuracy, balanced * informed) < min(1.5, 1 + 0.1 * len(names)) / len(names):
-        symptom = f"accuracy is {accuracy:.1%}, about chance"
-    elif not informed and outside_commonest >= FEWEST_LABELS:
-        symptom = f"accuracy is {accuracy:.1%}, but {balanced:.1%} with each class counted alike: about chance"
-    else:
-        symptom = ""
+    symptom = _chance_symptom(subject.classes.names, own, y, informed)
     if symptom:
         return Problem("chance", f"{symptom}. Check the weights, the labels and the preprocessing.")
     if len(y) < FEWEST_LABELS or not informed:
         notices.skip(
             "accuracy",
-            f"{len(y)} labelled inputs, {outside_commonest} of them outside the commonest class, are too few to "
+            f"{len(y)} labelled inputs, {_outside_commonest(y)} of them outside the commonest class, are too few to "
             "test the model against chance, or the order of its classes",
         )
     return None

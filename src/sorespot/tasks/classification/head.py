@@ -25,7 +25,7 @@ def _others(logits: Tensor, y: Tensor) -> Tensor:
 
 class ClassHead(Head):
     def __init__(self, classes: Classes, gives_probabilities: bool = False, threshold: float | None = None) -> None:
-        self._handicap = math.log(threshold / (1 - threshold)) if threshold else 0
+        self._threshold_logit = math.log(threshold / (1 - threshold)) if threshold else 0
         self.classes = classes
         self.gives_probabilities = gives_probabilities
         self.failure_modes = len(classes.names)
@@ -48,12 +48,13 @@ class ClassHead(Head):
             raise InputError(f"{encoder.name}: keep leaves it one class, which it could never get wrong. Keep more.")
         if card.threshold is not None and kept > 2:
             raise InputError(f"{encoder.name}: a threshold decides between two classes, but it has {kept}. Remove it.")
-        said = card.output == "probabilities" or (card.output == "auto" and are_probabilities(outputs))
-        return cls(classes, not encoder.ending_removed and (said or encoder.ending == "sigmoid"), card.one_threshold)
+        as_probabilities = card.output == "probabilities" or (card.output == "auto" and are_probabilities(outputs))
+        gives_probabilities = not encoder.ending_removed and (as_probabilities or encoder.ending == "sigmoid")
+        return cls(classes, gives_probabilities, card.one_threshold)
 
     def _judged(self, logits: Tensor) -> Tensor:
         """Logits whose largest is the decision."""
-        return logits - logits.new_tensor([0, self._handicap]) if self._handicap else logits
+        return logits - logits.new_tensor([0, self._threshold_logit]) if self._threshold_logit else logits
 
     def logits(self, outputs: Tensor) -> Tensor:
         if outputs.shape[1] > 1:
@@ -102,9 +103,10 @@ def _require_classifier(encoder: Encoder) -> None:
         return
     sign = max(reversed(signs), key=lambda sign: sign.is_clear)
     task = sign.task
+    or_classes = " or name the classes" if task.gives_embeddings else ""
     cure = (
         f'task = "{task.name}" in the card, or give --task {task.name}. If exactly one output is the right class '
-        f'of each input, set output = "logits"{" or name the classes" * task.gives_embeddings} in the card.'
+        f'of each input, set output = "logits"{or_classes} in the card.'
     )
     if sign.is_clear:
         raise UnsupportedError(f"{encoder.name}: {sign.seen}, so it is {task.model_noun}. Set {cure}")

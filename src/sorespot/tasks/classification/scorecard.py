@@ -73,7 +73,8 @@ class ClassScorecard(RowScorecard):
         records["chances"], likeliest = probabilities.topk(min(max(_TOP_K), logits.shape[1]))
         records["likeliest"] = likeliest.float()
         if not seen.subject.encoder.can("every class's score"):
-            records["rank"], records["loss"] = (torch.full_like(records["loss"], torch.nan),) * 2
+            unknown = torch.full_like(records["loss"], torch.nan)
+            records |= {"rank": unknown, "loss": unknown}
         if logits.shape[1] == 2 and seen.subject.encoder.can("confidences"):
             records["score"] = logits[:, 1] - logits[:, 0]
         return records
@@ -90,7 +91,10 @@ class ClassScorecard(RowScorecard):
         return self.top(int(measure[3:])) if measure.startswith("top") else super().interval(measure)
 
     def evidence(self, measure: str) -> int:
-        """An area rests on the rarer class. One error there costs, on average, half of that class's share."""
+        """How many rows the measure rests on.
+
+        An area rests on the rarer class. One error there costs, on average, half of that class's share.
+        """
         rows = super().evidence(measure)
         return min(rows, 2 * int(self.class_counts()[1].min())) if measure in self.WITHOUT_THRESHOLD else rows
 
@@ -112,12 +116,13 @@ class ClassScorecard(RowScorecard):
         return mean_of_known(np.nan_to_num(loss, nan=np.nanmax(loss, initial=_LOSS_WITHOUT_AN_ANSWER)))
 
     def _mean_f1(self) -> float:
-        """An input without an answer is one false alarm here, shared out among the classes."""
-        hits, size, called = self.matches[self.matches.answered].class_counts(self.classes)
+        """The mean of the classes' F1. An input without an answer is one false alarm, shared out among them."""
+        hits, _, called = self.matches[self.matches.answered].class_counts(self.classes)
         size = self.class_counts()[1]
         unanswered = (~self.matches.answered).sum()
         counted = size + called > 0
-        return mean_of_known(ratio(2 * hits, size + called + counted * unanswered / max(1, counted.sum())))
+        shared_out = np.where(counted, unanswered / max(1, counted.sum()), 0)
+        return mean_of_known(ratio(2 * hits, size + called + shared_out))
 
     def measure(self, name: str) -> float:
         match name:
@@ -137,15 +142,15 @@ class ClassScorecard(RowScorecard):
 
     @cached_property
     def _rejection(self) -> Rejection | None:
-        """Logits are of use only where they are what the user's model gives."""
+        """How well unknown classes can be rejected. Scores from logits count only if the user's model gives logits."""
         head = self.subject.head
         encoder = self.subject.encoder
         if not (self.matches.truth == OTHER).any() or not encoder.can("confidences"):
             return None
-        hidden = (
-            encoder.ending or encoder.probed.shape[1] == 1 or (isinstance(head, ClassHead) and head.gives_probabilities)
-        )
-        return Rejection.of(self.matches, {name: self.records[name] for name in list(SCORES)[: 1 if hidden else None]})
+        gives_probabilities = isinstance(head, ClassHead) and head.gives_probabilities
+        hides_logits = encoder.ending or encoder.probed.shape[1] == 1 or gives_probabilities
+        usable = list(SCORES)[:1] if hides_logits else list(SCORES)
+        return Rejection.of(self.matches, {name: self.records[name] for name in usable})
 
     @cached_property
     def _in_use(self) -> tuple[np.ndarray, Rate] | None:
@@ -202,7 +207,7 @@ class ClassScorecard(RowScorecard):
         if not self._has_every_score:
             notices.skip("top-k and log loss", "they need a score for each class")
         name = self.subject.classes.name
-        two = ["auroc", "average_precision"] * self._has_two_classes
+        two = ["auroc", "average_precision"] if self._has_two_classes else []
         return {
             "top_k": {k: dict(zip(("accuracy", "low", "high"), self.top(k))) for k in self._ks()},
             **{measure: self.measure(measure) for measure in ("balanced_accuracy", "f1", "ece", "log_loss", *two)},
