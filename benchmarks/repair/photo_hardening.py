@@ -61,7 +61,7 @@ def _augmentation(bound, needed, saved):
         unchanged = round(hardening.UNCHANGED * len(state.y))
         return step.loss(torch.cat([state.seeds[:unchanged], hardening.combined(state, {})[unchanged:]]), state.y)
 
-    return replace(hardening.steadying(bound, needed), loss=loss, rate=0.025)
+    return replace(hardening.consistency(bound, needed), loss=loss, rate=0.025)
 
 
 def _taught_by_encoder(bound, needed, saved):
@@ -82,10 +82,10 @@ def _taught_by_encoder(bound, needed, saved):
         taught = (_TEACHER_SCALE * points(step, x) @ centres[0].T).softmax(1)
         return step.loss(x, taught.lerp(step.soft, 0.5))
 
-    return replace(hardening.steadying(bound, needed), loss=loss, rate=0.025)
+    return replace(hardening.consistency(bound, needed), loss=loss, rate=0.025)
 
 
-WAYS = {"repaired": hardening.steadying, "augmented": _augmentation, "taught": _taught_by_encoder}
+WAYS = {"repaired": hardening.consistency, "augmented": _augmentation, "taught": _taught_by_encoder}
 
 
 def _repaired(shared, case, way):
@@ -96,7 +96,7 @@ def _repaired(shared, case, way):
         sorespot.generate(card, reference, sample=_SUITE_SEEDS, quiet=True, out=suite, **search)
     options = {"max_drop": _MAX_DROP, "allow_absent": case.data == "flickr", "out": out, "overwrite": True}
     started = time.process_time()
-    with patch.object(plan, "steadying", WAYS[way]):
+    with patch.object(plan, "consistency", WAYS[way]):
         result = sorespot.repair(card, reference, from_=suite, quiet=True, **options)
     print(result, result.summary["stages"], flush=True)
     return [str(out / "model.toml" if result.model else card), result.summary["status"], time.process_time() - started]

@@ -15,7 +15,7 @@ from sorespot.core.data.examples import Examples
 from sorespot.core.search.spaces import Bound
 from sorespot.core.search.state import SearchState
 from sorespot.features.repair import classifiers, depths
-from sorespot.features.repair.hardening import combined, steadying
+from sorespot.features.repair.hardening import combined, consistency
 from sorespot.features.repair.head_refit import LastLayer
 from sorespot.features.repair.retraining import Course, copy_of, retrain
 
@@ -94,7 +94,7 @@ def test_natural_hardening_draws_what_the_suite_needed_and_holds_the_embedding(d
     assert (shares["rotate"] / 4000, shares["scale"] / 4000) == pytest.approx((0.6, 0.2), abs=0.03)
 
     changed, anchors = combined(state, {}), subject.embed(clean.x)[1]
-    student = retrain(subject, Course.of(subject, clean, [steadying(Bound("natural"), {})]), steps=100)[0]
+    student = retrain(subject, Course.of(subject, clean, [consistency(Bound("natural"), {})]), steps=100)[0]
     before, after = ((model.embed(changed)[1] - anchors).square().mean() for model in (subject, student))
     assert after < 0.8 * before and (student.embed(clean.x)[1] - anchors).square().mean() < 0.5 * before
 

@@ -44,16 +44,20 @@ class Repair(Result):
 
 
 def _runs(given: Any, with_answers: bool, with_removal: bool) -> tuple[list[Run], list[Run]]:
-    """All, and those that a scan stands for. Its selection counts only with answers, and its concepts with --remove."""
-    steps = ["select"] * with_answers + ["generate", "diagnose"] + ["explain"] * with_removal
+    """The runs to repair from, and those of them that are steps of a scan.
+
+    A scan's selection counts only with answers, and its concepts only with --remove.
+    """
+    is_wanted = {"select": with_answers, "generate": True, "diagnose": True, "explain": with_removal}
+    steps = [step for step, wanted in is_wanted.items() if wanted]
     runs: list[Run] = []
     of_scans: list[Run] = []
     for folder in dict.fromkeys(saved_folder(run) for run in several(given)):
         run = read_run(folder, "select", "generate", "diagnose", "explain", "scan")
         if run.command == "scan":
             inside = [read_run(folder / step, step) for step in steps if (folder / step).is_dir()]
-            runs = runs + inside
-            of_scans = of_scans + inside
+            runs += inside
+            of_scans += inside
         else:
             runs.append(run)
     return runs, of_scans
@@ -79,6 +83,22 @@ def _tell_limits(repaired: Repaired) -> None:
         notices.skip("cost on clean inputs", repaired.cost.caveat[0].lower() + repaired.cost.caveat[1:])
     if repaired.accepted:
         tell_if_tied(repaired.subject)
+
+
+def _finish(session: Session, data: Data, repaired: Repaired, options: dict[str, Any]) -> Repair:
+    _tell_limits(repaired)
+    summary = repaired.summary()
+    return session.finish(
+        Repair,
+        repaired.report(word_for(data, "DATA"), session.next("see where the model is weak", "evaluate", data)),
+        summary,
+        options,
+        repaired.files,
+        model=repaired.subject.encoder.module.eval() if repaired.accepted else None,
+        before=summary["before"],
+        after=summary["after"],
+        to_label=repaired.to_label,
+    )
 
 
 def repair(
@@ -181,8 +201,6 @@ def repair(
             remove=removal,
         )
         repaired = session.task.part(Repairer).repair(request)
-        _tell_limits(repaired)
-        summary = repaired.summary()
         options = {
             "from": [run.folder for run in runs],
             "labels": paths_among(labels),
@@ -195,14 +213,4 @@ def repair(
             "allow_absent": allow_absent,
             "trust_answers": trust_answers,
         }
-        return session.finish(
-            Repair,
-            repaired.report(word_for(data, "DATA"), session.next("see where the model is weak", "evaluate", data)),
-            summary,
-            options,
-            repaired.files,
-            model=repaired.subject.encoder.module.eval() if repaired.accepted else None,
-            before=summary["before"],
-            after=summary["after"],
-            to_label=repaired.to_label,
-        )
+        return _finish(session, data, repaired, options)

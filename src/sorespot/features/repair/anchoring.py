@@ -33,6 +33,7 @@ def _remedy(name: str, loss: Callable[[Step], Tensor], passes: float) -> Remedy:
 
 
 def _moved(embedding: Tensor, original: Tensor, step: Step) -> Tensor:
+    """How far the embeddings are from the original model's, in units of their variance."""
     return (embedding - original).square().mean() / step.embedding_variance
 
 
@@ -47,7 +48,7 @@ def anchoring(name: str) -> Remedy:
 
 
 def _ignoring(step: Step, views: Tensor, targets: Tensor, soft: Tensor, original: Tensor) -> Tensor:
-    """For triggered views of clean inputs. The backdoor's `targets` get a head start, so that no pull survives."""
+    """The loss on triggered views of clean inputs. The `targets` get a head start, as in `loss_against`."""
     logits, embedding = step.views.embed(step.student, views)
     by_labels = step.objective.loss(logits + step.student.head.certainty(targets), soft).mean()
     return _TRIGGERED_WEIGHT * by_labels + _TRIGGERED_ANCHOR * _moved(embedding, original, step)

@@ -53,12 +53,17 @@ class Cutouts:
         return Remedy("transplant", pairs.loss, passes=1, seconds=8, distillation=0.7, uses_views=True)
 
 
-def _heaviest_squares(pull: Tensor, side: int) -> Tensor:
+def _heaviest_squares(saliency: Tensor, side: int) -> Tensor:
     """For each map, the mask of the square that holds most of it."""
-    sums = F.avg_pool2d(pull, side, 1)
-    corners = torch.unravel_index(sums.flatten(1).argmax(1), sums.shape[2:])
-    down, across = (torch.arange(n, device=pull.device) - at[:, None] for n, at in zip(pull.shape[2:], corners))
-    down, across = ((offset >= 0) & (offset < side) for offset in (down, across))
+    sums = F.avg_pool2d(saliency, side, 1)
+    top, left = torch.unravel_index(sums.flatten(1).argmax(1), sums.shape[2:])
+
+    def covered(length: int, start: Tensor) -> Tensor:
+        offset = torch.arange(length, device=saliency.device) - start[:, None]
+        return (offset >= 0) & (offset < side)
+
+    down = covered(saliency.shape[2], top)
+    across = covered(saliency.shape[3], left)
     return (down[:, None, :, None] & across[:, None, None]).float()
 
 
@@ -76,16 +81,17 @@ def _triggering(subject: Subject, poisoned: Examples, masks: Tensor, becomes: Te
 
 
 def cut_out(subject: Subject, poisoned: Examples, becomes: Tensor, clean: Examples) -> Cutouts | None:
-    """`poisoned` has the labels that the rows were given. None unless the trigger is a patch that roams."""
+    """The patch in each row, or None unless it is one that roams. `poisoned` has the labels that were given."""
     is_small_image_model = poisoned.x.ndim == 4 and not subject.budget.is_large
     if not is_small_image_model or len(poisoned) < _FEWEST or not subject.encoder.can("gradients"):
         return None
     poisoned = poisoned[torch.randperm(len(poisoned), generator=torch.Generator().manual_seed(0))[:MOST_ROWS]]
     slope = subject.gradient(poisoned.x, lambda z, rows: subject.head.log_odds(z, poisoned.y[rows]))[1]
-    pull = slope.square().sum(1, keepdim=True)
+    saliency = slope.square().sum(1, keepdim=True)
     shorter = min(poisoned.x.shape[2:])
-    masks = (_heaviest_squares(pull, max(1, round(share * shorter))) for share in _SIDES)
+    masks = (_heaviest_squares(saliency, max(1, round(share * shorter))) for share in _SIDES)
     best = max((_triggering(subject, poisoned, mask, becomes, clean) for mask in masks), key=len)
     if len(best) < max(_FEWEST, _LEAST_SHARE * len(poisoned)):
         return None
-    return Cutouts(best) if best.values[:, 0].mean(0).max() <= _MOST_OVERLAP else None
+    overlap = best.values[:, 0].mean(0).max()
+    return Cutouts(best) if overlap <= _MOST_OVERLAP else None

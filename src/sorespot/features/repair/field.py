@@ -184,8 +184,8 @@ class FieldJudge:
             return np.zeros(0)
         batch = rounds.audited.source.read(rounds.unanswered_audit)
         changed = self.original.head.is_wrong(self.original.predict(batch.x), self.mended.predict(batch.x))
-        dearest = self.costs.by_class.max() if self.costs else 1
-        return np.asarray(dearest * rounds.audit_weights[batch.rows[changed.cpu().numpy()]])
+        highest_cost = self.costs.by_class.max() if self.costs else 1
+        return np.asarray(highest_cost * rounds.audit_weights[batch.rows[changed.cpu().numpy()]])
 
     @property
     def _stands_apart(self) -> bool:

@@ -14,8 +14,14 @@ from sorespot.features.repair.retraining import Remedy, Step
 _CHANCES = (0.3, 0.6)
 """Of being in a combination, for a change that no test needed and for the one that most did."""
 UNCHANGED = 0.2
-"""Of a batch."""
+"""The share of a batch that is left as it is."""
 _LABEL_WEIGHT = 0.05
+_NATURAL_CANDIDATES = 8  # for each seed, of which the hardest is taken
+_RANDOM_START = 0.5  # as a share of the radius
+_GRADIENT_STEPS = (1, 0.5)  # the same
+_FRESH_FOR_EACH_SAVED = 8  # tests in a batch
+_FEWEST_STEPS_FOR_THE_SAVED = 32  # a step draws at most one in so many of the saved tests
+_TEST_WEIGHT = 0.5
 
 
 def hardest(state: SearchState) -> Tensor:
@@ -24,15 +30,14 @@ def hardest(state: SearchState) -> Tensor:
     subject = state.subject
     owner = state.everyone
     if isinstance(space, Natural):
-        owner = owner.repeat_interleave(8)
+        owner = owner.repeat_interleave(_NATURAL_CANDIDATES)
         x = space.inputs(owner, space.corners(len(owner)))
         losses = state.head.log_odds(subject.logits(x), state.y[owner]).view(len(state.y), -1)
         return x.unflatten(0, losses.shape)[state.everyone, losses.argmax(1)]
-    x = space.step(owner, state.seeds, torch.randn_like(state.seeds), 0.5)
-    for share in (1, 0.5):
-        x = space.step(
-            owner, x, subject.gradient(x, lambda logits, rows: state.head.log_odds(logits, state.y[rows]))[1], share
-        )
+    x = space.step(owner, state.seeds, torch.randn_like(state.seeds), _RANDOM_START)
+    for share in _GRADIENT_STEPS:
+        _, slope = subject.gradient(x, lambda logits, rows: state.head.log_odds(logits, state.y[rows]))
+        x = space.step(owner, x, slope, share)
     return x
 
 
@@ -45,10 +50,12 @@ def hardening(bound: Bound, saved: Examples | None = None, attack: Callable[[Sea
         tests = attack(SearchState(step.student, x, y, step.keys(len(y)), bound))
         target = step.soft
         if saved is not None and len(saved):
-            drawn = step.draw(saved, max(1, min(len(y) // 8, len(saved) // 32)))
+            drawn = step.draw(
+                saved, max(1, min(len(y) // _FRESH_FOR_EACH_SAVED, len(saved) // _FEWEST_STEPS_FOR_THE_SAVED))
+            )
             tests = torch.cat([tests, drawn.x])
             target = torch.cat([target, step.student.head.certainty(drawn.y)])
-        return 0.5 * step.loss(tests, target)
+        return _TEST_WEIGHT * step.loss(tests, target)
 
     return Remedy("harden", loss, passes=3, seconds=45, rate=0.025, distillation=0.9)
 
@@ -62,7 +69,7 @@ def combined(state: SearchState, needed: Mapping[str, float]) -> Tensor:
     return state.space.inputs(state.everyone, state.space.combinations(len(state.y), chances))
 
 
-def steadying(bound: Bound, needed: Mapping[str, float], saved: Examples | None = None) -> Remedy:
+def consistency(bound: Bound, needed: Mapping[str, float], saved: Examples | None = None) -> Remedy:
     """For a large network: a test should get the embedding that the original model gives its seed.
 
     That teaches far more in a step than a label does, and holds the network near the original.
@@ -78,9 +85,10 @@ def steadying(bound: Bound, needed: Mapping[str, float], saved: Examples | None 
         logits, embedding = step.student.embed(torch.cat([x[:kept], tests[kept:]]), grad=True)
         by_labels = step.student.head.loss(logits, y).mean()
         if saved is not None and len(saved):
-            drawn = step.draw(saved, max(1, len(y) // 8))
-            by_labels = by_labels + step.loss(drawn.x, drawn.y) / 8
-        return (embedding - step.embedding).square().mean() / step.embedding_variance + _LABEL_WEIGHT * by_labels
+            drawn = step.draw(saved, max(1, len(y) // _FRESH_FOR_EACH_SAVED))
+            by_labels = by_labels + step.loss(drawn.x, drawn.y) / _FRESH_FOR_EACH_SAVED
+        by_embedding = (embedding - step.embedding).square().mean() / step.embedding_variance
+        return by_embedding + _LABEL_WEIGHT * by_labels
 
     passes = 1 if is_natural else 3
     return Remedy("harden", loss, passes, seconds=60, rate=0.035, keeps_clean=True, needs_early_layers=True)

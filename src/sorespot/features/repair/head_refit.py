@@ -47,7 +47,10 @@ class LastLayer:
 
     @classmethod
     def of(cls, subject: Subject) -> "LastLayer | None":
-        """A change to the right parameters moves the logits just as the embedding says. None if none does."""
+        """The parameters of the last linear layer, or None if it has none.
+
+        They are found by trial: a change to the right ones moves the logits just as the embedding says.
+        """
         if subject.encoder.embedding is None or subject.encoder.random_outputs:
             return None
         twin = copy_of(subject)
@@ -58,9 +61,10 @@ class LastLayer:
         original = dict(subject.encoder.module.named_parameters())
         weight = torch.randn(outputs, embedding.shape[1], generator=torch.Generator().manual_seed(0)).to(embedding)
         weight *= (1 + logits.abs().max()) / embedding.norm(dim=1).max().clamp_min(1e-6)
+        bias = (1 + logits.abs().max()) * weight[:, 0].sign()
 
         def works(layer: LastLayer) -> bool:
-            change = HeadChange(weight, (1 + logits.abs().max()) * weight[:, 0].sign() * bool(layer.bias))
+            change = HeadChange(weight, bias if layer.bias else torch.zeros_like(bias))
             layer._add(twin, change)
             agrees = _agree(twin.logits(x), change.logits(subject, logits, embedding), logits)
             for name in filter(None, (layer.weight, layer.bias)):
@@ -84,7 +88,8 @@ class LastLayer:
 
     def changed(self, change: HeadChange, sample: Part) -> Subject | None:
         """A copy of the model with the change, unless it fails to give the refitted logits on real inputs."""
-        self._add(student := copy_of(self.subject), change)
+        student = copy_of(self.subject)
+        self._add(student, change)
         expected = change.logits(self.subject, sample.logits, sample.embedding)
         return student if _agree(student.logits(sample.source.read(sample.rows).x), expected, sample.logits) else None
 

@@ -27,7 +27,7 @@ from sorespot.features.repair.cost import gate_between
 from sorespot.features.repair.cutouts import Cutouts
 from sorespot.features.repair.depths import has_many_weights
 from sorespot.features.repair.diagnoses import Diagnosed, read_backdoors
-from sorespot.features.repair.hardening import hardening, steadying
+from sorespot.features.repair.hardening import consistency, hardening
 from sorespot.features.repair.holdout import FEWEST_TUNING, HoldoutSplit, Split
 from sorespot.features.repair.loop import Tuning
 from sorespot.features.repair.parts import TUNING_FOLD, Sample, are_alike, joined, loaded
@@ -205,7 +205,7 @@ class TreatmentPlan:
 
         needed = {weakness["change"]: weakness["seeds"] for weakness in run.summary.get("changes", ())}
         is_large = has_many_weights(self.subject)
-        self.remedies.append(steadying(bound, needed, saved) if is_large else hardening(bound, saved))
+        self.remedies.append(consistency(bound, needed, saved) if is_large else hardening(bound, saved))
         self._tuning_tests.append(lambda student: measures.roughly_robust(bound, student, self.tuning))
         self._checks.append(check)
 

@@ -164,8 +164,10 @@ class Repaired:
         )
 
     def _held_words(self) -> str:
-        whole = " An input is correct only if all of its labels are." * self.subject.classes.allows_several
-        return f"Neither these inputs nor any of their clusters were trained on.{whole}"
+        words = "Neither these inputs nor any of their clusters were trained on."
+        if self.subject.classes.allows_several:
+            words += " An input is correct only if all of its labels are."
+        return words
 
     def _notes(self) -> list[str]:
         notes = ["  {}: {:.1%} → {:.1%}".format(name, *paired.rates) for name, paired in self.measured.items()]

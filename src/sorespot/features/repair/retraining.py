@@ -21,6 +21,10 @@ _TRAINING_PASSES = 3  # a backward pass costs two forward ones
 _SHALLOW_MATRICES = 5  # the same relative step moves the output of a network with more of them further
 _LEAST_WEIGHT_SIZE = 0.01
 _LARGEST_GRADIENT = 5
+_SMALLEST_BATCH = 8
+_LARGEST_BATCH = 64
+_WARM_UP = 0.2  # of the schedule
+_UNRUN_STEPS = 8  # at the schedule's end, where its rate is near zero
 
 
 @dataclass(frozen=True)
@@ -87,13 +91,13 @@ def _needs_clean_loss(remedies: Sequence[Remedy]) -> bool:
 
 
 def batch_size(subject: Subject) -> int:
-    return min(64, max(8, subject.encoder.batch_size))
+    return min(_LARGEST_BATCH, max(_SMALLEST_BATCH, subject.encoder.batch_size))
 
 
 def planned_steps(
     subject: Subject, clean: Examples, remedies: Sequence[Remedy], effort: float, share_run: float = 1
 ) -> int:
-    """`share_run` is how much of the network a kept view still goes through."""
+    """The steps that are affordable and of use. `share_run` is how much of the network a kept view goes through."""
     batch = batch_size(subject)
     passes = sum(remedy.passes * (share_run if remedy.uses_views else 1) for remedy in remedies)
     if _needs_clean_loss(remedies):
@@ -109,23 +113,32 @@ def copy_of(subject: Subject) -> Subject:
     return Subject(subject.encoder.copy())
 
 
+def _peak_rates(weights: Sequence[Tensor], rate: float, head_pace: float) -> list[float]:
+    """Each tensor's learning rate, in proportion to its typical size. The last layer's is `head_pace` times that."""
+    rates = [rate * max(float(weight.square().mean().sqrt()), _LEAST_WEIGHT_SIZE) for weight in weights]
+    head = max((place for place, weight in enumerate(weights) if weight.ndim > 1), default=0)
+    return rates[:head] + [head_pace * one for one in rates[head:]]
+
+
 def descend(
     student: Subject, learn: Callable[[int], None], steps: int, rate: float, depth: Depth, head_pace: float = 1
 ) -> None:
-    """`learn` leaves a step's gradients. The student stays in eval mode: small batches would spoil its batch norms."""
+    """Train the student in place, where `learn` leaves each step's gradients.
+
+    It stays in eval mode: small batches would spoil its batch norms.
+    """
     everything = [p for p in student.encoder.module.parameters() if p.is_floating_point()]
     as_found = [(weight, weight.requires_grad) for weight in everything]
-    rate *= depth.pace * min(1, _SHALLOW_MATRICES / max(1, sum(weight.ndim > 1 for weight in everything)))
+    matrices = sum(weight.ndim > 1 for weight in everything)
+    rate *= depth.pace * min(1, _SHALLOW_MATRICES / max(1, matrices))
     for weight in everything:
         weight.requires_grad_(False)
     weights = depth.weights(student)
-    rates = [rate * max(float(weight.square().mean().sqrt()), _LEAST_WEIGHT_SIZE) for weight in weights]
-    head = max((place for place, weight in enumerate(weights) if weight.ndim > 1), default=0)
-    rates[head:] = [head_pace * one for one in rates[head:]]
+    rates = _peak_rates(weights, rate, head_pace)
     pruned = [(weight, weight == 0) for weight in weights if not weight.all()]
     optimiser = torch.optim.Adam([{"params": [weight.requires_grad_()]} for weight in weights], fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, rates, total_steps=steps + 8, pct_start=0.2, cycle_momentum=False
+        optimiser, rates, total_steps=steps + _UNRUN_STEPS, pct_start=_WARM_UP, cycle_momentum=False
     )
     with torch.enable_grad():
         for step in notices.track(range(steps), "repairing"):
