@@ -13,6 +13,9 @@ from sorespot.core.model.layers import Layer
 from sorespot.core.model.taps import KINDS, SQUASHES, Watcher
 
 _SETS_WIDTH = ("weights", "norm", "recurrent")
+_MOST_OUTPUTS = 2**15  # for each input, of a call that might be the model's last
+_LAST_CALLS = 3  # among which a final softmax or sigmoid is sought
+_RESHAPES = ("squeeze", "flatten", "view", "reshape")
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,12 @@ class _Call:
 
 
 def discover(module: nn.Module, run: Callable[[Tensor], Tensor], batches: list[Tensor], last: bool) -> Anatomy:
-    """Two batch sizes show which axis is the batch. `last` says that images have their channels last."""
-    (calls, scores), (other_calls, _) = (_watch(module, run, x) for x in (batches[0], batches[-1]))
+    """The module's anatomy, from a run on each of two batch sizes, which show which axis is the batch.
+
+    `last` says that images have their channels last.
+    """
+    calls, scores = _watch(module, run, batches[0])
+    other_calls, _ = _watch(module, run, batches[-1])
     runs_alone = len(batches) > 1 and _runs_alone(module, run, batches[0][:1], [calls, other_calls])
     squash = _final_squash(calls, scores)
     ending = _script_ending(module) if squash is None else calls[squash].operation
@@ -53,35 +60,39 @@ def discover(module: nn.Module, run: Callable[[Tensor], Tensor], batches: list[T
         assert ends
         scores = ends[0].reshape(scores.shape).float()
     head = _head(calls[:squash], scores)
+    end = squash if head is None else head + 1
+    sizes = (len(batches[0]), len(batches[-1]))
+    found = dict(_layers(calls, other_calls[:end], sizes, head, last))
+    layers = tuple(layer for index, layer in found.items() if index != head)
+    embedding = replace(found[head], kind="embedding") if head in found else None
+    return Anatomy(layers, embedding, squash, scores, ending, runs_alone)
 
-    layers = []
-    embedding = None
-    source: _Call | None = None
+
+def _layers(
+    calls: list[_Call], other_calls: list[_Call], sizes: tuple[int, int], head: int | None, last: bool
+) -> Iterator[tuple[int, Layer]]:
+    """Each call that has neurons, by its index, as far as `other_calls` go. The `head`'s are its input."""
+    source: _Call | None = None  # the latest call that set the width
     seen: Counter[str] = Counter()
-    for index, (call, other) in enumerate(zip(calls[: squash if head is None else head + 1], other_calls)):
+    for index, (call, other) in enumerate(zip(calls, other_calls)):
         kind = KINDS[call.operation]
-        convolves = call.operation.startswith("conv")
-        shapes = (call.input_shape, other.input_shape) if index == head else (call.shape, other.shape)
-        sizes = (len(batches[0]), len(batches[-1]))
-        batch_axis = next((axis for axis, pair in enumerate(zip(*shapes)) if pair == sizes), None)
+        shape = call.input_shape if index == head else call.shape
+        other_shape = other.input_shape if index == head else other.shape
+        batch_axis = next((axis for axis, pair in enumerate(zip(shape, other_shape)) if pair == sizes), None)
         if kind in _SETS_WIDTH and (batch_axis is not None or call.operation != "matmul"):
             source = call
-        if batch_axis is None or len(shapes[0]) < 2 or "softmax" in call.operation:
+        if batch_axis is None or len(shape) < 2 or "softmax" in call.operation:
             continue
-        rest = [axis for axis in range(len(shapes[0])) if axis != batch_axis]
-        reader = next((later for later in calls[index + 1 :] if KINDS[later.operation] in _SETS_WIDTH), None)
-        channel_axis = _channel_axis(shapes[0], rest, call, source, reader, last)
-        if convolves or kind == "pool":
+        rest = [axis for axis in range(len(shape)) if axis != batch_axis]
+        if call.operation.startswith("conv") or kind == "pool":
             channel_axis = rest[0]
-        shape = (shapes[0][channel_axis], *(shapes[0][axis] for axis in rest if axis != channel_axis))
+        else:
+            reader = next((later for later in calls[index + 1 :] if KINDS[later.operation] in _SETS_WIDTH), None)
+            channel_axis = _channel_axis(shape, rest, call, source, reader, last)
+        channels_first = (shape[channel_axis], *(shape[axis] for axis in rest if axis != channel_axis))
         stem = f"{call.module}:{call.operation}".lstrip(":")
         seen[stem] += 1
-        layer = Layer(f"{stem}:{seen[stem]}", kind, index, shape, batch_axis, channel_axis)
-        if index == head:
-            embedding = replace(layer, kind="embedding")
-        else:
-            layers.append(layer)
-    return Anatomy(tuple(layers), embedding, squash, scores, ending, runs_alone)
+        yield index, Layer(f"{stem}:{seen[stem]}", kind, index, channels_first, batch_axis, channel_axis)
 
 
 def _channel_axis(
@@ -101,6 +112,7 @@ def _channel_axis(
 
 
 def _runs_alone(module: nn.Module, run: Callable[[Tensor], Tensor], one: Tensor, others: list[list[_Call]]) -> bool:
+    """Whether a batch of one goes through the same calls as the `others`, where those agree."""
     try:
         alone, _ = _watch(module, run, one)
     except Exception:  # a model may object to a batch of one in any way
@@ -113,7 +125,7 @@ def _watch(module: nn.Module, run: Callable[[Tensor], Tensor], x: Tensor) -> tup
     calls: list[_Call] = []
 
     def note(operation: str, given: Tensor, result: Tensor) -> Tensor:
-        ends = (given.clone(), result.clone()) if result.numel() <= len(x) * 2**15 else None
+        ends = (given.clone(), result.clone()) if result.numel() <= len(x) * _MOST_OUTPUTS else None
         transposed = result.ndim == 3 and result.stride(-1) != 1
         calls.append(_Call(path[-1], operation, given.shape, result.shape, transposed, ends))
         return result
@@ -139,7 +151,8 @@ def _module_path(root: nn.Module) -> Iterator[list[str]]:
 
 
 def _final_squash(calls: list[_Call], scores: Tensor) -> int | None:
-    for index in reversed(range(max(0, len(calls) - 3), len(calls))):
+    """The index of the softmax or sigmoid that gives the scores, if one does."""
+    for index in reversed(range(max(0, len(calls) - _LAST_CALLS), len(calls))):
         call = calls[index]
         if call.operation in SQUASHES and call.ends and call.shape.numel() == scores.numel():
             result = call.ends[1].reshape(scores.shape).float()
@@ -151,12 +164,12 @@ def _final_squash(calls: list[_Call], scores: Tensor) -> int | None:
 
 
 def _script_ending(module: nn.Module) -> str | None:
-    """TorchScript cannot be watched, but its graph can be read."""
+    """The final softmax or sigmoid of a TorchScript module, which cannot be watched, by its graph."""
     if not isinstance(module, torch.jit.ScriptModule):
         return None
     graph = module.inlined_graph  # its nodes live only as long as it does
     node = next(graph.outputs()).node()
-    while (operation := node.kind().removeprefix("aten::").rstrip("_")) in ("squeeze", "flatten", "view", "reshape"):
+    while (operation := node.kind().removeprefix("aten::").rstrip("_")) in _RESHAPES:
         node = next(node.inputs()).node()
     return operation if operation in SQUASHES else None
 

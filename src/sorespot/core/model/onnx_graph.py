@@ -138,7 +138,7 @@ class Graph:
                 kinds[result] = kinds.pop(operands[0])  # GELU's halving
             else:
                 roots[result] = sources.pop()
-                gates[result] = inside + [result] * (node.op_type in _GATES)
+                gates[result] = [*inside, result] if node.op_type in _GATES else list(inside)
         return kinds
 
     def channel_axes(self, channels_last: bool) -> dict[str, int]:

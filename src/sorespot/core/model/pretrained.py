@@ -113,7 +113,7 @@ def reads_texts(spec: Any) -> bool:
 
 
 def viewing_spec(specs: Sequence[Any]) -> Any:
-    """Of the encoder that looks at the inputs in a model's stead, if any can. One that reads texts is the dearest."""
+    """The encoder that sees the inputs in a model's stead, if any can. One that reads texts costs most, so is last."""
     models = [spec for spec in specs if isinstance(spec, str | os.PathLike | nn.Module)]
     return min(models, key=reads_texts, default=None)
 

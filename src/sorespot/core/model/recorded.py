@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -104,7 +104,8 @@ class Recorded(Subject):
         return self._places[source]
 
     def _of_first(self, source: Source) -> np.ndarray:
-        if ((places := places_in(self.predictions, source)) < 0).all():
+        places = places_in(self.predictions, source)
+        if (places < 0).all():
             raise InputError(
                 f"{self.name}: none of its ids ({first_few(self.predictions.ids, 2)}) is in {source.name}, whose ids "
                 f'look like "{source.ids[0]}". Use the same ids in both.'
@@ -115,7 +116,10 @@ class Recorded(Subject):
         return places
 
     def _of_further(self, source: Source) -> np.ndarray:
-        """Two sets of data often use the same ids for different inputs, as numbered rows always do."""
+        """The places of a later source's inputs, among those that the first left.
+
+        Two sets of data often use the same ids for different inputs, as numbered rows always do.
+        """
         first, taken = next(iter(self._places.items()))
         if source.fingerprint and source.fingerprint == first.fingerprint:
             return taken
@@ -153,19 +157,23 @@ class Recorded(Subject):
 
 
 def _threshold_used(predictions: Predictions) -> float | None:
-    """Where the file's own answers are not the likeliest classes, a threshold between two must explain them."""
+    """The threshold between two classes that explains the file's answers, where those are not the likeliest classes."""
     if predictions.answers is None:
         return None
-    said = Classes(predictions.classes).named(predictions.answers, lambda _: predictions.name)
+    answers = Classes(predictions.classes).named(predictions.answers, lambda _: predictions.name)
     scores = predictions.scores
     if scores.shape[1] == 1:
         scores = np.hstack([1 - scores if predictions.output == "probabilities" else 0 * scores, scores])
-    known = np.flatnonzero((said >= 0) & np.isfinite(scores).all(1))
-    if not len(odd := known[scores[known, said[known]] < scores[known].max(1)]):
+    known = np.flatnonzero((answers >= 0) & np.isfinite(scores).all(1))
+    odd = known[scores[known, answers[known]] < scores[known].max(1)]
+    if not len(odd):
         return None
     if scores.shape[1] == 2:
-        second = (torch.from_numpy(scores).softmax(1).numpy() if predictions.output == "logits" else scores)[known, 1]
-        if (low := second[said[known] == 0].max(initial=0)) < (high := second[said[known] == 1].min(initial=1)):
+        probabilities = torch.from_numpy(scores).softmax(1).numpy() if predictions.output == "logits" else scores
+        of_second = probabilities[known, 1]
+        low = of_second[answers[known] == 0].max(initial=0)
+        high = of_second[answers[known] == 1].min(initial=1)
+        if low < high:
             threshold = shortest_between(float(low), float(high))
             notices.warn(f"{predictions.name}: its answers show a threshold of {threshold}, which is used.")
             return threshold
@@ -176,7 +184,7 @@ def _threshold_used(predictions: Predictions) -> float | None:
 
 
 def _input_keys(data: Any, known: Mapping[str, Any]) -> dict[str, Any]:
-    """With no model to say how inputs are taken, they are read about as they are stored."""
+    """Card keys that read the inputs about as they are stored, since no model says how it takes them."""
     keys: dict[str, Any] = guessed_keys(data, known, mixed=True) or ({} if "audio" in known else _USUAL_IMAGE)
     if (size := keys.get("image", {}).get("size")) and max(size) > _LONGEST_SIDE:
         keys = cards.merged(keys, {"image": {"size": [max(1, side * _LONGEST_SIDE // max(size)) for side in size]}})
@@ -189,17 +197,79 @@ def _own_names_in(data: Any, card: cards.Card) -> list[str]:
     return list(dict.fromkeys(own.get(loose_name(label), label) for label in label_names_in(data)))
 
 
-def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> Recorded | None:
-    """None unless the recipe's model is a table of predictions."""
-    path: Path | None = None
+class _Table(NamedTuple):
+    """Where the predictions are, and the card keys that came with them."""
+
+    name: str
+    path: Path | None
+    """None for a data frame."""
+    keys: dict[str, Any]
+
+
+def _table_of(recipe: Recipe) -> _Table | None:
     if is_frame(recipe.model):
-        name = "predictions"
-        keys = dict(recipe.overrides)
-    else:
-        name, card_path, keys = recipe.card_keys()
-        if not (spec := keys.pop("model", "")).lower().startswith(PREFIX):
-            return None
-        path = (card_path.parent if card_path else recipe.folder) / Path(spec[len(PREFIX) :].strip()).expanduser()
+        return _Table("predictions", None, dict(recipe.overrides))
+    name, card_path, keys = recipe.card_keys()
+    spec = keys.pop("model", "")
+    if not spec.lower().startswith(PREFIX):
+        return None
+    folder = card_path.parent if card_path else recipe.folder
+    return _Table(name, folder / Path(spec[len(PREFIX) :].strip()).expanduser(), keys)
+
+
+def _require_enough(predictions: Predictions, name: str, command: str, given: cards.Card) -> None:
+    """Refuse predictions that hold less than the command or the card needs."""
+    if predictions.is_hard and (command not in _WITHOUT_CONFIDENCES or given.threshold is not None):
+        needing = "a threshold" if command in _WITHOUT_CONFIDENCES else f"`{command}`"
+        raise UnsupportedError(
+            f'{name}: has answers alone, and {needing} needs to know how sure they are. Add a column "confidence", '
+            "or a score for each class."
+        )
+    if given.keep and (predictions.is_hard or not predictions.is_complete):
+        raise UnsupportedError(f"{name}: `keep` chooses among the classes, and so needs a score for each. Save those.")
+
+
+def _viewer(origin: Origin, encoder: Any, device: object) -> tuple[Subject, Origin]:
+    """What sees the inputs in the model's stead, and the origin on its device. Without an encoder, it is blind."""
+    plain: dict[str, Any] = {
+        "task": "classification",
+        "classes": None,
+        "threshold": None,
+        "output": "logits",
+        "keep": None,
+        "names": {},
+    }
+    blind = Subject(_Blind(replace(origin, card=origin.card.model_copy(update=plain))))
+    spec = viewing_spec(encoder_specs(encoder, blind.medium))
+    if spec is None:
+        return blind, origin
+    viewer = load_encoder(spec, blind.medium, device)
+    return viewer, replace(origin, device=str(viewer.device))
+
+
+def _card(viewer: Subject, given: cards.Card, predictions: Predictions) -> cards.Card:
+    """A card that reads inputs as the viewer does, and outputs as the predictions have them."""
+    of_outputs: dict[str, Any] = {
+        "task": given.task,
+        "classes": tuple(predictions.classes),
+        "keep": given.keep,
+        "names": given.names,
+        "output": predictions.output,
+        "layer": None,
+        "threshold": given.threshold or _threshold_used(predictions),
+        "model": None,
+        "weights": None,
+        "trained_on": given.trained_on,
+    }
+    return viewer.card.model_copy(update=of_outputs)
+
+
+def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> Recorded | None:
+    """The model that a table of predictions stands for, or None if the recipe's model is no such table."""
+    table = _table_of(recipe)
+    if table is None:
+        return None
+    name, path, keys = table
     if command not in COMMANDS:
         raise UnsupportedError(
             f"{name}: `{command}` runs the model, but {_ONLY_A_FILE}. These work: {', '.join(COMMANDS)}."
@@ -209,38 +279,10 @@ def recorded_subject(recipe: Recipe, command: str, data: Any, encoder: Any) -> R
     task.require("predictions in place of a model")
     known = Known(given.classes or (), _own_names_in(data, given), task if "task" in keys else None, given.output)
     predictions = read_predictions(path or recipe.model, known)
-    if predictions.is_hard and (command not in _WITHOUT_CONFIDENCES or given.threshold is not None):
-        needing = "a threshold" if command in _WITHOUT_CONFIDENCES else f"`{command}`"
-        raise UnsupportedError(
-            f'{name}: has answers alone, and {needing} needs to know how sure they are. Add a column "confidence", '
-            "or a score for each class."
-        )
-    if given.keep and (predictions.is_hard or not predictions.is_complete):
-        raise UnsupportedError(f"{name}: `keep` chooses among the classes, and so needs a score for each. Save those.")
+    _require_enough(predictions, name, command, given)
     if given.threshold and predictions.in_sorted_order:
         notices.warn(f"{name}: the threshold is on its own column, which speaks for {predictions.classes[1]}.")
     origin = Origin(given, name, path, chosen_device(recipe.device), recipe.batch_size)
-    plain: dict[str, Any] = {
-        "task": "classification",
-        "classes": None,
-        "threshold": None,
-        "output": "logits",
-        "keep": None,
-        "names": {},
-    }
-    viewer = Subject(_Blind(replace(origin, card=given.model_copy(update=plain))))
-    if (viewing := viewing_spec(encoder_specs(encoder, viewer.medium))) is not None:
-        viewer = load_encoder(viewing, viewer.medium, recipe.device)
-        origin = replace(origin, device=str(viewer.device))
-    own: dict[str, Any] = {
-        "task": given.task,
-        "classes": tuple(predictions.classes),
-        "keep": given.keep,
-        "names": given.names,
-        "output": predictions.output,
-        "layer": None,
-    }
-    own |= {"threshold": given.threshold or _threshold_used(predictions), "model": None, "weights": None}
-    card = viewer.card.model_copy(update=own | {"trained_on": given.trained_on})
-    recorded = RecordedEncoder(replace(origin, card=card), predictions, viewer.encoder)
-    return Recorded(recorded, viewer)
+    viewer, origin = _viewer(origin, encoder, recipe.device)
+    origin = replace(origin, card=_card(viewer, given, predictions))
+    return Recorded(RecordedEncoder(origin, predictions, viewer.encoder), viewer)
