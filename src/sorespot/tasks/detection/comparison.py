@@ -37,16 +37,21 @@ from sorespot.tasks.whole_photos.traits import PhotoTraits
 
 _GATED = ("map50", "map", "f1")
 """AP misses a fall of all scores, and false boxes of a class without objects. F1 sees both."""
-_USUALLY_ASKED = 200
+_USUALLY_ASKED = 200  # photos to label, without --budget
+_FLOOD = 2  # times as many photos must gain unlisted boxes as lose them
+_UNTOUCHED = 0.5  # the share of an export's bare last photos with a found box, above which nobody got to them
 
 
 def _with_unlisted(both: Sequence[Detections], thresholds: Sequence[float]) -> list[Detections]:
-    """Boxes of classes that the data lacks may be right, and are left out. A flood of new ones is not."""
+    """Both models' boxes, with those of classes that the data lacks if NEW has a flood of them.
+
+    Otherwise such boxes may be right, and are left out.
+    """
     shown = [seen.unlisted[seen.unlisted.score >= threshold] for seen, threshold in zip(both, thresholds)]
     old, new = (np.bincount(boxes.photo, minlength=len(both[0].photos)) for boxes in shown)
     more = int((new > old).sum())
     fewer = int((new < old).sum())
-    if more <= 2 * fewer or mcnemar(more, fewer) > CHANCE:
+    if more <= _FLOOD * fewer or mcnemar(more, fewer) > CHANCE:
         return list(both)
     notices.forget("boxes of other classes")
     notices.warn(
@@ -64,7 +69,7 @@ def _with_unlisted(both: Sequence[Detections], thresholds: Sequence[float]) -> l
 
 
 def _on_the_same_photos(old: Detections, new: Detections) -> Detections:
-    """The old model's. A photo that the new one must read and cannot is no error of its own, even beside a file."""
+    """OLD's boxes, without the photos that NEW must read and cannot. Those are no error of NEW's."""
     if not isinstance(new.detector, Runnable):
         return old
     unread = [row for row, reason in old.photos.skipped.items() if reason != NO_OUTPUT]
@@ -72,14 +77,14 @@ def _on_the_same_photos(old: Detections, new: Detections) -> Detections:
 
 
 def _drop_untouched(seen: Detections) -> None:
-    """Some tools export the photos that nobody got to as if they had no object."""
+    """Unlabel the photos that nobody got to, which some tools export as if they had no object."""
     photos = seen.photos
     rows = np.arange(len(photos))
     is_bare = ~np.isin(rows, photos.truth.photo if photos.truth else [])
     has_boxes = np.isin(rows, seen.found.photo[seen.found.score >= (seen.detector.threshold or USUAL_THRESHOLD)])
     for order in photos.labelling_orders:
         run = unfinished_run(order[photos.is_labelled[order]], is_bare)
-        if len(run) and has_boxes[run].mean() > 0.5:
+        if len(run) and has_boxes[run].mean() > _UNTOUCHED:
             photos.unlabel(run)
             notices.skip(
                 "the end of the export", f"its last {len(run):,} photos have no box, and count as not labelled yet"
@@ -87,12 +92,12 @@ def _drop_untouched(seen: Detections) -> None:
 
 
 def _appended(matches: Matches, more: Matches) -> Matches:
-    columns = (
-        np.append(getattr(matches, name), getattr(more, name)) for name in ("rows", "truth", "answer", "confidence")
-    )
-    rows, truth, answer, confidence = columns
     return Matches(
-        rows, truth, answer, confidence, Clusters(np.append(matches.clusters.numbers, more.clusters.numbers))
+        np.append(matches.rows, more.rows),
+        np.append(matches.truth, more.truth),
+        np.append(matches.answer, more.answer),
+        np.append(matches.confidence, more.confidence),
+        Clusters(np.append(matches.clusters.numbers, more.clusters.numbers)),
     )
 
 
@@ -147,7 +152,7 @@ class BoxComparison(Comparison):
 
     @cached_property
     def _sample(self) -> PhotoSample | None:
-        """None where all the photos have labels."""
+        """The photos that are to stand for all, or None where all have labels."""
         if self.old_matched:
             return None
         answered = np.flatnonzero(self.both[0].answered)
@@ -155,7 +160,7 @@ class BoxComparison(Comparison):
 
     @cached_property
     def _scorecards(self) -> list[BoxScorecard]:
-        """Empty where no labels can tell the two apart."""
+        """OLD's and NEW's, or none where no labels can tell the two apart."""
         sample = self._sample
         photos = self.photos
         if sample and not (sample.has_differences and photos.truth):
@@ -187,14 +192,22 @@ class BoxComparison(Comparison):
         return old, new
 
     def _charged(self, change: Estimated) -> Estimated:
-        """With the photos that have no answer or no label. One without objects may still hide false boxes."""
+        """The change, allowing for the photos that have no answer or no label.
+
+        One without objects may still hide false boxes.
+        """
         old, new = (seen.answered for seen in self.both)
         gaps = self._sample.gap_share if self._sample and self._scorecards else 0
         down, up = change.unseen
-        return replace(change, unseen=(min(down, -(~old).mean()) - gaps, max(up, (~old & ~new).mean()) + gaps))
+        down = min(down, -(~old).mean()) - gaps
+        up = max(up, (~old & ~new).mean()) + gaps
+        return replace(change, unseen=(down, up))
 
     def _if_never_run(self, measure: Measure, change: Estimated) -> Estimated:
-        """A file without a box on a photo may have found none, or never have seen it. NEW must pass either way."""
+        """The change, or that on the photos which both files mention if it is clearly worse.
+
+        A file without a box on a photo may have found none, or never have seen it. NEW must pass either way.
+        """
         old, new = self._scorecards
         is_mentioned = [seen.detector.mentions(self.photos)[old.rows] for seen in self.both]
         in_both = is_mentioned[0] & is_mentioned[1]
@@ -246,9 +259,8 @@ class BoxComparison(Comparison):
         sample = self._sample
         if not sample or not len(sample.differing) or gate.verdict != "undecided":
             return np.zeros(0, int)
-        return sample.to_label()[
-            : _USUALLY_ASKED if budget is None else amount(budget, len(sample.differing), "--budget")
-        ]
+        most = _USUALLY_ASKED if budget is None else amount(budget, len(sample.differing), "--budget")
+        return sample.to_label()[:most]
 
     def details(self, gate: Gate, budget: int | str | None, effort: float) -> Details:
         if self._scorecards and self._sample:

@@ -1,6 +1,6 @@
 """A detector's errors: their kinds, its thresholds, its weak slices, and the likely faults of the labels."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -38,10 +38,16 @@ _SUSPECTS_SHOWN = 100
 _FEWEST_FOR_A_THRESHOLD = 30  # objects of a class
 _NAMED_SLICES = 5
 _PRECISIONS = (0.5, 0.8, 0.9, 0.95)
+_MOST_UNFOLDED = 15  # classes
+_AT_THRESHOLD = ("precision", "recall", "f1")
 
 
 def _plain(outcome: str) -> str:
     return {"both": "misplaced and wrong class"}.get(outcome, outcome.replace("_", " "))
+
+
+def _csv_without_nan(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> bytes:
+    return csv_bytes(header, (["" if cell != cell else cell for cell in row] for row in rows))
 
 
 @dataclass
@@ -84,29 +90,31 @@ class BoxErrors(Errors):
 
     @cached_property
     def _classes(self) -> list[dict[str, Any]]:
-        """Those with objects or boxes, the commonest first."""
+        """A row of classes.csv for each class with objects or boxes, the commonest first."""
         card = self.scorecard
         rows = []
         _, objects, boxes = card.class_counts()
         intervals = card.class_rates("map50")
         measures = {name: card.by_class(name).tolist() for name in ("map", "precision", "recall")}
-        for label in (label for label in np.argsort(-objects, kind="stable").tolist() if objects[label] + boxes[label]):
+        for label in np.argsort(-objects, kind="stable").tolist():
+            if not objects[label] + boxes[label]:
+                continue
             row = {"class": card.class_names[label], "objects": int(objects[label]), "boxes": int(boxes[label])}
-            row |= dict(zip(("map50", "low", "high"), intervals[label][0])) | {k: v[label] for k, v in measures.items()}
+            row |= dict(zip(("map50", "low", "high"), intervals[label][0]))
+            row |= {name: values[label] for name, values in measures.items()}
             has_own = self.has_scores and objects[label] >= _FEWEST_FOR_A_THRESHOLD
             own = card.matched.sweep(label).best_threshold if has_own else None
             rows.append(row | {"threshold": own or np.nan})
         return rows
 
     def _rows_of(self, one: BoxSlice, places: np.ndarray | None = None) -> np.ndarray:
-        """In the table: of its members, or of other places among its kind of box."""
+        """The table's rows for a slice's members, or for other `places` among its kind of box."""
         places = one.found.rows if places is None else places
         return self.table.of_object[places] if one.of_objects else self.table.of_found(places)
 
     def ids_in(self, one: BoxSlice) -> tuple[str, ...]:
-        return tuple(
-            self.scorecard.source.ids[row] for row in np.unique(self.table.marks.boxes.photo[self._rows_of(one)])
-        )
+        photos = np.unique(self.table.marks.boxes.photo[self._rows_of(one)])
+        return tuple(self.scorecard.source.ids[row] for row in photos)
 
     def summary(self) -> dict[str, Any]:
         card = self.scorecard
@@ -114,7 +122,7 @@ class BoxErrors(Errors):
         for name in ("map", "map50"):
             summary |= dict(zip((name, f"{name}_low", f"{name}_high"), card.interval(name)))
         summary |= {"threshold": card.threshold if self.has_scores else None, "lost_to": self.lost_to}
-        summary |= {"at_threshold": {name: card.measure(name) for name in ("precision", "recall", "f1")}}
+        summary |= {"at_threshold": {name: card.measure(name) for name in _AT_THRESHOLD}}
         return summary | {
             "objects": len(card.matched.objects),
             "suspects": len(self.suspects.reasons),
@@ -129,41 +137,42 @@ class BoxErrors(Errors):
         return {"threshold": sweep.scores, "precision": sweep.precision, "recall": sweep.recall, "f1": sweep.f1}
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        def table(header: Sequence[str], rows: Any) -> bytes:
-            return csv_bytes(header, (["" if cell != cell else cell for cell in row] for row in rows))
-
-        ids = self.scorecard.source.ids
-        doubted = self.suspects.boxes
         yield "boxes.csv", self.table.csv()
         yield "predictions.json", results_json(self.seen.photos, self.seen.found, self.seen.names, self.has_scores)
-        yield "classes.csv", table(list(self._classes[0]), (row.values() for row in self._classes))
-        columns = doubted.photo.tolist(), self.suspects.reasons, doubted.score.tolist(), doubted.xywh.round(2).tolist()
-        lines = ([rank, ids[row], why, score, *box] for rank, (row, why, score, box) in enumerate(zip(*columns), 1))
-        yield "suspects.csv", table(["rank", "id", "reason", "score", "x", "y", "width", "height"], lines)
+        yield "classes.csv", _csv_without_nan(list(self._classes[0]), (row.values() for row in self._classes))
+        yield "suspects.csv", self._suspects_csv()
         yield from self.mending.files()
         yield "slices.csv", slices_csv([one.named for one in self.found])
         members = ([rank, sample] for rank, one in enumerate(self.found, 1) for sample in self.ids_in(one))
-        yield "slice-members.csv", table(["rank", "id"], members)
+        yield "slice-members.csv", _csv_without_nan(["rank", "id"], members)
+
+    def _suspects_csv(self) -> bytes:
+        ids = self.scorecard.source.ids
+        boxes = self.suspects.boxes
+        suspects = zip(boxes.photo.tolist(), self.suspects.reasons, boxes.score.tolist(), boxes.xywh.round(2).tolist())
+        lines = ([rank, ids[row], why, score, *box] for rank, (row, why, score, box) in enumerate(suspects, 1))
+        return _csv_without_nan(["rank", "id", "reason", "score", "x", "y", "width", "height"], lines)
+
+    def _other_thresholds(self) -> dict[str, int]:
+        """What a threshold might be chosen for, and the place in the sweep that gives it."""
+        sweep = self.scorecard.matched.sweep()
+        aims = {}
+        if sweep.best_threshold not in (None, self.scorecard.threshold):
+            aims["the best F1"] = int(sweep.f1.argmax())
+        for precision in _PRECISIONS:
+            met = np.flatnonzero(sweep.precision >= precision)
+            if len(met):
+                aims[f"a precision of {precision:.0%}"] = int(met[-1])
+        return aims
 
     def _threshold_section(self) -> Section:
         card = self.scorecard
-        sweep = self.scorecard.matched.sweep()
-        rows = [[f"{card.threshold:g}", "in use", *(percent(card.measure(m)) for m in ("precision", "recall", "f1"))]]
-        aims = {"the best F1": int(sweep.f1.argmax())} if sweep.best_threshold not in (None, card.threshold) else {}
-        aims |= {
-            f"a precision of {p:.0%}": int(met[-1])
-            for p in _PRECISIONS
-            if len(met := np.flatnonzero(sweep.precision >= p))
-        }
-        for aim, at in aims.items():
-            rows.append(
-                [
-                    f"{sweep.threshold_at(at):.3g}",
-                    aim,
-                    *(percent(v[at]) for v in (sweep.precision, sweep.recall, sweep.f1)),
-                ]
-            )
-        lines = [Line(sweep.scores, values, name) for name, values in list(self.thresholds().items())[1:]]
+        sweep = card.matched.sweep()
+        rows = [[f"{card.threshold:g}", "in use", *(percent(card.measure(name)) for name in _AT_THRESHOLD)]]
+        for aim, at in self._other_thresholds().items():
+            rates = [percent(values[at]) for values in (sweep.precision, sweep.recall, sweep.f1)]
+            rows.append([f"{sweep.threshold_at(at):.3g}", aim, *rates])
+        lines = [Line(sweep.scores, getattr(sweep, name), name) for name in _AT_THRESHOLD]
         charts = [
             Curves("At each threshold", "threshold", "", lines, "linear"),
             Curves("Precision and recall", "recall", "precision", [Line(sweep.recall, sweep.precision)]),
@@ -197,18 +206,19 @@ class BoxErrors(Errors):
     def _class_section(self) -> Section:
         rows = [
             [
-                (name := row["class"]),
-                Opens(f"{row['objects']:,}", {"_set": _OBJECTS, "label": name}),
+                row["class"],
+                Opens(f"{row['objects']:,}", {"_set": _OBJECTS, "label": row["class"]}),
                 Bar(np.nan_to_num(row["map50"]), with_interval(row["map50"], row["low"], row["high"])),
-                Opens(percent(row["precision"]), {"predicted": name}),
-                Opens(percent(row["recall"]), {"label": name, "outcome": "missed"}),
+                Opens(percent(row["precision"]), {"predicted": row["class"]}),
+                Opens(percent(row["recall"]), {"label": row["class"], "outcome": "missed"}),
                 "–" if np.isnan(row["threshold"]) else f"{row['threshold']:g}",
             ]
             for row in self._classes
         ]
         text = f"A class with at least {_FEWEST_FOR_A_THRESHOLD} objects gets the threshold of its own best F1."
         table = Table(["Class", "Objects", "AP50 (95%)", "Precision", "Recall", "Own threshold"], rows)
-        return Section("Classes", text, table=table, folded=f"All {len(rows):,} classes" * (len(rows) > 15))
+        folded = f"All {len(rows):,} classes" if len(rows) > _MOST_UNFOLDED else ""
+        return Section("Classes", text, table=table, folded=folded)
 
     def _slice_sections(self) -> Iterator[Section]:
         if not self.found:
@@ -217,11 +227,11 @@ class BoxErrors(Errors):
         rows = [
             [
                 one.named.title,
-                Opens(f"{len(s.rows):,}", {"_set": one.name}),
-                Bar(s.error, with_interval(s.error, s.low, s.high)),
-                percent(s.expected),
+                Opens(f"{len(one.found.rows):,}", {"_set": one.name}),
+                Bar(one.found.error, with_interval(one.found.error, one.found.low, one.found.high)),
+                percent(one.found.expected),
             ]
-            for one, s in ((one, one.found) for one in self.found)
+            for one in self.found
         ]
         text = "Each was found on one half of the photos and confirmed on the other."
         yield Section(
@@ -243,17 +253,19 @@ class BoxErrors(Errors):
         return self.table.of_found(self.suspects.witnesses[:_SUSPECTS_SHOWN])
 
     def _suspect_sections(self) -> Iterator[Section]:
-        if len(rows := self._suspect_rows):
-            notes = {row: f"{_plain(why).capitalize()}? " for row, why in zip(rows.tolist(), self.suspects.reasons)}
-            text = (
-                "The model's box is in bold, where a label may be missing, of the wrong class, or shifted. "
-                "Many are the model's own errors, so look before you mend. suspects.csv has all."
-            )
-            shows = Opens(f"See the first {len(rows):,}", {"_set": _SUSPECTS})
-            tiles = partial(self.table.tiles, rows, notes)
-            how = f"How to mend the first {count(len(self.mending.rows), 'photo')}", "label-studio/README.txt"
-            links = [how] if len(self.mending.rows) else []
-            yield Section(_SUSPECTS.capitalize(), text, tiles=tiles, links=links, shows=shows)
+        rows = self._suspect_rows
+        if not len(rows):
+            return
+        notes = {row: f"{_plain(why).capitalize()}? " for row, why in zip(rows.tolist(), self.suspects.reasons)}
+        text = (
+            "The model's box is in bold, where a label may be missing, of the wrong class, or shifted. "
+            "Many are the model's own errors, so check each before you change a label. suspects.csv lists them all."
+        )
+        shows = Opens(f"See the first {len(rows):,}", {"_set": _SUSPECTS})
+        tiles = partial(self.table.tiles, rows, notes)
+        how = f"How to mend the first {count(len(self.mending.rows), 'photo')}", "label-studio/README.txt"
+        links = [how] if len(self.mending.rows) else []
+        yield Section(_SUSPECTS.capitalize(), text, tiles=tiles, links=links, shows=shows)
 
     def gallery(self) -> Gallery:
         return self.table.gallery(

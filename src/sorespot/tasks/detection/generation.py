@@ -44,14 +44,16 @@ _SHOWN = 24
 
 @dataclass(frozen=True)
 class _Test:
-    """Its picture is kept as a file, which is smaller."""
+    """A changed photo on which an object is lost. Its picture is kept as a file, which is smaller."""
 
     id: str
     seed_id: str
     png: bytes
     size: tuple[int, int]
     truth: Boxes
+    """The most clearly lost first."""
     lost: np.ndarray
+    """For each of those labels, as are its scores `before` and `after` the change."""
     before: np.ndarray
     after: np.ndarray
     changes: Sequence[str]
@@ -105,7 +107,7 @@ def _lost_crops(encoder: Pretrained, tests: Sequence[_Test]) -> Tensor:
 
 
 def _recognition(tests: Sequence[_Test], seen: Detections, truth: Boxes, encoders: Sequence[Pretrained]) -> Recognition:
-    """Of each lost object, by its crop."""
+    """Whether a second opinion recognises each lost object, by its crop."""
     if not encoders or not tests:
         return Recognition.none(sum(int(test.lost.sum()) for test in tests))
     lost = np.concatenate([truth.places_on(test.row).start + test.places[test.lost] for test in tests])
@@ -116,41 +118,42 @@ def _recognition(tests: Sequence[_Test], seen: Detections, truth: Boxes, encoder
         known = encoder.embedded(crops, np.union1d(examples, lost), "seeds")
         seeds = np.searchsorted(known.rows, lost)
         changed = partial(_lost_crops, encoder, tests)
-        asked.append(
-            (encoder, Question(F.normalize(known.values), truth.label[known.rows], seeds, changed, seen.names))
-        )
+        question = Question(F.normalize(known.values), truth.label[known.rows], seeds, changed, seen.names)
+        asked.append((encoder, question))
     return Recognition.of(asked).told()
 
 
-def _files(tests: Sequence[_Test], seen: Detections, recognition: Recognition) -> Iterator[tuple[str, bytes]]:
-    yield from ((test.id, test.png) for test in tests)
+def _tests_json(tests: Sequence[_Test], seen: Detections) -> bytes:
+    """The tests' labels in COCO's form, with the lost objects marked."""
     images = [
-        {"id": at + 1, "file_name": t.id, "width": t.size[0], "height": t.size[1], "seed_id": t.seed_id}
-        for at, t in enumerate(tests)
+        {"id": number, "file_name": test.id, "width": test.size[0], "height": test.size[1], "seed_id": test.seed_id}
+        for number, test in enumerate(tests, 1)
     ]
-    truth = Boxes.joined([replace(test.truth, photo=0 * test.truth.photo + at) for at, test in enumerate(tests)])
+    renumbered = [replace(test.truth, photo=np.full_like(test.truth.photo, at)) for at, test in enumerate(tests)]
     categories = dict(zip(category_ids(seen.photos, len(seen.names)), seen.names))
-    yield (
-        "tests.json",
-        labels_json(images, truth, categories, {"test": [one for test in tests for one in test.lost.tolist()]}),
-    )
+    lost = [one for test in tests for one in test.lost.tolist()]
+    return labels_json(images, Boxes.joined(renumbered), categories, {"test": lost})
+
+
+def _tests_csv(tests: Sequence[_Test], names: Sequence[str], recognition: Recognition) -> bytes:
+    """A row for each lost object."""
     failures = [(test, at) for test in tests for at in np.flatnonzero(test.lost)]
-    lines = (
-        [
-            t.id,
-            t.seed_id,
-            seen.names[t.truth.label[at]],
-            float(t.before[at]),
-            float(t.after[at]),
-            t.words,
-            *t.truth.xywh[at].round(2).tolist(),
-            t.strength,
-            unrecognised,
-        ]
-        for (t, at), unrecognised in zip(failures, recognition.cells())
-    )
+    lines = []
+    for (test, at), unrecognised in zip(failures, recognition.cells()):
+        label = names[test.truth.label[at]]
+        scores = [float(test.before[at]), float(test.after[at])]
+        box = test.truth.xywh[at].round(2).tolist()
+        lines.append([test.id, test.seed_id, label, *scores, test.words, *box, test.strength, unrecognised])
     header = ["id", "seed_id", "label", "score_before", "score", "changes", "x", "y", "width", "height"]
-    yield "tests.csv", csv_bytes([*header, "strength", "unrecognised"], lines)
+    return csv_bytes([*header, "strength", "unrecognised"], lines)
+
+
+def _tile(test: _Test, found: "BoxSearch") -> Tile:
+    caption = f"{found.seen.names[test.truth.label[0]]}: {test.before[0]:.2f} → {test.after[0]:.2f}"
+    detail = f"{test.words} · id {test.seed_id}"
+    if test.id in found.unrecognised:
+        detail += f" · {UNRECOGNISED}"
+    return Tile(test.views, caption, detail, is_large=True)
 
 
 def _report(found: "BoxSearch", step: Next) -> Report:
@@ -166,15 +169,7 @@ def _report(found: "BoxSearch", step: Next) -> Report:
     table = Table(
         ["Change", "Tests that need it"], [[name, Bar(size / len(tests), f"{size:,}")] for name, size in uses]
     )
-    tiles = [
-        Tile(
-            t.views,
-            f"{found.seen.names[t.truth.label[0]]}: {t.before[0]:.2f} → {t.after[0]:.2f}",
-            f"{t.words} · id {t.seed_id}" + (f" · {UNRECOGNISED}" if t.id in found.unrecognised else ""),
-            is_large=True,
-        )
-        for t in tests[:_SHOWN]
-    ]
+    tiles = [_tile(test, found) for test in tests[:_SHOWN]]
     legend = pictures.legend(("the label", "the model's boxes", "", "the lost object"))
     sections = [
         found.mildness.section(),
@@ -244,7 +239,8 @@ class BoxSearch(Searched):
         seen = self.seen
         photos = self.seen.photos
         detector = seen.detector.runnable("`generate`")
-        if not (seed := Seed.of(detector, photos, row, truth)):
+        seed = Seed.of(detector, photos, row, truth)
+        if not seed:
             return
         generator = np.random.default_rng(photos.keys(np.array([row]), seen.runner.seed)[0])
         search = Search(
@@ -274,7 +270,7 @@ class BoxSearch(Searched):
         return Mildness.of(rows, clusters, np.array([test.row for test in self.tests], int), self.strengths)
 
     def _mark(self, recognition: Recognition) -> None:
-        """A photo is unrecognised if each of its lost objects is."""
+        """Keep the second opinion. A photo is unrecognised if each of its lost objects is."""
         self.recognition = recognition
         ids = np.array([test.id for test in self.tests for _ in range(test.lost.sum())], str)
         self.unrecognised = np.setdiff1d(ids, ids[~recognition.is_unrecognised]).tolist()
@@ -290,7 +286,10 @@ class BoxSearch(Searched):
         }
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        return _files(self.tests, self.seen, self.recognition)
+        for test in self.tests:
+            yield test.id, test.png
+        yield "tests.json", _tests_json(self.tests, self.seen)
+        yield "tests.csv", _tests_csv(self.tests, self.seen.names, self.recognition)
 
     def report(self, step: Next) -> Report:
         return _report(self, step)

@@ -15,6 +15,8 @@ from sorespot.tasks.detection.measures.errors import CORRECT, MISSED, OUTCOMES, 
 from sorespot.tasks.detection.pictures import Marks
 
 _BELOW = "below the threshold"
+_NONE = -1  # the place of the empty text, which ends the names and the outcomes
+_IS_BELOW = -2  # and of `_BELOW`, before it
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class BoxTable:
 
     @classmethod
     def of(cls, seen: Detections, outcomes: Outcomes, threshold: float, further: np.ndarray) -> "BoxTable":
-        """`further` are found boxes that are listed even below the threshold."""
+        """The table at a threshold. `further` are found boxes that are listed even below the threshold."""
         matched = outcomes.matched
         names = np.array([*seen.names, ""], object)
         objects = matched.objects
@@ -40,40 +42,36 @@ class BoxTable:
         listed = np.union1d(np.flatnonzero(shown), further)
         kind = outcomes.kind[listed]
         about = outcomes.about[listed]
-        counts = shown[listed]
+        is_shown = shown[listed]
         tones = [
             np.where(is_missed, pictures.MISSED, pictures.LABEL),
-            np.where(counts & (kind != CORRECT), pictures.FALSE, pictures.ANSWER),
+            np.where(is_shown & (kind != CORRECT), pictures.FALSE, pictures.ANSWER),
         ]
         marks = Marks(seen.photos, seen.names, Boxes.joined([objects, matched.found[listed]]), np.concatenate(tones))
         words = np.array([*OUTCOMES, _BELOW, ""], object)
         of_object = np.arange(len(objects))
-        hits = np.flatnonzero(counts & (kind == CORRECT))
+        hits = np.flatnonzero(is_shown & (kind == CORRECT))
         of_object[about[hits]] = len(objects) + hits
-        return cls(
-            marks,
-            listed,
-            words[np.concatenate([np.where(is_missed, MISSED, -1), np.where(counts, kind, -2)])],
-            names[np.concatenate([objects.label, np.append(objects.label, -1)[about]])],
-            names[np.concatenate([np.full(len(objects), -1), matched.found.label[listed]])],
-            of_object,
-        )
+        outcome = np.concatenate([np.where(is_missed, MISSED, _NONE), np.where(is_shown, kind, _IS_BELOW)])
+        label = np.concatenate([objects.label, np.append(objects.label, _NONE)[about]])
+        predicted = np.concatenate([np.full(len(objects), _NONE), matched.found.label[listed]])
+        return cls(marks, listed, words[outcome], names[label], names[predicted], of_object)
 
     def of_found(self, places: np.ndarray) -> np.ndarray:
+        """The rows of some found boxes."""
         return np.asarray(len(self.of_object) + np.searchsorted(self.listed, places))
 
     def having(self, outcome: str) -> np.ndarray:
-        """The surest boxes first, and the largest objects."""
+        """The rows with that outcome: the surest boxes first, and the largest objects."""
         rows = np.flatnonzero(self.outcome == outcome)
         boxes = self.marks.boxes
         return rows[np.lexsort((-boxes.area[rows], -boxes.score[rows]))]
 
     def tiles(self, rows: np.ndarray, notes: Mapping[int, str] | None = None) -> Iterator[Tile]:
         def caption(row: int) -> str:
-            labelled = f", labelled {self.label[row]}" * (
-                self.predicted[row] != "" and self.label[row] not in ("", self.predicted[row])
-            )
-            return f"{(notes or {}).get(row, '')}{self.marks.caption(row)}{labelled}"
+            words = (notes or {}).get(row, "") + self.marks.caption(row)
+            is_other_class = self.predicted[row] != "" and self.label[row] not in ("", self.predicted[row])
+            return f"{words}, labelled {self.label[row]}" if is_other_class else words
 
         return self.marks.tiles(rows, caption)
 
