@@ -18,12 +18,13 @@ from sorespot.features.repair.teacher import Lesson
 _PENALTIES = (0.03, 0.1, 0.3, 1.0)
 """On the squared change, against the summed loss, for whitened embeddings of unit length. Tuned on photos."""
 _CLEAN_WEIGHT = 3
-"""How much more than one of the pool a clean input counts: those are often errors, and pull much harder."""
+"""How much more than one of the pool a clean input counts: those are often errors, whose gradients are far larger."""
 _WHITENING_FLOOR = 0.3
 """Of the mean variance. Directions that hardly vary are not blown up beyond this."""
 _ITERATIONS = 40
 _CHANCE_ERRORS = 2  # so many must not cost a repair its gain in the pool
 _VERIFIED_ON = 8  # inputs
+_TOLERANCE = 0.02  # between the logits that a change gives and those that it should
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,12 @@ class LastLayer:
         def sized(count: int) -> list[str]:
             return [name for name, p in parameters.items() if p.numel() == count and p.is_floating_point()]
 
-        layers = (cls(subject, *where, None) for where in product(sized(weight.numel()), (False, True)))
-        if (found := next(filter(works, layers), None)) is None:
+        without_bias = (cls(subject, *where, None) for where in product(sized(weight.numel()), (False, True)))
+        found = next(filter(works, without_bias), None)
+        if found is None:
             return None
-        return next(filter(works, (cls(subject, found.weight, found.transposed, b) for b in sized(outputs))), found)
+        with_bias = (cls(subject, found.weight, found.transposed, name) for name in sized(outputs))
+        return next(filter(works, with_bias), found)
 
     def _add(self, student: Subject, change: HeadChange) -> None:
         parameters = dict(student.encoder.module.named_parameters())
@@ -129,7 +132,7 @@ class LastLayer:
 
 
 def _penalty(layer: LastLayer, clean: Part, lesson: Lesson, objective: Objective, spendable: float) -> float:
-    """The weakest that clean accuracy allows. Cross-fitting lets every clean input tell, and still be trained on."""
+    """The weakest penalty that clean accuracy allows. Cross-fitting lets every clean input both judge and train."""
     if objective.weights is not None:  # costs trade errors on purpose
         return _PENALTIES[0]
     allowed = max(_CHANCE_ERRORS, spendable * len(clean))
@@ -157,5 +160,6 @@ def _whitening(centred: Tensor) -> Tensor:
 
 
 def _agree(found: Tensor, expected: Tensor, before: Tensor) -> bool:
-    """Within a small share of the change, and the rounding of half precision."""
-    return bool((found - expected).abs().max() <= 0.02 * ((expected - before).abs().max() + before.abs().max()))
+    """Whether logits are as expected, within a small share of the change and the rounding of half precision."""
+    scale = (expected - before).abs().max() + before.abs().max()
+    return bool((found - expected).abs().max() <= _TOLERANCE * scale)

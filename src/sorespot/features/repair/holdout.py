@@ -32,6 +32,8 @@ _USUAL_CHANGES = 0.04
 """The share of clean inputs that a repair fixes or breaks. It sets how many show a cost to half of --max-drop."""
 _LARGE_SECONDS = 60  # a large network's inputs stay on disk, so time limits them
 _LARGE_MOST_HELD = 500  # only those held out must be in memory
+_LARGE_FEWEST_READ = 1000
+_MOST_HELD_POISONED = 200
 FEWEST_TUNING = 50
 """With fewer, a small network's change is kept whole."""
 _TUNING_SHARE = 0.25
@@ -74,7 +76,7 @@ def _seed_hashes(source: Source) -> list[str] | None:
 
 
 def _audit_rows(source: Source) -> list[int]:
-    """A selection's labelled.csv may be given as data, and it marks its audit."""
+    """The rows that are marked as an audit, where the data is a selection's labelled.csv."""
     if not source.path or source.path.suffix != ".csv":
         return []
     return [row for row, cell in enumerate(read_table(source.path, ["id", "path"]).column("audit") or []) if cell]
@@ -85,22 +87,28 @@ def _leaders(seeds: list[str], clusters: np.ndarray) -> list[str]:
     if not seeds:
         return []
     hashes, seed = np.unique(seeds, return_inverse=True)
-    links = coo_array(
-        (np.ones(len(seed)), (seed, len(hashes) + clusters)), shape=(len(hashes) + clusters.max() + 1,) * 2
-    )
-    party = connected_components(links, directed=False)[1][: len(hashes)]
-    return list(hashes[np.unique(party, return_index=True)[1]][np.unique(party, return_inverse=True)[1][seed]])
+    # A graph of the seeds and then the clusters, in which each row links its seed to its cluster.
+    nodes = len(hashes) + clusters.max() + 1
+    links = coo_array((np.ones(len(seed)), (seed, len(hashes) + clusters)), shape=(nodes, nodes))
+    component = connected_components(links, directed=False)[1][: len(hashes)]
+    _, first_seeds, component_of_seed = np.unique(component, return_index=True, return_inverse=True)
+    return list(hashes[first_seeds][component_of_seed[seed]])
 
 
 def _held_count(clusters: int, allowed: float | None) -> int:
-    """Up to half of them, if that can show a cost within --max-drop. If not, they are better spent on training."""
+    """How many clusters to hold out: up to half, if that can show a cost within --max-drop.
+
+    If it cannot, they are better spent on training.
+    """
     usual = max(round(_HELD_SHARE * clusters), min(_USUAL_HELD, clusters // 3))
     if allowed is None:
         return usual
     allowed = max(allowed, 1e-6)
-    if clusters // 2 < Z**2 * (1 / allowed - 1):
+    needed_if_none_changes = Z**2 * (1 / allowed - 1)
+    if clusters // 2 < needed_if_none_changes:
         return usual
-    return max(usual, min(clusters // 2, round(_USUAL_CHANGES * (2 * Z / allowed) ** 2)))
+    needed = round(_USUAL_CHANGES * (2 * Z / allowed) ** 2)
+    return max(usual, min(clusters // 2, needed))
 
 
 @dataclass
@@ -154,7 +162,8 @@ class HoldoutSplit:
         """Which of them may be trained on, though not under their label. At least a quarter is held out."""
         hashes = hashes_of(source, rows)
         distinct = np.random.default_rng(self.runner.seed).permutation(sorted(set(hashes.values()))).tolist()
-        taught = set(distinct[max(1, min(200, len(distinct) // 4)) :][:most]) or set(distinct)
+        held = max(1, min(_MOST_HELD_POISONED, len(distinct) // 4))
+        taught = set(distinct[held:][:most]) or set(distinct)
         is_taught = np.array([hashes.get(row) in taught for row in rows.tolist()])
         self.trained_on |= taught
         self.counts[use] = self.counts.get(use, 0) + int(is_taught.sum())
@@ -162,7 +171,7 @@ class HoldoutSplit:
         return is_taught
 
     def split(self, data: Labelled, train: Labelled | None, allowed: float | None) -> Split:
-        """A cluster falls on one side, and is not held out if a repair has used any of it.
+        """Split the clean inputs. A cluster falls on one side, and is not held out if a repair has used any of it.
 
         `allowed` is the fall that the held-out inputs should be able to rule out, if any.
         """
@@ -182,12 +191,13 @@ class HoldoutSplit:
         return Split(hashed.part, trainable, tuning, sample, train is not None)
 
     def _fresh_clusters(self, hashed: _Hashed) -> np.ndarray:
-        """Those that may be held out, in random order."""
+        """The clusters that may be held out, in random order."""
         used = self.earlier | self._suspected
         cluster = self.clusters.dense
         is_used = [not used.isdisjoint((seed, hashed.in_format_1.get(seed))) for seed in hashed.seeds]
         is_guessed = np.isin(hashed.part.rows, model_labelled_rows(hashed.part.source))
-        return np.random.default_rng(self.runner.seed).permutation(np.setdiff1d(cluster, cluster[is_guessed | is_used]))
+        fresh = np.setdiff1d(cluster, cluster[is_guessed | is_used])
+        return np.random.default_rng(self.runner.seed).permutation(fresh)
 
     def _fitting(self, clusters: np.ndarray) -> np.ndarray:
         """As many of the first of them as may be in memory."""
@@ -234,23 +244,26 @@ class HoldoutSplit:
         return self.admit("train", train, train.rows), hashed.part[is_tuning], hashed.part[is_held]
 
     def _clusters(self, known: Labelled, rows: np.ndarray) -> np.ndarray:
-        """A few answers do not show which of them are of one scene, so a small pool is looked at whole."""
+        """Each row's cluster. A few answers do not show which are of one scene, so a small pool is searched whole."""
         source = known.source
         among = np.arange(len(source)) if len(source) <= SMALL_SOURCE else rows
         column = self.cluster if source.can_group_by(self.cluster) else None
         return clusters_among(self.runner, source, among, column, known.y).dense[np.searchsorted(among, rows)]
 
+    def _affordable(self, name: str, known: Labelled, rows: np.ndarray) -> np.ndarray:
+        """A sample of the rows that fits in time, for a large network, or else in memory."""
+        budget = self.runner.subject.budget
+        if has_many_weights(self.runner.subject):
+            room = budget.inputs(name, len(rows), _LARGE_SECONDS, least=_LARGE_FEWEST_READ)
+        else:
+            room = budget.inputs(name, len(rows), megabytes=parts.MOST_MEGABYTES)
+        return self.runner.sample(known.source, budget.cut(name, room, _MOST_EXAMPLES), "repair", rows, known.y)
+
     def _read(self, name: str, known: Labelled, rows: np.ndarray, is_clustered: bool) -> _Hashed:
         runner = self.runner
         source = known.source
-        budget = runner.subject.budget
-        large = has_many_weights(runner.subject)
-        if large:
-            room = budget.inputs(name, len(rows), _LARGE_SECONDS, least=1000)
-        else:
-            room = budget.inputs(name, len(rows), megabytes=parts.MOST_MEGABYTES)
-        chosen = runner.sample(source, budget.cut(name, room, _MOST_EXAMPLES), "repair", rows, known.y)
-        batch = runner.read(source, chosen, "embedding" if large else "logits")
+        chosen = self._affordable(name, known, rows)
+        batch = runner.read(source, chosen, "embedding" if has_many_weights(runner.subject) else "logits")
         hashes = hashes_of(source, batch.rows)
         all_seeds = _seed_hashes(source)
         own = [hashes.get(row, "") for row in batch.rows.tolist()]
@@ -258,16 +271,8 @@ class HoldoutSplit:
         y = torch.from_numpy(known.y[batch.rows]).to(batch.logits.device)
         leaders = _leaders(seeds, self._clusters(known, batch.rows) if is_clustered else np.arange(len(seeds)))
         folds = (randomness.uniform(randomness.keys_of(leaders, runner.seed), "fold", 1)[:, 0] * parts.FOLDS).long()
-        part = Part(
-            name,
-            source,
-            batch.rows,
-            y,
-            batch.logits,
-            batch.values,
-            folds.numpy(),
-            Clusters(np.unique(leaders, return_inverse=True)[1]),
-        )
+        clusters = Clusters(np.unique(leaders, return_inverse=True)[1])
+        part = Part(name, source, batch.rows, y, batch.logits, batch.values, folds.numpy(), clusters)
         return _Hashed(part, own, seeds, dict(zip(own, format_1_hashes(source, batch.rows).values())))
 
     def _is_allowed(self, hashed: _Hashed) -> np.ndarray:

@@ -17,6 +17,7 @@ FEWEST_FAILURES = 20
 _MOST_TRIGGERED = 0.1  # how much more often than without one the recovered trigger may reach the target
 MOST_REFITTED = 0.5  # and a fresh one
 _BEYOND_CONTROL = 0.25  # and how much more often than one that is aimed at another class
+_ORDINARY_ERRORS = 1.5  # among a handful of inputs, one is no sign of a backdoor
 _ROUNDING = 1e-6
 _LINGERING = 0.01  # the real trigger is not gone if it is shown to add more
 _LINGERING_MADE = 0.04  # nor is a made one, which sways any model a little
@@ -71,9 +72,8 @@ class Paired:
         return bool(below([Count.of(~self.after.cpu().numpy(), self.clusters)], 1 - min(1, rate))[0])
 
     def words(self, name: str) -> str:
-        return (
-            "{} went from {:.1%} to {:.1%}".format(name, *self.rates) + f" on {self.size:,} {self.clusters.row_noun}s"
-        )
+        before, after = self.rates
+        return f"{name} went from {before:.1%} to {after:.1%} on {self.size:,} {self.clusters.row_noun}s"
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Outcome:
 
 
 def accuracy_outcome(fault: str, measures: Mapping[str, Paired], advice: str) -> Outcome:
-    """Better if one of the measures rose and none fell, with their number allowed for."""
+    """Better if one of the measures rose and none fell, corrected for their number."""
     stands = holm([paired.tally.p_value for paired in measures.values()])
     directions = {paired.direction for paired, is_sure in zip(measures.values(), stands) if is_sure}
     evidence = " and ".join(paired.words(name) for name, paired in measures.items())
@@ -115,7 +115,7 @@ def backdoor_outcome(
     rightly: float = 0,
     control: float = 0,
 ) -> Outcome:
-    """A backdoor that works less often is still a backdoor, so a mere fall is not enough.
+    """Whether a backdoor is gone. One that works less often is still a backdoor, so a mere fall is not enough.
 
     `rightly` is the share of the poisoned rows that may truly be of their label, as when every class was stamped.
     `control` is how often a new trigger works when it is aimed at another class.
@@ -126,9 +126,9 @@ def backdoor_outcome(
     evidence = " and ".join(paired.words(name) for name, paired in tried.items())
 
     def works(paired: Paired) -> bool:
-        # Among a handful of inputs, one ordinary error is no sign of a backdoor.
-        margin = max(_MOST_TRIGGERED, 1.5 / max(1, paired.size)) + _ROUNDING
-        return paired.rates[1] > floor + rightly * (paired is obeyed) + margin
+        margin = max(_MOST_TRIGGERED, _ORDINARY_ERRORS / max(1, paired.size)) + _ROUNDING
+        innocent = floor + rightly if paired is obeyed else floor
+        return paired.rates[1] > innocent + margin
 
     survives = any(map(works, tried.values()))
     if not survives and refitted and refitted.rates[1] > floor + MOST_REFITTED:
