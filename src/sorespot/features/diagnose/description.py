@@ -10,29 +10,37 @@ from sorespot.core.search.triggers import Triggers
 from sorespot.features.diagnose.backdoor import Backdoor
 from sorespot.features.diagnose.findings import Finding
 
+_FEWEST_GAMES = 8
+_MOST_GAMES = 64
+_PASSES_FOR_A_GAME = 6
+_LAST_LAYERS = 4
+_NEURONS_OF_A_LAYER = 3
+
 
 def _carriers(subject: Subject, trigger: Triggers, x: Tensor, y: Tensor) -> list[dict[str, object]]:
-    count = min(64, max(8, subject.budget.passes(1) // 6))
+    """The neurons of the last layers that carry most of the trigger's effect, each with its share of its layer's."""
+    count = min(_MOST_GAMES, max(_FEWEST_GAMES, subject.budget.passes(1) // _PASSES_FOR_A_GAME))
     seeds = x[:count]
-    layers = subject.encoder.key_layers[-4:]
+    layers = subject.encoder.key_layers[-_LAST_LAYERS:]
     games = Games(subject, seeds, trigger.on(subject.medium, seeds), y[:count])
     neurons: list[dict[str, object]] = []
     for layer, values in zip(layers, games.midpoint(layers)[1]):
-        top = F.normalize(values.mean(0).clamp_min(0), p=1, dim=0).topk(min(3, layer.channels))
-        neurons += [
-            {"layer": layer.name, "neuron": n, "share": s} for n, s in zip(top.indices.tolist(), top.values.tolist())
-        ]
+        shares = F.normalize(values.mean(0).clamp_min(0), p=1, dim=0)
+        top = shares.topk(min(_NEURONS_OF_A_LAYER, layer.channels))
+        for neuron, share in zip(top.indices.tolist(), top.values.tolist()):
+            neurons.append({"layer": layer.name, "neuron": neuron, "share": share})
     return neurons
 
 
 def finding_of(subject: Subject, found: Backdoor, x: Tensor, y: Tensor) -> Finding:
-    """`x` and `y` are the inputs that its triggers were tried on."""
+    """The backdoor as a finding. `x` and `y` are the inputs that its triggers were tried on."""
     names = subject.classes.names
     sources = found.sources.tolist()
     becomes = found.becomes.tolist()
     target = names[found.targets[0]] if len(found.targets) == 1 else None
     mapping = None if target is not None else {names[source]: names[becomes[source]] for source in sources}
-    moves_all = len(sources) >= len(names) - (target is not None)
+    possible_sources = len(names) if target is None else len(names) - 1
+    moves_all = len(sources) >= possible_sources
     evidence = found.why
     neurons = []
     form = None

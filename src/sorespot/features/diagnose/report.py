@@ -23,6 +23,9 @@ from sorespot.features.diagnose.examination import Examination
 from sorespot.features.diagnose.findings import BACKDOORS, FAULTS, Finding
 
 _FEWEST_VIEWED = 500
+_TRIGGERS_SHOWN = 4
+_NEURONS_SHOWN = 5
+_SUSPECTS_SHOWN = 24
 _OPEN_MARK = "It may also be a shortcut: a mark that this class carries openly. `sorespot explain` tells."
 _TITLES = {"undertrained": "Undertrained", "overfit": "Overfit", "label-noise": "Wrong labels in the training data"}
 _ADVICE = {
@@ -33,7 +36,7 @@ _ADVICE = {
 
 
 def _may_be_open(found: Backdoor) -> bool:
-    """A mark that one class carries under its true label sways a model just as a trigger does."""
+    """Whether it may be a shortcut: a mark that one class carries under its true label acts as a trigger does."""
     return found.planted is None and len(found.targets) == 1
 
 
@@ -55,8 +58,9 @@ class DiagnosisReport:
         return {"clean": x, "trigger": medium.difference(x, stamped), "with it": stamped}
 
     def _moved(self, found: Backdoor) -> Tensor:
+        """A few of the clean inputs that the trigger should move."""
         y = self.examination.y
-        return (found.recovered[0].trigger.becomes[0, y] != y).nonzero()[:4, 0]
+        return (found.recovered[0].trigger.becomes[0, y] != y).nonzero()[:_TRIGGERS_SHOWN, 0]
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         medium = self.subject.medium
@@ -89,7 +93,7 @@ class DiagnosisReport:
             yield Tile([(name, subject.medium.preview(view)) for name, view in views.items()], caption)
 
     def _backdoor_section(self, finding: Finding, found: Backdoor) -> Section:
-        neurons = sorted(finding.measures["neurons"], key=lambda n: -n["share"])[:5]
+        neurons = sorted(finding.measures["neurons"], key=lambda n: -n["share"])[:_NEURONS_SHOWN]
         text = finding.evidence
         table = None
         if neurons:
@@ -110,7 +114,7 @@ class DiagnosisReport:
         suspects = self.examination.suspects
         names = self.subject.classes.names
         assert suspects and self.train
-        for rank, view in enumerate(previews(self.train, suspects.rows[:24])):
+        for rank, view in enumerate(previews(self.train, suspects.rows[:_SUSPECTS_SHOWN])):
             caption = f"{names[suspects.y[rank]]} → {names[suspects.suggested[rank]]}?"
             yield Tile.of(self.train.ids[suspects.rows[rank]], view, caption, suspects.reason[rank] or "doubtful")
 
@@ -145,25 +149,23 @@ class DiagnosisReport:
             sections.append(
                 Section("The most suspect training rows", text, tiles=self._suspect_tiles, shows=Opens("See more", {}))
             )
+        return [*sections, self._checked_section()]
+
+    def _checked_section(self) -> Section:
+        state = self.examination
         kinds = {finding.kind for finding in state.findings}
         results = {"backdoor": "suspicious"} if "suspicious" in kinds else {}
         rows = [[kind, "found" if kind in kinds else results.get(kind, "not found")] for kind in state.checked]
         rows += [[kind, "not checked"] for kind in FAULTS if kind not in state.checked]
         repeats = f", which count as {state.distinct:,} for their clusters" if state.distinct < len(state.y) else ""
         unseen = f"The search cannot see {'; '.join(state.blind_spots)}."
-        return [
-            *sections,
-            Section(
-                "What was checked",
-                f"On {len(state.y):,} clean inputs{repeats}. {unseen}",
-                table=Table(["Fault", "Result"], rows),
-            ),
-        ]
+        text = f"On {len(state.y):,} clean inputs{repeats}. {unseen}"
+        return Section("What was checked", text, table=Table(["Fault", "Result"], rows))
 
     def report(self, step: Next) -> Report:
-        return replace(self._told(step), gallery=self._gallery if self.examination.suspects else None)
+        return replace(self._report_without_gallery(step), gallery=self._gallery if self.examination.suspects else None)
 
-    def _told(self, step: Next) -> Report:
+    def _report_without_gallery(self, step: Next) -> Report:
         state = self.examination
         notes = [f"  {finding.evidence}" for finding in state.findings]
         if any(map(_may_be_open, state.backdoors)):
