@@ -30,7 +30,8 @@ _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 class TorchEncoder(Encoder):
     def __init__(self, module: nn.Module, origin: Origin, loaded: Loaded | None = None) -> None:
         super().__init__(origin)
-        self._loaded = loaded = loaded or Loaded(module)
+        loaded = loaded or Loaded(module)
+        self._loaded = loaded
         if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
             module = module.module
         module = getattr(module, "_orig_mod", module)  # torch.compile would hide the operations
@@ -43,7 +44,8 @@ class TorchEncoder(Encoder):
         self._recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
         self._dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
         self.rounding = max(self.rounding, 4 * torch.finfo(self._dtype).eps)
-        self._channels_last = self._checkpoints = False
+        self._channels_last = False
+        self._checkpoints = False
         self._resumable: dict[Layer, bool] = {}
         # An export in training mode goes on updating these, whatever its flags say.
         exported = isinstance(module, torch.fx.GraphModule | torch.jit.ScriptModule)
@@ -97,10 +99,13 @@ class TorchEncoder(Encoder):
             ) from error
 
     def _slope(self, x: Tensor) -> Tensor:
+        """A gradient with respect to the first input."""
         with torch.enable_grad():
-            outputs = self.outputs(point := x[:1].clone().requires_grad_(), grad=True)[0]
+            point = x[:1].clone().requires_grad_()
+            outputs = self.outputs(point, grad=True)[0]
             # A mix of all outputs: after a ReLU, any two of an embedding may be dead.
-            return torch.autograd.grad((outputs * torch.arange(len(outputs)).cos().to(outputs)).sum(), point)[0]
+            mix = torch.arange(len(outputs)).cos().to(outputs)
+            return torch.autograd.grad((outputs * mix).sum(), point)[0]
 
     def _try_gradients(self, x: Tensor) -> None:
         try:
@@ -122,7 +127,7 @@ class TorchEncoder(Encoder):
                 self.lacks["gradients"] = "its gradients are zero"
 
     def _try_channels_last(self, x: Tensor, plain: Tensor) -> None:
-        """Convolutions and pooling run faster in this memory layout, but a `.view` may refuse it."""
+        """Use this memory layout if it works. Convolutions and pooling run faster in it, but a `.view` may refuse."""
         self._channels_last = True
         try:
             self._channels_last = torch.allclose(self.outputs(x), plain, atol=1e-3, rtol=1e-3)
@@ -208,7 +213,7 @@ class TorchEncoder(Encoder):
             return torch.cat([self._resumed(layer, part) for part in values.split(size)])
 
     def _resumed(self, layer: Layer, values: Tensor) -> Tensor:
-        """Only the layers after this one see the whole batch. Two probes carry the model up to it."""
+        """The outputs, given that layer's values. Two probes carry the model up to it, and the batch goes on."""
 
         def swap(_: str, given: Tensor, result: Tensor) -> Tensor:
             # The model may rely on the order of the strides. `dim_order` gives it too, but is slow to import.
@@ -239,7 +244,10 @@ class TorchEncoder(Encoder):
         return outputs, seen[0].flatten(1) if seen else None
 
     def _can_resume_at(self, layer: Layer) -> bool:
-        """Not where a path bypasses the layer, or the model holds on to its batch size: five rows meet two."""
+        """Whether `_resumed` gives the true outputs.
+
+        It does not where a path bypasses the layer, or the model holds on to its batch size. Five rows then meet two.
+        """
         if self.fixed_batch or self.largest_batch or self.smallest_batch > 1:
             return False
         plain, (values,) = self.trace(self.medium.probes(5), [layer])
