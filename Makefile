@@ -61,7 +61,7 @@ lint: $(VENV)/.dev
 BENCH = $(BIN)/python -m benchmarks.$(1) "$(SHARED)"
 
 bench: $(VENV)/.bench $(TIMM)/.installed
-	@test -d "$(PUBLIC)" || { echo "Give the folder with elpv/, BAR/ and office/: make bench PUBLIC=folder"; exit 2; }
+	@test -d "$(PUBLIC)" || { echo "Give the folder with elpv/, BAR/, office/, camvid/ and ESPNet/: make bench PUBLIC=folder"; exit 2; }
 	@test -d "$(SHARED)" || { echo "Give the folder of subjects and data: make bench SHARED=folder"; exit 2; }
 	$(INSTALL) --no-deps torchattacks
 	rm -rf benchmarks/work
@@ -90,6 +90,8 @@ bench-selection:
 	$(call BENCH,detection.finding)
 	$(call BENCH,detection.crops)
 	$(call BENCH,detection.signals)
+	$(BIN)/python -m benchmarks.segmentation.finding "$(PUBLIC)"
+	$(BIN)/python -m benchmarks.segmentation.measures "$(PUBLIC)"
 	$(call BENCH,across_commands.voices) selection encoders misfiled attacks
 	$(call BENCH,across_commands.peers)
 	$(call BENCH,generate.photo_generation)

@@ -141,3 +141,27 @@ def test_an_edited_mask_is_read_again_and_a_missing_one_is_told():
     Path("data/masks/00.png").unlink()
     summary = sorespot.evaluate(ByColour(), data, **OPTIONS).summary
     assert summary["miou"] == 1 and "1 of 6" in summary["not_checked"]["unlabelled rows"]
+
+
+def of_two_classes(masks, said=None, **options):
+    said = save_each(np.zeros_like(SCENE.masks) + (SCENE.masks == 1) if said is None else said, "said")
+    return sorespot.evaluate(f"predictions:{said}", SCENE.saved("data", masks), classes=["ok", "crack"], **options)
+
+
+def test_white_is_never_ignored_unasked_where_it_could_be_the_second_class():
+    ones = (SCENE.masks == 1).astype(np.uint8)
+    mixed = [*(255 * ones[:5]), ones[5]]
+    for masks, said in ((mixed, ones), (ones, mixed)):
+        with pytest.raises(sorespot.InputError, match="as 255 in every mask"):
+            of_two_classes(masks, said)
+    banded = np.where(SCENE.masks == 2, 128, 255 * ones).astype(np.uint8)
+    for masks, options in ((banded, {"ignore": 128}), (65535 * ones.astype(np.uint16), {})):
+        assert of_two_classes(masks, **options).summary["iou"] == {"ok": 1, "crack": 1}
+
+
+def test_masks_or_answers_of_one_class_are_no_perfect_score():
+    ones = (SCENE.masks == 1).astype(np.uint8)
+    with pytest.raises(sorespot.InputError, match='every judged pixel is "ok"'):
+        of_two_classes(7 * ones, ignore=7)
+    with pytest.raises(sorespot.InputError, match='answers "crack" to every pixel'):
+        of_two_classes(ones, np.ones_like(ones))

@@ -109,3 +109,8 @@ def test_predicted_masks_of_another_size():
     assert miou(f"predictions:{said}") == 1
     with pytest.raises(sorespot.InputError, match="on its side"):
         miou(f"predictions:{save_each(SCENE.masks.swapaxes(1, 2), 'turned')}")
+
+
+def test_a_grey_network_needs_no_flag():
+    result = sorespot.check(nn.Sequential(nn.Conv2d(1, 1, 1)), save_each(SCENE.pictures, "pool"), task="segmentation")
+    assert result.passed and result.summary["classes"] == ["background", "foreground"]

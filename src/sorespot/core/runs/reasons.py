@@ -68,7 +68,8 @@ def neighbours_among(
     y = np.full_like(known.y, UNLABELLED)
     y[pictured] = known.y[pictured]
     among = Labelled(source, y)
-    if source.inputs is not source or not (len(rows) and len(among.rows) and runner.subject.has_embedding):
+    is_of_pairs = source.inputs is not source
+    if is_of_pairs or not (len(rows) and len(among.rows) and runner.subject.has_embedding):
         return {}
     with torch.inference_mode(False):
         return {row: near.tolist() for row, near in _nearest(runner.local, source, rows, among, clusters.numbers)}
@@ -86,7 +87,7 @@ def reasons(
 ) -> dict[int, Why]:
     """For as many of the `leading` rows as the model's size allows.
 
-    Where the `known` inputs are of the same source, `clusters` has all its rows, and a row's own are passed over.
+    Where the `known` inputs are of the same source, With `clusters`, no row gets a neighbour from its own.
     """
     subject = runner.subject
     if source.inputs is not source or not len(leading):  # a trial has no one input to explain

@@ -1,4 +1,7 @@
-"""The belief held against the labels: each input's, from a fit that left its cluster out."""
+"""Finds wrong labels, by predicting each input's class from the other inputs and comparing that with its label.
+
+The fit that judges an input never sees its cluster, so a near copy with the same wrong label cannot vouch for it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,7 +48,8 @@ def _left_out(head: Head, seen: LabelledRows) -> Tensor:
         both = np.append(pool, known)
         outputs = Pass(pool, known, seen.log_p[both], [seen.embedding[both]], seen.y[known])
         evidence = outputs.evidence(head, torch.device("cpu"))
-        believed[pool] = stacked(evidence.parts, (), evidence.known({})).logits[: len(pool)].log_softmax(1)
+        fitted = stacked(evidence.parts, (), evidence.known({}))
+        believed[pool] = fitted.logits[: len(pool)].log_softmax(1)
     return believed
 
 
@@ -56,7 +60,10 @@ def _label_chances(believed: Tensor, y: np.ndarray, share: float) -> tuple[np.nd
 
 
 def _without_noise(believed: Tensor, y: np.ndarray) -> tuple[Tensor, float]:
-    """The belief sharpened, and the likeliest share of wrong labels. Those leave a fit unsure of everything."""
+    """Sharper log probabilities, and the likeliest share of wrong labels.
+
+    A fit that learnt from wrong labels is too unsure of every input, so both are estimated together.
+    """
     likelihoods = {}
     for sharpening in _SHARPENINGS:
         sharper = (sharpening * believed).log_softmax(1)

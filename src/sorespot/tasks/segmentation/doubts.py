@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from sorespot.core.chance import Misfit
 from sorespot.core.errors import first_few
+from sorespot.core.store import Records
 from sorespot.tasks.segmentation.counts import confusion_of, ious_of
 
 _FEWEST_PICTURES = 10
@@ -45,9 +46,23 @@ def _another_order(confusion: np.ndarray, names: Sequence[str]) -> Misfit | None
     )
 
 
-def misfit_of(glimpses: np.ndarray, miou: float, names: Sequence[str]) -> Misfit | None:
-    """`glimpses` are each picture's labels and answer, made tiny. None where the model shows some skill."""
-    truth, answers = glimpses.swapaxes(0, 1)
+def _sole_class(pixels: np.ndarray, names: Sequence[str]) -> str | None:
+    return names[int(pixels.argmax())] if np.count_nonzero(pixels) == 1 else None
+
+
+def misfit_of(records: Records, miou: float, names: Sequence[str]) -> Misfit | None:
+    """From the counts of the answered pictures. None where the model shows some skill."""
+    if labelled := _sole_class(records["labelled"].sum(0), names):
+        return Misfit(
+            f'cannot be measured on masks whose every judged pixel is "{labelled}"',
+            "The other classes may be ignored by the card, or be saved where they are not read, as in alpha.",
+        )
+    if said := _sole_class(records["said"].sum(0), names):
+        return Misfit(
+            f'is no better than chance: it answers "{said}" to every pixel',
+            "Check its weights, its preprocessing and its threshold. `sorespot check` tries other cards.",
+        )
+    truth, answers = records["glimpses"].swapaxes(0, 1)
     if len(truth) < _FEWEST_PICTURES or miou >= _SOUND_MIOU:
         return None
     confusion = confusion_of(truth, answers, len(names))

@@ -84,8 +84,10 @@ def _unjudged_value(pictures: Pictures) -> int | None:
     files = islice(spread_sample([mask.path for mask in masks], _MASKS_LOOKED_AT), _MASKS_LOOKED_AT)
     values = {value for file in files for value in np.unique(stored_values(file)).tolist()}
     first = pictures.coding.reduce_labels
-    strays = values - set(range(first + len(pictures.coding.names))) - {IGNORED}
-    return strays.pop() if len(strays) == 1 else None
+    classes = len(pictures.coding.names)
+    strays = values - set(range(first + classes)) - ({IGNORED} if classes > 2 else set())
+    has_several_classes = len(values - strays) > 1
+    return strays.pop() if len(strays) == 1 and has_several_classes else None
 
 
 @dataclass
@@ -106,10 +108,11 @@ class MaskDraft(Drafted):
             segmenter = segmenter.amended({"ignore": value})
             pictures = open_pictures(data, segmenter.coding)
             notes.append(f"The masks' value {value} is of no class, so the card ignores it.")
-        trial = tried(ChunkRunner(segmenter, seed, cached=True), pictures)
+        trial = tried(ChunkRunner(segmenter, seed, cached=True), pictures, is_drafting=True)
         for problem in _problems_left(trial):
             raise InputError(f"{segmenter.name}: {problem.message} No card was written.")
-        notes += [f"Corrected by trial on the data: the {problem.kind}." for problem in trial.corrections]
+        for problem in trial.corrections:
+            notes.append(f"Corrected by trial on the data: the {problem.kind}. Compare it with the training code.")
         return cls(trial.card.seen.runner.subject, trial.miou, notes)
 
     def card_bytes(self, folder: Path | None) -> bytes:

@@ -22,6 +22,9 @@ from sorespot.tasks.segmentation.segmented import Segmented, SegmenterRunner
 _PICTURES = 24
 _HEAT = 4  # the pictures that every rival is tried on
 _LEAST_GAIN = 0.03  # of mIoU
+# More contrast or another size can flatter a sound model too. To refute its card, a rival must do one of these:
+_FAR_BETTER = 1.25  # multiply mIoU by this
+_MOST_LEFT = 0.5  # or leave only this share of its shortfall
 _ENOUGH = 10_000  # observations: a wrong card shows in every picture, so no unseen one need be allowed for
 _MOST_CORRECTIONS = 3
 _NORMALISATIONS = ("plain 0..1", "ImageNet's", "-1..1", "0..255", "Caffe's")
@@ -69,7 +72,7 @@ def _under(card: MaskScorecard, keys: Mapping[str, Any], rows: np.ndarray) -> Ma
     return None
 
 
-def _corrected(card: MaskScorecard) -> tuple[MaskScorecard, Problem] | None:
+def _corrected(card: MaskScorecard, is_drafting: bool) -> tuple[MaskScorecard, Problem] | None:
     """The best rival of a short heat, if the whole sample shows it to be clearly better."""
     heat = card[np.flatnonzero(card.answered)[:: max(1, len(card) // _HEAT)]]
     entrants = [(*rival, _under(card, rival[1], heat.rows)) for rival in _rivals(card.seen.runner.subject, card.source)]
@@ -87,16 +90,23 @@ def _corrected(card: MaskScorecard) -> tuple[MaskScorecard, Problem] | None:
     if change.low <= 0:
         notices.skip(setting, f"{evidence} with {as_toml(dict(keys))}, but chance could do that")
         return None
+    is_refuted = after[0] >= _FAR_BETTER * before[0] or 1 - after[0] <= _MOST_LEFT * (1 - before[0])
+    if not is_refuted and not (is_drafting and setting == "size"):
+        notices.skip(setting, f"{evidence} with {as_toml(dict(keys))} (compare the training code)")
+        return None
     message = f"the {setting} looks wrong: {evidence}. Set under [image] in the card: {as_toml(dict(keys))}"
     return rival, Problem(setting, message, {"image": keys})
 
 
-def tried(runner: SegmenterRunner, pictures: Pictures) -> Trial:
-    """The model on a sample of the labelled pictures, under the card that suits it best."""
+def tried(runner: SegmenterRunner, pictures: Pictures, is_drafting: bool = False) -> Trial:
+    """The model on a sample of the labelled pictures, under the card that suits it best.
+
+    A card that `is_drafting` has no size yet, and takes any that does clearly better.
+    """
     card = _scorecard(runner, pictures, runner.sample(pictures, _PICTURES, "check", pictures.labelled_rows))
     corrections: list[Problem] = []
     while isinstance(runner.subject, Runnable) and len(corrections) < _MOST_CORRECTIONS:
-        if not (found := _corrected(card)):
+        if not (found := _corrected(card, is_drafting)):
             break
         card, problem = found
         corrections.append(problem)

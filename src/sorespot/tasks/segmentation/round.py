@@ -67,8 +67,10 @@ class MaskRound(Round):
         self._rows = self.seen.rows[self.picks]
         self._overlays = Overlays(self.seen.pictures, {"model": self.seen})
         self.ids = [self.seen.pictures.ids[row] for row in self._rows.tolist()]
-        self.predicted = [names[label] for label in self.seen.records["said"][self.picks].argmax(1)]
-        self.suspected = [names[label] for label in self.shares[self.picks].argmax(1)]
+        largest = self.seen.records["said"][self.picks].argmax(1)
+        of_the_others = np.where(np.arange(len(names)) == largest[:, None], -1, self.shares[self.picks])
+        self.predicted = [names[label] for label in largest]
+        self.suspected = [names[label] for label in of_the_others.argmax(1)]
         self.scores = self.shares[self.picks].sum(1).tolist()
 
     @classmethod

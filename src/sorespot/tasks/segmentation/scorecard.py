@@ -158,7 +158,7 @@ class MaskScorecard(Scorecard):
 
     def misfit(self) -> Misfit | None:
         answered = self[self.answered]
-        return misfit_of(answered.seen.records["glimpses"], answered.measure("miou"), self.class_names)
+        return misfit_of(answered.seen.records, answered.measure("miou"), self.class_names)
 
     def under_conditions(self, runner: SegmenterRunner, effort: float) -> list[Curve]:
         sample, changed = masks_under_conditions(self.seen[self.answered], effort)

@@ -64,7 +64,7 @@ class Filing:
 
     @property
     def findings(self) -> list[Finding]:
-        """Nearly every real set has an odd recording or two."""
+        """Wrong labels, where more inputs are marked than the odd one or two that every real set has."""
         if (marked := int(self.found.marked.sum())) <= _FEWEST_SHARE * len(self.rows):
             return []
         evidence = f"{marked:,} of {len(self.rows):,} inputs are far more like another speaker than like their own."
@@ -73,7 +73,7 @@ class Filing:
     def files(self) -> Files:
         found = self.found
         marked = self.found.marked
-        marks = hashes_of(self.clips, self.rows)
+        hashes = hashes_of(self.clips, self.rows)
         rows = (
             [
                 rank,
@@ -82,7 +82,7 @@ class Filing:
                 self.names[found.suggested[at]],
                 "label-noise" if marked[at] else "",
                 float(found.score[at]),
-                f"m{marks[row]}",
+                f"m{hashes[row]}",
             ]
             for rank, (at, row) in enumerate(zip(self.order, self.rows[self.order].tolist()), 1)
         )

@@ -122,6 +122,8 @@ def open_pictures(data: Any, coding: Coding, with_masks: bool = True) -> Picture
     if path.is_dir():
         run = run_around(path, "generate")
         is_suite = run is not None and run.folder == path
+        if run and is_suite and not run.summary["failures"]:
+            raise InputError(f"{path}: holds no tests, as the search found none. Give labelled pictures instead.")
         path = path / "tests.csv" if is_suite else _coco_in(path) or path
     if path.is_dir():
         return _of_folder(path, coding, with_masks)

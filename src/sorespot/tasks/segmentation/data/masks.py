@@ -23,7 +23,7 @@ MOST_CLASSES = 254
 TWO_CLASSES = ("background", "foreground")
 """The names where a model of two classes gives none."""
 _NO_CLASS = 254
-_WHITE = 255
+_WHITES = (255, 65535)
 _UNJUDGED_NAMES = {loose_name(name) for name in ("background", "void", "unlabeled", "unlabelled", "ignore")}
 _MASKS_LOOKED_AT = 16  # that are not blank, to tell whether 255 is a class
 _COLOUR_LINE = re.compile(r"(?m)^([^#:\n][^:\n]*):\s*(\d+),\s*(\d+),\s*(\d+)")
@@ -116,31 +116,36 @@ class Coding:
         if colours := colours_near(folder):
             positions = {colour: self.position_of(name, folder) for colour, name in colours.items()}
             return replace(self, colours=positions)
-        if self.reduce_labels or not _are_white_on_black(files):
+        if self.reduce_labels or not _are_white_on_black(files, self.ignore):
             return self
-        if len(self.names) == 2 and self.ignore != _WHITE:
+        if len(self.names) == 2 and self.ignore not in _WHITES:
             return replace(self, is_white_a_class=True)
-        cause = "the card ignores 255" if len(self.names) == 2 else f"the model has {len(self.names)} classes"
+        cause = (
+            f"the card ignores {self.ignore}" if len(self.names) == 2 else f"the model has {len(self.names)} classes"
+        )
         raise InputError(f"{folder}: its masks hold only 0 and 255, as for two classes, but {cause}. Check the card.")
 
     @cached_property
     def _lookup(self) -> np.ndarray:
-        """For every value of 16 bits."""
+        """For every value of 16 bits. With two classes, 255 may well be one, so only the card can have it ignored."""
         table = np.full(2**16, _NO_CLASS, np.uint8)
         if self.is_white_a_class:
-            table[[0, _WHITE]] = 0, 1
+            table[0] = 0
+            table[list(_WHITES)] = 1
         else:
-            table[[0, _WHITE]] = IGNORED
+            table[0] = IGNORED
             table[self.reduce_labels :][: len(self.names)] = np.arange(len(self.names))
         if self.ignore is not None:
             table[self.ignore] = IGNORED
+        elif len(self.names) > 2:
+            table[IGNORED] = IGNORED
         return table
 
     def _of_colours(self, colours: np.ndarray, file: Path) -> np.ndarray:
         if not self.colours:
             raise InputError(
-                f"{file}: is in colours, and nothing says which class each is. Put a labelmap.txt beside the folder "
-                "of masks, with lines such as road:128,64,128. Or save masks with a class's number in each pixel."
+                f"{file}: is in colours, and nothing says which class each is. That takes a labelmap.txt beside the "
+                "folder of masks, with lines such as road:128,64,128. Or save a class's number in each pixel."
             )
         packed = _packed(colours)
         known = np.array(sorted(self.colours))
@@ -155,6 +160,13 @@ class Coding:
         opening = f"{file}: holds the value {shown}, and the model's classes are 0 to {len(self.names) - 1}."
         if len(strays) > len(self.names) and strays.max() > 2 * len(self.names):
             return InputError(f"{opening} It looks smoothed, or saved as a picture. Resize masks by nearest pixel.")
+        if self.is_white_a_class:
+            return InputError(f"{file}: holds the value {shown}, where others hold only 0 and 255. Save all alike.")
+        if len(self.names) == 2:
+            return InputError(
+                f'{opening} If that is "{self.names[1]}", save it as 1 in every mask, or as 255 in every mask. '
+                f"If those pixels are not to be judged, give --ignore {strays[-1]}."
+            )
         return InputError(
             f"{opening} If those pixels are not to be judged, give --ignore {strays[-1]}. If 0 is not, and 1 is the "
             "first class, put reduce_labels = true in the card."
@@ -176,13 +188,14 @@ def spread_sample(files: Sequence[Path], size: int) -> Iterable[Path]:
     return (file for start in range(step) for file in files[start::step])
 
 
-def _are_white_on_black(files: Sequence[Path]) -> bool:
+def _are_white_on_black(files: Sequence[Path], ignore: int | None) -> bool:
     white = 0
     for file in spread_sample(files, _MASKS_LOOKED_AT):
         values = stored_values(file)
-        if ((values != 0) & (values != _WHITE)).any():
+        is_white = np.isin(values, _WHITES)
+        if (~is_white & (values != 0) & (values != ignore)).any():
             return False
-        white += bool(values.any())
+        white += bool(is_white.any())
         if white == _MASKS_LOOKED_AT:
             break
     return white > 0

@@ -45,6 +45,8 @@ class Pictures(WholePhotos):
         return np.array(sorted(self.masks))
 
     def add_masks(self, masks: Mapping[int, Mask]) -> None:
+        if replaced := self.masks.keys() & masks.keys():
+            notices.warn(f"--labels replaces {len(replaced):,} of the masks of {self.name}, by their pictures' names.")
         self.masks = {**self.masks, **masks}
         if any(self._turns[row] > 1 for row in masks):
             notices.warn(f"{self.name}: EXIF turns some pictures. Their masks are taken to be of the upright picture.")

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from sorespot.core import card as cards
 from sorespot.core.data.files import list_files
 from sorespot.core.errors import InputError, import_extra
@@ -69,7 +71,7 @@ def load_segmenter(recipe: Recipe) -> Segmenter:
     card = origin({}).card
     spec = card.model
     if spec is None:
-        return placed(partial(TorchSegmenter, Loaded(recipe.model)), {})
+        return placed(partial(TorchSegmenter, Loaded(recipe.model)), _channels_of(recipe.model))
     if (stored := predictions_path(spec)) is not None:
         masks = (folder / Path(stored).expanduser()).absolute()
         keys["model"] = f"predictions:{masks}"
@@ -78,7 +80,13 @@ def load_segmenter(recipe: Recipe) -> Segmenter:
         graph = PhotoGraph(existing(spec))
         return placed(partial(OnnxSegmenter, graph), {"image": graph.image_keys(name)})
     loaded, implied = _module_of(spec, card, folder, name)
-    return placed(partial(TorchSegmenter, loaded), implied)
+    return placed(partial(TorchSegmenter, loaded), implied or _channels_of(loaded.module))
+
+
+def _channels_of(module: nn.Module) -> dict[str, Any]:
+    """The keys for a network whose first convolution takes grey pictures."""
+    first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
+    return {"image": {"channels": 1}} if first and first.in_channels == 1 else {}
 
 
 def _module_of(spec: str, card: SegmenterCard, folder: Path, name: str) -> tuple[Loaded, Mapping[str, Any]]:

@@ -1,7 +1,6 @@
 """A segmenter that is known only by a folder of its masks."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -48,14 +47,11 @@ class RecordedSegmenter(Segmenter):
     @cached_property
     def _coding(self) -> Coding:
         """Its masks are in the model's own numbers, whatever the labels' are."""
-        plain = Coding(self.names)
-        suited = (
-            plain.suited_to(self._files, self._folder) if len(self.names) == 2 or colours_near(self._folder) else plain
-        )
-        is_void_listed = (
-            self.card.ignore is not None and self.coding.unjudged_class is None and not self.card.reduce_labels
-        )
-        return replace(suited, ignore=self.card.ignore) if is_void_listed and not suited.is_white_a_class else suited
+        is_void_a_number = self.coding.unjudged_class is None and not self.card.reduce_labels
+        coding = Coding(self.names, self.card.ignore if is_void_a_number and self.card.ignore != IGNORED else None)
+        if len(self.names) == 2 or colours_near(self._folder):
+            return coding.suited_to(self._files, self._folder)
+        return coding
 
     def answer(self, pictures: Pictures, row: int, size: Sequence[int] | None) -> Answer | None:
         if pictures.fingerprint not in self._by_row:
