@@ -87,7 +87,7 @@ def reasons(
 ) -> dict[int, Why]:
     """For as many of the `leading` rows as the model's size allows.
 
-    Where the `known` inputs are of the same source, With `clusters`, no row gets a neighbour from its own.
+    Give `clusters` where the `known` inputs are of the same source. No row then gets a neighbour from its own cluster.
     """
     subject = runner.subject
     if source.inputs is not source or not len(leading):  # a trial has no one input to explain

@@ -28,9 +28,8 @@ def _scored(score: Callable[[Tensor], Tensor], seen: Outputs) -> dict[str, Tenso
     head = seen.subject.head
     logits = seen.logits.cpu()
     # In single precision, every confident input would tie at zero.
-    return outcome(head, logits) | {
-        "score": head.uncertainty(score, head.probabilities(logits.double()), score is margin)
-    }
+    probabilities = head.probabilities(logits.double())
+    return outcome(head, logits) | {"score": head.uncertainty(score, probabilities, worst=score is margin)}
 
 
 def by_probabilities(score: Callable[[Tensor], Tensor], request: RankingRequest) -> Ranking:
@@ -59,6 +58,5 @@ def nns(request: RankingRequest) -> Ranking:
     records = request.over_pool(_embedded, "nns", "embedding")
     _, positions = nearest(records["embedding"], 10)
     smoothed = (records["p"] + neighbour_mean(records["p"], positions)) / 2
-    return Ranking.of(
-        records, request.runner.subject.head.uncertainty(gini, torch.from_numpy(smoothed).double(), False).numpy()
-    )
+    scores = request.runner.subject.head.uncertainty(gini, torch.from_numpy(smoothed).double(), worst=False)
+    return Ranking.of(records, scores.numpy())

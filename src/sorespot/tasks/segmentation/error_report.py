@@ -224,7 +224,7 @@ class MaskErrors(Errors):
         }
         text = (
             "The model is sure against the labels here, on a class that it usually gets right. "
-            "Many are its own errors, so look before you mend. suspects.csv ranks all."
+            "Many are its own errors, so check each before you change it. suspects.csv ranks all."
         )
         shows = Opens(f"See the first {min(len(found.rows), _SUSPECTS_SHOWN)}", {"_set": _SUSPECTS})
         tiles = partial(self._overlays.tiles, found.rows, asked.__getitem__)
