@@ -15,15 +15,14 @@ from torch import Tensor
 
 from sorespot.core import notices
 from sorespot.core.card import Span
-from sorespot.core.data import Source
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import count
 from sorespot.core.medium import Preview, encoded
 from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile
-from sorespot.features.generate.mildness import Mildness
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.generate.recognition import MOST_EXAMPLES, UNRECOGNISED, Question, Recognition
-from sorespot.features.generate.searching import Searched, SearchRequest
+from sorespot.features.generate.searching import SearchRequest
 from sorespot.tasks.detection import pictures
 from sorespot.tasks.detection.boxes import OBJECT, Boxes
 from sorespot.tasks.detection.changes import Seed
@@ -31,13 +30,11 @@ from sorespot.tasks.detection.crops import CROPS, Crops, cropped
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.data.coco import category_ids, labels_json
 from sorespot.tasks.detection.detections import Detections, DetectorRunner
-from sorespot.tasks.detection.models.detector import Detector
 from sorespot.tasks.detection.search import Attempt, Search
+from sorespot.tasks.whole_photos.campaign import PhotoCampaign
 from sorespot.tasks.whole_photos.changes import natural_spans
 from sorespot.tasks.whole_photos.traits import PhotoTraits
 
-_SEEDS = 100
-_SEEDS_IF_LARGE = 20
 _STEPS = 20
 _SHOWN = 24
 
@@ -193,26 +190,13 @@ def _before_the_search(runner: DetectorRunner, photos: Photos, rows: np.ndarray)
 
 
 @dataclass
-class BoxSearch(Searched):
+class BoxSearch(PhotoCampaign):
     seen: Detections
     threshold: float
-    seeds: int
     tests: list[_Test] = field(default_factory=list)
-    searched: list[int] = field(default_factory=list)
-    """The rows in which an object was found."""
-    evaluations: int = 0
 
-    @classmethod
-    def strata(cls, model: Detector, seeds: Source) -> np.ndarray:
-        return np.zeros(len(seeds), int)
-
-    @classmethod
-    def usual_seeds(cls, model: Detector, seeds: Source) -> tuple[None, int]:
-        return None, _SEEDS_IF_LARGE if model.is_large else _SEEDS
-
-    @classmethod
-    def seeds_of_a_scan(cls, model: Detector, seeds: Source, effort: float) -> int:
-        return max(2, round(effort * cls.usual_seeds(model, seeds)[1] / 2))
+    SEEDS = 100
+    SEEDS_IF_LARGE = 20
 
     @classmethod
     def of(cls, request: SearchRequest) -> Self:
@@ -222,52 +206,32 @@ class BoxSearch(Searched):
         spans = natural_spans(request.runner.subject.card, photos.medium)
         encoders = request.encoders_for(CROPS)
         seen, threshold, truth = _before_the_search(request.runner, photos, rows)
-        found = cls(seen, threshold, len(rows))
-        found.stopped_after = None
-        with request.stop.on_interrupt():
-            for reached, row in enumerate(notices.track(rows.tolist(), "searching")):
-                if request.stop:
-                    found.stopped_after = reached, len(rows)
-                    break
-                found._search(row, truth, spans, request.steps or _STEPS)
-        found._list_tests()
-        found.mildness = found._mildness(request.cluster)
+        found = cls(seen, threshold, seeds=len(rows))
+        found._search_each(request, lambda row: found._search(row, truth, spans, request.steps or _STEPS))
+        tests = found.tests
+        found._list_tests(request, [t.row for t in tests], [t.picture for t in tests], [t.strength for t in tests])
+        found.y = np.array([test.truth.label[0] for test in tests], int)
+        found.ids = [test.id for test in tests]
         found._mark(_recognition(found.tests, seen, truth, encoders))
         return found
 
-    def _search(self, row: int, truth: Boxes, spans: Mapping[str, Span], steps: int) -> None:
+    def _search(self, row: int, truth: Boxes, spans: Mapping[str, Span], steps: int) -> Search | None:
         seen = self.seen
         photos = self.seen.photos
         detector = seen.detector.runnable("`generate`")
         seed = Seed.of(detector, photos, row, truth)
         if not seed:
-            return
+            return None
         generator = np.random.default_rng(photos.keys(np.array([row]), seen.runner.seed)[0])
         search = Search(
             seed, lambda one: seen.numbering.applied(detector.detect(one)), self.threshold, spans, generator
         )
         if attempt := search.run(steps):
             self.tests.append(_Test.of(len(self.tests), row, photos.ids[row], search, attempt))
-        if search.targets.any():
-            self.searched.append(row)
-        self.evaluations += search.evaluations
+        return search
 
-    def _list_tests(self) -> None:
-        self.x = np.empty(len(self.tests), object)
-        for at, test in enumerate(self.tests):
-            self.x[at] = np.array(test.picture)
-        self.y = np.array([test.truth.label[0] for test in self.tests], int)
-        self.ids = [test.id for test in self.tests]
-        self.seed_ids = [test.seed_id for test in self.tests]
-        self.predicted = [""] * len(self.tests)
-        self.strengths = np.array([test.strength for test in self.tests], float)
-
-    def _mildness(self, cluster: str | None) -> Mildness | None:
-        if not self.searched:
-            return None
-        rows = np.array(self.searched)
-        clusters = PhotoTraits.of(self.seen.runner, self.seen.photos, cluster).clusters[rows]
-        return Mildness.of(rows, clusters, np.array([test.row for test in self.tests], int), self.strengths)
+    def _clusters(self, column: str | None) -> Clusters:
+        return PhotoTraits.of(self.seen.runner, self.seen.photos, column).clusters
 
     def _mark(self, recognition: Recognition) -> None:
         """Keep the second opinion. A photo is unrecognised if each of its lost objects is."""
@@ -276,14 +240,8 @@ class BoxSearch(Searched):
         self.unrecognised = np.setdiff1d(ids, ids[~recognition.is_unrecognised]).tolist()
 
     def summary(self) -> dict[str, Any]:
-        return {
-            "threshold": self.threshold,
-            "seeds": self.seeds,
-            "searched_seeds": len(self.searched),
-            "broken_seeds": len(self.tests),
-            "evaluations": self.evaluations,
-            "failures": sum(int(test.lost.sum()) for test in self.tests),
-        }
+        failures = sum(int(test.lost.sum()) for test in self.tests)
+        return {"threshold": self.threshold, **super().summary(), "failures": failures}
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         for test in self.tests:

@@ -10,27 +10,24 @@ from PIL import Image
 
 from sorespot.core import notices
 from sorespot.core.card import Span
-from sorespot.core.data import Source
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
 from sorespot.core.medium import encoded
 from sorespot.core.runs.report import Bar, Next, Report, Section, Table, Tile
-from sorespot.features.generate.mildness import Mildness
+from sorespot.core.stats.clusters import Clusters
 from sorespot.features.generate.recognition import Recognition
-from sorespot.features.generate.searching import Searched, SearchRequest
+from sorespot.features.generate.searching import SearchRequest
 from sorespot.tasks.segmentation.data import TESTED_HEADING, Pictures
 from sorespot.tasks.segmentation.data.masks import IGNORED
 from sorespot.tasks.segmentation.data.palette import Palette
-from sorespot.tasks.segmentation.models import Segmenter
 from sorespot.tasks.segmentation.overlays import KIND_COLOURS, TILES, Overlays, legend_of
 from sorespot.tasks.segmentation.scorecard import FOUND_IOU
 from sorespot.tasks.segmentation.search import Attempt, Search
 from sorespot.tasks.segmentation.segmented import SegmenterRunner, in_classes_of
 from sorespot.tasks.segmentation.videos import clusters_of
+from sorespot.tasks.whole_photos.campaign import PhotoCampaign
 from sorespot.tasks.whole_photos.changes import SeedPhoto, natural_spans
 
-_SEEDS = 20
-_SEEDS_IF_LARGE = 10
 _STEPS = 10
 _HEADER = ["path", "mask", "seed_id", TESTED_HEADING, "iou_before", "iou", "changes", "strength"]
 
@@ -50,26 +47,13 @@ class _Test:
 
 
 @dataclass
-class MaskSearch(Searched):
+class MaskSearch(PhotoCampaign):
     runner: SegmenterRunner
     pictures: Pictures
-    seeds: int
     tests: list[_Test] = field(default_factory=list)
-    searched: list[int] = field(default_factory=list)
-    """The rows in which a region was found."""
-    evaluations: int = 0
 
-    @classmethod
-    def strata(cls, model: Segmenter, seeds: Source) -> np.ndarray:
-        return np.zeros(len(seeds), int)
-
-    @classmethod
-    def usual_seeds(cls, model: Segmenter, seeds: Source) -> tuple[None, int]:
-        return None, _SEEDS_IF_LARGE if model.is_large else _SEEDS
-
-    @classmethod
-    def seeds_of_a_scan(cls, model: Segmenter, seeds: Source, effort: float) -> int:
-        return max(2, round(effort * cls.usual_seeds(model, seeds)[1] / 2))
+    SEEDS = 20
+    SEEDS_IF_LARGE = 10
 
     @classmethod
     def of(cls, request: SearchRequest) -> Self:
@@ -78,16 +62,15 @@ class MaskSearch(Searched):
         spans = natural_spans(request.runner.subject.card, pictures.medium)
         if unlabelled := len(set(request.rows.tolist()) - set(pictures.masks)):
             notices.skip("labels", f"{count(unlabelled, 'seed has', 'seeds have')} none, so the model's mask stands in")
-        found = cls(request.runner, pictures, len(request.rows))
-        found.stopped_after = None
-        with request.stop.on_interrupt():
-            for reached, row in enumerate(notices.track(request.rows.tolist(), "searching")):
-                if request.stop:
-                    found.stopped_after = reached, len(request.rows)
-                    break
-                found._search(row, spans, request.steps or _STEPS)
-        found._list_tests()
-        found.mildness = found._mildness(request.cluster)
+        found = cls(request.runner, pictures, seeds=len(request.rows))
+        found._search_each(request, lambda row: found._search(row, spans, request.steps or _STEPS))
+        tests = found.tests
+        changed = [test.attempt.picture for test in tests]
+        found._list_tests(request, [test.row for test in tests], changed, [test.strength for test in tests])
+        found.y = np.array([test.label for test in tests], int)
+        found.ids = [f"tests/{at:05}.png" for at in range(len(tests))]
+        found.recognition = Recognition.none(len(tests))
+        found.unrecognised = []
         return found
 
     def _mask_of(self, picture: Image.Image) -> np.ndarray:
@@ -95,46 +78,22 @@ class MaskSearch(Searched):
         answer = in_classes_of(self.pictures, segmenter, segmenter.segment(picture))
         return answer.mask if answer else np.full(picture.size[::-1], IGNORED, np.uint8)
 
-    def _search(self, row: int, spans: Mapping[str, Span], steps: int) -> None:
+    def _search(self, row: int, spans: Mapping[str, Span], steps: int) -> Search | None:
         pictures = self.pictures
         if not (seed := SeedPhoto.read(pictures, row, self.runner.subject.runnable("`generate`").side)):
-            return
+            return None
         generator = np.random.default_rng(pictures.keys(np.array([row]), self.runner.seed)[0])
         search = Search(seed, pictures.truth(row), self._mask_of, len(pictures.coding.names), spans, generator)
         if attempt := search.run(steps):
             before = float(search.before[attempt.margins.argmin()])
             self.tests.append(_Test(row, attempt, before, seed.words(attempt.amounts), search.strength(attempt)))
-        if search.targets.any():
-            self.searched.append(row)
-        self.evaluations += search.evaluations
+        return search
 
-    def _list_tests(self) -> None:
-        self.x = np.empty(len(self.tests), object)
-        for at, test in enumerate(self.tests):
-            self.x[at] = np.array(test.attempt.picture)
-        self.y = np.array([test.label for test in self.tests], int)
-        self.ids = [f"tests/{at:05}.png" for at in range(len(self.tests))]
-        self.seed_ids = [self.pictures.ids[test.row] for test in self.tests]
-        self.predicted = [""] * len(self.tests)
-        self.strengths = np.array([test.strength for test in self.tests], float)
-        self.recognition = Recognition.none(len(self.tests))
-        self.unrecognised = []
-
-    def _mildness(self, cluster: str | None) -> Mildness | None:
-        if not self.searched:
-            return None
-        rows = np.array(self.searched)
-        clusters = clusters_of(self.runner, self.pictures, cluster)[rows]
-        return Mildness.of(rows, clusters, np.array([test.row for test in self.tests], int), self.strengths)
+    def _clusters(self, column: str | None) -> Clusters:
+        return clusters_of(self.runner, self.pictures, column)
 
     def summary(self) -> dict[str, Any]:
-        return {
-            "seeds": self.seeds,
-            "searched_seeds": len(self.searched),
-            "broken_seeds": len(self.tests),
-            "evaluations": self.evaluations,
-            "failures": sum(int(test.attempt.lost.sum()) for test in self.tests),
-        }
+        return super().summary() | {"failures": sum(int(test.attempt.lost.sum()) for test in self.tests)}
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         """The masks are in colours with a table of their names, so that no card can read them otherwise."""

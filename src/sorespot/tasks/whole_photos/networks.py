@@ -1,5 +1,8 @@
 """A photo as a network takes it, and what tells one network from another."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -7,6 +10,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sorespot.core import store
+from sorespot.core.errors import InputError, first_line
+from sorespot.core.model.devices import is_out_of_memory
 from sorespot.tasks.whole_photos.card import Picture
 
 _PADDING = 114 / 255  # the grey that YOLO models are trained with
@@ -29,6 +34,20 @@ def fitted(picture: Image.Image, spec: Picture, is_centred: bool = True) -> tupl
     x = F.pad(F.interpolate(x, sides[::-1].tolist(), mode="bilinear"), (left, right, top, bottom), value=_PADDING)
     x = (x * spec.scale - torch.tensor(spec.mean).view(-1, 1, 1)) / torch.tensor(spec.std).view(-1, 1, 1)
     return x.permute(0, 2, 3, 1) if spec.layout == "channels_last" else x, sides / own, np.array([left, top])
+
+
+@contextmanager
+def running(name: str, x: Tensor) -> Iterator[None]:
+    """Inside it, any failure of the network but a lack of memory is put down to the shape of its input."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"{name}: fails on an input of shape {tuple(x.shape)}: {first_line(error)}. "
+            "Check size, channels and layout under [image]."
+        ) from error
 
 
 def weights_of(module: nn.Module) -> tuple[str, int]:

@@ -11,7 +11,6 @@ from PIL import Image
 from torch import Tensor
 
 from sorespot.core import notices, store
-from sorespot.core.errors import InputError, first_line
 from sorespot.core.model.devices import copied, is_out_of_memory
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.onnx_encoder import runtime_session
@@ -23,7 +22,7 @@ from sorespot.tasks.detection.models.graphs import DetectorGraph
 from sorespot.tasks.detection.models.grids import are_yolox_rows
 from sorespot.tasks.detection.models.layouts import Answer, Outputs
 from sorespot.tasks.detection.models.outputs import boxes_in, by_photo
-from sorespot.tasks.whole_photos.networks import fitted, weights_of
+from sorespot.tasks.whole_photos.networks import fitted, running, weights_of
 
 _YOLOX_PIXELS = {"scale": 255.0, "channel_order": "bgr"}
 _SAME_OUTPUT = 1e-3  # relative and absolute
@@ -43,15 +42,8 @@ class Network(Runnable):
         """For each input of the batch."""
 
     def _alone(self, x: Tensor) -> Outputs:
-        try:
+        with running(self.name, x):
             return self._outputs(x.contiguous())[0]
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            raise InputError(
-                f"{self.name}: fails on an input of shape {tuple(x.shape)}: {first_line(error)}. "
-                "Check size, channels and layout under [image]."
-            ) from error
 
     def _run_on(self, picture: Image.Image) -> None:
         """Its outputs are not read: a picture without objects may leave their layout open."""

@@ -11,9 +11,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sorespot.core import notices, store
-from sorespot.core.errors import InputError, first_line
+from sorespot.core.errors import InputError
 from sorespot.core.model import Recipe, Subject
-from sorespot.core.model.devices import copied, is_out_of_memory
+from sorespot.core.model.devices import copied
 from sorespot.core.model.exported import Loaded
 from sorespot.core.model.onnx_encoder import runtime_session
 from sorespot.core.model.user_code import user_code_key
@@ -21,7 +21,7 @@ from sorespot.tasks.segmentation.data.masks import resized
 from sorespot.tasks.segmentation.models.scores import answer_of
 from sorespot.tasks.segmentation.models.segmenter import LONGEST_SIDE, Answer, Origin, Runnable
 from sorespot.tasks.whole_photos.graphs import PhotoGraph
-from sorespot.tasks.whole_photos.networks import fitted, in_channel_order, weights_of
+from sorespot.tasks.whole_photos.networks import fitted, in_channel_order, running, weights_of
 
 _STRIDE = 32  # most networks take only sides that are multiples of this
 _TRIAL_SIZE = (256, 192)
@@ -38,21 +38,12 @@ class Network(Runnable):
     def _output(self, x: Tensor) -> Tensor:
         """For a batch of one."""
 
-    def _attempted(self, x: Tensor) -> Tensor:
-        try:
-            return self._output(x.contiguous())
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            raise InputError(
-                f"{self.name}: fails on an input of shape {tuple(x.shape)}: {first_line(error)}. "
-                "Check size, channels and layout under [image]."
-            ) from error
-
     def _maps(self, x: Tensor) -> Tensor:
         """(channels, height, width), from an input with its channels first."""
         is_last = self.card.image.layout == "channels_last"
-        output = self._attempted(x.permute(0, 2, 3, 1) if is_last else x)
+        given = x.permute(0, 2, 3, 1) if is_last else x
+        with running(self.name, given):
+            output = self._output(given.contiguous())
         if output.ndim not in (3, 4):
             raise InputError(f"{self.name}: gives {tuple(output.shape)} for a picture, and not a map for each class.")
         if output.ndim == 3:
