@@ -16,5 +16,5 @@ def scorecard_of(matched, photos, clusters=None):
         runner=SimpleNamespace(seed=0),
         detector=SimpleNamespace(earlier=None),
     )
-    traits = PhotoTraits(None, clusters or Clusters.independent(photos))
+    traits = PhotoTraits(None, clusters or Clusters.independent(photos), None)
     return BoxScorecard(seen, traits, matched, 0.5, np.arange(photos))

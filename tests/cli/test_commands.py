@@ -88,6 +88,8 @@ def run_tutorial(name, cli, label=None):
         if line.startswith("sorespot")
     ]
     for words in commands:
+        if "repaired/selection.csv" in words and not Path("repaired/selection.csv").exists():
+            continue  # so brief a repair may be rejected, and then asks for no labels
         for flag, value in pairwise(words):
             if flag == "--labels":
                 for table in ("selection.csv", "audit.csv") if Path(value).is_dir() else ("",):

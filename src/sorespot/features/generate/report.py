@@ -137,7 +137,8 @@ class Tests:
         columns, arrays, files = self.companions()
         yield from files
         for test, length in enumerate(self.suite.tests["length"]):
-            yield self._path(test), medium.encode(self.changed_inputs(np.array([test]))[0], length)
+            (whole_test,) = self.suite.inputs(medium.levels, np.array([test]))
+            yield self._path(test), medium.encode(whole_test, length)
         yield "tests.csv", self._csv(columns)
         yield "tests.npz", self._npz(arrays)
 
