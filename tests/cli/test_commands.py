@@ -160,4 +160,4 @@ def test_the_photo_tutorial(digits, cli):
         Image.fromarray(image).save(f"field/{row:03}.png")
     lines = (f"field/{row:03}.png,{label},{row % 3}\n" for row, label in enumerate(digits.pool[1][:100]))
     Path("field.csv").write_text("".join(["path,label,aisle\n", *lines]))
-    assert run_tutorial("tutorials/photos.md", cli, lambda sample: digits.pool[1][int(sample[:3])]) == 9
+    assert run_tutorial("tutorials/photos.md", cli, lambda sample: digits.pool[1][int(sample[:3])]) == 10
