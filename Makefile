@@ -34,13 +34,13 @@ test-floors: $(BIN)/pip
 $(TIMM)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(TIMM)
 	$(TIMM)/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1
-	$(TIMM)/bin/pip install --quiet -e ".[demo,hf,onnx,timm]" hypothesis pytest
+	$(TIMM)/bin/pip install --quiet -e ".[demo,hf,onnx,timm]" hypothesis pytest segmentation-models-pytorch
 	touch $@
 
 # The second run is on timm's floor.
 test-timm: $(TIMM)/.installed
 	$(TIMM)/bin/pip install --quiet --upgrade timm
-	$(TIMM)/bin/pytest -q tests/core/model/test_timm.py tests/tasks/detection/test_libraries.py
+	$(TIMM)/bin/pytest -q tests/core/model/test_timm.py tests/tasks/detection/test_libraries.py tests/tasks/segmentation/test_mask_libraries.py
 	$(TIMM)/bin/pip install --quiet $$(grep -oE 'timm>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
 	$(TIMM)/bin/pytest -q tests/core/model/test_timm.py
 
