@@ -34,7 +34,7 @@ class Person:
         return path
 
     def load(self, path):
-        self.page.click("#together")
+        self.page.dispatch_event("#together", "click")
         self.page.evaluate("document.getElementById('loaded').textContent = ''")
         self.page.set_input_files("#load", path)
         self.page.wait_for_selector("#loaded:not(:empty)")

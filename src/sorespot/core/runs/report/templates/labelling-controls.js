@@ -45,7 +45,7 @@ document.addEventListener("click", (event) => {
   const near = lastClick && Math.hypot(event.x - lastClick.x, event.y - lastClick.y) < DOUBLE_TAP.pixels;
   const cameFromAnother = lastClick?.shown !== current;
   lastClick = Object.assign(event, { shown: current });
-  if (quick && near && cameFromAnother && !event.target.closest("#back, #forward, #undo")) {
+  if (quick && near && cameFromAnother && !event.target.closest("#back, #forward, #undo, #save, #together")) {
     event.preventDefault();
     event.stopPropagation();
     takeKeys();
