@@ -10,9 +10,9 @@ from sklearn.metrics import roc_auc_score
 import sorespot
 from benchmarks.detection.subjects import detections, labels_file, results_file
 from benchmarks.support.common import kept, main, percent, publish
+from sorespot.core.data.sampling import ranks_within
 from sorespot.core.encoders import Reader
 from sorespot.tasks.detection import round as rounds
-from sorespot.tasks.detection.boxes import ranks_within
 from sorespot.tasks.detection.forecast import WORK_OF_A_PHOTO, shifted
 from sorespot.tasks.detection.measures.matching import Matched
 

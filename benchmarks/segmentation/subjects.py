@@ -1,6 +1,6 @@
 """CamVid, a small segmenter that the settings were tuned on, and ESPNet, which they were not."""
 
-import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from benchmarks.segmentation.unet import UNet
+from benchmarks.support import common
 from benchmarks.support.common import WORK
 from sorespot.core.data.tables import csv_bytes
 
@@ -82,11 +83,4 @@ def card_of(public, name):
     return card
 
 
-def main(*parts):
-    parser = argparse.ArgumentParser()
-    parser.add_argument("public", type=Path, help="the folder with camvid/ and ESPNet/")
-    parser.add_argument("parts", nargs="*", help=f"default: {', '.join(part.__name__ for part in parts)}")
-    arguments = parser.parse_args()
-    for part in parts:
-        if part.__name__ in arguments.parts or not arguments.parts:
-            part(arguments.public.resolve())
+main = partial(common.main, folder="public", holding="camvid/ and ESPNet/")

@@ -106,11 +106,11 @@ def percent(share):
     return f"{100 * share:.1f}"
 
 
-def main(*parts):
+def main(*parts, folder="shared", holding="subjects/ and data/"):
     parser = argparse.ArgumentParser()
-    parser.add_argument("shared", type=Path, help="the folder with subjects/ and data/")
+    parser.add_argument("folder", metavar=folder, type=Path, help=f"the folder with {holding}")
     parser.add_argument("parts", nargs="*", help=f"default: {', '.join(part.__name__ for part in parts)}")
     arguments = parser.parse_args()
     for part in parts:
         if part.__name__ in arguments.parts or not arguments.parts:
-            part(arguments.shared.resolve())
+            part(arguments.folder.resolve())

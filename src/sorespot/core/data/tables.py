@@ -202,6 +202,11 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     return buffer.getvalue().encode(errors="replace")
 
 
+def csv_without_nan(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """The same, with an empty cell for a figure that is not known."""
+    return csv_bytes(header, (["" if cell != cell else cell for cell in row] for row in rows))
+
+
 def _cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.8g}"

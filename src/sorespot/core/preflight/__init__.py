@@ -78,13 +78,10 @@ class CardCheck(ABC):
         return float(equal(self.subject.head.decide(seen.logits).cpu().numpy(), y).mean())
 
     def first_guess(self) -> Problem | None:
-        """For a card that states no normalisation: the batch norm's favourite, if a few labelled inputs agree.
-
-        A large model is then spared a whole contest under a card that nobody believes.
-        """
+        """For a card that states no normalisation: the batch norm's favourite, if a few labelled inputs agree."""
         y = self.labels()
         image = self.subject.card.image
-        if not (image and self.subject.is_large and is_known(y).any()):
+        if not (image and is_known(y).any()):
             return None
         seen = self.source.read(np.sort(self.fair_sample(y)[:HEAT]))
         if len(seen.rows) < HEAT:

@@ -2,17 +2,10 @@
 
 import numpy as np
 
+from sorespot.core.data.sampling import ranks_within
 from sorespot.core.stats.strata import Errors
 
 _PAIRS = 8
-
-
-def _turns(strata: np.ndarray) -> np.ndarray:
-    """For each entry, how many before it have its stratum."""
-    order = strata.argsort(kind="stable")
-    turns = np.empty(len(strata), int)
-    turns[order] = np.arange(len(strata)) - np.searchsorted(strata[order], strata[order])
-    return turns
 
 
 def _typical(trait: np.ndarray, inside: np.ndarray, errors: Errors) -> np.ndarray:
@@ -20,8 +13,8 @@ def _typical(trait: np.ndarray, inside: np.ndarray, errors: Errors) -> np.ndarra
     members = np.flatnonzero(inside)
     members = members[np.argsort(-trait[members], kind="stable")][: max(_PAIRS, len(members) // 2)]
     members = members[np.argsort(~errors.wrong[members], kind="stable")]
-    members = members[_turns(errors.clusters.dense[members]) == 0]
-    return members[np.lexsort((_turns(errors.strata[members]), ~errors.wrong[members]))]
+    members = members[ranks_within(errors.clusters.dense[members]) == 0]
+    return members[np.lexsort((ranks_within(errors.strata[members]), ~errors.wrong[members]))]
 
 
 def contrasts(points: np.ndarray, inside: np.ndarray, errors: Errors) -> np.ndarray:

@@ -69,3 +69,9 @@ def below(counts: Sequence[Count], overall: float) -> np.ndarray:
     found = np.zeros(len(counts), bool)
     found[tested] = holm([2 * counts[at].chance_of_so_few(overall) for at in tested])
     return found
+
+
+def mean_over_classes(values: np.ndarray) -> np.ndarray:
+    """The mean along the last axis, over the classes that have a value."""
+    known = np.isfinite(values).sum(-1)
+    return np.asarray(np.where(known > 0, np.nansum(values, -1) / np.maximum(known, 1), np.nan))

@@ -9,6 +9,7 @@ import numpy as np
 
 from sorespot.core import notices
 from sorespot.core.data import Source
+from sorespot.core.data.sampling import ranks_within
 from sorespot.core.errors import InputError
 from sorespot.core.medium import Medium
 from sorespot.core.passes.cluster import on_cluster
@@ -103,10 +104,7 @@ def first_rows(source: Source, y: np.ndarray, limit: int | None) -> np.ndarray:
     """The first `limit` rows. Where the rows are sorted by class, the classes take turns."""
     rows = np.arange(len(source))
     if limit is not None and source.is_sorted_by_class:
-        turn = np.zeros(len(y), int)
-        for label in np.unique(y):
-            turn[y == label] = np.arange((y == label).sum())
-        rows = turn.argsort(kind="stable")
+        rows = ranks_within(y).argsort(kind="stable")
     return np.sort(rows[:limit])
 
 

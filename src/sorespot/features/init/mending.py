@@ -41,7 +41,10 @@ def _correction(cured: Problem) -> str:
 
 
 def _first_draft(encoder: Encoder, data: Any) -> Draft:
+    """A large model is spared a whole contest under a card that nobody believes."""
     subject = subject_of(encoder)
+    if not (subject.is_large and subject.card.image):
+        return Draft(encoder)
     with notices.listening(quiet=True):  # the full trial that follows tells the same
         guess = card_check(Runner(subject), open_data(data, medium_of(subject.card))).first_guess()
     return Draft(amended(encoder, guess.cure), notes=[_correction(guess)]) if guess else Draft(encoder)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
+from sorespot.core.data.sampling import ranks_within
 from sorespot.core.neural.logistic import logistic_near
-from sorespot.tasks.detection.boxes import Boxes, pairs_in_parts, ranks_within
+from sorespot.tasks.detection.boxes import Boxes, pairs_in_parts
 
 _LEADING = 20  # of a photo's boxes that are judged whatever their score
 _NEIGHBOURS = 2 * _LEADING  # and those that count as their surroundings

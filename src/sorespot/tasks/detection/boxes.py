@@ -88,14 +88,6 @@ def corners_of(xywh: np.ndarray) -> np.ndarray:
     return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
 
 
-def ranks_within(groups: np.ndarray) -> np.ndarray:
-    """How many earlier entries have the same group."""
-    order = np.argsort(groups, kind="stable")
-    ranks = np.empty(len(groups), int)
-    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return ranks
-
-
 def overlaps(one: np.ndarray, other: np.ndarray, is_crowd: np.ndarray | bool = False) -> np.ndarray:
     """Intersection over union, along the last axis. With a crowd, it is the share of `one` that lies inside."""
     far = np.minimum(one[..., :2] + one[..., 2:], other[..., :2] + other[..., 2:])

@@ -1,6 +1,6 @@
 """A detector's errors: their kinds, its thresholds, its weak slices, and the likely faults of the labels."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.tables import csv_bytes
+from sorespot.core.data.tables import csv_without_nan
 from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import count
 from sorespot.core.runs.frames import Columns
@@ -44,10 +44,6 @@ _AT_THRESHOLD = ("precision", "recall", "f1")
 
 def _plain(outcome: str) -> str:
     return {"both": "misplaced and wrong class"}.get(outcome, outcome.replace("_", " "))
-
-
-def _csv_without_nan(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> bytes:
-    return csv_bytes(header, (["" if cell != cell else cell for cell in row] for row in rows))
 
 
 @dataclass
@@ -139,19 +135,19 @@ class BoxErrors(Errors):
     def files(self) -> Iterator[tuple[str, bytes]]:
         yield "boxes.csv", self.table.csv()
         yield "predictions.json", results_json(self.seen.photos, self.seen.found, self.seen.names, self.has_scores)
-        yield "classes.csv", _csv_without_nan(list(self._classes[0]), (row.values() for row in self._classes))
+        yield "classes.csv", csv_without_nan(list(self._classes[0]), (row.values() for row in self._classes))
         yield "suspects.csv", self._suspects_csv()
         yield from self.mending.files()
         yield "slices.csv", slices_csv([one.named for one in self.found])
         members = ([rank, sample] for rank, one in enumerate(self.found, 1) for sample in self.ids_in(one))
-        yield "slice-members.csv", _csv_without_nan(["rank", "id"], members)
+        yield "slice-members.csv", csv_without_nan(["rank", "id"], members)
 
     def _suspects_csv(self) -> bytes:
         ids = self.scorecard.source.ids
         boxes = self.suspects.boxes
         suspects = zip(boxes.photo.tolist(), self.suspects.reasons, boxes.score.tolist(), boxes.xywh.round(2).tolist())
         lines = ([rank, ids[row], why, score, *box] for rank, (row, why, score, box) in enumerate(suspects, 1))
-        return _csv_without_nan(["rank", "id", "reason", "score", "x", "y", "width", "height"], lines)
+        return csv_without_nan(["rank", "id", "reason", "score", "x", "y", "width", "height"], lines)
 
     def _other_thresholds(self) -> dict[str, int]:
         """What a threshold might be chosen for, and the place in the sweep that gives it."""

@@ -8,11 +8,12 @@ import numpy as np
 
 from sorespot.core import store
 from sorespot.core.data.classes import Classes
+from sorespot.core.data.sampling import ranks_within
 from sorespot.core.runs.report import Tile
 from sorespot.core.runs.report.gallery import Gallery
 from sorespot.features.replay.report import Outcome, Outcomes
 from sorespot.tasks.detection import pictures
-from sorespot.tasks.detection.boxes import OBJECT, Boxes, ranks_within
+from sorespot.tasks.detection.boxes import OBJECT, Boxes
 from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.detections import Detections, DetectorRunner
 from sorespot.tasks.detection.doubts import Doubts

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sorespot.core import notices
+from sorespot.core.data.sampling import ranks_within
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.encoders import Pretrained, reader_among
 from sorespot.core.errors import count
@@ -18,7 +19,7 @@ from sorespot.core.stats.clusters import Clusters
 from sorespot.features.select.round import Round, RoundRequest
 from sorespot.tasks.detection import pictures
 from sorespot.tasks.detection.answers import EXPORT, read_labels
-from sorespot.tasks.detection.boxes import Boxes, ranks_within
+from sorespot.tasks.detection.boxes import Boxes
 from sorespot.tasks.detection.crop_opinion import CropOpinion, CropReader, is_doubtful
 from sorespot.tasks.detection.crops import CROPS, Crops
 from sorespot.tasks.detection.data import Photos

@@ -13,7 +13,7 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.matches import NO_ANSWER, Matches
 from sorespot.core.stats.clusters import Clusters
-from sorespot.core.stats.rates import Rate, rate_of
+from sorespot.core.stats.rates import Rate, mean_over_classes, rate_of
 from sorespot.core.stats.resampling import draws_of
 from sorespot.features.evaluate.scorecard import Curve, Scorecard, Truth, ratio
 from sorespot.tasks.detection.boxes import Boxes
@@ -22,7 +22,7 @@ from sorespot.tasks.detection.data import Photos
 from sorespot.tasks.detection.detections import Detections, DetectorRunner
 from sorespot.tasks.detection.doubts import Doubts
 from sorespot.tasks.detection.measures.matching import IOUS, Matched
-from sorespot.tasks.detection.measures.precision import average_precisions, by_photo, interval_of, mean_over_classes
+from sorespot.tasks.detection.measures.precision import average_precisions, by_photo, interval_of
 from sorespot.tasks.detection.models.detector import Detector
 from sorespot.tasks.detection.models.recorded import refuse_unlike_scores
 from sorespot.tasks.detection.numbering import class_names

@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from sorespot.core.chance import Misfit
 from sorespot.core.errors import first_few
+from sorespot.core.stats.rates import mean_over_classes
 from sorespot.core.store import Records
 from sorespot.tasks.segmentation.counts import confusion_of, ious_of
 
@@ -18,8 +19,7 @@ _RENAMED_GAIN = 0.2  # of mIoU, that another order of the classes must add
 
 
 def _miou(confusion: np.ndarray) -> float:
-    ious = ious_of(confusion)
-    return float(np.nanmean(ious)) if np.isfinite(ious).any() else 0.0
+    return float(np.nan_to_num(mean_over_classes(ious_of(confusion))))
 
 
 def _by_chance(truth: np.ndarray, answers: np.ndarray, classes: int) -> float:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from sorespot.core import notices
-from sorespot.core.data.tables import csv_bytes
+from sorespot.core.data.tables import csv_bytes, csv_without_nan
 from sorespot.core.encoders import Pretrained
 from sorespot.core.errors import count
 from sorespot.core.runs.folder import Files
@@ -33,10 +33,6 @@ _QUESTIONS = {"wrong_class": "Is this really {}?", "missing_region": "Is some {}
 
 def _plain(kind: str) -> str:
     return kind.replace("_", " ")
-
-
-def _cells(row: Sequence[Any]) -> list[Any]:
-    return ["" if isinstance(cell, float) and np.isnan(cell) else cell for cell in row]
 
 
 def picture_mious(card: MaskScorecard) -> np.ndarray:
@@ -122,9 +118,9 @@ class MaskErrors(Errors):
         card = self.scorecard
         ids = card.source.ids
         if self._classes:
-            yield "classes.csv", csv_bytes(list(self._classes[0]), (_cells([*row.values()]) for row in self._classes))
+            yield "classes.csv", csv_without_nan(list(self._classes[0]), (row.values() for row in self._classes))
         lines = zip((ids[row] for row in card.rows), *(values.tolist() for values in self._by_picture.values()))
-        yield "pictures.csv", csv_bytes(["id", *self._by_picture], map(_cells, lines))
+        yield "pictures.csv", csv_without_nan(["id", *self._by_picture], lines)
         found = self.suspects
         doubted = zip(found.rows.tolist(), found.reasons, found.labels, found.scores.tolist())
         ranked = ([at, ids[row], why, card.class_names[own], s] for at, (row, why, own, s) in enumerate(doubted, 1))

@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
-from matplotlib import colormaps
 from PIL import Image, ImageColor, ImageDraw
 
 from sorespot.core.data.classes import loose_name
@@ -65,6 +64,8 @@ class Overlays:
     @cached_property
     def _colours(self) -> np.ndarray:
         """(256, 3): for each class, and black for the ignored."""
+        from matplotlib import colormaps  # every command imports this file, and few draw
+
         strong, pale = (np.array(colormaps["tab20"].colors[start::2]) for start in (0, 1))  # type: ignore[attr-defined]
         distinct = np.vstack([strong, pale, colormaps["tab20b"].colors]) * 255  # type: ignore[attr-defined]
         colours = np.resize(distinct, (IGNORED + 1, 3))

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sorespot.core import notices
+from sorespot.core.data.sampling import ranks_within
 from sorespot.core.data.tables import csv_bytes
 from sorespot.core.errors import count
 from sorespot.core.runs.folder import Files
@@ -31,15 +32,6 @@ def shares_of_misses(seen: Segmented) -> np.ndarray:
     expected = seen.records["expected_misses"]
     is_seen = seen.records["said"].any(0)
     return np.asarray(expected * is_seen / expected.sum(0).clip(1e-9) / is_seen.sum())
-
-
-def _in_turns(order: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    """The same places, with each cluster's first before any cluster's second."""
-    by_cluster = np.argsort(clusters[order], kind="stable")
-    grouped = clusters[order][by_cluster]
-    turns = np.empty(len(order), int)
-    turns[by_cluster] = np.arange(len(order)) - np.searchsorted(grouped, grouped)
-    return np.asarray(order[np.argsort(turns, kind="stable")])
 
 
 def _tell_what_is_unused(request: RoundRequest) -> None:
@@ -84,7 +76,8 @@ class MaskRound(Round):
         shares = shares_of_misses(seen)
         clusters = PhotoTraits.of(request.runner, pool, cluster).clusters.dense[seen.rows]
         is_answered = np.isin(seen.rows, answered)
-        order = _in_turns(np.lexsort([-shares.sum(1), ~is_answered]), clusters)
+        order = np.lexsort([-shares.sum(1), ~is_answered])
+        order = order[ranks_within(clusters[order]).argsort(kind="stable")]  # each cluster's first before any second
         return cls(seen, shares, order[~is_answered[order]][: request.wanted], len(answered), cluster)
 
     def labels_to_give(self, given: list[str]) -> list[str | InRun]:

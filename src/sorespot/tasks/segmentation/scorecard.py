@@ -13,7 +13,7 @@ from sorespot.core.data.classes import Classes
 from sorespot.core.data.label_arrays import OTHER
 from sorespot.core.matches import NO_ANSWER, Matches
 from sorespot.core.stats.clusters import Clusters
-from sorespot.core.stats.rates import Rate
+from sorespot.core.stats.rates import Rate, mean_over_classes
 from sorespot.core.stats.resampling import draws_of, resampled_rate
 from sorespot.features.evaluate.scorecard import Curve, Scorecard, Truth, ratio
 from sorespot.tasks.segmentation.conditions import masks_under_conditions
@@ -128,9 +128,7 @@ class MaskScorecard(Scorecard):
 
     def drawn(self, measure: str, label: int | None, draws: Iterable[np.ndarray]) -> np.ndarray:
         values = self._weighted(measure, np.array(list(draws)))
-        return (
-            np.asarray(ratio(np.nansum(values, 1), np.isfinite(values).sum(1))) if label is None else values[:, label]
-        )
+        return mean_over_classes(values) if label is None else values[:, label]
 
     def by_class(self, measure: str) -> np.ndarray:
         return np.asarray(self._weighted(measure, np.ones((1, len(self))))[0])

@@ -89,8 +89,9 @@ class PhotoGraph:
         sides = self.feed.sides
         if len(first) != 4 or len(sides) != 4 or any("box" in name for name in self._outputs):
             return False
-        own, given = first[2], sides[2]
-        return own is None or given is None or own > given // FINEST_STRIDE
+        output_side = first[2]
+        input_side = sides[2]
+        return output_side is None or input_side is None or output_side > input_side // FINEST_STRIDE
 
     def image_keys(self, name: str) -> dict[str, Any]:
         """What its input's shape says of the card's [image]."""

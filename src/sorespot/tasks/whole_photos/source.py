@@ -17,6 +17,8 @@ from sorespot.media.image.files import eight_bit, open_image, upright
 
 _LOOKED_AT = ImageCard(size=(64, 64))
 """Enough to measure a photo's light, and to find its repeats."""
+ON_ITS_SIDE = 5
+"""The EXIF orientation from which a photo's stored width is its upright height."""
 
 
 def header_of(file: Path) -> tuple[int, int, int]:

@@ -16,7 +16,7 @@ from sorespot.core.data.metadata import Metadata
 from sorespot.core.errors import InputError, UnreadableError, count, first_few
 from sorespot.tasks.detection.boxes import Boxes, Layout, as_xywh, corners_of
 from sorespot.tasks.detection.data.layouts import possible_layouts, two_ways
-from sorespot.tasks.whole_photos.source import WholePhotos, header_of
+from sorespot.tasks.whole_photos.source import ON_ITS_SIDE, WholePhotos, header_of
 
 _SLACK = 0.02  # the share by which a stated side may differ from the file's
 LARGEST_SHARE = 1.5
@@ -83,7 +83,7 @@ def turned(boxes: Boxes, turns: np.ndarray, sizes: np.ndarray) -> Boxes:
     corners = corners_of(boxes.xywh)[:, [1, 0, 3, 2]]
     is_flipped = np.hstack([np.isin(turn, (6, 7)), np.isin(turn, (7, 8))] * 2)
     corners = np.where(is_flipped, np.tile(sizes[boxes.photo], 2) - corners[:, [2, 3, 0, 1]], corners)
-    return replace(boxes, xywh=np.where(turn > 4, as_xywh(corners, "xyxy"), boxes.xywh))
+    return replace(boxes, xywh=np.where(turn >= ON_ITS_SIDE, as_xywh(corners, "xyxy"), boxes.xywh))
 
 
 def _frames(listing: Listing, source: FileSource) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +98,7 @@ def _frames(listing: Listing, source: FileSource) -> tuple[np.ndarray, np.ndarra
         except UnreadableError as error:
             source.skipped[row] = str(error)
             continue
-        sizes[row] = (height, width) if turn > 4 else (width, height)  # EXIF's orientations 5 to 8 lie on their side
+        sizes[row] = (height, width) if turn >= ON_ITS_SIDE else (width, height)
         is_upright, is_stored = (np.allclose(stated[row], sides, _SLACK, 1) for sides in (sizes[row], (width, height)))
         if stated[row].all() and not is_upright and not is_stored:
             raise InputError(

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from sorespot.core.data.sampling import ranks_within
 from sorespot.core.stats.thresholds import shortest_between
-from sorespot.tasks.detection.boxes import OBJECT, Boxes, Pairs, pairs_of, ranks_within
+from sorespot.tasks.detection.boxes import OBJECT, Boxes, Pairs, pairs_of
 
 IOUS = np.linspace(0.5, 0.95, 10)
 BACKGROUND_IOU = 0.1

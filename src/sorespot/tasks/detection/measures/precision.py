@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from sorespot.core.stats.clusters import Clusters
-from sorespot.core.stats.rates import Rate, wilson
+from sorespot.core.stats.rates import Rate, mean_over_classes, wilson
 from sorespot.core.stats.resampling import BIAS_FACTOR, bias_and_reach
 from sorespot.tasks.detection.measures.matching import IOUS, Matched
 
@@ -72,12 +72,6 @@ def average_precisions(matched: Matched, levels: int = len(IOUS), draws: np.ndar
             sizes = draws[part][:, objects.photo[own]].sum(1)
             areas[part, label] = _areas_of_class(weights, hits, ignored, sizes)
     return areas
-
-
-def mean_over_classes(areas: np.ndarray) -> np.ndarray:
-    """The mean along the last axis, over the classes that have objects."""
-    known = np.isfinite(areas).sum(-1)
-    return np.asarray(np.where(known > 0, np.nansum(areas, -1) / np.maximum(known, 1), np.nan))
 
 
 def map50_of(matched: Matched) -> float:

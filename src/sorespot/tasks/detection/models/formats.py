@@ -5,10 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sorespot.core.errors import import_extra
 from sorespot.tasks.detection.models.graphs import DetectorGraph
 from sorespot.tasks.detection.models.predictions import holds_boxes
-from sorespot.tasks.whole_photos.specs import hub_name, predictions_path
+from sorespot.tasks.whole_photos.specs import has_architecture, hub_name, predictions_path
 
 TORCHVISION = "torchvision.models.detection"
 
@@ -26,6 +25,5 @@ def is_detector(model: Any, keys: Mapping[str, Any]) -> bool:
         if spec.lower().endswith(".onnx"):
             return DetectorGraph(Path(spec)).gives_boxes
         if name := hub_name(spec):
-            config = import_extra("transformers", "hf").PretrainedConfig.get_config_dict(name)[0]
-            return any(kind.endswith("ForObjectDetection") for kind in config.get("architectures") or ())
+            return has_architecture(name, "ForObjectDetection")
     return bool(spec.startswith(TORCHVISION))

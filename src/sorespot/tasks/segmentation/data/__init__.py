@@ -81,14 +81,20 @@ def _voc_listing(folder: Path) -> Path | None:
     return next(iter(listings), None)
 
 
+def _masks_among(files: Sequence[str]) -> list[str]:
+    """Those that are named as another of the files is, with an ending such as _mask."""
+    stems = set(map(stem_of, files))
+    shortened = (MASK_ENDING.subn("", stem_of(file)) for file in files)
+    return [file for file, (stem, endings) in zip(files, shortened) if endings and stem in stems]
+
+
 def _of_folder(folder: Path, coding: Coding, with_masks: bool, listing: Path | None = None) -> Pictures:
     root = _subfolder(folder, _PICTURE_FOLDERS) or folder
     files = list_files(root, Images.suffixes)
     if listing := listing or _voc_listing(folder):
         files = _voc_part(listing, files)
     refuse_several_splits(root, files)
-    stems = set(map(stem_of, files))
-    among_them = [file for file in files if MASK_ENDING.sub("", stem := stem_of(file)) in stems - {stem}]
+    among_them = _masks_among(files)
     files = sorted(set(files) - set(among_them))
     mask_folder = next(filter(None, _masks_beside(root.resolve())), None)
     if root == folder and (stray := _subfolder(folder, _MASK_FOLDERS)):

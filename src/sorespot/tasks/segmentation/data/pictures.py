@@ -11,10 +11,9 @@ import numpy as np
 from sorespot.core import notices, store
 from sorespot.core.errors import InputError, UnreadableError
 from sorespot.tasks.segmentation.data.masks import Coding, Mask, resized
-from sorespot.tasks.whole_photos.source import WholePhotos, header_of
+from sorespot.tasks.whole_photos.source import ON_ITS_SIDE, WholePhotos, header_of
 
 _SAME_SHAPE = 0.02  # the share by which a mask's aspect may differ from its picture's
-_ON_ITS_SIDE = 5  # EXIF's orientations from this one on
 
 
 class Pictures(WholePhotos):
@@ -33,7 +32,7 @@ class Pictures(WholePhotos):
             except UnreadableError as error:
                 self.skipped[row] = str(error)
                 continue
-            self.sizes[row] = (height, width) if self._turns[row] >= _ON_ITS_SIDE else (width, height)
+            self.sizes[row] = (height, width) if self._turns[row] >= ON_ITS_SIDE else (width, height)
 
     @property
     def labelled_rows(self) -> np.ndarray:
@@ -73,7 +72,7 @@ class Pictures(WholePhotos):
         if not width or mask.shape == (height, width):
             return mask
         if abs(mask.shape[1] / mask.shape[0] * height / width - 1) > _SAME_SHAPE:
-            is_turned = self._turns[row] >= _ON_ITS_SIDE
+            is_turned = self._turns[row] >= ON_ITS_SIDE
             cause = "EXIF turns the picture, and the mask was not" if is_turned else "One was cropped or stretched"
             raise InputError(
                 f"{self.name}: {self.ids[row]} is {width}x{height}, and its mask {mask.shape[1]}x{mask.shape[0]}. "

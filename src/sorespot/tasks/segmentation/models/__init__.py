@@ -11,7 +11,7 @@ from torch import nn
 
 from sorespot.core import card as cards
 from sorespot.core.data.files import list_files
-from sorespot.core.errors import InputError, import_extra
+from sorespot.core.errors import InputError
 from sorespot.core.model import Recipe, factories
 from sorespot.core.model.devices import CPU, Placement
 from sorespot.core.model.exported import Loaded
@@ -24,12 +24,19 @@ from sorespot.tasks.segmentation.models.networks import Network, OnnxSegmenter, 
 from sorespot.tasks.segmentation.models.recorded import RecordedSegmenter
 from sorespot.tasks.segmentation.models.segmenter import Origin, Runnable, Segmenter
 from sorespot.tasks.whole_photos.graphs import PhotoGraph
-from sorespot.tasks.whole_photos.specs import hub_name, predictions_path
+from sorespot.tasks.whole_photos.specs import has_architecture, hub_name, predictions_path
 
 __all__ = ["Runnable", "Segmenter", "is_segmenter", "load_segmenter"]
 
 _LIBRARIES = ("torchvision.models.segmentation", "segmentation_models_pytorch")
 _HUB_ENDING = "ForSemanticSegmentation"
+
+
+def _holds_masks(path: Path) -> bool:
+    if not path.is_dir():
+        return False
+    suffixes = [Path(name).suffix.lower() for name in list_files(path, {".png", ".txt", ".json"})]
+    return 2 * suffixes.count(".png") > len(suffixes)
 
 
 def is_segmenter(model: Any, keys: Mapping[str, Any]) -> bool:
@@ -40,14 +47,11 @@ def is_segmenter(model: Any, keys: Mapping[str, Any]) -> bool:
         return any(kind.__module__.startswith(_LIBRARIES) for kind in type(model).__mro__)
     with suppress(OSError, ValueError, ImportError):  # loading it will say what is wrong
         if (folder := predictions_path(spec)) is not None:
-            path = Path(folder).expanduser()
-            suffixes = [Path(name).suffix.lower() for name in list_files(path, {".png", ".txt", ".json"})]
-            return path.is_dir() and 2 * suffixes.count(".png") > len(suffixes)
+            return _holds_masks(Path(folder).expanduser())
         if spec.lower().endswith(".onnx"):
             return PhotoGraph(Path(spec)).gives_maps
         if name := hub_name(spec):
-            config = import_extra("transformers", "hf").PretrainedConfig.get_config_dict(name)[0]
-            return any(kind.endswith(_HUB_ENDING) for kind in config.get("architectures") or ())
+            return has_architecture(name, _HUB_ENDING)
     return bool(spec.startswith(_LIBRARIES))
 
 
